@@ -1,0 +1,5 @@
+import sys
+
+from xlapatch.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The work tree: what is applied to it, and changing that safely."""

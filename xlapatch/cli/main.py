@@ -1,0 +1,83 @@
+"""The entry point: picks the command, and turns every failure into a message and an exit code.
+
+A command is a module here with `configure(parser)`, `run(args) -> int` and an `EXAMPLE`. Its docstring is its
+description in `--help`. It imports the rest of xlapatch inside `run`, so that `--help` stays instant.
+"""
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from xlapatch import __version__
+from xlapatch.errors import Unavailable, XlapatchError
+
+COMMANDS = {
+    "demo": "try xlapatch on a small upstream, with no network",
+    "init": "start a manifest",
+    "lint": "check the manifest and the patch files, with no checkout",
+    "apply": "apply the series to an XLA checkout",
+    "unapply": "take the series off the checkout",
+    "export": "write the series as full-context patches",
+    "status": "tell what upstream did to each patch",
+}
+INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="xlapatch",
+        description="Keep a series of patches on XLA.",
+        epilog="example:\n  xlapatch init --alpa && xlapatch apply --xla ../xla && xlapatch status",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"xlapatch {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
+    for name, summary in COMMANDS.items():
+        module = importlib.import_module(f"xlapatch.cli.{name}")
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=module.__doc__,
+            epilog=f"example:\n  {module.EXAMPLE}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # Paths and subjects need not fit the locale.
+    args = build_parser().parse_args(argv)
+    try:
+        code: int = args.run(args)
+        sys.stdout.flush()
+    except XlapatchError as error:
+        return _fail(args, error)
+    except KeyboardInterrupt:
+        print("\nInterrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        hint = "Check the path, its permissions and the free disk space, then run the command again."
+        return _fail(args, Unavailable(error.strerror or str(error), hint, os.fsdecode(error.filename or "")))
+    return code
+
+
+def _fail(args: argparse.Namespace, error: XlapatchError) -> int:
+    from xlapatch.report import problems
+
+    problems.show(error.problems, "error")
+    if getattr(args, "json", False):
+        problems.show_json(error)
+    return error.exit_code

@@ -1,0 +1,1 @@
+"""Patch files: read every dialect, write one."""

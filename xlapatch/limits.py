@@ -1,0 +1,10 @@
+"""Bounds on input, far above real use. docs/manifest.md lists them."""
+
+MIB = 1024 * 1024
+
+PATCH_BYTES = 64 * MIB
+BINARY_FILE_BYTES = 256 * MIB
+SERIES_LENGTH = 10_000
+MANIFEST_BYTES = 8 * MIB
+YAML_DEPTH = 20
+YAML_ALIASES = 1_000

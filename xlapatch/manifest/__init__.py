@@ -1,0 +1,1 @@
+"""The manifest: its schema, loading it, and editing it in place."""

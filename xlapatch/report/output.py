@@ -1,0 +1,54 @@
+"""Printing that every report shares: colour, JSON, and keeping other people's text from steering the terminal."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Mapping
+from typing import TextIO
+
+SCHEMA = 1
+_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "magenta": "35", "cyan": "36"}
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters and undecodable bytes spelt out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def paint(text: str, style: str, stream: TextIO | None = None) -> str:
+    """`text`, made printable, and coloured when `stream` is a terminal that wants colour."""
+    text = printable(text)
+    wanted = (stream or sys.stdout).isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if wanted and style else text
+
+
+def width() -> int:
+    """The columns to fill: the terminal's, within reason, and 80 in a pipe."""
+    return max(40, min(shutil.get_terminal_size().columns, 120)) if sys.stdout.isatty() else 80
+
+
+def say(text: str = "", *, indent: int = 0, hang: int = 0, style: str = "") -> None:
+    """Print a paragraph, wrapped between words so that paths and links stay whole."""
+    lines = textwrap.wrap(
+        printable(text),
+        width(),
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + hang),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    print("\n".join(paint(line, style) for line in lines))
+
+
+def count(number: int, noun: str) -> str:
+    """'1 patch', '2 patches'."""
+    plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{plural}"
+
+
+def print_json(report: Mapping[str, object]) -> None:
+    print(json.dumps({"schema": SCHEMA, **report}, indent=2))
