@@ -1,0 +1,115 @@
+"""Finds the differences between two sequences of lines or tokens."""
+
+import io
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+_LARGEST_GAP = 100_000_000  # Cells of the table that a common subsequence needs; a bit each.
+
+
+class Edit(NamedTuple):
+    """`old[start:end]` becomes `new[new_start:new_end]`."""
+
+    start: int
+    end: int
+    new_start: int
+    new_end: int
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    """Lines with their ends. Unlike `bytes.splitlines`, only LF ends a line, as in git."""
+    return io.BytesIO(data).readlines()
+
+
+def join_lines(lines: Sequence[bytes]) -> bytes:
+    """The inverse of `split_lines`, for lines of mixed origin: one that used to be last may lack its newline."""
+    data = b"".join(lines)
+    if data.count(b"\n") >= len(lines) - (not data.endswith(b"\n")):
+        return data
+    return b"".join(line if line.endswith(b"\n") else line + b"\n" for line in lines[:-1]) + lines[-1]
+
+
+@lru_cache(maxsize=128)
+def lines_of(data: bytes) -> Sequence[bytes]:
+    """`split_lines`, shared between the many readers of one file."""
+    return split_lines(data)
+
+
+@lru_cache(maxsize=256)
+def line_edits(old: bytes, new: bytes) -> Sequence[Edit]:
+    return diff(lines_of(old), lines_of(new)) if old != new else ()
+
+
+def diff(old: Sequence[bytes], new: Sequence[bytes]) -> list[Edit]:
+    """Patience diff, which anchors on items that are unique to both sides and so pairs a function with itself.
+
+    What lies between anchors is matched by longest common subsequence. An insertion or deletion that could sit in
+    several places takes the last, as it does in git's merges.
+    """
+    import patiencediff
+
+    edits: list[Edit] = []
+    start = new_start = 0
+    for end, new_end, size in patiencediff.PatienceSequenceMatcher(None, old, new).get_matching_blocks():
+        if start < end or new_start < new_end:
+            edits += _refine(old, new, Edit(start, end, new_start, new_end))
+        start, new_start = end + size, new_end + size
+    return _slide_down(old, new, edits)
+
+
+def _refine(old: Sequence[bytes], new: Sequence[bytes], gap: Edit) -> Iterator[Edit]:
+    left, right = old[gap.start : gap.end], new[gap.new_start : gap.new_end]
+    if len(left) * len(right) > _LARGEST_GAP or set(left).isdisjoint(right):
+        yield gap
+        return
+    from rapidfuzz.distance import LCSseq
+
+    numbers: dict[bytes, int] = {}  # rapidfuzz compares hashes, and small integers never collide.
+    sides = [[numbers.setdefault(item, len(numbers)) for item in side] for side in (left, right)]
+    start = new_start = 0
+    for end, new_end, size in LCSseq.editops(*sides).as_matching_blocks():
+        if start < end or new_start < new_end:
+            yield Edit(gap.start + start, gap.start + end, gap.new_start + new_start, gap.new_start + new_end)
+        start, new_start = end + size, new_end + size
+
+
+def _slide_down(old: Sequence[bytes], new: Sequence[bytes], edits: list[Edit]) -> list[Edit]:
+    slid: list[Edit] = []
+    for index, (start, end, new_start, new_end) in enumerate(edits):
+        if slid and slid[-1].end == start:
+            start, _, new_start, _ = slid.pop()
+        if start == end or new_start == new_end:
+            side, first, past = (new, new_start, new_end) if start == end else (old, start, end)
+            room = (edits[index + 1].start if index + 1 < len(edits) else len(old)) - end
+            steps = 0
+            while steps < room and side[first + steps] == side[past + steps]:
+                steps += 1
+            start, end, new_start, new_end = start + steps, end + steps, new_start + steps, new_end + steps
+        slid.append(Edit(start, end, new_start, new_end))
+    return slid
+
+
+def slack(old: Sequence[bytes], new: Sequence[bytes], edit: Edit) -> int:
+    """How many items earlier `edit` could sit and give the same result."""
+    if edit.start < edit.end and edit.new_start < edit.new_end:
+        return 0
+    side, first, past = (new, edit.new_start, edit.new_end) if edit.start == edit.end else (old, edit.start, edit.end)
+    steps = 0
+    while steps < min(edit.start, edit.new_start) and side[first - steps - 1] == side[past - steps - 1]:
+        steps += 1
+    return steps
+
+
+def map_range(edits: Sequence[Edit], start: int, end: int) -> tuple[int, int]:
+    """Where `old[start:end]` is in the new sequence. An edit that crosses either end is taken in whole."""
+    new_start, new_end = start, end
+    for edit in edits:
+        if edit.end <= start:
+            new_start = start + edit.new_end - edit.end
+        elif edit.start < start:
+            new_start = edit.new_start
+        if edit.start >= end:
+            break
+        new_end = max(end, edit.end) + edit.new_end - edit.end
+    return new_start, max(new_start, new_end)

@@ -1,0 +1,115 @@
+"""A patch file as it was read, before it meets any source."""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+CONTEXT, ADDED, REMOVED = b" +-"
+
+
+class Leniency(StrEnum):
+    """What had to be forgiven to use a patch file. Each value finishes the sentence 'Accepted although it has …'."""
+
+    UTF16 = "UTF-16 encoding"
+    BYTE_ORDER_MARK = "a byte order mark"
+    LINE_ENDS = "other line ends than the source"
+    WINDOWS_LINE_ENDS = "CRLF or CR line ends"
+    NO_FINAL_NEWLINE = "no final newline"
+    BARE_CONTEXT = "context lines without their leading space"
+    WRONG_COUNTS = "wrong line counts in a hunk header"
+    NO_TRAILING_CONTEXT = "a hunk with no trailing context"
+    OFFSET = "hunks away from their stated lines"
+    REPEATED_CONTEXT = "context that matches in several places (the nearest was taken)"
+    WHITESPACE = "context that differs in whitespace"
+    STALE_CONTEXT = "stale context"
+    OTHER_BLOB = "been written against another version of a file"
+
+
+@dataclass(frozen=True)
+class Hunk:
+    line: int
+    """Where the header is in the patch file."""
+    old_start: int
+    """The index, from 0, of the first old line; or of the line before which a hunk with no old lines inserts."""
+    new_start: int
+    body: tuple[bytes, ...]
+    """Each line with its tag in front, and without a newline only where the patch says so."""
+
+    def side(self, tag: int) -> list[bytes]:
+        """The old lines for REMOVED, the new lines for ADDED."""
+        return [line[1:] for line in self.body if line[0] in (CONTEXT, tag)]
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        """How many context lines lead and trail."""
+        changed = [index for index, line in enumerate(self.body) if line[0] != CONTEXT]
+        return changed[0], len(self.body) - 1 - changed[-1]
+
+    def reversed(self) -> "Hunk":
+        tags = {ADDED: b"-", REMOVED: b"+", CONTEXT: b" "}
+        body = tuple(tags[line[0]] + line[1:] for line in self.body)
+        return replace(self, old_start=self.new_start, new_start=self.old_start, body=body)
+
+
+@dataclass(frozen=True)
+class BinaryPayload:
+    is_delta: bool
+    data: bytes
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    """One file's section. A path is None on the side where the file does not exist."""
+
+    line: int
+    old_path: str | None
+    new_path: str | None
+    from_git: bool = False
+    renames: bool = False
+    copies: bool = False
+    old_mode: int | None = None
+    new_mode: int | None = None
+    old_oid: str = ""
+    """From the `index` line: perhaps abbreviated, perhaps made up."""
+    new_oid: str = ""
+    hunks: tuple[Hunk, ...] = ()
+    binary: BinaryPayload | None = None
+
+    @property
+    def path(self) -> str:
+        return self.new_path or self.old_path or ""
+
+    @property
+    def unanchored(self) -> bool:
+        """Whether some hunk has nothing but a line number to place it by."""
+        return self.old_path is not None and any(all(line[0] == ADDED for line in hunk.body) for hunk in self.hunks)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One message of an mbox, or the whole of any other patch file."""
+
+    prose: bytes
+    files: tuple[FileDiff, ...]
+
+
+@dataclass(frozen=True)
+class Patch:
+    source: str
+    """The file's name, for messages."""
+    raw: bytes
+    parts: tuple[Part, ...]
+    signature: bytes
+    leniencies: frozenset[Leniency]
+
+    @property
+    def files(self) -> list[FileDiff]:
+        return [file for part in self.parts for file in part.files]
+
+    @property
+    def context(self) -> int:
+        """The context width that the patch was written with."""
+        edits = [file for file in self.files if file.old_path and file.new_path]
+        widest = max((max(hunk.margins) for file in edits for hunk in file.hunks), default=3)
+        # A file's start or end cuts context short. Only a hunk that starts later shows a narrow width for sure.
+        shown = any(hunk.old_start > 0 for file in edits for hunk in file.hunks)
+        return widest if shown or widest == 0 else max(widest, 3)

@@ -1,0 +1,100 @@
+"""The paths in a patch: git's quoting, the leading folders to strip, and which paths are refused."""
+
+import os
+import re
+from dataclasses import replace
+
+from xlapatch.diffs.model import FileDiff, Patch
+from xlapatch.errors import BadInput, Problem
+from xlapatch.trees import Tree
+
+QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
+_ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
+_UNESCAPES = {letter: byte for byte, letter in _ESCAPES.items()}
+# Other spellings of `.git` that macOS and Windows file systems take for it.
+_IGNORED_BY_FILE_SYSTEMS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]|[. ]+$|:.*")
+_LONGEST_NAME = 255
+_LONGEST_PATH = 2048
+
+
+def unquote(name: bytes) -> str:
+    def unescape(match: re.Match[bytes]) -> bytes:
+        return bytes([int(match[1], 8) if match[1] else _UNESCAPES.get(match[2][0], match[2][0])])
+
+    quoted = QUOTED.fullmatch(name)
+    return os.fsdecode(re.sub(rb"\\(?:([0-3][0-7]{2})|(.))", unescape, quoted[1]) if quoted else name)
+
+
+def quote(path: str) -> bytes:
+    def escape(match: re.Match[bytes]) -> bytes:
+        byte = match[0][0]
+        return b"\\%c" % _ESCAPES[byte] if byte in _ESCAPES else b"\\%03o" % byte
+
+    escaped, count = re.subn(rb'[^ -~]|["\\]', escape, os.fsencode(path))
+    return b'"' + escaped + b'"' if count else escaped
+
+
+def detect_strip(patch: Patch, tree: Tree | None = None) -> int:
+    """How many leading folders are not part of the paths. Only a diff not made by git needs `tree` to tell."""
+    files = patch.files
+    prefixed = _has_prefixes(files)
+    guess = int(prefixed)
+    edited = [file for file in files if file.old_path and file.new_path]
+    conventional = all(file.from_git or file.path.startswith(("a/", "b/")) for file in files)
+    if tree is None or conventional or not edited or any(refusal(_strip(file.path, guess)) for file in files):
+        return guess
+
+    def exists(file: FileDiff, level: int) -> bool:
+        paths = [_strip(path or "", level) for path in (file.old_path, file.new_path)]
+        return any(not refusal(path) and tree.get(path) for path in paths)
+
+    deepest = min(file.path.count("/") for file in files)
+    return next((level for level in range(deepest + 1) if all(exists(file, level) for file in edited)), guess)
+
+
+def _has_prefixes(files: list[FileDiff]) -> bool:
+    for file in files:
+        if file.old_path and file.new_path and not (file.renames or file.copies):
+            return "/" in file.path and file.old_path.split("/")[0] != file.new_path.split("/")[0]
+    # Only new, deleted and renamed files: go by the letters that git uses, with and without diff.mnemonicPrefix.
+    return all(re.match("[abciow12]/", file.path) for file in files)
+
+
+def strip_paths(patch: Patch, level: int) -> Patch:
+    """`patch` with paths relative to the checkout. Raises BadInput for any path that must not be written."""
+    problems = []
+
+    def stripped(file: FileDiff, path: str | None) -> str | None:
+        if path is None:
+            return None
+        result = _strip(path, level)
+        if why := refusal(result):
+            hint = f"Correct the path, or set `strip` in the patch's entry (it is {level} now)."
+            problems.append(Problem(f"the path {path} {why}", hint, f"{patch.source}:{file.line}"))
+        return result
+
+    def relative(file: FileDiff) -> FileDiff:
+        return replace(file, old_path=stripped(file, file.old_path), new_path=stripped(file, file.new_path))
+
+    parts = tuple(replace(part, files=tuple(map(relative, part.files))) for part in patch.parts)
+    BadInput.raise_for(list({problem.where: problem for problem in problems}.values()))
+    return replace(patch, parts=parts)
+
+
+def _strip(path: str, level: int) -> str:
+    return "/".join(name for name in re.split("/+", path)[level:] if name != ".")
+
+
+def refusal(path: str) -> str | None:
+    """Why a patch may not name `path`, as the end of a sentence."""
+    names = path.split("/")
+    if not path or path.endswith("/"):
+        return "names no file"
+    if path.startswith("/") or ".." in names:
+        return "leaves the checkout"
+    if "\0" in path or len(path) > _LONGEST_PATH or any(len(os.fsencode(name)) > _LONGEST_NAME for name in names):
+        return "is not a valid file name"
+    spellings = {_IGNORED_BY_FILE_SYSTEMS.sub("", name).lower() for name in re.split(r"[/\\]", path)}
+    if spellings & {".git", "git~1"}:
+        return "enters .git"
+    return "enters xlapatch's own folder" if names[0].lower().startswith(".xlapatch") else None

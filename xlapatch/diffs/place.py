@@ -1,0 +1,134 @@
+"""Finds where a file's hunks belong in the text that they were written for, and applies them there.
+
+The leniency here is for patch files that were typed or saved badly. Following upstream is the job of `carry`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from xlapatch.diffs.lines import join_lines, split_lines
+from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, Hunk, Leniency
+
+_MOST_STALE_LINES = 2  # At each end of a hunk, as in GNU patch.
+_COMPARISONS: tuple[tuple[Leniency | None, Callable[[bytes], bytes]], ...] = (
+    (None, bytes),
+    (Leniency.LINE_ENDS, lambda line: line.rstrip(b"\r\n")),
+    (Leniency.WHITESPACE, lambda line: b" ".join(line.split())),
+)
+
+
+class Misfit(Exception):
+    """A section of a patch does not fit the file that it names."""
+
+    def __init__(self, line: int, why: str) -> None:
+        super().__init__(why)
+        self.line = line
+
+
+@dataclass(frozen=True)
+class Placed:
+    data: bytes
+    leniencies: frozenset[Leniency] = frozenset()
+
+
+def place(data: bytes, hunks: Sequence[Hunk]) -> Placed:
+    """Apply `hunks` to `data`. The caller vouches that a hunk with no old lines was written for exactly this text."""
+    text = _Text(split_lines(data))
+    edits: list[tuple[int, int, list[bytes]]] = []
+    leniencies: set[Leniency] = set()
+    offset = 0
+    for hunk in hunks:
+        start, needed = text.find(hunk, hunk.old_start + offset)
+        offset = start - hunk.old_start
+        leniencies |= needed | ({Leniency.OFFSET} if offset else set())
+        edits += text.claim(hunk, start, adopt_line_ends=Leniency.LINE_ENDS in needed)
+
+    result, done = [], 0
+    for start, end, added in sorted(edits, key=lambda edit: edit[:2]):
+        result += text.lines[done:start] + added
+        done = end
+    return Placed(join_lines(result + text.lines[done:]), frozenset(leniencies))
+
+
+class _Text:
+    def __init__(self, lines: list[bytes]) -> None:
+        self.lines = lines
+        self._views: dict[Leniency | None, list[bytes]] = {None: lines}
+        self._claimed: set[int] = set()  # 2n + 1 is line n, and 2n is the gap above it.
+
+    def find(self, hunk: Hunk, expected: int) -> tuple[int, set[Leniency]]:
+        old = hunk.side(REMOVED)
+        if not old:
+            if hunk.old_start > len(self.lines):
+                raise Misfit(hunk.line, "the hunk is past the end of the file")
+            return hunk.old_start, set()
+        lead, trail = hunk.margins
+        for stale in range(_MOST_STALE_LINES + 1):
+            # One context line always stays on each side that has any: it is all that anchors an insertion.
+            head, tail = min(stale, max(lead - 1, 0)), min(stale, max(trail - 1, 0))
+            for leniency, key in _COMPARISONS:
+                if leniency not in self._views:
+                    self._views[leniency] = list(map(key, self.lines))
+                wanted = [key(line) for line in old[head : len(old) - tail]]
+                starts = self._matches(self._views[leniency], wanted, expected + head)
+                starts = [start - head for start in starts if self._is_free(hunk, start - head)]
+                if starts:
+                    needed = {leniency} if leniency else set()
+                    if stale:
+                        needed.add(Leniency.STALE_CONTEXT)
+                    start = self._choose(hunk, starts, expected, needed)
+                    if lead and not trail and start + len(old) < len(self.lines):
+                        needed.add(Leniency.NO_TRAILING_CONTEXT)
+                    return start, needed
+        raise Misfit(hunk.line, "the hunk's lines are not in the file")
+
+    @staticmethod
+    def _matches(lines: list[bytes], wanted: list[bytes], expected: int) -> list[int]:
+        size = len(wanted)
+        if expected >= 0 and lines[expected : expected + size] == wanted:
+            return [expected]
+        return [
+            index for index, line in enumerate(lines) if line == wanted[0] and lines[index : index + size] == wanted
+        ]
+
+    @staticmethod
+    def _choose(hunk: Hunk, starts: list[int], expected: int, needed: set[Leniency]) -> int:
+        nearest, *others = sorted(starts, key=lambda start: abs(start - expected))
+        if others:
+            if abs(others[0] - expected) < 2 * abs(nearest - expected):
+                lines = " and ".join(str(start + 1) for start in sorted((nearest, others[0])))
+                raise Misfit(hunk.line, f"the hunk fits at lines {lines} alike; correct its line number")
+            needed.add(Leniency.REPEATED_CONTEXT)
+        return nearest
+
+    def _is_free(self, hunk: Hunk, start: int) -> bool:
+        return not self._claimed or all(self._claimed.isdisjoint(_cells(*run[:2])) for run in _runs(hunk, start))
+
+    def claim(self, hunk: Hunk, start: int, *, adopt_line_ends: bool) -> list[tuple[int, int, list[bytes]]]:
+        """The edits that `hunk` makes at `start`. Context lines stay as the file has them."""
+        edits = list(_runs(hunk, start))
+        for first, end, added in edits:
+            self._claimed.update(_cells(first, end))
+            if adopt_line_ends:
+                ending = b"\r\n" if self.lines[max(min(first, len(self.lines) - 1) - 1, 0)][-2:] == b"\r\n" else b"\n"
+                added[:] = [line.rstrip(b"\r\n") + ending if line.endswith(b"\n") else line for line in added]
+        return edits
+
+
+def _cells(start: int, end: int) -> range:
+    return range(2 * start + 1, 2 * end) if start < end else range(2 * start, 2 * start + 1)
+
+
+def _runs(hunk: Hunk, start: int) -> Iterator[tuple[int, int, list[bytes]]]:
+    """Each run of changed lines, as the range that it replaces and the lines that it adds."""
+    end = start
+    added: list[bytes] = []
+    for line in (*hunk.body, b" "):
+        if line[0] == ADDED:
+            added.append(line[1:])
+            continue
+        if line[0] == CONTEXT:
+            if added or start < end:
+                yield start, end, added
+            start, added = end + 1, []
+        end += 1

@@ -1,0 +1,91 @@
+"""Writes a change as a git diff. The bytes depend on nothing but the arguments."""
+
+from collections.abc import Iterator, Sequence
+
+from xlapatch.diffs.binary import write_payloads
+from xlapatch.diffs.lines import Edit, line_edits, lines_of
+from xlapatch.diffs.paths import quote
+from xlapatch.diffs.scopes import scope_at
+from xlapatch.trees import SYMLINK, Change, FileChange
+
+FULL_CONTEXT = 3
+_NO_OID = "0" * 40
+
+
+def write_diff(change: Change, *, context: int = FULL_CONTEXT, strip: int = 1) -> bytes:
+    prefixes = ("a/" * strip, "b/" * strip)
+    return b"".join(b"".join(_section(file, context, prefixes)) for file in _split_type_changes(change))
+
+
+def _split_type_changes(change: Change) -> Iterator[FileChange]:
+    """git spells a file that becomes a symbolic link, or the reverse, as a deletion and a creation."""
+    for file in change:
+        if file.old and file.new and (file.old.mode == SYMLINK) != (file.new.mode == SYMLINK):
+            yield FileChange(file.old_path, file.old_path, file.old, None)
+            yield FileChange(file.new_path, file.new_path, None, file.new)
+        else:
+            yield file
+
+
+def _section(file: FileChange, context: int, prefixes: tuple[str, str]) -> Iterator[bytes]:
+    old, new = file.old, file.new
+    old_name, new_name = quote(prefixes[0] + file.old_path), quote(prefixes[1] + file.new_path)
+    yield b"diff --git %s %s\n" % (old_name, new_name)
+    if new and not old:
+        yield b"new file mode %o\n" % new.mode
+    elif old and not new:
+        yield b"deleted file mode %o\n" % old.mode
+    elif old and new and old.mode != new.mode:
+        yield b"old mode %o\nnew mode %o\n" % (old.mode, new.mode)
+    if file.old_path != file.new_path:
+        yield b"rename from %s\nrename to %s\n" % (quote(file.old_path), quote(file.new_path))
+    if old and new and old.data == new.data:
+        return
+
+    mode = f" {old.mode:o}" if old and new and old.mode == new.mode else ""
+    yield f"index {old.oid if old else _NO_OID}..{new.oid if new else _NO_OID}{mode}\n".encode()
+    old_data, new_data = old.data if old else b"", new.data if new else b""
+    if (old and old.binary) or (new and new.binary):
+        yield write_payloads(old_data, new_data)
+    elif old_data or new_data:
+        for mark, name in ((b"---", old_name if old else b"/dev/null"), (b"+++", new_name if new else b"/dev/null")):
+            yield b"%s %s%s\n" % (mark, name, b"\t" if b" " in name else b"")
+        for group in _groups(line_edits(old_data, new_data), context):
+            yield from _hunk(lines_of(old_data), lines_of(new_data), group, context)
+
+
+def _groups(edits: Sequence[Edit], context: int) -> list[list[Edit]]:
+    groups: list[list[Edit]] = []
+    for edit in edits:
+        if groups and edit.start - groups[-1][-1].end <= 2 * context:
+            groups[-1].append(edit)
+        else:
+            groups.append([edit])
+    return groups
+
+
+def _hunk(old: Sequence[bytes], new: Sequence[bytes], edits: list[Edit], context: int) -> Iterator[bytes]:
+    first, last = edits[0], edits[-1]
+    lead, trail = min(context, first.start), min(context, len(old) - last.end)
+    scope = scope_at(old, first.start, between=first.start == first.end)
+    yield b"@@ -%s +%s @@%s\n" % (
+        _range(first.start - lead, last.end + trail),
+        _range(first.new_start - lead, last.new_end + trail),
+        b" " + scope.name.encode() if scope and scope.name.isprintable() else b"",
+    )
+    done = first.start - lead
+    for edit in edits:
+        yield from _tagged(b" ", old[done : edit.start])
+        yield from _tagged(b"-", old[edit.start : edit.end])
+        yield from _tagged(b"+", new[edit.new_start : edit.new_end])
+        done = edit.end
+    yield from _tagged(b" ", old[done : done + trail])
+
+
+def _range(start: int, end: int) -> bytes:
+    return b"%d" % end if end - start == 1 else b"%d,%d" % (start + (end > start), end - start)
+
+
+def _tagged(tag: bytes, lines: Sequence[bytes]) -> Iterator[bytes]:
+    for line in lines:
+        yield tag + line if line.endswith(b"\n") else tag + line + b"\n\\ No newline at end of file\n"

@@ -1,0 +1,67 @@
+"""What a manifest holds. docs/manifest.md describes each key."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+FILE_NAME = "manifest.yaml"
+VERSION = 1
+KINDS = ("incompatible", "improvement", "backport", "revert")
+XLA_URL = "https://github.com/openxla/xla"
+JAX_URL = "https://github.com/jax-ml/jax"
+TRACK = "main"
+
+
+@dataclass(frozen=True)
+class Retired:
+    commit: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One patch of the series."""
+
+    name: str
+    reason: str
+    line: int = 0
+    file: str | None = None
+    kind: str | None = None
+    strip: int | None = None
+    enabled: bool = True
+    requires: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+    caveat: str | None = None
+    alternative: str | None = None
+    upstream: str | None = None
+    base: str | None = None
+    retired: Retired | None = None
+
+    @property
+    def on(self) -> bool:
+        return self.enabled and not self.retired
+
+
+@dataclass(frozen=True)
+class Xla:
+    base: str
+    url: str = XLA_URL
+    track: str = TRACK
+
+
+@dataclass(frozen=True)
+class Jax:
+    url: str = JAX_URL
+    ref: str | None = None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    path: Path
+    raw: bytes
+    xla: Xla
+    jax: Jax
+    patches: tuple[Entry, ...]
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent

@@ -1,0 +1,100 @@
+"""Files and trees in memory: what every other room reads and hands on.
+
+Paths are relative, with `/`, and decoded as the operating system decodes them, so any bytes survive.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+REGULAR = 0o100644
+EXECUTABLE = 0o100755
+SYMLINK = 0o120000
+
+
+@dataclass(frozen=True)
+class File:
+    """Content and a git mode. A symbolic link's content is its target."""
+
+    data: bytes
+    mode: int = REGULAR
+
+    @cached_property
+    def oid(self) -> str:
+        """The id that git gives this content."""
+        digest = hashlib.sha1(b"blob %d\0" % len(self.data), usedforsecurity=False)
+        digest.update(self.data)
+        return digest.hexdigest()
+
+    @property
+    def binary(self) -> bool:
+        return b"\0" in self.data[:8000]  # git's own test
+
+    @property
+    def mergeable(self) -> bool:
+        return self.mode != SYMLINK and not self.binary
+
+
+@dataclass(frozen=True)
+class FileChange:
+    """What one patch does to one file. `old` is None for a new file, and `new` for a deleted one."""
+
+    old_path: str
+    new_path: str
+    old: File | None
+    new: File | None
+
+
+Change = tuple[FileChange, ...]
+Writes = Mapping[str, File | None]
+
+
+def writes_of(change: Change) -> dict[str, File | None]:
+    return {file.old_path: None for file in change} | {file.new_path: file.new for file in change}
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders above `path`, innermost first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+class Tree(Protocol):
+    def get(self, path: str) -> File | None:
+        """The file at `path`, or None for a folder or nothing."""
+
+    def files_under(self, folder: str) -> Iterator[str]:
+        """The paths of the files below `folder`, at any depth."""
+
+
+class Overlay:
+    """A tree with some files replaced, added or deleted."""
+
+    def __init__(self, below: Tree, writes: Writes | None = None) -> None:
+        self.below = below
+        self.writes: dict[str, File | None] = {}
+        self._folders: set[str] = set()
+        self.write(writes or {})
+
+    def write(self, writes: Writes) -> None:
+        self.writes.update(writes)
+        for path in writes:
+            self._folders.update(parents(path))
+
+    def get(self, path: str) -> File | None:
+        return self.writes[path] if path in self.writes else self.below.get(path)
+
+    def files_under(self, folder: str) -> Iterator[str]:
+        yield from (path for path in self.below.files_under(folder) if path not in self.writes)
+        if folder in self._folders:
+            yield from (path for path, file in self.writes.items() if file and path.startswith(folder + "/"))
+
+
+def obstacle(tree: Tree, path: str) -> str | None:
+    """What stops `tree` from holding a file at `path`, in words."""
+    for folder in parents(path):
+        if file := tree.get(folder):
+            return f"{folder} is a {'symbolic link' if file.mode == SYMLINK else 'file'}, not a folder"
+    return f"{path} is a folder" if any(tree.files_under(path)) else None
