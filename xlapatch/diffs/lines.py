@@ -90,17 +90,6 @@ def _slide_down(old: Sequence[bytes], new: Sequence[bytes], edits: list[Edit]) -
     return slid
 
 
-def slack(old: Sequence[bytes], new: Sequence[bytes], edit: Edit) -> int:
-    """How many items earlier `edit` could sit and give the same result."""
-    if edit.start < edit.end and edit.new_start < edit.new_end:
-        return 0
-    side, first, past = (new, edit.new_start, edit.new_end) if edit.start == edit.end else (old, edit.start, edit.end)
-    steps = 0
-    while steps < min(edit.start, edit.new_start) and side[first - steps - 1] == side[past - steps - 1]:
-        steps += 1
-    return steps
-
-
 def map_range(edits: Sequence[Edit], start: int, end: int) -> tuple[int, int]:
     """Where `old[start:end]` is in the new sequence. An edit that crosses either end is taken in whole."""
     new_start, new_end = start, end

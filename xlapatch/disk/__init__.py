@@ -1,0 +1,1 @@
+"""Reading folders, and changing them all or nothing."""

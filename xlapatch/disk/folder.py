@@ -1,0 +1,45 @@
+"""A folder on disk as a tree. Symbolic links are read, never followed."""
+
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from xlapatch.trees import EXECUTABLE, REGULAR, SYMLINK, File, parents
+
+
+def read_file(path: Path) -> File | None:
+    try:
+        mode = path.lstat().st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISLNK(mode):
+        return File(os.fsencode(os.readlink(path)), SYMLINK)
+    return File(path.read_bytes(), EXECUTABLE if mode & stat.S_IXUSR else REGULAR) if stat.S_ISREG(mode) else None
+
+
+class FolderTree:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._links: dict[str, bool] = {}
+
+    def _behind_link(self, path: str) -> bool:
+        for folder in parents(path):
+            if folder not in self._links:
+                self._links[folder] = os.path.islink(self.root / folder)
+            if self._links[folder]:
+                return True
+        return False
+
+    def get(self, path: str) -> File | None:
+        return None if self._behind_link(path) else read_file(self.root / path)
+
+    def permissions(self, path: str) -> int:
+        return stat.S_IMODE((self.root / path).lstat().st_mode)
+
+    def files_under(self, folder: str) -> Iterator[str]:
+        if self._behind_link(f"{folder}/") or not os.path.isdir(self.root / folder):
+            return
+        for entry in sorted(os.scandir(self.root / folder), key=lambda entry: entry.name):
+            path = f"{folder}/{entry.name}".removeprefix("/")
+            yield from self.files_under(path) if entry.is_dir(follow_symlinks=False) else [path]

@@ -1,0 +1,67 @@
+"""The commits between two revisions, each with the files that it changed. No file's content is read."""
+
+import os
+from dataclasses import dataclass
+
+from xlapatch.repo.objects import SUBMODULE, Blob, Repo, tidy_mode
+
+Changes = dict[str, tuple[Blob | None, Blob | None]]
+
+
+@dataclass(frozen=True)
+class Step:
+    """One move along history."""
+
+    commit: str | None
+    """None for a jump over history that the clone lacks."""
+    undoes: bool
+    """Whether this goes back, from `commit` to its parent."""
+    arrives_at: str
+    changes: Changes
+
+
+def steps_between(repo: Repo, start: str, end: str) -> list[Step]:
+    """Back along first parents from `start` to where the two histories meet, then forward to `end`."""
+    if start == end:
+        return []
+    back = _first_parents(repo, start, end)
+    forward = _first_parents(repo, end, start)[::-1]
+    moves: list[tuple[str | None, str, str]] = [(commit, commit, parent) for commit, parent in back]
+    turn, resume = back[-1][1] if back else start, forward[0][1] if forward else end
+    if turn != resume:
+        moves.append((None, turn, resume))
+    moves += [(commit, parent, commit) for commit, parent in forward]
+    changes = _changes(repo, [(source, target) for _, source, target in moves])
+    return [
+        Step(commit, commit == source, target, changed)
+        for (commit, source, target), changed in zip(moves, changes, strict=True)
+    ]
+
+
+def _first_parents(repo: Repo, tip: str, stop: str) -> list[tuple[str, str]]:
+    listing = repo.git.run("rev-list", "--first-parent", "--parents", tip, f"^{stop}", "--").decode()
+    # A root commit, or the oldest commit of a shallow clone, has no parent to be compared with.
+    return [(words[0], words[1]) for words in map(str.split, listing.splitlines()) if len(words) > 1]
+
+
+def _changes(repo: Repo, pairs: list[tuple[str, str]]) -> list[Changes]:
+    flags = ("-r", "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules", "--always", "--stdin")
+    request = "".join(f"{target} {source}\n" for source, target in pairs).encode()
+    fields = iter(repo.git.run("diff-tree", *flags, stdin=request, online=repo.may_fetch).split(b"\0")[:-1])
+    result: list[Changes] = []
+    for field in fields:
+        if field.startswith(b":"):
+            old_mode, new_mode, old, new, _ = field[1:].split()
+            result[-1][os.fsdecode(next(fields))] = _blob(old, old_mode), _blob(new, new_mode)
+        else:
+            result.append({})
+    return result
+
+
+def _blob(oid: bytes, mode: bytes) -> Blob | None:
+    tidy = tidy_mode(mode)
+    return None if tidy in (0, SUBMODULE) else Blob(oid.decode(), tidy)
+
+
+def is_shallow(repo: Repo) -> bool:
+    return repo.git.ask("rev-parse", "--is-shallow-repository") == "true"

@@ -1,0 +1,214 @@
+"""Reads commits, trees and blobs through one long-lived `git cat-file`. Needs neither a work tree nor refs."""
+
+import contextlib
+import os
+import re
+from collections import OrderedDict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from xlapatch.errors import BadInput, Unavailable
+from xlapatch.limits import MIB
+from xlapatch.repo.process import Git, GitFailed, Process
+from xlapatch.trees import EXECUTABLE, REGULAR, SYMLINK, File
+
+FOLDER = 0o040000
+SUBMODULE = 0o160000
+_CACHE_BYTES = 160 * MIB
+_TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
+_PERSON = re.compile(rb"^(author|committer) (.*?) ?<(.*)> (\d{1,11})", re.MULTILINE)
+
+
+class MissingObject(Unavailable):
+    """A partial or shallow clone lacks an object."""
+
+    def __init__(self, what: str, folder: Path) -> None:
+        hint = "If it is a partial clone, run `xlapatch status --fetch` to download what the series needs."
+        super().__init__(f"the repository at {folder} lacks {what}", hint)
+
+
+class Blob(NamedTuple):
+    """A file that has not been read yet."""
+
+    oid: str
+    mode: int
+
+
+@dataclass(frozen=True)
+class Commit:
+    oid: str
+    tree: str
+    author: str
+    address: str
+    committer_address: str
+    time: int
+    """When it was committed, which is when it landed."""
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return self.message.strip().partition("\n")[0]
+
+    @property
+    def date(self) -> str:
+        return datetime.fromtimestamp(self.time, UTC).date().isoformat()
+
+
+class Repo:
+    def __init__(self, folder: Path, *, may_fetch: bool = False) -> None:
+        self.folder = folder
+        self.git = Git(folder)
+        self.may_fetch = may_fetch
+        """Whether objects that a partial clone lacks may be downloaded."""
+        self.lacked: set[str] = set()
+        """The objects that were asked for in vain."""
+        self._reader: Process | None = None
+        self._objects: OrderedDict[str, bytes] = OrderedDict()
+        self._cached_bytes = 0
+        self._listings: dict[str, dict[str, Blob]] = {}
+
+    def resolve(self, revision: str) -> str | None:
+        """The full hash of the commit that `revision` names."""
+        if revision.startswith("-") or not revision.isprintable():
+            raise BadInput(f"'{revision}' is not a revision", "Give a commit, a tag or a branch. None starts with `-`.")
+        return self.git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+    def commit(self, oid: str) -> Commit:
+        head, _, message = self.read(oid, f"commit {oid}").partition(b"\n\n")
+        people = {match[1]: match for match in _PERSON.finditer(head)}
+
+        def field(role: bytes, group: int) -> str:
+            return people[role][group].decode(errors="replace") if role in people else ""
+
+        author, address, committer = field(b"author", 2), field(b"author", 3), field(b"committer", 3)
+        time = int(field(b"committer", 4) or 0)
+        return Commit(oid, head[5:45].decode(), author, address, committer, time, message.decode(errors="replace"))
+
+    def tree(self, commit: str, prefix: str = "") -> "CommitTree":
+        return CommitTree(self, self.commit(commit).tree, prefix)
+
+    def file(self, blob: Blob, path: str) -> File:
+        return File(self.read(blob.oid, f"a version of {path} ({blob.oid[:10]})"), blob.mode)
+
+    def find_blob(self, abbreviation: str) -> bytes | None:
+        """The content that a patch's `index` line names, if the repository happens to have it."""
+        if len(abbreviation) < 7 or not abbreviation.strip("0"):
+            return None
+        found = self._ask_reader(abbreviation)
+        if not found and len(abbreviation) == 40:
+            self.want([abbreviation])
+            found = self._ask_reader(abbreviation)
+        return found[1] if found and found[0] == b"blob" else None
+
+    def listing(self, tree: str) -> dict[str, Blob]:
+        if tree not in self._listings:
+            entries = _TREE_ENTRY.findall(self.read(tree, f"the folder listing {tree[:10]}"))
+            self._listings[tree] = {os.fsdecode(name): Blob(oid.hex(), tidy_mode(mode)) for mode, name, oid in entries}
+        return self._listings[tree]
+
+    def read(self, oid: str, what: str) -> bytes:
+        if oid in self._objects:
+            self._objects.move_to_end(oid)
+            return self._objects[oid]
+        found = None if oid in self.lacked else self._ask_reader(oid)
+        if not found and self.may_fetch and oid not in self.lacked:
+            self.want([oid])
+            found = self._ask_reader(oid)
+        if not found:
+            self.lacked.add(oid)
+            raise MissingObject(what, self.folder)
+        self._objects[oid] = found[1]
+        self._cached_bytes += len(found[1])
+        while self._cached_bytes > _CACHE_BYTES:
+            self._cached_bytes -= len(self._objects.popitem(last=False)[1])
+        return found[1]
+
+    def _ask_reader(self, name: str) -> tuple[bytes, bytes] | None:
+        self._reader = self._reader or self.git.start("cat-file", "--batch")
+        pipes = self._reader.popen
+        assert pipes.stdin and pipes.stdout
+        pipes.stdin.write(name.encode() + b"\n")
+        pipes.stdin.flush()
+        header = pipes.stdout.readline().split()
+        if len(header) != 3:
+            self._reader = None  # In a partial clone git has died, or has written a warning that nobody will read.
+            return None
+        data = pipes.stdout.read(int(header[2]))
+        pipes.stdout.read(1)
+        return header[1], data
+
+    @cached_property
+    def promisor(self) -> str | None:
+        """The remote that a partial clone gets missing objects from."""
+        found = self.git.ask("config", "--local", "--get-regexp", r"^remote\..*\.promisor$", "true")
+        if found:
+            return found.split()[0].removeprefix("remote.").removesuffix(".promisor")
+        return self.git.ask("config", "--local", "extensions.partialClone")
+
+    def want(self, oids: Collection[str]) -> None:
+        """Announce objects that are about to be read, so that a partial clone gets or misses them all at once."""
+        missing = self._missing(set(oids) - self._objects.keys() - self.lacked) if self.promisor else set()
+        if missing and self.may_fetch and self.promisor:
+            fetch = (
+                "fetch",
+                "--no-tags",
+                "--no-write-fetch-head",
+                "--filter=blob:none",
+                "--stdin",
+                "--",
+                self.promisor,
+            )
+            with contextlib.suppress(GitFailed):  # What is still missing is reported by whoever needs it.
+                self.git.run(*fetch, stdin=_lines(missing), online=True, settings=("fetch.negotiationAlgorithm=noop",))
+            missing = self._missing(missing)
+        self.lacked |= missing
+
+    def _missing(self, oids: set[str]) -> set[str]:
+        if not oids:
+            return oids
+        listing = ("rev-list", "--objects", "--no-walk", "--missing=allow-any", "--ignore-missing", "--stdin")
+        return oids - {line[:40].decode() for line in self.git.run(*listing, stdin=_lines(oids)).splitlines()}
+
+
+def _lines(oids: Collection[str]) -> bytes:
+    return "".join(f"{oid}\n" for oid in sorted(oids)).encode()
+
+
+def tidy_mode(text: bytes) -> int:
+    """Old trees hold modes such as 100664, which git reads as 100644."""
+    mode = int(text, 8)
+    return mode if mode in (0, FOLDER, SUBMODULE, SYMLINK) else EXECUTABLE if mode & 0o100 else REGULAR
+
+
+class CommitTree:
+    """The files of one commit, or of one folder in it."""
+
+    def __init__(self, repo: Repo, root: str, prefix: str = "") -> None:
+        self._repo = repo
+        self._root = root
+        self._prefix = prefix
+
+    def _entry(self, path: str) -> Blob | None:
+        entry: Blob | None = Blob(self._root, FOLDER)
+        for name in filter(None, f"{self._prefix}/{path}".split("/")):
+            entry = self._repo.listing(entry.oid).get(name) if entry and entry.mode == FOLDER else None
+        return entry
+
+    def blob(self, path: str) -> Blob | None:
+        entry = self._entry(path)
+        return entry if entry and entry.mode not in (FOLDER, SUBMODULE) else None
+
+    def get(self, path: str) -> File | None:
+        blob = self.blob(path)
+        return self._repo.file(blob, path) if blob else None
+
+    def files_under(self, folder: str) -> Iterator[str]:
+        entry = self._entry(folder)
+        if entry and entry.mode == FOLDER:
+            for name, child in self._repo.listing(entry.oid).items():
+                path = f"{folder}/{name}".removeprefix("/")
+                yield from self.files_under(path) if child.mode == FOLDER else [path]

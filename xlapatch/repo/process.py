@@ -1,0 +1,112 @@
+"""Starts git, through GitPython's command layer, in a way that the user's set-up cannot change.
+
+Results come only from plumbing commands with explicit flags. The user's configuration is still read, because
+credentials, proxies and `safe.directory` live there, but hooks and automatic maintenance are off, and inherited
+variables that would point git at another repository, index or identity are dropped.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+from xlapatch.errors import Unavailable
+
+MINIMUM_VERSION = (2, 34)
+_KEPT = re.compile(
+    r"GIT_(SSH.*|SSL_.*|HTTP_.*|PROXY_.*|ASKPASS|TERMINAL_PROMPT|EXEC_PATH|ALLOW_PROTOCOL|CONFIG_(?!PARAMETERS).+)"
+)
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=false",
+    "core.warnAmbiguousRefs=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "protocol.ext.allow=never",
+    "submodule.recurse=false",
+)
+# A partial clone fetches a missing object as soon as it is asked for. Older gits know only the second way to stop it.
+_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+
+
+class GitFailed(Unavailable):
+    def __init__(self, command: str, stderr: bytes) -> None:
+        lines = [line.strip() for line in stderr.decode(errors="replace").splitlines() if line.strip()]
+        causes = [line for line in lines if line.startswith(("fatal:", "error:"))] or lines[-1:]
+        self.cause = re.sub(r"://[^/@\s]+@", "://", " ".join(causes[:2]))  # A URL may hold a password.
+        super().__init__(f"git {command} failed: {self.cause}", "Fix what git reports, then run the command again.")
+
+
+@cache
+def _gitpython() -> Any:
+    missing = Unavailable("git is not installed, or not on PATH", "Install git 2.34 or newer.")
+    try:
+        import git  # Looks for the program as it is imported.
+    except ImportError:
+        raise missing from None
+    try:
+        version = git.Git().version_info[:2]
+    except git.GitError:
+        raise missing from None
+    if version < MINIMUM_VERSION:
+        raise Unavailable(f"git {'.'.join(map(str, version))} is too old", "Install git 2.34 or newer.")
+    return git.Git
+
+
+class Process:
+    """A running git. GitPython ends it when this is dropped."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self.popen = cast("subprocess.Popen[bytes]", handle.proc)
+
+
+class Git:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+
+    def start(self, *args: str, online: bool = False, settings: tuple[str, ...] = ()) -> Process:
+        runner = _gitpython()()
+        # GitPython can add variables to the environment but not remove them, so env(1) does that.
+        dropped = [name for name in os.environ if name.startswith("GIT_") and not _KEPT.fullmatch(name)]
+        command = ["env", *(word for name in dropped for word in ("-u", name))]
+        variables: Mapping[str, str] = {"GIT_OPTIONAL_LOCKS": "0", **({} if online else _OFFLINE)}
+        command += [f"{name}={value}" for name, value in variables.items()]
+        command += [runner.GIT_PYTHON_GIT_EXECUTABLE, "-C", str(self.folder), "--no-replace-objects"]
+        command += ["--literal-pathspecs", *(word for setting in _SETTINGS + settings for word in ("-c", setting))]
+        return Process(runner.execute([*command, *args], as_process=True, istream=subprocess.PIPE))
+
+    def run(self, *args: str, stdin: bytes = b"", online: bool = False, settings: tuple[str, ...] = ()) -> bytes:
+        process = self.start(*args, online=online, settings=settings)
+        stdout, stderr = process.popen.communicate(stdin)
+        if process.popen.returncode:
+            raise GitFailed(args[0], stderr)
+        return stdout
+
+    def ask(self, *args: str) -> str | None:
+        """What git prints, or None when it answers no."""
+        try:
+            return os.fsdecode(self.run(*args)).removesuffix("\n")
+        except GitFailed:
+            return None
+
+    def run_with_progress(self, *args: str, settings: tuple[str, ...] = ()) -> None:
+        """Run a command that uses the network, and pass its progress on to standard error."""
+        process = self.start(*args, online=True, settings=settings)
+        assert process.popen.stdin and process.popen.stdout and process.popen.stderr
+        process.popen.stdin.close()
+        threading.Thread(target=process.popen.stdout.read, daemon=True).start()
+        stderr = unfinished = b""
+        while chunk := os.read(process.popen.stderr.fileno(), 65536):
+            stderr += chunk
+            *lines, unfinished = re.split(rb"(?<=[\r\n])", unfinished + chunk)
+            for line in lines:  # In a log, only the last state of each meter is of use.
+                if (line.endswith(b"\n") or sys.stderr.isatty()) and not line.startswith((b"fatal:", b"error:")):
+                    print(line.decode(errors="replace"), end="", file=sys.stderr, flush=True)
+        if process.popen.wait():
+            raise GitFailed(args[0], stderr)

@@ -1,0 +1,97 @@
+"""What git knows of a work tree: where it is, its HEAD, its index and its branches."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlapatch.errors import Unavailable
+from xlapatch.repo.objects import Repo
+from xlapatch.repo.process import Git, GitFailed
+from xlapatch.trees import Writes
+
+
+@dataclass(frozen=True)
+class Location:
+    git_dir: Path
+    has_work_tree: bool
+    prefix: str
+    """The folder's path inside the work tree; empty at the top."""
+
+
+def locate(folder: Path) -> Location | None:
+    """The repository that `folder` is in, if any."""
+    try:
+        query = ("--absolute-git-dir", "--is-inside-work-tree", "--show-object-format", "--show-prefix")
+        git_dir, inside, hashes, prefix = os.fsdecode(Git(folder).run("rev-parse", *query)).split("\n")[:4]
+    except GitFailed as error:
+        if "not a git repository" in error.cause and not os.path.lexists(folder / ".git"):
+            return None
+        raise
+    if hashes != "sha1":
+        raise Unavailable(f"the repository at {folder} uses {hashes} hashes", "Use a clone of XLA, which uses SHA-1.")
+    return Location(Path(git_dir), inside == "true", prefix.rstrip("/"))
+
+
+def create_repository(folder: Path, branch: str) -> Repo:
+    folder.mkdir(parents=True)
+    repo = Repo(folder)
+    repo.git.run("init", "--quiet", "--template=", f"--initial-branch={branch}")
+    repo.git.run("config", "core.autocrlf", "false")
+    return repo
+
+
+def check_out(repo: Repo, commit: str) -> None:
+    """Detach HEAD at `commit`. Only for a repository that xlapatch made."""
+    repo.git.run("checkout", "--quiet", "--detach", commit, "--", settings=(f"core.attributesFile={os.devnull}",))
+
+
+def current_branch(repo: Repo) -> str | None:
+    """The full name of the ref that HEAD is on."""
+    return repo.git.ask("symbolic-ref", "--quiet", "HEAD")
+
+
+def is_branch_name(repo: Repo, name: str) -> bool:
+    return not name.startswith("-") and name != "HEAD" and repo.git.ask("check-ref-format", f"refs/heads/{name}") == ""
+
+
+def branches(repo: Repo) -> dict[str, str]:
+    """Each branch's full name, and the work tree that is on it, if any."""
+    listing = os.fsdecode(repo.git.run("for-each-ref", "--format=%(refname) %(worktreepath)", "refs/heads/"))
+    return {ref: path for ref, _, path in (line.partition(" ") for line in listing.splitlines())}
+
+
+def outside_sparse_checkout(repo: Repo, paths: Collection[str]) -> set[str]:
+    """Those of `paths` that git expects to be absent from the disk."""
+    if not paths:
+        return set()
+    listing = repo.git.run("ls-files", "-t", "-z", "--", *paths, settings=("sparse.expectFilesOutsideOfPatterns=true",))
+    return {os.fsdecode(entry[2:]) for entry in listing.split(b"\0") if entry.startswith(b"S ")}
+
+
+def staged(repo: Repo) -> set[str]:
+    """The paths where the index differs from HEAD."""
+    listing = repo.git.run("diff-index", "--cached", "--name-only", "--no-renames", "--relative", "-z", "HEAD", "--")
+    return {os.fsdecode(path) for path in listing.split(b"\0") if path}
+
+
+def index_entries(prefix: str, writes: Writes) -> str:
+    """`writes` in the form that `set_index` takes. Deletions come first, since a folder may replace a file."""
+    return "".join(
+        f"{file.mode if file else 0:o} {file.oid if file else '0' * 40}\t{prefix}{'/' if prefix else ''}{path}\0"
+        for path, file in sorted(writes.items(), key=lambda item: item[1] is not None)
+    )
+
+
+def set_index(repo: Repo, entries: str) -> None:
+    repo.git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=os.fsencode(entries))
+    repo.git.ask("update-index", "-q", "--refresh")
+
+
+def set_ref(repo: Repo, ref: str, commit: str | None) -> None:
+    change = (ref, commit) if commit else ("-d", ref)
+    repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", *change)
+
+
+def attach_head(repo: Repo, ref: str) -> None:
+    repo.git.run("symbolic-ref", "-m", "xlapatch", "HEAD", ref)
