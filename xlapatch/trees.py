@@ -46,6 +46,10 @@ class FileChange:
     old: File | None
     new: File | None
 
+    @property
+    def takes_new_path(self) -> bool:
+        return bool(self.new) and (not self.old or self.old_path != self.new_path)
+
 
 Change = tuple[FileChange, ...]
 Writes = Mapping[str, File | None]
@@ -98,3 +102,18 @@ def obstacle(tree: Tree, path: str) -> str | None:
         if file := tree.get(folder):
             return f"{folder} is a {'symbolic link' if file.mode == SYMLINK else 'file'}, not a folder"
     return f"{path} is a folder" if any(tree.files_under(path)) else None
+
+
+def change_between(tree: Tree, writes: Writes, renames: Mapping[str, str] | None = None) -> Change:
+    """What `writes` does to `tree`. `renames` suggests an old path for some new ones."""
+    sources = {
+        old: new
+        for new, old in (renames or {}).items()
+        if writes.get(new) and not tree.get(new) and old in writes and not writes[old] and tree.get(old)
+    }
+    origins = {new: old for old, new in sources.items()}
+    files = (
+        FileChange(origins.get(path, path), path, tree.get(origins.get(path, path)), writes[path])
+        for path in sorted(writes.keys() - sources.keys())
+    )
+    return tuple(file for file in files if file.old != file.new or file.old_path != file.new_path)

@@ -102,3 +102,14 @@ def map_range(edits: Sequence[Edit], start: int, end: int) -> tuple[int, int]:
             break
         new_end = max(end, edit.end) + edit.new_end - edit.end
     return new_start, max(new_start, new_end)
+
+
+def keep_edits(old: bytes, new: bytes, edits: Sequence[Edit]) -> bytes:
+    """`old` with only `edits`, which are some of those that lead to `new`."""
+    old_lines, new_lines = lines_of(old), lines_of(new)
+    result: list[bytes] = []
+    done = 0
+    for edit in edits:
+        result += *old_lines[done : edit.start], *new_lines[edit.new_start : edit.new_end]
+        done = edit.end
+    return join_lines([*result, *old_lines[done:]])

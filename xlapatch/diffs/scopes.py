@@ -42,12 +42,18 @@ def scope_at(lines: Sequence[bytes], index: int, *, between: bool = False) -> Sc
     return None if scope and between and scope.start == index else scope
 
 
-def scopes_named(lines: Sequence[bytes], name: str) -> Iterator[Scope]:
+def last_word(name: str) -> str:
+    """A scope's name without its class, namespace or test suite."""
+    return re.split(r"::|\.", name)[-1]
+
+
+def scopes_named(lines: Sequence[bytes], name: str, *, any_class: bool = False) -> Iterator[Scope]:
     """Every definition called `name`; C++ may have overloads."""
-    word = re.split(r"::|\.", name)[-1].encode()
-    end = 0
-    for index, line in enumerate(lines):
-        if index >= end and word in line and (scope := scope_at(lines, index)) and scope.name == name:
+    word = last_word(name)
+    wanted, end = word.encode(), 0
+    for index in [index for index, line in enumerate(lines) if wanted in line]:
+        scope = scope_at(lines, index) if index >= end else None
+        if scope and (last_word(scope.name) == word if any_class else scope.name == name):
             end = scope.end
             yield scope
 

@@ -1,0 +1,102 @@
+"""Names the commit at which a patch stopped carrying, by carrying it onto points along the way."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Sequence
+from itertools import pairwise
+
+from xlapatch.carry.change import carry_change
+from xlapatch.carry.landing import Landing
+from xlapatch.carry.trails import Trails
+from xlapatch.carry.verdicts import Attempt, Outcome, Verdict
+from xlapatch.repo.objects import MissingObject
+from xlapatch.trees import Change
+
+
+class Probe:
+    """Carries some files of one patch onto any position, on top of what earlier patches do to those files."""
+
+    def __init__(self, outcome: Outcome, earlier: Sequence[Outcome], trails: Trails, paths: Collection[str]) -> None:
+        self.trails = trails
+        self.change = _only(outcome, paths)
+        self._below = [
+            (change, self._taken_at(other))
+            for other in earlier
+            if (other.verdict.carries or other.verdict is Verdict.UPSTREAMED) and (change := _only(other, paths))
+        ]
+        self._known: dict[int, Attempt] = {}
+
+    def _taken_at(self, outcome: Outcome) -> int | None:
+        taken = outcome.verdict is Verdict.UPSTREAMED and outcome.taking and outcome.taking.commit
+        return self.trails.route.position_of(taken) if taken else None
+
+    def at(self, position: int) -> Attempt:
+        if position not in self._known:
+            landing = Landing.along(self.trails, position)
+            for change, taken_at in self._below:
+                if (taken_at is None or position < taken_at) and not (attempt := carry_change(change, landing)).clashes:
+                    landing.accept(change, attempt.change)
+            self._known[position] = carry_change(self.change, landing)
+        return self._known[position]
+
+    def first(self, holds: Callable[[Attempt], bool], after: int) -> int:
+        """A position past `after` where `holds` has just become true. It is true at the route's end."""
+        end = len(self.trails.route.steps)
+        changes = {stop.position for file in self.change for stop in self.trails.of(file.old_path)}
+        likely = sorted(position for position in changes | {end} if position > after)
+        index = bisect_left(likely, True, hi=len(likely) - 1, key=lambda position: holds(self.at(position)))
+        low, high = likely[index - 1] if index else after, likely[index]
+        if high - 1 == low or not holds(self.at(high - 1)):
+            return high
+        # It was a commit to another file: one that a function of the patch's had moved to.
+        return bisect_left(range(high), True, lo=low + 1, key=lambda position: holds(self.at(position)))
+
+
+def _only(outcome: Outcome, paths: Collection[str]) -> Change:
+    change = outcome.written.rebuilt.change if outcome.written else ()
+    return tuple(file for file in change if file.old_path in paths or file.new_path in paths)
+
+
+def breaking_position(outcome: Outcome, earlier: Sequence[Outcome], trails: Trails) -> int | None:
+    """None when upstream is not to blame, or when the clone lacks what is needed to tell."""
+    steps = trails.route.steps
+    probe = Probe(outcome, earlier, trails, outcome.attempt.stuck)
+    try:
+        if not steps or not probe.change or not probe.at(len(steps)).clashes:
+            return None
+        # From a base that is off upstream's line, prefer a commit that upstream has to one that it lacks.
+        turn = sum(step.undoes for step in steps)
+        good = next((at for at in (turn, 0) if at < len(steps) and not probe.at(at).clashes), None)
+        broken = None
+        while good is not None:
+            broken = probe.first(lambda attempt: bool(attempt.clashes), good)
+            good = next((at for at in _possible_repairs(probe, broken) if not probe.at(at).clashes), None)
+    except MissingObject:
+        return None
+    return broken
+
+
+def _possible_repairs(probe: Probe, broken: int) -> list[int]:
+    """Later commits that undo much of the breaking one, the newest first. Bisection may find a mended break."""
+    found = set()
+    for file in probe.change:
+        pairs = list(pairwise(probe.trails.of(file.old_path)))
+        deltas = {after.position: probe.trails.deltas.between(before, after) for before, after in pairs}
+        if broken in deltas:
+            undoing = deltas[broken].inverse
+            found |= {at for at, delta in deltas.items() if at > broken and delta.shares_half_of(undoing)}
+    return sorted(found, reverse=True)
+
+
+def absorbing_position(outcome: Outcome, earlier: Sequence[Outcome], trails: Trails) -> int | None:
+    """Where a patch came to change nothing. This names the commit for one with no text: a mode, a rename, a binary."""
+    paths = {file.old_path for file in outcome.written.rebuilt.change} if outcome.written else set()
+    probe = Probe(outcome, earlier, trails, paths)
+
+    def absorbed(attempt: Attempt) -> bool:
+        return attempt.verdict is Verdict.UPSTREAMED
+
+    try:
+        ends = [absorbed(probe.at(position)) for position in (0, len(trails.route.steps))]
+        return probe.first(absorbed, 0) if ends == [False, True] else None
+    except MissingObject:
+        return None

@@ -1,0 +1,132 @@
+"""Measures how much of a patch a version of the source holds, whatever its layout and comments.
+
+A patch is cut into pieces, one for each edit. A piece is the tokens, and pairs of tokens, that it gains and loses.
+A version holds a piece to the degree that it has gained and lost the same ones in the same function.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import pairwise
+
+from xlapatch.carry.tokens import list_item, tokens
+from xlapatch.diffs.lines import Edit, line_edits, lines_of
+from xlapatch.diffs.scopes import Scope, scope_at
+from xlapatch.trees import Change, FileChange
+
+Features = Counter[bytes]
+_COMMENT = (b"//", b"# ", b"#\t")
+_BRACKETS = frozenset(bytes([byte]) for byte in b"(){}[];,.:#")
+_BREAKS = frozenset((b";", b"{", b"}", b","))  # No pair spans two statements or items, so their order is free.
+_JOIN = b"\n"
+
+
+@lru_cache(maxsize=8192)
+def _features(text: bytes, comments: bool) -> Features:
+    words = [token for token in tokens(text) if comments or not token.startswith(_COMMENT)]
+    pairs = (left + _JOIN + right for left, right in pairwise(words) if left not in _BREAKS and right != b"#")
+    return Counter([*(word for word in words if word not in _BRACKETS), *pairs])
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    file: FileChange
+    edit: Edit
+    scope: Scope | None
+    gained: Features
+    lost: Features
+    comments: bool
+
+    @cached_property
+    def weight(self) -> int:
+        return self.gained.total() + self.lost.total()
+
+    @cached_property
+    def gained_words(self) -> frozenset[bytes]:
+        return frozenset(feature for feature in self.gained if _JOIN not in feature)
+
+    @cached_property
+    def lost_words(self) -> frozenset[bytes]:
+        return frozenset(feature for feature in self.lost if _JOIN not in feature)
+
+    @cached_property
+    def novel_words(self) -> frozenset[bytes]:
+        """Those that the file did not have anywhere."""
+        return frozenset(word for word in self.gained_words if word not in texts_of(self.file)[0])
+
+    @cached_property
+    def lines(self) -> tuple[Sequence[bytes], Sequence[bytes]]:
+        """Removed, and added."""
+        old, new = map(lines_of, texts_of(self.file))
+        return old[self.edit.start : self.edit.end], new[self.edit.new_start : self.edit.new_end]
+
+    @property
+    def only_lists(self) -> bool:
+        return all(list_item(line) or not line.strip() for side in self.lines for line in side)
+
+
+@dataclass(frozen=True)
+class Held:
+    share: float
+    whole: bool
+    """Every name, number and operator of the piece is there."""
+
+
+def texts_of(file: FileChange) -> tuple[bytes, bytes]:
+    return file.old.data if file.old else b"", file.new.data if file.new else b""
+
+
+def cut(change: Change) -> list[Piece]:
+    """The pieces of `change`. Comments count only in a patch that changes nothing else."""
+    for comments in (False, True):
+        pieces = [piece for file in change for piece in _cut_file(file, comments)]
+        if any(piece.weight for piece in pieces):
+            break
+    return pieces
+
+
+def _cut_file(file: FileChange, comments: bool) -> list[Piece]:
+    if not all(side.mergeable for side in (file.old, file.new) if side):
+        return []
+    old, new = map(lines_of, texts_of(file))
+    pieces = []
+    for edit in line_edits(*texts_of(file)):
+        before = _features(b"".join(old[edit.start : edit.end]), comments)
+        after = _features(b"".join(new[edit.new_start : edit.new_end]), comments)
+        scope = scope_at(old, edit.start, between=edit.start == edit.end)
+        scope = scope if scope and edit.end <= scope.end else None
+        if before != after or (before and comments):
+            pieces.append(Piece(file, edit, scope, after - before, before - after, comments))
+    return pieces
+
+
+def held_in(piece: Piece, version: bytes, *, anywhere: bool = False) -> Held:
+    """How much of `piece` is in this version of its file; with `anywhere`, even in another function."""
+    old_text = texts_of(piece.file)[0]
+    if version == old_text or not piece.weight:
+        return Held(0, False)
+    old, new = lines_of(old_text), lines_of(version)
+    start, end = (piece.scope.start, piece.scope.end) if piece.scope else piece.edit[:2]
+    telling = sorted(piece.novel_words or piece.gained_words, key=lambda word: (-len(word), word))[:4]
+    gained: Features = Counter()
+    lost: Features = Counter()
+    removed_here = 0
+    for edit in line_edits(old_text, version):
+        near = edit.start <= end and edit.end >= start if not piece.scope else edit.start < end and edit.end > start
+        if near or anywhere or not piece.scope:
+            added = b"".join(new[edit.new_start : edit.new_end])
+            if near or any(word in added for word in telling):
+                before = _features(b"".join(old[edit.start : edit.end]), piece.comments)
+                after = _features(added, piece.comments)
+                gained.update({key: n for key in piece.gained if (n := after[key] - before[key]) > 0})
+                if edit.start < piece.edit.end and edit.end > piece.edit.start:
+                    lost.update({key: n for key in piece.lost if (n := before[key] - after[key]) > 0})
+                    removed_here += before.total() + after.total()
+    gained &= piece.gained
+    lost &= piece.lost
+    # Lines that went when a whole function was moved or rewritten say nothing of a patch that only deletes them.
+    if not piece.gained and removed_here > 3 * _features(b"".join(piece.lines[0]), piece.comments).total() + 20:
+        lost.clear()
+    share = (gained.total() + lost.total()) / piece.weight
+    return Held(share, share >= 0.85 and piece.gained_words <= gained.keys() and piece.lost_words <= lost.keys())

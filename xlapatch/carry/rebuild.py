@@ -1,0 +1,213 @@
+"""Rebuilds a patch against the files that it was written for, giving each file whole, before and after.
+
+A patch means something only against its base. From here on nothing depends on context lines or line numbers.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from xlapatch.carry.merge import merge
+from xlapatch.carry.verdicts import Rebuilt
+from xlapatch.diffs.binary import apply_payload
+from xlapatch.diffs.model import REMOVED, FileDiff, Leniency, Patch
+from xlapatch.diffs.place import Misfit, Placed, place
+from xlapatch.errors import BadInput
+from xlapatch.trees import REGULAR, SYMLINK, File, Overlay, Tree, change_between, parents
+
+FindBlob = Callable[[str], bytes | None]
+_DOUBTFUL = frozenset({Leniency.STALE_CONTEXT, Leniency.NO_TRAILING_CONTEXT})
+
+
+def rebuild(patch: Patch, trees: Sequence[Tree], find_blob: FindBlob) -> Rebuilt:
+    """`patch`, whose paths are stripped, on the first of `trees` that it fits.
+
+    The later trees are other things that it may have been written on, such as the bare base.
+    """
+    attempts = []
+    for tree in trees:
+        attempts.append(_Rebuilder(patch, tree, trees, find_blob).run())
+        if not attempts[-1].misfits and attempts[-1].leniencies.isdisjoint(_DOUBTFUL):
+            return attempts[-1]
+    return min(attempts, key=lambda attempt: len(attempt.misfits))
+
+
+class _Rebuilder:
+    def __init__(self, patch: Patch, tree: Tree, trees: Sequence[Tree], find_blob: FindBlob) -> None:
+        self._patch = patch
+        self._trees = trees
+        self._find_blob = find_blob
+        self._before = Overlay(tree)  # Differs from `tree` where the patch was written on something else.
+        self._after = Overlay(self._before)
+        self._renames: dict[str, str] = {}
+        self._leniencies = set(patch.leniencies)
+
+    def run(self) -> Rebuilt:
+        misfits = []
+        for part in self._patch.parts:
+            # Within one diff, git reads the source of a rename or a copy as it was before any section applied.
+            start = Overlay(self._before, self._after.writes)
+            written: set[str] = set()
+            for diff in part.files:
+                try:
+                    self._apply(diff, start, written)
+                except Misfit as misfit:
+                    misfits.append((diff.path, misfit))
+        self._refuse_links()
+        change = change_between(self._before, self._after.writes, self._renames)
+        if not change and not misfits:
+            raise BadInput(
+                "holds no change: its hunks cancel out", "Remove it from the series.", f"{self._patch.source}:1"
+            )
+        return Rebuilt(change, frozenset(self._leniencies), tuple(misfits))
+
+    def _refuse_links(self) -> None:
+        for diff in self._patch.files:
+            for folder in {folder for path in (diff.old_path, diff.new_path) for folder in parents(path or "")}:
+                if (
+                    (file := self._after.get(folder))
+                    and file.mode == SYMLINK
+                    and self._after.writes.get(diff.path, file)
+                ):
+                    message = f"the path {diff.path} passes through the symbolic link {folder}"
+                    raise BadInput(message, "Name the file by its real path.", f"{self._patch.source}:{diff.line}")
+
+    def _apply(self, diff: FileDiff, start: Tree, written: set[str]) -> None:
+        source, target = self._paths(diff)
+        moves = bool(source and target and source != target)
+        old = ((moves and start.get(source)) or self._after.get(source)) if source else None
+        if source is None and target:
+            self._create(diff, target)
+        elif source and old is None:
+            self._absent(diff, source, target)
+        elif source and old:
+            new = self._patched(diff, source, old)
+            if target is None and new.data and diff.hunks:
+                raise Misfit(diff.line, "the file has more lines than the patch deletes")
+            if moves and target and self._after.get(target) and not self._vacated(target):
+                raise Misfit(diff.line, "the new path is taken")
+            if source != target and not diff.copies and source not in written:
+                self._after.write({source: None})
+            if moves and target and not diff.copies:
+                self._renames[target] = self._renames.pop(source, source) if source not in written else source
+            if target:
+                self._after.write({target: new})
+        written.update([target] if target and source != target else [])
+
+    def _paths(self, diff: FileDiff) -> tuple[str | None, str | None]:
+        source, target = diff.old_path, diff.new_path
+        if source and target and not (diff.renames or diff.copies):
+            # `diff -u file.orig file` names one file twice, and some tools never write /dev/null.
+            path = target if source == target or self._after.get(target) or not self._after.get(source) else source
+            creates = diff.unanchored and all(hunk.old_start == 0 for hunk in diff.hunks) and not diff.from_git
+            return None if creates and not self._after.get(path) else path, path
+        return source, target
+
+    def _vacated(self, path: str) -> bool:
+        return any(diff.old_path == path != diff.new_path and not diff.copies for diff in self._patch.files)
+
+    def _create(self, diff: FileDiff, path: str) -> None:
+        new = File(self._content(diff, b"").data, diff.new_mode or REGULAR)
+        present = self._after.get(path)
+        if present and not self._vacated(path):
+            if present.data != new.data or path in self._after.writes:
+                raise Misfit(diff.line, "the patch creates this file, but it exists")
+            self._before.write({path: None})  # The base has this already.
+        self._after.write({path: new})
+
+    def _absent(self, diff: FileDiff, source: str, target: str | None) -> None:
+        """The file is missing. That is in order only if the base has this rename already."""
+        present = self._after.get(target) if target and diff.renames else None
+        old = None if not present else self._unapplied(diff, present.data) if diff.hunks else present.data
+        if not target or not present or old is None:
+            raise Misfit(diff.line, "there is no such file")
+        self._before.write({source: replace(present, data=old), target: None})
+        self._after.write({source: None, target: present})
+        self._renames[target] = source
+
+    def _patched(self, diff: FileDiff, path: str, old: File) -> File:
+        changes_mode = diff.new_mode and diff.new_mode != diff.old_mode
+        mode = diff.new_mode if changes_mode and diff.new_mode else old.mode
+        if changes_mode and diff.old_mode and old.mode == mode and path not in self._after.writes:
+            self._before.write({path: replace(old, mode=diff.old_mode)})
+        if not (diff.hunks or diff.binary):
+            if diff.new_path is None and old.data and not (diff.old_oid and old.oid.startswith(diff.old_oid)):
+                raise Misfit(diff.line, "this is not the file that the patch deletes")
+            return File(old.data, mode)
+        return File(self._edited(diff, path, old), mode)
+
+    def _edited(self, diff: FileDiff, path: str, old: File) -> bytes:
+        if diff.unanchored or diff.binary:
+            origin = self._exact_origin(diff, path, old)
+            return self._from_origin(diff, path, old, origin, self._content(diff, origin).data)
+        try:
+            placed = self._content(diff, old.data)
+        except Misfit:
+            origin_data = self._unapplied(diff, old.data)
+            if origin_data is not None:
+                return self._from_origin(diff, path, old, origin_data, old.data)
+            origin_data = self._find_blob(diff.old_oid)
+            if origin_data is None or origin_data == old.data:
+                raise
+            self._leniencies.add(Leniency.OTHER_BLOB)
+            return self._from_origin(diff, path, old, origin_data, self._content(diff, origin_data).data)
+        if placed.leniencies & _DOUBTFUL and (origin_data := self._unapplied(diff, old.data)) is not None:
+            return self._from_origin(diff, path, old, origin_data, old.data)
+        self._leniencies |= placed.leniencies
+        return placed.data
+
+    def _from_origin(self, diff: FileDiff, path: str, old: File, origin: bytes, new: bytes) -> bytes:
+        """Record that the section was written on `origin`, which `old` may not be."""
+        if origin == old.data:
+            return new
+        if path not in self._after.writes:
+            self._before.write({path: replace(self._before.get(path) or old, data=origin)})
+            return new
+        merged = merge(path, origin, new, old.data)  # An earlier section of this same patch changed the file.
+        if not merged.safe:
+            raise Misfit(diff.line, "this section overlaps an earlier one for the same file")
+        return merged.data
+
+    def _exact_origin(self, diff: FileDiff, path: str, old: File) -> bytes:
+        """The very text that line numbers or a binary delta refer to."""
+        versions = [old, *filter(None, (tree.get(path) for tree in self._trees))]
+        if not diff.old_oid.strip("0"):
+            if diff.binary or all(version.data == old.data for version in versions) or not old.data:
+                return old.data
+            raise Misfit(diff.line, "it has neither context nor an `index` line, and an earlier patch changes the file")
+        for data in self._candidates(diff, versions):
+            if data is not None and File(data).oid.startswith(diff.old_oid):
+                return data
+        raise Misfit(
+            diff.line, f"it has no context, and was written for another version of the file ({diff.old_oid[:10]})"
+        )
+
+    def _candidates(self, diff: FileDiff, versions: list[File]) -> Iterator[bytes | None]:
+        yield from (version.data for version in versions)
+        yield from (version.data.replace(b"\r\n", b"\n") for version in versions)
+        if diff.hunks and diff.new_oid and versions[0].oid.startswith(diff.new_oid):
+            yield self._unapplied(diff, versions[0].data)
+        self._leniencies.add(Leniency.OTHER_BLOB)
+        yield self._find_blob(diff.old_oid)
+
+    @staticmethod
+    def _content(diff: FileDiff, old: bytes) -> Placed:
+        if not diff.binary:
+            return place(old, diff.hunks)
+        data = apply_payload(diff.binary, old)
+        if data is None:
+            raise Misfit(diff.line, "the binary delta is for another file")
+        return Placed(data)
+
+    @staticmethod
+    def _unapplied(diff: FileDiff, data: bytes) -> bytes | None:
+        """`data` as it was before the section, if it has plainly been applied already."""
+        hunks = [hunk.reversed() for hunk in diff.hunks]
+        # A bare deletion with context on one side at most would look applied to any text that has that context.
+        if any(not all(hunk.margins) and len(hunk.side(REMOVED)) == sum(hunk.margins) for hunk in hunks):
+            return None
+        try:
+            placed = place(data, hunks)
+        except Misfit:
+            return None
+        loose = {Leniency.STALE_CONTEXT, Leniency.REPEATED_CONTEXT}
+        return placed.data if placed.leniencies.isdisjoint(loose) and placed.data != data else None

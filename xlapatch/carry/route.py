@@ -1,0 +1,90 @@
+"""The way through history from one commit to another, and what each path held along it.
+
+A position is a number of steps taken: 0 is the start, and `len(steps)` is the end.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from xlapatch.repo.history import Step, steps_between
+from xlapatch.repo.objects import Blob, Repo
+from xlapatch.trees import File
+
+
+class Stop(NamedTuple):
+    """A file, from the position where it took this path and content."""
+
+    position: int
+    path: str
+    blob: Blob | None
+    sure: bool = True
+    """False once a move had to be guessed."""
+
+
+class Route:
+    def __init__(self, repo: Repo, start: str, end: str) -> None:
+        self.repo = repo
+        self.start = start
+        self.end = end
+        self.start_tree = repo.tree(start)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return steps_between(self.repo, self.start, self.end)
+
+    @cached_property
+    def positions(self) -> dict[str, list[int]]:
+        """For each path, the positions at which it has just changed."""
+        positions = defaultdict(list)
+        for position, step in enumerate(self.steps, 1):
+            for path in step.changes:
+                positions[path].append(position)
+        return dict(positions)
+
+    def step_to(self, position: int) -> Step:
+        return self.steps[position - 1]
+
+    def commit_at(self, position: int) -> str:
+        return self.step_to(position).arrives_at if position else self.start
+
+    def position_of(self, commit: str) -> int | None:
+        """Where the step that makes, or undoes, `commit` ends."""
+        return self._commit_positions.get(commit)
+
+    @cached_property
+    def _commit_positions(self) -> dict[str | None, int]:
+        return {step.commit: position for position, step in enumerate(self.steps, 1)}
+
+    def stop_at(self, path: str, position: int) -> Stop:
+        earlier = self.positions.get(path, [])[: bisect_right(self.positions.get(path, []), position)]
+        blob = self.step_to(earlier[-1]).changes[path][1] if earlier else self.start_tree.blob(path)
+        return Stop(position, path, blob)
+
+    def stops_after(self, stop: Stop) -> list[Stop]:
+        """The later versions at the same path."""
+        positions = self.positions.get(stop.path, [])
+        later = positions[bisect_right(positions, stop.position) :]
+        return [Stop(at, stop.path, self.step_to(at).changes[stop.path][1], stop.sure) for at in later]
+
+    def file(self, stop: Stop) -> File | None:
+        return self.repo.file(stop.blob, stop.path) if stop.blob else None
+
+    def text(self, stop: Stop) -> bytes:
+        return self.repo.file(stop.blob, stop.path).data if stop.blob else b""
+
+
+class Waypoint:
+    """The tree at a position on a route. Finding a file in it reads no folder listings."""
+
+    def __init__(self, route: Route, position: int) -> None:
+        self._route = route
+        self._position = position
+
+    def get(self, path: str) -> File | None:
+        return self._route.file(self._route.stop_at(path, self._position))
+
+    def files_under(self, folder: str) -> Iterator[str]:
+        return self._route.repo.tree(self._route.commit_at(self._position)).files_under(folder)

@@ -1,0 +1,85 @@
+"""Lists the upstream commits that changed the functions a patch edits. A merge can be clean and still wrong."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from xlapatch.carry.route import Stop
+from xlapatch.carry.trails import Trails
+from xlapatch.diffs.lines import line_edits, lines_of, map_range
+from xlapatch.diffs.scopes import scope_at, scopes_named
+from xlapatch.diffs.write import FULL_CONTEXT
+from xlapatch.repo.objects import MissingObject
+from xlapatch.trees import Change, FileChange
+
+
+@dataclass(frozen=True)
+class Touch:
+    position: int
+    what: str
+
+
+@dataclass(frozen=True)
+class _Watch:
+    """The text of a function, or of the lines around an edit that is in none."""
+
+    name: str | None
+    text: bytes
+
+
+def touches(change: Change, trails: Trails) -> list[Touch]:
+    found: dict[Touch, None] = {}
+    for file in change:
+        stops = trails.of(file.old_path)
+        found |= dict.fromkeys(_moves(stops))
+        if len(stops) > 1 and file.old and file.new and file.old.mergeable and file.new.mergeable:
+            try:
+                for touch in _edits(file, stops, trails):
+                    found[touch] = None
+            except MissingObject:
+                continue
+    return sorted(found, key=lambda touch: touch.position)
+
+
+def _moves(stops: Sequence[Stop]) -> Iterator[Touch]:
+    for before, after in pairwise(stops):
+        if before.path != after.path:
+            yield Touch(after.position, f"moved {before.path} to {after.path}")
+        elif not (before.blob and after.blob):
+            yield Touch(after.position, f"{'added' if after.blob else 'deleted'} {after.path}")
+
+
+def _edits(file: FileChange, stops: Sequence[Stop], trails: Trails) -> Iterator[Touch]:
+    assert file.old and file.new
+    previous, watches = file.old.data, _watches(file.old.data, file.new.data)
+    for index, stop in enumerate(stops):  # The first differs from `file.old` by earlier patches alone.
+        if not stop.blob:
+            continue
+        text = trails.route.text(stop)
+        followed = [watch if watch.text in text else _follow(watch, previous, text) for watch in watches]
+        for watch, now in zip(watches, followed, strict=True):
+            if index and now != watch:
+                yield Touch(stop.position, f"changed {watch.name or 'nearby lines of ' + stop.path.rpartition('/')[2]}")
+        previous, watches = text, [watch for watch in followed if watch.text.strip()]
+        if not watches:
+            return
+
+
+def _watches(old: bytes, new: bytes) -> list[_Watch]:
+    lines, watches = lines_of(old), dict[_Watch, None]()
+    for edit in line_edits(old, new):
+        scope = scope_at(lines, edit.start, between=edit.start == edit.end)
+        start, end = (scope.start, scope.end) if scope else (max(edit.start - FULL_CONTEXT, 0), edit.end + FULL_CONTEXT)
+        watches[_Watch(scope.name if scope else None, b"".join(lines[start:end]))] = None
+    return list(watches)
+
+
+def _follow(watch: _Watch, old: bytes, new: bytes) -> _Watch:
+    lines = lines_of(new)
+    named = list(scopes_named(lines, watch.name)) if watch.name else []
+    if len(named) == 1:
+        return _Watch(watch.name, b"".join(lines[named[0].start : named[0].end]))
+    first = old.count(b"\n", 0, old.find(watch.text))
+    start, end = map_range(line_edits(old, new), first, first + len(watch.text.splitlines()))
+    scope = scope_at(lines, start) if watch.name and start < end else None
+    return _Watch(scope.name if scope else watch.name, b"".join(lines[start:end]))

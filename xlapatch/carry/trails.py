@@ -1,0 +1,152 @@
+"""Follows a file along a route, by its content and not by its name.
+
+A move is judged at the commit that made it, where the two versions are most alike. So a file that was renamed many
+times and edited in between is still followed, and another file that later takes its path is not mistaken for it.
+"""
+
+import posixpath
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from xlapatch.carry.deltas import Deltas
+from xlapatch.carry.route import Route, Stop
+from xlapatch.carry.similarity import kept, similarity, substance
+from xlapatch.repo.objects import MissingObject
+
+ALIKE = 0.5  # git's own threshold for a rename.
+_FAINTLY_ALIKE = 0.2
+_STUB = 0.2  # The share of a file that a forwarding header may keep.
+_MOST_CANDIDATES = 400
+_MOST_RIVALS = 20
+
+
+class Trails:
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self.deltas = Deltas(route)
+        self._trails: dict[tuple[str, int], list[Stop]] = {}
+
+    def of(self, path: str, position: int = 0) -> Sequence[Stop]:
+        """Every version of the file that is at `path` at `position`, from there on."""
+        if (path, position) not in self._trails:
+            stops = [self.route.stop_at(path, position)]
+            while more := self._next_stretch(stops):
+                stops += more
+            self._trails[path, position] = stops
+            self.route.repo.want([stop.blob.oid for stop in stops if stop.blob])
+        return self._trails[path, position]
+
+    def at(self, path: str, position: int, since: int = 0) -> Stop:
+        stops = self.of(path, since)
+        return stops[bisect_right(stops, position, key=lambda stop: stop.position) - 1]
+
+    def _next_stretch(self, stops: list[Stop]) -> list[Stop]:
+        """The versions up to and including the file's next move, deletion or return."""
+        last = stops[-1]
+        later = self.route.stops_after(last)
+        if not last.blob:
+            returns = (stop for stop in later if stop.blob and (len(stops) == 1 or self._alike(stops[-2], stop)))
+            return [back] if (back := next(returns, None)) else []
+        alive = next((index for index, stop in enumerate(later) if not stop.blob), len(later))
+        if moved := self._move_behind_stub([last, *later[:alive]]):
+            return [stop for stop in later if stop.position < moved.position] + [moved]
+        if alive == len(later):
+            return later
+        return [*later[:alive], self._successor([last, *later][alive], later[alive]) or later[alive]]
+
+    def _alike(self, one: Stop, other: Stop) -> bool:
+        return one.blob == other.blob or similarity(self.route.text(one), self.route.text(other)) >= ALIKE
+
+    def _move_behind_stub(self, versions: list[Stop]) -> Stop | None:
+        """Where the content went, if it left this path while a file stayed there."""
+        text = self.route.text
+        try:
+            if len(versions) == 1 or kept(text(versions[0]), text(versions[-1])) > ALIKE:
+                return None
+            self.route.repo.want([stop.blob.oid for stop in versions if stop.blob])
+            gutted = (pair for pair in pairwise(versions) if kept(*map(text, pair)) <= _STUB)
+            return next(filter(None, (self._successor(*pair) for pair in gutted)), None)
+        except MissingObject:
+            return None
+
+    def _successor(self, before: Stop, after: Stop) -> Stop | None:
+        """The file that took over the content of `before` at the step that leads to `after`."""
+        changes = self.route.step_to(after.position).changes
+        others = [path for path, (_, new) in changes.items() if new and path != before.path]
+        same = [path for path in others if changes[path][1] == before.blob != changes[path][0]]
+        if same:
+            path = _by_name(before.path, same)[0]
+            return Stop(after.position, path, before.blob, before.sure)
+        suffix = posixpath.splitext(before.path)[1]
+        name = posixpath.basename(before.path)
+        namesakes = [path for path in others if posixpath.basename(path) == name]
+        added = [path for path in others if not changes[path][0] and posixpath.splitext(path)[1] == suffix]
+        try:
+            found = self._best(before, after, namesakes) or self._best(before, after, added)
+            if not (found and found.sure):
+                found = self._best(before, after, {*namesakes, *added}) or found
+            return found or self._earlier_copy(before, after)
+        except MissingObject:
+            guesses = [path for path in namesakes if not changes[path][0]]
+            return self.route.stop_at(guesses[0], after.position)._replace(sure=False) if len(guesses) == 1 else None
+
+    def _best(self, before: Stop, after: Stop, paths: Iterable[str]) -> Stop | None:
+        route, position = self.route, after.position
+        candidates = [route.stop_at(path, position) for path in _by_name(before.path, paths)[:_MOST_CANDIDATES]]
+        route.repo.want([stop.blob.oid for stop in (before, *candidates) if stop.blob])
+        old, scored = route.text(before), []
+        floor = max(_FAINTLY_ALIKE, similarity(old, route.text(after)))
+        for stop in candidates:
+            score = similarity(old, route.text(stop))
+            # A file that was already this much like ours is a look-alike, and not where ours went.
+            if score >= floor and score > 2 * similarity(old, route.text(route.stop_at(stop.path, position - 1))):
+                scored.append((score, stop))
+        scored.sort(key=lambda item: -item[0])
+        scored = [(score, stop) for score, stop in scored[:_MOST_RIVALS] if not self._has_rival(before, stop, score)]
+        if not scored:
+            return None
+        score, best = scored[0]
+        if score < ALIKE and len(substance(old) & substance(route.text(best))) < 3:
+            return None
+        alone = len(scored) == 1 or scored[1][0] < 0.8 * score
+        return best._replace(sure=before.sure and alone and score >= ALIKE)
+
+    def _has_rival(self, before: Stop, candidate: Stop, score: float) -> bool:
+        """Whether `candidate` is more like another file that the same commit deleted."""
+        changes = self.route.step_to(candidate.position).changes
+        deleted = [path for path, (_, new) in changes.items() if not new and path != before.path]
+        rivals = [self.route.stop_at(path, candidate.position - 1) for path in _by_name(candidate.path, deleted)]
+        self.route.repo.want([stop.blob.oid for stop in rivals[:_MOST_RIVALS] if stop.blob])
+        text = self.route.text(candidate)
+        return any(similarity(self.route.text(rival), text) > score for rival in rivals[:_MOST_RIVALS])
+
+    def _earlier_copy(self, before: Stop, after: Stop) -> Stop | None:
+        """A large move is often made in two commits: one copies the file, and a later one removes the original."""
+        route, name = self.route, "/" + posixpath.basename(before.path)
+        forwarded = re.findall(r'#include "([^"]+)"', route.text(after).decode(errors="replace"))
+        copies = [path for path in route.positions if path.endswith(name) and not route.start_tree.blob(path)]
+        for path in _by_name(before.path, {*forwarded, *copies} - {before.path})[:_MOST_RIVALS]:
+            copy = route.stop_at(path, after.position)
+            if copy.blob and self._alike(before, copy) and (path in forwarded or self._born_of(before.path, path)):
+                return copy._replace(sure=before.sure and path in forwarded)
+        return None
+
+    def _born_of(self, original: str, copy: str) -> bool:
+        route = self.route
+        birth = route.positions[copy][0]
+        moved_here = any(
+            posixpath.basename(path) == posixpath.basename(copy) and not new
+            for path, (_, new) in route.step_to(birth).changes.items()
+        )
+        texts = (route.text(route.stop_at(path, birth)) for path in (original, copy))
+        return not moved_here and similarity(*texts) >= 0.8
+
+
+def _by_name(path: str, others: Iterable[str]) -> list[str]:
+    """`others`, those most like `path` first."""
+    from rapidfuzz.fuzz import ratio
+
+    name = posixpath.basename(path)
+    return sorted(others, key=lambda other: (-ratio(name, posixpath.basename(other)), -ratio(path, other), other))

@@ -1,0 +1,151 @@
+"""A patch on its way: as it was written, as it merges, and the verdict on that."""
+
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum
+
+from xlapatch.diffs.model import Leniency, Patch
+from xlapatch.diffs.place import Misfit
+from xlapatch.manifest.schema import Entry
+from xlapatch.trees import Change, Writes
+
+
+class Verdict(StrEnum):
+    CLEAN = "clean"
+    MERGED = "merged"
+    REVIEW = "review"
+    PARTIAL = "partial"
+    UPSTREAMED = "upstreamed"
+    CONFLICT = "conflict"
+    BLOCKED = "blocked"
+    OFF = "off"
+
+    @property
+    def safe(self) -> bool:
+        return self in (Verdict.CLEAN, Verdict.MERGED)
+
+    @property
+    def wants_reading(self) -> bool:
+        return self in (Verdict.REVIEW, Verdict.PARTIAL)
+
+    @property
+    def carries(self) -> bool:
+        return self.safe or self.wants_reading
+
+    @property
+    def fails(self) -> bool:
+        return self in (Verdict.CONFLICT, Verdict.BLOCKED)
+
+    @property
+    def needs_attention(self) -> bool:
+        return not self.safe and self is not Verdict.OFF
+
+
+class Method(Enum):
+    """How a piece of a patch was carried. A patch's verdict is the worst that its methods allow."""
+
+    THREE_WAY = "three-way"
+    MOVED_FILE = "moved-file"
+    GUESSED_MOVE = "guessed-move"
+    MOVED_FUNCTION = "moved-function"
+    RENAMED_FUNCTION = "renamed-function"
+    RENAMED_IDENTIFIERS = "renamed-identifiers"
+    ADJACENT = "adjacent"
+    LIST = "list"
+    TOKENS = "tokens"
+    EDITED_DELETION = "edited-deletion"
+    RESEMBLANCE = "resemblance"
+    ALREADY_THERE = "already-there"
+
+    @property
+    def verdict(self) -> Verdict:
+        if self is Method.ALREADY_THERE:
+            return Verdict.PARTIAL
+        return Verdict.MERGED if self in (Method.THREE_WAY, Method.MOVED_FILE) else Verdict.REVIEW
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    change: Change = ()
+    leniencies: frozenset[Leniency] = frozenset()
+    misfits: tuple[tuple[str, Misfit], ...] = ()
+    """The files that do not fit, and why."""
+
+
+@dataclass(frozen=True)
+class Written:
+    """A patch as its author meant it."""
+
+    entry: Entry
+    patch: Patch
+    strip: int
+    rebuilt: Rebuilt
+    base: str | None = None
+    """The commit that it was written against, where that is not the series' base."""
+
+
+@dataclass(frozen=True)
+class Note:
+    method: Method
+    path: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Clash:
+    """A place where a patch cannot be carried."""
+
+    path: str
+    why: str
+    line: int = 0
+    """In upstream's file, from 1; or 0 when the whole file is the trouble."""
+    function: str = ""
+    base: bytes = b""
+    ours: bytes = b""
+    theirs: bytes = b""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A change after merging onto a tree."""
+
+    change: Change = ()
+    """Against that tree. Files that need no change are left out."""
+    notes: tuple[Note, ...] = ()
+    clashes: tuple[Clash, ...] = ()
+    marked: Writes = field(default_factory=dict)
+    """The files that clash, with conflict markers."""
+    stuck: frozenset[str] = frozenset()
+    """The files that clash, by their paths in the patch."""
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.clashes:
+            return Verdict.CONFLICT
+        if not self.change:
+            return Verdict.UPSTREAMED
+        verdicts = {note.method.verdict for note in self.notes}
+        return next((v for v in (Verdict.PARTIAL, Verdict.REVIEW, Verdict.MERGED) if v in verdicts), Verdict.CLEAN)
+
+
+@dataclass(frozen=True)
+class Taking:
+    """The evidence that an upstream commit took a patch, or some of it."""
+
+    commit: str | None
+    evidence: tuple[str, ...]
+    reverted_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    entry: Entry
+    verdict: Verdict
+    written: Written | None = None
+    attempt: Attempt = field(default_factory=Attempt)
+    taking: Taking | None = None
+    blocked_by: str | None = None
+
+    @property
+    def change(self) -> Change:
+        """What the patch does to the target."""
+        return self.attempt.change if self.verdict.carries else ()
