@@ -87,16 +87,21 @@ def _possible_repairs(probe: Probe, broken: int) -> list[int]:
     return sorted(found, reverse=True)
 
 
-def absorbing_position(outcome: Outcome, earlier: Sequence[Outcome], trails: Trails) -> int | None:
-    """Where a patch came to change nothing. This names the commit for one with no text: a mode, a rename, a binary."""
+def turning_position(outcome: Outcome, earlier: Sequence[Outcome], trails: Trails) -> int | None:
+    """Where merging alone came to give the patch its verdict: where it was absorbed, or first needed a merge."""
     paths = {file.old_path for file in outcome.written.rebuilt.change} if outcome.written else set()
     probe = Probe(outcome, earlier, trails, paths)
+    milder = list(Verdict)[: list(Verdict).index(outcome.verdict)]
 
-    def absorbed(attempt: Attempt) -> bool:
-        return attempt.verdict is Verdict.UPSTREAMED
+    def reached(attempt: Attempt) -> bool:
+        return (
+            attempt.verdict is outcome.verdict
+            if outcome.verdict is Verdict.UPSTREAMED
+            else attempt.verdict not in milder
+        )
 
     try:
-        ends = [absorbed(probe.at(position)) for position in (0, len(trails.route.steps))]
-        return probe.first(absorbed, 0) if ends == [False, True] else None
+        ends = [reached(probe.at(position)) for position in (0, len(trails.route.steps))]
+        return probe.first(reached, 0) if ends == [False, True] else None
     except MissingObject:
         return None

@@ -11,6 +11,7 @@ from functools import lru_cache
 from xlapatch.carry.regions import Region, Side
 from xlapatch.carry.renames import find_renames, rename
 from xlapatch.carry.resolve import Resolution, resolve
+from xlapatch.carry.similarity import similarity
 from xlapatch.carry.tokens import list_item
 from xlapatch.carry.verdicts import Clash, Method, Note
 from xlapatch.diffs.lines import Edit, join_lines, line_edits, lines_of, map_range, split_lines
@@ -18,6 +19,7 @@ from xlapatch.diffs.scopes import Scope, scope_at, scopes_named
 from xlapatch.diffs.write import FULL_CONTEXT
 
 OURS_MARK, BASE_MARK, THEIRS_MARK, END_MARK = b"<<<<<<< patch", b"||||||| base", b"=======", b">>>>>>> upstream"
+_SAME_BODY = 0.7
 _DESCRIPTIONS = {
     Method.THREE_WAY: "upstream changed lines nearby",
     Method.ADJACENT: "upstream changed the adjacent lines",
@@ -120,16 +122,19 @@ class _Merger:
         theirs = self._theirs.items
         start, end = map_range(self._theirs.edits, edit.start, edit.end)
         landing = scope_at(theirs, start, between=start == end)
-        if not landing or landing.name == scope.name or edit.start <= scope.start < edit.end:
+        if not landing or _within(landing.name, scope.name) or edit.start <= scope.start < edit.end:
             return None
-        if start < landing.start + 1 and start < end:
+        if start <= landing.start and start < end:
             return None  # One edit of upstream's covers the place, so where it begins says nothing.
         nearby = set(self._base[max(edit.start - 1, scope.start + 1) : edit.end + 1])
-        if any(scopes_named(self._base, landing.name)) or any(
-            nearby <= set(theirs[other.start : other.end]) for other in scopes_named(theirs, scope.name)
-        ):
+        survivors = [set(theirs[other.start : other.end]) for other in scopes_named(theirs, scope.name)]
+        if any(scopes_named(self._base, landing.name)) or any(nearby <= lines for lines in survivors):
             return landing.name
-        self._note(Method.RENAMED_FUNCTION, f"written for {scope.name}, lands in {landing.name}")
+        bodies = self._base[scope.start + 1 : scope.end], theirs[landing.start + 1 : landing.end]
+        if not survivors and similarity(*map(b"".join, bodies)) >= _SAME_BODY:
+            self._note(Method.THREE_WAY, f"{scope.name} is now called {landing.name}")
+        else:
+            self._note(Method.RENAMED_FUNCTION, f"written for {scope.name}, lands in {landing.name}")
         return None
 
     def _renamed(self, lines: list[bytes]) -> list[bytes]:
@@ -150,6 +155,11 @@ class _Merger:
         self._clashes.append(Clash(self._path, why, line, scope.name if scope else "", base, ours, theirs))
         self._stuck += region.ours.edits
         return split_lines(markers(base, ours, theirs))
+
+
+def _within(one: str, other: str) -> bool:
+    """A member that fits on one line is known by its class's name alone."""
+    return one == other or one.startswith(other + "::") or other.startswith(one + "::")
 
 
 def _in_list(line: bytes) -> bool:

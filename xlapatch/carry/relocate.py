@@ -43,10 +43,10 @@ def relocate(
         start, end = map_range(edits, scope.start, scope.end)
         before, after = b"".join(lines[scope.start : scope.end]), b"".join(lines_of(new)[start:end])
         try:
-            homes = [*([path] if path else []), *landing.homes_of(source, scope.name)]
+            homes = landing.homes_of(source, scope.name)
         except MissingObject:
             return None
-        found = _merge_function(tree, homes, scope.name, before, after, old)
+        found = _merge_function(tree, path, homes, scope.name, before, after, old)
         if found is None:
             return None
         notes += found
@@ -58,12 +58,12 @@ def _inside(edit: Edit, scope: Scope) -> bool:
 
 
 def _merge_function(
-    tree: Overlay, homes: Sequence[str], name: str, before: bytes, after: bytes, old_file: bytes
+    tree: Overlay, own_path: str | None, homes: Sequence[str], name: str, before: bytes, after: bytes, old_file: bytes
 ) -> list[Note] | None:
     old_lines = lines_of(old_file)
     siblings = [(scope.name, _text(old_lines, scope)) for scope in scopes_named(old_lines, name, any_class=True)]
     candidates: list[tuple[str, File, Scope]] = []
-    for path in homes:
+    for path in [own_path, *homes] if own_path else homes:
         file = tree.get(path)
         for scope in scopes_named(lines_of(file.data), name, any_class=True) if file else ():
             text = _text(lines_of(file.data), scope) if file else b""
@@ -85,7 +85,9 @@ def _merge_function(
         return None
     data = b"".join((*lines[: scope.start], merged.data, *lines[scope.end :]))
     tree.write({path: replace(file, data=data)})
-    return [Note(Method.MOVED_FUNCTION, path, f"{name} moved to {path}:{scope.start + 1}"), *merged.notes]
+    reordered = path == own_path and scope.name == name and len(siblings) == 1
+    method = Method.THREE_WAY if reordered else Method.MOVED_FUNCTION
+    return [Note(method, path, f"{name} moved to {path}:{scope.start + 1}"), *merged.notes]
 
 
 def _text(lines: Sequence[bytes], scope: Scope) -> bytes:

@@ -1,6 +1,7 @@
 """The bolder methods, for regions where a line merge gives up. Nothing that they return is trusted unread."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from xlapatch.carry.regions import Region
@@ -52,8 +53,16 @@ def _holds(outer: Sequence[bytes], inner: Sequence[bytes]) -> bool:
 
 def _same_edit(region: Region) -> Resolution | None:
     ours, theirs = region.text(region.ours), region.text(region.theirs)
+    if ours == theirs and not any(map(_is_statement, ours + region.old)):
+        # Two people adding the same include, dep, guard or comment is no sign that upstream took the patch.
+        return _by(Method.THREE_WAY, theirs)
     same = ours == theirs or _words(ours) == _words(theirs) != _words(region.old)
     return _by(Method.ALREADY_THERE, theirs) if same else None
+
+
+def _is_statement(line: bytes) -> bool:
+    text = line.strip()
+    return bool(text) and not list_item(line) and not text.startswith((b"# ", b"// ", b"#if", b"#el", b"#endif"))
 
 
 def _beside(part: Region, whole: Region) -> Resolution:
@@ -67,21 +76,28 @@ def _beside(part: Region, whole: Region) -> Resolution:
 def _overlapping(part: Region) -> Resolution | None:
     if found := _same_edit(part) or _merge_lists(part):
         return found
-    if not part.old:
-        return _merge_insertions(part.text(part.ours), part.text(part.theirs))
+    ours, theirs = part.text(part.ours), part.text(part.theirs)
+    if len(part.ours.edits) == len(part.theirs.edits) == 1:
+        first, second = sorted((part.ours.edits[0], part.theirs.edits[0]))
+        if first[:2] == second[:2] and (found := _one_within_other(ours, theirs)):
+            return found
+        if not part.old:
+            return None if _defined(ours) & _defined(theirs) else _by(Method.ADJACENT, theirs + ours)
+        if first.start < second.start < first.end < second.end and not _words(part.base[second.start : first.end]):
+            sides = (part.ours, part.theirs) if first is part.ours.edits[0] else (part.theirs, part.ours)
+            return _by(Method.ADJACENT, [*sides[0].added(first), *sides[1].added(second)])  # They share only a gap.
     merged = merge_tokens(part)
     if merged is None:
         return None
     lines = split_lines(merged)
-    return _by(Method.ALREADY_THERE if lines == part.text(part.theirs) else Method.TOKENS, lines)
+    return _by(Method.ALREADY_THERE if lines == theirs else Method.TOKENS, lines)
 
 
-def _merge_insertions(ours: list[bytes], theirs: list[bytes]) -> Resolution | None:
+def _one_within_other(ours: list[bytes], theirs: list[bytes]) -> Resolution | None:
+    """Both sides put the same lines in one place, and one side put more."""
     if _holds(theirs, ours):
         return _by(Method.ALREADY_THERE, theirs)
-    if _holds(ours, theirs):
-        return Resolution(ours, frozenset({Method.ALREADY_THERE, Method.ADJACENT}))
-    return None if _defined(ours) & _defined(theirs) else _by(Method.ADJACENT, theirs + ours)
+    return Resolution(ours, frozenset({Method.ALREADY_THERE, Method.ADJACENT})) if _holds(ours, theirs) else None
 
 
 def _defined(lines: list[bytes]) -> set[str]:
@@ -93,7 +109,7 @@ def _defined(lines: list[bytes]) -> set[str]:
 
 
 def _merge_lists(region: Region) -> Resolution | None:
-    """Includes and BUILD deps are sets in sorted order, so each side's additions and removals simply add up."""
+    """Includes and BUILD deps are sets, usually sorted, so each side's additions and removals simply add up."""
     old, ours, theirs = region.old, region.text(region.ours), region.text(region.theirs)
     if not all(list_item(line) or not line.strip() for line in old + ours + theirs):
         return None
@@ -103,9 +119,11 @@ def _merge_lists(region: Region) -> Resolution | None:
     if replaced_differently or not (added or removed):
         return None
     lines = [line for line in theirs if list_item(line) not in removed]
+    items = [item for line in theirs if (item := list_item(line))]
+    in_order = not any(_sorts_after(one, other) for one, other in pairwise(items) if one.startswith(b'"'))
     for line in ours:
         if (item := list_item(line)) and item in added - present:
-            later = (index for index, other in enumerate(lines) if _sorts_after(list_item(other), item))
+            later = (index for index, other in enumerate(lines) if in_order and _sorts_after(list_item(other), item))
             last = max((index + 1 for index, other in enumerate(lines) if other.strip()), default=0)
             lines.insert(next(later, last), line)
     if lines == theirs:

@@ -19,6 +19,7 @@ from xlapatch.trees import Change
 
 # How much of a patch a commit must leave in the source, and how much of that it must have brought itself.
 _NAMED = (0.7, 0.3)
+_SAME_AUTHOR = (0.8, 0.5)
 _UNNAMED = (0.9, 0.5)
 _LARGE = 60  # Features, about six lines. In a smaller patch one other word can be the whole point.
 _RESEMBLES = 0.5
@@ -41,13 +42,15 @@ def reconsider(
     now = _presence_in(landing, search.pieces)
     if taker and now.share < taker.before.share + taker.gain / 2:
         undone = _find_undoing(change, search, taker, trails)
-        if undone or attempt.verdict.safe:
+        if undone or attempt.verdict.carries:
             return _after_undoing(attempt, taker, undone, trails)
     if taker:
         rest = _without(change, taker.after, landing, spare_lists=bool(taker.link))
-        if rest.clashes and taker.after.share < _UNNAMED[0] and not taker.link:
-            return attempt, None
-        return Attempt() if rest.clashes else rest, _taking(taker)
+        if rest.clashes:
+            # The rest was reworked in review only if the taking commit itself is what it clashes with.
+            then = _without(change, taker.after, Landing.along(trails, taker.position), spare_lists=bool(taker.link))
+            rest = rest if then.verdict.carries else Attempt()
+        return rest, _taking(taker)
     return _short_of_taken(change, attempt, landing, now, best)
 
 
@@ -55,7 +58,7 @@ def _took(candidate: Candidate) -> bool:
     after = candidate.after
     if after.whole:
         return candidate.gain > 0.1 and not candidate.before.whole
-    least_share, least_gain = _NAMED if candidate.link else _UNNAMED
+    least_share, least_gain = _NAMED if candidate.link else _SAME_AUTHOR if candidate.same_author else _UNNAMED
     large = sum(piece.weight for piece in after.pieces) >= _LARGE
     return bool(candidate.link or large) and after.share >= least_share and candidate.gain >= least_gain
 

@@ -10,6 +10,8 @@ from xlapatch.trees import Change, Writes
 
 
 class Verdict(StrEnum):
+    """Those that carry come first, from the mildest."""
+
     CLEAN = "clean"
     MERGED = "merged"
     REVIEW = "review"

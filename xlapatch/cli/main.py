@@ -22,6 +22,7 @@ COMMANDS = {
     "unapply": "take the series off the checkout",
     "export": "write the series as full-context patches",
     "status": "tell what upstream did to each patch",
+    "rebase": "move the series to a new base",
 }
 INTERRUPTED = 130
 

@@ -1,5 +1,6 @@
 """A patch file as it was read, before it meets any source."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -7,7 +8,7 @@ CONTEXT, ADDED, REMOVED = b" +-"
 
 
 class Leniency(StrEnum):
-    """What had to be forgiven to use a patch file. Each value finishes the sentence 'Accepted although it has …'."""
+    """What had to be forgiven to use a patch file. See `describe_leniencies` for the grammar."""
 
     UTF16 = "UTF-16 encoding"
     BYTE_ORDER_MARK = "a byte order mark"
@@ -22,6 +23,10 @@ class Leniency(StrEnum):
     WHITESPACE = "context that differs in whitespace"
     STALE_CONTEXT = "stale context"
     OTHER_BLOB = "been written against another version of a file"
+
+
+def describe_leniencies(leniencies: Iterable[Leniency]) -> str:
+    return f"accepted although it has {', '.join(sorted(leniencies))}"
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,11 @@ class Transaction:
         with contextlib.suppress(OSError):  # The work is done, and the next `recover` clears up.
             self._clear()
 
+    @property
+    def pending(self) -> bool:
+        """Whether `recover` has anything to do."""
+        return any(map(_is_folder, self._scratches()))
+
     def recover(self) -> bool:
         """Undo a commit that did not finish. Returns whether there was one."""
         unfinished = os.path.isfile(self._journal) and not os.path.islink(self._root / SCRATCH)

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from xlapatch import limits
@@ -19,15 +20,20 @@ _REVISION = r"[^-\s\0][^\s\0]*"
 _URL = r"[^-\0][^\n\0]*"
 
 
-def find_manifest(given: Path | None = None) -> Path:
-    """`given`, or the nearest manifest at or above the current folder."""
+def find_manifest(given: Path | None, prepare: Callable[[Path], None] = lambda folder: None) -> Path:
+    """`given`, or the nearest manifest at or above the current folder.
+
+    `prepare` is called on each folder first, since an interrupted command may have moved its manifest aside.
+    """
     if given:
         path = given / schema.FILE_NAME if given.is_dir() else given
+        prepare(path.parent)
         if not path.is_file():
             raise BadInput(f"there is no manifest at {path}", _INIT_HINT)
         return path
     here = Path.cwd()
     for folder in (here, *here.parents):
+        prepare(folder)
         if (folder / schema.FILE_NAME).is_file():
             return Path(os.path.relpath(folder / schema.FILE_NAME))
     raise BadInput(f"there is no {schema.FILE_NAME} in {here} or above it", _INIT_HINT)
@@ -50,7 +56,9 @@ def parse_manifest(raw: bytes, path: Path) -> Manifest:
     problems: list[Problem] = []
     top = Fields(root, "the manifest", ("version", "xla", "jax", "patches"), source, problems)
     _check_version(top, source)
-    manifest = Manifest(path, raw, _read_xla(top), _read_jax(top), _read_entries(top, path, problems))
+    manifest = Manifest(
+        path, raw, _read_xla(top, path.parent), _read_jax(top, path.parent), _read_entries(top, path, problems)
+    )
     if not problems:  # An entry that could not be read would make its name look unknown.
         problems += ordering_problems(manifest)
     BadInput.raise_for(sorted(dict.fromkeys(problems), key=lambda problem: int(problem.where.rpartition(":")[2])))
@@ -72,24 +80,28 @@ def _revision(fields: Fields, key: str) -> str | None:
     return fields.matching(key, _REVISION, "Give a commit, a tag or a branch. None starts with `-` or holds a space.")
 
 
-def _url(fields: Fields) -> str | None:
-    return fields.matching("url", _URL, "Give a URL or a path that `git clone` takes. None starts with `-`.")
+def _url(fields: Fields, folder: Path) -> str | None:
+    url = fields.matching("url", _URL, "Give a URL or a path that `git clone` takes. None starts with `-`.")
+    is_path = url and ":" not in url.partition("/")[0]  # git's own rule
+    return os.path.abspath(folder / url) if url and is_path else url
 
 
-def _read_xla(top: Fields) -> Xla:
+def _read_xla(top: Fields, folder: Path) -> Xla:
     top.require("xla", "{base: COMMIT}")
     fields = top.child("xla", ("url", "base", "track"))
     if not fields:
         return Xla("")
     fields.require("base", "COMMIT")
     return Xla(
-        _revision(fields, "base") or "", _url(fields) or schema.XLA_URL, _revision(fields, "track") or schema.TRACK
+        _revision(fields, "base") or "",
+        _url(fields, folder) or schema.XLA_URL,
+        _revision(fields, "track") or schema.TRACK,
     )
 
 
-def _read_jax(top: Fields) -> Jax:
+def _read_jax(top: Fields, folder: Path) -> Jax:
     fields = top.child("jax", ("url", "ref"))
-    return Jax(_url(fields) or schema.JAX_URL, _revision(fields, "ref")) if fields else Jax()
+    return Jax(_url(fields, folder) or schema.JAX_URL, _revision(fields, "ref")) if fields else Jax()
 
 
 def _read_entries(top: Fields, path: Path, problems: list[Problem]) -> tuple[Entry, ...]:

@@ -1,6 +1,5 @@
 """Reads the patch files that a manifest lists."""
 
-import os
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -9,8 +8,6 @@ from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import read_patch
 from xlapatch.errors import BadInput, Problem
 from xlapatch.manifest.schema import Manifest
-
-_SUFFIXES = (".patch", ".diff", ".mbox")
 
 
 @dataclass(frozen=True)
@@ -34,13 +31,3 @@ def read_patches(manifest: Manifest, needed: Collection[str]) -> PatchFiles:
         except BadInput as error:
             problems += error.problems if entry.name in needed else ()
     return PatchFiles(patches, problems)
-
-
-def unlisted_files(manifest: Manifest) -> list[str]:
-    """Patch files under `patches/`, or beside a listed patch, that no entry lists."""
-    listed = {os.path.normpath(entry.file) for entry in manifest.patches if entry.file}
-    found = set((manifest.folder / "patches").rglob("*"))
-    for folder in {os.path.dirname(file) for file in listed}:
-        found.update((manifest.folder / folder).glob("*"))
-    known = {(manifest.folder / file).resolve() for file in listed}
-    return sorted(str(path) for path in found if path.suffix in _SUFFIXES and path.resolve() not in known)

@@ -1,5 +1,6 @@
 """What a manifest holds. docs/manifest.md describes each key."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,3 +66,12 @@ class Manifest:
     @property
     def folder(self) -> Path:
         return self.path.parent
+
+    def sibling(self, name: str) -> Path:
+        return sibling(self.path, name)
+
+
+def sibling(manifest: Path, name: str) -> Path:
+    """`../name` from a manifest, where the XLA and JAX checkouts are by default."""
+    folder = manifest.parent.resolve().parent / name
+    return folder if manifest.is_absolute() else Path(os.path.relpath(folder))

@@ -51,7 +51,7 @@ class Commit:
 
     @property
     def subject(self) -> str:
-        return self.message.strip().partition("\n")[0]
+        return self.message.strip().partition("\n")[0].strip()
 
     @property
     def date(self) -> str:

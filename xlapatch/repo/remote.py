@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from xlapatch.errors import BadInput, Unavailable
@@ -23,13 +24,9 @@ def clone(url: str, folder: Path, revision: str) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.xlapatch-clone-", dir=folder.parent)).absolute()
     try:
-        options = ["--progress", "--no-checkout", "--no-local", "--filter=blob:none", "--template=", "--origin=origin"]
+        options = ["--progress", "--no-checkout", "--no-local", "--filter=blob:none", "--template="]
         options += [f"--config={setting}" for setting in _EXACT_BYTES]
-        try:
-            Git(scratch).run_with_progress("clone", *options, "--", url, folder.name)
-        except GitFailed as error:
-            hint = "Check the manifest's URL and the network, or pass the folder of a clone that you have."
-            raise Unavailable(f"cannot clone {public(url)}: {error.cause}", hint) from None
+        _clone(Git(scratch), url, folder.name, options)
         repo = Repo(scratch / folder.name, may_fetch=True)
         repo.git.run_with_progress("checkout", "--quiet", "--progress", "--detach", require(repo, url, revision), "--")
         try:
@@ -60,9 +57,41 @@ def tracked(repo: Repo, url: str, branch: str) -> str | None:
     return next(filter(None, map(repo.resolve, names)), None)
 
 
+def branch_name(repo: Repo, url: str, revision: str) -> str:
+    """`main` for `origin/main`."""
+    return revision.removeprefix(f"{_remote_for(repo, url)}/")
+
+
+def is_upstream_branch(repo: Repo, url: str, revision: str) -> bool:
+    name = branch_name(repo, url, revision)
+    refs = (f"refs/remotes/{_remote_for(repo, url)}/{name}", _OWN_REFS + name)
+    plain = name != "HEAD" and not FULL_HASH.fullmatch(name) and _can_be_fetched(repo, name)
+    return plain and any(map(repo.resolve, refs))
+
+
+def _can_be_fetched(repo: Repo, name: str) -> bool:
+    return repo.git.ask("check-ref-format", _OWN_REFS + name) is not None
+
+
+def start_shallow_mirror(url: str, folder: Path) -> None:
+    """A bare clone with one commit and no file contents, from which single files of any revision can be read."""
+    if not folder.is_dir():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        options = ("--progress", "--bare", "--depth=1", "--filter=blob:none", "--no-local", "--no-tags", "--template=")
+        _clone(Git(folder.parent), url, folder.name, options)
+
+
+def _clone(git: Git, url: str, name: str, options: Sequence[str]) -> None:
+    try:
+        git.run_with_progress("clone", *options, "--origin=origin", "--", url, name)
+    except GitFailed as error:
+        hint = "Check the manifest's URL and the network, or pass the folder of a clone that you have."
+        raise Unavailable(f"cannot clone {public(url)}: {error.cause}", hint) from None
+
+
 def fetch(repo: Repo, url: str, revision: str, *, with_history: bool = False) -> str:
     """Download a branch, tag or commit. A shallow clone stays shallow unless `with_history`."""
-    if not FULL_HASH.fullmatch(revision) and repo.git.ask("check-ref-format", _OWN_REFS + revision) is None:
+    if not _can_be_fetched(repo, revision):
         raise BadInput(f"'{revision}' is not something that can be fetched", "Give a branch, a tag or a full hash.")
     remote = _remote_for(repo, url)
     options = ["--progress", "--no-tags", "--no-write-fetch-head", "--no-prune", "--no-recurse-submodules"]

@@ -33,6 +33,18 @@ def locate(folder: Path) -> Location | None:
     return Location(Path(git_dir), inside == "true", prefix.rstrip("/"))
 
 
+def open_repository(folder: Path, *, may_fetch: bool = False) -> Repo:
+    """The repository whose top is `folder`."""
+    if not is_repository(folder):
+        raise Unavailable(f"there is no git repository at {folder}", "Give the top folder of a clone.")
+    return Repo(folder, may_fetch=may_fetch)
+
+
+def is_repository(folder: Path) -> bool:
+    location = locate(folder) if folder.is_dir() else None
+    return location is not None and not location.prefix
+
+
 def create_repository(folder: Path, branch: str) -> Repo:
     folder.mkdir(parents=True)
     repo = Repo(folder)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 import textwrap
@@ -52,3 +53,29 @@ def count(number: int, noun: str) -> str:
 
 def print_json(report: Mapping[str, object]) -> None:
     print(json.dumps({"schema": SCHEMA, **report}, indent=2))
+
+
+def tell(message: str) -> None:
+    """A remark that is no part of the result, so it goes to standard error."""
+    sys.stdout.flush()
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def command_line(*words: str) -> str:
+    return shlex.join(("xlapatch", *words))
+
+
+def suggest(*words: str) -> None:
+    """End with the command to run next. A long one is continued as a shell would have it, so it can be pasted."""
+    lines = ["Next: xlapatch"]
+    for word in map(shlex.quote, words):
+        if len(lines[-1]) + len(word) + 3 > width():
+            lines[-1] += " \\"
+            lines.append("       ")
+        lines[-1] += f" {word}"
+    print("\n".join(paint(line, "bold") for line in lines))
+
+
+def tidy_path(path: str | os.PathLike[str]) -> str:
+    """The shorter of the relative and the absolute spelling."""
+    return min(os.path.relpath(path), os.path.abspath(path), key=len)

@@ -10,6 +10,7 @@ from xlapatch.report.output import paint, print_json, printable
 
 
 def show(problems: Iterable[Problem], level: Literal["error", "warning"]) -> None:
+    sys.stdout.flush()
     label = paint(f"{level}:", "red" if level == "error" else "yellow", sys.stderr)
     for problem in problems:
         print(label, printable(str(problem)), file=sys.stderr)

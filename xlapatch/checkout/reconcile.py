@@ -1,0 +1,136 @@
+"""Works out what to write so that the work tree holds a new series, and still holds the user's own edits."""
+
+from dataclasses import dataclass, field, replace
+
+from xlapatch.carry.merge import merge
+from xlapatch.carry.verdicts import Method
+from xlapatch.checkout.place import Checkout
+from xlapatch.checkout.state import Touched
+from xlapatch.disk.folder import FolderTree
+from xlapatch.disk.transaction import Write
+from xlapatch.errors import Problem
+from xlapatch.repo import worktree
+from xlapatch.trees import SYMLINK, File, Overlay, Writes, obstacle
+
+
+@dataclass(frozen=True)
+class Plan:
+    writes: dict[str, Write] = field(default_factory=dict)
+    files: dict[str, Touched] = field(default_factory=dict)
+    """The state to record."""
+    edited: list[str] = field(default_factory=list)
+    """Files that will hold edits of the user's as well."""
+    problems: list[Problem] = field(default_factory=list)
+
+
+class _InTheWay(Exception):
+    """An edit of the user's cannot be kept."""
+
+
+def reconcile(checkout: Checkout, wanted: Writes) -> Plan:
+    """`wanted` is the series, as changes to the stock files. With none, the plan takes the series off."""
+    plan, disk, stock_tree, recorded = Plan(), FolderTree(checkout.root), checkout.stock(), checkout.state.files
+    paths = sorted({*wanted, *recorded})
+    found = {path: disk.get(path) for path in paths}
+    doubtful = [path for path in paths if (recorded[path].sparse if path in recorded else not found[path])]
+    sparse = worktree.outside_sparse_checkout(checkout.repo, doubtful) if checkout.repo else set()
+
+    for path in paths:
+        stock, present = stock_tree.get(path), found[path]
+        goal = wanted.get(path, stock)
+        first = Touched(stock, stock, disk.permissions(path) if present else None, path in sparse)
+        last = recorded.get(path, first)
+        if path in wanted and goal != stock:
+            plan.files[path] = replace(last, stock=stock, patched=goal)
+        try:
+            result = goal if path in sparse and not present else _result(path, present, last, stock, goal)
+        except _InTheWay as error:
+            hint = "Save your edit elsewhere and undo it, then run the command again. Nothing was changed."
+            plan.problems.append(Problem(str(error), hint, str(checkout.root / path)))
+            continue
+        if not same_content(result, goal):
+            plan.edited.append(path)
+        elif path in sparse and goal == stock:
+            result = None  # git still expects no file here.
+        if result != present:
+            recreated = not present or (result and result.mode != present.mode)
+            plan.writes[path] = Write(
+                result, last.permissions if recreated and stock and result and stock.mode == result.mode else None
+            )
+
+    after = Overlay(disk, {path: write.file for path, write in plan.writes.items()})
+    for path, write in plan.writes.items():
+        if write.file and not found[path] and (why := obstacle(after, path)):
+            plan.problems.append(
+                Problem(f"cannot be written: {why}", "Move that out of the way.", str(checkout.root / path))
+            )
+    return plan
+
+
+def same_content(present: File | None, expected: File | None) -> bool:
+    """Whether a file on disk is `expected`, but for what git or the file system does to modes and line ends."""
+    if not present or not expected:
+        return present == expected
+    return expected.data in (present.data, _as_stored(present.data, expected))
+
+
+def _as_stored(data: bytes, like: File) -> bytes:
+    """`data` without the CRLF line ends that `core.autocrlf` gives a checked-out file."""
+    converted = like.mergeable and b"\r\n" not in like.data and 0 < data.count(b"\r\n") == data.count(b"\n")
+    return data.replace(b"\r\n", b"\n") if converted else data
+
+
+def _result(path: str, present: File | None, last: Touched, stock: File | None, goal: File | None) -> File | None:
+    """What `path` should become, given that xlapatch last left it as `last.patched`."""
+    if not present:
+        if last.patched and stock and goal:
+            if goal == last.patched or goal == stock:
+                return None
+            raise _InTheWay("was deleted, and the series changes it")
+        return goal
+    if goal and present.data == goal.data:
+        return replace(present, mode=_mode(present, goal, last, stock))
+
+    known = [file for file in (last.patched, stock, last.stock) if file]
+    data = _as_stored(present.data, known[0]) if known else present.data
+    if not any(file.data in (data, present.data) for file in [*known, *([goal] if goal else [])]):
+        merged = _keep_edits(path, replace(present, data=data), _ancestor(path, data, last, stock), goal)
+        goal = replace(goal, data=merged) if goal else File(merged, present.mode)
+    if not goal:
+        return None
+    restores = data != present.data and goal.mergeable and b"\r\n" not in goal.data
+    return File(goal.data.replace(b"\n", b"\r\n") if restores else goal.data, _mode(present, goal, last, stock))
+
+
+def _mode(present: File, goal: File, last: Touched, stock: File | None) -> int:
+    """The file keeps its own executable bit unless the series sets one, or used to."""
+    modes = {file.mode for file in (goal, last.patched, stock) if file}
+    return present.mode if len(modes) == 1 and SYMLINK not in (present.mode, goal.mode) else goal.mode
+
+
+def _ancestor(path: str, data: bytes, last: Touched, stock: File | None) -> File | None:
+    """What the user's edits were made to: the patched file, unless they had put the stock one back first."""
+    if stock and last.patched and last.stock and last.patched != last.stock and stock.mergeable:
+        again = merge(path, last.stock.data, last.patched.data, data)
+        if again.safe and again.data != data and all(note.method is not Method.ALREADY_THERE for note in again.notes):
+            return stock
+    return last.patched
+
+
+def _keep_edits(path: str, present: File, ancestor: File | None, goal: File | None) -> bytes:
+    if ancestor == goal:
+        return present.data
+    if not ancestor:
+        raise _InTheWay("exists, and the series would overwrite it")
+    if not goal:
+        raise _InTheWay("has edits of yours, and would be deleted")
+    if ancestor.data == goal.data:
+        return present.data
+    if all(file.mergeable for file in (present, ancestor, goal)):
+        merged = merge(path, ancestor.data, goal.data, present.data)
+        # Only a merge that can be undone exactly leaves the user's edits recoverable.
+        if merged.safe and merged.data == present.data:
+            return present.data
+        if merged.safe and merge(path, goal.data, ancestor.data, merged.data).data == present.data:
+            return merged.data
+    raise _InTheWay("has edits of yours in lines that xlapatch must change")

@@ -1,0 +1,45 @@
+"""Apply the series to an XLA checkout, all or nothing.
+
+Only work tree files change. A series that was applied earlier is replaced, and your own edits are kept. If the
+folder does not exist, XLA is cloned there at the series' base.
+"""
+
+import argparse
+
+from xlapatch.cli import options
+
+EXAMPLE = "xlapatch apply --xla ../xla --skip replicate-rng"
+BRANCH = "xlapatch/series"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_manifest(parser)
+    options.add_xla(parser)
+    options.add_objects(parser)
+    options.add_selection(parser)
+    parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
+    parser.add_argument("--accept-review", action="store_true", help="also apply `review` and `partial` results")
+    parser.add_argument("--commit", action="store_true", help="make one commit a patch on a branch, and switch to it")
+    parser.add_argument("--branch", metavar="NAME", help=f"implies --commit; default: {BRANCH}")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from xlapatch.report import applied
+    from xlapatch.report.output import tell
+    from xlapatch.series.apply import Request, apply
+
+    series = options.series(args)
+    request = Request(
+        options.xla_folder(args, series.manifest),
+        options.objects(args, may_fetch=not args.dry_run),
+        args.branch or (BRANCH if args.commit else None),
+        args.accept_review,
+        args.dry_run,
+    )
+    application = apply(series, request, tell)
+    if args.json:
+        applied.show_json(application, dry_run=args.dry_run)
+    else:
+        applied.show(application, options.repeated(args), dry_run=args.dry_run)
+    return 0 if application.done else 1

@@ -1,0 +1,66 @@
+"""Try xlapatch with no network: write a small upstream in XLA's layout, and run the real commands on it.
+
+In its history one patch stays clean, one's file moves, one is absorbed and one conflicts. The folder is left for
+you to play in.
+"""
+
+import argparse
+from pathlib import Path
+
+EXAMPLE = "xlapatch demo --dir /tmp/xlapatch-demo"
+# Each step: what to say first, the command, and the exit code that shows it did what is said.
+_TOUR = (
+    ("The series applies to its base. Only work tree files change.", ["apply"], 0),
+    ("Upstream has moved on. One read-only run tells what it did to each patch.", ["status"], 1),
+    ("One patch in full: the commit that broke it, and the two sides.", ["status", "raise-combine-threshold"], 1),
+    (
+        "A rebase would retire one patch, follow the move, and stop at the conflict.",
+        ["rebase", "--onto", "main", "--dry-run"],
+        1,
+    ),
+    ("The checkout goes back to its exact bytes.", ["unapply"], 0),
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    help_text = "a new or empty folder; default: xlapatch-demo, or the first free name like it"
+    parser.add_argument("--dir", type=Path, metavar="DIR", help=help_text)
+
+
+def run(args: argparse.Namespace) -> int:
+    import contextlib
+    import itertools
+    import os
+    import shlex
+
+    from xlapatch.checkout.place import is_absent
+    from xlapatch.cli.main import main
+    from xlapatch.errors import Refused
+    from xlapatch.report.output import say
+    from xlapatch.sample.build import write_sample
+
+    names = (Path("xlapatch-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
+    folder = args.dir or next(filter(is_absent, names))
+    if not is_absent(folder):
+        raise Refused(f"{folder} is not empty", "Give a new or empty folder with --dir.")
+    fork = write_sample(folder)
+    say(f"Wrote a small upstream in {folder / 'xla'}, and a series of four patches in {fork}.")
+    set_aside = os.environ.pop("XLAPATCH_XLA", None)  # It names the user's real checkout.
+    try:
+        with contextlib.chdir(fork):
+            for remark, command, expected in _TOUR:
+                print()
+                say(remark, style="cyan")
+                say(f"$ xlapatch {shlex.join(command)}", style="bold")
+                if (code := main(command)) != expected:
+                    raise Refused(
+                        f"the demo expected exit code {expected}, and got {code}", "The output above says why."
+                    )
+    finally:
+        if set_aside is not None:
+            os.environ["XLAPATCH_XLA"] = set_aside
+    print()
+    say("The folder is yours to play in. To resolve the conflict:", style="cyan")
+    print(f"  cd {shlex.quote(str(fork))}" + (" && unset XLAPATCH_XLA" if set_aside else ""))
+    print("  xlapatch rebase --onto main")
+    return 0

@@ -1,0 +1,42 @@
+"""Start a manifest in the current folder: an empty one, or Alpa's series with its patches."""
+
+import argparse
+from pathlib import Path
+
+from xlapatch.cli import options
+
+EXAMPLE = "xlapatch init --alpa"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--manifest", type=Path, metavar="FILE", help="the file to write; default: manifest.yaml")
+    options.add_xla(parser)
+    group = parser.add_mutually_exclusive_group()
+    help_text = "the commit that patches will be written against; default: the checkout's HEAD, else Alpa's base"
+    group.add_argument("--base", metavar="REV", help=help_text)
+    group.add_argument("--alpa", action="store_true", help="write out the shipped manifest and patches")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from xlapatch.manifest import schema
+    from xlapatch.report.output import print_json, say, suggest
+    from xlapatch.series import start
+
+    path = args.manifest or Path(schema.FILE_NAME)
+    if args.alpa:
+        files = start.alpa_files(path.name)
+    else:
+        files = {path.name: start.empty_manifest(args.base, options.given_xla(args) or schema.sibling(path, "xla"))}
+    start.write_new(path.parent, files)
+    if args.json:
+        print_json({"manifest": str(path), "written": [str(path.parent / name) for name in files]})
+        return 0
+    for name in files:
+        say(f"Wrote {path.parent / name}")
+    if args.alpa:
+        suggest("apply", *options.repeated(args))
+    else:
+        say(f"Put your patch files in {path.parent / 'patches'}, and list them in the manifest.")
+        suggest("lint", *(["--manifest", str(path)] if args.manifest else []))
+    return 0

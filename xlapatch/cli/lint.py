@@ -1,0 +1,34 @@
+"""Check the manifest and every patch file, without a checkout, and name patch files that no entry lists."""
+
+import argparse
+
+from xlapatch.cli import options
+
+EXAMPLE = "xlapatch lint"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_manifest(parser)
+    parser.add_argument("--strict", action="store_true", help="exit 1 on a warning too")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from dataclasses import asdict
+
+    from xlapatch.manifest.lint import lint
+    from xlapatch.manifest.load import load_manifest
+    from xlapatch.report import problems
+    from xlapatch.report.output import count, print_json, say
+
+    manifest = load_manifest(options.manifest_path(args))
+    errors, warnings = lint(manifest)
+    code = 2 if errors else 1 if warnings and args.strict else 0
+    if args.json:
+        print_json({"exit": code, "errors": [*map(asdict, errors)], "warnings": [*map(asdict, warnings)]})
+        return code
+    problems.show(errors, "error")
+    problems.show(warnings, "warning")
+    found = (count(len(manifest.patches), "patch"), count(len(errors), "error"), count(len(warnings), "warning"))
+    say(f"{manifest.path}: {', '.join(found)}.")
+    return code

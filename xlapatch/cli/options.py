@@ -1,0 +1,98 @@
+"""The options that several commands share, and what they name."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from xlapatch.manifest.schema import Manifest
+    from xlapatch.repo.objects import Repo
+    from xlapatch.series.load import Series
+    from xlapatch.series.upstream import Target
+
+
+def add_manifest(parser: argparse.ArgumentParser) -> None:
+    help_text = "default: the nearest manifest.yaml at or above the current folder"
+    parser.add_argument("--manifest", type=Path, metavar="FILE", help=help_text)
+
+
+def add_xla(parser: argparse.ArgumentParser) -> None:
+    help_text = "the XLA checkout; default: $XLAPATCH_XLA, else ../xla from the manifest"
+    parser.add_argument("--xla", type=Path, metavar="DIR", help=help_text)
+
+
+def add_objects(parser: argparse.ArgumentParser) -> None:
+    help_text = "a clone of XLA to read history from, when --xla is an archive or inside TensorFlow"
+    parser.add_argument("--objects", type=Path, metavar="DIR", help=help_text)
+
+
+def add_json(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_fetch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fetch", action="store_true", help="download what the clone lacks, and update the branch")
+
+
+def add_jax_ref(parser: argparse.ArgumentParser, group: "argparse._ActionsContainer") -> None:
+    group.add_argument("--jax-ref", metavar="TAG", help="use the XLA commit that this revision of JAX pins")
+    parser.add_argument("--jax", type=Path, metavar="DIR", help="the JAX clone for --jax-ref; default: ../jax")
+
+
+def add_names(parser: argparse.ArgumentParser, flag: str, help_text: str) -> None:
+    """A flag that takes patch names: several, separated by commas or spaces, or by repeating it."""
+    parser.add_argument(flag, nargs="+", action="extend", default=[], metavar="NAME", help=help_text)
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    add_names(parser, "--only", "use just these patches, and those that they require")
+    add_names(parser, "--skip", "leave these patches out")
+    add_names(parser, "--enable", "turn on these disabled patches, and those that they require")
+
+
+def names(values: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
+
+
+def manifest_path(args: argparse.Namespace) -> Path:
+    from xlapatch.manifest.load import find_manifest
+    from xlapatch.report.output import tell
+    from xlapatch.series.load import settle
+
+    return find_manifest(args.manifest, lambda folder: settle(folder, tell))
+
+
+def series(args: argparse.Namespace) -> "Series":
+    from xlapatch.manifest.selection import Selection
+    from xlapatch.series.load import load_series
+
+    selection = Selection(*map(names, (args.only, args.skip, args.enable))) if "only" in args else Selection()
+    return load_series(manifest_path(args), selection)
+
+
+def given_xla(args: argparse.Namespace) -> Path | None:
+    variable = os.environ.get("XLAPATCH_XLA")
+    return args.xla or (Path(variable) if variable else None)
+
+
+def xla_folder(args: argparse.Namespace, manifest: "Manifest") -> Path:
+    return given_xla(args) or manifest.sibling("xla")
+
+
+def objects(args: argparse.Namespace, *, may_fetch: bool) -> "Repo | None":
+    from xlapatch.repo.worktree import open_repository
+
+    return open_repository(args.objects, may_fetch=may_fetch) if args.objects else None
+
+
+def target(args: argparse.Namespace, revision: str | None) -> "Target":
+    from xlapatch.series.upstream import Target
+
+    return Target(revision, args.jax_ref, args.jax)
+
+
+def repeated(args: argparse.Namespace) -> list[str]:
+    """The options that a suggested next command needs in order to mean the same series and checkout."""
+    given = {"--manifest": args.manifest, "--xla": getattr(args, "xla", None)}
+    return [word for flag, value in given.items() if value for word in (flag, str(value))]

@@ -1,0 +1,89 @@
+"""Tell what upstream did to every patch, and name the commits responsible.
+
+This only reads, and uses the network only with --fetch. It exits 1 when a patch needs a person.
+"""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xlapatch.cli import options
+
+if TYPE_CHECKING:
+    from xlapatch.report.status import Status
+
+EXAMPLE = "xlapatch status --fetch\n  xlapatch status disable-dot-merger --jax-ref jax-v0.11.0"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="show this one patch in full")
+    options.add_manifest(parser)
+    options.add_xla(parser)
+    options.add_objects(parser)
+    against = parser.add_mutually_exclusive_group()
+    against.add_argument("--upstream", metavar="REV", help="default: the branch that the manifest tracks")
+    options.add_jax_ref(parser, against)
+    options.add_fetch(parser)
+    options.add_selection(parser)
+    form = parser.add_mutually_exclusive_group()
+    options.add_json(form)
+    form.add_argument("--markdown", action="store_true", help="print the result as Markdown")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write one self-contained page")
+    parser.add_argument("--no-cache", action="store_true", help="do not reuse or keep the result")
+
+
+def run(args: argparse.Namespace) -> int:
+    from xlapatch.report.output import tell
+
+    status = _find(args)
+    if args.html:
+        from xlapatch.report.page import render_page
+
+        args.html.parent.mkdir(parents=True, exist_ok=True)
+        args.html.write_text(render_page(status), encoding="utf-8", errors="backslashreplace")
+        tell(f"Wrote {args.html}")
+    if args.json:
+        from xlapatch.report.status import show_json
+
+        show_json(status)
+    elif args.markdown:
+        from xlapatch.report.markdown import render_markdown
+
+        print(render_markdown(status), end="")
+    else:
+        from xlapatch.report import status_terminal
+
+        (status_terminal.show_one if args.name else status_terminal.show_all)(status)
+    return int(status.survey.needs_attention)
+
+
+def _find(args: argparse.Namespace) -> "Status":
+    from dataclasses import replace
+
+    from xlapatch.checkout.condition import condition_of
+    from xlapatch.checkout.place import open_checkout
+    from xlapatch.manifest.selection import check_names
+    from xlapatch.report.output import tell
+    from xlapatch.report.progress import meter
+    from xlapatch.report.status import Status
+    from xlapatch.series.cache import SurveyCache
+    from xlapatch.series.upstream import ground_for
+
+    series, target = options.series(args), options.target(args, args.upstream)
+    manifest = series.manifest
+    check_names(manifest, [args.name] if args.name else [])
+    with open_checkout(options.xla_folder(args, manifest), tell, may_fetch=args.fetch) as checkout:
+        condition = condition_of(checkout, series.digest_with)
+        ground = ground_for(target, manifest, checkout, options.objects(args, may_fetch=args.fetch))
+        cache = None if args.no_cache else SurveyCache(series, ground)
+        found = cache.load() if cache else None
+        if not found:
+            from xlapatch.series.survey import survey
+
+            with meter("Reading upstream", 2 * len(manifest.patches)) as progress:
+                found = survey(series, ground, progress)
+            if cache:
+                cache.store(found)
+    if args.name:
+        found = replace(found, patches=tuple(patch for patch in found.patches if patch.name == args.name))
+    return Status(found, condition, target, target.label(manifest), tuple(options.repeated(args)))

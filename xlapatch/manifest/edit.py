@@ -1,0 +1,113 @@
+"""Changes a manifest's values in place. Comments, order, quoting, line ends and encoding stay as they are."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from xlapatch.errors import BadInput
+from xlapatch.manifest import nodes
+from xlapatch.manifest.nodes import Items, Node, Pairs, Scalar
+from xlapatch.manifest.schema import Manifest
+
+Value = str | bool | Mapping[str, str] | None
+# Text that no YAML reader takes for a number, a boolean or syntax.
+_PLAIN = re.compile(r"(?!(?i:true|false|yes|no|on|off|null|y|n)$)(?!\d+(e\d+)?$|0[box])\w[\w./+-]*(?: [\w./+()'-]+)*")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Gives `key` a value, or with None removes it, in the mapping at `place`, such as `("patches", 3)`."""
+
+    place: tuple[str | int, ...]
+    key: str
+    value: Value
+
+
+def edit_manifest(manifest: Manifest, settings: Iterable[Setting]) -> bytes:
+    """The new bytes. The caller should read them back, since an alias can share one value between two places."""
+    source = str(manifest.path)
+    text = nodes.decode(manifest.raw, source)
+    root = nodes.parse(text, source, exact_offsets=True)
+    newline = "\r\n" if "\r\n" in text else "\n"
+    splices = [splice for setting in settings if (splice := _splice(text, *_find(root, setting, source)))]
+    splices.sort(key=lambda splice: splice[:2])
+    for start, end, new in reversed(splices):
+        text = text[:start] + new.replace("\n", newline) + text[end:]
+    return text.encode(nodes.encoding_of(manifest.raw))
+
+
+def _pair(mapping: Pairs, name: str) -> tuple[Node, Node] | None:
+    return next(((key, value) for key, value in mapping.pairs if isinstance(key, Scalar) and key.text == name), None)
+
+
+def _find(root: Node | None, setting: Setting, source: str) -> tuple[Pairs, Setting]:
+    """The mapping to edit. A top-level section that is absent or empty is set as a whole."""
+    node = root
+    for step in setting.place:
+        if isinstance(step, int):
+            node = node.items[step] if isinstance(node, Items) else None
+        else:
+            pair = _pair(node, step) if isinstance(node, Pairs) else None
+            node = pair[1] if pair else None
+    if isinstance(node, Pairs) and node.pairs:
+        return node, setting
+    if len(setting.place) == 1 and isinstance(root, Pairs) and isinstance(setting.value, str):
+        return root, Setting((), str(setting.place[0]), {setting.key: setting.value})
+    hint = "Write that part out as plain `key: value` lines, then run the command again."
+    raise BadInput(f"cannot find where to put '{setting.key}'", hint, source)
+
+
+def _splice(text: str, mapping: Pairs, setting: Setting) -> tuple[int, int, str] | None:
+    pair = _pair(mapping, setting.key)
+    first_key = mapping.pairs[0][0]
+    indent = " " * len(text[text.rfind("\n", 0, first_key.start) + 1 : first_key.start].lstrip("\ufeff"))
+    if not pair:
+        return _add(text, mapping, setting, indent) if setting.value is not None else None
+    key, value = pair
+    end = _end_of(text, key, value)
+    if setting.value is not None:
+        style = value.style if isinstance(value, Scalar) else ""
+        new = _render(setting.value, indent, flow=True, style=style)
+        in_place = key.end < value.start < end  # Not an alias, whose node lies elsewhere, and not an empty value.
+        return (value.start, end, new) if in_place else (key.end, end, f": {new}")
+    index = [other is key for other, _ in mapping.pairs].index(True)
+    if mapping.flow and index:
+        return _end_of(text, *mapping.pairs[index - 1]), end, ""
+    if mapping.flow or not index:
+        return key.start, mapping.pairs[1][0].start, ""
+    line_start, line_end = text.rfind("\n", 0, key.start), _line_end(text, end)
+    comment = text[end:line_end].strip()
+    return (key.start, line_end, comment) if comment else (line_start - (text[line_start - 1] == "\r"), line_end, "")
+
+
+def _add(text: str, mapping: Pairs, setting: Setting, indent: str) -> tuple[int, int, str]:
+    assert setting.value is not None
+    end, value = _end_of(text, *mapping.pairs[-1]), _render(setting.value, indent, flow=mapping.flow)
+    if mapping.flow:
+        return end, end, f", {setting.key}: {value}"
+    position = _line_end(text, end)
+    return position, position, f"\n{indent}{setting.key}:{'' if value.startswith(chr(10)) else ' '}{value}"
+
+
+def _end_of(text: str, key: Node, value: Node) -> int:
+    """Where a pair's text ends, short of the blank lines that a block scalar takes with it."""
+    if alias := re.compile(r"\s*:\s*\*[^\s,\]}]+").match(text, key.end):
+        return alias.end()
+    return key.start + len(text[key.start : value.end].rstrip())
+
+
+def _line_end(text: str, position: int) -> int:
+    found = re.compile(r"\r?\n").search(text, position)
+    return found.start() if found else len(text)
+
+
+def _render(value: str | bool | Mapping[str, str], indent: str, *, flow: bool, style: str = "") -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        pairs = [f"{key}: {_render(item, indent, flow=flow)}" for key, item in value.items()]
+        return "{" + ", ".join(pairs) + "}" if flow else "".join(f"\n{indent}  {pair}" for pair in pairs)
+    if not _PLAIN.fullmatch(value) or re.fullmatch(r"[\d._+-]+", value):
+        return json.dumps(value, ensure_ascii=not value.isprintable())
+    return f"{style}{value}{style}" if style == '"' or (style == "'" and "'" not in value) else value

@@ -1,0 +1,46 @@
+"""Everything that can be said of a series without XLA's source."""
+
+import os
+
+from xlapatch.diffs.model import Patch, describe_leniencies
+from xlapatch.errors import BadInput, Problem
+from xlapatch.manifest.patches import read_patches
+from xlapatch.manifest.schema import Manifest
+from xlapatch.manifest.selection import Selection, select
+
+_SUFFIXES = (".patch", ".diff", ".mbox")
+
+
+def lint(manifest: Manifest) -> tuple[list[Problem], list[Problem]]:
+    """The errors, and the warnings."""
+    files = read_patches(manifest, {entry.name for entry in manifest.patches})
+    errors = list(files.problems)
+    try:
+        select(manifest, Selection())
+    except BadInput as error:
+        errors += error.problems
+    warnings = [warning for patch in files.patches.values() for warning in _warnings(patch)]
+    hint = "Add an entry for it, or delete it."
+    return errors, warnings + [Problem("no entry lists this patch file", hint, path) for path in _unlisted(manifest)]
+
+
+def _warnings(patch: Patch) -> list[Problem]:
+    warnings = []
+    if patch.leniencies:
+        hint = "Other tools may refuse it; `xlapatch export` writes a strict copy."
+        warnings.append(Problem(describe_leniencies(patch.leniencies), hint, patch.source))
+    for file in patch.files:
+        if file.unanchored and not file.old_oid and any(h.old_start for h in file.hunks):
+            message = "a hunk has neither context nor an `index` line, so only its line number places it"
+            warnings.append(Problem(message, "Write the patch with `git diff`.", f"{patch.source}:{file.line}"))
+    return warnings
+
+
+def _unlisted(manifest: Manifest) -> list[str]:
+    """Patch files under `patches/`, or beside a listed patch."""
+    listed = [entry.file for entry in manifest.patches if entry.file]
+    found = set((manifest.folder / "patches").rglob("*"))
+    for folder in {os.path.dirname(os.path.normpath(file)) for file in listed}:
+        found.update((manifest.folder / folder).glob("*"))
+    known = {(manifest.folder / file).resolve() for file in listed}
+    return sorted(str(path) for path in found if path.suffix in _SUFFIXES and path.resolve() not in known)

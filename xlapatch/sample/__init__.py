@@ -1,0 +1,1 @@
+"""The small upstream and series that `xlapatch demo` writes."""

@@ -1,0 +1,169 @@
+"""The sample's source, patches and history. It borrows XLA's layout, and none of its code."""
+
+from dataclasses import dataclass, field
+
+MERGER = "xla/service/matmul_merger.cc"
+MOVED_MERGER = "xla/hlo/transforms/matmul_merger.cc"
+SHARDER = "xla/service/spmd/sharder.cc"
+COMBINER = "xla/service/gpu/combiner.cc"
+CHECKER = "xla/service/graph_checker.cc"
+BUILD = "xla/service/BUILD"
+
+FILES = {
+    "README.md": "A toy compiler, laid out like XLA, for trying xlapatch.\n",
+    BUILD: """\
+cc_library(
+    name = "graph_checker",
+    srcs = ["graph_checker.cc"],
+)
+
+cc_library(
+    name = "matmul_merger",
+    srcs = ["matmul_merger.cc"],
+)
+""",
+    MERGER: """\
+#include <vector>
+
+namespace xla {
+
+struct Matmul {
+  int left;
+  int right;
+};
+
+int CountMergeable(const std::vector<Matmul>& matmuls) {
+  int pairs = 0;
+  for (unsigned i = 1; i < matmuls.size(); ++i) {
+    pairs += matmuls[i].left == matmuls[i - 1].left;
+  }
+  return pairs;
+}
+
+bool MergeMatmuls(std::vector<Matmul>& matmuls) {
+  const int pairs = CountMergeable(matmuls);
+  matmuls.resize(matmuls.size() - pairs);
+  return pairs > 0;
+}
+
+}  // namespace xla
+""",
+    SHARDER: """\
+namespace xla {
+
+int ShardSize(int elements, int devices) {
+  return (elements + devices - 1) / devices;
+}
+
+bool ShouldLoopOverShards(int elements, int devices) {
+  const int shard = ShardSize(elements, devices);
+  const bool large = shard > 4096;
+  const bool many = devices > 2;
+  const bool even = elements % devices == 0;
+  return large && many && even;
+}
+
+}  // namespace xla
+""",
+    COMBINER: """\
+namespace xla {
+
+long CombineThresholdBytes() {
+  return 30 * 1024 * 1024;
+}
+
+bool ShouldCombine(long pending_bytes, long next_bytes) {
+  return pending_bytes + next_bytes <= CombineThresholdBytes();
+}
+
+}  // namespace xla
+""",
+    CHECKER: """\
+#include <string>
+
+namespace xla {
+
+std::string CheckOperands(int operands, int parameters) {
+  if (operands != parameters) {
+    return "operand count differs from parameter count";
+  }
+  return "";
+}
+
+std::string CheckGroupSize(int devices, int group_size) {
+  if (devices % group_size != 0) {
+    return "groups do not divide the devices";
+  }
+  return "";
+}
+
+}  // namespace xla
+""",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A patch, or an upstream commit."""
+
+    title: str
+    reason: str = ""
+    replaces: tuple[tuple[str, str, str], ...] = ()
+    """In a file, one text by another."""
+    moves: dict[str, str] = field(default_factory=dict)
+
+
+_GROUP_CHECK = "  if (devices % group_size != 0) {\n"
+PATCHES = {
+    "no-shard-loops": Step(
+        "Never loop over shards",
+        "Our cost model cannot see collectives inside a loop.",
+        ((SHARDER, "  const int shard =", "  return false;  // Loops hide collectives.\n  const int shard ="),),
+    ),
+    "no-matmul-merging": Step(
+        "Do not merge matmuls",
+        "Merging small matmuls changes the shardings that our tests expect.",
+        ((MERGER, "  const int pairs =", "  return false;  // Keep matmuls apart.\n  const int pairs ="),),
+    ),
+    "reject-empty-groups": Step(
+        "Reject empty replica groups",
+        "A group of size zero crashes the checker.",
+        ((CHECKER, _GROUP_CHECK, '  if (group_size <= 0) return "a replica group is empty";\n' + _GROUP_CHECK),),
+    ),
+    "raise-combine-threshold": Step(
+        "Combine larger all-reduces",
+        "Our gradients should fit in one all-reduce.",
+        ((COMBINER, "30 * 1024 * 1024", "512 * 1024 * 1024"),),
+    ),
+}
+
+_REVIEWED_CHECK = """\
+  // The remainder below needs a positive size.
+  if (group_size <= 0) {
+    return "a replica group is empty";
+  }
+"""
+HISTORY = (
+    Step(
+        "Loop over shards on two devices too",
+        replaces=((SHARDER, "&& many && even", "&& (many || devices == 2) && even"),),
+    ),
+    Step(
+        "Move the matmul merger to hlo/transforms",
+        replaces=((BUILD, '["matmul_merger.cc"]', '["//xla/hlo/transforms:matmul_merger.cc"]'),),
+        moves={MERGER: MOVED_MERGER},
+    ),
+    Step("PR #42: Reject empty replica groups", replaces=((CHECKER, _GROUP_CHECK, _REVIEWED_CHECK + _GROUP_CHECK),)),
+    Step("Describe the layout", replaces=(("README.md", "xlapatch.\n", "xlapatch.\nPasses are under xla/hlo.\n"),)),
+    Step("Lower the combiner's threshold to overlap more", replaces=((COMBINER, "30 * 1024", "8 * 1024"),)),
+    Step(
+        "Say how many operands there were",
+        replaces=(
+            (
+                CHECKER,
+                '"operand count differs from parameter count"',
+                'std::to_string(operands) + " operands do not fit"',
+            ),
+        ),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Work on a series as a whole: starting, applying, surveying, exporting and rebasing it."""

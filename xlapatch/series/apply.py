@@ -1,0 +1,76 @@
+"""Applies a series to a checkout, cloning one first if need be."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlapatch.carry.verdicts import Outcome
+from xlapatch.checkout.apply import Done, apply_series, plan_series, require_work_tree
+from xlapatch.checkout.place import is_absent, open_checkout
+from xlapatch.checkout.state import Applied
+from xlapatch.errors import Problem, Unavailable, XlapatchError
+from xlapatch.repo import remote
+from xlapatch.repo.objects import Repo
+from xlapatch.series.load import Series
+
+
+@dataclass(frozen=True)
+class Request:
+    folder: Path
+    objects: Repo | None = None
+    branch: str | None = None
+    accept_review: bool = False
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class Application:
+    root: Path
+    base: str | None
+    """None where the checkout has no history, and stood in for the base."""
+    onto: str | None
+    outcomes: Sequence[Outcome]
+    done: Done | None
+    """None when nothing was changed, because of the outcomes or of `problems`."""
+    problems: Sequence[Problem] = ()
+
+
+def apply(series: Series, request: Request, tell: Callable[[str], None]) -> Application:
+    xla = series.manifest.xla
+    if is_absent(request.folder):
+        if request.dry_run:
+            hint = f"Run it without --dry-run to clone {remote.public(xla.url)} there, or pass --xla DIR."
+            raise Unavailable(f"there is no XLA checkout at {request.folder}", hint)
+        tell(f"Cloning {remote.public(xla.url)} into {request.folder}, at {xla.base[:12]}.")
+        remote.clone(xla.url, request.folder, xla.base)
+        _prepare_for_status(series, request.folder)
+
+    with open_checkout(request.folder, tell, may_fetch=not request.dry_run) as checkout:
+        require_work_tree(checkout)
+        ground = checkout.ground(xla, request.objects)
+        outcomes = series.carry(ground)
+        done, problems = None, []
+        if stops(outcomes, accept_review=request.accept_review):
+            problems = plan_series(checkout, outcomes).problems
+        else:
+            names = tuple(outcome.entry.name for outcome in outcomes if outcome.verdict.carries)
+            applied = Applied(series.digest, names, series.selection)
+            done = apply_series(checkout, outcomes, applied, to_branch=request.branch, dry_run=request.dry_run)
+        base = ground.history.base if ground.history else None
+        return Application(checkout.root, base, ground.commit, outcomes, done, problems)
+
+
+def stops(outcomes: Sequence[Outcome], *, accept_review: bool) -> bool:
+    return any(it.verdict.fails or (it.verdict.wants_reading and not accept_review) for it in outcomes)
+
+
+def _prepare_for_status(series: Series, folder: Path) -> None:
+    """Download the history of the series' files now, since `status` stays off the network."""
+    from xlapatch.carry.ground import History
+    from xlapatch.series.survey import survey
+
+    xla, repo = series.manifest.xla, Repo(folder, may_fetch=True)
+    with contextlib.suppress(XlapatchError):  # Whatever is wrong, `status` will say.
+        if tip := remote.tracked(repo, xla.url, xla.track):
+            survey(series, History.open(repo, xla.url, xla.base).onto(tip))

@@ -1,0 +1,66 @@
+"""A manifest together with its patch files and the choice of which are on."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from xlapatch.carry.ground import Ground
+from xlapatch.carry.series import carry_series
+from xlapatch.carry.stack import rebuild_series
+from xlapatch.carry.verdicts import Outcome, Written
+from xlapatch.diffs.model import Patch
+from xlapatch.disk.lock import locked
+from xlapatch.disk.transaction import Transaction
+from xlapatch.errors import BadInput
+from xlapatch.manifest.load import load_manifest
+from xlapatch.manifest.patches import read_patches
+from xlapatch.manifest.schema import Manifest
+from xlapatch.manifest.selection import Selection, select
+
+
+@dataclass(frozen=True)
+class Series:
+    manifest: Manifest
+    patches: dict[str, Patch]
+    selection: Selection
+    on: frozenset[str]
+
+    @property
+    def digest(self) -> str:
+        """Changes whenever the patched source may."""
+        digest = hashlib.sha256(self.manifest.xla.base.encode())
+        for entry in self.manifest.patches:
+            if entry.name in self.on and entry.name in self.patches:
+                raw = self.patches[entry.name].raw
+                digest.update(repr((entry.name, entry.strip, entry.base, len(raw))).encode() + raw)
+        return digest.hexdigest()
+
+    def digest_with(self, selection: Selection) -> str | None:
+        try:
+            return replace(self, on=select(self.manifest, selection)).digest
+        except BadInput:
+            return None  # It names a patch that has gone.
+
+    def rebuild(self, ground: Ground) -> dict[str, Written]:
+        return rebuild_series(self.manifest.patches, self.patches, self.on, ground)
+
+    def carry(self, ground: Ground, progress: Callable[[str], None] = lambda name: None) -> list[Outcome]:
+        return carry_series(self.manifest.patches, self.rebuild(ground), self.on, ground, progress)
+
+
+def settle(folder: Path, tell: Callable[[str], None]) -> None:
+    """Roll back a change to the manifest and its patches that was interrupted."""
+    transaction = Transaction(folder.resolve())
+    if transaction.pending:
+        with locked(folder, tell):
+            if transaction.recover():
+                tell(f"An earlier command was interrupted. Its changes in {folder} were rolled back.")
+
+
+def load_series(path: Path, selection: Selection = Selection()) -> Series:  # noqa: B008  (frozen)
+    manifest = load_manifest(path)
+    on = select(manifest, selection)
+    files = read_patches(manifest, on)
+    BadInput.raise_for(files.problems)
+    return Series(manifest, files.patches, selection, on)

@@ -1,0 +1,56 @@
+"""Writes one carried patch out again, changing no more of its file than it must."""
+
+import re
+
+from xlapatch.carry.change import carry_change
+from xlapatch.carry.landing import Landing
+from xlapatch.carry.rebuild import rebuild
+from xlapatch.carry.verdicts import Written
+from xlapatch.diffs.model import Leniency, Patch
+from xlapatch.diffs.paths import detect_strip, strip_paths
+from xlapatch.diffs.read import parse_patch
+from xlapatch.diffs.write import FULL_CONTEXT, write_diff
+from xlapatch.errors import BadInput, Refused
+from xlapatch.trees import Change, Overlay, writes_of
+
+_NO_LONGER_EXACT = frozenset(
+    {Leniency.STALE_CONTEXT, Leniency.REPEATED_CONTEXT, Leniency.WHITESPACE, Leniency.LINE_ENDS, Leniency.OTHER_BLOB}
+)
+_LEAD_IN = re.compile(rb"(^(diff -|Index: |={20}).*\n)+\Z", re.MULTILINE)
+
+
+def prose_of(patch: Patch) -> bytes:
+    """The words above the diff. The later messages of an mbox are quoted below the first, since one diff follows."""
+    first, *later = (_LEAD_IN.sub(b"", part.prose) for part in patch.parts)
+    return first + b"".join(b"> " + line for prose in later for line in prose.splitlines(keepends=True))
+
+
+def rewrite(written: Written, change: Change, stack: Overlay) -> bytes:
+    """A patch file that makes `change` on `stack`, which is the new base with the earlier patches on it."""
+    patch = written.patch
+    if _makes(patch, written, change, stack):
+        return patch.raw
+    # A patch without context is tied to exact files. Tied to the base's, it outlives any change to its neighbours.
+    alone = carry_change(change, Landing(stack.below, None)) if patch.context == 0 else None
+    forms = [(alone.change, 0)] if alone and alone.verdict.safe else []
+    # A hunk may need more context than the patch had, to tell its place from a look-alike.
+    forms += [(change, patch.context), (change, max(patch.context, FULL_CONTEXT))]
+    strip = written.strip if written.entry.strip is not None else min(written.strip, 1)
+    for form, context in forms:
+        data = prose_of(patch) + write_diff(form, context=context, strip=strip) + patch.signature
+        if _makes(parse_patch(data, patch.source), written, change, stack):
+            return data
+    hint = "Nothing was changed. Set `strip: 1` in its entry, and give its paths `a/` and `b/` prefixes."
+    raise Refused("cannot be written so that it reads back the same", hint, patch.source)
+
+
+def _makes(patch: Patch, written: Written, change: Change, stack: Overlay) -> bool:
+    strip = detect_strip(patch, stack) if written.entry.strip is None else written.entry.strip
+    try:
+        rebuilt = rebuild(strip_paths(patch, strip), [stack, stack.below], lambda oid: None)
+    except BadInput:
+        return False
+    if rebuilt.misfits or not rebuilt.leniencies.isdisjoint(_NO_LONGER_EXACT):
+        return False
+    again = carry_change(rebuilt.change, Landing(stack, None))
+    return again.verdict.safe and writes_of(again.change) == writes_of(change)

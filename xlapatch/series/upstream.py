@@ -1,0 +1,80 @@
+"""Turns what the user asked about (a revision, a JAX release, or nothing) into a commit of XLA."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from xlapatch.carry.ground import Ground, History
+from xlapatch.checkout.place import Checkout
+from xlapatch.errors import BadInput, Unavailable
+from xlapatch.manifest.schema import Manifest
+from xlapatch.repo import remote, worktree
+from xlapatch.repo.history import is_shallow
+from xlapatch.repo.objects import Repo
+
+# The pin moved to the first file at JAX 0.7.0. MODULE.bazel repeats it, but has been wrong.
+_PIN_FILES = ("third_party/xla/revision.bzl", "third_party/xla/workspace.bzl")
+_PIN = re.compile(rb'^XLA_COMMIT\s*=\s*["\']([0-9a-f]{40})["\']', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Target:
+    revision: str | None = None
+    jax_ref: str | None = None
+    jax_folder: Path | None = None
+
+    def label(self, manifest: Manifest) -> str:
+        return self.jax_ref or self.revision or manifest.xla.track
+
+
+def ground_for(target: Target, manifest: Manifest, checkout: Checkout, objects: Repo | None) -> Ground:
+    """From the series' base onto `target`; or, for a folder with no history and no target, onto that folder."""
+    history = checkout.history(manifest.xla, objects)
+    if history:
+        return history.onto(_resolve(target, manifest, history))
+    if target.revision is not None or target.jax_ref is not None:
+        raise Unavailable(
+            f"{checkout.root} has no XLA history to find a revision in", "Pass --xla with a clone of XLA."
+        )
+    return checkout.ground(manifest.xla)
+
+
+def _resolve(target: Target, manifest: Manifest, history: History) -> str:
+    """With `repo.may_fetch`, a branch is brought up to date first."""
+    repo, url = history.repo, history.url
+    if "" in (target.revision, target.jax_ref):
+        raise BadInput("the revision is empty", "Give a commit, a tag or a branch.")
+    revision = _jax_pin(target, manifest, repo.may_fetch) if target.jax_ref else target.revision or manifest.xla.track
+    local = repo.resolve(revision)
+    if repo.may_fetch:
+        is_branch = revision == manifest.xla.track or remote.is_upstream_branch(repo, url, revision)
+        if is_branch or not local:
+            return remote.fetch(repo, url, remote.branch_name(repo, url, revision), with_history=True)
+        if is_shallow(repo):
+            remote.fetch(repo, url, local, with_history=True)
+    if target.revision or target.jax_ref:
+        return remote.require(repo, url, revision)
+    return remote.tracked(repo, url, revision) or remote.require(repo, url, revision, "tracked branch")
+
+
+def _jax_pin(target: Target, manifest: Manifest, may_fetch: bool) -> str:
+    ref, url = target.jax_ref or "", manifest.jax.url
+    folder = target.jax_folder or manifest.sibling("jax")
+    if not worktree.is_repository(folder):
+        if target.jax_folder:
+            raise Unavailable(f"there is no JAX clone at {folder}", "Pass --jax DIR; or leave it out, and add --fetch.")
+        folder = platformdirs.user_cache_path("xlapatch") / "jax" / hashlib.sha256(url.encode()).hexdigest()[:16]
+        if not folder.is_dir() and not may_fetch:
+            hint = "Pass --jax with a clone of JAX, or add --fetch to download that one revision."
+            raise Unavailable(f"there is no JAX clone to read {ref} from", hint)
+        remote.start_shallow_mirror(url, folder)
+    repo = Repo(folder, may_fetch=may_fetch)
+    moves = may_fetch and not repo.resolve(f"refs/tags/{ref}") and not re.fullmatch("[0-9a-f]{7,39}", ref)
+    tree = repo.tree(remote.fetch(repo, url, ref) if moves else remote.require(repo, url, ref, "JAX revision"))
+    for path in _PIN_FILES:
+        if (file := tree.get(path)) and (pin := _PIN.search(file.data)):
+            return pin[1].decode()
+    raise BadInput(f"JAX {ref} has no XLA_COMMIT in {' or '.join(_PIN_FILES)}", "Give the XLA commit itself instead.")
