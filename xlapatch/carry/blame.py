@@ -80,7 +80,7 @@ def _possible_repairs(probe: Probe, broken: int) -> list[int]:
     found = set()
     for file in probe.change:
         pairs = list(pairwise(probe.trails.of(file.old_path)))
-        deltas = {after.position: probe.trails.deltas.between(before, after) for before, after in pairs}
+        deltas = {after.position: probe.trails.delta(before, after) for before, after in pairs}
         if broken in deltas:
             undoing = deltas[broken].inverse
             found |= {at for at, delta in deltas.items() if at > broken and delta.shares_half_of(undoing)}
@@ -91,14 +91,12 @@ def turning_position(outcome: Outcome, earlier: Sequence[Outcome], trails: Trail
     """Where merging alone came to give the patch its verdict: where it was absorbed, or first needed a merge."""
     paths = {file.old_path for file in outcome.written.rebuilt.change} if outcome.written else set()
     probe = Probe(outcome, earlier, trails, paths)
-    milder = list(Verdict)[: list(Verdict).index(outcome.verdict)]
+    cause = outcome.attempt.leading_note
 
     def reached(attempt: Attempt) -> bool:
-        return (
-            attempt.verdict is outcome.verdict
-            if outcome.verdict is Verdict.UPSTREAMED
-            else attempt.verdict not in milder
-        )
+        if not cause:
+            return attempt.verdict is outcome.verdict
+        return bool(attempt.clashes) or any(note.method is cause.method for note in attempt.notes)
 
     try:
         ends = [reached(probe.at(position)) for position in (0, len(trails.route.steps))]

@@ -2,40 +2,52 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from xlapatch.carry.route import Route, Stop
+from xlapatch.carry.tokens import WORD
 from xlapatch.repo.objects import Blob
 
 
 @dataclass(frozen=True)
-class Delta:
-    """The lines that a file has more of, and fewer of, sorted."""
+class Lines:
+    lines: frozenset[bytes]
 
-    added: bytes
-    removed: bytes
+    @cached_property
+    def terms(self) -> frozenset[bytes]:
+        """The lines without their indentation, and their words."""
+        return frozenset((*map(bytes.strip, self.lines), *WORD.findall(b"\n".join(self.lines))))
+
+
+@dataclass(frozen=True)
+class Delta:
+    """The lines that a file has more of, and fewer of."""
+
+    added: Lines
+    removed: Lines
 
     @property
     def inverse(self) -> "Delta":
         return Delta(self.removed, self.added)
 
     def shares_half_of(self, other: "Delta") -> bool:
-        pairs = [(self.added, other.added), (self.removed, other.removed)]
-        shared = sum(len(set(mine.splitlines()).intersection(its.splitlines())) for mine, its in pairs)
-        return 2 * shared >= sum(len(its.splitlines()) for _, its in pairs)
+        shared = len(self.added.lines & other.added.lines) + len(self.removed.lines & other.removed.lines)
+        return 2 * shared >= len(other.added.lines) + len(other.removed.lines)
 
 
 class Deltas:
-    def __init__(self, route: Route) -> None:
-        self._route = route
+    """Shared by all the routes through one repository."""
+
+    def __init__(self) -> None:
         self._known: dict[tuple[Blob | None, Blob | None], Delta] = {}
 
-    def between(self, before: Stop, after: Stop) -> Delta:
+    def between(self, route: Route, before: Stop, after: Stop) -> Delta:
         key = before.blob, after.blob
         if key not in self._known:
-            old, new = (Counter(text.splitlines()) for text in _middles(*map(self._route.text, (before, after))))
-            changed = sorted({line for line, _ in old.items() ^ new.items()})
-            added = b"\n".join(line for line in changed if new[line] > old[line])
-            self._known[key] = Delta(added, b"\n".join(line for line in changed if new[line] < old[line]))
+            old, new = (Counter(text.splitlines()) for text in _middles(route.text(before), route.text(after)))
+            changed = {line for line, _ in old.items() ^ new.items()}
+            added = frozenset(line for line in changed if new.get(line, 0) > old.get(line, 0))
+            self._known[key] = Delta(Lines(added), Lines(frozenset(changed - added)))
         return self._known[key]
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from xlapatch.carry.deltas import Deltas
 from xlapatch.carry.route import Route
 from xlapatch.carry.trails import Trails
 from xlapatch.errors import Unavailable
@@ -18,6 +19,7 @@ class History:
     url: str
     base: str
     _trails: dict[tuple[str, str], Trails] = field(default_factory=dict)
+    _deltas: Deltas = field(default_factory=Deltas)
 
     @classmethod
     def open(cls, repo: Repo, url: str, base: str) -> "History":
@@ -25,7 +27,7 @@ class History:
 
     def trails(self, start: str, end: str) -> Trails:
         if (start, end) not in self._trails:
-            self._trails[start, end] = Trails(Route(self.repo, start, end))
+            self._trails[start, end] = Trails(Route(self.repo, start, end), self._deltas)
         return self._trails[start, end]
 
     def onto(self, commit: str) -> "Ground":

@@ -8,7 +8,6 @@ from itertools import islice, pairwise
 from xlapatch.carry.route import Stop, Waypoint
 from xlapatch.carry.similarity import similarity
 from xlapatch.carry.trails import ALIKE, Trails
-from xlapatch.diffs.lines import lines_of
 from xlapatch.diffs.scopes import last_word, scopes_named
 from xlapatch.trees import Change, FileChange, Overlay, Tree, writes_of
 
@@ -88,7 +87,7 @@ class Landing:
 
         def has(stop: Stop) -> bool:
             text = route.text(stop)
-            return word in text and any(scopes_named(lines_of(text), function, any_class=True))
+            return word in text and any(scopes_named(text, function, any_class=True))
 
         stops = [stop for stop in self.trails.of(path, since) if stop.position <= self.position]
         if has(stops[-1]):

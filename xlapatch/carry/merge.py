@@ -15,7 +15,7 @@ from xlapatch.carry.similarity import similarity
 from xlapatch.carry.tokens import list_item
 from xlapatch.carry.verdicts import Clash, Method, Note
 from xlapatch.diffs.lines import Edit, join_lines, line_edits, lines_of, map_range, split_lines
-from xlapatch.diffs.scopes import Scope, scope_at, scopes_named
+from xlapatch.diffs.scopes import Scope, scope_at, scope_of, scopes_named
 from xlapatch.diffs.write import FULL_CONTEXT
 
 OURS_MARK, BASE_MARK, THEIRS_MARK, END_MARK = b"<<<<<<< patch", b"||||||| base", b"=======", b">>>>>>> upstream"
@@ -60,10 +60,11 @@ def merge(path: str, base: bytes, ours: bytes, theirs: bytes) -> Merged:
 class _Merger:
     def __init__(self, path: str, base: bytes, ours: bytes, theirs: bytes) -> None:
         self._path = path
+        self._base_text, self._their_text = base, theirs
         self._base = lines_of(base)
         self._ours = Side(lines_of(ours), line_edits(base, ours))
         self._theirs = Side(lines_of(theirs), line_edits(base, theirs))
-        self._renames = find_renames(self._base, self._ours, self._theirs)
+        self._renames = find_renames(base, theirs, self._ours, self._theirs)
         self._notes: dict[Note, None] = {}
         self._clashes: list[Clash] = []
         self._stuck: list[Edit] = []
@@ -80,7 +81,7 @@ class _Merger:
 
     def _merge(self, region: Region) -> list[bytes]:
         first = region.ours.edits[0]
-        scope = scope_at(self._base, first.start, between=first.start == first.end)
+        scope = scope_of(self._base_text, first)
         resolution = resolve(region) if region.theirs.edits else self._ours_alone(region)
         if resolution is None:
             gone = not any(map(bytes.strip, region.text(region.theirs)))
@@ -121,14 +122,14 @@ class _Merger:
             return None
         theirs = self._theirs.items
         start, end = map_range(self._theirs.edits, edit.start, edit.end)
-        landing = scope_at(theirs, start, between=start == end)
+        landing = scope_at(self._their_text, start, between=start == end)
         if not landing or _within(landing.name, scope.name) or edit.start <= scope.start < edit.end:
             return None
         if start <= landing.start and start < end:
             return None  # One edit of upstream's covers the place, so where it begins says nothing.
         nearby = set(self._base[max(edit.start - 1, scope.start + 1) : edit.end + 1])
-        survivors = [set(theirs[other.start : other.end]) for other in scopes_named(theirs, scope.name)]
-        if any(scopes_named(self._base, landing.name)) or any(nearby <= lines for lines in survivors):
+        survivors = [set(theirs[other.start : other.end]) for other in scopes_named(self._their_text, scope.name)]
+        if any(scopes_named(self._base_text, landing.name)) or any(nearby <= lines for lines in survivors):
             return landing.name
         bodies = self._base[scope.start + 1 : scope.end], theirs[landing.start + 1 : landing.end]
         if not survivors and similarity(*map(b"".join, bodies)) >= _SAME_BODY:

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 
 from xlapatch.carry.tokens import list_item, tokens
 from xlapatch.diffs.lines import Edit, line_edits, lines_of
-from xlapatch.diffs.scopes import Scope, scope_at
+from xlapatch.diffs.scopes import Scope, scope_of
 from xlapatch.trees import Change, FileChange
 
 Features = Counter[bytes]
@@ -25,8 +25,9 @@ _JOIN = b"\n"
 @lru_cache(maxsize=8192)
 def _features(text: bytes, comments: bool) -> Features:
     words = [token for token in tokens(text) if comments or not token.startswith(_COMMENT)]
-    pairs = (left + _JOIN + right for left, right in pairwise(words) if left not in _BREAKS and right != b"#")
-    return Counter([*(word for word in words if word not in _BRACKETS), *pairs])
+    features = Counter(filterfalse(_BRACKETS.__contains__, words))
+    features.update([left + _JOIN + right for left, right in pairwise(words) if left not in _BREAKS and right != b"#"])
+    return features
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +95,7 @@ def _cut_file(file: FileChange, comments: bool) -> list[Piece]:
     for edit in line_edits(*texts_of(file)):
         before = _features(b"".join(old[edit.start : edit.end]), comments)
         after = _features(b"".join(new[edit.new_start : edit.new_end]), comments)
-        scope = scope_at(old, edit.start, between=edit.start == edit.end)
+        scope = scope_of(texts_of(file)[0], edit)
         scope = scope if scope and edit.end <= scope.end else None
         if before != after or (before and comments):
             pieces.append(Piece(file, edit, scope, after - before, before - after, comments))
@@ -119,9 +120,9 @@ def held_in(piece: Piece, version: bytes, *, anywhere: bool = False) -> Held:
             if near or any(word in added for word in telling):
                 before = _features(b"".join(old[edit.start : edit.end]), piece.comments)
                 after = _features(added, piece.comments)
-                gained.update({key: n for key in piece.gained if (n := after[key] - before[key]) > 0})
+                gained.update(_surplus(piece.gained, after, before))
                 if edit.start < piece.edit.end and edit.end > piece.edit.start:
-                    lost.update({key: n for key in piece.lost if (n := before[key] - after[key]) > 0})
+                    lost.update(_surplus(piece.lost, before, after))
                     removed_here += before.total() + after.total()
     gained &= piece.gained
     lost &= piece.lost
@@ -130,3 +131,7 @@ def held_in(piece: Piece, version: bytes, *, anywhere: bool = False) -> Held:
         lost.clear()
     share = (gained.total() + lost.total()) / piece.weight
     return Held(share, share >= 0.85 and piece.gained_words <= gained.keys() and piece.lost_words <= lost.keys())
+
+
+def _surplus(wanted: Features, more: Features, fewer: Features) -> dict[bytes, int]:
+    return {key: count for key in wanted.keys() & more.keys() if (count := more[key] - fewer.get(key, 0)) > 0}

@@ -9,7 +9,7 @@ from xlapatch.carry.similarity import similarity
 from xlapatch.carry.trails import ALIKE
 from xlapatch.carry.verdicts import Method, Note
 from xlapatch.diffs.lines import Edit, keep_edits, line_edits, lines_of, map_range
-from xlapatch.diffs.scopes import Scope, scope_at, scopes_named
+from xlapatch.diffs.scopes import Scope, scope_of, scopes_named
 from xlapatch.repo.objects import MissingObject
 from xlapatch.trees import File, Overlay
 
@@ -23,7 +23,7 @@ def relocate(
     leave `tree` half written, unless every edit finds its place.
     """
     lines, edits = lines_of(old), line_edits(old, new)
-    scopes = {scope_at(lines, edit.start, between=edit.start == edit.end) for edit in stuck}
+    scopes = {scope_of(old, edit) for edit in stuck}
     functions = sorted((scope for scope in scopes if scope), key=lambda scope: scope.start)
     if None in scopes or any(edit.end > scope.end for scope in functions for edit in edits if _inside(edit, scope)):
         return None
@@ -61,11 +61,11 @@ def _merge_function(
     tree: Overlay, own_path: str | None, homes: Sequence[str], name: str, before: bytes, after: bytes, old_file: bytes
 ) -> list[Note] | None:
     old_lines = lines_of(old_file)
-    siblings = [(scope.name, _text(old_lines, scope)) for scope in scopes_named(old_lines, name, any_class=True)]
+    siblings = [(scope.name, _text(old_lines, scope)) for scope in scopes_named(old_file, name, any_class=True)]
     candidates: list[tuple[str, File, Scope]] = []
     for path in [own_path, *homes] if own_path else homes:
         file = tree.get(path)
-        for scope in scopes_named(lines_of(file.data), name, any_class=True) if file else ():
+        for scope in scopes_named(file.data, name, any_class=True) if file else ():
             text = _text(lines_of(file.data), scope) if file else b""
             score = similarity(before, text)
             # An overload, or the same method of another class, that was there all along is not where ours went.

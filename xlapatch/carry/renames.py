@@ -2,25 +2,29 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 
 from xlapatch.carry.regions import Side
 from xlapatch.carry.tokens import IDENTIFIER, spaced_tokens, tokens
-from xlapatch.diffs.lines import diff
+from xlapatch.diffs.lines import diff, lines_of
+
+_MOST_LINES = 30
 
 
-def find_renames(base: Sequence[bytes], ours: Side, theirs: Side) -> dict[bytes, bytes]:
+def find_renames(base_text: bytes, their_text: bytes, ours: Side, theirs: Side) -> dict[bytes, bytes]:
     """A name counts as renamed when upstream's file has lost it, and one new name stands wherever it stood."""
+    base = lines_of(base_text)
     added = b"".join(line for edit in ours.edits for line in ours.added(edit))
-    removed = b"".join(line for edit in theirs.edits for line in base[edit.start : edit.end])
-    suspects = set(IDENTIFIER.findall(added)).intersection(IDENTIFIER.findall(removed)) if removed else set()
-    their_text = b"".join(theirs.items) if suspects else b""
+    edits = [
+        edit for edit in theirs.edits if 0 < edit.end - edit.start <= _MOST_LINES and edit.new_start < edit.new_end
+    ]
+    removed = b"".join(line for edit in edits for line in base[edit.start : edit.end])
+    suspects = set(IDENTIFIER.findall(removed)).intersection(tokens(added)) if removed else set()
     lost = {name for name in suspects if not _uses(their_text, name)}
-    if not lost or not (lost := lost.intersection(tokens(added))):
+    if not lost:
         return {}
 
     replacements: defaultdict[bytes, set[bytes]] = defaultdict(set)
-    for edit in theirs.edits:
+    for edit in edits:
         text = b"".join(base[edit.start : edit.end])
         if any(name in text for name in lost):
             old, new = tokens(text), tokens(b"".join(theirs.added(edit)))
@@ -30,7 +34,6 @@ def find_renames(base: Sequence[bytes], ours: Side, theirs: Side) -> dict[bytes,
             for start, end, new_start, new_end in changes:
                 if end - start == new_end - new_start == 1 and old[start] in lost:
                     replacements[old[start]].add(new[new_start])
-    base_text = b"".join(base)
     renames = {old: names.pop() for old, names in replacements.items() if len(names) == 1}
     return {old: new for old, new in renames.items() if IDENTIFIER.fullmatch(new) and not _uses(base_text, new)}
 

@@ -105,7 +105,7 @@ def _defined(lines: list[bytes]) -> set[str]:
     margin = min((len(line) - len(line.lstrip()) for line in lines if line.strip()), default=0)
     lines = [line[margin:] or line for line in lines]
     defining = (index for index, line in enumerate(lines) if b"=" in line or line.rstrip().endswith((b"{", b":")))
-    return {scope.name for index in defining if (scope := scope_at(lines, index))}
+    return {scope.name for index in defining if (scope := scope_at(b"".join(lines), index))}
 
 
 def _merge_lists(region: Region) -> Resolution | None:

@@ -11,6 +11,7 @@ from itertools import pairwise
 
 from xlapatch.carry.links import Links
 from xlapatch.carry.pieces import Held, Piece, cut, held_in
+from xlapatch.carry.tokens import WORD
 from xlapatch.carry.trails import Trails
 from xlapatch.repo.objects import Commit, MissingObject
 from xlapatch.trees import Change
@@ -100,13 +101,13 @@ class Search:
             total += sum(gained.values()) + sum(lost.values())
             for before, after in pairwise(self._trails.of(file.old_path)):
                 try:
-                    delta = self._trails.deltas.between(before, after)
+                    delta = self._trails.delta(before, after)
                 except MissingObject:
                     overlaps[after.position] += 0
                     continue
                 more, fewer = (delta.removed, delta.added) if undoing else (delta.added, delta.removed)
-                overlaps[after.position] += sum(weight for word, weight in gained.items() if word in more)
-                overlaps[after.position] += sum(weight for word, weight in lost.items() if word in fewer)
+                overlaps[after.position] += sum(map(gained.__getitem__, gained.keys() & more.terms))
+                overlaps[after.position] += sum(map(lost.__getitem__, lost.keys() & fewer.terms))
         return {position: overlap / total if total else 0 for position, overlap in overlaps.items()}
 
 
@@ -114,7 +115,7 @@ def _weights(pieces: list[Piece], words_of: Callable[[Piece], frozenset[bytes]],
     """Words and whole lines to look for. A word that is new to the file tells most."""
     weights: dict[bytes, float] = {}
     for piece in pieces:
-        words = words_of(piece)
-        weights |= {word: 3 if word in piece.novel_words else 0.5 for word in words if len(word) > 1 or len(words) < 3}
-        weights |= {text: 1 for line in piece.lines[side] if len(text := line.strip()) > 8 and not piece.comments}
+        for token in words_of(piece):
+            weights |= dict.fromkeys(WORD.findall(token), 3 if token in piece.novel_words else 0.5)
+        weights |= {text: 1 for line in piece.lines[side] if len(text := line.strip()) > 8}
     return weights

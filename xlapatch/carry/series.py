@@ -52,14 +52,15 @@ class Carrier:
             return self._judge(written, Attempt(clashes=clashes), None)
 
         landing = self._landing_for(written)
-        attempt, taking = carry_change(rebuilt.change, landing), None
         trails = landing.trails
         if trails and trails.route.start != trails.route.end:
             # Imported late: with its mail parser and token counts, this is not needed to apply at the base.
             from xlapatch.carry.links import Links
-            from xlapatch.carry.taken import reconsider
+            from xlapatch.carry.taken import carry_unless_taken
 
-            attempt, taking = reconsider(rebuilt.change, attempt, Links(written.entry, written.patch), landing, trails)
+            attempt, taking = carry_unless_taken(rebuilt.change, Links(written.entry, written.patch), landing, trails)
+        else:
+            attempt, taking = carry_change(rebuilt.change, landing), None
         if attempt.change and not rebuilt.leniencies.isdisjoint(_NOT_AS_WRITTEN):
             note = Note(Method.THREE_WAY, "", "it does not apply to its base as written")
             attempt = replace(attempt, notes=(*attempt.notes, note))

@@ -6,7 +6,7 @@ from functools import lru_cache
 _BOILERPLATE = (b"#", b"//", b"namespace", b"using ", b"}", b"import ", b"from ", b"load(")
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def substance(data: bytes) -> frozenset[bytes]:
     """The lines that make a text what it is."""
     if data.startswith(b"/*"):

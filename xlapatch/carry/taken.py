@@ -12,7 +12,7 @@ from xlapatch.carry.links import Links, is_revert
 from xlapatch.carry.pieces import Piece, held_in, texts_of
 from xlapatch.carry.search import Candidate, Presence, Search
 from xlapatch.carry.trails import Trails
-from xlapatch.carry.verdicts import Attempt, Method, Note, Taking
+from xlapatch.carry.verdicts import Attempt, Method, Note, Taking, Verdict
 from xlapatch.diffs.lines import keep_edits, line_edits
 from xlapatch.repo.objects import MissingObject
 from xlapatch.trees import Change
@@ -26,32 +26,36 @@ _RESEMBLES = 0.5
 _LEAST_TELLING = 12
 
 
-def reconsider(
-    change: Change, attempt: Attempt, links: Links, landing: Landing, trails: Trails
-) -> tuple[Attempt, Taking | None]:
-    """`attempt` without what upstream already has, and the evidence for that."""
+def carry_unless_taken(change: Change, links: Links, landing: Landing, trails: Trails) -> tuple[Attempt, Taking | None]:
+    """Carry what upstream does not already have of `change`, and give the evidence for what it has."""
     search = Search(change, links, trails)
     candidates = search.candidates()
     takers = [candidate for candidate in candidates if _took(candidate)]
     # A patch that landed, was reverted and landed again is credited to the landing that stands.
     taker = max((one for one in takers if one.gain >= 0.8 * takers[0].gain), key=lambda one: one.position, default=None)
     best = taker or next((candidate for candidate in candidates if candidate.gain > 0), None)
-    if not attempt.change and not attempt.clashes:
-        return attempt, _taking(best, "the upstream source already has every line of it")
+    now = _presence_in(landing, search.pieces if best else [])
+    if taker and now.share >= taker.before.share + taker.gain / 2:
+        return _rest(change, taker, landing, trails), _taking(taker)
 
-    now = _presence_in(landing, search.pieces)
-    if taker and now.share < taker.before.share + taker.gain / 2:
-        undone = _find_undoing(change, search, taker, trails)
-        if undone or attempt.verdict.carries:
-            return _after_undoing(attempt, taker, undone, trails)
-    if taker:
-        rest = _without(change, taker.after, landing, spare_lists=bool(taker.link))
-        if rest.clashes:
-            # The rest was reworked in review only if the taking commit itself is what it clashes with.
-            then = _without(change, taker.after, Landing.along(trails, taker.position), spare_lists=bool(taker.link))
-            rest = rest if then.verdict.carries else Attempt()
-        return rest, _taking(taker)
-    return _short_of_taken(change, attempt, landing, now, best)
+    attempt = carry_change(change, landing)
+    if attempt.verdict is Verdict.UPSTREAMED:
+        return attempt, _taking(best, "the upstream source already has every line of it")
+    if not taker:
+        return _short_of_taken(change, attempt, landing, now, best)
+    undone = _find_undoing(change, search, taker, trails)
+    if undone or attempt.verdict.carries:
+        return _after_undoing(attempt, taker, undone, trails)
+    return _rest(change, taker, landing, trails), _taking(taker, "upstream has reworked it since")
+
+
+def _rest(change: Change, taker: Candidate, landing: Landing, trails: Trails) -> Attempt:
+    """What `taker` left out. A part that clashes with `taker` itself was not left out, but reworked in review."""
+    rest = _without(change, taker.after, landing, spare_lists=bool(taker.link))
+    if rest.clashes:
+        then = _without(change, taker.after, Landing.along(trails, taker.position), spare_lists=bool(taker.link))
+        return rest if then.verdict.carries else Attempt()
+    return rest
 
 
 def _took(candidate: Candidate) -> bool:
@@ -139,9 +143,7 @@ def _is_revert(change: Change, taker: Candidate, position: int, trails: Trails) 
         return True
     for file in change:
         deltas = {after.position: (before, after) for before, after in pairwise(trails.of(file.old_path))}
-        done, undone = (
-            trails.deltas.between(*deltas[at]) if at in deltas else None for at in (taker.position, position)
-        )
+        done, undone = (trails.delta(*deltas[at]) if at in deltas else None for at in (taker.position, position))
         if (done and done.inverse) != undone:
             return False
     return True

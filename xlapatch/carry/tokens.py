@@ -4,20 +4,21 @@ import re
 
 # A comment or a string is one token. That way no merge can put code inside one, or half of one inside code.
 # The `//` of a URL or a Bazel label starts no comment.
-_TOKEN = re.compile(
-    rb"""(\s*)((?<![:-])//(?![\w.]*[/:]\w)[^\r\n]*|#[ \t][^\r\n]*|"(?:[^"\\\n]|\\.)*"|[\w\x80-\xff]+|\S)"""
-)
+_ANY = rb"""(?:[\w\x80-\xff]+|(?<![:-])//(?![\w.]*[/:]\w)[^\r\n]*|#[ \t][^\r\n]*|"(?:[^"\\\n]|\\.)*+"|\S)"""
+_TOKEN = re.compile(rb"\s*+(%s)" % _ANY)
+_SPACED_TOKEN = re.compile(rb"(\s*+)(%s)" % _ANY)
+WORD = re.compile(rb"\w+")
 IDENTIFIER = re.compile(rb"[A-Za-z_]\w*")
 LIST_ITEM = re.compile(rb"""\s*(?:(#\s*include\s*["<][^">]+[">])\s*(?://.*)?|("[^"]*"),\s*(?:#.*)?)\s*""")
 
 
 def spaced_tokens(text: bytes) -> list[tuple[bytes, bytes]]:
     """Each token with the white space before it. What follows the last token is left out."""
-    return _TOKEN.findall(text.rstrip())
+    return _SPACED_TOKEN.findall(text.rstrip())
 
 
 def tokens(text: bytes) -> list[bytes]:
-    return [token for _, token in spaced_tokens(text)]
+    return _TOKEN.findall(text.rstrip())
 
 
 def list_item(line: bytes) -> bytes | None:

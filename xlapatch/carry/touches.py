@@ -7,7 +7,7 @@ from itertools import pairwise
 from xlapatch.carry.route import Stop
 from xlapatch.carry.trails import Trails
 from xlapatch.diffs.lines import line_edits, lines_of, map_range
-from xlapatch.diffs.scopes import scope_at, scopes_named
+from xlapatch.diffs.scopes import scope_at, scope_of, scopes_named
 from xlapatch.diffs.write import FULL_CONTEXT
 from xlapatch.repo.objects import MissingObject
 from xlapatch.trees import Change, FileChange
@@ -27,10 +27,10 @@ class _Watch:
     text: bytes
 
 
-def touches(change: Change, trails: Trails) -> list[Touch]:
+def touches(change: Change, trails: Trails, until: int | None = None) -> list[Touch]:
     found: dict[Touch, None] = {}
     for file in change:
-        stops = trails.of(file.old_path)
+        stops = [stop for stop in trails.of(file.old_path) if until is None or stop.position <= until]
         found |= dict.fromkeys(_moves(stops))
         if len(stops) > 1 and file.old and file.new and file.old.mergeable and file.new.mergeable:
             try:
@@ -68,7 +68,7 @@ def _edits(file: FileChange, stops: Sequence[Stop], trails: Trails) -> Iterator[
 def _watches(old: bytes, new: bytes) -> list[_Watch]:
     lines, watches = lines_of(old), dict[_Watch, None]()
     for edit in line_edits(old, new):
-        scope = scope_at(lines, edit.start, between=edit.start == edit.end)
+        scope = scope_of(old, edit)
         start, end = (scope.start, scope.end) if scope else (max(edit.start - FULL_CONTEXT, 0), edit.end + FULL_CONTEXT)
         watches[_Watch(scope.name if scope else None, b"".join(lines[start:end]))] = None
     return list(watches)
@@ -76,10 +76,10 @@ def _watches(old: bytes, new: bytes) -> list[_Watch]:
 
 def _follow(watch: _Watch, old: bytes, new: bytes) -> _Watch:
     lines = lines_of(new)
-    named = list(scopes_named(lines, watch.name)) if watch.name else []
+    named = list(scopes_named(new, watch.name)) if watch.name else []
     if len(named) == 1:
         return _Watch(watch.name, b"".join(lines[named[0].start : named[0].end]))
     first = old.count(b"\n", 0, old.find(watch.text))
     start, end = map_range(line_edits(old, new), first, first + len(watch.text.splitlines()))
-    scope = scope_at(lines, start) if watch.name and start < end else None
+    scope = scope_at(new, start) if watch.name and start < end else None
     return _Watch(scope.name if scope else watch.name, b"".join(lines[start:end]))

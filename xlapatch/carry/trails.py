@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from xlapatch.carry.deltas import Deltas
+from xlapatch.carry.deltas import Delta, Deltas
 from xlapatch.carry.route import Route, Stop
 from xlapatch.carry.similarity import kept, similarity, substance
 from xlapatch.repo.objects import MissingObject
@@ -23,9 +23,9 @@ _MOST_RIVALS = 20
 
 
 class Trails:
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, deltas: Deltas) -> None:
         self.route = route
-        self.deltas = Deltas(route)
+        self._deltas = deltas
         self._trails: dict[tuple[str, int], list[Stop]] = {}
 
     def of(self, path: str, position: int = 0) -> Sequence[Stop]:
@@ -41,6 +41,9 @@ class Trails:
     def at(self, path: str, position: int, since: int = 0) -> Stop:
         stops = self.of(path, since)
         return stops[bisect_right(stops, position, key=lambda stop: stop.position) - 1]
+
+    def delta(self, before: Stop, after: Stop) -> Delta:
+        return self._deltas.between(self.route, before, after)
 
     def _next_stretch(self, stops: list[Stop]) -> list[Stop]:
         """The versions up to and including the file's next move, deletion or return."""

@@ -10,8 +10,6 @@ from xlapatch.trees import Change, Writes
 
 
 class Verdict(StrEnum):
-    """Those that carry come first, from the mildest."""
-
     CLEAN = "clean"
     MERGED = "merged"
     REVIEW = "review"
@@ -127,6 +125,13 @@ class Attempt:
             return Verdict.UPSTREAMED
         verdicts = {note.method.verdict for note in self.notes}
         return next((v for v in (Verdict.PARTIAL, Verdict.REVIEW, Verdict.MERGED) if v in verdicts), Verdict.CLEAN)
+
+    @property
+    def leading_note(self) -> Note | None:
+        """The one that best explains the verdict: on the patch as a whole, else on a move, else the first."""
+        moves = (Method.MOVED_FUNCTION, Method.GUESSED_MOVE, Method.MOVED_FILE)
+        notes = (note for note in self.notes if note.method.verdict is self.verdict)
+        return min(notes, key=lambda note: (bool(note.path), note.method not in moves), default=None)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ description in `--help`. It imports the rest of xlapatch inside `run`, so that `
 """
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -56,6 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # Paths and subjects need not fit the locale.
+    gc.set_threshold(100_000)  # A run makes millions of small objects and few cycles.
     args = build_parser().parse_args(argv)
     try:
         code: int = args.run(args)

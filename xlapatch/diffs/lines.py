@@ -1,8 +1,10 @@
 """Finds the differences between two sequences of lines or tokens."""
 
 import io
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import compress, count
 from typing import NamedTuple
 
 _LARGEST_GAP = 100_000_000  # Cells of the table that a common subsequence needs; a bit each.
@@ -47,19 +49,28 @@ def diff(old: Sequence[bytes], new: Sequence[bytes]) -> list[Edit]:
     What lies between anchors is matched by longest common subsequence. An insertion or deletion that could sit in
     several places takes the last, as it does in git's merges.
     """
-    import patiencediff
+    from patiencediff import unique_lcs  # Its whole matcher panics when the anchors nest ten deep.
 
+    head = _common_start(old, new, min(len(old), len(new)))
+    tail = _common_start(reversed(old), reversed(new), min(len(old), len(new)) - head)
+    left, right = old[head : len(old) - tail], new[head : len(new) - tail]
     edits: list[Edit] = []
     start = new_start = 0
-    for end, new_end, size in patiencediff.PatienceSequenceMatcher(None, old, new).get_matching_blocks():
+    for end, new_end in (*unique_lcs(left, right), (len(left), len(right))):
         if start < end or new_start < new_end:
-            edits += _refine(old, new, Edit(start, end, new_start, new_end))
-        start, new_start = end + size, new_end + size
+            edits += _refine(old, new, Edit(head + start, head + end, head + new_start, head + new_end))
+        start, new_start = end + 1, new_end + 1
     return _slide_down(old, new, edits)
+
+
+def _common_start(old: Iterable[bytes], new: Iterable[bytes], most: int) -> int:
+    return min(next(compress(count(), map(operator.ne, old, new)), most), most)
 
 
 def _refine(old: Sequence[bytes], new: Sequence[bytes], gap: Edit) -> Iterator[Edit]:
     left, right = old[gap.start : gap.end], new[gap.new_start : gap.new_end]
+    if left == right:
+        return
     if len(left) * len(right) > _LARGEST_GAP or set(left).isdisjoint(right):
         yield gap
         return

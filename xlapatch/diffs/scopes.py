@@ -6,21 +6,33 @@ A real parser needs a tenth of a second for a large file, and `status` looks at 
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from operator import itemgetter
 
-_OPENS = re.compile(rb"[A-Za-z_~]|/\* ?static ?\*/")
-_LABEL = re.compile(rb"\w+:\s*(//.*)?$")
-_CLOSES = (b"}", b")", b"]")
+from xlapatch.diffs.lines import Edit, lines_of
+
+# What a line's first character makes it: the start of a definition, its end, its inside, or nothing.
+_OPEN, _CLOSE, _INSIDE, _OTHER = b"o", b"c", b"i", b"."
+_KINDS = b"".join(
+    _OPEN if re.match(rb"[A-Za-z_~]", char) else _CLOSE if char in b")]}" else _INSIDE if char in b" \t" else _OTHER
+    for char in (bytes([byte]) for byte in range(256))
+)
+_BOUNDARY = re.compile(b"[%s%s]" % (_OPEN, _CLOSE))
+_STATIC = re.compile(rb"\n/\* ?static ?\*/")
+_LABEL = re.compile(rb"\s*\w+:\s*(//.*)?$")
+_MEMBER_INDENT = 2
+_HEAD_LINES = 8
+
 _NOISE = re.compile(rb"/\*.*?\*/|//[^\n]*|\"[^\"\n]*\"")
 _TEMPLATE_ARGUMENTS = re.compile(rb"<[^<>]*>")
 _CLASS = re.compile(rb"\s*(?:template\s*)?(?:class|struct|message|enum(?: class)?)\s+(?:[A-Z_]{4,}\s+)?(\w+(?:::\w+)*)")
 _TEST = re.compile(rb"\w*TEST\w*\(\s*(\w+),\s*(\w+)")
-_TARGET = re.compile(rb"[\w.]+\(\s*(?:#.*\s*)*name = \"([^\"]+)\"")
+_TARGET = re.compile(rb"[\w.]+\(\s*(?:#.*\n\s*)*name = \"([^\"]+)\"")
 _FUNCTION = re.compile(rb"(?<![\w:~])((?:\w+::)*(?:operator\W{1,3}?|~?\w+)) ?\(")
 _VARIABLE = re.compile(rb"(?<!\w)(\w+)(?:\[\w*\])? =")
 _STATEMENTS = frozenset({b"if", b"elif", b"for", b"while", b"switch", b"return", b"load"})
-_HEAD_LINES = 8
 
 
 @dataclass(frozen=True)
@@ -30,16 +42,16 @@ class Scope:
     end: int
 
 
-def scope_at(lines: Sequence[bytes], index: int, *, between: bool = False) -> Scope | None:
+def scope_at(data: bytes, index: int, *, between: bool = False) -> Scope | None:
     """The definition that holds line `index`; with `between`, the one that holds the gap above that line."""
-    if index >= len(lines) or (between and index == 0):
-        return None
-    scope = _enclosing(lines, index, b"", 0)
-    if scope and _CLASS.match(_head(lines, scope.start)):
-        member = _enclosing(lines, index, b"  ", scope.start + 1)
-        if member and member.end - member.start > 1 and not (between and member.start == index):
-            return Scope(f"{scope.name}::{member.name}", member.start, member.end)
-    return None if scope and between and scope.start == index else scope
+    outline = _outline(data)
+    scopes = outline.around(index) if index < len(outline.lines) else ()
+    return next((scope for scope in scopes if not (between and scope.start == index)), None)
+
+
+def scope_of(data: bytes, edit: Edit) -> Scope | None:
+    """The definition in which `edit` starts."""
+    return scope_at(data, edit.start, between=edit.start == edit.end)
 
 
 def last_word(name: str) -> str:
@@ -47,108 +59,141 @@ def last_word(name: str) -> str:
     return re.split(r"::|\.", name)[-1]
 
 
-def scopes_named(lines: Sequence[bytes], name: str, *, any_class: bool = False) -> Iterator[Scope]:
+def scopes_named(data: bytes, name: str, *, any_class: bool = False) -> Iterator[Scope]:
     """Every definition called `name`; C++ may have overloads."""
-    word = last_word(name)
-    wanted, end = word.encode(), 0
-    for index in [index for index, line in enumerate(lines) if wanted in line]:
-        scope = scope_at(lines, index) if index >= end else None
-        if scope and (last_word(scope.name) == word if any_class else scope.name == name):
-            end = scope.end
-            yield scope
+    word, outline, seen = last_word(name) or name, _outline(data), set()
+    for index in _line_numbers(data, re.compile(re.escape(word.encode()) + rb"(?!\w)")):
+        if outline.may_be_head(index):
+            for scope in outline.around(index):
+                if scope not in seen and (last_word(scope.name) == word if any_class else scope.name == name):
+                    seen.add(scope)
+                    yield scope
 
 
-def _enclosing(lines: Sequence[bytes], index: int, indent: bytes, floor: int) -> Scope | None:
-    def opens(number: int) -> bool:
-        line = lines[number]
-        return line.startswith(indent) and bool(_OPENS.match(line, len(indent))) and not _LABEL.match(line)
+def _line_numbers(data: bytes, pattern: re.Pattern[bytes]) -> Iterator[int]:
+    """The line on which each match ends."""
+    index = counted = 0
+    for match in pattern.finditer(data):
+        index, counted = index + data.count(b"\n", counted, match.end()), match.end()
+        yield index
 
-    def closes(number: int) -> bool:
-        line = lines[number]
-        return line.startswith(indent) and line.startswith(_CLOSES, len(indent)) and not _continues(line)
 
-    start = index
-    while start >= floor and not opens(start):
-        if start < index and closes(start):
+@lru_cache(maxsize=128)
+def _outline(data: bytes) -> "_Outline":
+    return _Outline(data)
+
+
+class _Outline:
+    """Holds one character for each line, its kind, so that the search for a definition's ends runs in C."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.lines = lines_of(data)
+        self._kinds = bytearray(map(itemgetter(0), self.lines)).translate(_KINDS)
+        self._known: dict[tuple[int, int], tuple[Scope, bool] | None] = {}
+        for first, last in self._raw_strings:  # HLO in a test is written from the first column, but defines nothing.
+            self._kinds[first + 1 : last + 1] = _INSIDE * (last - first)
+        for index in _line_numbers(data, _STATIC):
+            self._kinds[index] = _OPEN[0]
+
+    @cached_property
+    def _raw_strings(self) -> list[tuple[int, int]]:
+        spans, index, counted = [], 0, 0
+        while (start := self._data.find(b'R"(', counted)) >= 0 and (end := self._data.find(b')"', start)) >= 0:
+            first = index + self._data.count(b"\n", counted, start)
+            index, counted = first + self._data.count(b"\n", start, end), end
+            spans.append((first, index))
+        return spans
+
+    @cached_property
+    def _member_kinds(self) -> bytearray:
+        """The same, two columns in."""
+        indent = b" " * _MEMBER_INDENT
+        firsts = (line[_MEMBER_INDENT] if line.startswith(indent) and line != indent else 0 for line in self.lines)
+        kinds = bytearray(firsts).translate(_KINDS)
+        for first, last in self._raw_strings:
+            kinds[first + 1 : last + 1] = _INSIDE * (last - first)
+        return kinds
+
+    def may_be_head(self, index: int) -> bool:
+        """False for most lines that only use a name."""
+        return _OPEN in self._kinds[max(index - 2, 0) : index + 1] or not self.lines[index].startswith(b"   ")
+
+    def around(self, index: int) -> list[Scope]:
+        """The definitions that hold a line, innermost first: a member of a class, and then the class."""
+        outer = self._enclosing(self._kinds, index, 0, 0, len(self.lines))
+        if not outer:
+            return []
+        scope, is_class = outer
+        inner = (
+            self._enclosing(self._member_kinds, index, _MEMBER_INDENT, scope.start + 1, scope.end) if is_class else None
+        )
+        if inner and inner[0].end - inner[0].start > 1:
+            return [Scope(f"{scope.name}::{inner[0].name}", inner[0].start, inner[0].end), scope]
+        return [scope]
+
+    def _enclosing(
+        self, kinds: bytearray, index: int, indent: int, floor: int, ceiling: int
+    ) -> tuple[Scope, bool] | None:
+        start = kinds.rfind(_OPEN, floor, index + 1)
+        while start >= 0 and _LABEL.match(self.lines[start]):
+            start = kinds.rfind(_OPEN, floor, start)
+        if start < 0:
             return None
-        start -= 1
-    if start < floor:
-        return None
-    in_text = _raw_string_lines(lines, start)
-    if in_text:  # HLO in a test is written from the first column, but defines nothing.
-        return _past_raw_string(lines, index, indent, floor, start - in_text)
-    return _extent(lines, start, index, indent)
+        if (start, indent) not in self._known:
+            self._known[start, indent] = self._definition(kinds, start, indent, floor, ceiling)
+        found = self._known[start, indent]
+        return found if found and index < found[0].end else None
 
+    def _definition(
+        self, kinds: bytearray, first: int, indent: int, floor: int, ceiling: int
+    ) -> tuple[Scope, bool] | None:
+        def is_prefix(index: int) -> bool:
+            return kinds[index : index + 2] == _OPEN * 2 and _is_prefix(self.lines[index][indent:])
 
-def _past_raw_string(lines: Sequence[bytes], index: int, indent: bytes, floor: int, opening: int) -> Scope | None:
-    scope = _enclosing(lines, opening, indent, floor)
-    return scope if scope and index < scope.end else None
+        while first + 1 < ceiling and is_prefix(first):
+            first += 1
+        start = first
+        while start > floor and is_prefix(start - 1):
+            start -= 1
+        end = self._end(kinds, first, ceiling)
+        named = _name(b"".join(self.lines[first : min(first + _HEAD_LINES, end)])[:2000])
+        return (Scope(named[0], start, end), named[1]) if named else None
 
-
-def _extent(lines: Sequence[bytes], start: int, index: int, indent: bytes) -> Scope | None:
-    """The definition that starts at `start`, if it reaches `index`."""
-    first = start
-    while _is_prefix(lines[first]) and first + 1 < len(lines) and _OPENS.match(lines[first + 1], len(indent)):
-        first += 1
-    end, in_text = first + 1, b'R"(' in lines[first] and b')"' not in lines[first]
-    for number in range(first + 1, len(lines)):
-        line = lines[number]
-        if in_text:
-            in_text, end = b')"' not in line, number + 1
-        elif line.startswith(indent) and line.startswith(_CLOSES, len(indent)) and not _continues(line):
-            end = number + 1
-            break
-        elif (_OPENS.match(line, len(indent)) and not _LABEL.match(line)) or (indent and line.startswith(_CLOSES)):
-            break
-        elif line[len(indent) : len(indent) + 1] in (b" ", b"\t") and line.strip():
-            in_text, end = b'R"(' in line and b')"' not in line, number + 1
-    name = _name(_head(lines, first, end)) if index < end else None
-    while start > 0 and lines[start - 1].startswith(indent) and _is_prefix(lines[start - 1][len(indent) :]):
-        start -= 1
-    return Scope(name, start, end) if name else None
+    def _end(self, kinds: bytearray, first: int, ceiling: int) -> int:
+        for match in _BOUNDARY.finditer(kinds, first + 1, ceiling):
+            line = self.lines[match.start()]
+            if match[0] == _CLOSE and not line.rstrip().endswith((b"{", b"(", b"[", b":")):
+                return match.end()
+            if match[0] == _OPEN and not _LABEL.match(line):
+                ceiling = match.start()
+                break
+        return max(kinds.rfind(_INSIDE, first, ceiling), first) + 1
 
 
 def _is_prefix(line: bytes) -> bool:
     """Whether `line` is a template line or a return type, above the line with the name."""
     text = line.rstrip()
-    if not _OPENS.match(text) or text.startswith((b"namespace", b"import ", b"from ")):
+    if text.startswith((b"namespace", b"import ", b"from ")):
         return False
-    return text.endswith((b">", b"*", b"&")) or bool(re.fullmatch(rb"[\w: ]+\w", text))
+    return text.endswith((b">", b"*", b"&")) or bool(re.fullmatch(rb"[\w: ]+", text) and not text.endswith(b":"))
 
 
-def _continues(line: bytes) -> bool:
-    return line.rstrip().endswith((b"{", b"(", b"[", b":"))
-
-
-def _raw_string_lines(lines: Sequence[bytes], index: int) -> int:
-    """How many lines above `index` a C++ raw string that is still open began, or 0."""
-    for number in range(index - 1, max(index - 400, -1), -1):
-        line = lines[number]
-        if b')"' in line or line.startswith((b"#include", b"TEST", b"namespace", b"//")):
-            return 0
-        if b'R"(' in line:
-            return index - number
-    return 0
-
-
-def _head(lines: Sequence[bytes], start: int, end: int | None = None) -> bytes:
-    head = b"".join(lines[start : min(start + _HEAD_LINES, end or len(lines))])[:2000]
-    if _TARGET.match(head):
-        return head
+@lru_cache(maxsize=16384)
+def _name(head: bytes) -> tuple[str, bool] | None:
+    """What the first lines of a definition call it, and whether it is a class."""
+    if test := _TEST.match(head):
+        return b".".join(test.groups()).decode(), False
+    if target := _TARGET.match(head):
+        return target[1].decode(errors="replace"), False
     head = _NOISE.sub(b"", head)
     while b"<" in head and (shorter := _TEMPLATE_ARGUMENTS.sub(b"", head)) != head:
         head = shorter
-    return head
-
-
-def _name(head: bytes) -> str | None:
-    if test := _TEST.match(head):
-        return b".".join(test.groups()).decode()
-    if named := _TARGET.match(head) or _CLASS.match(head):
-        return named[1].decode(errors="replace")
+    if named := _CLASS.match(head):
+        return named[1].decode(), True
     declaration = head.partition(b"{")[0]
     found = [match for pattern in (_FUNCTION, _VARIABLE) if (match := pattern.search(declaration))]
     if not found or head.lstrip().startswith(b"namespace"):
         return None
     name = min(found, key=lambda match: match.start())[1]
-    return None if name in _STATEMENTS else name.decode(errors="replace")
+    return None if name in _STATEMENTS else (name.decode(errors="replace"), False)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from xlapatch.diffs.binary import write_payloads
 from xlapatch.diffs.lines import Edit, line_edits, lines_of
 from xlapatch.diffs.paths import quote
-from xlapatch.diffs.scopes import scope_at
+from xlapatch.diffs.scopes import scope_of
 from xlapatch.trees import SYMLINK, Change, FileChange
 
 FULL_CONTEXT = 3
@@ -51,7 +51,7 @@ def _section(file: FileChange, context: int, prefixes: tuple[str, str]) -> Itera
         for mark, name in ((b"---", old_name if old else b"/dev/null"), (b"+++", new_name if new else b"/dev/null")):
             yield b"%s %s%s\n" % (mark, name, b"\t" if b" " in name else b"")
         for group in _groups(line_edits(old_data, new_data), context):
-            yield from _hunk(lines_of(old_data), lines_of(new_data), group, context)
+            yield from _hunk(old_data, new_data, group, context)
 
 
 def _groups(edits: Sequence[Edit], context: int) -> list[list[Edit]]:
@@ -64,10 +64,11 @@ def _groups(edits: Sequence[Edit], context: int) -> list[list[Edit]]:
     return groups
 
 
-def _hunk(old: Sequence[bytes], new: Sequence[bytes], edits: list[Edit], context: int) -> Iterator[bytes]:
+def _hunk(old_data: bytes, new_data: bytes, edits: list[Edit], context: int) -> Iterator[bytes]:
+    old, new = lines_of(old_data), lines_of(new_data)
     first, last = edits[0], edits[-1]
     lead, trail = min(context, first.start), min(context, len(old) - last.end)
-    scope = scope_at(old, first.start, between=first.start == first.end)
+    scope = scope_of(old_data, first)
     yield b"@@ -%s +%s @@%s\n" % (
         _range(first.start - lead, last.end + trail),
         _range(first.new_start - lead, last.new_end + trail),

@@ -1,10 +1,13 @@
 """The commits between two revisions, each with the files that it changed. No file's content is read."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from xlapatch.repo.objects import SUBMODULE, Blob, Repo, tidy_mode
 
+_LEAST_BATCH = 500
+_MOST_PROCESSES = 4
 Changes = dict[str, tuple[Blob | None, Blob | None]]
 
 
@@ -31,7 +34,11 @@ def steps_between(repo: Repo, start: str, end: str) -> list[Step]:
     if turn != resume:
         moves.append((None, turn, resume))
     moves += [(commit, parent, commit) for commit, parent in forward]
-    changes = _changes(repo, [(source, target) for _, source, target in moves])
+    pairs = [(source, target) for _, source, target in moves]
+    size = max(_LEAST_BATCH, -(-len(pairs) // min(os.cpu_count() or 1, _MOST_PROCESSES)))
+    with ThreadPoolExecutor() as pool:
+        batches = pool.map(lambda first: _changes(repo, pairs[first : first + size]), range(0, len(pairs), size))
+        changes = [changed for batch in batches for changed in batch]
     return [
         Step(commit, commit == source, target, changed)
         for (commit, source, target), changed in zip(moves, changes, strict=True)

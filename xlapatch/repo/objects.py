@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,13 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xlapatch.errors import BadInput, Unavailable
-from xlapatch.limits import MIB
-from xlapatch.repo.process import Git, GitFailed, Process
+from xlapatch.repo.process import Git, GitFailed
+from xlapatch.repo.reader import Reader
 from xlapatch.trees import EXECUTABLE, REGULAR, SYMLINK, File
 
 FOLDER = 0o040000
 SUBMODULE = 0o160000
-_CACHE_BYTES = 160 * MIB
 _TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
 _PERSON = re.compile(rb"^(author|committer) (.*?) ?<(.*)> (\d{1,11})", re.MULTILINE)
 
@@ -66,9 +64,8 @@ class Repo:
         """Whether objects that a partial clone lacks may be downloaded."""
         self.lacked: set[str] = set()
         """The objects that were asked for in vain."""
-        self._reader: Process | None = None
-        self._objects: OrderedDict[str, bytes] = OrderedDict()
-        self._cached_bytes = 0
+        self._reader = Reader(self.git)
+        self._present: set[str] = set()
         self._listings: dict[str, dict[str, Blob]] = {}
 
     def resolve(self, revision: str) -> str | None:
@@ -98,10 +95,11 @@ class Repo:
         """The content that a patch's `index` line names, if the repository happens to have it."""
         if len(abbreviation) < 7 or not abbreviation.strip("0"):
             return None
-        found = self._ask_reader(abbreviation)
-        if not found and len(abbreviation) == 40:
+        found = self._reader.get(abbreviation)
+        if not found and len(abbreviation) == 40 and self.may_fetch:
             self.want([abbreviation])
-            found = self._ask_reader(abbreviation)
+            self.lacked.discard(abbreviation)  # An `index` line may be made up, so this is no gap in the clone.
+            found = self._reader.get(abbreviation)
         return found[1] if found and found[0] == b"blob" else None
 
     def listing(self, tree: str) -> dict[str, Blob]:
@@ -111,35 +109,14 @@ class Repo:
         return self._listings[tree]
 
     def read(self, oid: str, what: str) -> bytes:
-        if oid in self._objects:
-            self._objects.move_to_end(oid)
-            return self._objects[oid]
-        found = None if oid in self.lacked else self._ask_reader(oid)
+        found = None if oid in self.lacked else self._reader.get(oid)
         if not found and self.may_fetch and oid not in self.lacked:
             self.want([oid])
-            found = self._ask_reader(oid)
+            found = self._reader.get(oid)
         if not found:
             self.lacked.add(oid)
             raise MissingObject(what, self.folder)
-        self._objects[oid] = found[1]
-        self._cached_bytes += len(found[1])
-        while self._cached_bytes > _CACHE_BYTES:
-            self._cached_bytes -= len(self._objects.popitem(last=False)[1])
         return found[1]
-
-    def _ask_reader(self, name: str) -> tuple[bytes, bytes] | None:
-        self._reader = self._reader or self.git.start("cat-file", "--batch")
-        pipes = self._reader.popen
-        assert pipes.stdin and pipes.stdout
-        pipes.stdin.write(name.encode() + b"\n")
-        pipes.stdin.flush()
-        header = pipes.stdout.readline().split()
-        if len(header) != 3:
-            self._reader = None  # In a partial clone git has died, or has written a warning that nobody will read.
-            return None
-        data = pipes.stdout.read(int(header[2]))
-        pipes.stdout.read(1)
-        return header[1], data
 
     @cached_property
     def promisor(self) -> str | None:
@@ -150,8 +127,14 @@ class Repo:
         return self.git.ask("config", "--local", "extensions.partialClone")
 
     def want(self, oids: Collection[str]) -> None:
-        """Announce objects that are about to be read, so that a partial clone gets or misses them all at once."""
-        missing = self._missing(set(oids) - self._objects.keys() - self.lacked) if self.promisor else set()
+        """Announce objects that are about to be read, so that git can start on them."""
+        # A partial clone gets, or is found to lack, all of them at once: one at a time costs a process each.
+        if (self.may_fetch or self.lacked) and self.promisor:
+            self._obtain({oid for oid in oids if not self._reader.has_cached(oid)} - self._present - self.lacked)
+        self._reader.expect(oid for oid in oids if oid not in self.lacked)
+
+    def _obtain(self, oids: set[str]) -> None:
+        missing = self._missing(oids)
         if missing and self.may_fetch and self.promisor:
             fetch = (
                 "fetch",
@@ -166,6 +149,7 @@ class Repo:
                 self.git.run(*fetch, stdin=_lines(missing), online=True, settings=("fetch.negotiationAlgorithm=noop",))
             missing = self._missing(missing)
         self.lacked |= missing
+        self._present |= oids - missing
 
     def _missing(self, oids: set[str]) -> set[str]:
         if not oids:

@@ -25,6 +25,10 @@ _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=false",
     "core.warnAmbiguousRefs=false",
+    # By default git maps all of XLA's 450 MB pack, and keeps it resident.
+    "core.packedGitWindowSize=1m",
+    "core.packedGitLimit=24m",
+    "core.deltaBaseCacheLimit=32m",
     "gc.auto=0",
     "maintenance.auto=false",
     "protocol.ext.allow=never",
@@ -64,6 +68,11 @@ class Process:
     def __init__(self, handle: Any) -> None:
         self._handle = handle
         self.popen = cast("subprocess.Popen[bytes]", handle.proc)
+        assert self.popen.stdin and self.popen.stdout and self.popen.stderr
+        self.stdin, self.stdout, self.stderr = self.popen.stdin, self.popen.stdout, self.popen.stderr
+
+    def send(self, data: bytes) -> None:
+        os.write(self.stdin.fileno(), data)  # Unbuffered, so nothing is left to flush if git dies.
 
 
 class Git:
@@ -98,11 +107,10 @@ class Git:
     def run_with_progress(self, *args: str, settings: tuple[str, ...] = ()) -> None:
         """Run a command that uses the network, and pass its progress on to standard error."""
         process = self.start(*args, online=True, settings=settings)
-        assert process.popen.stdin and process.popen.stdout and process.popen.stderr
-        process.popen.stdin.close()
-        threading.Thread(target=process.popen.stdout.read, daemon=True).start()
+        process.stdin.close()
+        threading.Thread(target=process.stdout.read, daemon=True).start()
         stderr = unfinished = b""
-        while chunk := os.read(process.popen.stderr.fileno(), 65536):
+        while chunk := os.read(process.stderr.fileno(), 65536):
             stderr += chunk
             *lines, unfinished = re.split(rb"(?<=[\r\n])", unfinished + chunk)
             for line in lines:  # In a log, only the last state of each meter is of use.

@@ -67,12 +67,17 @@ def command_line(*words: str) -> str:
 
 def suggest(*words: str) -> None:
     """End with the command to run next. A long one is continued as a shell would have it, so it can be pasted."""
+    phrases: list[str] = []
+    for word in words:  # A flag stays on one line with its value.
+        phrases.append(
+            shlex.quote(word) if word.startswith("--") or not phrases else f"{phrases.pop()} {shlex.quote(word)}"
+        )
     lines = ["Next: xlapatch"]
-    for word in map(shlex.quote, words):
-        if len(lines[-1]) + len(word) + 3 > width():
+    for phrase in phrases:
+        if len(lines[-1]) + len(phrase) + 3 > width():
             lines[-1] += " \\"
-            lines.append("       ")
-        lines[-1] += f" {word}"
+            lines.append("   ")
+        lines[-1] += f" {phrase}"
     print("\n".join(paint(line, "bold") for line in lines))
 
 

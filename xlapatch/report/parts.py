@@ -1,5 +1,6 @@
 """The pieces that terminal reports are made of: a table of patches, a commit, a conflict, a diff."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -34,12 +35,10 @@ def table(rows: Sequence[Row], header: Row | None = None) -> None:
     names = max((len(row.name) for row in rows if len(row.name) <= _WIDEST_NAME), default=0)
     words = max((len(row.word) for row in rows), default=0)
     margin = names + words + 4
+    wrapper = textwrap.TextWrapper(max(width() - margin, 20), break_on_hyphens=False)
+    wrapper.wordsep_simple_re = re.compile(r"( +|(?<=/)|(?<=::))")  # A path or a C++ name breaks between its parts.
     for row in rows:
-        lines = [
-            line
-            for text in row.text
-            for line in textwrap.wrap(printable(text), max(width() - margin, 20), break_on_hyphens=False)
-        ]
+        lines = [line for text in row.text for line in wrapper.wrap(printable(text))]
         name, style = row.name.ljust(names), "bold" if row is header else ""
         if len(name) > names:
             print(name)

@@ -1,10 +1,8 @@
 """Puts one patch's outcome into words."""
 
-from xlapatch.carry.verdicts import Method, Outcome, Verdict
+from xlapatch.carry.verdicts import Outcome, Verdict
 from xlapatch.diffs.write import write_diff
 from xlapatch.series.findings import Conflict, PatchStatus, Remark
-
-_MOST_TELLING_FIRST = (Method.RESEMBLANCE, Method.MOVED_FUNCTION, Method.GUESSED_MOVE, Method.MOVED_FILE)
 
 
 def describe(outcome: Outcome) -> PatchStatus:
@@ -54,7 +52,4 @@ def summary_of(outcome: Outcome) -> str:
         return f"{place}: {first.why}" + (f" (and {more} more)" if more else "")
     if outcome.taking and outcome.taking.reverted_by and verdict.safe:
         return "upstream took it, then reverted it"
-    notes = [note for note in attempt.notes if note.method.verdict is verdict]
-    ranked = [note for method in _MOST_TELLING_FIRST for note in notes if note.method is method]
-    overall = [note for note in notes if not note.path]
-    return (overall or ranked or notes)[0].text if notes else ""
+    return note.text if (note := attempt.leading_note) else ""

@@ -45,8 +45,8 @@ class Series:
     def rebuild(self, ground: Ground) -> dict[str, Written]:
         return rebuild_series(self.manifest.patches, self.patches, self.on, ground)
 
-    def carry(self, ground: Ground, progress: Callable[[str], None] = lambda name: None) -> list[Outcome]:
-        return carry_series(self.manifest.patches, self.rebuild(ground), self.on, ground, progress)
+    def carry(self, ground: Ground) -> list[Outcome]:
+        return carry_series(self.manifest.patches, self.rebuild(ground), self.on, ground)
 
 
 def settle(folder: Path, tell: Callable[[str], None]) -> None:

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from xlapatch.carry import blame
 from xlapatch.carry.ground import Ground, History
+from xlapatch.carry.series import carry_series
 from xlapatch.carry.touches import touches
 from xlapatch.carry.trails import Trails
 from xlapatch.carry.verdicts import Outcome, Verdict
@@ -21,7 +23,8 @@ Progress = Callable[[str], None]
 
 
 def survey(series: Series, ground: Ground, progress: Progress = lambda name: None) -> Survey:
-    outcomes = series.carry(ground, progress)
+    carry = partial(carry_series, series.manifest.patches, series.rebuild(ground), series.on)
+    outcomes = carry(ground, progress)
     history, trails = ground.history, ground.trails()
     if not history or not trails:
         missing = "This folder has no XLA history, so the patches were tried on its files alone. For drift, pass "
@@ -42,7 +45,7 @@ def survey(series: Series, ground: Ground, progress: Progress = lambda name: Non
         upstream_date=repo.commit(route.end).date,
         ahead=sum(bool(step.commit) and not step.undoes for step in route.steps),
         behind=sum(step.undoes for step in route.steps),
-        newest_carrying=_newest_carrying(series, patches, history, trails),
+        newest_carrying=_newest_carrying(carry, patches, history, trails),
         missing=_missing(history, trails),
     )
 
@@ -77,7 +80,10 @@ def _with_history(outcome: Outcome, earlier: Sequence[Outcome], ground: Ground, 
     responsible = responsible_commit(outcome, earlier, ground)
 
     events: defaultdict[int | None, list[str]] = defaultdict(list)
-    for touch in touches(outcome.written.rebuilt.change, trails):
+    absorbed = responsible if outcome.verdict is Verdict.UPSTREAMED else None  # From there on, the code is upstream's.
+    for touch in touches(
+        outcome.written.rebuilt.change, trails, route.position_of(absorbed.commit) if absorbed else None
+    ):
         events[touch.position].append(touch.what)
     whole = outcome.verdict is Verdict.UPSTREAMED or (taking and taking.reverted_by)
     marks = {
@@ -104,7 +110,7 @@ def _with_history(outcome: Outcome, earlier: Sequence[Outcome], ground: Ground, 
 
 
 def _newest_carrying(
-    series: Series, patches: Sequence[PatchStatus], history: History, trails: Trails
+    carry: Callable[[Ground], list[Outcome]], patches: Sequence[PatchStatus], history: History, trails: Trails
 ) -> CommitInfo | None:
     """The commit before the first break. Carrying the series there is the proof, and may show an earlier break."""
     route = trails.route
@@ -117,7 +123,7 @@ def _newest_carrying(
             return None
         limit, ground = first, history.onto(route.commit_at(first - 1))
         try:
-            outcomes = series.carry(ground)
+            outcomes = carry(ground)
         except MissingObject:
             return None
         if not any(outcome.verdict.fails for outcome in outcomes):
