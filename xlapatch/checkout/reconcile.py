@@ -94,7 +94,7 @@ def _result(path: str, present: File | None, last: Touched, stock: File | None, 
     known = [file for file in (last.patched, stock, last.stock) if file]
     data = _as_stored(present.data, known[0]) if known else present.data
     if not any(file.data in (data, present.data) for file in [*known, *([goal] if goal else [])]):
-        merged = _keep_edits(path, replace(present, data=data), _ancestor(path, data, last, stock), goal)
+        merged = _keep_edits(path, replace(present, data=data), _ancestor(path, data, last, stock), goal, stock)
         goal = replace(goal, data=merged) if goal else File(merged, present.mode)
     if not goal:
         return None
@@ -117,7 +117,7 @@ def _ancestor(path: str, data: bytes, last: Touched, stock: File | None) -> File
     return last.patched
 
 
-def _keep_edits(path: str, present: File, ancestor: File | None, goal: File | None) -> bytes:
+def _keep_edits(path: str, present: File, ancestor: File | None, goal: File | None, stock: File | None) -> bytes:
     if ancestor == goal:
         return present.data
     if not ancestor:
@@ -128,9 +128,9 @@ def _keep_edits(path: str, present: File, ancestor: File | None, goal: File | No
         return present.data
     if all(file.mergeable for file in (present, ancestor, goal)):
         merged = merge(path, ancestor.data, goal.data, present.data)
-        # Only a merge that can be undone exactly leaves the user's edits recoverable.
-        if merged.safe and merged.data == present.data:
-            return present.data
+        if merged.safe and (merged.data == present.data or goal == stock):
+            return merged.data
+        # A patch goes on top of the user's edits only if taking it off again gives them back exactly.
         if merged.safe and merge(path, goal.data, ancestor.data, merged.data).data == present.data:
             return merged.data
     raise _InTheWay("has edits of yours in lines that xlapatch must change")

@@ -70,10 +70,10 @@ def _read_git_header(cursor: Cursor) -> FileDiff:
     index = _INDEX.match(fields.get(b"index", b""))
     if index and index[3]:
         fields[b"mode"] = index[3]
-    target = fields.get(b"rename to") or fields.get(b"copy to")
+    source, target = (fields.get(b"rename " + side) or fields.get(b"copy " + side) for side in (b"from", b"to"))
     if cursor.at_plain_header():
         old_path, new_path = _marked_path(cursor.take()), _marked_path(cursor.take())
-    elif paths := _split_names(names, target):
+    elif paths := _split_names(names, source, target):
         old_path, new_path = paths
     else:
         raise cursor.error("cannot tell which file this header names", "Add `---` and `+++` lines below it.", line)
@@ -92,15 +92,18 @@ def _read_git_header(cursor: Cursor) -> FileDiff:
     )
 
 
-def _split_names(names: bytes, target: bytes | None) -> tuple[str, str] | None:
+def _split_names(names: bytes, source: bytes | None, target: bytes | None) -> tuple[str, str] | None:
     """The two paths of a `diff --git` line. They may hold spaces, so the split is the one that makes them agree."""
     for space in re.finditer(b" ", names):
         halves = names[: space.start()], names[space.end() :]
         if any(half.startswith(b'"') and not QUOTED.fullmatch(half) for half in halves):
             continue
         old, new = map(unquote, halves)
-        bare = new.partition("/")[2]
-        agree = unquote(target) in (new, bare) if target else old == new or "" != bare == old.partition("/")[2]
+        bare_old, bare_new = old.partition("/")[2], new.partition("/")[2]
+        if source and target:
+            agree = (unquote(source), unquote(target)) in ((old, new), (bare_old, bare_new))
+        else:
+            agree = old == new or "" != bare_old == bare_new
         if agree:
             return old, new
     return None

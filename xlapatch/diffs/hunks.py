@@ -57,6 +57,14 @@ def _read_hunk(cursor: Cursor, from_git: bool) -> Hunk:
         cursor.take()
 
     del body[needed:]
+    if (
+        min(old_left, new_left) > 0
+        and all(text[0] == CONTEXT for text in body)
+        and line
+        and not line.startswith((b"@@", b"diff ", b"--"))
+    ):
+        hint = "Give it a leading space if it is context."
+        raise cursor.error("this line has no leading space, + or -, so what follows belongs to no hunk", hint)
     old_lines, new_lines = (sum(line[0] != tag for line in body) for tag in (ADDED, REMOVED))
     if first_bare is not None and first_bare < needed:
         cursor.leniencies.add(Leniency.BARE_CONTEXT)

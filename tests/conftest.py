@@ -1,0 +1,34 @@
+import os
+
+import hypothesis
+import pytest
+from world import World
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _isolated(tmp_path_factory):
+    """No test sees the developer's home, git set-up, cache or checkout."""
+    home = tmp_path_factory.mktemp("home")
+    umask = os.umask(0o022)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("GIT_", "XLAPATCH_", "XDG_", "NO_COLOR"))]:
+            patch.delenv(name)
+        patch.setenv("HOME", str(home))
+        patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+        patch.setenv("GIT_ALLOW_PROTOCOL", "file")  # So no test can reach a network by mistake.
+        yield
+    os.umask(umask)
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return World(tmp_path)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--xla", metavar="DIR", help="also run the tests that read your own clone of XLA")
