@@ -146,6 +146,14 @@ def test_what_cannot_both_hold_is_a_conflict(world, case):
     assert (patch["verdict"], patch["commit"], patch["conflicts"][0]["function"]) == ("conflict", commit, "Run")
 
 
+def test_a_merge_that_depends_on_how_repeated_lines_pair_up_is_not_safe():
+    base, ours, theirs = (
+        text.replace("|", "\n").encode()
+        for text in ("a|b|r|r|}|r|}|}||r|r|||", "c||r|}|}|r|}|r||r|r|||", "a|b|r|r||r|}|r|}|}||r|r|||")
+    )
+    assert [note.method.value for note in merge("f", base, ours, theirs).notes][-1] == "repeated-lines"
+
+
 def random_edits(rng, lines, tag):
     """Like real code, this repeats its braces and blank lines. Each added line that matters is unique."""
     lines, added = list(lines), []

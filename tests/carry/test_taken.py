@@ -98,6 +98,24 @@ def test_a_left_out_part_that_conflicts_is_not_dropped(world):
     assert outcome(world) == ("conflict", commit)
 
 
+def test_one_upstream_line_does_not_count_for_two_of_ours(world):
+    wait = "  WaitForDevice(input, kTimeout);\n"
+    world.patch("p", {A: [insert(wait), insert(wait, ELSEWHERE)]}, subject=SUBJECT, on=world.base)
+    world.upstream(f"PR #7: {SUBJECT}", {A: insert(wait)})
+    assert outcome(world)[0] == "partial"
+    assert world.carried(A).count(wait) == 2
+
+
+def test_a_patch_that_only_reorders_lines_is_taken_only_when_upstream_does_that(world):
+    line = "  int run_2 = Step2(input);\n"
+    reorder = {A: [(line, ""), insert(line, ELSEWHERE)]}
+    world.patch("p", reorder, subject=SUBJECT, on=world.base)
+    world.upstream(f"PR #7: {SUBJECT}", {A: ("run_5 = Step5", "run_5 = Leap")})
+    assert outcome(world)[0] == "merged"
+    commit = world.upstream("Reorder", reorder)
+    assert outcome(world) == ("upstreamed", commit)
+
+
 def test_a_patch_taken_in_two_commits_is_taken(world):
     world.patch("p", {A: [insert(GUARD), SECOND]}, on=world.base)
     commits = world.upstream("One", {A: insert(GUARD, ELSEWHERE)}), world.upstream("Two", {A: SECOND})

@@ -161,3 +161,10 @@ def test_a_command_waits_for_the_lock_and_says_so(world):
         assert not world.dirty()
     waiting.communicate()
     assert waiting.returncode == 0 and "Leap" in world.read(A)
+
+
+def test_a_journal_that_came_with_the_source_cannot_write_outside_it(world):
+    journal = '{"inode": 0, "paths": ["../planted"], "new_oids": [null], "new_folders": []}'
+    write(world.xla, {".xlapatch-transaction/journal.json": journal, ".xlapatch-transaction/0.old": "x"})
+    assert "not the record of a command" in world.run("apply", code=3).err
+    assert not (world.root / "planted").exists()

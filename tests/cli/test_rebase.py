@@ -152,7 +152,8 @@ class TestConflict:
     def test_a_resolution_that_leaves_nothing_retires_the_patch(self, world):
         scratch(world, "first", A).write_bytes(git(world.xla, "show", f"main:{A}"))
         world.run("rebase", "--continue", code=1)
-        world.run("rebase", "--skip")
+        assert "has not stopped at a patch" in world.run("rebase", "--skip", code=2).err
+        world.run("rebase", "--continue", "--accept-review")
         assert "Nothing was left" in manifest(world)["patches"][0]["retired"]["reason"]
 
 

@@ -153,7 +153,7 @@ def test_everything_that_git_can_write_is_applied_and_exported(world):
     assert snapshot(world.xla) == before
 
     world.run("export", "--format", "quilt", "--out", "out")
-    git(world.xla, "apply", "--index", world.root / "out" / "0001-p.patch")
+    git(world.xla, "apply", "--cached", world.root / "out" / "0001-p.patch")
     assert git(world.xla, "write-tree") == git(world.xla, "rev-parse", f"{tip}^{{tree}}")
 
 

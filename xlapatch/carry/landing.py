@@ -96,11 +96,18 @@ class Landing:
         before, after = next(((one, other) for one, other in reversed(list(pairwise(stops))) if has(one)), (None, None))
         if not before or not after:
             return
-        changed = [route.stop_at(other, after.position) for other in route.step_to(after.position).changes]
         kinds = _SOURCES if before.path.endswith(_SOURCES) else (posixpath.splitext(path)[1] or "BUILD",)
-        changed = [stop for stop in changed if stop.blob and stop.path != after.path and stop.path.endswith(kinds)]
-        changed.sort(key=lambda stop: -len(posixpath.commonprefix([stop.path, before.path])))
-        route.repo.want([stop.blob.oid for stop in changed[:_MOST_FILES_SEARCHED] if stop.blob])
-        for stop in changed[:_MOST_FILES_SEARCHED]:
-            if has(stop) and not has(route.stop_at(stop.path, after.position - 1)):
-                yield from self._search(stop.path, after.position, function)
+        others = [other for other in route.step_to(after.position).changes if other.endswith(kinds)]
+        others.sort(key=lambda other: -len(posixpath.commonprefix([other, before.path])))
+        versions = [
+            (route.stop_at(other, after.position - 1), route.stop_at(other, after.position))
+            for other in others[:_MOST_FILES_SEARCHED]
+            if other not in (before.path, after.path)
+        ]
+        route.repo.want([new.blob.oid for _, new in versions if new.blob])
+        for gainer in (new for old, new in versions if has(new) and not has(old)):
+            # If a namesake left another file in the same commit, the one that arrived may be that.
+            losers = (old for old, new in versions if not has(new) and has(old))
+            score = similarity(route.text(before), route.text(gainer))
+            if all(similarity(route.text(loser), route.text(gainer)) < score for loser in losers):
+                yield from self._search(gainer.path, after.position, function)

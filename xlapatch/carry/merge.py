@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from xlapatch.carry.ambiguity import is_ambiguous
 from xlapatch.carry.regions import Region, Side
 from xlapatch.carry.renames import find_renames, rename
 from xlapatch.carry.resolve import Resolution, resolve
@@ -72,11 +73,17 @@ class _Merger:
     def run(self) -> Merged:
         lines: list[bytes] = []
         done = 0
-        for region in Region(self._base, 0, len(self._base), self._ours, self._theirs).split(touching=True):
+        whole = Region(self._base, 0, len(self._base), self._ours, self._theirs)
+        for region in whole.split(touching=True):
             lines += self._base[done : region.start]
             lines += self._merge(region) if region.ours.edits else region.text(region.theirs)
             done = region.end
         lines += self._base[done:]
+        plain = not self._clashes and all(note.method is Method.THREE_WAY for note in self._notes)
+        if plain and is_ambiguous(self._base_text, whole, lines):
+            self._note(
+                Method.REPEATED_LINES, "both sides edit among repeated lines, which can be paired in several ways"
+            )
         return Merged(join_lines(lines), tuple(self._notes), tuple(self._clashes), tuple(self._stuck))
 
     def _merge(self, region: Region) -> list[bytes]:

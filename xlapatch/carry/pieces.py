@@ -1,12 +1,12 @@
 """Measures how much of a patch a version of the source holds, whatever its layout and comments.
 
-A patch is cut into pieces, one for each edit. A piece is the tokens, and pairs of tokens, that it gains and loses.
-A version holds a piece to the degree that it has gained and lost the same ones in the same function.
+A patch is cut into pieces, usually one for each edit. A piece is the tokens, and pairs of tokens, that it gains and
+loses. A version holds a piece to the degree that it has gained and lost the same ones in the same function.
 """
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import filterfalse, pairwise
 
@@ -33,7 +33,7 @@ def _features(text: bytes, comments: bool) -> Features:
 @dataclass(frozen=True, eq=False)
 class Piece:
     file: FileChange
-    edit: Edit
+    edits: tuple[Edit, ...]
     scope: Scope | None
     gained: Features
     lost: Features
@@ -60,7 +60,8 @@ class Piece:
     def lines(self) -> tuple[Sequence[bytes], Sequence[bytes]]:
         """Removed, and added."""
         old, new = map(lines_of, texts_of(self.file))
-        return old[self.edit.start : self.edit.end], new[self.edit.new_start : self.edit.new_end]
+        removed = [line for edit in self.edits for line in old[edit.start : edit.end]]
+        return removed, [line for edit in self.edits for line in new[edit.new_start : edit.new_end]]
 
     @property
     def only_lists(self) -> bool:
@@ -91,15 +92,26 @@ def _cut_file(file: FileChange, comments: bool) -> list[Piece]:
     if not all(side.mergeable for side in (file.old, file.new) if side):
         return []
     old, new = map(lines_of, texts_of(file))
-    pieces = []
+    by_scope: dict[Scope | None, list[Piece]] = {}
     for edit in line_edits(*texts_of(file)):
         before = _features(b"".join(old[edit.start : edit.end]), comments)
         after = _features(b"".join(new[edit.new_start : edit.new_end]), comments)
         scope = scope_of(texts_of(file)[0], edit)
         scope = scope if scope and edit.end <= scope.end else None
         if before != after or (before and comments):
-            pieces.append(Piece(file, edit, scope, after - before, before - after, comments))
-    return pieces
+            _add(by_scope.setdefault(scope, []), Piece(file, (edit,), scope, after - before, before - after, comments))
+    return [piece for pieces in by_scope.values() for piece in pieces]
+
+
+def _add(siblings: list[Piece], piece: Piece) -> None:
+    """Edits that move or repeat the same code are one piece. Apart, one upstream line would count for both."""
+    for index, other in enumerate(siblings):
+        pairs = ((piece.gained, other.gained), (piece.gained, other.lost), (piece.lost, other.gained))
+        if any(3 * (one & two).total() > 2 * min(one.total(), two.total()) >= 4 for one, two in pairs):
+            gained, lost = piece.gained + other.gained, piece.lost + other.lost
+            siblings[index] = replace(other, edits=other.edits + piece.edits, gained=gained - lost, lost=lost - gained)
+            return
+    siblings.append(piece)
 
 
 def held_in(piece: Piece, version: bytes, *, anywhere: bool = False) -> Held:
@@ -108,26 +120,30 @@ def held_in(piece: Piece, version: bytes, *, anywhere: bool = False) -> Held:
     if version == old_text or not piece.weight:
         return Held(0, False)
     old, new = lines_of(old_text), lines_of(version)
-    start, end = (piece.scope.start, piece.scope.end) if piece.scope else piece.edit[:2]
+    start, end = piece.edits[0].start, piece.edits[-1].end
     telling = sorted(piece.novel_words or piece.gained_words, key=lambda word: (-len(word), word))[:4]
     gained: Features = Counter()
-    lost: Features = Counter()
-    removed_here = 0
+    before_here: Features = Counter()
+    after_here: Features = Counter()
     for edit in line_edits(old_text, version):
-        near = edit.start <= end and edit.end >= start if not piece.scope else edit.start < end and edit.end > start
-        if near or anywhere or not piece.scope:
+        here = edit.start <= end and edit.end >= start
+        near = piece.scope and edit.start < piece.scope.end and edit.end > piece.scope.start
+        if here or near or anywhere or not piece.scope:
             added = b"".join(new[edit.new_start : edit.new_end])
-            if near or any(word in added for word in telling):
+            if here or near or any(word in added for word in telling):
                 before = _features(b"".join(old[edit.start : edit.end]), piece.comments)
                 after = _features(added, piece.comments)
-                gained.update(_surplus(piece.gained, after, before))
-                if edit.start < piece.edit.end and edit.end > piece.edit.start:
-                    lost.update(_surplus(piece.lost, before, after))
-                    removed_here += before.total() + after.total()
+                if here:
+                    before_here.update(before)
+                    after_here.update(after)
+                else:
+                    gained.update(_surplus(piece.gained, after, before))
+    gained.update(_surplus(piece.gained, after_here, before_here))
     gained &= piece.gained
-    lost &= piece.lost
+    lost = Counter(_surplus(piece.lost, before_here, after_here)) & piece.lost
     # Lines that went when a whole function was moved or rewritten say nothing of a patch that only deletes them.
-    if not piece.gained and removed_here > 3 * _features(b"".join(piece.lines[0]), piece.comments).total() + 20:
+    own_size = _features(b"".join(piece.lines[0]), piece.comments).total()
+    if not piece.gained and before_here.total() + after_here.total() > 3 * own_size + 20:
         lost.clear()
     share = (gained.total() + lost.total()) / piece.weight
     return Held(share, share >= 0.85 and piece.gained_words <= gained.keys() and piece.lost_words <= lost.keys())

@@ -7,6 +7,7 @@ from xlapatch.carry.change import carry_change
 from xlapatch.carry.ground import Ground
 from xlapatch.carry.landing import Landing
 from xlapatch.carry.merge import merge
+from xlapatch.carry.similarity import substance
 from xlapatch.carry.verdicts import Attempt, Clash, Method, Note, Outcome, Taking, Verdict, Written
 from xlapatch.diffs.model import Leniency
 from xlapatch.manifest.schema import Entry
@@ -104,7 +105,13 @@ def _needs(file: FileChange, earlier: FileChange) -> bool:
     if not (file.new and file.old.mergeable and file.new.mergeable and earlier.old.mergeable):
         return file.old == earlier.new
     without = merge("", earlier.new.data, earlier.old.data, file.old.data)
-    if not without.safe or without.data == file.old.data:
-        return False  # Either it was not written on top of the earlier patch, or a patch between the two is to blame.
+    if without.data == file.old.data:
+        return False  # It was not written on top of the earlier patch.
+    if without.clashes:  # A patch between the two reworked some of those lines, so ask of the others.
+        return not _only_in(file.old.data, file.new.data).isdisjoint(_only_in(earlier.new.data, earlier.old.data))
     alone = merge("", file.old.data, file.new.data, without.data)
     return bool(alone.clashes) or any(note.method in (Method.ALREADY_THERE, Method.TOKENS) for note in alone.notes)
+
+
+def _only_in(one: bytes, other: bytes) -> frozenset[bytes]:
+    return substance(one) - substance(other)

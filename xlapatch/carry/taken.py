@@ -13,7 +13,7 @@ from xlapatch.carry.pieces import Piece, held_in, texts_of
 from xlapatch.carry.search import Candidate, Presence, Search
 from xlapatch.carry.trails import Trails
 from xlapatch.carry.verdicts import Attempt, Method, Note, Taking, Verdict
-from xlapatch.diffs.lines import keep_edits, line_edits
+from xlapatch.diffs.lines import keep_edits
 from xlapatch.repo.objects import MissingObject
 from xlapatch.trees import Change
 
@@ -22,6 +22,7 @@ _NAMED = (0.7, 0.3)
 _SAME_AUTHOR = (0.8, 0.5)
 _UNNAMED = (0.9, 0.5)
 _LARGE = 60  # Features, about six lines. In a smaller patch one other word can be the whole point.
+_HELD = 0.6
 _RESEMBLES = 0.5
 _LEAST_TELLING = 12
 
@@ -92,15 +93,20 @@ def _short_of_taken(
             return rest, _taking(best)
     if any(note.method is Method.ALREADY_THERE for note in attempt.notes):
         return attempt, _taking(best) if best else None
-    if best and best.gain >= (0.3 if best.link else _RESEMBLES) and now.share >= _RESEMBLES * best.after.share:
+    if best and _resembles(best) and now.share >= _RESEMBLES * best.after.share:
         note = Note(Method.RESEMBLANCE, "", "an upstream commit resembles it; check that it is still needed")
         return replace(attempt, notes=(*attempt.notes, note)), _taking(best)
     return attempt, None
 
 
+def _resembles(candidate: Candidate) -> bool:
+    code = [held.share for piece, held in candidate.after.pairs() if not piece.only_lists]
+    return candidate.gain >= (_NAMED[1] if candidate.link else _RESEMBLES) and (not code or any(code))
+
+
 def _without(change: Change, presence: Presence, landing: Landing, *, spare_lists: bool = False) -> Attempt:
     """Carry only the pieces that `presence` lacks. `spare_lists` forgives an include or a dep dropped in review."""
-    held = {piece for piece, held in presence.pairs() if held.share >= _RESEMBLES}
+    held = {piece for piece, held in presence.pairs() if held.share >= _HELD}
     lacking = set(presence.pieces) - held
     if spare_lists and all(piece.only_lists for piece in lacking):
         lacking.clear()
@@ -108,9 +114,8 @@ def _without(change: Change, presence: Presence, landing: Landing, *, spare_list
     for file in change:
         pieces = [piece for piece in presence.pieces if piece.file is file]
         if file.old and file.new and file.old.mergeable and file.new.mergeable and (pieces or not lacking):
-            wanted = {piece.edit for piece in pieces if piece in lacking}
             if held.intersection(pieces) or not lacking:
-                edits = [edit for edit in line_edits(*texts_of(file)) if edit in wanted]
+                edits = sorted(edit for piece in pieces if piece in lacking for edit in piece.edits)
                 file = replace(file, new=replace(file.new, data=keep_edits(*texts_of(file), edits)))
         elif pieces and lacking.isdisjoint(pieces):
             continue

@@ -52,6 +52,7 @@ class Method(Enum):
     ADJACENT = "adjacent"
     LIST = "list"
     TOKENS = "tokens"
+    REPEATED_LINES = "repeated-lines"
     EDITED_DELETION = "edited-deletion"
     RESEMBLANCE = "resemblance"
     ALREADY_THERE = "already-there"

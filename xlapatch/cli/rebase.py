@@ -85,6 +85,8 @@ def _session(args: argparse.Namespace, series: "Series", earlier: "Session | Non
         if not earlier:
             raise _no_rebase()
         check_unchanged(earlier, series)
+        if args.skip and not earlier.stopped_at:
+            raise BadInput("the rebase has not stopped at a patch", "To stop at one, use `--continue --edit NAME`.")
     elif earlier:
         hint = "Finish it with `xlapatch rebase --continue`, or drop it with `xlapatch rebase --abort`."
         raise Refused(f"a rebase onto {earlier.onto[:10]} is under way, in {manifest.folder / FOLDER}", hint)
@@ -99,5 +101,5 @@ def _session(args: argparse.Namespace, series: "Series", earlier: "Session | Non
         accept_all=session.accept_all or args.accept_review,
         accepted=session.accepted + accepted,
         to_edit=session.to_edit + to_edit,
-        skipped=session.skipped + (tuple(session.opened)[-1:] if args.skip else ()),
+        skipped=session.skipped + ((session.stopped_at,) if args.skip and session.stopped_at else ()),
     ), ground

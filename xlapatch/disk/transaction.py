@@ -38,6 +38,8 @@ class Write:
 
 @dataclass(frozen=True)
 class _Journal:
+    inode: int
+    """Of the scratch folder."""
     paths: list[str]
     new_oids: list[str | None]
     new_folders: list[str]
@@ -56,12 +58,12 @@ class Transaction:
             return
         paths = list(writes)
         folders = {folder for path in paths if writes[path].file for folder in parents(path)}
-        journal = _Journal(
-            paths,
-            [write.file.oid if write.file else None for write in writes.values()],
-            sorted(folder for folder in folders if not _is_folder(self._root / folder)),
-        )
+        oids = [write.file.oid if write.file else None for write in writes.values()]
+        new_folders = sorted(folder for folder in folders if not _is_folder(self._root / folder))
         try:
+            for scratch in self._scratches():
+                scratch.mkdir(parents=True, exist_ok=True)
+            journal = _Journal(self._journal.parent.stat().st_ino, paths, oids, new_folders)
             self._stage(writes, journal)
             self._swap(journal)
             self._journal.unlink()
@@ -85,21 +87,36 @@ class Transaction:
         """Undo a commit that did not finish. Returns whether there was one."""
         unfinished = os.path.isfile(self._journal) and not os.path.islink(self._root / SCRATCH)
         if unfinished:
-            self._undo(_Journal(**json.loads(self._journal.read_bytes())))
+            self._undo(self._read_journal())
             self._journal.unlink()
         self._clear()
         return unfinished
 
+    def _read_journal(self) -> _Journal:
+        """A journal may have come with the source, so one that reaches out of the root must be from here."""
+        with contextlib.suppress(ValueError, TypeError, AttributeError):
+            journal = _Journal(**json.loads(self._journal.read_bytes()))
+            paths = [path for path in journal.paths + journal.new_folders if not self._is_aside(path)]
+            if journal.inode == self._journal.parent.stat().st_ino or all(map(self._is_inside, paths)):
+                return journal
+        hint = "Delete it. Any files named *.old in it are those that a command was replacing."
+        raise Unavailable("is not the record of a command that was interrupted here", hint, str(self._journal.parent))
+
+    def _is_aside(self, path: str) -> bool:
+        return os.path.dirname(path) == self._aside or f"{self._aside}/".startswith(f"{path}/")
+
+    def _is_inside(self, path: str) -> bool:
+        folder = (self._root / path).parent.resolve()
+        return folder.is_relative_to(self._root) and ".git" not in path.lower().split("/")
+
     def _slot(self, journal: _Journal, index: int, side: str) -> Path:
-        aside = self._aside and journal.paths[index].startswith(self._aside + "/")
-        return self._root / (self._aside if aside and self._aside else "") / SCRATCH / f"{index}.{side}"
+        scratch = self._scratches()[0 if self._is_aside(journal.paths[index]) else -1]
+        return scratch / f"{index}.{side}"
 
     def _scratches(self) -> list[Path]:
         return [self._root / folder / SCRATCH for folder in ([self._aside] if self._aside else []) + [""]]
 
     def _stage(self, writes: Mapping[str, Write], journal: _Journal) -> None:
-        for scratch in self._scratches():
-            scratch.mkdir(parents=True, exist_ok=True)
         for index, (path, write) in enumerate(writes.items()):
             if write.file:
                 _create(self._slot(journal, index, "new"), write.file, write.permissions, self._root / path)

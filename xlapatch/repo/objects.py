@@ -70,8 +70,7 @@ class Repo:
 
     def resolve(self, revision: str) -> str | None:
         """The full hash of the commit that `revision` names."""
-        if revision.startswith("-") or not revision.isprintable():
-            raise BadInput(f"'{revision}' is not a revision", "Give a commit, a tag or a branch. None starts with `-`.")
+        check_revision(revision)
         return self.git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
 
     def commit(self, oid: str) -> Commit:
@@ -156,6 +155,11 @@ class Repo:
             return oids
         listing = ("rev-list", "--objects", "--no-walk", "--missing=allow-any", "--ignore-missing", "--stdin")
         return oids - {line[:40].decode() for line in self.git.run(*listing, stdin=_lines(oids)).splitlines()}
+
+
+def check_revision(revision: str) -> None:
+    if not revision or revision.startswith("-") or not revision.isprintable():
+        raise BadInput(f"'{revision}' is not a revision", "Give a commit, a tag or a branch. None starts with `-`.")
 
 
 def _lines(oids: Collection[str]) -> bytes:

@@ -44,6 +44,7 @@ def apply(series: Series, request: Request, tell: Callable[[str], None]) -> Appl
             raise Unavailable(f"there is no XLA checkout at {request.folder}", hint)
         tell(f"Cloning {remote.public(xla.url)} into {request.folder}, at {xla.base[:12]}.")
         remote.clone(xla.url, request.folder, xla.base)
+        tell("Downloading the history of the files that the series touches.")
         _prepare_for_status(series, request.folder)
 
     with open_checkout(request.folder, tell, may_fetch=not request.dry_run) as checkout:

@@ -93,7 +93,7 @@ class _Run:
         self._ground = ground
         self._written = series.rebuild(ground)
         self._carrier = Carrier(ground)
-        self.session = session
+        self.session = replace(session, stopped_at=None)
         self.moved: list[Moved] = []
         self.opening: dict[str, Write] = {}
         self.to_edit: list[str] = []
@@ -144,7 +144,7 @@ class _Run:
         name, attempt, tree = outcome.entry.name, outcome.attempt, self._carrier.landing.tree
         files = {path: file for path, file in (writes_of(attempt.change) | dict(attempt.marked)).items() if file}
         made_from = {path: below.oid if (below := tree.get(path)) else None for path in files}
-        self.session = replace(self.session, opened=self.session.opened | {name: made_from})
+        self.session = replace(self.session, stopped_at=name, opened=self.session.opened | {name: made_from})
         self.opening = scratch.opening_writes(name, files)
         self.to_edit = list(scratch.opening_writes(name, attempt.marked or files))
         return Fate.NEEDS_EDITING

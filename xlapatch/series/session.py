@@ -33,6 +33,7 @@ class Session:
     accepted: tuple[str, ...] = ()
     to_edit: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
+    stopped_at: str | None = None
     opened: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """For each patch that was handed to the user, in order: its files, and the content that each was made from."""
     version: int = VERSION

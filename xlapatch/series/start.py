@@ -7,11 +7,11 @@ from pathlib import Path
 
 import xlapatch
 from xlapatch.disk.transaction import Transaction, Write
-from xlapatch.errors import BadInput, Problem, Refused, Unavailable
+from xlapatch.errors import Problem, Refused, Unavailable
 from xlapatch.manifest import schema
 from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Manifest
-from xlapatch.repo.objects import Repo
+from xlapatch.repo.objects import Repo, check_revision
 from xlapatch.repo.remote import tracked
 from xlapatch.repo.worktree import is_repository
 from xlapatch.trees import File
@@ -53,12 +53,11 @@ def _base(revision: str | None, checkout: Path) -> str:
     repo = Repo(checkout) if is_repository(checkout) else None
     if revision is None:
         return (repo.resolve("HEAD") if repo else None) or shipped_manifest().xla.base
+    check_revision(revision)
     if commit := repo and (repo.resolve(revision) or tracked(repo, schema.XLA_URL, revision)):
         return commit
     if re.fullmatch("[0-9a-f]{7,40}", revision):
         return revision
-    if revision.startswith("-") or not revision:
-        raise BadInput(f"'{revision}' is not a revision", "Give a commit, a tag or a branch.")
     raise Unavailable(
         f"cannot find {revision} in {checkout}", "Give the commit's hash, or pass --xla with a clone that has it."
     )

@@ -13,7 +13,7 @@ from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.history import is_shallow
-from xlapatch.repo.objects import Repo
+from xlapatch.repo.objects import Repo, check_revision
 
 # The pin moved to the first file at JAX 0.7.0. MODULE.bazel repeats it, but has been wrong.
 _PIN_FILES = ("third_party/xla/revision.bzl", "third_party/xla/workspace.bzl")
@@ -45,8 +45,9 @@ def ground_for(target: Target, manifest: Manifest, checkout: Checkout, objects: 
 def _resolve(target: Target, manifest: Manifest, history: History) -> str:
     """With `repo.may_fetch`, a branch is brought up to date first."""
     repo, url = history.repo, history.url
-    if "" in (target.revision, target.jax_ref):
-        raise BadInput("the revision is empty", "Give a commit, a tag or a branch.")
+    for given in (target.revision, target.jax_ref):
+        if given is not None:
+            check_revision(given)
     revision = _jax_pin(target, manifest, repo.may_fetch) if target.jax_ref else target.revision or manifest.xla.track
     local = repo.resolve(revision)
     if repo.may_fetch:
