@@ -35,7 +35,9 @@ def median_seconds(work: Callable[[], object], reset: Callable[[], object], runs
 
 def peak_megabytes(command: Command, folder: Path) -> float:
     """The most resident memory that a command and its children held together, sampled from Linux's /proc."""
-    process = subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        command, cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     peak = 0
     while process.poll() is None:
         peak = max(peak, _resident_pages(process.pid))
@@ -43,10 +45,14 @@ def peak_megabytes(command: Command, folder: Path) -> float:
     return peak * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-def _resident_pages(pid: int) -> int:
+def _resident_pages(pid: int, parents_program: str = "") -> int:
     try:
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        program = os.readlink(f"/proc/{pid}/exe")
+        children = Path(f"/proc/{pid}/task").glob("*/children")
+        below = [int(child) for listing in children for child in listing.read_text().split()]
         pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
     except OSError:
         return 0
-    return pages + sum(_resident_pages(int(child)) for child in children)
+    if program == parents_program and "python" in program:
+        return 0  # Between vfork and exec, a child reports its parent's memory as its own.
+    return pages + sum(_resident_pages(child, program) for child in below)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from xlapatch.carry.route import Route, Stop
 from xlapatch.carry.tokens import WORD
@@ -44,19 +44,20 @@ class Deltas:
     def between(self, route: Route, before: Stop, after: Stop) -> Delta:
         key = before.blob, after.blob
         if key not in self._known:
-            old, new = (Counter(text.splitlines()) for text in _middles(route.text(before), route.text(after)))
-            changed = {line for line, _ in old.items() ^ new.items()}
-            added = frozenset(line for line in changed if new.get(line, 0) > old.get(line, 0))
-            self._known[key] = Delta(Lines(added), Lines(frozenset(changed - added)))
+            # Most paragraphs are the same in both, and there are far fewer of them than of lines.
+            paragraphs = _surpluses(_paragraphs(route.text(before)), _paragraphs(route.text(after)))
+            removed, added = _surpluses(*(Counter(b"\n".join(side).splitlines()) for side in paragraphs))
+            self._known[key] = Delta(Lines(frozenset(added) - {b""}), Lines(frozenset(removed) - {b""}))
         return self._known[key]
 
 
-def _middles(old: bytes, new: bytes) -> tuple[bytes, bytes]:
-    """Both texts without the whole lines that they start and end with alike."""
-    from rapidfuzz.distance import Postfix, Prefix
+@lru_cache(maxsize=2)  # What comes after one commit comes before the next.
+def _paragraphs(text: bytes) -> Counter[bytes]:
+    return Counter(text.split(b"\n\n"))
 
-    start = old.rfind(b"\n", 0, Prefix.similarity(old, new)) + 1
-    old, new = old[start:], new[start:]
-    cut = old.find(b"\n", len(old) - Postfix.similarity(old, new))
-    tail = len(old) - cut if cut >= 0 else 0
-    return old[: len(old) - tail], new[: len(new) - tail]
+
+def _surpluses(old: Counter[bytes], new: Counter[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """What each side has more of than the other, as many times as it has more."""
+    growth = {item: new.get(item, 0) - old.get(item, 0) for item, _ in old.items() ^ new.items()}
+    fewer, more = ([item for item, count in growth.items() for _ in range(sign * count)] for sign in (-1, 1))
+    return fewer, more

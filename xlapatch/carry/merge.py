@@ -50,7 +50,7 @@ def markers(base: bytes, ours: bytes, theirs: bytes) -> bytes:
     return b"".join(part if part.endswith(b"\n") else part + b"\n" for part in parts if part)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def merge(path: str, base: bytes, ours: bytes, theirs: bytes) -> Merged:
     """Make the edits from `base` to `ours` in `theirs`."""
     if theirs == base:

@@ -79,6 +79,7 @@ def texts_of(file: FileChange) -> tuple[bytes, bytes]:
     return file.old.data if file.old else b"", file.new.data if file.new else b""
 
 
+@lru_cache(maxsize=1024)
 def cut(change: Change) -> list[Piece]:
     """The pieces of `change`. Comments count only in a patch that changes nothing else."""
     for comments in (False, True):
@@ -107,11 +108,16 @@ def _add(siblings: list[Piece], piece: Piece) -> None:
     """Edits that move or repeat the same code are one piece. Apart, one upstream line would count for both."""
     for index, other in enumerate(siblings):
         pairs = ((piece.gained, other.gained), (piece.gained, other.lost), (piece.lost, other.gained))
-        if any(3 * (one & two).total() > 2 * min(one.total(), two.total()) >= 4 for one, two in pairs):
+        if any(_mostly_shared(one, two) for one, two in pairs):
             gained, lost = piece.gained + other.gained, piece.lost + other.lost
             siblings[index] = replace(other, edits=other.edits + piece.edits, gained=gained - lost, lost=lost - gained)
             return
     siblings.append(piece)
+
+
+def _mostly_shared(one: Features, other: Features) -> bool:
+    smaller = min(len(one), len(other))
+    return smaller >= 2 and 3 * len(one.keys() & other.keys()) > 2 * smaller
 
 
 def held_in(piece: Piece, version: bytes, *, anywhere: bool = False) -> Held:
@@ -123,21 +129,20 @@ def held_in(piece: Piece, version: bytes, *, anywhere: bool = False) -> Held:
     start, end = piece.edits[0].start, piece.edits[-1].end
     telling = sorted(piece.novel_words or piece.gained_words, key=lambda word: (-len(word), word))[:4]
     gained: Features = Counter()
-    before_here: Features = Counter()
-    after_here: Features = Counter()
+    here_before: list[bytes] = []
+    here_after: list[bytes] = []
     for edit in line_edits(old_text, version):
         here = edit.start <= end and edit.end >= start
         near = piece.scope and edit.start < piece.scope.end and edit.end > piece.scope.start
-        if here or near or anywhere or not piece.scope:
+        if here:
+            here_before += old[edit.start : edit.end]
+            here_after += new[edit.new_start : edit.new_end]
+        elif piece.gained and (near or anywhere or not piece.scope):
             added = b"".join(new[edit.new_start : edit.new_end])
-            if here or near or any(word in added for word in telling):
+            if any(word in added for word in telling) or (near and not piece.novel_words):
                 before = _features(b"".join(old[edit.start : edit.end]), piece.comments)
-                after = _features(added, piece.comments)
-                if here:
-                    before_here.update(before)
-                    after_here.update(after)
-                else:
-                    gained.update(_surplus(piece.gained, after, before))
+                gained.update(_surplus(piece.gained, _features(added, piece.comments), before))
+    before_here, after_here = (_features(b"".join(lines), piece.comments) for lines in (here_before, here_after))
     gained.update(_surplus(piece.gained, after_here, before_here))
     gained &= piece.gained
     lost = Counter(_surplus(piece.lost, before_here, after_here)) & piece.lost

@@ -95,7 +95,7 @@ class Search:
         overlaps: defaultdict[int, float] = defaultdict(float)
         total = 0.0
         for file in self._change:
-            pieces = [piece for piece in self.pieces if piece.file is file]
+            pieces = [piece for piece in self.pieces if piece.file == file]
             gained = _weights(pieces, lambda piece: piece.gained_words, 1)
             lost = _weights(pieces, lambda piece: piece.lost_words, 0)
             total += sum(gained.values()) + sum(lost.values())

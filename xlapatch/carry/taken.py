@@ -112,7 +112,7 @@ def _without(change: Change, presence: Presence, landing: Landing, *, spare_list
         lacking.clear()
     rest = []
     for file in change:
-        pieces = [piece for piece in presence.pieces if piece.file is file]
+        pieces = [piece for piece in presence.pieces if piece.file == file]
         if file.old and file.new and file.old.mergeable and file.new.mergeable and (pieces or not lacking):
             if held.intersection(pieces) or not lacking:
                 edits = sorted(edit for piece in pieces if piece in lacking for edit in piece.edits)
@@ -132,7 +132,11 @@ def _find_undoing(change: Change, search: Search, taker: Candidate, trails: Trai
     later = sorted((at for at in overlaps if at > taker.position), key=lambda at: (-overlaps[at], at))
     for position in later[:3]:
         try:
-            if search.presence(position - 1).share - search.presence(position).share < taker.gain / 2:
+            left = search.presence(position).share
+            if (
+                left > taker.before.share + taker.gain / 4
+                or search.presence(position - 1).share - left < taker.gain / 2
+            ):
                 continue
             if _is_revert(change, taker, position, trails):
                 return position

@@ -1,12 +1,12 @@
 """A three-way merge of tokens: for two edits to one line, and for code that upstream has laid out anew."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 
 from xlapatch.carry.regions import Region, Side
-from xlapatch.carry.tokens import spaced_tokens
-from xlapatch.diffs.lines import Edit, diff, line_edits
+from xlapatch.carry.tokens import spaced_tokens, tokens
+from xlapatch.diffs.lines import Edit, diff, line_edits, split_lines
 
 _LEAST_KEPT = 0.5  # Of the base's tokens. Below that, upstream rewrote the code, and matching brackets mean nothing.
 
@@ -16,11 +16,19 @@ class _Stream:
 
     def __init__(self, lines: Sequence[bytes]) -> None:
         self.text = b"".join(lines)
-        pairs = spaced_tokens(self.text)
-        self.tokens = [token for _, token in pairs]
-        self.gaps = [gap for gap, _ in pairs] + [self.text[len(self.text.rstrip()) :]]
-        ends = list(accumulate(len(gap) + len(token) for gap, token in pairs))
-        self.line_starts = [bisect_left(ends, offset + 1) for offset in accumulate(map(len, lines), initial=0)]
+
+    @cached_property
+    def tokens(self) -> list[bytes]:
+        return tokens(self.text)
+
+    @cached_property
+    def gaps(self) -> list[bytes]:
+        return [gap for gap, _ in spaced_tokens(self.text)] + [self.text[len(self.text.rstrip()) :]]
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        """The index of each line's first token. No token spans two lines."""
+        return list(accumulate((len(tokens(line)) for line in split_lines(self.text)), initial=0))
 
     def starts_line(self, index: int) -> bool:
         return index == 0 or b"\n" in self.gaps[index]
@@ -28,10 +36,11 @@ class _Stream:
 
 def merge_tokens(region: Region) -> bytes | None:
     base, ours, theirs = _Stream(region.old), _Stream(region.text(region.ours)), _Stream(region.text(region.theirs))
+    if not theirs.text or len(theirs.tokens) < _LEAST_KEPT * len(base.tokens):
+        return None
     their_edits = diff(base.tokens, theirs.tokens)
     kept = len(base.tokens) - sum(edit.end - edit.start for edit in their_edits)
-    our_edits = _edits_line_by_line(base, ours)
-    if not our_edits or kept < _LEAST_KEPT * len(base.tokens):
+    if kept < _LEAST_KEPT * len(base.tokens) or not (our_edits := _edits_line_by_line(base, ours)):
         return None
 
     whole = Region(base.tokens, 0, len(base.tokens), Side(ours.tokens, our_edits), Side(theirs.tokens, their_edits))

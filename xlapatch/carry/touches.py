@@ -75,6 +75,8 @@ def _watches(old: bytes, new: bytes) -> list[_Watch]:
 
 
 def _follow(watch: _Watch, old: bytes, new: bytes) -> _Watch:
+    if watch.name and (text := _between_same_ends(watch.text, new)):
+        return _Watch(watch.name, text)
     lines = lines_of(new)
     named = list(scopes_named(new, watch.name)) if watch.name else []
     if len(named) == 1:
@@ -83,3 +85,17 @@ def _follow(watch: _Watch, old: bytes, new: bytes) -> _Watch:
     start, end = map_range(line_edits(old, new), first, first + len(watch.text.splitlines()))
     scope = scope_at(new, start) if watch.name and start < end else None
     return _Watch(scope.name if scope else watch.name, b"".join(lines[start:end]))
+
+
+def _between_same_ends(definition: bytes, new: bytes) -> bytes | None:
+    """A short cut for the usual change, which leaves a definition's first and last lines as they were."""
+    head, end = definition.partition(b"\n")[0], definition[-3:]
+    if end not in (b"\n}\n", b"\n)\n"):
+        return None
+    if end == b"\n)\n":  # A BUILD target is named on its second line.
+        head = b"\n".join(definition.split(b"\n", 2)[:2])
+    start = new.find(b"\n" + head + b"\n")
+    if start < 0 or b"(" not in head or new.find(b"\n" + head + b"\n", start + 1) >= 0:
+        return None
+    text = new[start + 1 : new.find(end, start) + len(end)]
+    return text if text.count(b'R"(') == text.count(b')"') else None

@@ -38,7 +38,7 @@ def lines_of(data: bytes) -> Sequence[bytes]:
     return split_lines(data)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 def line_edits(old: bytes, new: bytes) -> Sequence[Edit]:
     return diff(lines_of(old), lines_of(new)) if old != new else ()
 
