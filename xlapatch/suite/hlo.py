@@ -1,0 +1,105 @@
+"""Reads the collectives out of a compiled program's HLO text.
+
+jaxlib's bindings show neither an instruction's shape nor what it calls, so the text is the only stable source.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+ALL_GATHER = "all-gather"
+ALL_REDUCE = "all-reduce"
+ALL_TO_ALL = "all-to-all"
+PERMUTE = "collective-permute"
+REDUCE_SCATTER = "reduce-scatter"
+
+# By prefix, so that a kind which XLA adds later is reported rather than missed.
+_COLLECTIVE = re.compile(r"(all-|collective-|ragged-all-|reduce-scatter|send$|recv$)")
+_COMPUTATION = re.compile(r"(ENTRY )?%?([\w.-]+) .*\{(, execution_thread=.*)?")
+_INSTRUCTION = re.compile(r"\s+(?:ROOT )?%?([\w.-]+) = (.+?) ([a-z][a-z0-9-]*)\((.*)")
+_CALLS = re.compile(r"\b(?:calls|body|condition|to_apply|\w+_computations?)=(\{[^}]*\}|%?[\w.-]+)")
+_ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([^\]]*)\]")
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_SOURCE = re.compile(r'op_name="((?:[^"\\]|\\.)*)"')
+
+
+@dataclass(frozen=True)
+class Instruction:
+    name: str
+    shape: str
+    opcode: str
+    rest: str
+    """Operands and attributes, as printed."""
+    in_loop: bool = False
+
+
+@dataclass(frozen=True)
+class Collective:
+    kind: str
+    bytes: int
+    """The size of its result on one device."""
+    in_loop: bool
+    text: str
+    """The instruction in brief, with the JAX operation that it came from."""
+
+
+def instructions(text: str) -> Iterator[Instruction]:
+    """Every instruction that the entry computation reaches, once for each place that calls it."""
+    computations: dict[str, list[tuple[str, ...]]] = {}
+    current: list[tuple[str, ...]] = []
+    entry = None
+    for line in text.splitlines():
+        if header := _COMPUTATION.fullmatch(line):
+            current = computations[header[2]] = []
+            entry = header[2] if header[1] else entry
+        elif instruction := _INSTRUCTION.fullmatch(line):
+            current.append(instruction.groups())
+    if entry is None:
+        raise ValueError("the compiled program's text has no ENTRY computation")
+
+    def walk(computation: str, in_loop: bool) -> Iterator[Instruction]:
+        for name, shape, opcode, rest in computations[computation]:
+            yield Instruction(name, shape, opcode, rest, in_loop)
+            if opcode in ("async-update", "async-done"):  # They may repeat what their start calls.
+                continue
+            for callee in re.findall(r"[\w.-]+", " ".join(_CALLS.findall(_STRING.sub("", rest)))):
+                yield from walk(callee, in_loop or opcode == "while")
+
+    return walk(entry, False)
+
+
+def collectives(text: str) -> list[Collective]:
+    """The program's collectives. An asynchronous one counts once, at its start."""
+    found = []
+    for instruction in instructions(text):
+        opcode = instruction.opcode
+        if not _COLLECTIVE.match(opcode) or opcode.endswith(("-done", "-update")):
+            continue
+        kind = opcode.removesuffix("-start")
+        shape = re.sub(r"\{[^}]*\}|/\*.*?\*/", "", instruction.shape)
+        # A start's shape is (operands, result, scratch). Only the older form of all-reduce has just its result.
+        if kind != opcode and (kind != ALL_REDUCE or shape.startswith("((")):
+            shape = _tuple_elements(shape)[1]
+        source = _SOURCE.search(instruction.rest)
+        brief = f"%{instruction.name} = {shape}" + (f" from {source[1]}" if source else "")
+        found.append(Collective(kind, _bytes(shape), instruction.in_loop, brief))
+    return found
+
+
+def _tuple_elements(shape: str) -> list[str]:
+    elements, depth = [""], 0
+    for character in shape[1:-1]:
+        depth += (character in "([") - (character in ")]")
+        if character == "," and not depth:
+            elements.append("")
+        else:
+            elements[-1] += character
+    return [element.strip() for element in elements]
+
+
+def _bytes(shape: str) -> int:
+    return sum(
+        math.ceil(int(bits or 8) * math.prod(map(int, re.findall(r"\d+", sizes))) / 8)
+        for bits, sizes in _ARRAY.findall(shape)
+    )

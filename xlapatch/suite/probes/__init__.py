@@ -1,0 +1,36 @@
+"""Probes tell whether a jaxlib behaves as stock XLA does, or as a patch makes it.
+
+A probe is a function from a `Target` to one of `stock(...)`, `patched(...)` and `cannot_tell(...)`. This module
+imports no JAX, so that the names of the shipped probes can be checked anywhere.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Shows = Literal["stock", "patched", "unknown"]
+
+SHIPPED = {
+    "disable-dot-merger": "dots:merger",
+    "disable-windowed-dot": "dots:windowed",
+    "replicate-rng": "rng:replicated",
+    "allow-shared-fusions": "fusions:shared",
+}
+"""Each is named for its patch, and lives at `module:function` in this package."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    shows: Shows
+    evidence: str
+
+
+def stock(evidence: str) -> Observation:
+    return Observation("stock", evidence)
+
+
+def patched(evidence: str) -> Observation:
+    return Observation("patched", evidence)
+
+
+def cannot_tell(why: str) -> Observation:
+    return Observation("unknown", why)

@@ -1,0 +1,1 @@
+"""Compiling a step, and checking it against what its model calls for."""
