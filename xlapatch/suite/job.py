@@ -1,0 +1,62 @@
+"""What a worker is told. It travels as JSON."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+TARGETS = ("cpu", "gpu", "gpu-compile")
+VIRTUAL_DEVICES = 8
+TIMEOUT = 120
+CASE_MARK = "== xlapatch: "
+"""Followed by a case's name, this line in the log comes before whatever that case prints."""
+
+
+@dataclass(frozen=True)
+class Devices:
+    target: str | None = None
+    """One of `TARGETS`. None picks "gpu" if there is one, and "cpu" otherwise."""
+    count: int | None = None
+    """Over all processes."""
+    processes: int = 1
+    slurm: bool = False
+    gpu_config: str = ""
+    """For "gpu-compile", the text of XLA's description of the GPU."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    patch: str
+    source: str | None
+    """A shipped probe's name, or `/path/file.py:function`. None when the patch has no probe."""
+    patched: bool = False
+    """Whether the jaxlib is said to have the patch."""
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: str
+    devices: Devices
+    keyword: str
+    probes: tuple[Probe, ...]
+    tests: tuple[str, ...]
+    """The user's tests. A job that has none runs the shipped cases."""
+    root: str
+    done: tuple[str, ...] = ()
+    """The cases that an earlier worker got through."""
+    coordinator: str | None = None
+
+    def events(self, rank: int) -> Path:
+        """The file to which a process appends what happens, as a JSON object a line."""
+        return Path(self.folder, f"events-{rank}.jsonl")
+
+    def save(self) -> Path:
+        path = Path(self.folder, "job.json")
+        path.write_text(json.dumps(asdict(self)))
+        return path
+
+    @staticmethod
+    def load(path: Path) -> "Job":
+        data = json.loads(path.read_text())
+        data.update(devices=Devices(**data["devices"]), probes=tuple(Probe(**probe) for probe in data["probes"]))
+        data.update(tests=tuple(data["tests"]), done=tuple(data["done"]))
+        return Job(**data)

@@ -1,0 +1,66 @@
+"""What to test, and where."""
+
+import os
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xlapatch.errors import BadInput, Problem, did_you_mean
+from xlapatch.manifest.schema import Manifest
+from xlapatch.suite.job import TIMEOUT, Devices, Probe
+from xlapatch.suite.probes import SHIPPED
+
+
+@dataclass(frozen=True)
+class Plan:
+    python: str = sys.executable
+    baseline: str | None = None
+    """A second Python, whose jaxlib is taken to be stock. Its results are shown, and never fail the run."""
+    devices: Devices = field(default_factory=Devices)
+    keyword: str = ""
+    probes: tuple[Probe, ...] = ()
+    tests: tuple[Path, ...] = ()
+    """The user's pytest files and folders."""
+    root: Path = Path()
+    """The folder from which the user's tests are named."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Set for the workers, on top of this process's environment."""
+    timeout: float = TIMEOUT
+    out: Path | None = None
+    """Where the HLO and the logs go. By default a new folder, which is kept only if something fails."""
+
+
+def probes_for(manifest: Manifest | None, patched: Collection[str]) -> tuple[Probe, ...]:
+    """A probe for each patch that is on or in `patched`, the names of those that the jaxlib was built with.
+
+    With no manifest, the shipped probes.
+    """
+    if manifest is None:
+        return tuple(Probe(name, name, name in patched) for name in SHIPPED)
+    probes, problems = [], []
+    for entry in manifest.patches:
+        if not entry.on and entry.name not in patched:
+            continue
+        source, where = entry.probe, f"{manifest.path}:{entry.line}"
+        if source and ":" in source:
+            file, _, function = source.rpartition(":")
+            source = f"{os.path.abspath(manifest.folder / file)}:{function}"
+            if not (manifest.folder / file).is_file():
+                hint = "Give a path relative to the manifest."
+                problems.append(Problem(f"the probe's file {file} does not exist", hint, where))
+        elif source and source not in SHIPPED:
+            hint = did_you_mean(source, SHIPPED, f"Use FILE.py:FUNCTION, or one of: {', '.join(SHIPPED)}.")
+            problems.append(Problem(f"no shipped probe is named '{source}'", hint, where))
+        probes.append(Probe(entry.name, source, entry.name in patched))
+    BadInput.raise_for(problems)
+    return tuple(probes)
+
+
+def tests_for(manifest: Manifest | None) -> tuple[Path, ...]:
+    if manifest is None:
+        return ()
+    hint = "Give a pytest file or folder, relative to the manifest."
+    missing = [test for test in manifest.tests if not (manifest.folder / test).exists()]
+    BadInput.raise_for([Problem(f"{test}, in 'tests', does not exist", hint, str(manifest.path)) for test in missing])
+    return tuple(manifest.folder / test for test in manifest.tests)

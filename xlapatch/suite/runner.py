@@ -1,0 +1,61 @@
+"""Runs a plan, and returns a report. It prints nothing."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from xlapatch.errors import BadInput
+from xlapatch.suite.job import Job
+from xlapatch.suite.launch import Launcher
+from xlapatch.suite.plan import Plan
+from xlapatch.suite.results import Case, Report, Run
+from xlapatch.suite.supervisor import supervise
+
+Progress = Callable[[str, Case, int], None]
+"""Hears of each case as it ends: the run ("tested" or "baseline"), the case, and how many are known to be left."""
+
+
+def run_suite(plan: Plan, progress: Progress = lambda run, case, left: None) -> Report:
+    start = time.monotonic()
+    tested = Launcher(plan.python, plan.devices, plan.variables)
+    stock = Launcher(plan.baseline, plan.devices, plan.variables) if plan.baseline else None
+    # Other hosts cannot see this one's temporary folder.
+    folder = plan.out or Path(tempfile.mkdtemp(prefix="xlapatch-test-", dir="." if plan.devices.slurm else None))
+    folder = Path(os.path.abspath(folder))
+    keep = plan.out is not None
+    try:
+        baseline = None
+        if stock:
+            unpatched = replace(plan, probes=tuple(replace(probe, patched=False) for probe in plan.probes))
+            baseline = _run(unpatched, stock, folder / "baseline", progress)
+        run = _run(plan, tested, folder / "tested", progress)
+        keep = keep or any(one and one.having("failed") for one in (run, baseline))
+    finally:
+        if not keep:
+            shutil.rmtree(folder, ignore_errors=True)
+    if not keep:
+        run, baseline = _without_files(run), baseline and _without_files(baseline)
+    return Report(run, baseline, time.monotonic() - start, folder if keep else None)
+
+
+def _run(plan: Plan, launcher: Launcher, folder: Path, progress: Progress) -> Run:
+    def tell(case: Case, left: int) -> None:
+        progress(folder.name, case, left)
+
+    job = Job(str(folder), plan.devices, plan.keyword, plan.probes, (), os.path.abspath(plan.root))
+    run = supervise(job, launcher, plan.timeout, tell)
+    if plan.tests:  # In workers of their own, so that their conftest.py cannot change the shipped cases.
+        job = replace(job, folder=str(folder / "own"), tests=tuple(map(os.path.abspath, plan.tests)))
+        run = replace(run, cases=run.cases + supervise(job, launcher, plan.timeout, tell).cases)
+    if not run.cases:
+        hint = "Cases are named like mlp-2d-shardy or probe-replicate-rng. Try -k mlp, or -k 'moe and not gspmd'."
+        raise BadInput(f"no case matches -k '{plan.keyword}'", hint)
+    return run
+
+
+def _without_files(run: Run) -> Run:
+    return replace(run, cases=tuple(replace(case, hlo=None) for case in run.cases))

@@ -1,0 +1,150 @@
+"""Gets every case of a job run, whatever XLA does to the processes that run them.
+
+Workers take the cases in order and report each. When one dies or goes quiet, the first case that is not yet
+reported fails with what the log says, and new workers take up the rest.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from xlapatch.errors import BadInput, Unavailable, XlapatchError
+from xlapatch.suite import postmortem
+from xlapatch.suite.job import Job
+from xlapatch.suite.launch import Launcher, Workers
+from xlapatch.suite.results import Case, Environment, Run
+
+_POLL_SECONDS = 0.05
+_START_SECONDS = 300
+"""The least time allowed for starting: a cold import of JAX and CUDA from a network disk is slow."""
+_GRACE_SECONDS = 10
+"""For the other processes to finish a case that one has failed, and for all to exit."""
+
+
+@dataclass
+class _Feed:
+    """What one process has said so far."""
+
+    path: Path
+    offset: int = 0
+    environment: Environment | None = None
+    names: list[str] | None = None
+    cases: dict[str, Case] = field(default_factory=dict)
+
+    def read(self) -> None:
+        with self.path.open("rb") as stream:  # Opened anew, so that a network disk shows what is new.
+            stream.seek(self.offset)
+            lines = stream.read().split(b"\n")[:-1]
+        for line in lines:
+            self.offset += len(line) + 1
+            self._take(**json.loads(line))
+
+    def _take(self, event: str, data: Any) -> None:
+        if event == "error":
+            raise (BadInput if data["exit"] == BadInput.exit_code else Unavailable)(data["message"], data["hint"])
+        if event == "environment":
+            self.environment = Environment(**data)
+        elif event == "names":
+            self.names = data
+        else:
+            self.cases[data["name"]] = Case.from_json(data)
+
+
+class _Stopped(Exception):
+    """The workers died, or said nothing for too long."""
+
+
+def supervise(job: Job, launcher: Launcher, timeout: float, tell: Callable[[Case, int], None]) -> Run:
+    Path(job.folder).mkdir(parents=True, exist_ok=True)
+    Path(job.folder, "log.txt").write_bytes(b"")
+    environment: Environment | None = None
+    cases: list[Case] = []
+    left: list[str] = []
+    while environment is None or left:
+        attempt = _Attempt(replace(job, done=tuple(case.name for case in cases)), timeout)
+        try:
+            for case, left in attempt.run(launcher):
+                cases.append(case)
+                tell(case, len(left))
+            left = attempt.left
+        except XlapatchError as error:
+            if not (environment or attempt.environment) or isinstance(error, BadInput):
+                raise
+            # What has been found so far is worth more than the error.
+            cases += [Case(name, "failed", f"not run: {error}") for name in left or ["collection"]]
+            left = []
+        environment = environment or attempt.environment
+    return Run(environment, tuple(cases))
+
+
+class _Attempt:
+    """One life of the workers."""
+
+    def __init__(self, job: Job, timeout: float) -> None:
+        self._job = job
+        self._timeout = timeout
+        self._feeds = [_Feed(job.events(rank)) for rank in range(job.devices.processes)]
+        self._log = Path(job.folder, "log.txt")
+        self._log_start = self._log.stat().st_size
+        self.left: list[str] = []
+
+    @property
+    def environment(self) -> Environment | None:
+        return self._feeds[0].environment
+
+    def run(self, launcher: Launcher) -> Iterator[tuple[Case, list[str]]]:
+        """Each case as it ends, with the names that are left."""
+        for feed in self._feeds:
+            feed.path.write_bytes(b"")
+        try:
+            with self._log.open("ab") as log, launcher.start(self._job, log) as workers:
+                yield from self._follow(workers)
+        except _Stopped as stopped:  # By now the workers have gone, so the log is whole.
+            text = self._log.read_bytes()[self._log_start :].decode(errors="replace")
+            if not self.left:
+                raise postmortem.of_start(launcher.python, str(stopped), text) from None
+            name = self.left.pop(0)
+            message = postmortem.of_case(name, str(stopped), text, os.fspath(self._log))
+            yield self._failure(name) or Case(name, "failed", message), self.left
+
+    def _follow(self, workers: Workers) -> Iterator[tuple[Case, list[str]]]:
+        feeds = self._feeds
+        self._wait(workers, lambda: all(feed.names is not None for feed in feeds), max(self._timeout, _START_SECONDS))
+        if any(feed.names != feeds[0].names for feed in feeds):
+            raise BadInput("the processes collected different tests", "Give tests the same names and order in each.")
+        self.left = list(feeds[0].names or ())
+        while self.left:
+            self._wait(workers, lambda: self._all_ended() or bool(self._failure(self.left[0])), self._timeout)
+            self._wait(workers, self._all_ended, _GRACE_SECONDS)
+            name = self.left.pop(0)
+            yield self._failure(name) or feeds[0].cases[name], self.left
+            if self._failure(name) and len({feed.cases[name].message for feed in feeds}) > 1:
+                return  # They took different paths, so their collectives may no longer pair up.
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while any(worker.poll() is None for worker in workers) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+
+    def _all_ended(self) -> bool:
+        return all(self.left[0] in feed.cases for feed in self._feeds)
+
+    def _failure(self, name: str) -> Case | None:
+        cases = (feed.cases.get(name) for feed in self._feeds)
+        return next((case for case in cases if case and case.outcome == "failed"), None)
+
+    def _wait(self, workers: Workers, ready: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while True:
+            codes = [worker.poll() for worker in workers]  # Before reading, so that no last word is missed.
+            for feed in self._feeds:
+                feed.read()
+            if ready():
+                return
+            if any(codes) or None not in codes:
+                raise _Stopped(postmortem.ending(next(filter(None, codes), 0)))
+            if time.monotonic() > deadline:
+                raise _Stopped(f"was stopped after {seconds:g} s without an answer")
+            time.sleep(_POLL_SECONDS)

@@ -1,0 +1,1 @@
+"""The process that runs cases, under the Python whose jaxlib is being tested."""

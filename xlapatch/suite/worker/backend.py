@@ -1,0 +1,87 @@
+"""Brings up the devices that a job asks for."""
+
+import functools
+import importlib
+import importlib.metadata
+import os
+import re
+import sys
+
+import jax
+import jaxlib.version
+from jax.experimental import topologies
+
+from xlapatch.errors import BadInput, Unavailable
+from xlapatch.suite.job import VIRTUAL_DEVICES, Devices, Job
+from xlapatch.suite.results import Environment
+from xlapatch.suite.sharding.target import Target
+
+_PLUGIN = re.compile(r"jax[-_](cuda|rocm)\d*[-_](pjrt|plugin)")
+
+
+def connect(job: Job, rank: int) -> Target:
+    wanted = job.devices
+    each = max(1, (wanted.count or VIRTUAL_DEVICES) // wanted.processes)
+    jax.config.update("jax_num_cpu_devices", each)
+    if wanted.target == "gpu-compile":
+        return _described_gpus(wanted.gpu_config, each)
+    if wanted.processes > 1:
+        _join(job, rank)
+    if wanted.target != "cpu":
+        try:
+            return _real_gpus(wanted)
+        except RuntimeError as error:
+            if wanted.target == "gpu":
+                hint = "Run where there is one, with JAX's GPU plugin installed. --target gpu-compile needs no GPU."
+                raise Unavailable(f"JAX finds no GPU: {error}", hint) from None
+    return Target(tuple(jax.devices("cpu")))
+
+
+def describe(target: Target) -> Environment:
+    packages = importlib.metadata.distributions() if target.gpu else ()
+    return Environment(
+        python=sys.executable,
+        jax=jax.__version__,
+        jaxlib=jaxlib.version.__version__,
+        plugins={one.name: one.version for one in packages if _PLUGIN.fullmatch(one.name or "")},
+        target="cpu" if not target.gpu else "gpu" if target.runs else "gpu-compile",
+        device_kind=target.devices[0].device_kind,
+        devices=len(target.devices),
+        processes=jax.process_count(),
+        xla_flags=os.environ.get("XLA_FLAGS", ""),
+    )
+
+
+def _join(job: Job, rank: int) -> None:
+    wanted = job.devices
+    gpus = (wanted.count or wanted.processes) // wanted.processes
+    first = gpus * (int(os.environ["SLURM_LOCALID"]) if wanted.slurm else rank)
+    own = list(range(first, first + gpus))
+    if wanted.slurm:
+        jax.distributed.initialize(local_device_ids=own, cluster_detection_method="slurm")
+        return
+    # JAX has no setting for this, and CPU collectives would otherwise listen on the host's public address.
+    bindings = importlib.import_module("jaxlib._jax")
+    on_loopback = functools.partial(bindings.make_gloo_tcp_collectives, hostname="127.0.0.1")
+    vars(bindings)["make_gloo_tcp_collectives"] = on_loopback
+    jax.distributed.initialize(job.coordinator, wanted.processes, rank, own, coordinator_bind_address=job.coordinator)
+
+
+def _real_gpus(wanted: Devices) -> Target:
+    gpus = jax.devices("gpu")
+    if len(gpus) < (wanted.count or 0):
+        raise Unavailable(f"JAX finds {len(gpus)} of the {wanted.count} GPUs asked for", "Lower --devices, or drop it.")
+    return Target(tuple(gpus[: wanted.count]))
+
+
+def _described_gpus(config: str, count: int) -> Target:
+    platform = "rocm" if re.search(r'platform_name:\s*"ROCM"', config) else "cuda"
+    try:
+        topology = topologies.get_topology_desc("suite", platform, target_config=config, topology=f"1x1x{count}")
+    except (RuntimeError, ValueError) as error:
+        if "target_config" in str(error):
+            hint = "Take it from the XLA revision that this jaxlib was built from."
+            raise BadInput(f"this jaxlib cannot read the GPU's description: {error}", hint) from None
+        hint = f"Install JAX's {platform} plugin there. For CUDA, xlapatch's extra `gpu-compile` has it."
+        raise Unavailable(f"{sys.executable} has no GPU compiler: {error}", hint) from None
+    return Target(tuple(topology.devices), runs=False)
