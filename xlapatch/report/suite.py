@@ -69,7 +69,8 @@ def _failures(failed: Sequence[Case]) -> None:
         say(f"FAILED {case.name}", style="red")
         for line in case.message.splitlines():
             text = line.lstrip()
-            say(text, indent=min(2 + len(line) - len(text), 20), hang=4)
+            if text.strip("^~"):  # A traceback's underlining would point astray once lines are wrapped.
+                say(text, indent=min(2 + len(line) - len(text), 20), hang=4)
     if rest := failed[_IN_FULL:]:
         _heading(f"{len(rest)} more failed. See why with -k NAME, --json or --junit.")
         say(", ".join(case.name for case in rest), indent=2)

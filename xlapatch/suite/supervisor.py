@@ -32,7 +32,7 @@ class _Feed:
     path: Path
     offset: int = 0
     environment: Environment | None = None
-    names: list[str] | None = None
+    names: tuple[str, ...] | None = None
     cases: dict[str, Case] = field(default_factory=dict)
 
     def read(self) -> None:
@@ -49,7 +49,7 @@ class _Feed:
         if event == "environment":
             self.environment = Environment(**data)
         elif event == "names":
-            self.names = data
+            self.names = tuple(data)
         else:
             self.cases[data["name"]] = Case.from_json(data)
 
@@ -94,7 +94,7 @@ class _Attempt:
 
     @property
     def environment(self) -> Environment | None:
-        return self._feeds[0].environment
+        return next((feed.environment for feed in self._feeds if feed.environment), None)
 
     def run(self, launcher: Launcher) -> Iterator[tuple[Case, list[str]]]:
         """Each case as it ends, with the names that are left."""
@@ -113,10 +113,8 @@ class _Attempt:
 
     def _follow(self, workers: Workers) -> Iterator[tuple[Case, list[str]]]:
         feeds = self._feeds
-        self._wait(workers, lambda: all(feed.names is not None for feed in feeds), max(self._timeout, _START_SECONDS))
-        if any(feed.names != feeds[0].names for feed in feeds):
-            raise BadInput("the processes collected different tests", "Give tests the same names and order in each.")
-        self.left = list(feeds[0].names or ())
+        self._wait(workers, lambda: bool(self._collections()), max(self._timeout, _START_SECONDS))
+        self.left = list(self._collections().pop())
         while self.left:
             self._wait(workers, lambda: self._all_ended() or bool(self._failure(self.left[0])), self._timeout)
             self._wait(workers, self._all_ended, _GRACE_SECONDS)
@@ -127,6 +125,9 @@ class _Attempt:
         deadline = time.monotonic() + _GRACE_SECONDS
         while any(worker.poll() is None for worker in workers) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
+
+    def _collections(self) -> set[tuple[str, ...]]:
+        return {feed.names for feed in self._feeds if feed.names is not None}
 
     def _all_ended(self) -> bool:
         return all(self.left[0] in feed.cases for feed in self._feeds)
@@ -141,6 +142,8 @@ class _Attempt:
             codes = [worker.poll() for worker in workers]  # Before reading, so that no last word is missed.
             for feed in self._feeds:
                 feed.read()
+            if len(self._collections()) > 1:
+                raise BadInput("the processes collected different tests", "Give them the same names and order in each.")
             if ready():
                 return
             if any(codes) or None not in codes:

@@ -32,8 +32,8 @@ def windowed(target: Target) -> Observation:
     """Rather than gather a huge operand, the partitioner passes its pieces round a ring. Nothing is run."""
     if target.gpu:
         # A stock GPU pipeline may gather too, depending on the interconnect. So it can only prove "stock".
-        kinds = _product_collectives(target, 128, {"xla_gpu_threshold_for_windowed_einsum_mib": 0})
-        if hlo.PERMUTE in kinds:
+        options = {"xla_gpu_threshold_for_windowed_einsum_mib": 0, "xla_gpu_multi_streamed_windowed_einsum": False}
+        if hlo.PERMUTE in _product_collectives(target, 128, options):
             return stock("the GPU compiler passes a large product's operand round a ring")
     cpus = Target(tuple(jax.devices("cpu")))
     if not 1 < len(cpus.devices) <= _LONGEST_RING:

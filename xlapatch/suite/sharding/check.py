@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-from jax.sharding import Mesh
+from jax.sharding import Mesh, Sharding
 
 from xlapatch.suite import hlo
 from xlapatch.suite.sharding import formula, numbers
@@ -48,10 +48,14 @@ def check(step: Step, setting: Setting, target: Target, reference: numbers.Array
         if differences is None:
             findings.faults += formula.explain(findings.collectives, step.formula, step.known)
         findings.differences += dict.fromkeys(difference.why for difference in differences or ())
+        chosen = compiled.input_shardings[0][0]
+        if not all(isinstance(one, Sharding) for one in (*chosen.values(), *compiled.output_shardings.values())):
+            findings.faults.append("the compiler reports no shardings: it did not partition the program")
+            return findings
         _check_shardings(step, setting, mesh, compiled, findings)
 
         if target.runs:
-            placed = numbers.place(inputs, compiled.input_shardings[0][0])
+            placed = numbers.place(inputs, chosen)
             results = jax.block_until_ready(compiled(placed))
             findings.step_seconds = statistics.median(_time_steps(compiled, placed))
             findings.faults += numbers.compare(results, reference or numbers.on_one_device(step))

@@ -29,7 +29,8 @@ def main(job_file: str, rank: int) -> None:
         from xlapatch.suite.worker import backend, session
 
         target = backend.connect(job, rank)
-        faulthandler.register(signal.SIGTERM, chain=True)  # After jax.distributed, which takes this signal over.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # jax.distributed takes it for a notice, and carries on.
+        faulthandler.register(signal.SIGTERM, chain=True)
         emit("environment", asdict(backend.describe(target)))
         session.run(job, rank, target, emit)
     except XlapatchError as error:

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import pytest
 
 from xlapatch.errors import BadInput
@@ -87,6 +88,17 @@ class Plugin:
         result = yield
         self._emit("case", asdict(self._recorder.case))
         return result
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        try:
+            yield
+        except jax.errors.JaxRuntimeError as error:
+            if self._job.tests:
+                raise
+            # The way from a shipped case into XLA tells nothing, and XLA may append it too.
+            message = str(error).partition("Suspected Python Code Location")[0].strip()
+            raise pytest.fail.Exception(f"XLA failed: {message}", pytrace=False) from None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         case = self._recorder.case
