@@ -1,0 +1,75 @@
+"""Runs `xlapatch test` as a user does: in a process of its own, against the real JAX of this environment."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def cases(self):
+        return {case["name"]: case for case in self.json["cases"]}
+
+    @property
+    def words(self):
+        """Everything printed, however it was wrapped."""
+        return " ".join(f"{self.out} {self.err}".split())
+
+
+@dataclass
+class Project:
+    folder: Path
+
+    def write(self, name, text, mode=0o644):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        path.chmod(mode)
+        return path
+
+    def manifest(self, tests=(), **entries):
+        """Each keyword is a patch's name, and its value holds that entry's other keys."""
+        patches = [
+            {"name": name, "file": self.write(f"{name}.patch", "").name, "reason": "For a test.", **keys}
+            for name, keys in entries.items()
+        ]
+        manifest = {"version": 1, "xla": {"base": "main"}, "patches": patches, "tests": list(tests)}
+        self.write("manifest.yaml", json.dumps(manifest))
+
+    def start(self, *arguments, python=sys.executable, **variables):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("XLA", "JAX", "SLURM"))}
+        (self.folder / "tmp").mkdir(exist_ok=True)
+        environment = inherited | {"JAX_PLATFORMS": "cpu", "TMPDIR": str(self.folder / "tmp")} | variables
+        command = [python, "-m", "xlapatch", "test", *map(str, arguments)]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, cwd=self.folder, env=environment, stdout=pipe, stderr=pipe, text=True)
+
+    def run(self, *arguments, **options):
+        process = self.start(*arguments, **options)
+        out, err = process.communicate()
+        return Ran(process.returncode, out, err)
+
+
+@pytest.fixture(scope="session")
+def new_project(tmp_path_factory):
+    return lambda: Project(tmp_path_factory.mktemp("a project"))
+
+
+@pytest.fixture
+def project(new_project):
+    return new_project()

@@ -1,0 +1,47 @@
+import pytest
+
+SPECS = "xla/xla/backends/gpu/target_config/specs"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["-k", "nothing_is_named_so"], 2, "no case matches"),
+        (["-k", "mlp and"], 2, "Correct the -k expression"),
+        (["--devices", "0"], 2, "not a whole number above 0"),
+        (["--devices", "8", "--processes", "3"], 2, "cannot be shared equally"),
+        (["--gpu", "a100"], 2, "Add --target gpu-compile"),
+        (["--target", "gpu-compile", "--gpu", "absent.txtpb"], 2, "no file at absent.txtpb"),
+        (["--target", "gpu-compile", "--xla", "xla", "--gpu", "h100"], 2, "Did you mean 'h100_sxm'?"),
+        (["--target", "gpu-compile", "--xla", "xla", "--processes", "2"], 2, "no use for more processes"),
+        (["--target", "gpu-compile", "--xla", "elsewhere"], 3, "--xla DIR"),
+        (["--python", "absent/python"], 3, "no Python at absent/python"),
+        (["--baseline", "absent/python"], 3, "no Python at absent/python"),
+        (["--manifest", "absent.yaml"], 2, "no manifest at absent.yaml"),
+        (["--junit", "xla"], 3, "Is a directory"),
+        (["--slurm"], 3, "needs an allocation"),
+    ],
+)
+def test_a_bad_command_line_is_named(project, arguments, code, message):
+    project.write(f"{SPECS}/h100_sxm.txtpb", "")
+    ran = project.run(*arguments)
+    assert (ran.code, ran.out) == (code, "")
+    assert message in ran.err
+    assert list((project.folder / "tmp").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"one": {"probe": "disable-dot-merge"}}, "Did you mean 'disable-dot-merger'?"),
+        ({"one": {"probe": "absent.py:probe"}}, "absent.py does not exist"),
+        ({"one": {"probe": "probes.py"}}, "FILE.py:FUNCTION"),
+        ({"tests": ["absent"]}, "absent, in 'tests', does not exist"),
+    ],
+)
+def test_a_bad_manifest_entry_is_named(project, keys, message):
+    project.manifest(**keys)
+    ran = project.run()
+    assert ran.code == 2
+    assert "manifest.yaml" in ran.err
+    assert message in ran.err
