@@ -15,6 +15,8 @@ SPECS = "xla/xla/backends/gpu/target_config/specs"
         (["--target", "gpu-compile", "--xla", "xla", "--gpu", "h100"], 2, "Did you mean 'h100_sxm'?"),
         (["--target", "gpu-compile", "--xla", "xla", "--processes", "2"], 2, "no use for more processes"),
         (["--target", "gpu-compile", "--xla", "elsewhere"], 3, "--xla DIR"),
+        (["--target", "gpu-compile", "--xla", "xla/xla"], 3, "no descriptions of GPUs"),
+        (["--target", "gpu-compile", "--xla", "xla"], 2, "description is empty"),
         (["--python", "absent/python"], 3, "no Python at absent/python"),
         (["--baseline", "absent/python"], 3, "no Python at absent/python"),
         (["--manifest", "absent.yaml"], 2, "no manifest at absent.yaml"),

@@ -114,7 +114,7 @@ def test_an_installed_wheel_without_jax_tests_an_environment_with_only_jax(proje
 
 def test_gpu_compile_without_the_plugin_names_the_extra(project, tmp_path):
     environment_with(tmp_path / "cpu", is_for_jax)
-    project.write("checkout/xla/backends/gpu/target_config/specs/h100_sxm.txtpb", "")
+    project.write("checkout/xla/backends/gpu/target_config/specs/h100_sxm.txtpb", "# Never parsed.")
     ran = project.run("--target", "gpu-compile", "--xla", "checkout", "--python", tmp_path / "cpu")
     assert ran.code == 3
     assert "has no GPU compiler" in ran.err

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from xlapatch.cli import options
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.suite.job import TARGETS, TIMEOUT, Devices
 
@@ -21,26 +22,31 @@ EXAMPLE = "xlapatch test --python patched/bin/python --patched --baseline stock/
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_manifest(parser)
+    options.add_xla(parser)
+    options.add_json(parser)
+
     what = parser.add_argument_group("what to test").add_argument
     what("--python", metavar="PATH", help="the Python whose jaxlib is tested (default: this one)")
     what("--patched", action="store_true", help="it was built with the series: fail if a patch's effect is missing")
     what("--baseline", metavar="PATH", help="also run this Python's jaxlib, and show what changed")
     what("-k", metavar="EXPR", default="", help="only the cases that match, as in pytest: 'moe and not gspmd'")
-    what("--manifest", metavar="FILE", type=Path, help="for its probes and tests (default: the nearest, if any)")
 
     where = parser.add_argument_group("where").add_argument
     where("--target", choices=TARGETS, help="default: gpu if there is one, else cpu")
     where("--devices", metavar="N", type=_positive, help="how many in all (default: every GPU, or 8 virtual ones)")
     where("--processes", metavar="N", type=_positive, help="share the devices among N processes")
     where("--slurm", action="store_true", help="start the processes with srun, in the current allocation")
-    where("--gpu", metavar="NAME", help="for gpu-compile: XLA's name for it, or a .txtpb file (default: h100_sxm)")
-    where("--xla", metavar="DIR", type=Path, help="the XLA checkout that describes that GPU")
+    where(
+        "--gpu",
+        metavar="NAME",
+        help="for gpu-compile: a GPU that XLA describes (default: h100_sxm), or a .txtpb file",
+    )
     where("--timeout", metavar="SECONDS", type=_positive, default=TIMEOUT, help="for one case (default: %(default)s)")
 
     output = parser.add_argument_group("output").add_argument
     output("--out", metavar="DIR", type=Path, help="keep the HLO and the logs here, even if all is well")
     output("--junit", metavar="FILE", type=Path, help="also write JUnit XML")
-    output("--json", action="store_true", help="print the report as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -50,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     from xlapatch.suite.probes import SHIPPED
     from xlapatch.suite.runner import run_suite
 
-    manifest = _manifest(args.manifest)
+    manifest = _manifest(args)
     series = [entry.name for entry in manifest.patches if entry.on] if manifest else list(SHIPPED)
     plan = Plan(
         python=args.python or sys.executable,
@@ -83,13 +89,13 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _manifest(given: Path | None) -> "Manifest | None":
-    from xlapatch.manifest.load import find_manifest, load_manifest
+def _manifest(args: argparse.Namespace) -> "Manifest | None":
+    from xlapatch.manifest.load import load_manifest
 
     try:
-        path = find_manifest(given)
+        path = options.manifest_path(args)
     except BadInput:
-        if given:
+        if args.manifest:
             raise
         return None
     return load_manifest(path)
@@ -106,6 +112,9 @@ def _processes(args: argparse.Namespace) -> int:
 
 
 def _gpu_config(args: argparse.Namespace, manifest: "Manifest | None") -> str:
+    from xlapatch.checkout.place import identify
+    from xlapatch.disk.folder import FolderTree
+    from xlapatch.manifest.schema import FILE_NAME, sibling
     from xlapatch.suite import gpus
 
     if args.target != "gpu-compile":
@@ -114,6 +123,13 @@ def _gpu_config(args: argparse.Namespace, manifest: "Manifest | None") -> str:
         return ""
     gpu = args.gpu or gpus.DEFAULT
     if gpus.is_file_name(gpu):
-        return gpus.read_config(Path(gpu))
-    checkout = args.xla or os.environ.get("XLAPATCH_XLA") or (manifest.folder if manifest else Path()) / ".." / "xla"
-    return gpus.read_config(gpus.find_config(gpu, Path(checkout)))
+        return gpus.from_file(Path(gpu))
+    folder = options.given_xla(args) or sibling(manifest.path if manifest else Path(FILE_NAME), "xla")
+    if not folder.is_dir():
+        raise Unavailable(f"there is no XLA checkout at {folder} to describe the GPU", gpus.WHERE)
+    checkout = identify(folder)
+    # The base comes first: a later revision may describe a GPU with fields that the jaxlib cannot parse.
+    for revision in (manifest.xla.base, "HEAD") if manifest and not checkout.prefix else ("HEAD",):
+        if checkout.repo and (commit := checkout.repo.resolve(revision)):
+            return gpus.from_tree(gpu, checkout.repo.tree(commit, checkout.prefix))
+    return gpus.from_tree(gpu, FolderTree(checkout.root))

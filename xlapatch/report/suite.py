@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from xlapatch.report import suite_baseline
-from xlapatch.report.output import count, paint, say
-from xlapatch.suite.results import Case, Environment, Report, Run
+from xlapatch.report.output import count, paint, say, tidy_path
+from xlapatch.suite.probes import Shows
+from xlapatch.suite.results import Case, Environment, Outcome, Report, Run
 
 _IN_FULL = 10
 """One fault in the compiler can fail most cases alike. Those after the first few are only named."""
@@ -18,11 +19,11 @@ def show(report: Report) -> None:
     if report.baseline:
         _environment("Baseline", report.baseline.environment)
     _grouped("Known differences from the formulas", [(why, one) for one in run.cases for why in one.differences])
-    _grouped("Skipped", [(case.message, case) for case in run.having("skipped") if not case.probe])
+    _grouped("Skipped", [(case.message, case) for case in run.having(Outcome.SKIPPED) if not case.probe])
     _probes(run)
     if report.baseline:
         suite_baseline.show(report.baseline, run)
-    _failures(run.having("failed"))
+    _failures(run.having(Outcome.FAILED))
     _summary(report)
 
 
@@ -55,8 +56,8 @@ def _probes(run: Run) -> None:
     if probes:
         _heading("Probes")
     for probe in probes:
-        style = "red" if probe.missing else "yellow" if probe.may_retire else "dim" if probe.shows == "unknown" else ""
-        say(f"{probe.patch}: {'cannot tell' if probe.shows == 'unknown' else probe.shows}", indent=2, style=style)
+        shows = "cannot tell" if probe.shows is Shows.UNKNOWN else probe.shows
+        say(f"{probe.patch}: {shows}", indent=2, style="red" if probe.missing else "yellow" if probe.may_retire else "")
         say(probe.evidence, indent=4, style="dim")
         if probe.may_retire:
             unless = "it is patched (pass --patched)" + (" or XLA_FLAGS did this" if run.environment.xla_flags else "")
@@ -83,9 +84,9 @@ def _summary(report: Report) -> None:
         say("The programs were compiled and not run, so no numbers were checked.")
     elif run.environment.devices == 1:
         say("One device shards nothing: this shows only that the models compile and run.", style="yellow")
-    if run.tally["skipped"] == len(run.cases):
+    if run.tally[Outcome.SKIPPED] == len(run.cases):
         say("Every case was skipped, so nothing was shown. Try another -k or --target.", style="yellow")
     if report.folder:
-        say(f"HLO and logs: {report.folder}", hang=2)
+        say(f"HLO and logs: {tidy_path(report.folder)}", hang=2)
     tally = ", ".join(f"{number} {outcome}" for outcome, number in run.tally.items())
     print(paint(f"{tally} in {report.seconds:.0f} s", "red" if report.exit_code else "green"))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from xlapatch.report.output import count, paint, say
 from xlapatch.suite.compare import NOISE, Pair, pairs
-from xlapatch.suite.results import Measures, Run
+from xlapatch.suite.results import Measures, Outcome, Run
 
 Row = tuple[str, str, str, str]
 
@@ -30,7 +30,7 @@ def show(baseline: Run, tested: Run) -> None:
             f"Sum over {count(len(measured), 'case')}", [row for name in _FIGURES for row in _figure(name, measured)]
         )
     say(f"{len(both) - len(changed)} of {len(both)} unchanged. A time counts from a factor of {NOISE}.", indent=2)
-    if failed := [pair.after.name for pair in both if pair.before.outcome == pair.after.outcome == "failed"]:
+    if failed := [pair.after.name for pair in both if pair.before.outcome == pair.after.outcome == Outcome.FAILED]:
         say(f"Failing on the baseline too: {', '.join(failed)}", indent=2, hang=2)
 
 

@@ -4,15 +4,20 @@ from dataclasses import asdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from xlapatch.report.output import printable
-from xlapatch.suite.results import Report
+from xlapatch.suite.results import Outcome, Report
 
-_TAGS = {"failed": "failure", "skipped": "skipped"}
+_TAGS = {Outcome.FAILED: "failure", Outcome.SKIPPED: "skipped"}
 
 
 def render(report: Report) -> bytes:
     run, root = report.run, Element("testsuites")
     name = f"xlapatch.{run.environment.target}"
-    counts = {"tests": len(run.cases), "failures": run.tally["failed"], "errors": 0, "skipped": run.tally["skipped"]}
+    counts = {
+        "tests": len(run.cases),
+        "failures": run.tally[Outcome.FAILED],
+        "errors": 0,
+        "skipped": run.tally[Outcome.SKIPPED],
+    }
     suite = _add(root, "testsuite", name=name, time=f"{report.seconds:.3f}", **counts)
     properties = _add(suite, "properties")
     for key, value in asdict(run.environment).items():

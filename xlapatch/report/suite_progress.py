@@ -9,7 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from xlapatch.report.output import printable
-from xlapatch.suite.results import Case
+from xlapatch.suite.results import Case, Outcome
 from xlapatch.suite.runner import Progress
 
 
@@ -27,7 +27,7 @@ def showing() -> Iterator[Progress]:
         total = done[run] + left
         text = printable(f"{'baseline: ' if run == 'baseline' else ''}{case.name} {case.outcome}")
         bar.update(task, completed=done[run], total=total, description=text)
-        if case.outcome == "failed" or not console.is_interactive:
+        if case.outcome == Outcome.FAILED or not console.is_interactive:
             print(f"[{done[run]}/{total}] {text}", file=sys.stderr, flush=True)
 
     with bar if console.is_interactive else contextlib.nullcontext():

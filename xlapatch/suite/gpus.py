@@ -3,8 +3,10 @@
 from pathlib import Path
 
 from xlapatch.errors import BadInput, Unavailable, did_you_mean
+from xlapatch.trees import Tree
 
 DEFAULT = "h100_sxm"
+WHERE = "Name an XLA checkout with --xla DIR, or one description with --gpu FILE.txtpb."
 _SUFFIX = ".txtpb"
 _FOLDERS = ("xla/backends/gpu/target_config/specs", "xla/tools/hlo_opt/gpu_specs")
 """Where XLA keeps them, and where it used to."""
@@ -14,17 +16,18 @@ def is_file_name(gpu: str) -> bool:
     return gpu.endswith(_SUFFIX) or "/" in gpu
 
 
-def read_config(file: Path) -> str:
+def from_file(file: Path) -> str:
     if not file.is_file():
         raise BadInput(f"there is no file at {file}", f"Give --gpu a {_SUFFIX} file from XLA's {_FOLDERS[0]}.")
     return file.read_text(encoding="utf-8", errors="replace")
 
 
-def find_config(gpu: str, checkout: Path) -> Path:
-    known = {file.stem: file for folder in _FOLDERS for file in sorted((checkout / folder).glob(f"*{_SUFFIX}"))}
+def from_tree(gpu: str, xla: Tree) -> str:
+    known = {Path(path).stem: path for folder in _FOLDERS for path in xla.files_under(folder) if path.endswith(_SUFFIX)}
     if not known:
-        hint = f"Name an XLA work tree with --xla DIR, or one such file with --gpu FILE{_SUFFIX}."
-        raise Unavailable(f"there are no descriptions of GPUs in {checkout / _FOLDERS[0]}", hint)
-    if gpu not in known:
-        raise BadInput(f"XLA describes no GPU named '{gpu}'", did_you_mean(gpu, known, f"It has: {', '.join(known)}."))
-    return known[gpu]
+        raise Unavailable(f"the XLA checkout has no descriptions of GPUs in {_FOLDERS[0]}", WHERE)
+    file = xla.get(known[gpu]) if gpu in known else None
+    if not file:
+        hint = did_you_mean(gpu, known, f"It has: {', '.join(sorted(known))}.")
+        raise BadInput(f"XLA describes no GPU named '{gpu}'", hint)
+    return file.data.decode(errors="replace")

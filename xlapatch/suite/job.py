@@ -53,10 +53,3 @@ class Job:
         path = Path(self.folder, "job.json")
         path.write_text(json.dumps(asdict(self)))
         return path
-
-    @staticmethod
-    def load(path: Path) -> "Job":
-        data = json.loads(path.read_text())
-        data.update(devices=Devices(**data["devices"]), probes=tuple(Probe(**probe) for probe in data["probes"]))
-        data.update(tests=tuple(data["tests"]), done=tuple(data["done"]))
-        return Job(**data)

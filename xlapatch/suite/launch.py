@@ -71,6 +71,8 @@ class Launcher:
 def _check(devices: Devices) -> None:
     if devices.target == "gpu-compile" and (devices.processes > 1 or devices.slurm):
         raise BadInput("gpu-compile runs nothing, so it has no use for more processes", "Give --devices alone.")
+    if devices.target == "gpu-compile" and not devices.gpu_config.strip():
+        raise BadInput("the GPU's description is empty", "Give --gpu one of XLA's .txtpb files.")
     if devices.count and devices.count % devices.processes:
         message = f"{devices.count} devices cannot be shared equally among {devices.processes} processes"
         raise BadInput(message, "Make --devices a multiple of --processes.")

@@ -1,13 +1,17 @@
 """What a run found. The field names are those of `xlapatch test --json`."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal, get_args
 
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.suite.probes import Shows
 
-Outcome = Literal["passed", "failed", "skipped"]
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
 
 
 @dataclass(frozen=True)
@@ -32,16 +36,16 @@ class Measures:
 class ProbeResult:
     patch: str
     shows: Shows
-    expected: Literal["stock", "patched"]
+    expected: Shows
     evidence: str
 
     @property
     def missing(self) -> bool:
-        return (self.expected, self.shows) == ("patched", "stock")
+        return (self.expected, self.shows) == (Shows.PATCHED, Shows.STOCK)
 
     @property
     def may_retire(self) -> bool:
-        return (self.expected, self.shows) == ("stock", "patched")
+        return (self.expected, self.shows) == (Shows.STOCK, Shows.PATCHED)
 
 
 @dataclass(frozen=True)
@@ -56,15 +60,6 @@ class Case:
     """Why the program differs from its formula, in the ways that are known."""
     hlo: str | None = None
     probe: ProbeResult | None = None
-
-    @staticmethod
-    def from_json(data: dict[str, Any]) -> "Case":
-        measures, probe = data["measures"], data["probe"]
-        if measures:
-            collectives = tuple(Traffic(**traffic) for traffic in measures["collectives"])
-            measures = Measures(**measures | {"collectives": collectives})
-        data.update(measures=measures, probe=probe and ProbeResult(**probe), differences=tuple(data["differences"]))
-        return Case(**data)
 
 
 @dataclass(frozen=True)
@@ -91,7 +86,7 @@ class Run:
 
     @property
     def tally(self) -> dict[Outcome, int]:
-        return {outcome: len(self.having(outcome)) for outcome in get_args(Outcome)}
+        return {outcome: len(self.having(outcome)) for outcome in Outcome}
 
 
 @dataclass(frozen=True)
@@ -104,6 +99,6 @@ class Report:
 
     @property
     def exit_code(self) -> int:
-        if self.run.having("failed"):
+        if self.run.having(Outcome.FAILED):
             return Refused.exit_code
-        return 0 if self.run.having("passed") else Unavailable.exit_code
+        return 0 if self.run.having(Outcome.PASSED) else Unavailable.exit_code

@@ -12,7 +12,7 @@ from xlapatch.errors import BadInput
 from xlapatch.suite.job import Job
 from xlapatch.suite.launch import Launcher
 from xlapatch.suite.plan import Plan
-from xlapatch.suite.results import Case, Report, Run
+from xlapatch.suite.results import Case, Outcome, Report, Run
 from xlapatch.suite.supervisor import supervise
 
 Progress = Callable[[str, Case, int], None]
@@ -33,7 +33,7 @@ def run_suite(plan: Plan, progress: Progress = lambda run, case, left: None) -> 
             unpatched = replace(plan, probes=tuple(replace(probe, patched=False) for probe in plan.probes))
             baseline = _run(unpatched, stock, folder / "baseline", progress)
         run = _run(plan, tested, folder / "tested", progress)
-        keep = keep or any(one and one.having("failed") for one in (run, baseline))
+        keep = keep or any(one and one.having(Outcome.FAILED) for one in (run, baseline))
     finally:
         if not keep:
             shutil.rmtree(folder, ignore_errors=True)

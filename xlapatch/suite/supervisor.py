@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from xlapatch.errors import BadInput, Unavailable, XlapatchError
+from xlapatch.records import from_json
 from xlapatch.suite import postmortem
 from xlapatch.suite.job import Job
 from xlapatch.suite.launch import Launcher, Workers
-from xlapatch.suite.results import Case, Environment, Run
+from xlapatch.suite.results import Case, Environment, Outcome, Run
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 300
@@ -47,11 +48,11 @@ class _Feed:
         if event == "error":
             raise (BadInput if data["exit"] == BadInput.exit_code else Unavailable)(data["message"], data["hint"])
         if event == "environment":
-            self.environment = Environment(**data)
+            self.environment = from_json(Environment, data)
         elif event == "names":
             self.names = tuple(data)
         else:
-            self.cases[data["name"]] = Case.from_json(data)
+            self.cases[data["name"]] = from_json(Case, data)
 
 
 class _Stopped(Exception):
@@ -75,7 +76,7 @@ def supervise(job: Job, launcher: Launcher, timeout: float, tell: Callable[[Case
             if not (environment or attempt.environment) or isinstance(error, BadInput):
                 raise
             # What has been found so far is worth more than the error.
-            cases += [Case(name, "failed", f"not run: {error}") for name in left or ["collection"]]
+            cases += [Case(name, Outcome.FAILED, f"not run: {error}") for name in left or ["collection"]]
             left = []
         environment = environment or attempt.environment
     return Run(environment, tuple(cases))
@@ -109,7 +110,7 @@ class _Attempt:
                 raise postmortem.of_start(launcher.python, str(stopped), text) from None
             name = self.left.pop(0)
             message = postmortem.of_case(name, str(stopped), text, os.fspath(self._log))
-            yield self._failure(name) or Case(name, "failed", message), self.left
+            yield self._failure(name) or Case(name, Outcome.FAILED, message), self.left
 
     def _follow(self, workers: Workers) -> Iterator[tuple[Case, list[str]]]:
         feeds = self._feeds
@@ -134,7 +135,7 @@ class _Attempt:
 
     def _failure(self, name: str) -> Case | None:
         cases = (feed.cases.get(name) for feed in self._feeds)
-        return next((case for case in cases if case and case.outcome == "failed"), None)
+        return next((case for case in cases if case and case.outcome == Outcome.FAILED), None)
 
     def _wait(self, workers: Workers, ready: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds

@@ -5,9 +5,7 @@ imports no JAX, so that the names of the shipped probes can be checked anywhere.
 """
 
 from dataclasses import dataclass
-from typing import Literal
-
-Shows = Literal["stock", "patched", "unknown"]
+from enum import StrEnum
 
 SHIPPED = {
     "disable-dot-merger": "dots:merger",
@@ -18,6 +16,12 @@ SHIPPED = {
 """Each is named for its patch, and lives at `module:function` in this package."""
 
 
+class Shows(StrEnum):
+    STOCK = "stock"
+    PATCHED = "patched"
+    UNKNOWN = "unknown"
+
+
 @dataclass(frozen=True)
 class Observation:
     shows: Shows
@@ -25,12 +29,12 @@ class Observation:
 
 
 def stock(evidence: str) -> Observation:
-    return Observation("stock", evidence)
+    return Observation(Shows.STOCK, evidence)
 
 
 def patched(evidence: str) -> Observation:
-    return Observation("patched", evidence)
+    return Observation(Shows.PATCHED, evidence)
 
 
 def cannot_tell(why: str) -> Observation:
-    return Observation("unknown", why)
+    return Observation(Shows.UNKNOWN, why)

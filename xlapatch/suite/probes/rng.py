@@ -26,6 +26,8 @@ def replicated(target: Target) -> Observation:
         return cannot_tell("the patch changes only the GPU pipeline")
     if len(target.devices) == 1:
         return cannot_tell("one device has no replicas")
+    if jax.process_count() > 1:
+        return cannot_tell("the patch leaves programs of several processes alone")
     if found := hlo.collectives(compile_replicated(draw, target).as_text() or ""):
         return stock(f"a replicated rng is drawn on one device and shared by {found[0].kind}")
     return patched("a replicated rng is drawn on every device, with no collective")

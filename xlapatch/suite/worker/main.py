@@ -11,11 +11,12 @@ from dataclasses import asdict
 from pathlib import Path
 
 from xlapatch.errors import Unavailable, XlapatchError
+from xlapatch.records import from_json
 from xlapatch.suite.job import Job
 
 
 def main(job_file: str, rank: int) -> None:
-    job = Job.load(Path(job_file))
+    job = from_json(Job, json.loads(Path(job_file).read_text()))
 
     def emit(event: str, data: object) -> None:
         with job.events(rank).open("a") as stream:

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from xlapatch.suite.job import Probe
-from xlapatch.suite.probes import Observation
-from xlapatch.suite.results import Case, Measures, ProbeResult
+from xlapatch.suite.probes import Observation, Shows
+from xlapatch.suite.results import Case, Measures, Outcome, ProbeResult
 from xlapatch.suite.sharding import check, formula, numbers
 from xlapatch.suite.sharding.step import Setting, Step
 from xlapatch.suite.sharding.target import Target
@@ -17,7 +17,7 @@ from xlapatch.suite.sharding.target import Target
 
 class Recorder:
     def __init__(self, name: str, target: Target, folder: Path, *, saves: bool) -> None:
-        self.case = Case(name, "passed")
+        self.case = Case(name, Outcome.PASSED)
         self._target = target
         self._folder = folder
         self._saves = saves
@@ -39,9 +39,9 @@ class Recorder:
             pytest.fail("\n".join([*found.faults, f"HLO: {path}"]), pytrace=False)
 
     def judge(self, probe: Probe, seen: Observation) -> None:
-        result = ProbeResult(probe.patch, seen.shows, "patched" if probe.patched else "stock", seen.evidence)
+        result = ProbeResult(probe.patch, seen.shows, Shows.PATCHED if probe.patched else Shows.STOCK, seen.evidence)
         self.case = replace(self.case, probe=result)
-        if seen.shows == "unknown":
+        if seen.shows is Shows.UNKNOWN:
             pytest.skip(f"cannot tell: {seen.evidence}")
         if result.missing:
             lines = f"expected the effect of {probe.patch}", f"found stock behaviour: {seen.evidence}"

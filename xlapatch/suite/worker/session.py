@@ -103,7 +103,7 @@ class Plugin:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         case = self._recorder.case
         outcome, message = (
-            (case.outcome, case.message) if report.passed or case.outcome == "failed" else _verdict(report)
+            (case.outcome, case.message) if report.passed or case.outcome == Outcome.FAILED else _verdict(report)
         )
         self._recorder.case = replace(case, outcome=outcome, message=message, seconds=case.seconds + report.duration)
 
@@ -116,7 +116,9 @@ class Plugin:
 
 def _verdict(report: pytest.TestReport | pytest.CollectReport) -> tuple[Outcome, str]:
     if report.failed:
-        return "failed", "\n".join([report.longreprtext, *(f"{title}:\n{text}" for title, text in report.sections)])
+        return Outcome.FAILED, "\n".join(
+            [report.longreprtext, *(f"{title}:\n{text}" for title, text in report.sections)]
+        )
     if isinstance(report.longrepr, tuple):
-        return "skipped", report.longrepr[2].removeprefix("Skipped: ")
-    return "skipped", f"expected to fail: {getattr(report, 'wasxfail', '')}"
+        return Outcome.SKIPPED, report.longrepr[2].removeprefix("Skipped: ")
+    return Outcome.SKIPPED, f"expected to fail: {getattr(report, 'wasxfail', '')}"
