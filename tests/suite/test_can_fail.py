@@ -127,7 +127,7 @@ def uncombined(project):
 def test_the_baseline_is_shown_beside_what_changed(project, uncombined):
     ran = project.run("-k", "mlp-data-shardy", "--python", uncombined, "--baseline", sys.executable)
     assert ran.code == 1
-    assert "mlp-data-shardy outcome passed failed all-reduce 1 13 +1200%" in ran.words
+    assert "mlp-data-shardy outcome passed failed all-reduce 1 13 +1200.0%" in ran.words
     for figure in ("collectives 1 13", "bytes in collectives", "peak memory", "compile time", "step time"):
         assert figure in ran.words.partition("Sum over 1 case")[2]
 

@@ -68,9 +68,13 @@ def test_each_rough_ending_fails_one_case_and_the_rest_still_run(project):
     assert len(list(ElementTree.parse(project.folder / "junit.xml").iter("failure"))) == 5
 
 
-def test_tests_that_abort_on_import_do_not_cost_the_shipped_results(project):
-    project.write("test_fatal.py", "import os; os.write(2, b'last words'); os.abort()")
-    project.manifest(tests=["test_fatal.py"])
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [("test_fatal.py", "import os; os.write(2, b'last words'); os.abort()"), ("conftest.py", "assert 0, 'last words'")],
+)
+def test_tests_that_cannot_be_loaded_do_not_cost_the_shipped_results(project, file, text):
+    project.write(f"own/{file}", text)
+    project.manifest(tests=["own"])
     ran = project.run("--json", "-k", "rng-replicas-agree-in-loop")
     assert [case["outcome"] for case in ran.cases.values()] == ["passed", "failed"]
     assert "last words" in ran.cases["collection"]["message"]

@@ -18,7 +18,7 @@ from xlapatch.suite.job import TARGETS, TIMEOUT, Devices
 if TYPE_CHECKING:
     from xlapatch.manifest.schema import Manifest
 
-EXAMPLE = "xlapatch test --python patched/bin/python --patched --baseline stock/bin/python"
+EXAMPLE = "xlapatch test -k mlp\n  xlapatch test --python patched-venv --patched --baseline stock-venv"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
 
     what = parser.add_argument_group("what to test").add_argument
-    what("--python", metavar="PATH", help="the Python whose jaxlib is tested (default: this one)")
+    what("--python", metavar="PATH", help="the Python or venv whose jaxlib is tested (default: this one)")
     what("--patched", action="store_true", help="it was built with the series: fail if a patch's effect is missing")
     what("--baseline", metavar="PATH", help="also run this Python's jaxlib, and show what changed")
     what("-k", metavar="EXPR", default="", help="only the cases that match, as in pytest: 'moe and not gspmd'")

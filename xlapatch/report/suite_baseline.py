@@ -29,7 +29,7 @@ def show(baseline: Run, tested: Run) -> None:
         _block(
             f"Sum over {count(len(measured), 'case')}", [row for name in _FIGURES for row in _figure(name, measured)]
         )
-    say(f"{len(both) - len(changed)} of {len(both)} unchanged. A time counts from a factor of {NOISE}.", indent=2)
+    say(f"{len(changed)} of {len(both)} changed. Times within a factor of {NOISE} count as noise.", indent=2)
     if failed := [pair.after.name for pair in both if pair.before.outcome == pair.after.outcome == Outcome.FAILED]:
         say(f"Failing on the baseline too: {', '.join(failed)}", indent=2, hang=2)
 
@@ -42,7 +42,7 @@ def _block(title: str, rows: Sequence[Row]) -> None:
 
 def _line(row: Row, indent: int) -> str:
     label, before, after, change = row
-    return f"{' ' * indent + label:<40}{before:>14}{after:>14}{change:>9}".rstrip()
+    return f"{' ' * indent + label:<40}{before:>14}{after:>14}{change:>10}".rstrip()
 
 
 def _rows(pair: Pair) -> Iterator[Row]:
@@ -74,4 +74,4 @@ def _figure(name: str, measured: Sequence[tuple[Measures, Measures]]) -> Iterato
 
 
 def _change(old: float, new: float) -> str:
-    return f"{new / old - 1:+.0%}" if old and old != new else ""
+    return f"{new / old - 1:+.1%}" if old and old != new else ""

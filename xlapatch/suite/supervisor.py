@@ -73,9 +73,9 @@ def supervise(job: Job, launcher: Launcher, timeout: float, tell: Callable[[Case
                 tell(case, len(left))
             left = attempt.left
         except XlapatchError as error:
-            if not (environment or attempt.environment) or isinstance(error, BadInput):
+            if not (environment or attempt.environment) or not (cases or job.tests):
                 raise
-            # What has been found so far is worth more than the error.
+            # Cases have run by now, the shipped ones at least, and their results are worth more than the error.
             cases += [Case(name, Outcome.FAILED, f"not run: {error}") for name in left or ["collection"]]
             left = []
         environment = environment or attempt.environment

@@ -32,7 +32,7 @@ def run(job: Job, rank: int, target: Target, emit: Emit) -> None:
     else:
         # Any other import mode would put the folder that holds xlapatch on `sys.path`.
         options += ["--import-mode=importlib", "-c", os.devnull, f"--rootdir={_SHIPPED}", f"--confcutdir={_SHIPPED}"]
-        options += [str(_SHIPPED / name) for name in ("steps.py", "replicas.py", "patches.py")]
+        options += [str(_SHIPPED / name) for name in ["steps.py", "replicas.py"] + ["patches.py"] * bool(job.probes)]
     with contextlib.redirect_stdout(output := io.StringIO()), contextlib.redirect_stderr(output):
         code = pytest.main(options, [Plugin(job, rank, target, emit)])
     text = output.getvalue().strip()
@@ -70,9 +70,8 @@ class Plugin:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        # pytest makes up a skipped case for a function with no parameters, as when there are no probes.
-        unwanted = {*self._job.done, "NOTSET", "probe0"}
-        items[:] = {name: item for item in items if (name := self._name(item)) not in unwanted}.values()
+        # By name, since a file that the manifest lists twice is collected twice.
+        items[:] = {name: item for item in items if (name := self._name(item)) not in self._job.done}.values()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
