@@ -13,6 +13,7 @@ def careless(target):
     return True
 
 def unshared(target):
+    # Stock XLA gets past these fusions, as the patched one does past shared ones.
     return fusions.read(fusions.verifier_error(callee="second"))
 """
 
@@ -25,6 +26,7 @@ def series(project):
         absent={"probe": "disable-windowed-dot"},
         blind={"probe": "my probes.py:blind"},
         unprobed={},
+        unshared={"probe": "my probes.py:unshared"},
         off={"probe": "my probes.py:effect", "enabled": False},
     )
     return project
@@ -38,6 +40,7 @@ def test_a_patched_jaxlib_that_lacks_an_effect_fails(series):
         "probe-absent": "failed",
         "probe-blind": "skipped",
         "probe-unprobed": "skipped",
+        "probe-unshared": "passed",
     }
     assert "expected the effect of absent\nfound stock behaviour" in ran.cases["probe-absent"]["message"]
     assert ran.json["may_retire"] == []
@@ -47,23 +50,20 @@ def test_a_stock_jaxlib_that_has_an_effect_passes_and_the_patch_may_be_retired(s
     ran = series.run("-k", "probe")
     assert ran.code == 0
     assert "present: patched seen on 8 devices This jaxlib already has the effect" in ran.words
-    assert ran.words.count("may be retired") == 1
+    assert "unshared: patched the verifier admits" in ran.words
+    assert ran.words.count("may be retired") == 2
     assert "blind: cannot tell needs a TPU" in ran.words
     assert "the patch has no probe probe-unprobed" in ran.words
 
 
 def test_a_faulty_probe_fails_with_the_next_step(project):
     project.write("probes.py", PROBES)
-    project.manifest(careless={"probe": "probes.py:careless"}, misnamed={"probe": "probes.py:efect"})
-    cases = project.run("--json", "-k", "probe").cases
+    project.manifest(**{name: {"probe": f"probes.py:{name}"} for name in ("careless", "efect", "effect")})
+    ran = project.run("--json", "-k", "probe")
+    assert ran.json["may_retire"] == ["effect"]
+    cases = ran.cases
     assert "returned True\nReturn stock(...)" in cases["probe-careless"]["message"]
-    assert "defines no 'efect'" in cases["probe-misnamed"]["message"]
-
-
-def test_the_fusion_probe_says_patched_once_the_verifier_gets_past_the_fusions(project):
-    project.write("probes.py", PROBES)
-    project.manifest(unshared={"probe": "probes.py:unshared"})
-    assert project.run("--json", "-k", "probe").json["may_retire"] == ["unshared"]
+    assert "defines no 'efect'" in cases["probe-efect"]["message"]
 
 
 def test_a_run_of_nothing_but_skips_is_not_green(project):

@@ -21,7 +21,7 @@ def ending(code: int) -> str:
 
 def of_case(name: str, how: str, log: str, path: str) -> str:
     own = log.partition(f"{CASE_MARK}{name}\n")[2]
-    lines = [f"the process {how}", *(f"  {line}" for line in _last_words(own))]
+    lines = [f"a process {how}", *(f"  {line}" for line in _last_words(own))]
     # faulthandler prints the main thread last, with its innermost frame first. Only the first crash matters.
     threads = _THREAD.split(own.partition("\nExtension modules: ")[0])[1:]
     if threads and (frame := _FRAME.search(threads[-1])):

@@ -1,7 +1,7 @@
 """Gets every case of a job run, whatever XLA does to the processes that run them.
 
-Workers take the cases in order and report each. When one dies or goes quiet, the first case that is not yet
-reported fails with what the log says, and new workers take up the rest.
+Workers take the cases in order and in step, and report each. When one dies or goes quiet, the first case that is not
+yet reported fails with what the log says, and new workers take up the rest.
 """
 
 import json
@@ -110,19 +110,17 @@ class _Attempt:
                 raise postmortem.of_start(launcher.python, str(stopped), text) from None
             name = self.left.pop(0)
             message = postmortem.of_case(name, str(stopped), text, os.fspath(self._log))
-            yield self._failure(name) or Case(name, Outcome.FAILED, message), self.left
+            case = self._failure(name) or Case(name, Outcome.FAILED)  # One process may have failed it in good order.
+            yield replace(case, message=f"{case.message}\n{message}".lstrip()), self.left
 
     def _follow(self, workers: Workers) -> Iterator[tuple[Case, list[str]]]:
-        feeds = self._feeds
         self._wait(workers, lambda: bool(self._collections()), max(self._timeout, _START_SECONDS))
         self.left = list(self._collections().pop())
         while self.left:
             self._wait(workers, lambda: self._all_ended() or bool(self._failure(self.left[0])), self._timeout)
             self._wait(workers, self._all_ended, _GRACE_SECONDS)
             name = self.left.pop(0)
-            yield self._failure(name) or feeds[0].cases[name], self.left
-            if self._failure(name) and len({feed.cases[name].message for feed in feeds}) > 1:
-                return  # They took different paths, so their collectives may no longer pair up.
+            yield self._failure(name) or self._feeds[0].cases[name], self.left
         deadline = time.monotonic() + _GRACE_SECONDS
         while any(worker.poll() is None for worker in workers) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)

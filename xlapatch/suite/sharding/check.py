@@ -11,7 +11,7 @@ from jax.sharding import Mesh, Sharding
 
 from xlapatch.suite import hlo
 from xlapatch.suite.sharding import formula, numbers
-from xlapatch.suite.sharding.step import Setting, Step, Values
+from xlapatch.suite.sharding.step import Setting, Spec, Step, Values
 from xlapatch.suite.sharding.target import Target, sharding
 
 TIMED_STEPS = 9
@@ -89,12 +89,11 @@ def _compile(
 
 
 def _check_shardings(step: Step, setting: Setting, mesh: Mesh, compiled: Any, findings: Findings) -> None:
-    def compare(what: str, found: Any, spec: Any, rank: int) -> None:
+    def compare(what: str, found: Any, spec: Spec, rank: int) -> None:
         expected = sharding(mesh, spec)
         if not found.is_equivalent_to(expected, rank):
-            findings.faults.append(
-                f"sharding of {what}: expected {expected.spec}, found {getattr(found, 'spec', found)}"
-            )
+            shown = getattr(found, "spec", found)
+            findings.faults.append(f"sharding of {what}: expected {expected.spec}, found {shown}")
 
     for name, found in compiled.input_shardings[0][0].items():
         tensor = step.inputs[name]

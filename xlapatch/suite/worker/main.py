@@ -1,12 +1,14 @@
 """Sets the process up, and reports whatever keeps it from running the cases."""
 
 import faulthandler
+import functools
 import importlib
 import json
 import os
 import signal
 import sys
 import threading
+import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -18,10 +20,7 @@ from xlapatch.suite.job import Job
 def main(job_file: str, rank: int) -> None:
     job = from_json(Job, json.loads(Path(job_file).read_text()))
 
-    def emit(event: str, data: object) -> None:
-        with job.events(rank).open("a") as stream:
-            stream.write(json.dumps({"event": event, "data": data}) + "\n")
-
+    emit = functools.partial(_emit, job, rank)
     _end_with_supervisor()
     faulthandler.enable()
     try:
@@ -36,6 +35,16 @@ def main(job_file: str, rank: int) -> None:
         session.run(job, rank, target, emit)
     except XlapatchError as error:
         emit("error", {"exit": error.exit_code, "message": str(error), "hint": error.problems[0].hint})
+
+
+def _emit(job: Job, rank: int, event: str, data: object) -> None:
+    """Report, and wait until every process has. One that ran ahead would pair its collectives with another case's."""
+    with job.events(rank).open("a") as stream:
+        stream.write(json.dumps({"event": event, "data": data}) + "\n")
+    said = job.events(rank).read_bytes().count(b"\n")
+    for other in range(job.devices.processes):
+        while job.events(other).read_bytes().count(b"\n") < said:
+            time.sleep(0.01)
 
 
 def _require(package: str, hint: str) -> None:

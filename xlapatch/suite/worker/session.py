@@ -101,10 +101,10 @@ class Plugin:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         case = self._recorder.case
-        outcome, message = (
-            (case.outcome, case.message) if report.passed or case.outcome == Outcome.FAILED else _verdict(report)
-        )
-        self._recorder.case = replace(case, outcome=outcome, message=message, seconds=case.seconds + report.duration)
+        if not report.passed and case.outcome != Outcome.FAILED:
+            outcome, message = _verdict(report)
+            case = replace(case, outcome=outcome, message=message)
+        self._recorder.case = replace(case, seconds=case.seconds + report.duration)
 
     def _name(self, item: Any) -> str:
         if not self._job.tests:
@@ -115,9 +115,8 @@ class Plugin:
 
 def _verdict(report: pytest.TestReport | pytest.CollectReport) -> tuple[Outcome, str]:
     if report.failed:
-        return Outcome.FAILED, "\n".join(
-            [report.longreprtext, *(f"{title}:\n{text}" for title, text in report.sections)]
-        )
+        printed = [f"{title}:\n{text}" for title, text in report.sections]
+        return Outcome.FAILED, "\n".join([report.longreprtext, *printed])
     if isinstance(report.longrepr, tuple):
         return Outcome.SKIPPED, report.longrepr[2].removeprefix("Skipped: ")
     return Outcome.SKIPPED, f"expected to fail: {getattr(report, 'wasxfail', '')}"
