@@ -1,4 +1,5 @@
 import pytest
+from world import git
 
 SPECS = "xla/xla/backends/gpu/target_config/specs"
 
@@ -47,3 +48,18 @@ def test_a_bad_manifest_entry_is_named(project, keys, message):
     assert ran.code == 2
     assert "manifest.yaml" in ran.err
     assert message in ran.err
+
+
+def test_gpus_are_looked_up_at_the_base_with_no_need_of_a_work_tree(project):
+    xla = project.folder / "xla"
+    description = project.write(f"{SPECS}/at_base.txtpb", "# Never parsed.")
+    git(xla, "init", "--initial-branch=main")
+    git(xla, "add", ".")
+    git(xla, "commit", "-m", "Describe a GPU")
+    description.unlink()
+    git(xla, "switch", "-c", "later")
+    git(xla, "commit", "-am", "Forget it")
+    project.manifest()
+    ran = project.run("--target", "gpu-compile", "--xla", xla, "--gpu", "xyz")
+    assert ran.code == 2
+    assert "It has: at_base." in ran.err
