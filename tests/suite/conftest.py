@@ -9,26 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from world import Result
 
 
-@dataclass
-class Ran:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self):
-        return json.loads(self.out)
-
+class Ran(Result):
     @property
     def cases(self):
         return {case["name"]: case for case in self.json["cases"]}
-
-    @property
-    def words(self):
-        """Everything printed, however it was wrapped."""
-        return " ".join(f"{self.out} {self.err}".split())
 
 
 @dataclass

@@ -103,7 +103,7 @@ def test_disabling_the_combiner_fails_with_a_diagnosis_and_the_saved_hlo(project
     assert f"XLA_FLAGS={NO_COMBINER}" in ran.out
     # Six matrices, six biases and the loss.
     assert re.search(
-        r"FAILED mlp-data-shardy all-reduce expected 1, of (\S+) bytes .* found 13, of \1 bytes %", ran.words
+        r"FAILED mlp-data-shardy all-reduce expected 1, of (\S+) bytes .* found 13, of \1 bytes %", ran.text
     )
     failure = ElementTree.parse(project.folder / "junit.xml").find(".//failure")
     assert Path(failure.text.rpartition("HLO: ")[2]).read_text().count(" all-reduce(") == 13
@@ -127,9 +127,9 @@ def uncombined(project):
 def test_the_baseline_is_shown_beside_what_changed(project, uncombined):
     ran = project.run("-k", "mlp-data-shardy", "--python", uncombined, "--baseline", sys.executable)
     assert ran.code == 1
-    assert "mlp-data-shardy outcome passed failed all-reduce 1 13 +1200.0%" in ran.words
+    assert "mlp-data-shardy outcome passed failed all-reduce 1 13 +1200.0%" in ran.text
     for figure in ("collectives 1 13", "bytes in collectives", "peak memory", "compile time", "step time"):
-        assert figure in ran.words.partition("Sum over 1 case")[2]
+        assert figure in ran.text.partition("Sum over 1 case")[2]
 
 
 def test_a_failing_baseline_does_not_fail_the_run(project, uncombined):

@@ -49,11 +49,11 @@ def test_a_patched_jaxlib_that_lacks_an_effect_fails(series):
 def test_a_stock_jaxlib_that_has_an_effect_passes_and_the_patch_may_be_retired(series):
     ran = series.run("-k", "probe")
     assert ran.code == 0
-    assert "present: patched seen on 8 devices This jaxlib already has the effect" in ran.words
-    assert "unshared: patched the verifier admits" in ran.words
-    assert ran.words.count("may be retired") == 2
-    assert "blind: cannot tell needs a TPU" in ran.words
-    assert "the patch has no probe probe-unprobed" in ran.words
+    assert "present: patched seen on 8 devices This jaxlib already has the effect" in ran.text
+    assert "unshared: patched the verifier admits" in ran.text
+    assert ran.text.count("may be retired") == 2
+    assert "blind: cannot tell needs a TPU" in ran.text
+    assert "the patch has no probe probe-unprobed" in ran.text
 
 
 def test_a_faulty_probe_fails_with_the_next_step(project):
@@ -69,4 +69,4 @@ def test_a_faulty_probe_fails_with_the_next_step(project):
 def test_a_run_of_nothing_but_skips_is_not_green(project):
     ran = project.run("-k", "dot-merger")
     assert ran.code == 3
-    assert "Every case was skipped" in ran.words
+    assert "Every case was skipped" in ran.text
