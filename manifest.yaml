@@ -11,6 +11,7 @@ jax:
 patches:
   - name: allow-shared-fusions
     file: patches/allow-shared-fusions.patch
+    probe: allow-shared-fusions
     kind: incompatible
     reason: Alpa makes equal fusions share one computation, which the verifier rejects.
     caveat: >-
@@ -19,6 +20,7 @@ patches:
 
   - name: disable-dot-merger
     file: patches/disable-dot-merger.patch
+    probe: disable-dot-merger
     kind: incompatible
     reason: Merging small dots changes the shardings that Alpa's tests expect.
     alternative: --xla_gpu_dot_merger_threshold_mb=0
@@ -34,6 +36,7 @@ patches:
 
   - name: disable-windowed-dot
     file: patches/disable-windowed-dot.patch
+    probe: disable-windowed-dot
     kind: incompatible
     reason: Alpa's cost model assumes plain collectives, not a loop of collective-permutes.
     caveat: >-
@@ -43,6 +46,7 @@ patches:
 
   - name: replicate-rng
     file: patches/replicate-rng.patch
+    probe: replicate-rng
     kind: incompatible
     reason: A replicated rng is drawn on one device and broadcast, which adds an all-reduce.
     caveat: >-

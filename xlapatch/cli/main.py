@@ -24,6 +24,7 @@ COMMANDS = {
     "export": "write the series as full-context patches",
     "status": "tell what upstream did to each patch",
     "rebase": "move the series to a new base",
+    "test": "check that a jaxlib still shards models correctly and cheaply",
 }
 INTERRUPTED = 130
 

@@ -16,6 +16,7 @@ from xlapatch.manifest.selection import ordering_problems
 _INIT_HINT = "Run `xlapatch init` to start one, or `xlapatch init --alpa` for Alpa's series; or pass --manifest FILE."
 _ENTRY_KEYS = tuple(field.name for field in dataclasses.fields(Entry) if field.name != "line")
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9._+-]{0,199}"
+_PROBE = r"[a-z0-9-]+|[^\0\n]+\.py:\w+"
 _REVISION = r"[^-\s\0][^\s\0]*"
 _URL = r"[^-\0][^\n\0]*"
 
@@ -54,11 +55,10 @@ def parse_manifest(raw: bytes, path: Path) -> Manifest:
         raise BadInput("the manifest is empty", "Delete it, and run `xlapatch init`.", f"{source}:1")
 
     problems: list[Problem] = []
-    top = Fields(root, "the manifest", ("version", "xla", "jax", "patches"), source, problems)
+    top = Fields(root, "the manifest", ("version", "xla", "jax", "patches", "tests"), source, problems)
     _check_version(top, source)
-    manifest = Manifest(
-        path, raw, _read_xla(top, path.parent), _read_jax(top, path.parent), _read_entries(top, path, problems)
-    )
+    xla, jax = _read_xla(top, path.parent), _read_jax(top, path.parent)
+    manifest = Manifest(path, raw, xla, jax, _read_entries(top, path, problems), top.texts("tests"))
     if not problems:  # An entry that could not be read would make its name look unknown.
         problems += ordering_problems(manifest)
     BadInput.raise_for(sorted(dict.fromkeys(problems), key=lambda problem: int(problem.where.rpartition(":")[2])))
@@ -156,6 +156,7 @@ def _read_entry(fields: Fields, folder: Path) -> Entry:
         caveat=fields.text("caveat"),
         alternative=fields.text("alternative"),
         upstream=fields.text("upstream"),
+        probe=fields.matching("probe", _PROBE, "Give a shipped probe's name, or FILE.py:FUNCTION."),
         base=_revision(fields, "base"),
         retired=retired,
     )

@@ -34,6 +34,7 @@ class Entry:
     caveat: str | None = None
     alternative: str | None = None
     upstream: str | None = None
+    probe: str | None = None
     base: str | None = None
     retired: Retired | None = None
 
@@ -62,6 +63,7 @@ class Manifest:
     xla: Xla
     jax: Jax
     patches: tuple[Entry, ...]
+    tests: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path:
