@@ -32,6 +32,9 @@ patches:
       The GPU all-to-all refused layouts that differ only by dimensions of size 1.
       Upstream now accepts most (cb9201ee11). What is left is a split dimension
       of size 1 behind a larger one.
+    caveat: >-
+      Probably never reached. Such a dimension splits only among one device, and
+      XLA turns that all-to-all into a copy before it checks the layout.
     alternative: Alpa's own case, resharding with dimensions of size 1, compiles on stock XLA.
 
   - name: disable-windowed-dot

@@ -62,7 +62,7 @@ def _merge_function(
 ) -> list[Note] | None:
     old_lines = lines_of(old_file)
     siblings = [(scope.name, _text(old_lines, scope)) for scope in scopes_named(old_file, name, any_class=True)]
-    candidates: list[tuple[str, File, Scope]] = []
+    candidates: list[tuple[str, File, Scope, bool]] = []
     for path in [own_path, *homes] if own_path else homes:
         file = tree.get(path)
         for scope in scopes_named(file.data, name, any_class=True) if file else ():
@@ -73,19 +73,19 @@ def _merge_function(
                 other != before and (other_name == scope.name != name or similarity(other, text) >= score)
                 for other_name, other in siblings
             )
-            if file and score >= ALIKE and not taken:
-                candidates.append((path, file, scope))
+            itself = path == own_path and scope.name == name and len(siblings) == 1
+            if file and (score >= ALIKE or itself) and not taken:
+                candidates.append((path, file, scope, itself and score >= ALIKE))
     if len(candidates) != 1:
         return None
 
-    [(path, file, scope)] = candidates
+    [(path, file, scope, reordered)] = candidates
     lines = lines_of(file.data)
     merged = merge(path, before, after, _text(lines, scope))
     if merged.clashes:
         return None
     data = b"".join((*lines[: scope.start], merged.data, *lines[scope.end :]))
     tree.write({path: replace(file, data=data)})
-    reordered = path == own_path and scope.name == name and len(siblings) == 1
     method = Method.THREE_WAY if reordered else Method.MOVED_FUNCTION
     return [Note(method, path, f"{name} moved to {path}:{scope.start + 1}"), *merged.notes]
 

@@ -1,5 +1,6 @@
 """The pieces that terminal reports are made of: a table of patches, a commit, a conflict, a diff."""
 
+import os
 import re
 import textwrap
 from collections.abc import Sequence
@@ -16,7 +17,8 @@ _COLOURS = {
     "dim": ("off",),
 }
 _WIDEST_NAME = 28
-_LONGEST_SIDE = 30
+_LONGEST_SIDE = 24
+_LEAD = 3
 
 
 class Row(NamedTuple):
@@ -63,8 +65,12 @@ def show_conflict(conflict: Conflict) -> None:
             ("patch", conflict.ours, "green"),
             ("upstream", conflict.theirs, "magenta"),
         )
+        # Where upstream deleted or rewrote a long stretch, start a little above the patch's own lines.
+        alike = len(os.path.commonprefix([conflict.base.splitlines(), conflict.ours.splitlines()]))
         for label, text, style in sides:
             lines = text.splitlines() or ["(nothing)"]
+            if label != "upstream" and alike > 2 * _LEAD:
+                lines[: alike - _LEAD] = [f"({alike - _LEAD} lines above)"]
             if len(lines) > _LONGEST_SIDE:
                 lines[_LONGEST_SIDE:] = [f"({len(lines) - _LONGEST_SIDE} more lines)"]
             for number, line in enumerate(lines):

@@ -48,7 +48,7 @@ def show_one(status: Status) -> None:
     _field("Finding", *([note.text for note in patch.notes] or [patch.summary]))
     _field("Forgiven", *patch.leniencies)
     if patch.taken_by and patch.taken_by != patch.responsible:
-        _commit("Taken in", patch.taken_by)
+        _commit("Taken in" if patch.reverted_by else "Compare with", patch.taken_by)
     if patch.responsible:
         _commit(role_of(patch), patch.responsible)
     _field("Evidence", *patch.evidence)
