@@ -168,3 +168,17 @@ def test_a_journal_that_came_with_the_source_cannot_write_outside_it(world):
     write(world.xla, {".xlapatch-transaction/journal.json": journal, ".xlapatch-transaction/0.old": "x"})
     assert "not the record of a command" in world.run("apply", code=3).err
     assert not (world.root / "planted").exists()
+
+
+def test_a_crash_is_rolled_back_whole_by_a_command_run_inside_the_checkout(world, monkeypatch):
+    world.run("apply")
+    applied = snapshot(world.xla)
+    monkeypatch.chdir(world.xla)
+    for step in itertools.count(1):
+        run_with_fault(lambda: world.run("unapply"), kill, step)
+        record_moved = not (world.xla / ".git/xlapatch/state.zip").exists()
+        xlapatch("lint", code=2)  # It finds no manifest, but meets the journal as it looks.
+        if record_moved:
+            break
+    assert snapshot(world.xla) == applied
+    assert world.status()["checkout"]["state"] == "applied"

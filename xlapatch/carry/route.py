@@ -5,7 +5,7 @@ A position is a number of steps taken: 0 is the start, and `len(steps)` is the e
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -68,6 +68,12 @@ class Route:
         positions = self.positions.get(stop.path, [])
         later = positions[bisect_right(positions, stop.position) :]
         return [Stop(at, stop.path, self.step_to(at).changes[stop.path][1], stop.sure) for at in later]
+
+    def download(self, paths: Iterable[str]) -> None:
+        """In a partial clone that may fetch, get every version at `paths` in one request rather than one a file."""
+        if self.repo.may_fetch:
+            stops = (stop for path in paths for stop in self.stops_after(Stop(0, path, None)))
+            self.repo.want([stop.blob.oid for stop in stops if stop.blob])
 
     def file(self, stop: Stop) -> File | None:
         return self.repo.file(stop.blob, stop.path) if stop.blob else None

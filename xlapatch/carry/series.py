@@ -24,6 +24,8 @@ def carry_series(
     progress: Callable[[str], None] = lambda name: None,
 ) -> list[Outcome]:
     carrier = Carrier(ground)
+    if trails := ground.trails():
+        trails.route.download({file.old_path for name in on for file in written[name].rebuilt.change})
     outcomes = []
     for entry in entries:
         progress(entry.name)

@@ -45,7 +45,8 @@ def reconcile(checkout: Checkout, wanted: Writes) -> Plan:
         try:
             result = goal if path in sparse and not present else _result(path, present, last, stock, goal)
         except _InTheWay as error:
-            hint = "Save your edit elsewhere and undo it, then run the command again. Nothing was changed."
+            remedy = "Save your edit elsewhere and undo it" if present else "Check it out with git"
+            hint = f"{remedy}, then run the command again. Nothing was changed."
             plan.problems.append(Problem(str(error), hint, str(checkout.root / path)))
             continue
         if not same_content(result, goal):
@@ -86,7 +87,7 @@ def _result(path: str, present: File | None, last: Touched, stock: File | None, 
         if last.patched and stock and goal:
             if goal == last.patched or goal == stock:
                 return None
-            raise _InTheWay("was deleted, and the series changes it")
+            raise _InTheWay("is missing, and the series changes it")
         return goal
     if goal and present.data == goal.data:
         return replace(present, mode=_mode(present, goal, last, stock))

@@ -40,6 +40,7 @@ class Write:
 class _Journal:
     inode: int
     """Of the scratch folder."""
+    aside: str | None
     paths: list[str]
     new_oids: list[str | None]
     new_folders: list[str]
@@ -63,7 +64,7 @@ class Transaction:
         try:
             for scratch in self._scratches():
                 scratch.mkdir(parents=True, exist_ok=True)
-            journal = _Journal(self._journal.parent.stat().st_ino, paths, oids, new_folders)
+            journal = _Journal(self._journal.parent.stat().st_ino, self._aside, paths, oids, new_folders)
             self._stage(writes, journal)
             self._swap(journal)
             self._journal.unlink()
@@ -97,7 +98,10 @@ class Transaction:
         with contextlib.suppress(ValueError, TypeError, AttributeError):
             journal = _Journal(**json.loads(self._journal.read_bytes()))
             paths = [path for path in journal.paths + journal.new_folders if not self._is_aside(path)]
-            if journal.inode == self._journal.parent.stat().st_ino or all(map(self._is_inside, paths)):
+            if journal.inode == self._journal.parent.stat().st_ino:
+                self._aside = journal.aside  # A search for the manifest may get here first, knowing nothing of git.
+                return journal
+            if journal.aside == self._aside and all(map(self._is_inside, paths)):
                 return journal
         hint = "Delete it. Any files named *.old in it are those that a command was replacing."
         raise Unavailable("is not the record of a command that was interrupted here", hint, str(self._journal.parent))

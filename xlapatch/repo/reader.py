@@ -55,13 +55,12 @@ class Reader:
     def _receive(self) -> tuple[bytes, bytes] | None:
         assert self._process
         header = self._process.stdout.readline().split()
-        if len(header) != 3:
+        data = self._process.stdout.read(int(header[2])) if len(header) == 3 else None
+        if data is None or self._process.stdout.read(1) != b"\n":
             # In a partial clone git has died, or has written a warning that nobody will read.
             self._process = None
             self._pending.clear()
             return None
-        data = self._process.stdout.read(int(header[2]))
-        self._process.stdout.read(1)
         return header[1], data
 
     def _keep(self, name: str, found: tuple[bytes, bytes]) -> None:

@@ -1,9 +1,9 @@
 """The pieces that terminal reports are made of: a table of patches, a commit, a conflict, a diff."""
 
-import os
 import re
 import textwrap
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from xlapatch.report.output import paint, printable, say, width
@@ -66,7 +66,8 @@ def show_conflict(conflict: Conflict) -> None:
             ("upstream", conflict.theirs, "magenta"),
         )
         # Where upstream deleted or rewrote a long stretch, start a little above the patch's own lines.
-        alike = len(os.path.commonprefix([conflict.base.splitlines(), conflict.ours.splitlines()]))
+        pairs = zip(conflict.base.splitlines(), conflict.ours.splitlines(), strict=False)
+        alike = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
         for label, text, style in sides:
             lines = text.splitlines() or ["(nothing)"]
             if label != "upstream" and alike > 2 * _LEAD:

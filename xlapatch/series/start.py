@@ -14,6 +14,7 @@ from xlapatch.manifest.schema import Manifest
 from xlapatch.repo.objects import Repo, check_revision
 from xlapatch.repo.remote import tracked
 from xlapatch.repo.worktree import is_repository
+from xlapatch.series.load import settle
 from xlapatch.trees import File
 
 _EMPTY = """\
@@ -64,11 +65,10 @@ def _base(revision: str | None, checkout: Path) -> str:
 
 
 def write_new(folder: Path, files: dict[str, bytes]) -> None:
-    transaction = Transaction(folder.resolve())
-    transaction.recover()
+    settle(folder, lambda message: None)
     hint = "Nothing was written. Use another folder, or move that file away."
     Refused.raise_for(
         [Problem("exists already", hint, str(folder / name)) for name in files if os.path.lexists(folder / name)]
     )
     (folder / "patches").mkdir(parents=True, exist_ok=True)
-    transaction.commit({name: Write(File(data)) for name, data in files.items()})
+    Transaction(folder.resolve()).commit({name: Write(File(data)) for name, data in files.items()})
