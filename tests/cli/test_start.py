@@ -79,9 +79,7 @@ def test_a_built_wheel_runs_the_demo_and_holds_the_shipped_series(world):
     installed("-m", "xlapatch", "status", "--manifest", "xlapatch-demo/fork", "--upstream", "HEAD", "--html", "x.html")
     installed("-m", "xlapatch", "init", "--alpa")
     assert Path("manifest.yaml").read_bytes() == (ROOT / "manifest.yaml").read_bytes()
-    assert {name: Path("patches", name).read_bytes() for name in snapshot("patches")} == {
-        path.name: path.read_bytes() for path in (ROOT / "patches").iterdir()
-    }
+    assert snapshot("patches") == snapshot(ROOT / "patches")
 
 
 def test_without_git_the_error_says_what_to_install(world):

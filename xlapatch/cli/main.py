@@ -8,8 +8,11 @@ import argparse
 import gc
 import importlib
 import io
+import keyword
 import os
+import signal
 import sys
+import threading
 from collections.abc import Sequence
 
 from xlapatch import __version__
@@ -18,13 +21,27 @@ from xlapatch.errors import Unavailable, XlapatchError
 COMMANDS = {
     "demo": "try xlapatch on a small upstream, with no network",
     "init": "start a manifest",
+    "import": "adopt patches from files, commits, quilt or Bazel",
     "lint": "check the manifest and the patch files, with no checkout",
     "apply": "apply the series to an XLA checkout",
     "unapply": "take the series off the checkout",
+    "save": "turn your edits of the checkout into a patch",
     "export": "write the series as full-context patches",
     "status": "tell what upstream did to each patch",
     "rebase": "move the series to a new base",
+    "flags": "check flag profiles against XLA's source",
+    "check": "compile the patched files and run their pass tests, in minutes",
+    "build": "build jaxlib wheels from the patched checkout",
     "test": "check that a jaxlib still shards models correctly and cheaply",
+    "run": "run a program on the built jaxlib, with a flag profile",
+    "nightly": "try the series on today's upstream, and write a report",
+    "bisect": "find the upstream commit that broke a build or a test",
+    "completion": "print the shell's completion script",
+}
+COMMANDS = {
+    name: summary
+    for name, summary in COMMANDS.items()
+    if os.path.exists(f"{os.path.dirname(__file__)}/{name}{'_' * keyword.iskeyword(name)}.py")
 }
 INTERRUPTED = 130
 
@@ -40,7 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"xlapatch {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     for name, summary in COMMANDS.items():
-        module = importlib.import_module(f"xlapatch.cli.{name}")
+        module = importlib.import_module(f"xlapatch.cli.{name}_" if keyword.iskeyword(name) else f"xlapatch.cli.{name}")
         command = commands.add_parser(
             name,
             help=summary,
@@ -59,6 +76,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # Paths and subjects need not fit the locale.
     gc.set_threshold(100_000)  # A run makes millions of small objects and few cycles.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
     args = build_parser().parse_args(argv)
     try:
         code: int = args.run(args)

@@ -9,11 +9,14 @@ from pathlib import Path
 from xlapatch import limits
 from xlapatch.errors import BadInput, Problem, did_you_mean
 from xlapatch.manifest import nodes, schema
+from xlapatch.manifest.check_section import read_check
 from xlapatch.manifest.fields import Fields
+from xlapatch.manifest.run_section import read_run
 from xlapatch.manifest.schema import Entry, Jax, Manifest, Retired, Xla
 from xlapatch.manifest.selection import ordering_problems
 
 _INIT_HINT = "Run `xlapatch init` to start one, or `xlapatch init --alpa` for Alpa's series; or pass --manifest FILE."
+_TOP_KEYS = ("version", "xla", "jax", "patches", "tests", "profiles", "check", "run")
 _ENTRY_KEYS = tuple(field.name for field in dataclasses.fields(Entry) if field.name != "line")
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9._+-]{0,199}"
 _PROBE = r"[a-z0-9-]+|[^\0\n]+\.py:\w+"
@@ -55,10 +58,11 @@ def parse_manifest(raw: bytes, path: Path) -> Manifest:
         raise BadInput("the manifest is empty", "Delete it, and run `xlapatch init`.", f"{source}:1")
 
     problems: list[Problem] = []
-    top = Fields(root, "the manifest", ("version", "xla", "jax", "patches", "tests"), source, problems)
+    top = Fields(root, "the manifest", _TOP_KEYS, source, problems)
     _check_version(top, source)
     xla, jax = _read_xla(top, path.parent), _read_jax(top, path.parent)
-    manifest = Manifest(path, raw, xla, jax, _read_entries(top, path, problems), top.texts("tests"))
+    entries, tests, profiles = _read_entries(top, path, problems), top.texts("tests"), top.texts("profiles")
+    manifest = Manifest(path, raw, xla, jax, entries, tests, profiles, read_check(top), read_run(top))
     if not problems:  # An entry that could not be read would make its name look unknown.
         problems += ordering_problems(manifest)
     BadInput.raise_for(sorted(dict.fromkeys(problems), key=lambda problem: int(problem.where.rpartition(":")[2])))
@@ -157,6 +161,7 @@ def _read_entry(fields: Fields, folder: Path) -> Entry:
         alternative=fields.text("alternative"),
         upstream=fields.text("upstream"),
         probe=fields.matching("probe", _PROBE, "Give a shipped probe's name, or FILE.py:FUNCTION."),
+        pass_test=fields.matching("pass_test", r"[^\0]+", "Give a path relative to the manifest."),
         base=_revision(fields, "base"),
         retired=retired,
     )

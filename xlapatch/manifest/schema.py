@@ -1,8 +1,11 @@
 """What a manifest holds. docs/manifest.md describes each key."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from xlapatch.manifest.check_section import CheckSection
+from xlapatch.manifest.run_section import RunSection
 
 FILE_NAME = "manifest.yaml"
 VERSION = 1
@@ -35,6 +38,7 @@ class Entry:
     alternative: str | None = None
     upstream: str | None = None
     probe: str | None = None
+    pass_test: str | None = None
     base: str | None = None
     retired: Retired | None = None
 
@@ -64,10 +68,19 @@ class Manifest:
     jax: Jax
     patches: tuple[Entry, ...]
     tests: tuple[str, ...] = ()
+    profiles: tuple[str, ...] = ()
+    check: CheckSection = field(default_factory=CheckSection)
+    run: RunSection = field(default_factory=RunSection)
 
     @property
     def folder(self) -> Path:
         return self.path.parent
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """The patches, pass tests and profiles that it names."""
+        of_patches = (file for entry in self.patches for file in (entry.file, entry.pass_test) if file)
+        return (*of_patches, *self.profiles)
 
     def sibling(self, name: str) -> Path:
         return sibling(self.path, name)

@@ -40,8 +40,7 @@ def shipped_manifest() -> Manifest:
 
 def alpa_files(manifest_name: str) -> dict[str, bytes]:
     manifest = shipped_manifest()
-    patches = {entry.file: (manifest.folder / entry.file).read_bytes() for entry in manifest.patches if entry.file}
-    return {manifest_name: manifest.raw, **patches}
+    return {manifest_name: manifest.raw} | {file: (manifest.folder / file).read_bytes() for file in manifest.files}
 
 
 def empty_manifest(revision: str | None, checkout: Path) -> bytes:

@@ -5,7 +5,6 @@ import importlib.util
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -14,12 +13,12 @@ from pathlib import Path
 from typing import IO
 
 from xlapatch.errors import BadInput, Unavailable
+from xlapatch.processes import stop
 from xlapatch.suite.job import Devices, Job
 
 _BOOT = Path(__file__).with_name("worker") / "boot.py"
 _LENT = ("xlapatch", "pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")
 """All pure Python, so another interpreter can import them from where they lie."""
-_STOP_SECONDS = 5
 
 Workers = list["subprocess.Popen[bytes]"]
 
@@ -100,10 +99,6 @@ def _free_port() -> int:
 
 def _stop(worker: "subprocess.Popen[bytes]") -> None:
     """SIGTERM first: a worker then logs where it stood, and srun ends its tasks."""
-    for way in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(worker.pid, way)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            worker.wait(_STOP_SECONDS)
+    stop(worker)
     if worker.stdin:
         worker.stdin.close()

@@ -1,0 +1,81 @@
+"""Runs a program, and leaves none of its processes behind. No command here passes through a shell."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from xlapatch.errors import Unavailable
+
+_POLL_SECONDS = 0.2
+_GRACE_SECONDS = 5
+
+
+def run(
+    command: Sequence[str | Path],
+    on_line: Callable[[str], None],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    stdout: int | None = None,
+) -> int | None:
+    """The exit status, negative for a signal; or None if `timeout` seconds passed first.
+
+    `on_line` gets the errors and the output, unless `stdout` is a file descriptor to send the output to.
+    """
+    reader, writer = os.pipe()
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, reader)
+        try:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=writer if stdout is None else stdout,
+                stderr=writer,
+                cwd=cwd,
+                env=env,
+                start_new_session=True,
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            hint = "Check that it is installed, executable and on the PATH."
+            raise Unavailable(f"cannot run {command[0]}: {error.strerror}", hint) from None
+        finally:
+            os.close(writer)
+        stack.callback(stop, child)
+        deadline = time.monotonic() + timeout if timeout else float("inf")
+        for line in _lines(reader, child, deadline):
+            on_line(line.decode(errors="replace"))
+        try:
+            return child.wait(max(0, deadline - time.monotonic()) if timeout else None)
+        except subprocess.TimeoutExpired:
+            return None
+
+
+def _lines(reader: int, child: "subprocess.Popen[bytes]", deadline: float) -> Iterator[bytes]:
+    """Ends with the child, even if a daemon of its own, such as Bazel's server, keeps the pipe open."""
+    rest = b""
+    while time.monotonic() < deadline:
+        ended = child.poll() is not None
+        if select.select([reader], [], [], 0 if ended else _POLL_SECONDS)[0]:
+            if not (data := os.read(reader, 1 << 16)):
+                break
+            *lines, rest = (rest + data).split(b"\n")
+            yield from lines
+        elif ended:
+            break
+    if rest:
+        yield rest
+
+
+def stop(child: "subprocess.Popen[bytes]") -> None:
+    """End the process group that `child` leads. SIGTERM comes first, so that it can clean up."""
+    for way in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, way)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(_GRACE_SECONDS)
