@@ -1,0 +1,1 @@
+"""Reads what a Bazel project says about XLA. Nothing is executed."""
