@@ -1,0 +1,1 @@
+"""Flag profiles: shell files that are read, never executed."""

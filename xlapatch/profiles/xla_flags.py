@@ -1,0 +1,93 @@
+"""Splits XLA_FLAGS as XLA does, which is not as a shell does.
+
+XLA takes quotes only straight after a flag's `=`. At the first word that does not start with `-` it stops, in silence,
+and drops the rest. A value that does not start with `-` at all is the name of a file that holds the flags.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from xlapatch.errors import BadInput
+from xlapatch.profiles.files import FILE_BYTES
+
+VARIABLE = "XLA_FLAGS"
+_BLANKS = " \t\r\n"
+_ARGUMENT = re.compile(
+    r"""(?P<start>-[-\w]*=)(?:'(?P<single>[^']*)'?|"(?P<double>(?:\\.|[^"])*+)"?)|-[^ \t\r\n]*""", re.ASCII | re.DOTALL
+)
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One argument, without its quotes. `start` and `end` place it in the text."""
+
+    text: str
+    start: int
+    end: int
+
+    @property
+    def name(self) -> str:
+        return self.text.partition("=")[0].lstrip("-")
+
+    @property
+    def value(self) -> str | None:
+        return self.text.partition("=")[2] if "=" in self.text else None
+
+
+@dataclass(frozen=True)
+class Split:
+    """`text` is the variable's value, or the contents of `file`. XLA ignores it from `stop` on."""
+
+    text: str
+    arguments: tuple[Argument, ...]
+    stop: int
+    file: str | None = None
+
+    @property
+    def dropped(self) -> str:
+        return self.text[self.stop :]
+
+    @property
+    def values(self) -> dict[str, str | None]:
+        """By name, without dashes. The last duplicate wins, and a bare `--flag` has None."""
+        return {argument.name: argument.value for argument in self.arguments}
+
+
+def split_flags(value: str, where: str = "") -> Split:
+    """Raises BadInput where XLA would die because `value` names a file that it cannot open."""
+    if not value or value.lstrip(_BLANKS).startswith("-"):
+        return split_text(value)
+    try:
+        with open(value, "rb") as stream:
+            return split_text(os.fsdecode(stream.read(FILE_BYTES)), file=value)
+    except OSError as error:
+        message = f"XLA takes {VARIABLE}={value[:80]!r} for a file name, and cannot open it: {error.strerror}"
+        hint = "Start it with `--`, or name a file of flags." if value.strip() else "Leave it empty, with no spaces."
+        raise BadInput(message, hint, where) from None
+
+
+def split_text(text: str, file: str | None = None) -> Split:
+    arguments: list[Argument] = []
+    at = 0
+    while True:
+        while at < len(text) and text[at] in _BLANKS:
+            at += 1
+        if not (found := _ARGUMENT.match(text, at)):
+            return Split(text, tuple(arguments), at, file)
+        unquoted = found["single"] or re.sub(r"\\(.)", r"\1", found["double"] or "", flags=re.DOTALL)
+        arguments.append(Argument(found["start"] + unquoted if found["start"] else found[0], at, found.end()))
+        at = found.end()
+
+
+def join_flags(arguments: Iterable[str]) -> str:
+    """A value for XLA_FLAGS that XLA splits into these `--name=value` arguments, whatever the values hold."""
+
+    def quote(argument: str) -> str:
+        name, _, value = argument.partition("=")
+        if not re.search(r"""^['"]|[ \t\r\n]""", value):
+            return argument
+        return name + '="' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
+
+    return " ".join(map(quote, arguments))
