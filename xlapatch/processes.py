@@ -1,10 +1,12 @@
 """Runs a program, and leaves none of its processes behind. No command here passes through a shell."""
 
 import contextlib
+import ctypes
 import os
 import select
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +15,9 @@ from xlapatch.errors import Unavailable
 
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 5
+_PR_SET_PDEATHSIG = 1
+# With -P, a folder named like one of our modules, where the command runs, is not imported in its place.
+XLAPATCH = (sys.executable, "-P", "-m", "xlapatch")
 
 
 def run(
@@ -23,10 +28,12 @@ def run(
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
     stdout: int | None = None,
+    tied: bool = False,
 ) -> int | None:
     """The exit status, negative for a signal; or None if `timeout` seconds passed first.
 
-    `on_line` gets the errors and the output, unless `stdout` is a file descriptor to send the output to.
+    `on_line` gets the errors and the output, unless `stdout` is a file descriptor to send the output to. On Linux, a
+    `tied` program is told to stop even if this process is killed outright; do not ask for that from a thread.
     """
     reader, writer = os.pipe()
     with contextlib.ExitStack() as stack:
@@ -40,8 +47,9 @@ def run(
                 cwd=cwd,
                 env=env,
                 start_new_session=True,
+                preexec_fn=_tie if tied and sys.platform == "linux" else None,
             )
-        except (FileNotFoundError, PermissionError) as error:
+        except OSError as error:
             hint = "Check that it is installed, executable and on the PATH."
             raise Unavailable(f"cannot run {command[0]}: {error.strerror}", hint) from None
         finally:
@@ -54,6 +62,10 @@ def run(
             return child.wait(max(0, deadline - time.monotonic()) if timeout else None)
         except subprocess.TimeoutExpired:
             return None
+
+
+def _tie() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def _lines(reader: int, child: "subprocess.Popen[bytes]", deadline: float) -> Iterator[bytes]:

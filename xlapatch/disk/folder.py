@@ -18,6 +18,17 @@ def read_file(path: Path) -> File | None:
     return File(path.read_bytes(), EXECUTABLE if mode & stat.S_IXUSR else REGULAR) if stat.S_ISREG(mode) else None
 
 
+def replace_file(path: Path, data: bytes) -> None:
+    """Write one file so that a reader, or a crash, finds either the old content or the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class FolderTree:
     def __init__(self, root: Path) -> None:
         self.root = root

@@ -11,6 +11,7 @@ import platformdirs
 
 import xlapatch
 from xlapatch.carry.ground import Ground
+from xlapatch.disk.folder import replace_file
 from xlapatch.records import from_json
 from xlapatch.series.findings import Survey
 from xlapatch.series.load import Series
@@ -42,9 +43,6 @@ class SurveyCache:
         if not self._path or survey.missing:
             return
         with contextlib.suppress(OSError):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._path.with_suffix(f".{os.getpid()}")
-            draft.write_text(json.dumps(asdict(survey)))
-            draft.replace(self._path)
+            replace_file(self._path, json.dumps(asdict(survey)).encode())
             for old in sorted(self._path.parent.iterdir(), key=os.path.getmtime)[:-_KEPT]:
                 old.unlink()
