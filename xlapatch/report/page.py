@@ -2,15 +2,13 @@
 
 import datetime
 from collections.abc import Iterator
-from importlib import resources
 from typing import NamedTuple
 
-import jinja2
 from unidiff.patch import PatchSet
 
-from xlapatch.report.output import command_line, printable
-from xlapatch.report.parts import colour_of
+from xlapatch.report.output import command_line
 from xlapatch.report.status import Status, role_of
+from xlapatch.report.templates import environment
 
 
 class DiffLine(NamedTuple):
@@ -21,10 +19,7 @@ class DiffLine(NamedTuple):
 
 
 def render_page(status: Status) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_finalize
-    )
-    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    template = environment().get_template("page.html")
     survey = status.survey
     dates = [event.commit.date for patch in survey.patches for event in patch.timeline]
     dates = sorted(filter(None, (survey.base_date, survey.upstream_date, *dates)))
@@ -34,12 +29,8 @@ def render_page(status: Status) -> str:
         return round(100 * (day - first) / (last - first), 1) if last > first else 50
 
     next_command = command_line(*status.next_command(detailed=True))
-    helpers = {"along": along, "colour_of": colour_of, "role_of": role_of, "diff_lines": _diff_lines}
+    helpers = {"along": along, "role_of": role_of, "diff_lines": _diff_lines}
     return template.render(status=status, survey=survey, dates=dates, next_command=next_command, **helpers)
-
-
-def _finalize(value: object) -> object:
-    return printable(value.replace("\r\n", "\n")) if type(value) is str else "" if value is None else value
 
 
 def _diff_lines(diff: str) -> Iterator[DiffLine]:
