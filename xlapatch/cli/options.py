@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from xlapatch.manifest.schema import Manifest
+    from xlapatch.manifest.selection import Selection
     from xlapatch.repo.objects import Repo
     from xlapatch.series.load import Series
     from xlapatch.series.upstream import Target
 
 
 def add_manifest(parser: argparse.ArgumentParser) -> None:
-    help_text = "default: the nearest manifest.yaml at or above the current folder"
+    help_text = "default: $XLAPATCH_MANIFEST, else the nearest manifest.yaml at or above the current folder"
     parser.add_argument("--manifest", type=Path, metavar="FILE", help=help_text)
 
 
@@ -55,25 +56,42 @@ def names(values: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
 
 
+def given_manifest(args: argparse.Namespace) -> Path | None:
+    return args.manifest or _path_in("XLAPATCH_MANIFEST")
+
+
+def _path_in(variable: str) -> Path | None:
+    return Path(value) if (value := os.environ.get(variable)) else None
+
+
 def manifest_path(args: argparse.Namespace) -> Path:
     from xlapatch.manifest.load import find_manifest
     from xlapatch.report.output import tell
     from xlapatch.series.load import settle
 
-    return find_manifest(args.manifest, lambda folder: settle(folder, tell))
+    return find_manifest(given_manifest(args), lambda folder: settle(folder, tell))
+
+
+def selection(args: argparse.Namespace) -> "Selection":
+    """What the flags ask for; or, when none of them is given, what XLAPATCH_SKIP and XLAPATCH_ENABLE do."""
+    from xlapatch.manifest.selection import Selection
+
+    if "only" not in args:
+        return Selection()
+    if args.only or args.skip or args.enable:
+        return Selection(*map(names, (args.only, args.skip, args.enable)))
+    skip, enable = (os.environ.get(f"XLAPATCH_{name}", "").replace(",", " ").split() for name in ("SKIP", "ENABLE"))
+    return Selection((), names(skip), names(enable))
 
 
 def series(args: argparse.Namespace) -> "Series":
-    from xlapatch.manifest.selection import Selection
     from xlapatch.series.load import load_series
 
-    selection = Selection(*map(names, (args.only, args.skip, args.enable))) if "only" in args else Selection()
-    return load_series(manifest_path(args), selection)
+    return load_series(manifest_path(args), selection(args))
 
 
 def given_xla(args: argparse.Namespace) -> Path | None:
-    variable = os.environ.get("XLAPATCH_XLA")
-    return args.xla or (Path(variable) if variable else None)
+    return args.xla or _path_in("XLAPATCH_XLA")
 
 
 def xla_folder(args: argparse.Namespace, manifest: "Manifest") -> Path:

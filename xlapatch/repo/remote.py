@@ -15,7 +15,7 @@ from xlapatch.repo.process import Git, GitFailed
 
 _OWN_REFS = "refs/xlapatch/upstream/"
 # The bytes of a fresh checkout must not depend on who made it.
-_EXACT_BYTES = ("core.autocrlf=false", "core.eol=lf", "core.symlinks=true", f"core.attributesFile={os.devnull}")
+EXACT_BYTES = ("core.autocrlf=false", "core.eol=lf", "core.symlinks=true", f"core.attributesFile={os.devnull}")
 FULL_HASH = re.compile("[0-9a-f]{40}")
 
 
@@ -25,7 +25,7 @@ def clone(url: str, folder: Path, revision: str) -> None:
     scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.xlapatch-clone-", dir=folder.parent)).absolute()
     try:
         options = ["--progress", "--no-checkout", "--no-local", "--filter=blob:none", "--template="]
-        options += [f"--config={setting}" for setting in _EXACT_BYTES]
+        options += [f"--config={setting}" for setting in EXACT_BYTES]
         _clone(Git(scratch), url, folder.name, options)
         repo = Repo(scratch / folder.name, may_fetch=True)
         repo.git.run_with_progress("checkout", "--quiet", "--progress", "--detach", require(repo, url, revision), "--")

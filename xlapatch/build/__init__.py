@@ -1,0 +1,1 @@
+"""Builds jaxlib from a patched checkout, keeps the wheels, and installs them."""

@@ -1,0 +1,112 @@
+"""What a build was made from, and what it made. docs/build.md gives the format."""
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from xlapatch.errors import Problem, Unavailable
+from xlapatch.records import from_json
+
+SCHEMA = 1
+FILE_NAME = "build.json"
+LOCAL_PREFIX = "+xp."
+_WHEEL_NAME = re.compile(r"\w[\w.+!-]*\.whl")
+
+
+@dataclass(frozen=True)
+class Source:
+    url: str
+    commit: str | None
+    """None for a folder with no history."""
+    edits: tuple[str, ...]
+    """The files that differ from the commit by more than the patches."""
+
+
+@dataclass(frozen=True)
+class BuiltPatch:
+    name: str
+    verdict: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str
+    python: str
+    """As build.py spells it: 3.12, or 3.14-ft."""
+    platform: str
+    build: tuple[str, ...]
+    bazel: tuple[str, ...]
+    """Without credentials."""
+
+
+@dataclass(frozen=True)
+class Wheel:
+    file: str
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> "Wheel":
+        with path.open("rb") as stream:
+            return cls(path.name, hashlib.file_digest(stream, "sha256").hexdigest())
+
+    @property
+    def package(self) -> str:
+        return self.file.partition("-")[0]
+
+
+@dataclass(frozen=True)
+class Record:
+    fingerprint: str
+    version: str
+    base: str
+    pin: str
+    """The XLA commit that this JAX pins."""
+    xla: Source
+    jax: Source
+    jax_patches: tuple[BuiltPatch, ...]
+    patches: tuple[BuiltPatch, ...]
+    options: Options
+    wheels: tuple[Wheel, ...] = ()
+    bazel_version: str | None = None
+    finished: str | None = None
+    seconds: float | None = None
+
+
+def write_record(record: Record, path: Path) -> None:
+    """The record appears whole or not at all, so it marks the files beside it as complete."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(json.dumps({"schema": SCHEMA, **asdict(record)}, indent=2) + "\n")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_record(path: Path) -> Record | None:
+    if not path.is_file():
+        return None
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["schema"] > SCHEMA:
+            raise Unavailable("was written by a newer xlapatch", "Upgrade xlapatch.", str(path))
+        record = from_json(Record, stored)
+        names = [wheel.file for wheel in record.wheels]
+        if not names or not all(map(_WHEEL_NAME.fullmatch, names)) or not record.fingerprint.isalnum():
+            raise ValueError(path)
+    except (ValueError, LookupError, TypeError):
+        raise Unavailable("is not the record of a build, or is damaged", "Move it away.", str(path)) from None
+    return record
+
+
+def damage_in(folder: Path, record: Record) -> list[Problem]:
+    """The wheels that are not as the record says."""
+    hint = "Copy the folder again, or build again."
+    return [
+        Problem("does not have the SHA-256 in the record" if path.exists() else "is missing", hint, str(path))
+        for wheel in record.wheels
+        if not (path := folder / wheel.file).is_file() or Wheel.of(path) != wheel
+    ]
