@@ -37,7 +37,7 @@ def errors_in(output: Iterable[str]) -> Iterator[Diagnostic]:
     shown: list[str] = []
     notes: list[Place] = []
     led: list[Place] = []
-    for line in (*map(_plain, output), ""):
+    for line in (*map(plain, output), ""):
         found = _MESSAGE.fullmatch(line)
         kind = found["kind"] if found else ""
         included = _INCLUDED.match(line)
@@ -56,7 +56,7 @@ def errors_in(output: Iterable[str]) -> Iterator[Diagnostic]:
             leading.append(_place(step))
 
 
-def _plain(line: str) -> str:
+def plain(line: str) -> str:
     return _COLOUR.sub("", line).rstrip()
 
 

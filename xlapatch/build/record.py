@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import os
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from xlapatch.disk.folder import replace_file
 from xlapatch.errors import Problem, Unavailable
 from xlapatch.records import from_json
 
@@ -78,12 +78,7 @@ class Record:
 
 def write_record(record: Record, path: Path) -> None:
     """The record appears whole or not at all, so it marks the files beside it as complete."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(json.dumps({"schema": SCHEMA, **asdict(record)}, indent=2) + "\n")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    replace_file(path, json.dumps({"schema": SCHEMA, **asdict(record)}, indent=2).encode() + b"\n")
 
 
 def read_record(path: Path) -> Record | None:

@@ -33,10 +33,10 @@ def require_work_tree(checkout: Checkout) -> str:
 
 
 def plan_series(checkout: Checkout, outcomes: Sequence[Outcome]) -> Plan:
-    return reconcile(checkout, _writes(outcomes))
+    return reconcile(checkout, series_writes(outcomes))
 
 
-def _writes(outcomes: Sequence[Outcome]) -> dict[str, File | None]:
+def series_writes(outcomes: Sequence[Outcome]) -> dict[str, File | None]:
     return {path: file for outcome in outcomes for path, file in writes_of(outcome.change).items()}
 
 
@@ -47,9 +47,9 @@ def apply_series(
     Refused.raise_for(plan.problems)
     made, move = checkout.branch, None
     if to_branch and dry_run:
-        branch.check_branch(checkout, to_branch, _writes(outcomes))
+        branch.check_branch(checkout, to_branch, series_writes(outcomes))
     elif to_branch:
-        made, move = branch.commit_series(checkout, to_branch, outcomes, _writes(outcomes))
+        made, move = branch.commit_series(checkout, to_branch, outcomes, series_writes(outcomes))
     if not dry_run:
         _commit(checkout, plan, State(replace(applied, branch=made), plan.files), move)
     return _done(plan, to_branch if move or dry_run else None)

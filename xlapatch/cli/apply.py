@@ -5,6 +5,7 @@ folder does not exist, XLA is cloned there at the series' base.
 """
 
 import argparse
+from pathlib import Path
 
 from xlapatch.cli import options
 
@@ -17,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_xla(parser)
     options.add_objects(parser)
     options.add_selection(parser)
+    parser.add_argument("--jax", type=Path, metavar="DIR", help="put this JAX's own patches to XLA under the series")
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
     parser.add_argument("--accept-review", action="store_true", help="also apply `review` and `partial` results")
     parser.add_argument("--commit", action="store_true", help="make one commit a patch on a branch, and switch to it")
@@ -30,12 +32,19 @@ def run(args: argparse.Namespace) -> int:
     from xlapatch.series.apply import Request, apply
 
     series = options.series(args)
+    under = None
+    if args.jax:
+        from xlapatch.series.jax_patches import ensure_jax, read_jax_patches
+
+        ensure_jax(series.manifest, args.jax, tell, dry_run=args.dry_run)
+        under = read_jax_patches(args.jax)
     request = Request(
         options.xla_folder(args, series.manifest),
         options.objects(args, may_fetch=not args.dry_run),
         args.branch or (BRANCH if args.commit else None),
         args.accept_review,
         args.dry_run,
+        under,
     )
     application = apply(series, request, tell)
     if args.json:

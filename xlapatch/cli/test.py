@@ -27,7 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
 
     what = parser.add_argument_group("what to test").add_argument
-    what("--python", metavar="PATH", help="the Python or venv whose jaxlib is tested (default: this one)")
+    what(
+        "--python",
+        metavar="PATH",
+        help="the Python or venv whose jaxlib is tested (default: the installed build, else this one)",
+    )
     what("--patched", action="store_true", help="it was built with the series: fail if a patch's effect is missing")
     what("--baseline", metavar="PATH", help="also run this Python's jaxlib, and show what changed")
     what("-k", metavar="EXPR", default="", help="only the cases that match, as in pytest: 'moe and not gspmd'")
@@ -50,20 +54,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from xlapatch.build import installed
     from xlapatch.report import suite, suite_json, suite_junit, suite_progress
-    from xlapatch.report.output import print_json
+    from xlapatch.report.output import print_json, tell
     from xlapatch.suite.plan import Plan, probes_for, tests_for
     from xlapatch.suite.probes import SHIPPED
     from xlapatch.suite.runner import run_suite
 
     manifest = _manifest(args)
+    build = installed.of_python(args.python) if args.python else installed.current(manifest) if manifest else None
     series = [entry.name for entry in manifest.patches if entry.on] if manifest else list(SHIPPED)
+    if build:
+        tell(f"Testing the build {build.version}. Its record says which patches must show their effect.")
     plan = Plan(
-        python=args.python or sys.executable,
+        python=args.python or (str(build.python) if build else sys.executable),
         baseline=args.baseline,
         devices=Devices(args.target, args.devices, _processes(args), args.slurm, _gpu_config(args, manifest)),
         keyword=args.k,
-        probes=probes_for(manifest, series if args.patched else ()),
+        probes=probes_for(manifest, [*(series if args.patched else ()), *(build.patches if build else ())]),
         tests=tests_for(manifest),
         root=manifest.folder if manifest else Path(),
         timeout=args.timeout,

@@ -87,6 +87,14 @@ def staged(repo: Repo) -> set[str]:
     return {os.fsdecode(path) for path in listing.split(b"\0") if path}
 
 
+def maybe_changed(repo: Repo, commit: str) -> set[str]:
+    """Every file that differs from `commit` and is not ignored; and some that were only touched."""
+    tracked = repo.git.run("diff-index", "--name-only", "--no-renames", "--relative", "-z", commit, "--")
+    untracked = repo.git.run("ls-files", "--others", "--exclude-standard", "-z")
+    unwatched = [entry[2:] for entry in repo.git.run("ls-files", "-v", "-z").split(b"\0") if entry[:1].islower()]
+    return {os.fsdecode(path) for path in (*tracked.split(b"\0"), *untracked.split(b"\0"), *unwatched) if path}
+
+
 def index_entries(prefix: str, writes: Writes) -> str:
     """`writes` in the form that `set_index` takes. Deletions come first, since a folder may replace a file."""
     return "".join(

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xlapatch.carry.verdicts import Outcome
 from xlapatch.checkout.apply import Done, apply_series, plan_series, require_work_tree
@@ -14,6 +15,9 @@ from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
 from xlapatch.series.load import Series
 
+if TYPE_CHECKING:
+    from xlapatch.series.jax_patches import JaxPatches
+
 
 @dataclass(frozen=True)
 class Request:
@@ -22,6 +26,7 @@ class Request:
     branch: str | None = None
     accept_review: bool = False
     dry_run: bool = False
+    under: "JaxPatches | None" = None
 
 
 @dataclass(frozen=True)
@@ -36,21 +41,25 @@ class Application:
     problems: Sequence[Problem] = ()
 
 
-def apply(series: Series, request: Request, tell: Callable[[str], None]) -> Application:
+def ensure_xla(series: Series, folder: Path, tell: Callable[[str], None], *, dry_run: bool) -> None:
+    """Clone XLA at the series' base if `folder` is absent."""
     xla = series.manifest.xla
-    if is_absent(request.folder):
-        if request.dry_run:
+    if is_absent(folder):
+        if dry_run:
             hint = f"Run it without --dry-run to clone {remote.public(xla.url)} there, or pass --xla DIR."
-            raise Unavailable(f"there is no XLA checkout at {request.folder}", hint)
-        tell(f"Cloning {remote.public(xla.url)} into {request.folder}, at {xla.base[:12]}.")
-        remote.clone(xla.url, request.folder, xla.base)
+            raise Unavailable(f"there is no XLA checkout at {folder}", hint)
+        tell(f"Cloning {remote.public(xla.url)} into {folder}, at {xla.base[:12]}.")
+        remote.clone(xla.url, folder, xla.base)
         tell("Downloading the history of the files that the series touches.")
-        _prepare_for_status(series, request.folder)
+        _prepare_for_status(series, folder)
 
+
+def apply(series: Series, request: Request, tell: Callable[[str], None]) -> Application:
+    ensure_xla(series, request.folder, tell, dry_run=request.dry_run)
     with open_checkout(request.folder, tell, may_fetch=not request.dry_run) as checkout:
         require_work_tree(checkout)
-        ground = checkout.ground(xla, request.objects)
-        outcomes = series.carry(ground)
+        ground = checkout.ground(series.manifest.xla, request.objects)
+        outcomes = series.carry(ground, request.under)
         done, problems = None, []
         if stops(outcomes, accept_review=request.accept_review):
             problems = plan_series(checkout, outcomes).problems

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xlapatch.carry.ground import Ground
 from xlapatch.carry.series import carry_series
@@ -17,6 +18,9 @@ from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.patches import read_patches
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
+
+if TYPE_CHECKING:
+    from xlapatch.series.jax_patches import JaxPatches
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,12 @@ class Series:
     def rebuild(self, ground: Ground) -> dict[str, Written]:
         return rebuild_series(self.manifest.patches, self.patches, self.on, ground)
 
-    def carry(self, ground: Ground) -> list[Outcome]:
-        return carry_series(self.manifest.patches, self.rebuild(ground), self.on, ground)
+    def carry(self, ground: Ground, under: "JaxPatches | None" = None) -> list[Outcome]:
+        """The outcomes of the patches `under` the series come first."""
+        entries, written, on = self.manifest.patches, self.rebuild(ground), self.on
+        if under:
+            entries, written, on = (*under.entries, *entries), under.rebuild(ground) | written, on.union(under.patches)
+        return carry_series(entries, written, on, ground)
 
 
 def settle(folder: Path, tell: Callable[[str], None]) -> None:

@@ -1,0 +1,159 @@
+"""Carries out a plan. The record is written last, so a folder without one holds no build."""
+
+import re
+import shlex
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from xlapatch import processes
+from xlapatch.build import tools
+from xlapatch.build.command import WHEELS
+from xlapatch.build.failure import Failure, explain
+from xlapatch.build.jax_checkout import CONFIGURATION
+from xlapatch.build.plan import INCOMING, Plan, plan_build
+from xlapatch.build.record import FILE_NAME, Record, Wheel, damage_in, read_record, write_record
+from xlapatch.diagnostics import plain
+from xlapatch.disk.folder import replace_file
+from xlapatch.disk.lock import locked
+from xlapatch.errors import Unavailable
+from xlapatch.series import apply
+from xlapatch.series.load import Series
+
+LOG_NAME = "build.log"
+Progress = Callable[[int, int, str], None]
+_STEP = re.compile(r"\[([\d,]+) / ([\d,]+)\] (.*)")
+
+
+@dataclass(frozen=True)
+class Built:
+    folder: Path
+    record: Record
+    cached: bool = False
+    failure: Failure | None = None
+
+
+def already_built(plan: Plan) -> Built | None:
+    record = read_record(plan.folder / FILE_NAME)
+    return Built(plan.folder, record, cached=True) if record and not damage_in(plan.folder, record) else None
+
+
+def build(series: Series, plan: Plan, tell: Callable[[str], None], progress: Progress, *, again: bool) -> Built:
+    request = plan.request
+    if not again and (built := already_built(plan)):
+        return built
+    problems = list(tools.disk_problems(request.choices.startup_options, plan.jax.root, request.min_free))
+    try:
+        bazel = tools.bazel_version(plan.bazel, request.bazel, plan.jax)
+    except Unavailable as error:
+        problems = [*error.problems, *problems]
+    Unavailable.raise_for(problems)
+
+    plan.folder.mkdir(parents=True, exist_ok=True)
+    with locked(plan.folder, tell), locked(plan.jax.root, tell):  # Builds in one JAX share its bazel-bin.
+        if not again and (built := already_built(plan)):
+            return built
+        wanted = apply.Request(plan.xla, request.objects, accept_review=request.accept_review, under=plan.jax.patches)
+        apply.apply(series, wanted, tell)
+        tell(f"Building {plan.record.version}. The log is {plan.folder / LOG_NAME}")
+        started = time.monotonic()
+        with _empty_folder(plan.folder / INCOMING) as incoming:
+            failure = _run(plan, progress) or _missing_wheels(plan, incoming) or _source_changed(series, plan, tell)
+            if failure:
+                return Built(plan.folder, plan.record, failure=failure)
+            record = replace(
+                plan.record,
+                wheels=tuple(Wheel.of(path) for path in _wheels_in(incoming, plan.record.version)),
+                bazel_version=bazel,
+                finished=datetime.now(UTC).isoformat(timespec="seconds"),
+                seconds=round(time.monotonic() - started, 1),
+            )
+            _publish(record, incoming, plan.folder)
+    return Built(plan.folder, record)
+
+
+def _run(plan: Plan, progress: Progress) -> Failure | None:
+    redact, path = plan.request.choices.redact, plan.folder / LOG_NAME
+    with path.open("w", encoding="utf-8", buffering=1) as log, _restored(plan.jax.root / CONFIGURATION):
+
+        def on_line(line: str) -> None:
+            line = redact(line)
+            print(line, file=log)
+            if step := _STEP.match(plain(line)):
+                progress(int(step[1].replace(",", "")), int(step[2].replace(",", "")), step[3])
+
+        print(shlex.join(map(redact, plan.command)), file=log)
+        code = processes.run(plan.command, on_line, cwd=plan.jax.root, tied=True)
+    if code == 0:
+        return None
+    lines = path.read_text(encoding="utf-8").split("\n")[1:]
+    return explain(f"the build failed with exit status {code}", lines, plan.xla, plan.outcomes)
+
+
+@contextmanager
+def _restored(path: Path) -> Iterator[None]:
+    """build.py overwrites this file with its options, credentials included."""
+    before = path.read_bytes() if path.is_file() else None
+    try:
+        yield
+    finally:
+        if before is None:
+            path.unlink(missing_ok=True)
+        else:
+            path.write_bytes(before)
+
+
+@contextmanager
+def _empty_folder(path: Path) -> Iterator[Path]:
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir()
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _wheels_in(folder: Path, version: str) -> list[Path]:
+    return sorted(path for path in folder.glob("*.whl") if path.name.split("-")[1:2] == [version])
+
+
+def _missing_wheels(plan: Plan, incoming: Path) -> Failure | None:
+    names = (path.name.partition("-")[0] for path in _wheels_in(incoming, plan.record.version))
+    made = {re.sub(r"\d", "", name).replace("_", "-") for name in names}  # jax_cuda12_pjrt is jax-cuda-pjrt.
+    if missing := [wheel for wheel in WHEELS[plan.record.options.backend] if wheel not in made]:
+        return Failure(f"build.py succeeded, but made no wheel of version {plan.record.version}: {', '.join(missing)}")
+    return None
+
+
+def _source_changed(series: Series, plan: Plan, tell: Callable[[str], None]) -> Failure | None:
+    """The checkout is not locked for the hours that a build takes, so it is looked at again."""
+    now = plan_build(series, replace(plan.request, dry_run=True, allow_mismatch=True), tell)
+    if isinstance(now, Plan) and now.record.fingerprint == plan.record.fingerprint and now.applied:
+        return None
+    return Failure("the source changed during the build, so the wheels may not be what their version says")
+
+
+def _publish(record: Record, source: Path, folder: Path) -> None:
+    (folder / FILE_NAME).unlink(missing_ok=True)
+    for wheel in record.wheels:
+        (source / wheel.file).replace(folder / wheel.file)
+    write_record(record, folder / FILE_NAME)
+
+
+def copy_out(built: Built, out: Path) -> None:
+    """The log, and after a success the wheels and then the record."""
+    out.mkdir(parents=True, exist_ok=True)
+    if out.samefile(built.folder):
+        return
+    (out / FILE_NAME).unlink(missing_ok=True)  # No earlier build's record may pass for this one.
+    if (log := built.folder / LOG_NAME).is_file():
+        replace_file(out / LOG_NAME, log.read_bytes())
+    if not built.failure:
+        for wheel in built.record.wheels:
+            (out / wheel.file).unlink(missing_ok=True)  # Bazel's outputs are read-only.
+            shutil.copyfile(built.folder / wheel.file, out / wheel.file)
+        write_record(built.record, out / FILE_NAME)

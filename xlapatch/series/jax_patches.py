@@ -1,0 +1,72 @@
+"""JAX's pin of XLA, and the patches that JAX itself puts on it.
+
+Bazel applies those only to the archive that it downloads. A build from a local XLA drops them without a word.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from xlapatch.carry.ground import Ground
+from xlapatch.carry.stack import rebuild_series
+from xlapatch.carry.verdicts import Outcome, Written
+from xlapatch.checkout.place import is_absent
+from xlapatch.diffs.model import Patch
+from xlapatch.diffs.read import read_patch
+from xlapatch.errors import BadInput, Unavailable
+from xlapatch.manifest.schema import Entry, Manifest
+from xlapatch.repo import remote
+from xlapatch.starlark.pins import read_pin
+
+PIN_FILE = "third_party/xla/workspace.bzl"
+PREFIX = "jax:"  # No name in a manifest can hold a colon.
+
+
+@dataclass(frozen=True)
+class JaxPatches:
+    pin: str
+    entries: tuple[Entry, ...]
+    patches: dict[str, Patch]
+
+    def rebuild(self, ground: Ground) -> dict[str, Written]:
+        """At the pin if its commit is at hand, and otherwise on the files that they are to go on."""
+        if ground.history and ground.history.repo.resolve(self.pin):
+            entries = [replace(entry, base=self.pin) for entry in self.entries]
+            return rebuild_series(entries, self.patches, self.patches, ground)
+        return rebuild_series(self.entries, self.patches, self.patches, Ground(ground.target, ground.target))
+
+
+def is_jaxs(outcome: Outcome) -> bool:
+    return outcome.entry.name.startswith(PREFIX)
+
+
+def ensure_jax(manifest: Manifest, folder: Path, tell: Callable[[str], None], *, dry_run: bool) -> None:
+    """Clone JAX at the manifest's `jax.ref` if `folder` is absent."""
+    if is_absent(folder):
+        url, ref = manifest.jax.url, manifest.jax.ref
+        if not ref:
+            raise Unavailable(
+                f"there is no JAX checkout at {folder}", "Pass --jax DIR, or set `jax.ref` in the manifest to clone it."
+            )
+        if dry_run:
+            hint = f"Run it without --dry-run to clone {remote.public(url)} there, or pass --jax DIR."
+            raise Unavailable(f"there is no JAX checkout at {folder}", hint)
+        tell(f"Cloning {remote.public(url)} into {folder}, at {ref}.")
+        remote.clone(url, folder, ref)
+
+
+def read_jax_patches(folder: Path) -> JaxPatches:
+    """From the work tree, since that is what Bazel would read."""
+    if not (folder / PIN_FILE).is_file():
+        raise Unavailable(f"{folder} is not a checkout of JAX: it has no {PIN_FILE}", "Pass --jax with a JAX checkout.")
+    pin = read_pin(PIN_FILE, lambda path: (folder / path).read_bytes() if (folder / path).is_file() else None)
+    if edits := [*(["patch_cmds"] if pin.patch_cmds else []), *pin.other_edits]:
+        hint = "Put those edits in a patch, and list it there or in the manifest."
+        raise BadInput(f"this JAX edits XLA with {', '.join(edits)}, which a local XLA would lose", hint, pin.where)
+    entries, patches = [], {}
+    for path in pin.patches:
+        name = PREFIX + PurePosixPath(path).stem
+        name = PREFIX + path if name in patches else name
+        entries.append(Entry(name, "JAX applies this patch to the XLA that it pins.", file=path, strip=pin.strip))
+        patches[name] = read_patch(folder / path, str(folder / path))
+    return JaxPatches(pin.revision, tuple(entries), patches)
