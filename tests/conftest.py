@@ -1,7 +1,9 @@
 import os
 
 import hypothesis
+import programs
 import pytest
+from forge import Forge
 from world import World
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
@@ -28,6 +30,18 @@ def world(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return World(tmp_path)
+
+
+@pytest.fixture
+def forge(world):
+    return Forge(world.root)
+
+
+@pytest.fixture
+def real_bazel(tmp_path):
+    bazel = programs.Bazel(tmp_path)
+    yield bazel
+    bazel.stop()
 
 
 def pytest_addoption(parser):

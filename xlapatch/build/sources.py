@@ -7,9 +7,9 @@ from pathlib import Path
 
 from xlapatch.build.jax_checkout import CONFIGURATION
 from xlapatch.checkout.place import Checkout, identify
-from xlapatch.checkout.reconcile import same_content
 from xlapatch.disk.folder import FolderTree
 from xlapatch.repo import worktree
+from xlapatch.repo.objects import Blob, CommitTree
 from xlapatch.trees import File, Overlay, Tree, Writes
 
 _USER_OPTIONS = ".bazelrc.user"  # git ignores it, and Bazel reads it.
@@ -35,7 +35,7 @@ def of_jax(root: Path) -> Snapshot:
 def _snapshot(checkout: Checkout, commit: str | None, series: Writes, pending: Writes) -> Snapshot:
     files = Overlay(FolderTree(checkout.root), pending)
     paths = {*series, *pending, _USER_OPTIONS}
-    stock: Tree | None = None
+    stock: CommitTree | None = None
     if checkout.repo and commit:
         stock = checkout.repo.tree(commit, checkout.prefix)
         paths |= worktree.maybe_changed(checkout.repo, commit)
@@ -44,16 +44,17 @@ def _snapshot(checkout: Checkout, commit: str | None, series: Writes, pending: W
 
     digest, edits = hashlib.sha256(f"{commit} {checkout.prefix}".encode()), []
     for path in sorted(_sources(paths)):
-        file, original = _file_or_folder(files, path), stock.get(path) if stock else None
-        if file != original:
-            digest.update(repr((path, file and (file.mode, file.oid))).encode())
-        if (stock or path in series) and not _same(file, series.get(path, original)):
+        found = _identity(_file_or_folder(files, path))
+        original = _identity(stock.blob(path)) if stock else None
+        if found != original:
+            digest.update(repr((path, found)).encode())
+        if found != _identity(series[path]) if path in series else stock and found != original:
             edits.append(path)
     return Snapshot(digest.hexdigest(), commit, tuple(edits))
 
 
-def _same(file: File | None, expected: File | None) -> bool:
-    return same_content(file, expected) and (not file or not expected or file.mode == expected.mode)
+def _identity(file: File | Blob | None) -> tuple[int, str] | None:
+    return (file.mode, file.oid) if file else None
 
 
 def _file_or_folder(files: Tree, path: str) -> File | None:

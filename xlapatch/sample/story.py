@@ -11,7 +11,14 @@ BUILD = "xla/service/BUILD"
 
 FILES = {
     "README.md": "A toy compiler, laid out like XLA, for trying xlapatch.\n",
+    "WORKSPACE": 'workspace(name = "xla")\n',
     BUILD: """\
+filegroup(
+    name = "sources",
+    srcs = glob(["**/*.cc"]),
+    visibility = ["//visibility:public"],
+)
+
 cc_library(
     name = "graph_checker",
     srcs = ["graph_checker.cc"],
