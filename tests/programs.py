@@ -16,19 +16,13 @@ def need(*names):
     return found
 
 
-def bazel():
-    """conda-forge's `bazel` is a script that splits its arguments again, so the program behind it comes first."""
-    return need("bazel-real", "bazel")
-
-
 class Bazel:
     """Keeps its files under `folder`, and its server no longer than a test needs it."""
 
     def __init__(self, folder):
-        self.path = bazel()
+        self.path = need("bazel")
         self.output = folder / "bazel-output"
-        self.startup = [f"--output_base={self.output}", f"--install_base={folder / 'bazel-install'}"]
-        self.startup += ["--max_idle_secs=120", "--nohome_rc", "--nosystem_rc"]
+        self.startup = [f"--output_base={self.output}", "--max_idle_secs=120", "--nohome_rc", "--nosystem_rc"]
         self.options = ["--bazel", self.path, *(f"--bazel-startup-option={option}" for option in self.startup)]
 
     def stop(self):
