@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -29,8 +30,9 @@ def run(
     timeout: float | None = None,
     stdout: int | None = None,
     tied: bool = False,
+    cancel: threading.Event | None = None,
 ) -> int | None:
-    """The exit status, negative for a signal; or None if `timeout` seconds passed first.
+    """The exit status, negative for a signal; or None if `timeout` seconds passed, or `cancel` was set, first.
 
     `on_line` gets the errors and the output, unless `stdout` is a file descriptor to send the output to. On Linux, a
     `tied` program is told to stop even if this process is killed outright; do not ask for that from a thread.
@@ -56,8 +58,10 @@ def run(
             os.close(writer)
         stack.callback(stop, child)
         deadline = time.monotonic() + timeout if timeout else float("inf")
-        for line in _lines(reader, child, deadline):
+        for line in _lines(reader, child, lambda: time.monotonic() >= deadline or bool(cancel and cancel.is_set())):
             on_line(line.decode(errors="replace"))
+        if cancel and cancel.is_set():
+            return None
         try:
             return child.wait(max(0, deadline - time.monotonic()) if timeout else None)
         except subprocess.TimeoutExpired:
@@ -68,10 +72,10 @@ def _tie() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
-def _lines(reader: int, child: "subprocess.Popen[bytes]", deadline: float) -> Iterator[bytes]:
+def _lines(reader: int, child: "subprocess.Popen[bytes]", give_up: Callable[[], bool]) -> Iterator[bytes]:
     """Ends with the child, even if a daemon of its own, such as Bazel's server, keeps the pipe open."""
     rest = b""
-    while time.monotonic() < deadline:
+    while not give_up():
         ended = child.poll() is not None
         if select.select([reader], [], [], 0 if ended else _POLL_SECONDS)[0]:
             if not (data := os.read(reader, 1 << 16)):

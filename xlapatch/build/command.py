@@ -112,7 +112,7 @@ def check_paths(xla: Path, jax: Path, bazel: str | None) -> None:
         Problem(f"the path of {what} holds {found[0]!r}, which {who}", hint, str(path))
         for what, path, pattern, who in (
             ("the XLA checkout", xla, _LIVE_IN_DOUBLE_QUOTES, "JAX's build would hand to a shell"),
-            ("the JAX checkout", jax, re.compile(r"\s"), "Bazel does not allow in a workspace's path"),
+            ("the JAX checkout", jax, re.compile(r"\s"), "the scripts that a build runs may split it at"),
             ("the cache", places.disk_cache(), _UNQUOTABLE, "JAX's build would misread"),
         )
         if (found := pattern.search(str(path)))

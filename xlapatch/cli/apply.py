@@ -47,8 +47,5 @@ def run(args: argparse.Namespace) -> int:
         under,
     )
     application = apply(series, request, tell)
-    if args.json:
-        applied.show_json(application, dry_run=args.dry_run)
-    else:
-        applied.show(application, options.repeated(args), dry_run=args.dry_run)
+    applied.show_as(application, options.repeated(args), json=args.json, dry_run=args.dry_run)
     return 0 if application.done else 1

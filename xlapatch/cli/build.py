@@ -92,10 +92,7 @@ def _build(args: argparse.Namespace) -> "Built | int":
     series = options.series(args)
     plan = plan_build(series, _request(args, series.manifest), tell)
     if not isinstance(plan, Plan):
-        if args.json:
-            applied.show_json(plan, dry_run=args.dry_run)
-        else:
-            applied.show(plan, options.repeated(args), dry_run=args.dry_run)
+        applied.show_as(plan, options.repeated(args), json=args.json, dry_run=args.dry_run)
         return 1
     cached = None if args.rebuild else already_built(plan)
     if not args.json:

@@ -52,6 +52,12 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--enable", "turn on these disabled patches, and those that they require")
 
 
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
+
+
 def names(values: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
 

@@ -38,15 +38,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     where = parser.add_argument_group("where").add_argument
     where("--target", choices=TARGETS, help="default: gpu if there is one, else cpu")
-    where("--devices", metavar="N", type=_positive, help="how many in all (default: every GPU, or 8 virtual ones)")
-    where("--processes", metavar="N", type=_positive, help="share the devices among N processes")
+    where(
+        "--devices", metavar="N", type=options.positive, help="how many in all (default: every GPU, or 8 virtual ones)"
+    )
+    where("--processes", metavar="N", type=options.positive, help="share the devices among N processes")
     where("--slurm", action="store_true", help="start the processes with srun, in the current allocation")
     where(
         "--gpu",
         metavar="NAME",
         help="for gpu-compile: a GPU that XLA describes (default: h100_sxm), or a .txtpb file",
     )
-    where("--timeout", metavar="SECONDS", type=_positive, default=TIMEOUT, help="for one case (default: %(default)s)")
+    where(
+        "--timeout",
+        metavar="SECONDS",
+        type=options.positive,
+        default=TIMEOUT,
+        help="for one case (default: %(default)s)",
+    )
 
     output = parser.add_argument_group("output").add_argument
     output("--out", metavar="DIR", type=Path, help="keep the HLO and the logs here, even if all is well")
@@ -89,12 +97,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         suite.show(report)
     return report.exit_code
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
-    return int(text)
 
 
 def _manifest(args: argparse.Namespace) -> "Manifest | None":

@@ -4,6 +4,7 @@ import os
 
 from xlapatch.diffs.model import Patch, describe_leniencies
 from xlapatch.errors import BadInput, Problem
+from xlapatch.manifest.pass_test import read_pass_test
 from xlapatch.manifest.patches import read_patches
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
@@ -19,6 +20,11 @@ def lint(manifest: Manifest) -> tuple[list[Problem], list[Problem]]:
         select(manifest, Selection())
     except BadInput as error:
         errors += error.problems
+    for test in (entry.pass_test for entry in manifest.patches if entry.pass_test and not entry.retired):
+        try:
+            read_pass_test(manifest.folder / test)
+        except BadInput as error:
+            errors += error.problems
     warnings = [warning for patch in files.patches.values() for warning in _warnings(patch)]
     hint = "Add an entry for it, or delete it."
     return errors, warnings + [Problem("no entry lists this patch file", hint, path) for path in _unlisted(manifest)]

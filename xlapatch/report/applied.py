@@ -17,6 +17,13 @@ from xlapatch.series.describe import describe, summary_of
 _NOTHING = Done((), (), ())
 
 
+def show_as(application: Application, repeated: Sequence[str], *, json: bool, dry_run: bool) -> None:
+    if json:
+        show_json(application, dry_run=dry_run)
+    else:
+        show(application, repeated, dry_run=dry_run)
+
+
 def show(application: Application, repeated: Sequence[str], *, dry_run: bool) -> None:
     outcomes, done, base, onto = application.outcomes, application.done, application.base, application.onto
     if base and onto != base:

@@ -10,7 +10,7 @@ from xlapatch.build.plan import Plan
 from xlapatch.build.record import Record, Source
 from xlapatch.build.run import LOG_NAME, Built
 from xlapatch.report.applied import show_patches
-from xlapatch.report.output import count, print_json, printable, say, suggest, tidy_path
+from xlapatch.report.output import count, print_json, printable, quote, say, suggest, tidy_path
 
 _MOST_EDITS = 5
 
@@ -101,7 +101,7 @@ def _duration(seconds: float) -> str:
 def _show_failure(failure: Failure) -> None:
     say(f"Failed: {failure.message}.", style="red")
     if failure.text.strip():
-        print("", *(f"  {printable(line)}" for line in failure.text.strip("\n").split("\n")), "", sep="\n")
+        quote(failure.text)
     place = f"{failure.path}:{failure.line}"
     if failure.patch:
         say(f"The patch {failure.patch} wrote {place}.", style="bold")

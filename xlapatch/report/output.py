@@ -45,6 +45,11 @@ def say(text: str = "", *, indent: int = 0, hang: int = 0, style: str = "") -> N
     print("\n".join(paint(line, style) for line in lines))
 
 
+def quote(text: str) -> None:
+    """Print another program's output, indented and unwrapped, between blank lines."""
+    print("", *(f"  {printable(line)}".rstrip() for line in text.strip("\n").split("\n")), "", sep="\n")
+
+
 def count(number: int, noun: str) -> str:
     """'1 patch', '2 patches'."""
     plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"

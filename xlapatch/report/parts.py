@@ -10,10 +10,10 @@ from xlapatch.report.output import paint, printable, say, width
 from xlapatch.series.findings import CommitInfo, Conflict
 
 _COLOURS = {
-    "green": ("clean", "merged", "unchanged", "rewritten"),
-    "yellow": ("review", "partial", "needs-review", "left-behind"),
+    "green": ("clean", "merged", "unchanged", "rewritten", "compiles", "passes"),
+    "yellow": ("review", "partial", "needs-review", "left-behind", "unchecked", "refused"),
     "cyan": ("upstreamed", "retired"),
-    "red": ("conflict", "blocked", "needs-editing", "waiting"),
+    "red": ("conflict", "blocked", "needs-editing", "waiting", "fails"),
     "dim": ("off",),
 }
 _WIDEST_NAME = 28

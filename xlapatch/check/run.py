@@ -1,0 +1,167 @@
+"""Checks a series on a checkout: sets up the two views, shares out the work, and gathers the answers."""
+
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from xlapatch.check import passes, recipes, units, wheel
+from xlapatch.check.build_deps import MissingDependency, missing_dependencies
+from xlapatch.check.compiler import Compiler
+from xlapatch.check.files import Answer, Bench, FileResult, check_file
+from xlapatch.check.passes import Library, PassResult, Verdict
+from xlapatch.check.views import make_view
+from xlapatch.checkout.apply import plan_series, require_work_tree, series_writes
+from xlapatch.checkout.place import open_checkout
+from xlapatch.disk.folder import read_file
+from xlapatch.errors import Refused, Unavailable
+from xlapatch.manifest.pass_test import PassTest, read_pass_test
+from xlapatch.repo.objects import Repo
+from xlapatch.series.apply import Application, stops
+from xlapatch.series.load import Series
+
+DATABASE = "compile_commands.json"
+_BYTES_A_JOB = 2 * 2**30
+Progress = Callable[[int, int, str], None]
+
+
+@dataclass(frozen=True)
+class Request:
+    folder: Path
+    objects: Repo | None = None
+    wheel: str | None = None
+    database: Path | None = None
+    compiler: str | None = None
+    includes: tuple[Path, ...] = ()
+    jobs: int | None = None
+    pass_tests: bool = True
+    accept_review: bool = False
+
+
+@dataclass(frozen=True)
+class Report:
+    root: Path
+    database: Path | None
+    library: Library | None
+    files: Sequence[FileResult]
+    pass_tests: Sequence[PassResult]
+    warnings: Sequence[MissingDependency]
+    other_files: Sequence[str]
+    """Touched, but not code to compile."""
+    ran: int
+    """How many programs were run. None are when the cache has every answer."""
+
+    @property
+    def exit_code(self) -> int:
+        answers = {result.answer.value for results in (self.files, self.pass_tests) for result in results}
+        return 1 if Answer.FAILS in answers else 3 if answers & {Answer.UNCHECKED, Verdict.REFUSED} else 0
+
+
+def check(series: Series, request: Request, tell: Callable[[str], None], progress: Progress) -> Report | Application:
+    """The report; or, if the series cannot be carried, the reasons."""
+    manifest = series.manifest
+    named = (entry for entry in manifest.patches if entry.name in series.on and request.pass_tests)
+    tests = {entry.name: read_pass_test(manifest.folder / entry.pass_test) for entry in named if entry.pass_test}
+    with tempfile.TemporaryDirectory(prefix="xlapatch-check-") as scratch:
+        with open_checkout(request.folder, tell) as checkout:
+            require_work_tree(checkout)
+            ground = checkout.ground(manifest.xla, request.objects)
+            outcomes = series.carry(ground)
+            if stops(outcomes, accept_review=request.accept_review):
+                base = ground.history.base if ground.history else None
+                return Application(checkout.root, base, ground.commit, outcomes, None)
+            plan, wanted = plan_series(checkout, outcomes), series_writes(outcomes)
+            Refused.raise_for(plan.problems)
+            # What `apply` would leave, so the user's own edits count. Without the series, they are left out too.
+            paths = {*wanted, *checkout.state.files}
+            stock = {path: ground.target.get(path) for path in paths}
+            now = {
+                path: plan.writes[path].file if path in plan.writes else read_file(checkout.root / path)
+                for path in paths
+            }
+        views = (make_view(checkout.root, files, Path(scratch, name)) for name, files in (("a", stock), ("b", now)))
+        compiler = Compiler([path for path, file in wanted.items() if file and not stock[path]])
+        bench = Bench(compiler, next(views), next(views), outcomes, frozenset(wanted))
+        return _check(series, request, checkout.root, bench, tests, tell, progress)
+
+
+def _check(
+    series: Series,
+    request: Request,
+    root: Path,
+    bench: Bench,
+    tests: Mapping[str, PassTest],
+    tell: Callable[[str], None],
+    progress: Progress,
+) -> Report:
+    present = sorted(path for path in bench.touched if bench.patched.read(path) is not None)
+    code = [path for path in present if units.is_code(path)]
+    tested = [(it, tests[it.entry.name]) for it in bench.outcomes if it.entry.name in tests and it.change]
+    database = request.database or (root / DATABASE if not request.wheel and (root / DATABASE).is_file() else None)
+    library = _library(series, request, bench, tell) if tested or (code and not database) else None
+    if database:
+        recipe_for = recipes.Database(database, root, request.compiler, request.includes).recipe
+    elif library:
+        recipe_for = lambda path: library.recipe  # noqa: E731
+    elif code:
+        hint = f"Pass --wheel tf-nightly==VERSION, of the day of your XLA commit; or put a {DATABASE} in the checkout."
+        raise Unavailable("nothing says where XLA's third-party headers are", hint)
+
+    refusals = {it.entry.name: passes.refusal(it, test, bench, library) for it, test in tested}
+    runnable = [(it, test) for it, test in tested if not refusals[it.entry.name]]
+    # One compilation serves both a file's answer and its pass test.
+    linked = {path for it, test in runnable for path in passes.linked_files(it, test) if not database}
+    jobs: dict[Future[Any], str] = {}
+    with ThreadPoolExecutor(request.jobs or _jobs()) as pool:
+
+        def submit(label: str, work: Callable[..., Any], *args: object, **options: object) -> Future[Any]:
+            job = pool.submit(work, *args, **options)
+            jobs[job] = os.path.basename(label)
+            return job
+
+        try:
+            longest_first = sorted(code, key=lambda path: -len(units.includes_in(bench.patched.read(path) or b"")))
+            files = [submit(it, check_file, bench, it, recipe_for, to_object=it in linked) for it in longest_first]
+            finishers = {
+                it.entry.name: passes.start(it, test, bench, library, functools.partial(submit, it.entry.name))
+                for it, test in runnable
+                if library
+            }
+            runs = {
+                name: submit(name, finish) for name, finish in finishers.items()
+            }  # Queued after what they wait for.
+            for done, job in enumerate(as_completed(jobs), 1):
+                job.result()
+                progress(done, len(jobs), jobs[job])
+        except BaseException:
+            bench.compiler.stop.set()
+            pool.shutdown(cancel_futures=True)
+            raise
+    return Report(
+        root,
+        database,
+        library,
+        sorted((job.result() for job in files), key=lambda result: result.path),
+        [PassResult(name, Verdict.REFUSED, why) if why else runs[name].result() for name, why in refusals.items()],
+        list(missing_dependencies(bench.outcomes, bench.patched)),
+        sorted(bench.touched.difference(code)),
+        bench.compiler.ran,
+    )
+
+
+def _library(series: Series, request: Request, bench: Bench, tell: Callable[[str], None]) -> Library | None:
+    spec = request.wheel or series.manifest.check.wheel
+    if not spec:
+        return None
+    compiler = recipes.find_compiler(request.compiler)  # Before the download.
+    found = wheel.obtain(spec, Path() if request.wheel else series.manifest.folder, tell)
+    return Library(found, wheel.compare(found, bench.stock), recipes.from_wheel(found, compiler, request.includes))
+
+
+def _jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_A_JOB))
