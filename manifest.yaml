@@ -7,11 +7,14 @@ xla:
 jax:
   url: https://github.com/jax-ml/jax
   ref: jax-v0.10.2
+check:
+  wheel: tf-nightly==2.22.0.dev20260615  # Its XLA headers are the base's.
 
 patches:
   - name: allow-shared-fusions
     file: patches/allow-shared-fusions.patch
     probe: allow-shared-fusions
+    pass_test: patches/allow-shared-fusions.test.yaml
     kind: incompatible
     reason: Alpa makes equal fusions share one computation, which the verifier rejects.
     caveat: >-
@@ -21,6 +24,7 @@ patches:
   - name: disable-dot-merger
     file: patches/disable-dot-merger.patch
     probe: disable-dot-merger
+    pass_test: patches/disable-dot-merger.test.yaml
     kind: incompatible
     reason: Merging small dots changes the shardings that Alpa's tests expect.
     alternative: --xla_gpu_dot_merger_threshold_mb=0
@@ -40,6 +44,7 @@ patches:
   - name: disable-windowed-dot
     file: patches/disable-windowed-dot.patch
     probe: disable-windowed-dot
+    pass_test: patches/disable-windowed-dot.test.yaml
     kind: incompatible
     reason: Alpa's cost model assumes plain collectives, not a loop of collective-permutes.
     caveat: >-
@@ -50,9 +55,70 @@ patches:
   - name: replicate-rng
     file: patches/replicate-rng.patch
     probe: replicate-rng
+    pass_test: patches/replicate-rng.test.yaml
     kind: incompatible
     reason: A replicated rng is drawn on one device and broadcast, which adds an all-reduce.
     caveat: >-
       Alpa later reverted its own version, because replicas disagreed. This one acts
       only on the GPUs of a single process, outside loops and branches.
     alternative: jax.random needs no broadcast on stock XLA; only lax.rng_uniform is affected.
+
+  - name: randomize-file-names
+    file: patches/randomize-file-names.patch
+    kind: improvement
+    reason: Workers in containers that share a disk can pick the same temporary file name.
+
+  - name: seed-rng-at-run-time
+    file: patches/seed-rng-at-run-time.patch
+    pass_test: patches/seed-rng-at-run-time.test.yaml
+    kind: incompatible
+    enabled: false
+    conflicts: [replicate-rng]
+    reason: Alpa sets the rng's seed for each run, and wants it to differ by partition.
+    caveat: >-
+      A run that sets no seed gets a random one, so lax.rng_uniform no longer
+      repeats from run to run. With replicate-rng, replicas would disagree.
+    alternative: jax.random takes its key as an argument.
+
+  - name: partition-all-reduce
+    file: patches/partition-all-reduce.patch
+    pass_test: patches/partition-all-reduce.test.yaml
+    kind: incompatible
+    enabled: false
+    reason: Alpa times collectives with programs that hold a tiled all-reduce, which GSPMD refuses.
+    caveat: >-
+      For timing only. It adds up different parts of one array, so the numbers
+      depend on how the array is sharded.
+    alternative: jax.lax.psum inside shard_map. Stock XLA also takes a replicated all-reduce (4bfb5c82a4).
+
+  - name: barrier-to-bitcast
+    file: patches/barrier-to-bitcast.patch
+    pass_test: patches/barrier-to-bitcast.test.yaml
+    kind: incompatible
+    enabled: false
+    reason: Alpa wants a mark left where an optimization barrier was.
+    caveat: It acts only on a scheduled module, so on GPU and not on CPU.
+
+  - name: gather-on-leading-dimension
+    file: patches/gather-on-leading-dimension.patch
+    pass_test: patches/gather-on-leading-dimension.test.yaml
+    kind: revert
+    enabled: false
+    reason: Alpa measured a gather along a new leading dimension as faster than one along the sharded dimension.
+    caveat: >-
+      It adds a transpose to each such gather, and passes that look for a plain
+      all-gather may miss it. The gain has not been measured on today's XLA.
+
+  - name: unwrap-sharding-getters
+    kind: incompatible
+    reason: Alpa wanted spmd_output_sharding and spmd_parameters_shardings to return no tuple.
+    retired:
+      commit: 2eb02224f33cc7a74d5de921aca9eac25f581c86
+      reason: Alpa's 2023 rebase uses the stock getters, and this commit took the patched file out of XLA.
+
+  - name: match-reduce-scatter-without-spmd
+    kind: incompatible
+    reason: The reduce-scatter matcher ignored modules that did not set use_spmd_partitioning.
+    retired:
+      commit: b7afaeb1ec0ec014c00a84975c586976db3c6425
+      reason: Upstream dropped that condition. JAX 0.7.0 was the last release to need the patch.

@@ -163,7 +163,8 @@ def _runs(test: PassTest, bench: Bench, library: Library, objects: list[str], *,
     with tempfile.TemporaryDirectory(dir=bench.stock.root.parent) as name:
         folder, runs = Path(name), []
         linker = ["-fuse-ld=lld"] if shutil.which("ld.lld") else []
-        link = [library.recipe.command[0], *linker, *objects, *wheel.libraries, "-Xlinker", f"-rpath={wheel.root}"]
+        libraries = [*map(str, wheel.libraries), "-Xlinker", f"-rpath={wheel.root}"]
+        link = [library.recipe.command[0], *linker, *objects, *libraries]
         code, output = bench.compiler.run([*link, "-o", "driver"], folder)
         if code:
             raise _Answered(Verdict.REFUSED, "it does not link with the wheel", output[-_TAIL:])

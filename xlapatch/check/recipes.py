@@ -100,8 +100,7 @@ class Database:
 
     def recipe(self, path: str) -> Recipe:
         """A file that is not listed, as a new one is not, gets the flags of its nearest neighbour."""
-        parts = path.split("/")
-        nearest = max(self._entries, key=lambda known: len(os.path.commonprefix([known.split("/"), parts])))
+        nearest = max(self._entries, key=lambda known: len(os.path.commonpath([known, path])))
         folder, file, command = self._entries[nearest]
         try:
             compiler, *words = shlex.split(command) if isinstance(command, str) else command

@@ -12,7 +12,7 @@ from xlapatch.report.output import count, print_json, quote, say, tidy_path
 from xlapatch.report.parts import Row, table
 
 _REMEDIES = {
-    "llvm": "Install LLVM's headers (Debian's llvm-dev, or conda-forge's llvmdev), and pass --include with their folder.",
+    "llvm": "Install LLVM's newest headers (conda-forge's llvmdev), and pass --include with their folder.",
     "riegeli": "Clone google/riegeli at the commit in third_party/riegeli/workspace.bzl, and pass --include with it.",
 }
 _OTHER_REMEDY = "Pass --include with a folder that has the missing header, or use a compile_commands.json."
