@@ -28,3 +28,11 @@ class Bazel:
     def stop(self):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             os.kill(int((self.output / "server/server.pid.txt").read_text()), signal.SIGKILL)
+
+
+def isolate_pip(monkeypatch, index=None):
+    """pip then sees no index but `index`."""
+    for name in [name for name in os.environ if name.startswith("PIP_") or name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv(*(("PIP_INDEX_URL", index) if index else ("PIP_NO_INDEX", "1")))

@@ -12,7 +12,7 @@ def threshold_and_version(built):
 
 def test_real_bazel_builds_the_patched_sample_into_a_wheel(forge, real_bazel, monkeypatch):
     programs.need("c++")
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    programs.isolate_pip(monkeypatch)
     forge.bazel = real_bazel.options
     xla = forge.xla.rename(forge.root / "it's an xla; #1")
     monkeypatch.setenv("XLAPATCH_XLA", str(xla))

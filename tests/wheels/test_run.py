@@ -6,6 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import programs
 import pytest
 from forge import COMBINER, SERIES
 from world import git, write
@@ -168,7 +169,7 @@ def test_ctrl_c_stops_bazel_and_records_nothing(forge, monkeypatch):
 def test_a_build_from_elsewhere_is_verified_installed_and_used_by_test(forge, monkeypatch):
     version = forge.build("--json", "--backend", "cuda", "--skip", SERIES[0], "--out", "out").json["version"]
     monkeypatch.setenv("XDG_CACHE_HOME", str(forge.root / "another machine"))
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    programs.isolate_pip(monkeypatch)
     environment = forge.run("build", "--install", "--from", "out", "--json").json["environment"]
     build = installed.current(load_manifest(forge.manifest))
     assert (build.python, build.version, list(build.patches)) == (Path(environment, "bin/python"), version, SERIES[1:])
@@ -184,7 +185,7 @@ def test_a_build_from_elsewhere_is_verified_installed_and_used_by_test(forge, mo
 
 
 def test_wheels_that_do_not_import_are_not_left_installed(forge, monkeypatch):
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    programs.isolate_pip(monkeypatch)
     forge.commit_jax({"pack.py": ('f"__version__ =', 'f"import undefined_symbol; __version__ =')})
     assert "undefined_symbol" in forge.build("--install", code=1).text
     assert not list(forge.root.glob("cache/xlapatch/environments/*"))

@@ -21,7 +21,10 @@ _OTHER_REMEDY = "Pass --include with a folder that has the missing header, or us
 def show(report: Report) -> None:
     _show_source(report)
     if report.files:
-        table([Row(it.path, it.answer, _remarks(it)) for it in report.files], Row("File", "Answer"))
+        names = [it.path.rpartition("/")[2] for it in report.files]
+        names = names if len(set(names)) == len(names) else [it.path for it in report.files]
+        rows = [Row(name, it.answer, _remarks(it)) for name, it in zip(names, report.files, strict=True)]
+        table(rows, Row("File", "Answer"))
         print()
     if report.pass_tests:
         table([Row(it.patch, it.answer, [it.why]) for it in report.pass_tests], Row("Pass test", "Answer"))
@@ -54,7 +57,7 @@ def _show_source(report: Report) -> None:
     if library := report.library:
         match = library.match
         same = f"{match.compared - len(match.differing):,} of its {match.compared:,}"
-        say(f"{library.wheel.name}: {same} XLA headers match the checkout's.")
+        say(f"{library.wheel.name}: {same} XLA headers match.")
     if report.database or library:
         print()
 
@@ -62,7 +65,7 @@ def _show_source(report: Report) -> None:
 def _remarks(file: FileResult) -> list[str]:
     if file.answer is Answer.FAILS:
         return [f"{file.patch or ', '.join(file.patches)}: {file.why}"]
-    return [file.why or (f"as part of {file.compiled}" if file.compiled != file.path else "")]
+    return [file.why or (f"as part of {file.compiled}" if file.compiled != file.path else ", ".join(file.patches))]
 
 
 def _heading(file: FileResult) -> str:
