@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import re
-import subprocess
 import threading
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -50,6 +49,7 @@ class Compiler:
         self._added = sorted(added)  # A new file may hide a header that was found elsewhere.
         self._locks: dict[str, threading.Lock] = {}
         self._stamp = functools.cache(cache.stamp)
+        self._identity = functools.cache(_identity)
         self.stop = threading.Event()
         self.ran = 0
 
@@ -110,12 +110,12 @@ class Compiler:
         # A compiler that was killed, or ran out of disk or memory, has said nothing about the file.
         return result, code == 0 or (code == 1 and bool(re.search(r":\d+: (fatal )?error: ", result.output)))
 
-    @staticmethod
-    @functools.cache
-    def _identity(compiler: str) -> tuple[str, bytes]:
-        """Its version too, since it may be a script that calls another."""
-        version = subprocess.run([compiler, "--version"], capture_output=True, check=False).stdout
-        return cache.stamp(Path(compiler)), version
+
+def _identity(compiler: str) -> tuple[str, list[str]]:
+    """Its version too, since it may be a script that calls another."""
+    version: list[str] = []
+    processes.run([compiler, "--version"], version.append, timeout=60)
+    return cache.stamp(Path(compiler)), version
 
 
 def _under(view: View, path: str) -> bool:
