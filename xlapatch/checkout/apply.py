@@ -64,6 +64,11 @@ def unapply_series(checkout: Checkout, *, dry_run: bool) -> Done:
     return _done(plan, branch.short(move.deletes) if move and move.deletes else None)
 
 
+def record_state(checkout: Checkout, new_state: State) -> None:
+    """Change what xlapatch takes for its own work, and no file of the work tree."""
+    _commit(checkout, Plan(), new_state, None)
+
+
 def _commit(checkout: Checkout, plan: Plan, new_state: State, move: HeadMove | None) -> None:
     own, writes = require_work_tree(checkout), dict(plan.writes)
     if new_state != checkout.state:

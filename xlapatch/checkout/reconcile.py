@@ -72,10 +72,10 @@ def same_content(present: File | None, expected: File | None) -> bool:
     """Whether a file on disk is `expected`, but for what git or the file system does to modes and line ends."""
     if not present or not expected:
         return present == expected
-    return expected.data in (present.data, _as_stored(present.data, expected))
+    return expected.data in (present.data, as_stored(present.data, expected))
 
 
-def _as_stored(data: bytes, like: File) -> bytes:
+def as_stored(data: bytes, like: File) -> bytes:
     """`data` without the CRLF line ends that `core.autocrlf` gives a checked-out file."""
     converted = like.mergeable and b"\r\n" not in like.data and 0 < data.count(b"\r\n") == data.count(b"\n")
     return data.replace(b"\r\n", b"\n") if converted else data
@@ -93,7 +93,7 @@ def _result(path: str, present: File | None, last: Touched, stock: File | None, 
         return replace(present, mode=_mode(present, goal, last, stock))
 
     known = [file for file in (last.patched, stock, last.stock) if file]
-    data = _as_stored(present.data, known[0]) if known else present.data
+    data = as_stored(present.data, known[0]) if known else present.data
     if not any(file.data in (data, present.data) for file in [*known, *([goal] if goal else [])]):
         merged = _keep_edits(path, replace(present, data=data), _ancestor(path, data, last, stock), goal, stock)
         goal = replace(goal, data=merged) if goal else File(merged, present.mode)

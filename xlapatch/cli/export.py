@@ -1,14 +1,23 @@
 """Write the series, as it applies to its base, as full-context patches that other tools take.
 
-The quilt format is a `series` file and one patch for each entry that is on. Strict `git apply` takes them too.
+quilt  a `series` file and its patches, which strict `git apply` takes too
+mbox   series.mbox, for `git am`
+bazel  the same as quilt, and xla.bzl with the rule that lists the patches
 """
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xlapatch.cli import options
+from xlapatch.errors import BadInput
 
-EXAMPLE = "xlapatch export --format quilt --out ../xla-patches"
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from xlapatch.carry.verdicts import Outcome
+
+EXAMPLE = "xlapatch export --out ../xla-patches\n  xlapatch export --format bazel --out third_party/xla --check"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,33 +25,49 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_xla(parser)
     options.add_objects(parser)
     options.add_selection(parser)
-    parser.add_argument("--format", choices=["quilt"], default="quilt", help="default: quilt")
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="an earlier export there is replaced")
-    parser.add_argument("--accept-review", action="store_true", help="also export `review` and `partial` results")
+    add = parser.add_argument
+    add("--format", choices=["quilt", "mbox", "bazel"], default="quilt", help="default: quilt")
+    add("--out", type=Path, required=True, metavar="DIR", help="an earlier export there is replaced")
+    rules = ["http_archive", "tf_http_archive", "archive_override"]
+    add("--rule", choices=rules, help="for bazel: the rule that fetches XLA (default: http_archive)")
+    add("--package", metavar="LABEL", help="for bazel: where the patches will be (default: --out, in its workspace)")
+    add("--check", action="store_true", help="write nothing, and exit 1 if the export in DIR is out of date")
+    add("--accept-review", action="store_true", help="also export `review` and `partial` results")
     options.add_fetch(parser)
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from xlapatch.checkout.place import open_checkout
-    from xlapatch.report import applied
-    from xlapatch.report.output import count, print_json, say, tell
+    from xlapatch.report import exported
+    from xlapatch.report.output import tell
     from xlapatch.series.apply import stops
-    from xlapatch.series.export import quilt_files, write_export
+    from xlapatch.series.export import differences, write_export
+    from xlapatch.series.export_bazel import ensure_package
 
+    if (args.rule or args.package) and args.format != "bazel":
+        raise BadInput("--rule and --package describe a Bazel rule", "Add --format bazel.")
     series = options.series(args)
+    xla = series.manifest.xla
     with open_checkout(options.xla_folder(args, series.manifest), tell, may_fetch=args.fetch) as checkout:
-        outcomes = series.carry(checkout.at_base(series.manifest.xla, options.objects(args, may_fetch=args.fetch)))
-    files = {} if stops(outcomes, accept_review=args.accept_review) else quilt_files(outcomes)
-    if files:
+        ground = checkout.at_base(xla, options.objects(args, may_fetch=args.fetch))
+        outcomes = series.carry(ground)
+    base = ground.commit or xla.base
+    files = {} if stops(outcomes, accept_review=args.accept_review) else _files(args, outcomes, xla.url, base)
+    stale = sorted(differences(args.out, files)) if files and args.check else []
+    if files and not args.check:
         write_export(series, args.out, files)
-    if args.json:
-        print_json({"out": str(args.out), "written": list(files), "patches": applied.patches_json(outcomes)})
-    else:
-        applied.show_patches(outcomes)
-        print()
-        if files:
-            say(f"Exported {count(len(files) - 1, 'patch')} to {args.out}.")
-        else:
-            applied.show_refusal(outcomes)
-    return 0 if files else 1
+        if args.format == "bazel":
+            ensure_package(args.out)
+    result = exported.Export(args.out, outcomes, list(files), stale, args.check)
+    (exported.show_json if args.json else exported.show)(result)
+    return 0 if files and not stale else 1
+
+
+def _files(args: argparse.Namespace, outcomes: "Sequence[Outcome]", url: str, base: str) -> dict[str, bytes]:
+    from xlapatch.series.export import mbox_files, quilt_files
+    from xlapatch.series.export_bazel import bazel_files, package_for
+
+    if args.format == "bazel":
+        return bazel_files(outcomes, url, base, args.rule or "http_archive", package_for(args.out, args.package))
+    return mbox_files(outcomes) if args.format == "mbox" else quilt_files(outcomes)

@@ -37,6 +37,6 @@ def run(args: argparse.Namespace) -> int:
     if args.alpa:
         suggest("apply", *options.repeated(args))
     else:
-        say(f"Put your patch files in {path.parent / 'patches'}, and list them in the manifest.")
-        suggest("lint", *(["--manifest", str(path)] if args.manifest else []))
+        say("Add patches with `xlapatch import SOURCE`, or edit the checkout and run `xlapatch save NAME`.")
+        suggest("import", "--help")
     return 0

@@ -36,6 +36,7 @@ COMMANDS = {
     "run": "run a program on the built jaxlib, with a flag profile",
     "nightly": "try the series on today's upstream, and write a report",
     "bisect": "find the upstream commit that broke a build or a test",
+    "schema": "print the manifest's JSON Schema, for editors",
     "completion": "print the shell's completion script",
 }
 COMMANDS = {
@@ -78,7 +79,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)  # A run makes millions of small objects and few cycles.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
-    args = build_parser().parse_args(argv)
+    parser = build_parser()
+    if "_ARGCOMPLETE" in os.environ:  # The shell is asking for completions. This does not return.
+        import argcomplete
+
+        argcomplete.autocomplete(parser)
+    args = parser.parse_args(argv)
     try:
         code: int = args.run(args)
         sys.stdout.flush()

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from xlapatch.errors import XlapatchError
+
 if TYPE_CHECKING:
     from xlapatch.manifest.schema import Manifest
     from xlapatch.manifest.selection import Selection
@@ -43,7 +45,21 @@ def add_jax_ref(parser: argparse.ArgumentParser, group: "argparse._ActionsContai
 
 def add_names(parser: argparse.ArgumentParser, flag: str, help_text: str) -> None:
     """A flag that takes patch names: several, separated by commas or spaces, or by repeating it."""
-    parser.add_argument(flag, nargs="+", action="extend", default=[], metavar="NAME", help=help_text)
+    offer_names(parser.add_argument(flag, nargs="+", action="extend", default=[], metavar="NAME", help=help_text))
+
+
+def offer_names(argument: argparse.Action) -> None:
+    """Have the shell complete this argument with the manifest's patch names."""
+    argument.completer = _patch_names  # type: ignore[attr-defined]
+
+
+def _patch_names(parsed_args: argparse.Namespace, **_: object) -> list[str]:
+    from xlapatch.manifest.load import find_manifest, load_manifest
+
+    try:
+        return [entry.name for entry in load_manifest(find_manifest(given_manifest(parsed_args))).patches]
+    except (XlapatchError, OSError):
+        return []
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:

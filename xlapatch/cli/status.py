@@ -16,7 +16,7 @@ EXAMPLE = "xlapatch status --fetch\n  xlapatch status disable-dot-merger --jax-r
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME", help="show this one patch in full")
+    options.offer_names(parser.add_argument("name", nargs="?", metavar="NAME", help="show this one patch in full"))
     options.add_manifest(parser)
     options.add_xla(parser)
     options.add_objects(parser)
@@ -60,30 +60,19 @@ def run(args: argparse.Namespace) -> int:
 def _find(args: argparse.Namespace) -> "Status":
     from dataclasses import replace
 
-    from xlapatch.checkout.condition import condition_of
-    from xlapatch.checkout.place import open_checkout
     from xlapatch.manifest.selection import check_names
     from xlapatch.report.output import tell
     from xlapatch.report.progress import meter
     from xlapatch.report.status import Status
-    from xlapatch.series.cache import SurveyCache
-    from xlapatch.series.upstream import ground_for
+    from xlapatch.series.status import Question, ask
 
     series, target = options.series(args), options.target(args, args.upstream)
     manifest = series.manifest
     check_names(manifest, [args.name] if args.name else [])
-    with open_checkout(options.xla_folder(args, manifest), tell, may_fetch=args.fetch) as checkout:
-        condition = condition_of(checkout, series.digest_with)
-        ground = ground_for(target, manifest, checkout, options.objects(args, may_fetch=args.fetch))
-        cache = None if args.no_cache else SurveyCache(series, ground)
-        found = cache.load() if cache else None
-        if not found:
-            from xlapatch.series.survey import survey
-
-            with meter("Reading upstream", 2 * len(manifest.patches)) as progress:
-                found = survey(series, ground, progress)
-            if cache:
-                cache.store(found)
+    folder, objects = options.xla_folder(args, manifest), options.objects(args, may_fetch=args.fetch)
+    with meter("Reading upstream", 2 * len(manifest.patches)) as progress:
+        answer = ask(series, Question(folder, target, objects, args.fetch, not args.no_cache), tell, progress)
+    found = answer.survey
     if args.name:
         found = replace(found, patches=tuple(patch for patch in found.patches if patch.name == args.name))
-    return Status(found, condition, target, target.label(manifest), tuple(options.repeated(args)))
+    return Status(found, answer.condition, target, target.label(manifest), tuple(options.repeated(args)))

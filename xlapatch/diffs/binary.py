@@ -85,8 +85,12 @@ def write_payloads(old: bytes, new: bytes) -> bytes:
     return b"GIT binary patch\n" + _write_literal(new) + _write_literal(old)
 
 
-def _write_literal(data: bytes) -> bytes:
-    packed, lines = _store(data), [b"literal %d" % len(data)]
+def write_payload(payload: BinaryPayload) -> bytes:
+    return b"GIT binary patch\n" + _write_literal(payload.data, b"delta" if payload.is_delta else b"literal")
+
+
+def _write_literal(data: bytes, kind: bytes = b"literal") -> bytes:
+    packed, lines = _store(data), [b"%s %d" % (kind, len(data))]
     for start in range(0, len(packed), len(_LENGTHS)):
         chunk = packed[start : start + len(_LENGTHS)]
         lines.append(_LENGTHS[len(chunk) - 1 : len(chunk)] + base64.b85encode(chunk, pad=True))

@@ -5,6 +5,7 @@ empty patch; each of those would apply part of a file in silence.
 """
 
 import codecs
+import contextlib
 import re
 from pathlib import Path
 
@@ -53,6 +54,21 @@ def parse_patch(raw: bytes, source: str) -> Patch:
         hint = "It looks like a web page. Download the raw patch instead." if web_page else REGENERATE
         raise cursor.error("holds no change", hint, line=1)
     return Patch(source, raw, tuple(parts), signature, frozenset(leniencies))
+
+
+def split_messages(patch: Patch) -> list[Patch]:
+    """Each mail of an mbox that holds a change, as a patch of its own."""
+    if sum(bool(part.files) for part in patch.parts) == 1:
+        return [patch]
+    messages: list[list[bytes]] = [[]]
+    for line in split_lines(_normalise(patch.raw, patch.source, set())):
+        messages += [[]] if _MAIL_START.match(line) else []
+        messages[-1].append(line)
+    patches = []
+    for message in messages:
+        with contextlib.suppress(BadInput):  # The whole was read, so this is a cover letter or an empty commit.
+            patches.append(parse_patch(b"".join(message), patch.source))
+    return patches
 
 
 def _normalise(data: bytes, source: str, leniencies: set[Leniency]) -> bytes:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from xlapatch.diffs.binary import write_payloads
+from xlapatch.diffs.binary import write_payload, write_payloads
 from xlapatch.diffs.lines import Edit, line_edits, lines_of
+from xlapatch.diffs.model import ADDED, REMOVED, FileDiff
 from xlapatch.diffs.paths import quote
 from xlapatch.diffs.scopes import scope_of
-from xlapatch.trees import SYMLINK, Change, FileChange
+from xlapatch.trees import REGULAR, SYMLINK, Change, FileChange
 
 FULL_CONTEXT = 3
 _NO_OID = "0" * 40
@@ -15,6 +16,36 @@ _NO_OID = "0" * 40
 def write_diff(change: Change, *, context: int = FULL_CONTEXT, strip: int = 1) -> bytes:
     prefixes = ("a/" * strip, "b/" * strip)
     return b"".join(b"".join(_section(file, context, prefixes)) for file in _split_type_changes(change))
+
+
+def write_file_diff(file: FileDiff) -> bytes:
+    """A section that was read from a patch, with no source at hand."""
+    old_path, new_path = file.old_path or file.path, file.new_path or file.path
+    lines = [b"diff --git %s %s" % (quote(f"a/{old_path}"), quote(f"b/{new_path}"))]
+    if not file.old_path:
+        lines.append(b"new file mode %o" % (file.new_mode or REGULAR))
+    elif not file.new_path:
+        lines.append(b"deleted file mode %o" % (file.old_mode or REGULAR))
+    elif file.old_mode and file.new_mode and file.old_mode != file.new_mode:
+        lines += [b"old mode %o" % file.old_mode, b"new mode %o" % file.new_mode]
+    if file.renames or file.copies:
+        verb = b"copy" if file.copies else b"rename"
+        lines += [b"%s from %s" % (verb, quote(old_path)), b"%s to %s" % (verb, quote(new_path))]
+    if file.old_oid and file.new_oid:
+        lines.append(f"index {file.old_oid}..{file.new_oid}".encode())
+    text = b"\n".join(lines) + b"\n" + (write_payload(file.binary) if file.binary else b"")
+    if file.hunks:
+        text += _names(file.old_path and f"a/{old_path}", file.new_path and f"b/{new_path}")
+    for hunk in file.hunks:
+        old_end, new_end = hunk.old_start + len(hunk.side(REMOVED)), hunk.new_start + len(hunk.side(ADDED))
+        text += b"@@ -%s +%s @@\n" % (_range(hunk.old_start, old_end), _range(hunk.new_start, new_end))
+        text += b"".join(_tagged(b"", hunk.body))
+    return text
+
+
+def _names(old: str | None, new: str | None) -> bytes:
+    names = ((mark, quote(path) if path else b"/dev/null") for mark, path in ((b"---", old), (b"+++", new)))
+    return b"".join(b"%s %s%s\n" % (mark, name, b"\t" if b" " in name else b"") for mark, name in names)
 
 
 def _split_type_changes(change: Change) -> Iterator[FileChange]:
@@ -48,8 +79,7 @@ def _section(file: FileChange, context: int, prefixes: tuple[str, str]) -> Itera
     if (old and old.binary) or (new and new.binary):
         yield write_payloads(old_data, new_data)
     elif old_data or new_data:
-        for mark, name in ((b"---", old_name if old else b"/dev/null"), (b"+++", new_name if new else b"/dev/null")):
-            yield b"%s %s%s\n" % (mark, name, b"\t" if b" " in name else b"")
+        yield _names(prefixes[0] + file.old_path if old else None, prefixes[1] + file.new_path if new else None)
         for group in _groups(line_edits(old_data, new_data), context):
             yield from _hunk(old_data, new_data, group, context)
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xlapatch.errors import BadInput
@@ -37,6 +37,48 @@ def edit_manifest(manifest: Manifest, settings: Iterable[Setting]) -> bytes:
     return text.encode(nodes.encoding_of(manifest.raw))
 
 
+def append_entries(manifest: Manifest, entries: Sequence[Mapping[str, str]]) -> bytes:
+    """The new bytes, with `entries` at the end of `patches`, laid out like those before them."""
+    text = nodes.decode(manifest.raw, str(manifest.path))
+    root = nodes.parse(text, str(manifest.path), exact_offsets=True)
+    assert isinstance(root, Pairs)
+    pair = _pair(root, "patches")
+    listed = pair[1] if pair and isinstance(pair[1], Items) and pair[1].items else None
+    if root.flow or (listed and listed.flow):
+        new = ", ".join(_render(entry, "", flow=True) for entry in entries)
+        if listed:
+            start, end, new = listed.items[-1].end, listed.items[-1].end, f", {new}"
+        else:
+            start, end = (pair[0].end, _end_of(text, *pair)) if pair else (_end_of(text, *root.pairs[-1]),) * 2
+            new = f": [{new}]" if pair else f", patches: [{new}]"
+    elif listed:
+        last = listed.items[-1]
+        last_end = _end_of(text, *last.pairs[-1]) if isinstance(last, Pairs) and not last.flow else last.end
+        start = end = _line_end(text, last_end)
+        dashes = list(re.finditer(r"(\n[ \r]*)?\n( *- +)(?:#.*)?", text[: last.start]))
+        is_spaced = len(listed.items) > 1 and any(dash[1] for dash in dashes if dash.start() > listed.items[0].start)
+        lead = dashes[-1][2] if dashes else "  - "
+        new = "".join("\n" * is_spaced + _block(entry, lead) for entry in entries)
+    else:
+        indent = _indent_of(text, root)
+        new = "".join(_block(entry, f"{indent}  - ") for entry in entries)
+        value_end = _end_of(text, *(pair or root.pairs[-1]))
+        start, end = pair[0].end if pair else _line_end(text, value_end), _line_end(text, value_end)
+        new = f":{text[value_end:end].removeprefix(':')}{new}" if pair else f"\n{indent}patches:{new}"
+    text = text[:start] + new.replace("\n", "\r\n" if "\r\n" in text else "\n") + text[end:]
+    return text.encode(nodes.encoding_of(manifest.raw))
+
+
+def _block(entry: Mapping[str, str], lead: str) -> str:
+    lines = (f"{key}: {_render(value, '', flow=False)}" for key, value in entry.items())
+    return f"\n{lead}" + f"\n{' ' * len(lead)}".join(lines)
+
+
+def _indent_of(text: str, mapping: Pairs) -> str:
+    start = mapping.pairs[0][0].start
+    return " " * len(text[text.rfind("\n", 0, start) + 1 : start].lstrip("\ufeff"))
+
+
 def _pair(mapping: Pairs, name: str) -> tuple[Node, Node] | None:
     return next(((key, value) for key, value in mapping.pairs if isinstance(key, Scalar) and key.text == name), None)
 
@@ -60,8 +102,7 @@ def _find(root: Node | None, setting: Setting, source: str) -> tuple[Pairs, Sett
 
 def _splice(text: str, mapping: Pairs, setting: Setting) -> tuple[int, int, str] | None:
     pair = _pair(mapping, setting.key)
-    first_key = mapping.pairs[0][0]
-    indent = " " * len(text[text.rfind("\n", 0, first_key.start) + 1 : first_key.start].lstrip("\ufeff"))
+    indent = _indent_of(text, mapping)
     if not pair:
         return _add(text, mapping, setting, indent) if setting.value is not None else None
     key, value = pair
@@ -108,6 +149,8 @@ def _render(value: str | bool | Mapping[str, str], indent: str, *, flow: bool, s
     if not isinstance(value, str):
         pairs = [f"{key}: {_render(item, indent, flow=flow)}" for key, item in value.items()]
         return "{" + ", ".join(pairs) + "}" if flow else "".join(f"\n{indent}  {pair}" for pair in pairs)
+    if re.fullmatch("[0-9]", value):  # A strip level.
+        return value
     if not _PLAIN.fullmatch(value) or re.fullmatch(r"[\d._+-]+", value):
         return json.dumps(value, ensure_ascii=not value.isprintable())
     return f"{style}{value}{style}" if style == '"' or (style == "'" and "'" not in value) else value

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from xlapatch import limits
@@ -16,9 +16,9 @@ from xlapatch.manifest.schema import Entry, Jax, Manifest, Retired, Xla
 from xlapatch.manifest.selection import ordering_problems
 
 _INIT_HINT = "Run `xlapatch init` to start one, or `xlapatch init --alpa` for Alpa's series; or pass --manifest FILE."
-_TOP_KEYS = ("version", "xla", "jax", "patches", "tests", "profiles", "check", "run")
-_ENTRY_KEYS = tuple(field.name for field in dataclasses.fields(Entry) if field.name != "line")
-_NAME = r"[A-Za-z0-9_][A-Za-z0-9._+-]{0,199}"
+TOP_KEYS = ("version", "xla", "jax", "patches", "tests", "profiles", "check", "run")
+ENTRY_KEYS = tuple(field.name for field in dataclasses.fields(Entry) if field.name != "line")
+NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._+-]{0,199}"
 _PROBE = r"[a-z0-9-]+|[^\0\n]+\.py:\w+"
 _REVISION = r"[^-\s\0][^\s\0]*"
 _URL = r"[^-\0][^\n\0]*"
@@ -48,7 +48,8 @@ def load_manifest(path: Path) -> Manifest:
         return parse_manifest(stream.read(limits.MANIFEST_BYTES + 1), path)
 
 
-def parse_manifest(raw: bytes, path: Path) -> Manifest:
+def parse_manifest(raw: bytes, path: Path, coming: Collection[str] = ()) -> Manifest:
+    """`coming` are patch files that are about to be written."""
     source = str(path)
     if len(raw) > limits.MANIFEST_BYTES:
         message = f"is larger than the limit of {limits.MANIFEST_BYTES // limits.MIB} MiB"
@@ -58,10 +59,10 @@ def parse_manifest(raw: bytes, path: Path) -> Manifest:
         raise BadInput("the manifest is empty", "Delete it, and run `xlapatch init`.", f"{source}:1")
 
     problems: list[Problem] = []
-    top = Fields(root, "the manifest", _TOP_KEYS, source, problems)
+    top = Fields(root, "the manifest", TOP_KEYS, source, problems)
     _check_version(top, source)
     xla, jax = _read_xla(top, path.parent), _read_jax(top, path.parent)
-    entries, tests, profiles = _read_entries(top, path, problems), top.texts("tests"), top.texts("profiles")
+    entries, tests, profiles = _read_entries(top, path, problems, coming), top.texts("tests"), top.texts("profiles")
     manifest = Manifest(path, raw, xla, jax, entries, tests, profiles, read_check(top), read_run(top))
     if not problems:  # An entry that could not be read would make its name look unknown.
         problems += ordering_problems(manifest)
@@ -108,7 +109,7 @@ def _read_jax(top: Fields, folder: Path) -> Jax:
     return Jax(_url(fields, folder) or schema.JAX_URL, _revision(fields, "ref")) if fields else Jax()
 
 
-def _read_entries(top: Fields, path: Path, problems: list[Problem]) -> tuple[Entry, ...]:
+def _read_entries(top: Fields, path: Path, problems: list[Problem], coming: Collection[str]) -> tuple[Entry, ...]:
     node = top.node("patches")
     if node is None:
         return ()
@@ -122,8 +123,8 @@ def _read_entries(top: Fields, path: Path, problems: list[Problem]) -> tuple[Ent
     entries = []
     first_lines: dict[tuple[str, str], int] = {}
     for item in node.items:
-        fields = Fields(item, "this patch", _ENTRY_KEYS, str(path), problems)
-        entry = _read_entry(fields, path.parent)
+        fields = Fields(item, "this patch", ENTRY_KEYS, str(path), problems)
+        entry = _read_entry(fields, path.parent, coming)
         # Names become file names, which some file systems compare without case.
         for key, value in (("name", entry.name.lower()), ("file", entry.file and os.path.normpath(entry.file))):
             if value and (key, value) in first_lines:
@@ -135,20 +136,21 @@ def _read_entries(top: Fields, path: Path, problems: list[Problem]) -> tuple[Ent
     return tuple(entries)
 
 
-def _read_entry(fields: Fields, folder: Path) -> Entry:
+def _read_entry(fields: Fields, folder: Path, coming: Collection[str]) -> Entry:
     retired = _read_retired(fields)
     fields.require("name", "NAME")
     fields.require("reason", "WHY THE PATCH EXISTS")
     if not retired:
         fields.require("file", "patches/NAME.patch")
     file = fields.matching("file", r"[^\0]+", "Give a path relative to the manifest.")
-    if file and not retired and not os.path.isfile(folder / file):
+    if file and not retired and file not in coming and not os.path.isfile(folder / file):
         siblings = os.listdir((folder / file).parent) if os.path.isdir((folder / file).parent) else []
         choices = [os.path.join(os.path.dirname(file), name) for name in siblings]
         hint = did_you_mean(file, choices, "Give a path relative to the manifest, with `/` between folders.")
         fields.complain(fields.line_of("file"), f"the patch file {file} does not exist", hint)
     return Entry(
-        name=fields.matching("name", _NAME, "Use letters, digits and . _ + -, and start with a letter or digit.") or "",
+        name=fields.matching("name", NAME_PATTERN, "Use letters, digits and . _ + -, and start with a letter or digit.")
+        or "",
         reason=fields.text("reason") or "",
         line=fields.line,
         file=file,

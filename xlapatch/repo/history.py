@@ -1,10 +1,12 @@
 """The commits between two revisions, each with the files that it changed. No file's content is read."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from xlapatch.repo.objects import SUBMODULE, Blob, Repo, tidy_mode
+from xlapatch.trees import Change, change_between
 
 _LEAST_BATCH = 500
 _MOST_PROCESSES = 4
@@ -72,3 +74,39 @@ def _blob(oid: bytes, mode: bytes) -> Blob | None:
 
 def is_shallow(repo: Repo) -> bool:
     return repo.git.ask("rev-parse", "--is-shallow-repository") == "true"
+
+
+def merge_base(repo: Repo, one: str, other: str) -> str | None:
+    return repo.git.ask("merge-base", one, other)
+
+
+def parents_of(repo: Repo, commit: str) -> list[str]:
+    return repo.git.run("rev-list", "--parents", "--max-count=1", commit, "--").decode().split()[1:]
+
+
+def commits_above(repo: Repo, start: str, tip: str) -> list[tuple[str, str]]:
+    """Each commit and its parent, oldest first: along first parents if those lead to `start`, else all but merges."""
+    chain = _first_parents(repo, tip, start)[::-1]
+    if not chain or chain[0][1] == start:
+        return chain
+    listing = repo.git.run("rev-list", "--no-merges", "--topo-order", "--reverse", "--parents", tip, f"^{start}", "--")
+    return [(words[0], words[1]) for words in map(str.split, listing.decode().splitlines()) if len(words) > 1]
+
+
+def change_of(repo: Repo, old: str, new: str) -> Change:
+    """From one commit's files to another's, with the renames that git sees."""
+    (blobs,) = _changes(repo, [(old, new)])
+    repo.want([blob.oid for pair in blobs.values() for blob in pair if blob])
+    renames = {}
+    if any(not before for before, _ in blobs.values()) and any(not after for _, after in blobs.values()):
+        listing = repo.git.run("diff-tree", "-r", "-M", "-z", "--name-status", "--diff-filter=R", old, new, "--")
+        fields = [os.fsdecode(field) for field in listing.split(b"\0")]
+        renames = dict(zip(fields[2::3], fields[1::3], strict=True))
+    writes = {path: repo.file(after, path) if after else None for path, (_, after) in blobs.items()}
+    return change_between(repo.tree(old), writes, renames)
+
+
+def author_date(repo: Repo, commit: str) -> str:
+    """In git's raw form."""
+    author = re.search(rb"^author .*> (\d+ [+-]\d{4})$", repo.read(commit, f"commit {commit}"), re.MULTILINE)
+    return author[1].decode() if author else ""

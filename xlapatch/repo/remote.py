@@ -14,6 +14,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import Git, GitFailed
 
 _OWN_REFS = "refs/xlapatch/upstream/"
+_IMPORTED_REF = "refs/xlapatch/imported"
 # The bytes of a fresh checkout must not depend on who made it.
 EXACT_BYTES = ("core.autocrlf=false", "core.eol=lf", "core.symlinks=true", f"core.attributesFile={os.devnull}")
 FULL_HASH = re.compile("[0-9a-f]{40}")
@@ -89,8 +90,11 @@ def _clone(git: Git, url: str, name: str, options: Sequence[str]) -> None:
         raise Unavailable(f"cannot clone {public(url)}: {error.cause}", hint) from None
 
 
-def fetch(repo: Repo, url: str, revision: str, *, with_history: bool = False) -> str:
-    """Download a branch, tag or commit. A shallow clone stays shallow unless `with_history`."""
+def fetch(repo: Repo, url: str, revision: str, *, with_history: bool = False, aside: bool = False) -> str:
+    """Download a branch, tag or commit. A shallow clone stays shallow unless `with_history`.
+
+    What is fetched `aside`, such as a fork's `main`, is never taken for upstream's branch of that name.
+    """
     if not _can_be_fetched(repo, revision):
         raise BadInput(f"'{revision}' is not something that can be fetched", "Give a branch, a tag or a full hash.")
     remote = _remote_for(repo, url)
@@ -98,7 +102,7 @@ def fetch(repo: Repo, url: str, revision: str, *, with_history: bool = False) ->
     if is_shallow(repo):
         options.append("--unshallow" if with_history else "--depth=1")
     # A branch of a known remote also updates that remote's own ref, as any fetch does.
-    local = _OWN_REFS + revision
+    local = _IMPORTED_REF if aside else _OWN_REFS + revision
     try:
         repo.git.run_with_progress("fetch", *options, "--", remote or url, f"+{revision}:{local}")
     except GitFailed as error:
@@ -116,6 +120,10 @@ def _remote_for(repo: Repo, url: str) -> str | None:
         if _canonical(value) == _canonical(url):
             return key.removeprefix("remote.").removesuffix(".url")
     return None
+
+
+def same_project(url: str, other: str) -> bool:
+    return _canonical(url) == _canonical(other)
 
 
 def _canonical(url: str) -> str:
@@ -137,5 +145,9 @@ def public(url: str) -> str:
 
 def commit_link(url: str, commit: str) -> str | None:
     """The web page of a commit, in the form that GitHub, GitLab and Gitea share."""
+    return f"{page}/commit/{commit}" if (page := web_page(url)) else None
+
+
+def web_page(url: str) -> str | None:
     place = re.fullmatch(r"(?:https?://(?:[^/@]+@)?|(?:ssh://)?git@)([\w.-]+)[:/]([\w./-]+?)(?:\.git)?/?", url)
-    return f"https://{place[1]}/{place[2]}/commit/{commit}" if place else None
+    return f"https://{place[1]}/{place[2]}" if place else None

@@ -1,4 +1,4 @@
-"""What `apply`, `unapply` and `export` did."""
+"""What `apply` and `unapply` did."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

@@ -1,27 +1,35 @@
-"""Writes a series, as it is at its base, in forms that other tools apply."""
+"""Writes a series, as it is at its base, in forms that other tools apply.
+
+Every form has full context: a hunk without it is misplaced by git and Bazel alike.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.carry.verdicts import Outcome
+from xlapatch.diffs.mail import Origin, origin_of, quoted, write_mail
 from xlapatch.diffs.write import write_diff
 from xlapatch.disk.folder import read_file
 from xlapatch.disk.lock import locked
 from xlapatch.disk.transaction import Transaction, Write
 from xlapatch.errors import Problem, Refused
+from xlapatch.repo.commits import OWN_ADDRESS, OWN_NAME
 from xlapatch.series.load import Series
 from xlapatch.series.rewrite import prose_of
 from xlapatch.trees import File
 
 SERIES_FILE = "series"
+MBOX_FILE = "series.mbox"
+SNIPPET_FILE = "xla.bzl"
+SNIPPET_MARK = b"# Written by `xlapatch export`."
 _OWN_NAME = re.compile(r"\d{4,}-[\w.+-]+\.patch")
-# Lines of prose that git, quilt or patch would read as the start of a diff.
-_DIFF_LIKE = re.compile(rb"^(?=diff |--- |\+\+\+ |\*\*\* |@@ |Index: |={20})", re.MULTILINE)
+_MARKS = {MBOX_FILE: b"\nX-Xlapatch-Name: ", SNIPPET_FILE: SNIPPET_MARK}
 
 
 def quilt_files(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
-    """The `series` file and the patches, with full context: a hunk without it is misplaced by git and Bazel alike."""
+    """The patches, and then the `series` file."""
     files = {}
     for number, outcome in enumerate((outcome for outcome in outcomes if outcome.change), 1):
         files[f"{number:04}-{outcome.entry.name}.patch"] = _prose(outcome) + write_diff(outcome.change)
@@ -30,7 +38,42 @@ def quilt_files(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
 
 def _prose(outcome: Outcome) -> bytes:
     prose = prose_of(outcome.written.patch) if outcome.written else b""
-    return _DIFF_LIKE.sub(b"> ", prose if prose.strip() else outcome.entry.reason.encode(errors="replace") + b"\n\n")
+    return quoted(prose if prose.strip() else outcome.entry.reason.encode(errors="replace") + b"\n\n", is_mail=True)
+
+
+def mbox_files(outcomes: Sequence[Outcome]) -> dict[str, bytes]:
+    mails = (
+        write_mail(_origin(outcome)) + write_diff(outcome.change) + b"\n" for outcome in outcomes if outcome.change
+    )
+    return {MBOX_FILE: b"".join(mails)}
+
+
+def _origin(outcome: Outcome) -> Origin:
+    """`git am` wants an author and a subject, so a patch without them gets xlapatch and its reason."""
+    origin = origin_of(outcome.written.patch) if outcome.written else Origin()
+    origin = origin if origin.address else replace(origin, author=origin.author or OWN_NAME, address=OWN_ADDRESS)
+    return replace(origin, subject=origin.subject or outcome.entry.reason, name=outcome.entry.name)
+
+
+def differences(folder: Path, files: dict[str, bytes]) -> dict[str, File | None]:
+    """What must be written or deleted for `folder` to hold this export, and nothing of an earlier one."""
+    wanted = dict.fromkeys(_earlier(folder)) | {name: File(data) for name, data in files.items()}
+    present = {name: read_file(folder / name) for name in wanted}
+    return {name: file for name, file in wanted.items() if _content(present[name]) != _content(file)}
+
+
+def _content(file: File | None) -> bytes | None:
+    return file.data if file else None
+
+
+def _earlier(folder: Path) -> Iterator[str]:
+    """The files that an earlier export wrote."""
+    if listing := read_file(folder / SERIES_FILE):
+        names = listing.data.decode(errors="replace").split()
+        yield from (*names, SERIES_FILE) if all(map(_OWN_NAME.fullmatch, names)) else ()
+    for name, mark in _MARKS.items():
+        if (file := read_file(folder / name)) and (mark in file.data or not file.data):
+            yield name
 
 
 def write_export(series: Series, folder: Path, files: dict[str, bytes]) -> None:
@@ -39,16 +82,10 @@ def write_export(series: Series, folder: Path, files: dict[str, bytes]) -> None:
     with locked(folder, lambda message: None):
         transaction = Transaction(folder.resolve())
         transaction.recover()
-        listing = read_file(folder / SERIES_FILE)
-        earlier = listing.data.decode(errors="replace").split() if listing else []
-        foreign = [SERIES_FILE] if not all(map(_OWN_NAME.fullmatch, earlier)) else []
-        foreign += [name for name in files if name not in (*earlier, SERIES_FILE) and (folder / name).exists()]
+        earlier, changes = set(_earlier(folder)), differences(folder, files)
+        foreign = {name for name in changes if name not in earlier and read_file(folder / name)}
         sources = {(series.manifest.folder / it.file).resolve() for it in series.manifest.patches if it.file}
-        foreign += [name for name in {*files, *earlier} if (folder / name).resolve() in sources]
+        foreign.update(name for name in {*files, *earlier} if (folder / name).resolve() in sources)
         hint = "Export to another folder, or move that file away."
-        Refused.raise_for(
-            [Problem("is not from an earlier export", hint, str(folder / name)) for name in sorted(set(foreign))]
-        )
-
-        wanted = dict.fromkeys(earlier) | {name: File(data) for name, data in files.items()}
-        transaction.commit({name: Write(file) for name, file in wanted.items() if read_file(folder / name) != file})
+        Refused.raise_for([Problem("is not from an earlier export", hint, str(folder / it)) for it in sorted(foreign)])
+        transaction.commit({name: Write(file) for name, file in changes.items()})

@@ -1,7 +1,8 @@
 """A manifest together with its patch files and the choice of which are on."""
 
 import hashlib
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,12 +13,13 @@ from xlapatch.carry.stack import rebuild_series
 from xlapatch.carry.verdicts import Outcome, Written
 from xlapatch.diffs.model import Patch
 from xlapatch.disk.lock import locked
-from xlapatch.disk.transaction import Transaction
+from xlapatch.disk.transaction import Transaction, Write
 from xlapatch.errors import BadInput
 from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.patches import read_patches
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
+from xlapatch.trees import File
 
 if TYPE_CHECKING:
     from xlapatch.series.jax_patches import JaxPatches
@@ -64,6 +66,13 @@ def settle(folder: Path, tell: Callable[[str], None]) -> None:
         with locked(folder, tell):
             if transaction.recover():
                 tell(f"An earlier command was interrupted. Its changes in {folder} were rolled back.")
+
+
+def writes_in(manifest: Manifest, files: Mapping[Path, bytes]) -> dict[str, Write]:
+    """For a transaction on the manifest's folder: those of `files` that change. A symbolic link stays one."""
+    root = manifest.folder.resolve()
+    changed = ((path, data) for path, data in files.items() if not path.is_file() or path.read_bytes() != data)
+    return {os.path.relpath(path.resolve(), root): Write(File(data)) for path, data in changed}
 
 
 def load_series(path: Path, selection: Selection = Selection()) -> Series:  # noqa: B008  (frozen)

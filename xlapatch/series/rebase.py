@@ -4,8 +4,7 @@ A rebase that stops for a conflict changes nothing but its scratch folder. Going
 with the user's files standing in for the merges that failed.
 """
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -19,11 +18,11 @@ from xlapatch.manifest.schema import Entry, Retired
 from xlapatch.manifest.update import updated
 from xlapatch.series import session as scratch
 from xlapatch.series.findings import CommitInfo
-from xlapatch.series.load import Series
+from xlapatch.series.load import Series, writes_in
 from xlapatch.series.rewrite import rewrite
 from xlapatch.series.session import Session
 from xlapatch.series.survey import responsible_commit
-from xlapatch.trees import File, Overlay, change_between, obstacle, writes_of
+from xlapatch.trees import Overlay, change_between, obstacle, writes_of
 
 
 class Fate(StrEnum):
@@ -57,6 +56,8 @@ class Rebase:
     to_edit: Sequence[Path]
     again: Sequence[str]
     """The options that take this rebase up again."""
+    writes: Mapping[str, Write]
+    """The manifest and the patch files that a finished rebase changes."""
 
 
 def rebase(
@@ -70,8 +71,9 @@ def rebase(
         run.move(entry)
     moved = _leave_chains_whole(run.moved)
     finished = not any(it.fate in (Fate.NEEDS_REVIEW, Fate.NEEDS_EDITING, Fate.WAITING) for it in moved)
+    final = _final_writes(series, moved, ground.history.base, session) if finished else {}
     if finished:
-        writes = _final_writes(series, moved, ground.history.base, session) | scratch.closing_writes(folder)
+        writes = final | scratch.closing_writes(folder)
     else:
         writes = run.opening | (run.session.writes() if run.session.opened else {})
     if not dry_run:
@@ -83,7 +85,7 @@ def rebase(
     to_edit = () if dry_run else [folder / path for path in run.to_edit]
     anew = ["--jax-ref", session.jax_ref] if session.jax_ref else ["--onto", session.onto[:12]]
     return Rebase(
-        ground.history.base, session.onto, moved, finished, to_edit, ["--continue"] if session.opened else anew
+        ground.history.base, session.onto, moved, finished, to_edit, ["--continue"] if session.opened else anew, final
     )
 
 
@@ -188,12 +190,7 @@ def _final_writes(series: Series, moved: Sequence[Moved], old_base: str, session
     for it in moved:
         if it.fate is Fate.REWRITTEN and it.data and it.outcome.entry.file:
             files[manifest.folder / it.outcome.entry.file] = it.data
-    root = manifest.folder.resolve()  # A file that is a symbolic link stays one.
-    return {
-        os.path.relpath(path.resolve(), root): Write(File(data))
-        for path, data in files.items()
-        if data != path.read_bytes()
-    }
+    return writes_in(manifest, files)
 
 
 def _new_entry(moved: Moved, old_base: str, onto: str) -> Entry:

@@ -43,12 +43,13 @@ def alpa_files(manifest_name: str) -> dict[str, bytes]:
     return {manifest_name: manifest.raw} | {file: (manifest.folder / file).read_bytes() for file in manifest.files}
 
 
-def empty_manifest(revision: str | None, checkout: Path) -> bytes:
-    base = json.dumps(_base(revision, checkout))
-    return _EMPTY.format(version=schema.VERSION, url=schema.XLA_URL, base=base, track=schema.TRACK).encode()
+def empty_manifest(revision: str | None, checkout: Path, url: str | None = None) -> bytes:
+    base = json.dumps(fixed_revision(revision, checkout))
+    url = url if url and re.fullmatch(r"\w[\w:/.@+-]*\w", url) else json.dumps(url) if url else schema.XLA_URL
+    return _EMPTY.format(version=schema.VERSION, url=url, base=base, track=schema.TRACK).encode()
 
 
-def _base(revision: str | None, checkout: Path) -> str:
+def fixed_revision(revision: str | None, checkout: Path) -> str:
     """A base that is a branch would move under the patches, so a name is resolved to its commit now."""
     repo = Repo(checkout) if is_repository(checkout) else None
     if revision is None:

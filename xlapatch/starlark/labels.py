@@ -9,6 +9,8 @@ ROOT_FILES = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel", "WORKSPACE.bzlmod"
 _BUILD_FILES = ("BUILD", "BUILD.bazel")
 _LABEL = re.compile(r"(?:(?:@@?(?P<repo>[^/:]*))?//(?P<package>[^:]*))?(?::?(?P<name>[^@:][^:]*))?")
 
+ROOT_MARKS = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel", "REPO.bazel")
+
 
 def path_of(label: str, package: str, own_names: Collection[str] = ()) -> str | None:
     """The file that `label` names when it is written in `package`; None if that is not in this workspace."""
@@ -34,3 +36,13 @@ def package_above(folder: Path) -> Path | None:
 def _nearest(folder: Path, names: Collection[str]) -> Path | None:
     folder = folder.resolve()
     return next((it for it in (folder, *folder.parents) if any((it / name).is_file() for name in names)), None)
+
+
+def workspace_root(file: Path) -> Path | None:
+    """The folder from which the labels in `file`, an absolute path, start."""
+    marked = (folder for marks in (ROOT_MARKS, (".git",)) for folder in file.parents if _has_any(folder, marks))
+    return next(marked, None)
+
+
+def _has_any(folder: Path, names: tuple[str, ...]) -> bool:
+    return any((folder / name).exists() for name in names)

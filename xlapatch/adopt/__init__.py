@@ -1,0 +1,1 @@
+"""Turns edits, patch files, commits and other tools' lists into entries of a manifest."""

@@ -1,0 +1,85 @@
+"""Sources that are files: a patch or an mbox, a quilt series, and a Bazel rule."""
+
+import os
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from xlapatch.adopt.found import Found, Incoming, name_from_file, name_from_subject
+from xlapatch.diffs.mail import origin_of
+from xlapatch.diffs.model import Patch
+from xlapatch.diffs.read import read_patch, split_messages
+from xlapatch.errors import BadInput, Problem
+from xlapatch.starlark.labels import ROOT_MARKS, workspace_root
+from xlapatch.starlark.pins import MODULE_SOURCE, read_pin
+
+_IN_A_FOLDER = ("series", "patches/series", "series.mbox", *ROOT_MARKS[:3])
+
+
+def from_path(path: Path) -> Found:
+    if path.is_dir():
+        lists = [path / name for name in _IN_A_FOLDER if (path / name).is_file()]
+        if not lists:
+            raise BadInput(f"has none of {', '.join(_IN_A_FOLDER)}", "Name the file to import.", str(path))
+        for other in lists[:-1]:  # A project that is moving to Bzlmod has both files, and XLA in one.
+            try:
+                return from_path(other)
+            except BadInput:
+                if other.name not in ROOT_MARKS:
+                    raise
+        return from_path(lists[-1])
+    if path.name.startswith("WORKSPACE") or path.name.endswith((".bzl", ".bazel")) or path.name == MODULE_SOURCE:
+        return _from_bazel(path)
+    if path.name == "series" or path.suffix == ".series":
+        return _from_quilt(path)
+    return from_patch(read_patch(path, str(path)), path.name)
+
+
+def from_patch(patch: Patch, file_name: str | None) -> Found:
+    """An mbox gives a patch for each mail."""
+    messages = split_messages(patch)
+    names = file_name if len(messages) == 1 else None
+    return Found(patch.source, [_incoming(message, names) for message in messages])
+
+
+def _incoming(patch: Patch, file_name: str | None) -> Incoming:
+    origin = origin_of(patch)
+    subject = origin.subject.strip("#*/-= \t")
+    name = name_from_file(given) if (given := origin.name or file_name) else name_from_subject(subject)
+    return Incoming(patch, name, subject or f"Imported from {file_name or patch.source}.")
+
+
+def _listed(paths: list[tuple[Path, int]]) -> list[Incoming]:
+    patches, problems = [], list[Problem]()
+    for path, strip in paths:
+        try:
+            patches.append(replace(_incoming(read_patch(path, str(path)), path.name), strip=strip, listed_at=path))
+        except BadInput as error:
+            problems += error.problems
+    BadInput.raise_for(problems)
+    return patches
+
+
+def _from_quilt(path: Path) -> Found:
+    listed = []
+    for number, line in enumerate(os.fsdecode(path.read_bytes()).splitlines(), 1):
+        if not (words := re.sub(r"(^|\s)#.*", "", line).split()):
+            continue
+        name, *options = words
+        if not (level := re.fullmatch(r"(?:-p ?(\d\d?))?", " ".join(options))):
+            hint = "Only -pN is understood. Save a patch that is applied with -R the right way round."
+            raise BadInput(f"cannot import {name} with {shlex.join(options)}", hint, f"{path}:{number}")
+        places = (path.parent / name, path.parent / "patches" / name)
+        listed.append((next(filter(Path.is_file, places), places[0]), int(level[1] or 1)))
+    return Found(f"the quilt series {path}", _listed(listed))
+
+
+def _from_bazel(path: Path) -> Found:
+    file = Path(os.path.abspath(path))
+    root = workspace_root(file) or file.parent
+    pin = read_pin(str(file.relative_to(root)), lambda it: (root / it).read_bytes() if (root / it).is_file() else None)
+    notes = [f"Not imported, from patch_cmds: {command}" for command in pin.patch_cmds]
+    notes += [f"Not imported: the edits that {name} makes." for name in pin.other_edits]
+    patches = _listed([(Path(os.path.relpath(root / it)), pin.strip) for it in pin.patches])
+    return Found(f"the {pin.rule} at {pin.where}", patches, pin.revision, pin.url, notes)

@@ -1,0 +1,79 @@
+"""xlapatch from Python. What this module names is stable; the rest of the package is not. See docs/api.md."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from xlapatch.carry.verdicts import Verdict
+from xlapatch.checkout.apply import require_work_tree, unapply_series
+from xlapatch.checkout.place import open_checkout
+from xlapatch.errors import BadInput, Problem, Refused, Unavailable, XlapatchError
+from xlapatch.manifest.load import find_manifest
+from xlapatch.manifest.schema import Entry, Manifest
+from xlapatch.manifest.selection import Selection
+from xlapatch.series import apply as applying
+from xlapatch.series.describe import describe
+from xlapatch.series.findings import PatchStatus, Survey
+from xlapatch.series.load import Series, load_series, settle
+from xlapatch.series.status import Question, ask
+from xlapatch.series.upstream import Target
+
+__all__ = [
+    "Applied",
+    "BadInput",
+    "Entry",
+    "Manifest",
+    "PatchStatus",
+    "Refused",
+    "Series",
+    "Survey",
+    "Unavailable",
+    "Verdict",
+    "XlapatchError",
+    "apply",
+    "load",
+    "status",
+    "unapply",
+]
+_Path = str | PathLike[str]
+_tell = logging.getLogger("xlapatch").info
+
+
+@dataclass(frozen=True)
+class Applied:
+    patches: tuple[PatchStatus, ...]
+    written: tuple[str, ...]
+    deleted: tuple[str, ...]
+
+
+def load(
+    manifest: _Path | None = None, *, only: Iterable[str] = (), skip: Iterable[str] = (), enable: Iterable[str] = ()
+) -> Series:
+    """Read a manifest and its patches: by default, the nearest at or above the current folder."""
+    path = find_manifest(Path(manifest) if manifest else None, lambda folder: settle(folder, _tell))
+    return load_series(path.absolute(), Selection(tuple(only), tuple(skip), tuple(enable)))
+
+
+def status(series: Series, xla: _Path, *, upstream: str | None = None, fetch: bool = False) -> Survey:
+    """What `upstream`, by default the tracked branch, did to each patch."""
+    return ask(series, Question(Path(xla), Target(upstream), fetch=fetch), _tell, lambda name: None).survey
+
+
+def apply(series: Series, xla: _Path, *, accept_review: bool = False, dry_run: bool = False) -> Applied:
+    """Apply all of the series, or raise Refused and change nothing."""
+    result = applying.apply(series, applying.Request(Path(xla), accept_review=accept_review, dry_run=dry_run), _tell)
+    if not result.done:
+        stopping = (describe(it) for it in result.outcomes if applying.stops([it], accept_review=accept_review))
+        problems = [Problem(f"{it.name}: {it.verdict}: {it.summary}", "See status().") for it in stopping]
+        first, *more = (*problems, *result.problems)
+        raise Refused(first.message, first.hint, more=more)
+    return Applied(tuple(map(describe, result.outcomes)), result.done.written, result.done.deleted)
+
+
+def unapply(xla: _Path) -> None:
+    """Take off whatever series the checkout holds, and keep the user's edits."""
+    with open_checkout(Path(xla), _tell, may_fetch=True) as checkout:
+        require_work_tree(checkout)
+        unapply_series(checkout, dry_run=False)

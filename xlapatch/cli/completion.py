@@ -1,0 +1,16 @@
+"""Print the script that makes a shell complete xlapatch's commands, options and patch names."""
+
+import argparse
+
+EXAMPLE = 'eval "$(xlapatch completion bash)"\n  xlapatch completion fish | source'
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("shell", choices=["bash", "zsh", "fish"])
+
+
+def run(args: argparse.Namespace) -> int:
+    from argcomplete.shell_integration import shellcode
+
+    print(shellcode(["xlapatch"], shell=args.shell))
+    return 0

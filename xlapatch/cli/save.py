@@ -1,0 +1,49 @@
+"""Turn your edits of the checkout into a new patch, or fold them into the patch NAME.
+
+New files count, unless git ignores them. The patch is written against the
+series' base, and later patches are carried over it. The checkout's files stay
+as they are, and from now on `unapply` takes these edits off too.
+"""
+
+import argparse
+
+from xlapatch.cli import options
+
+EXAMPLE = "xlapatch save faster-cse --reason 'CSE is quadratic on our models.'\n  xlapatch save faster-cse xla/service"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    options.offer_names(add("name", metavar="NAME"))
+    add("paths", nargs="*", metavar="PATH", help="save only these files or folders")
+    options.add_manifest(parser)
+    options.add_xla(parser)
+    options.add_objects(parser)
+    add("--reason", metavar="R", help="why the patch exists; needed for a new one")
+    add("--kind", choices=["incompatible", "improvement", "backport", "revert"])
+    add(
+        "--context", type=int, choices=range(10), default=3, metavar="N", help="lines of it in a new patch (default: 3)"
+    )
+    add("--dry-run", action="store_true", help="say what would be saved, and write nothing")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from xlapatch.adopt.save import Request, save
+    from xlapatch.checkout.place import open_checkout
+    from xlapatch.disk.lock import locked
+    from xlapatch.report import adopted
+    from xlapatch.report.output import tell
+    from xlapatch.series.load import load_series
+
+    path, objects = options.manifest_path(args), options.objects(args, may_fetch=not args.dry_run)
+    request = Request(args.name, args.paths, args.reason, args.kind, args.context, objects, args.dry_run)
+    with locked(path.parent, tell):
+        series = load_series(path)
+        with open_checkout(options.xla_folder(args, series.manifest), tell, may_fetch=not args.dry_run) as checkout:
+            saved = save(series, checkout, request)
+    if args.json:
+        adopted.show_saved_json(saved, dry_run=args.dry_run)
+    else:
+        adopted.show_saved(saved, options.repeated(args), dry_run=args.dry_run)
+    return 0
