@@ -4,7 +4,7 @@ partitions: 4
 cases:
   - name: a replicated rng
     module: |
-      HloModule replicated
+      HloModule on_every_device
       ENTRY main {
         low = f32[] constant(0), sharding={replicated}
         high = f32[] constant(1), sharding={replicated}

@@ -1,4 +1,7 @@
+import functools
+import http.server
 import os
+import threading
 
 import hypothesis
 import programs
@@ -35,6 +38,23 @@ def world(tmp_path, monkeypatch):
 @pytest.fixture
 def forge(world):
     return Forge(world.root)
+
+
+class _Quiet(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """The URL, on loopback, of the folder `www`. It is also the only index that pip sees."""
+    (tmp_path / "www").mkdir()
+    with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(_Quiet, directory=tmp_path / "www")) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        programs.isolate_pip(monkeypatch, url)
+        yield url
+        server.shutdown()
 
 
 @pytest.fixture

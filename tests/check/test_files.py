@@ -1,8 +1,5 @@
-import functools
-import http.server
 import json
 import shutil
-import threading
 
 import programs
 import pytest
@@ -136,19 +133,13 @@ def test_an_include_without_its_build_dependency_is_a_warning(world, check):
     assert not check()["warnings"]
 
 
-def test_a_wheel_is_downloaded_once_after_its_size_is_told(world, check, wheel, monkeypatch):
+def test_a_wheel_is_downloaded_once_after_its_size_is_told(world, check, wheel, served):
     world.patch("one", {USER: ("2 *", "3 *")})
     with world.manifest.open("a") as manifest:
         manifest.write("check:\n  wheel: toy-flow==1.0\n")
-    (world.root / "index/toy-flow").mkdir(parents=True)
-    shutil.copy(wheel, world.root / "index/toy-flow")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=world.root / "index")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        programs.isolate_pip(monkeypatch, f"http://127.0.0.1:{server.server_port}")
-        assert "pip cannot download toy-flow==2.0" in world.run("check", "--wheel", "toy-flow==2.0", code=3).text
-        told = world.run("check").err
-        server.shutdown()
+    write(world.root, {f"www/toy-flow/{wheel.name}": wheel.read_bytes()})
+    assert "pip cannot download toy-flow==2.0" in world.run("check", "--wheel", "toy-flow==2.0", code=3).text
+    told = world.run("check").err
     assert "Downloading toy-flow==1.0: " in told and " kB." in told
     assert not world.run("check").err
 

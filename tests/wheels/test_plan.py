@@ -144,3 +144,12 @@ def test_a_patch_that_collides_with_one_of_jaxs_is_the_one_that_conflicts(forge)
 def test_edits_that_jax_makes_with_commands_are_not_dropped_in_silence(forge):
     forge.commit_jax({"third_party/xla/workspace.bzl": ("patch_file = [", 'patch_cmds = ["true"], patch_file = [')})
     assert "edits XLA with patch_cmds" in forge.build(code=2).text
+
+
+def test_jaxs_patches_stay_out_of_a_saved_patch(forge):
+    forge.run("apply", "--jax", forge.jax)
+    write(forge.xla, {COMBINER: ("512 *", "640 *")})
+    forge.run("save", "raise-combine-threshold")
+    patch = (forge.manifest.parent / "patches/raise-combine-threshold.patch").read_text()
+    assert "+  return 640 *" in patch and "JAX" not in patch
+    assert forge.plan()["xla"]["edits"] == []

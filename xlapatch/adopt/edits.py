@@ -45,7 +45,8 @@ def find_edits(checkout: Checkout, only: Sequence[str]) -> Change:
 def _inside(root: Path, given: str) -> str:
     path = Path(os.path.abspath(given))
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    inside = os.path.normpath(path.relative_to(root) if path.is_relative_to(root) else given)
+    is_from_here = path.is_relative_to(root) and (os.path.lexists(path) or Path.cwd().is_relative_to(root))
+    inside = os.path.normpath(path.relative_to(root) if is_from_here else given)
     if os.path.isabs(inside) or inside.split("/")[0] == "..":
         raise BadInput(f"{given} is not in the checkout at {root}", "Give a path inside it.")
     return inside

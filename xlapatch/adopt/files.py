@@ -17,9 +17,13 @@ from xlapatch.starlark.pins import MODULE_SOURCE, read_pin
 _IN_A_FOLDER = ("series", "patches/series", "series.mbox", *ROOT_MARKS[:3])
 
 
+def lists_in(folder: Path) -> list[Path]:
+    return [folder / name for name in _IN_A_FOLDER if (folder / name).is_file()]
+
+
 def from_path(path: Path) -> Found:
     if path.is_dir():
-        lists = [path / name for name in _IN_A_FOLDER if (path / name).is_file()]
+        lists = lists_in(path)
         if not lists:
             raise BadInput(f"has none of {', '.join(_IN_A_FOLDER)}", "Name the file to import.", str(path))
         for other in lists[:-1]:  # A project that is moving to Bzlmod has both files, and XLA in one.

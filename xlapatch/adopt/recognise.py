@@ -29,7 +29,8 @@ def read_source(source: str, commits: Callable[[], Commits], upstream_url: str |
     page = _PAGE.fullmatch(shown(source)) if is_url else None
     if page and upstream_url and remote.same_project(page["project"], upstream_url):
         source, is_url = page["commit"] or f"#{page['pull']}", False
-    is_file = source == "-" or Path(source).exists()
+    # A folder with nothing to import may share its name with a branch.
+    is_file = bool(files.lists_in(Path(source))) or "/" in source if Path(source).is_dir() else Path(source).exists()
     number = _NUMBER.fullmatch(source)
     if revert and (is_url or number or source == "-" or Path(source).is_file() or ".." in source):
         raise BadInput("--revert takes one commit", "Give the hash of the upstream commit to undo.")

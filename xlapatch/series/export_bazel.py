@@ -49,6 +49,8 @@ def _troubles(file: FileChange) -> Iterator[str]:
         yield "drops the carriage returns when it changes a file that has them"
     elif any(not side.data.endswith(b"\n") for side in sides):
         yield "adds a final newline when it changes a file without one"
+    elif any(side.data.decode(errors="ignore").encode() != side.data for side in sides):
+        yield "garbles a file that is not UTF-8 when it changes it"
     if any(" " in path or quote(path).startswith(b'"') for path in (file.old_path, file.new_path)):
         yield "cannot read a path with a space or an unusual character"
 

@@ -6,7 +6,8 @@
 #include "xla/hlo/builder/xla_computation.h"
 #include "xla/pjrt/plugin/xla_cpu/xla_cpu_pjrt_client.h"
 
-absl::Status Execute(const xla::HloModuleProto& program, int partitions) {
+absl::Status Execute(xla::HloModuleProto program, int partitions) {
+  program.clear_schedule();  // The compiler makes its own, and its early passes break one that is there.
   xla::CpuClientOptions client_options;
   client_options.cpu_device_count = partitions;
   auto client = xla::GetXlaPjrtCpuClient(client_options);

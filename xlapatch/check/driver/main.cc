@@ -15,7 +15,7 @@
 // Written from the pass test.
 std::unique_ptr<xla::HloPassInterface> MakePass();
 // In execute.cc, which is linked only when it is needed, since it takes MLIR's and LLVM's headers.
-__attribute__((weak)) absl::Status Execute(const xla::HloModuleProto& program, int partitions);
+__attribute__((weak)) absl::Status Execute(xla::HloModuleProto program, int partitions);
 
 namespace {
 
