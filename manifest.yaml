@@ -10,6 +10,16 @@ jax:
 check:
   wheel: tf-nightly==2.22.0.dev20260615  # Its XLA headers are the base's.
 
+profiles:
+  - profiles/common.env
+  - profiles/mlp.env
+  - profiles/conv.env
+  - profiles/transformer.env
+  - profiles/moe.env
+  - profiles/zero.env
+  - profiles/alpa.env
+  - profiles/debug-sharding.env
+
 patches:
   - name: allow-shared-fusions
     file: patches/allow-shared-fusions.patch

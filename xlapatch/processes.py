@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -66,6 +67,14 @@ def run(
             return child.wait(max(0, deadline - time.monotonic()) if timeout else None)
         except subprocess.TimeoutExpired:
             return None
+
+
+def find_python(given: str) -> str:
+    """`given` is an interpreter, its name on the PATH, or a virtual environment."""
+    found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
+    if not found:
+        raise Unavailable(f"there is no Python at {given}", "Give a virtual environment, or its bin/python.")
+    return os.path.abspath(found)  # Not resolved: a virtual environment's Python is a link out of it.
 
 
 def _tie() -> None:

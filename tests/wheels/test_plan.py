@@ -96,7 +96,7 @@ def test_a_python_that_jax_has_no_lock_file_for_is_refused(forge):
     (lock,) = forge.jax.glob("build/requirements_lock_*")
     lock.rename(lock.with_name("requirements_lock_3_99_ft.txt"))
     assert "one of: 3.99-ft" in forge.build(code=3).text
-    assert "no-python is not a Python" in forge.build("--python", "no-python", code=3).text
+    assert "no Python at no-python" in forge.build("--python", "no-python", code=3).text
 
 
 def test_no_bazel_and_no_room_are_reported_together(forge):

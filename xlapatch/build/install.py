@@ -34,7 +34,7 @@ def install(folder: Path, record: Record, python: tools.Python, tell: Callable[[
     environment.parent.mkdir(parents=True, exist_ok=True)
     with locked(environment.parent, tell):
         marker = environment / installed.RECORD_NAME
-        if read_record(marker) == record and installed.of_python(environment):
+        if read_record(marker) == record and (environment / "bin/python").exists() and installed.of_python(environment):
             return environment
         tools.require_environments(python)
         tell(f"Installing {record.version} into {environment}.")

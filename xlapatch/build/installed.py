@@ -1,13 +1,13 @@
 """Tells which build a Python environment holds, without starting that Python."""
 
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.build import places
 from xlapatch.build.record import FILE_NAME, LOCAL_PREFIX, read_record
 from xlapatch.manifest.schema import Manifest
+from xlapatch.processes import find_python
 
 RECORD_NAME = f"xlapatch-{FILE_NAME}"
 
@@ -21,10 +21,15 @@ class Installed:
     """The series' patches whose effect it has, counting those that its XLA had already."""
 
 
+def chosen(python: str | None, manifest: Manifest | None) -> Installed | None:
+    """The build in the Python that the user named, or else the manifest's current one."""
+    return of_python(python) if python else current(manifest) if manifest else None
+
+
 def current(manifest: Manifest) -> Installed | None:
     """The environment that `build --install` last made for this manifest, while it still holds a build."""
     link = places.current_link(manifest.path)
-    return of_python(link.resolve()) if (link / RECORD_NAME).is_file() else None
+    return of_python(link.resolve()) if (link / RECORD_NAME).is_file() and (link / "bin/python").exists() else None
 
 
 def make_current(manifest: Path, environment: Path) -> None:
@@ -37,16 +42,12 @@ def make_current(manifest: Path, environment: Path) -> None:
 
 
 def of_python(python: str | Path) -> Installed | None:
-    """`python` is an interpreter, its name on the PATH, or a virtual environment.
+    """The installed jaxlib's version decides.
 
-    The installed jaxlib's version decides. So wheels that the user installed with pip are recognised while their
-    build is kept, and an environment whose jaxlib has been replaced is not.
+    So wheels that the user installed with pip are recognised while their build is kept, and an environment whose
+    jaxlib has been replaced is not.
     """
-    given = Path(python)
-    found = str(given / "bin" / "python") if given.is_dir() else shutil.which(python)
-    if not found or not os.path.exists(found):
-        return None
-    interpreter = Path(os.path.abspath(found))  # Not resolved: an environment's Python is a link out of it.
+    interpreter = Path(find_python(str(python)))
     prefix = interpreter.parent.parent
     for metadata in prefix.glob("lib/python*/site-packages/jaxlib-*.dist-info"):
         version = metadata.stem.removeprefix("jaxlib-")

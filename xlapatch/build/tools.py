@@ -36,11 +36,11 @@ def find_python(given: str | None) -> Python:
     name = given or sys.executable
     if re.fullmatch(r"3\.\d+(-ft)?", name):
         name = "python" + name.replace("-ft", "t")
-    path = shutil.which(os.path.join(name, "bin", "python") if os.path.isdir(name) else name)
+    path = processes.find_python(name)
     lines: list[str] = []
     try:
-        if path and processes.run([path, "-I", "-c", _ASK_PYTHON], lines.append, timeout=60) == 0:
-            return Python(os.path.abspath(path), *json.loads(lines[-1]))
+        if processes.run([path, "-I", "-c", _ASK_PYTHON], lines.append, timeout=60) == 0:
+            return Python(path, *json.loads(lines[-1]))
     except (ValueError, IndexError, TypeError):
         pass
     raise Unavailable(f"{name} is not a Python that runs here", "Pass --python with the interpreter to build for.")

@@ -2,10 +2,11 @@
 
 import argparse
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xlapatch.errors import XlapatchError
+from xlapatch.errors import BadInput, XlapatchError
 
 if TYPE_CHECKING:
     from xlapatch.manifest.schema import Manifest
@@ -68,6 +69,19 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--enable", "turn on these disabled patches, and those that they require")
 
 
+def add_profiles(parser: "argparse._ActionsContainer") -> None:
+    help_text = "a flag profile, by name or path; repeat it to source several in order"
+    parser.add_argument("--profile", action="append", default=[], metavar="PROFILE", help=help_text)
+
+
+def duration(text: str) -> float:
+    """In seconds."""
+    found = re.fullmatch(r"(\d+\.?\d*)([smh]?)", text)
+    if not found or not float(found[1]):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a length of time, such as 90s, 20m or 6h")
+    return float(found[1]) * {"m": 60, "h": 3600}.get(found[2], 1)
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
@@ -92,6 +106,18 @@ def manifest_path(args: argparse.Namespace) -> Path:
     from xlapatch.series.load import settle
 
     return find_manifest(given_manifest(args), lambda folder: settle(folder, tell))
+
+
+def manifest_if_any(args: argparse.Namespace) -> "Manifest | None":
+    from xlapatch.manifest.load import load_manifest
+
+    try:
+        path = manifest_path(args)
+    except BadInput:
+        if given_manifest(args):
+            raise
+        return None
+    return load_manifest(path)
 
 
 def selection(args: argparse.Namespace) -> "Selection":

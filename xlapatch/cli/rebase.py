@@ -38,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from xlapatch.disk.lock import locked
+    from xlapatch.flags.drift_lines import drift_lines
     from xlapatch.report import rebased
     from xlapatch.report.output import print_json, say, tell
     from xlapatch.report.progress import meter
@@ -58,10 +59,11 @@ def run(args: argparse.Namespace) -> int:
         session, ground = _session(args, series, scratch.load_session(path.parent))
         with meter("Rebasing", len(series.manifest.patches)) as progress:
             result = rebase(series, ground, session, progress, dry_run=args.dry_run)
+    flags = drift_lines(series, ground)
     if args.json:
-        rebased.show_json(result, dry_run=args.dry_run)
+        rebased.show_json(result, flags, dry_run=args.dry_run)
     else:
-        rebased.show(result, options.repeated(args), dry_run=args.dry_run)
+        rebased.show(result, flags, options.repeated(args), dry_run=args.dry_run)
         if result.finished and series.manifest.jax.ref and not session.jax_ref and result.onto != result.old_base:
             tell(f"jax.ref still says {series.manifest.jax.ref}. Set it to a JAX revision that suits the new base.")
     return 0 if result.finished else 1

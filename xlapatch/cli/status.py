@@ -60,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
 def _find(args: argparse.Namespace) -> "Status":
     from dataclasses import replace
 
+    from xlapatch.flags.drift_lines import drift_lines
     from xlapatch.manifest.selection import check_names
     from xlapatch.report.output import tell
     from xlapatch.report.progress import meter
@@ -75,4 +76,5 @@ def _find(args: argparse.Namespace) -> "Status":
     found = answer.survey
     if args.name:
         found = replace(found, patches=tuple(patch for patch in found.patches if patch.name == args.name))
-    return Status(found, answer.condition, target, target.label(manifest), tuple(options.repeated(args)))
+    flags = () if args.name else drift_lines(series, answer.ground)
+    return Status(found, answer.condition, target, target.label(manifest), tuple(options.repeated(args)), flags)

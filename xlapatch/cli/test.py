@@ -34,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     what("--patched", action="store_true", help="it was built with the series: fail if a patch's effect is missing")
     what("--baseline", metavar="PATH", help="also run this Python's jaxlib, and show what changed")
+    options.add_profiles(parser)
     what("-k", metavar="EXPR", default="", help="only the cases that match, as in pytest: 'moe and not gspmd'")
 
     where = parser.add_argument_group("where").add_argument
@@ -58,19 +59,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     output = parser.add_argument_group("output").add_argument
     output("--out", metavar="DIR", type=Path, help="keep the HLO and the logs here, even if all is well")
+    output("--dump-sharding", metavar="DIR", type=Path, help="for failed cases, tell where each sharding came from")
     output("--junit", metavar="FILE", type=Path, help="also write JUnit XML")
 
 
 def run(args: argparse.Namespace) -> int:
     from xlapatch.build import installed
-    from xlapatch.report import suite, suite_json, suite_junit, suite_progress
+    from xlapatch.profiles.read import environment_after
+    from xlapatch.report import shardings, suite, suite_json, suite_junit, suite_progress
     from xlapatch.report.output import print_json, tell
     from xlapatch.suite.plan import Plan, probes_for, tests_for
     from xlapatch.suite.probes import SHIPPED
+    from xlapatch.suite.redump import dump_failures
     from xlapatch.suite.runner import run_suite
 
-    manifest = _manifest(args)
-    build = installed.of_python(args.python) if args.python else installed.current(manifest) if manifest else None
+    manifest = options.manifest_if_any(args)
+    build = installed.chosen(args.python, manifest)
+    environment = environment_after(args.profile, manifest, os.environ)
     series = [entry.name for entry in manifest.patches if entry.on] if manifest else list(SHIPPED)
     if build:
         tell(f"Testing the build {build.version}. Its record says which patches must show their effect.")
@@ -82,6 +87,7 @@ def run(args: argparse.Namespace) -> int:
         probes=probes_for(manifest, [*(series if args.patched else ()), *(build.patches if build else ())]),
         tests=tests_for(manifest),
         root=manifest.folder if manifest else Path(),
+        variables={name: environment.get(name) for name in {*environment, *os.environ}},
         timeout=args.timeout,
         out=args.out,
     )
@@ -96,19 +102,10 @@ def run(args: argparse.Namespace) -> int:
         print_json(suite_json.render(report))
     else:
         suite.show(report)
+    if args.dump_sharding:
+        for folder, functions in dump_failures(plan, report, environment, args.dump_sharding, tell):
+            shardings.publish(functions, folder, quietly=args.json)
     return report.exit_code
-
-
-def _manifest(args: argparse.Namespace) -> "Manifest | None":
-    from xlapatch.manifest.load import load_manifest
-
-    try:
-        path = options.manifest_path(args)
-    except BadInput:
-        if args.manifest:
-            raise
-        return None
-    return load_manifest(path)
 
 
 def _processes(args: argparse.Namespace) -> int:

@@ -20,6 +20,9 @@ def lint(manifest: Manifest) -> tuple[list[Problem], list[Problem]]:
         select(manifest, Selection())
     except BadInput as error:
         errors += error.problems
+    hint = "Give a path relative to the manifest."
+    absent = [file for file in manifest.profiles if not (manifest.folder / file).is_file()]
+    errors += [Problem(f"the profile {file} does not exist", hint, str(manifest.path)) for file in absent]
     for test in (entry.pass_test for entry in manifest.patches if entry.pass_test and not entry.retired):
         try:
             read_pass_test(manifest.folder / test)

@@ -110,3 +110,12 @@ def author_date(repo: Repo, commit: str) -> str:
     """In git's raw form."""
     author = re.search(rb"^author .*> (\d+ [+-]\d{4})$", repo.read(commit, f"commit {commit}"), re.MULTILINE)
     return author[1].decode() if author else ""
+
+
+def versions_of(repo: Repo, path: str, tip: str, stop: str | None = None) -> list[tuple[str, Blob | None]]:
+    """Newest first along first parents: each commit that changed `path`, and what was there before it."""
+    form = ("--first-parent", "--diff-merges=first-parent", "--raw", "--no-abbrev", "--no-renames", "--format=%H")
+    plain = ("--no-follow", "--no-show-signature", "--no-color")
+    words = repo.git.run("log", *form, *plain, tip, *([f"^{stop}"] if stop else []), "--", path)
+    found = re.findall(rb"^([0-9a-f]{40})\n+:(\d+) \d+ (\w+)", words, re.MULTILINE)
+    return [(commit.decode(), _blob(oid, mode)) for commit, mode, oid in found]

@@ -12,8 +12,10 @@ from xlapatch.series.rebase import Fate, Moved, Rebase
 from xlapatch.trees import Change
 
 
-def show(result: Rebase, repeated: Sequence[str], *, dry_run: bool) -> None:
+def show(result: Rebase, flags: Sequence[str], repeated: Sequence[str], *, dry_run: bool) -> None:
     table([Row(it.outcome.entry.name, it.fate, _remarks(it)) for it in result.patches])
+    for line in flags:
+        say(line, hang=2, style="yellow")
     for moved in result.patches:
         _show_details(moved, finished=result.finished)
     print()
@@ -96,7 +98,7 @@ def _changed_lines(change: Change) -> list[str]:
     return lines
 
 
-def show_json(result: Rebase, *, dry_run: bool) -> None:
+def show_json(result: Rebase, flags: Sequence[str], *, dry_run: bool) -> None:
     def patch(moved: Moved) -> dict[str, object]:
         status = describe(moved.outcome)
         return {
@@ -110,5 +112,11 @@ def show_json(result: Rebase, *, dry_run: bool) -> None:
             "interdiff": interdiff(moved),
         }
 
-    summary = {"base": result.old_base, "onto": result.onto, "finished": result.finished, "dry_run": dry_run}
+    summary = {
+        "base": result.old_base,
+        "onto": result.onto,
+        "flags": list(flags),
+        "finished": result.finished,
+        "dry_run": dry_run,
+    }
     print_json({**summary, "patches": [*map(patch, result.patches)], "to_edit": [*map(str, result.to_edit)]})

@@ -20,6 +20,8 @@ class Status:
     label: str
     """What the user called the upstream revision."""
     repeated: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    """What upstream does to the profiles' flags."""
 
     @property
     def facts(self) -> list[tuple[str, str]]:
@@ -83,4 +85,11 @@ def _condition(condition: Condition) -> str:
 
 def show_json(status: Status) -> None:
     checkout = asdict(status.checkout) if status.checkout else None
-    print_json({**asdict(status.survey), "checkout": checkout, "next": ["xlapatch", *status.next_command()]})
+    print_json(
+        {
+            **asdict(status.survey),
+            "checkout": checkout,
+            "flags": status.flags,
+            "next": ["xlapatch", *status.next_command()],
+        }
+    )

@@ -22,6 +22,8 @@ def show_all(status: Status) -> None:
     if newest := survey.newest_carrying:
         where = "its base" if newest.commit == survey.base else f"{newest.commit[:10]} ({newest.date})"
         say(f"The whole series carries as far as {where}.")
+    for line in status.flags:
+        say(line, hang=2, style="yellow")
     _finish(status, detailed=False)
 
 

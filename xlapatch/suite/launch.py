@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from xlapatch.errors import BadInput, Unavailable
-from xlapatch.processes import stop
+from xlapatch.processes import find_python, stop
 from xlapatch.suite.job import Devices, Job
 
 _BOOT = Path(__file__).with_name("worker") / "boot.py"
@@ -26,7 +26,7 @@ Workers = list["subprocess.Popen[bytes]"]
 class Launcher:
     def __init__(self, python: str, devices: Devices, variables: Mapping[str, str]) -> None:
         _check(devices)
-        self.python = _find_python(python)
+        self.python = find_python(python)
         self._variables = variables
 
     @contextlib.contextmanager
@@ -77,13 +77,6 @@ def _check(devices: Devices) -> None:
         raise BadInput(message, "Make --devices a multiple of --processes.")
     if devices.slurm and not shutil.which("srun"):
         raise Unavailable("srun is not on the PATH", "Use --slurm on a Slurm cluster, from sbatch or salloc.")
-
-
-def _find_python(given: str) -> str:
-    found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
-    if not found:
-        raise Unavailable(f"there is no Python at {given}", "Give a virtual environment, or its bin/python.")
-    return os.path.abspath(found)  # Not resolved: a virtual environment's Python is a link out of it.
 
 
 def _lent_folders() -> dict[str, str]:

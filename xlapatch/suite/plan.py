@@ -24,8 +24,8 @@ class Plan:
     """The user's pytest files and folders."""
     root: Path = Path()
     """The folder from which the user's tests are named."""
-    variables: Mapping[str, str] = field(default_factory=dict)
-    """Set for the workers, on top of this process's environment."""
+    variables: Mapping[str, str | None] = field(default_factory=dict)
+    """Set for the workers, on top of this process's environment. None unsets."""
     timeout: float = TIMEOUT
     out: Path | None = None
     """Where the HLO and the logs go. By default a new folder, which is kept only if something fails."""

@@ -1,0 +1,50 @@
+"""Show what each profile sets, and check its XLA_FLAGS against XLA's source at the series' base.
+
+Nothing is built, and no profile is executed. Flags that the series adds count.
+It exits 1 on a flag that XLA would refuse or misread, or that upstream removes.
+"""
+
+import argparse
+
+from xlapatch.cli import options
+from xlapatch.errors import BadInput
+
+EXAMPLE = "xlapatch flags\n  xlapatch flags transformer --upstream main"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("profiles", nargs="*", metavar="PROFILE", help="names or paths; default: the manifest's")
+    options.add_manifest(parser)
+    options.add_xla(parser)
+    options.add_objects(parser)
+    against = parser.add_mutually_exclusive_group()
+    against.add_argument("--upstream", metavar="REV", help="also tell what this revision does to their flags")
+    options.add_jax_ref(parser, against)
+    parser.add_argument("--list", action="store_true", help="print every flag instead, with its type and default")
+    options.add_fetch(parser)
+    options.add_selection(parser)
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from xlapatch.checkout.place import open_checkout
+    from xlapatch.flags.audit import audit, flags_with
+    from xlapatch.profiles.find import find_profile, listed_profiles
+    from xlapatch.report import flags as report
+    from xlapatch.report.output import tell
+    from xlapatch.series.upstream import ground_for
+
+    series = options.series(args)
+    manifest, objects = series.manifest, options.objects(args, may_fetch=args.fetch)
+    profiles = [find_profile(given, manifest) for given in args.profiles] or listed_profiles(manifest)
+    if not profiles and not args.list:
+        raise BadInput("there is no profile to check", "Name a file, or list some under `profiles:` in the manifest.")
+    with open_checkout(options.xla_folder(args, manifest), tell, may_fetch=args.fetch) as checkout:
+        base, target = checkout.at_base(manifest.xla, objects), options.target(args, args.upstream)
+        upstream = ground_for(target, manifest, checkout, objects) if args.upstream or args.jax_ref else None
+        if args.list:
+            report.show_list(flags_with(series, upstream or base), json=args.json)
+            return 0
+        result = audit(series, profiles, base, upstream, blame=True)
+    (report.show_json if args.json else report.show)(result)
+    return int(result.needs_attention)

@@ -1,0 +1,154 @@
+"""Checks profiles against the flags at the series' base, and tells what upstream does to the flags that they use."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from xlapatch.carry.ground import Ground
+from xlapatch.checkout.apply import series_writes
+from xlapatch.errors import Unavailable
+from xlapatch.flags import history
+from xlapatch.flags.findings import Finding, findings_in
+from xlapatch.flags.source import FLAGS_FILE, PROTO_FILE, Flag, read_flags
+from xlapatch.profiles.find import Profile
+from xlapatch.profiles.read import read_profiles
+from xlapatch.profiles.state import Value, text_of
+from xlapatch.profiles.xla_flags import VARIABLE, Split, split_flags
+from xlapatch.repo.objects import Repo
+from xlapatch.series.findings import CommitInfo
+from xlapatch.series.load import Series
+from xlapatch.series.survey import commit_info
+from xlapatch.trees import Overlay
+
+
+@dataclass(frozen=True)
+class Checked:
+    name: str
+    path: str
+    variables: dict[str, str | None]
+    """What it exports, but for XLA_FLAGS. None for one that it unsets."""
+    settings: dict[str, str | None]
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class Drift:
+    flag: str
+    kind: str
+    """removed, default, type, no-op or deprecated."""
+    summary: str
+    before: str
+    after: str | None
+    profiles: tuple[str, ...]
+    needs_attention: bool
+    commit: str | None = None
+    responsible: CommitInfo | None = None
+
+
+@dataclass(frozen=True)
+class Audit:
+    base: str | None
+    upstream: str | None
+    profiles: tuple[Checked, ...]
+    changes: tuple[Drift, ...] = ()
+    missing: tuple[str, ...] = ()
+
+    @property
+    def needs_attention(self) -> bool:
+        errors = any(finding.is_error for profile in self.profiles for finding in profile.findings)
+        return errors or any(change.needs_attention for change in self.changes)
+
+
+def flags_with(series: Series, ground: Ground) -> dict[str, Flag]:
+    """At the ground's target, with those that the series adds."""
+    names = tuple(os.path.basename(path) for path in (FLAGS_FILE, PROTO_FILE))
+    files = (file for name in series.on if name in series.patches for file in series.patches[name].files)
+    writes = series_writes(series.carry(ground)) if any(file.path.endswith(names) for file in files) else {}
+    return read_flags(Overlay(ground.target, writes))
+
+
+def audit(series: Series, profiles: Sequence[Profile], base: Ground, upstream: Ground | None, *, blame: bool) -> Audit:
+    """Finding the commits responsible, with `blame`, reads the history of the flags' file."""
+    flags = flags_with(series, base)
+    checked = tuple(_check(profile, flags) for profile in profiles)
+    changes = tuple(_drift(checked, flags, flags_with(series, upstream))) if upstream else ()
+    result = Audit(base.commit, upstream.commit if upstream else None, checked, changes)
+    try:
+        return _blamed(result, base) if blame else result
+    except Unavailable:
+        return replace(
+            result, missing=(f"The clone lacks older versions of {FLAGS_FILE}. Add --fetch to name commits.",)
+        )
+
+
+def _check(profile: Profile, flags: Mapping[str, Flag]) -> Checked:
+    start = {name: value for name, value in os.environ.items() if name != VARIABLE}
+    reading = read_profiles([profile.path], start)
+    environment, value = reading.environment, reading.values.get(VARIABLE, ())
+    split = split_flags(text_of(value), reading.touched.get(VARIABLE, ""))
+    findings = list(findings_in(split, flags, lambda offset: _where(split, value, offset) or str(profile.path)))
+    if VARIABLE in reading.values and VARIABLE not in environment:
+        message = f"{VARIABLE} is set but not exported, so XLA never sees it"
+        findings.append(Finding("misread", None, message, f"Add `export {VARIABLE}`.", reading.touched[VARIABLE]))
+    names = (name for name in reading.touched if name != VARIABLE and (name in environment or name in start))
+    variables = {name: environment.get(name) for name in names}
+    return Checked(profile.name, str(profile.path), variables, split.values, tuple(findings))
+
+
+def _where(split: Split, value: Value, offset: int) -> str:
+    if split.file:
+        return f"{split.file}:{split.text.count(chr(10), 0, offset) + 1}"
+    ends = itertools.accumulate(len(piece.text) for piece in value)
+    return next((piece.where for piece, end in zip(value, ends, strict=True) if offset < end), "")
+
+
+def _drift(profiles: Sequence[Checked], before: Mapping[str, Flag], after: Mapping[str, Flag]) -> Iterator[Drift]:
+    for name in dict.fromkeys(name for profile in profiles for name in profile.settings if name in before):
+        old, new, users = before[name], after.get(name), tuple(it.name for it in profiles if name in it.settings)
+        if not new:
+            yield Drift(name, "removed", "is removed", old.default, None, users, True)
+        elif new.type != old.type:
+            yield Drift(name, "type", f"becomes {new.type}, from {old.type}", old.type, new.type, users, True)
+        elif new.no_op and not old.no_op:
+            yield Drift(name, "no-op", "no longer does anything", old.default, new.default, users, True)
+        elif new.default != old.default:
+            summary = f"has the default {new.default or repr('')}, from {old.default or repr('')}"
+            yield Drift(name, "default", summary, old.default, new.default, users, False)
+        elif new.deprecated and not old.deprecated:
+            yield Drift(name, "deprecated", "is deprecated", old.default, new.default, users, False)
+
+
+def _blamed(result: Audit, base: Ground) -> Audit:
+    if not base.history or not result.base:
+        return result
+    known, start = base.history, result.base
+
+    def info(commit: str | None) -> CommitInfo | None:
+        return commit_info(known, commit) if commit else None
+
+    unknown = {it.flag for profile in result.profiles for it in profile.findings if it.kind == "unknown" and it.flag}
+    gone = history.removals(known.repo, start, unknown)
+
+    def explained(finding: Finding) -> Finding:
+        if finding.kind != "unknown" or finding.flag not in gone:
+            return finding
+        message, commit = f"--{finding.flag} was removed, so XLA stops at start", gone[finding.flag]
+        return replace(finding, message=message, hint="Remove it.", commit=commit, responsible=info(commit))
+
+    changes = []
+    if upstream := result.upstream:
+        removed = history.removals(known.repo, upstream, [it.flag for it in result.changes if it.kind == "removed"])
+        for it in result.changes:
+            commit = removed.get(it.flag) if it.kind == "removed" else _changer(known.repo, start, upstream, it)
+            changes.append(replace(it, commit=commit, responsible=info(commit)))
+    profiles = tuple(replace(it, findings=tuple(map(explained, it.findings))) for it in result.profiles)
+    return replace(result, profiles=profiles, changes=tuple(changes))
+
+
+def _changer(repo: Repo, base: str, upstream: str, drift: Drift) -> str | None:
+    def has_changed(flag: Flag | None) -> bool:
+        facts = {"type": flag.type == drift.after, "default": flag.default == drift.after} if flag else {}
+        return bool(flag and (facts | {"no-op": flag.no_op, "deprecated": flag.deprecated})[drift.kind])
+
+    return history.changer(repo, base, upstream, drift.flag, has_changed)

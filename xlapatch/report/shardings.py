@@ -1,0 +1,46 @@
+"""Where each value's sharding came from."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from xlapatch.report.output import SCHEMA, count, printable, say, tell, tidy_path
+from xlapatch.runtime.origins import Function, Origin
+
+FILE_STEM = "shardings"
+_MOST_STEPS = 5
+_WIDEST = 30
+
+
+def publish(functions: Sequence[Function], folder: Path, *, quietly: bool = False) -> None:
+    """Write the report into `folder`, as text and as JSON, and print the text."""
+    text = "\n".join(printable(line) for function in functions for line in _lines(function))
+    (folder / f"{FILE_STEM}.txt").write_text(text, errors="backslashreplace")
+    data = {"schema": SCHEMA, "functions": [asdict(function) for function in functions]}
+    (folder / f"{FILE_STEM}.json").write_text(json.dumps(data, indent=2) + "\n")
+    if not functions:
+        tell("Shardy dumped nothing. That takes JAX 0.7.1 or newer, Shardy rather than GSPMD, and several devices.")
+    elif not quietly:
+        print(text)
+        say(
+            f"The report on {count(len(functions), 'function')} is also in {tidy_path(folder / FILE_STEM)}.txt and .json."
+        )
+
+
+def _lines(function: Function) -> Iterator[str]:
+    yield function.name + (f", on the mesh {function.mesh}" if function.mesh else "")
+    rows = [(value.value, value.shape, value.sharding) for value in function.values]
+    widths = [min(_WIDEST, max(map(len, column))) for column in zip(*rows, strict=True)]
+    for row, value in zip(rows, function.values, strict=True):
+        yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        yield from (f"      {_origin(origin)}" for origin in value.origins)
+    yield ""
+
+
+def _origin(origin: Origin) -> str:
+    steps = list(origin.through)
+    if len(steps) > _MOST_STEPS:
+        steps[2:-2] = [f"{len(steps) - 4} more"]
+    way = f"from {origin.source}" if origin.source else "is given here"
+    return f"{origin.axis} {way}" + (f", through {', '.join(steps)}" if steps else "")

@@ -1,0 +1,1 @@
+"""Starts programs on a jaxlib: their environment, compilation cache, sharding dumps and profiler."""

@@ -1,0 +1,161 @@
+"""Python imports this as the user's program starts, since `xlapatch run` puts its folder on PYTHONPATH.
+
+It imports nothing of xlapatch's, and touches JAX only once the program has imported it.
+"""
+
+import atexit
+import contextlib
+import hashlib
+import importlib.machinery
+import importlib.util
+import json
+import os
+import re
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+_SETTINGS = json.loads(os.environ.get("XLAPATCH_GUEST") or "{}")
+_FIRST_USE = "/jax/core/compile/jaxpr_to_mlir_module_duration"
+_COMPILER = re.compile(r"jaxlib|jax[-_]\w+[-_](pjrt|plugin)")
+
+
+def _tell(message: str) -> None:
+    print(f"xlapatch: {message}", file=sys.stderr, flush=True)
+
+
+class _AfterJax:
+    """An import hook that calls `action` once `jax` has been imported."""
+
+    def __init__(self, action: "Callable[[Any], None]") -> None:
+        self._action = action
+        self._busy = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        if name != "jax" or self._busy:
+            return None
+        self._busy = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._busy = False
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_act(module: ModuleType) -> None:
+                execute(module)
+                self._action(module)
+
+            spec.loader.exec_module = execute_and_act
+        return spec
+
+
+def _separate_cache() -> None:
+    """Adds the compiler's files to JAX's key. That holds even if the program picks its own folder, or own Python."""
+    keys: Any = sys.modules.get("jax._src.cache_key")
+    if not hasattr(keys, "custom_hook"):
+        return
+    earlier, digests = keys.custom_hook, []
+
+    def hook() -> str:
+        from importlib import metadata
+
+        if not digests:
+            packages = (it for it in metadata.distributions() if _COMPILER.fullmatch(it.name or ""))
+            # A package's RECORD has the hash of each of its files. Those of bytecode vary with the installer.
+            lines = sorted(line for it in packages for line in (it.read_text("RECORD") or "").split() if ".so" in line)
+            digests.append(hashlib.sha256("".join(lines).encode()).hexdigest())
+        variables = [os.environ.get(name) for name in _SETTINGS["cache_variables"]]
+        return json.dumps([earlier(), digests, _SETTINGS["build"], variables])
+
+    keys.custom_hook = hook
+
+
+class _Profiler:
+    """It waits for the program's first compilation: an earlier start would bring up the backend, which must not
+    happen before `jax.distributed.initialize` or the program's own configuration."""
+
+    def __init__(self) -> None:
+        self._jax: Any = None
+        self._tracing: threading.Thread | None = None
+        self._ending = threading.Event()
+
+    def watch(self, jax: Any) -> None:
+        def on_event(event: str, duration: float, **_: object) -> None:
+            if event == _FIRST_USE and not self._jax:
+                self._jax = jax
+                getattr(self, f"_start_{_SETTINGS['profiler']}")()
+
+        jax.monitoring.register_event_duration_secs_listener(on_event)
+
+    def _start_trace(self) -> None:
+        self._jax.profiler.start_trace(_SETTINGS["trace_dir"])
+        atexit.register(self._stop_trace)
+
+    def _stop_trace(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The program stopped it itself.
+            self._jax.profiler.stop_trace()
+            _tell(f"wrote a trace to {_SETTINGS['trace_dir']}")
+
+    def _start_signal(self) -> None:
+        atexit.register(self._finish)
+        _tell(f"for a trace of {_SETTINGS['seconds']:g} s, run: kill -USR1 {os.getpid()}")
+
+    def on_signal(self, number: int, frame: object) -> None:
+        if not self._jax:
+            _tell("no trace was taken, since JAX has compiled nothing yet")
+        elif not (self._tracing and self._tracing.is_alive()):
+            self._tracing = threading.Thread(target=self._timed_trace, daemon=True)
+            self._tracing.start()
+
+    def _timed_trace(self) -> None:
+        self._jax.profiler.start_trace(_SETTINGS["trace_dir"])
+        self._ending.wait(_SETTINGS["seconds"])
+        self._stop_trace()
+
+    def _finish(self) -> None:
+        self._ending.set()
+        if self._tracing:
+            self._tracing.join()
+
+    def _start_server(self) -> None:
+        """JAX says nothing when the port is taken, as it is for a second process on one host."""
+        port = _SETTINGS["port"]
+        with socket.socket() as probe:
+            is_taken = probe.connect_ex(("127.0.0.1", port)) == 0
+        if is_taken:
+            _tell(f"process {os.getpid()} has no profiling server, since port {port} is taken")
+        else:
+            self._jax.profiler.start_server(port)
+            _tell(f"the profiling server is on port {port}")
+
+
+def _start() -> None:
+    profiler = _Profiler()
+    if _SETTINGS["profiler"] == "signal":  # From the very start, since the signal would otherwise kill the program.
+        signal.signal(signal.SIGUSR1, profiler.on_signal)
+
+    def after_jax(jax: Any) -> None:
+        _separate_cache()
+        if _SETTINGS["profiler"] != "off":
+            profiler.watch(jax)
+
+    sys.meta_path.insert(0, _AfterJax(after_jax))
+
+
+def _run_the_hidden_one() -> None:
+    """Python imports only the first sitecustomize that it finds."""
+    others = [folder for folder in sys.path if os.path.realpath(folder) != os.path.dirname(os.path.realpath(__file__))]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+if __name__ == "sitecustomize":
+    if _SETTINGS:
+        _start()
+    _run_the_hidden_one()

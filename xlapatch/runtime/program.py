@@ -1,0 +1,64 @@
+"""Runs the user's program so that its exit status and its signals pass through."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from xlapatch.errors import Unavailable
+
+_FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+
+
+def locate(name: str, environment: Mapping[str, str]) -> str:
+    if found := shutil.which(name, path=environment.get("PATH")):
+        return found
+    raise Unavailable(f"cannot run {name}", "Give a program that is executable, or on the PATH: python train.py.")
+
+
+def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """Replace this process with the program."""
+    sys.stdout.flush()
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execve(locate(command[0], environment), list(command), environment)
+
+
+def wait_for(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """The exit status, negative for a signal."""
+    child = subprocess.Popen(command, executable=locate(command[0], environment), env=environment, close_fds=False)
+
+    def forward(number: int, frame: object) -> None:
+        if number not in _FROM_THE_KEYBOARD or not _is_in_foreground():  # Otherwise the terminal has sent it one too.
+            child.send_signal(number)
+
+    earlier = {number: signal.signal(number, forward) for number in _FORWARDED}
+    try:
+        return child.wait()
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _is_in_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def end_as(status: int) -> int:
+    """The status to exit with. If a signal killed the program, the same one now kills this process."""
+    if status < 0:
+        sys.stdout.flush()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The program's core file is the one that matters.
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return status if status >= 0 else 128 - status
