@@ -12,7 +12,7 @@ _BATCH = 100
 
 def removals(repo: Repo, revision: str, names: Collection[str]) -> dict[str, str]:
     """For each of `names` that existed before `revision`, the last commit that removed it."""
-    found, left = {}, set(names)
+    found, left = dict[str, str](), set(names)
     versions = versions_of(repo, FLAGS_FILE, revision) if left else []
     for index, (commit, before) in enumerate(versions):
         if not left:

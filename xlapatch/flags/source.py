@@ -17,6 +17,7 @@ PROTO_FILE = "xla/xla.proto"
 _FLAG = re.compile(r'\bFlag\(\s*(?="\w+"\s*,)')
 _TYPES = {"bool": "bool", "int32": "int32", "int": "int32", "int64": "int64", "float": "float", "double": "float"}
 _ZERO = {"bool": "false", "int32": "0", "int64": "0", "float": "0", "string": ""}
+_ONLY_LOGS = re.compile(r'\[[^]]*\] ?\([^)]*\) \{ (?:LOG\(\w+\)(?:[^";]|"(?:[^"\\]|\\.)*")*; )*return true; \}')
 _DEPRECATED = re.compile(r"\W*deprecated\b|.*\b(?:is|been|be) deprecated\b|.*\[deprecated", re.IGNORECASE)
 
 
@@ -62,12 +63,13 @@ class _Reader:
         self._read = functools.cache(self._read_file)
         self.text = self._read(FLAGS_FILE)
         self._settings = self._read_settings()
+        self._hook = functools.cache(lambda name: self._definition(name, self.text) if name.isidentifier() else None)
 
     def _read_file(self, path: str) -> str:
         return cpp.without_comments(file.data.decode(errors="replace")) if (file := self._tree.get(path)) else ""
 
     def _read_settings(self) -> dict[str, list[str]]:
-        """What the function of defaults gives each field. A setting under `#if` depends on the build, and is skipped."""
+        """The default of each field. A setting under `#if` depends on the build, and is skipped."""
         body = re.search(r"DefaultDebugOptionsIgnoringFlags\(\) *\{(.*?)\n\}", self.text, re.DOTALL)
         text = re.sub(r"^#if.*?^#(?:else|endif)", "", body[1] if body else "", flags=re.DOTALL | re.MULTILINE)
         settings: dict[str, list[str]] = {}
@@ -78,17 +80,16 @@ class _Reader:
 
     def flag(self, name: str, setter: str, *rest: str) -> Flag:
         shown, help_text = rest[0] if len(rest) > 1 else "", "".join(cpp.strings_in(rest[-1]))
-        body = self._definition(setter, self.text) if setter.isidentifier() else None
-        body = body or setter
-        kind = _type_of(setter, body)
-        # A hook that keeps no reference to the options cannot change them.
-        no_op = setter.startswith("noop_") or (body.startswith("[]") and "debug_options" not in body)
+        body = self._hook(setter.partition("(")[0]) or setter
+        kind = _type_of(body)
+        no_op = setter.startswith("noop_") or bool(_ONLY_LOGS.fullmatch(body))
         choices, default = self._choices(body), None
-        getter = re.search(r"debug_options->(\w+)\(\)", shown)
+        getter = re.search(r"debug_options ?->(\w+)\(\)", shown)
         if values := self._settings.get(getter[1] if getter else name):
             default = ",".join(cpp.evaluate(value, self._constant) for value in values)
         elif getter:
-            default = choices.names[0] if choices and not choices.is_list else _ZERO[kind]
+            enumeration = re.search(r"(\w+)_Name\(", shown)
+            default = next(iter(self._enumeration(enumeration[1]) if enumeration else ()), _ZERO[kind])
         default = cpp.evaluate(shown, self._constant) if default is None else default
         return Flag(name, kind, default, help_text, bool(_DEPRECATED.match(help_text)), no_op, choices)
 
@@ -116,7 +117,8 @@ class _Reader:
         return tuple(re.findall(r"\b([A-Z]\w*)\s*=\s*-?\d", found[1])) if found else ()
 
 
-def _type_of(setter: str, body: str) -> str:
-    found = re.match(r"(\w+?)_setter_for\(|noop_\w+<(\w+?)(?:_t)?>", setter)
-    found = found or re.match(r"\[[^]]*\] ?\( ?(?:const )?(\w+?)(?:_t)?\b", body)
-    return _TYPES.get(found[found.lastindex or 0] if found else "", "string")
+def _type_of(hook: str) -> str:
+    """That of the hook's parameter. A hook may be made by another lambda, whose own parameter is a setter."""
+    found = re.match(r"noop_\w+<(\w+?)(?:_t)?>", hook)
+    found = found or re.search(r"\[[^]]*\] ?\( ?(?:const )?(?!void\b)(\w+?)(?:_t)?\b[^()]*\)", hook)
+    return _TYPES.get(found[1] if found else "", "string")

@@ -17,8 +17,8 @@ def show(audit: Audit) -> None:
         _show_profile(profile)
     # A profile that sources another repeats its findings.
     findings = dict.fromkeys(finding for profile in audit.profiles for finding in profile.findings)
-    for level, is_error in (("error", True), ("warning", False)):
-        problems.show([_problem(finding) for finding in findings if finding.is_error == is_error], level)
+    problems.show([_problem(finding) for finding in findings if finding.is_error], "error")
+    problems.show([_problem(finding) for finding in findings if not finding.is_error], "warning")
     for change in audit.changes:
         say(f"Upstream: --{change.flag} {change.summary}.", style="red" if change.needs_attention else "yellow", hang=2)
         if change.responsible:

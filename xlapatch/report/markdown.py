@@ -35,6 +35,7 @@ def _lines(status: Status) -> Iterator[str]:
     yield from (f"- **{label}:** {_text(text)}" for label, text in status.facts)
     if survey.newest_carrying:
         yield f"- **The whole series carries as far as:** {_commit(survey.newest_carrying)}"
+    yield from (f"- **Flags:** {_text(line)}" for line in status.flags)
     yield from (f"- **Incomplete:** {_text(note)}" for note in survey.missing)
     yield "\n| Patch | Verdict | Finding | Commit |\n|---|---|---|---|"
     for patch in survey.patches:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from xlapatch.report.output import SCHEMA, count, printable, say, tell, tidy_path
+from xlapatch.report.output import SCHEMA, printable, say, tell, tidy_path
 from xlapatch.runtime.origins import Function, Origin
 
 FILE_STEM = "shardings"
@@ -23,9 +23,7 @@ def publish(functions: Sequence[Function], folder: Path, *, quietly: bool = Fals
         tell("Shardy dumped nothing. That takes JAX 0.7.1 or newer, Shardy rather than GSPMD, and several devices.")
     elif not quietly:
         print(text)
-        say(
-            f"The report on {count(len(functions), 'function')} is also in {tidy_path(folder / FILE_STEM)}.txt and .json."
-        )
+        say(f"This report is also in {tidy_path(folder / FILE_STEM)}.txt and .json.")
 
 
 def _lines(function: Function) -> Iterator[str]:

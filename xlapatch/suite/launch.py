@@ -24,7 +24,7 @@ Workers = list["subprocess.Popen[bytes]"]
 
 
 class Launcher:
-    def __init__(self, python: str, devices: Devices, variables: Mapping[str, str]) -> None:
+    def __init__(self, python: str, devices: Devices, variables: Mapping[str, str | None]) -> None:
         _check(devices)
         self.python = find_python(python)
         self._variables = variables
@@ -53,7 +53,8 @@ class Launcher:
             yield workers
 
     def _environment(self, job: Job) -> dict[str, str]:
-        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ, **self._variables}
+        wanted = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ, **self._variables}
+        environment = {name: value for name, value in wanted.items() if value is not None}
         environment["JAX_ENABLE_COMPILATION_CACHE"] = "false"
         environment.pop("PYTEST_ADDOPTS", None)
         if job.devices.target in ("cpu", "gpu-compile"):

@@ -59,7 +59,7 @@ def _separate_cache() -> None:
     keys: Any = sys.modules.get("jax._src.cache_key")
     if not hasattr(keys, "custom_hook"):
         return
-    earlier, digests = keys.custom_hook, []
+    earlier, digests = keys.custom_hook, list[str]()
 
     def hook() -> str:
         from importlib import metadata
