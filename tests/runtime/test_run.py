@@ -29,7 +29,8 @@ def step(unused, batch, params, bias):
     return hidden, 2 * jax.lax.with_sharding_constraint(jnp.cos(bias), on("model")), 3 * jnp.arange(8.0)
 
 ones = lambda *shape: np.ones(shape, "f")
-jitted = jax.jit(step, in_shardings=(on("data"), on("data"), on(None, "model"), None), out_shardings=(None, None, on("data")))
+given = (on("data"), on("data"), on(None, "model"), None)
+jitted = jax.jit(step, in_shardings=given, out_shardings=(None, None, on("data")))
 jitted(ones(2), ones(8, 4), {"w": ones(4, 6)}, ones(4))
 """
 COUNTING = """
@@ -96,6 +97,7 @@ def test_the_exit_status_and_signals_pass_through(run, options):
     ) as it:
         wait_for(it, "^ready")
         it.terminate()
+        it.communicate()
     assert it.returncode == 7
     assert "cannot run no-such-program" in run(*options, "--", "no-such-program", code=3).text
 
