@@ -24,7 +24,7 @@ class Commits:
 
     def resolve(self, revision: str) -> str:
         check_revision(revision)
-        if self.remote and not (re.fullmatch("[0-9a-f]{7,40}", revision) and self.repo.resolve(revision)):
+        if self.remote and not (remote.ABBREVIATED_HASH.fullmatch(revision) and self.repo.resolve(revision)):
             return remote.fetch(Repo(self.repo.folder, may_fetch=True), self.remote, revision, aside=True)
         return remote.require(self.repo, self.xla.url, revision, "file or revision")
 

@@ -1,14 +1,12 @@
 """What a build was made from, and what it made. docs/build.md gives the format."""
 
 import hashlib
-import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.disk.folder import replace_file
-from xlapatch.errors import Problem, Unavailable
-from xlapatch.records import from_json
+from xlapatch.disk import stored
+from xlapatch.errors import Problem
 
 SCHEMA = 1
 FILE_NAME = "build.json"
@@ -78,22 +76,14 @@ class Record:
 
 def write_record(record: Record, path: Path) -> None:
     """The record appears whole or not at all, so it marks the files beside it as complete."""
-    replace_file(path, json.dumps({"schema": SCHEMA, **asdict(record)}, indent=2).encode() + b"\n")
+    stored.store(path, record, SCHEMA)
 
 
 def read_record(path: Path) -> Record | None:
-    if not path.is_file():
-        return None
-    try:
-        stored = json.loads(path.read_bytes())
-        if stored["schema"] > SCHEMA:
-            raise Unavailable("was written by a newer xlapatch", "Upgrade xlapatch.", str(path))
-        record = from_json(Record, stored)
-        names = [wheel.file for wheel in record.wheels]
-        if not names or not all(map(_WHEEL_NAME.fullmatch, names)) or not record.fingerprint.isalnum():
-            raise ValueError(path)
-    except (ValueError, LookupError, TypeError):
-        raise Unavailable("is not the record of a build, or is damaged", "Move it away.", str(path)) from None
+    record = stored.load(path, Record, SCHEMA)
+    names = [wheel.file for wheel in record.wheels] if record else []
+    if record and not (names and all(map(_WHEEL_NAME.fullmatch, names)) and record.fingerprint.isalnum()):
+        raise stored.damaged(path)
     return record
 
 

@@ -39,11 +39,6 @@ COMMANDS = {
     "schema": "print the manifest's JSON Schema, for editors",
     "completion": "print the shell's completion script",
 }
-COMMANDS = {
-    name: summary
-    for name, summary in COMMANDS.items()
-    if os.path.exists(f"{os.path.dirname(__file__)}/{name}{'_' * keyword.iskeyword(name)}.py")
-}
 INTERRUPTED = 130
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from xlapatch.repo.objects import Repo
     from xlapatch.series.load import Series
     from xlapatch.series.upstream import Target
+    from xlapatch.series.workspace import Workspace
 
 
 def add_manifest(parser: argparse.ArgumentParser) -> None:
@@ -67,6 +68,29 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--only", "use just these patches, and those that they require")
     add_names(parser, "--skip", "leave these patches out")
     add_names(parser, "--enable", "turn on these disabled patches, and those that they require")
+
+
+def add_workspace(parser: argparse.ArgumentParser) -> None:
+    help_text = "a clone to borrow objects from, and only read; default: $XLAPATCH_XLA, else ../xla"
+    parser.add_argument("--xla", type=Path, metavar="DIR", help=help_text)
+    parser.add_argument("--work", type=Path, metavar="DIR", help="for its own checkouts; default: in the cache folder")
+
+
+def workspace(args: argparse.Namespace, manifest: "Manifest") -> "Workspace":
+    from xlapatch.series.workspace import Workspace, default_folder
+
+    folder = (args.work or default_folder(manifest, args.command)).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    jax = getattr(args, "jax", None) or manifest.sibling("jax")
+    return Workspace(folder, xla_folder(args, manifest).absolute(), jax.absolute())
+
+
+def add_program(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+
+
+def program(args: argparse.Namespace) -> list[str]:
+    return list(args.program[args.program[:1] == ["--"] :])
 
 
 def add_profiles(parser: "argparse._ActionsContainer") -> None:

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     profiler("--trace-dir", type=Path, default=Path("xlapatch-trace"), metavar="DIR", help="default: %(default)s")
     profiler("--trace-seconds", type=options.duration, default=5, metavar="T", help="for signal (default: 5)")
     profiler("--port", type=int, choices=range(1, 65536), default=9999, metavar="N", help="for server (default: 9999)")
-    add("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    options.add_program(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     from xlapatch.report.output import tell
     from xlapatch.runtime import launch, origins, program
 
-    command = args.program[args.program[:1] == ["--"] :]
+    command = options.program(args)
     if not command:
         raise BadInput("there is no command to run", "Put it after --, as in: xlapatch run -- python train.py")
     manifest = options.manifest_if_any(args)

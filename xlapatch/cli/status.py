@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
 
         show_json(status)
     elif args.markdown:
-        from xlapatch.report.markdown import render_markdown
+        from xlapatch.report.status_markdown import render_markdown
 
         print(render_markdown(status), end="")
     else:

@@ -18,6 +18,7 @@ _IMPORTED_REF = "refs/xlapatch/imported"
 # The bytes of a fresh checkout must not depend on who made it.
 EXACT_BYTES = ("core.autocrlf=false", "core.eol=lf", "core.symlinks=true", f"core.attributesFile={os.devnull}")
 FULL_HASH = re.compile("[0-9a-f]{40}")
+ABBREVIATED_HASH = re.compile("[0-9a-f]{7,40}")
 
 
 def clone(url: str, folder: Path, revision: str) -> None:

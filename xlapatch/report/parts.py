@@ -10,11 +10,23 @@ from xlapatch.report.output import paint, printable, say, width
 from xlapatch.series.findings import CommitInfo, Conflict
 
 _COLOURS = {
-    "green": ("clean", "merged", "unchanged", "rewritten", "compiles", "passes"),
-    "yellow": ("review", "partial", "needs-review", "left-behind", "unchecked", "refused"),
+    "green": ("clean", "merged", "unchanged", "rewritten", "compiles", "passes", "passed"),
+    "yellow": (
+        "review",
+        "partial",
+        "needs-review",
+        "left-behind",
+        "unchecked",
+        "refused",
+        "attention",
+        "network",
+        "timed-out",
+        "unavailable",
+        "interrupted",
+    ),
     "cyan": ("upstreamed", "retired"),
-    "red": ("conflict", "blocked", "needs-editing", "waiting", "fails"),
-    "dim": ("off",),
+    "red": ("conflict", "blocked", "needs-editing", "waiting", "fails", "failed"),
+    "dim": ("off", "not-run"),
 }
 _WIDEST_NAME = 28
 _LONGEST_SIDE = 24

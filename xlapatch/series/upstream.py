@@ -14,6 +14,7 @@ from xlapatch.manifest.schema import Manifest
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.history import is_shallow
 from xlapatch.repo.objects import Repo, check_revision
+from xlapatch.trees import Tree
 
 # The pin moved to the first file at JAX 0.7.0. MODULE.bazel repeats it, but has been wrong.
 _PIN_FILES = ("third_party/xla/revision.bzl", "third_party/xla/workspace.bzl")
@@ -74,8 +75,14 @@ def _jax_pin(target: Target, manifest: Manifest, may_fetch: bool) -> str:
         remote.start_shallow_mirror(url, folder)
     repo = Repo(folder, may_fetch=may_fetch)
     moves = may_fetch and not repo.resolve(f"refs/tags/{ref}") and not re.fullmatch("[0-9a-f]{7,39}", ref)
-    tree = repo.tree(remote.fetch(repo, url, ref) if moves else remote.require(repo, url, ref, "JAX revision"))
+    return pin_in(
+        repo.tree(remote.fetch(repo, url, ref) if moves else remote.require(repo, url, ref, "JAX revision")), ref
+    )
+
+
+def pin_in(jax: Tree, ref: str) -> str:
+    """Only the variable is read, so that this works for releases whose rule is of any form."""
     for path in _PIN_FILES:
-        if (file := tree.get(path)) and (pin := _PIN.search(file.data)):
+        if (file := jax.get(path)) and (pin := _PIN.search(file.data)):
             return pin[1].decode()
     raise BadInput(f"JAX {ref} has no XLA_COMMIT in {' or '.join(_PIN_FILES)}", "Give the XLA commit itself instead.")

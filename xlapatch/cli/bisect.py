@@ -1,0 +1,47 @@
+"""Find the upstream commit that broke COMMAND, and the patches that it takes to break it.
+
+COMMAND runs in a checkout of xlapatch's own, with the series carried onto each
+commit. Exit 0 means good, 125 means that the commit cannot be tested, and any
+other means bad. Without a command, `xlapatch check` decides. Run the same
+bisect again to go on after an interruption.
+"""
+
+import argparse
+import os
+
+from xlapatch.cli import options
+
+EXAMPLE = "xlapatch bisect --good 5a9e73cbd9 --bad main\n  xlapatch bisect --good v1 --bad v2 -- ./build-and-test.sh"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--good", required=True, metavar="REV", help="a commit at which it works")
+    parser.add_argument("--bad", required=True, metavar="REV", help="a later one at which it does not")
+    options.add_manifest(parser)
+    options.add_workspace(parser)
+    options.add_selection(parser)
+    parser.add_argument("--timeout", type=options.duration, metavar="T", help="a run that takes longer is bad: 90s, 2h")
+    parser.add_argument("--restart", action="store_true", help="forget the results of an earlier try")
+    options.add_json(parser)
+    options.add_program(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from xlapatch.bisect.run import Question, bisect_series
+    from xlapatch.disk.lock import locked
+    from xlapatch.report import bisected
+    from xlapatch.report.output import tell
+
+    series = options.series(args)
+    workspace = options.workspace(args, series.manifest)
+    # It runs in the checkout, so a script that is named from here needs its full path.
+    command = [
+        os.path.abspath(it) if os.path.isfile(it) and (index or "/" in it) else it
+        for index, it in enumerate(options.program(args))
+    ]
+    with locked(workspace.folder, tell):
+        answer = bisect_series(
+            series, workspace, Question(args.good, args.bad, command, args.timeout, args.restart), tell
+        )
+    (bisected.show_json if args.json else bisected.show)(answer)
+    return 0 if len(answer.candidates) == 1 else 1

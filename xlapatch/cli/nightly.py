@@ -1,0 +1,97 @@
+"""Try the series on today's upstream, and write a report that leads with what changed.
+
+The stages are fetch, status, flags, apply, check, build, test and report. It
+works in checkouts of its own, and changes none of your files. A call without
+`fetch` takes up the last run in DIR, perhaps from another machine; a run that
+was killed goes on where it stopped.
+"""
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xlapatch.cli import options
+from xlapatch.errors import BadInput, did_you_mean
+
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+    from xlapatch.nightly.run import Options
+
+EXAMPLE = "xlapatch nightly --out night\n  xlapatch nightly --out night --stages build --with build='--backend cuda'"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="for the reports, logs, wheels and history")
+    add("--stages", metavar="A,B", help="run only these (default: all)")
+    follow_help = "the XLA that JAX pins, XLA's tracked branch, or the series' base (default: jax)"
+    add("--follow", choices=["jax", "xla", "base"], default="jax", help=follow_help)
+    add("--jax-ref", metavar="REF", help="default: JAX's main branch; with --follow base, the manifest's jax.ref")
+    options.add_manifest(parser)
+    options.add_workspace(parser)
+    add("--jax", type=Path, metavar="DIR", help="a clone of JAX to borrow objects from; default: ../jax")
+    options.add_selection(parser)
+    add(
+        "--with",
+        dest="more",
+        metavar="STAGE=ARGS",
+        help="more options for that stage's command",
+        action="append",
+        default=[],
+    )
+    add("--time-limit", metavar="STAGE=T", help="such as build=5h", action="append", default=[])
+    add("--retries", type=int, choices=range(10), default=3, metavar="N", help="when the network fails (default: 3)")
+    add("--retry-wait", type=options.duration, default=30, metavar="T", help="doubled each time (default: 30s)")
+    add("--keep", type=options.positive, default=7, metavar="N", help="runs whose logs and wheels stay (default: 7)")
+    add("--restart", action="store_true", help="begin a new run even if the last one is unfinished")
+    options.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from xlapatch.disk.lock import locked
+    from xlapatch.nightly.folder import Folder
+    from xlapatch.nightly.run import run_night
+    from xlapatch.report import night_forms
+    from xlapatch.report.night import NightReport
+    from xlapatch.report.output import print_json, tell
+
+    chosen, series, out = _options(args), options.series(args), args.out.resolve()
+    workspace = options.workspace(args, series.manifest)
+    if workspace.folder == out:
+        raise BadInput("--work and --out are the same folder", "Keep the checkouts apart from the reports.")
+    out.mkdir(parents=True, exist_ok=True)
+    with locked(out, tell), locked(workspace.folder, tell):
+        folder = Folder(out)
+        code = run_night(series, workspace, folder, chosen, tell, night_forms.publish)
+    if args.json:
+        print_json({**NightReport(folder, out).as_json(), "exit": code})
+    else:
+        night_forms.show(NightReport(folder, out), published="report" in chosen.stages)
+    return code
+
+
+def _options(args: argparse.Namespace) -> "Options":
+    from xlapatch.nightly.night import STAGES
+    from xlapatch.nightly.run import Options
+
+    stages = STAGES if args.stages is None else [_stage(name.strip(), STAGES) for name in args.stages.split(",")]
+    more: dict[str, list[str]] = {}
+    limits = {}
+    try:
+        for name, _, words in (given.partition("=") for given in args.more):
+            more.setdefault(_stage(name, STAGES[1:-1]), []).extend(shlex.split(words))
+        for name, _, time in (given.partition("=") for given in args.time_limit):
+            limits[_stage(name, STAGES[:-1])] = options.duration(time)
+    except (ValueError, argparse.ArgumentTypeError) as error:
+        raise BadInput(str(error), "Write them as --with build='--backend cuda' and --time-limit build=5h.") from None
+    return Options(
+        stages, args.follow, args.jax_ref, more, limits, args.retries, args.retry_wait, args.keep, args.restart
+    )
+
+
+def _stage(name: str, known: "Collection[str]") -> str:
+    if name not in known:
+        raise BadInput(f"'{name[:20]}' is no stage here", did_you_mean(name, known, f"Use one of: {', '.join(known)}."))
+    return name

@@ -1,0 +1,47 @@
+"""JUnit XML, as CI servers read it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from xlapatch.report.output import printable
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    tag: str | None
+    """failure, error or skipped; None for a pass."""
+    text: str
+    seconds: float = 0
+
+
+def add_suite(
+    root: Element, name: str, cases: Sequence[Case], properties: Mapping[str, object], seconds: float | None = None
+) -> None:
+    tags, time = (
+        Counter(case.tag for case in cases),
+        sum(case.seconds for case in cases) if seconds is None else seconds,
+    )
+    counts = {"tests": len(cases), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
+    suite = _add(root, "testsuite", name=name, time=f"{time:.3f}", **counts)
+    listed = _add(suite, "properties")
+    for key, value in properties.items():
+        _add(listed, "property", name=key, value=value)
+    for case in cases:
+        element = _add(suite, "testcase", classname=name, name=case.name, time=f"{case.seconds:.3f}")
+        if case.tag:
+            _add(element, case.tag, message=case.text.partition("\n")[0]).text = printable(case.text)
+        elif case.text:
+            _add(element, "system-out").text = printable(case.text)
+
+
+def render(root: Element) -> bytes:
+    indent(root)
+    return bytes(tostring(root, encoding="utf-8", xml_declaration=True))
+
+
+def _add(parent: Element, tag: str, **attributes: object) -> Element:
+    """XML cannot hold most control characters, even escaped."""
+    return SubElement(parent, tag, {key: printable(str(value)) for key, value in attributes.items()})
