@@ -75,10 +75,9 @@ def _choose(series: Series, folder: Folder, options: Options, tell: Callable[[st
     asked, now = [name for name in STAGES if name in options.stages], datetime.now(UTC)
     last = folder.nights[-1] if folder.nights and folder.of(folder.nights[-1]).is_dir() else None
     is_same = bool(last and last.series == series.digest)
-    if last and is_same and last.pending and last.follows == options.follows and not options.restart:
-        if now - datetime.fromisoformat(last.started) < _RESUMED_WITHIN and set(last.pending) <= set(asked):
-            tell(f"Going on with the run {last.id}, from {last.pending[0]}. --restart begins another.")
-            return last, [name for name in asked if name in last.pending or last.stages[name].state is State.NOT_RUN]
+    if last and is_same and not options.restart and _is_unfinished(last, asked, options.follows, now):
+        tell(f"Going on with the run {last.id}, from {last.pending[0]}. --restart begins another.")
+        return last, [name for name in asked if name in last.pending or last.stages[name].state is State.NOT_RUN]
     if "fetch" in asked or (not last and asked != ["report"]):
         started = now.isoformat(timespec="seconds")
         night = Night(
@@ -93,6 +92,11 @@ def _choose(series: Series, folder: Folder, options: Options, tell: Callable[[st
         hint = "Use the same manifest, patches and selection as that call did, or add the fetch stage to start anew."
         raise BadInput(f"the series has changed since the run {last.id} began", hint)
     return last, asked
+
+
+def _is_unfinished(night: Night, asked: Sequence[str], follows: str, now: datetime) -> bool:
+    is_recent = now - datetime.fromisoformat(night.started) < _RESUMED_WITHIN
+    return bool(night.pending) and set(night.pending) <= set(asked) and night.follows == follows and is_recent
 
 
 def _blocker(night: Night, name: str) -> str | None:

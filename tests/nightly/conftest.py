@@ -1,0 +1,51 @@
+import json
+
+import pytest
+from world import git, write
+
+
+class Nights:
+    """The forge's XLA and JAX as remotes, with XLA's `main` back at the base."""
+
+    def __init__(self, forge):
+        self.forge, self.out, self.fork = forge, forge.root / "night", forge.manifest.parent
+        git(forge.xla, "checkout", "-q", "-B", "main")
+        for remote in (forge.xla, forge.jax):
+            git(remote, "config", "uploadpack.allowFilter", "true")
+            git(remote, "config", "uploadpack.allowAnySHA1InWant", "true")
+        urls = f"url: {forge.xla.as_uri()}"
+        write(
+            self.fork,
+            {"manifest.yaml": [("url: ../xla", urls), ("patches:", f"jax: {{url: {forge.jax.as_uri()}}}\npatches:")]},
+        )
+        git(self.fork, "init", "-q")
+
+    def upstream(self, subject, files, *, pinned=True):
+        write(self.forge.xla, files)
+        git(self.forge.xla, "add", "-A")
+        git(self.forge.xla, "commit", "-q", "--allow-empty", "-m", subject)
+        commit = git(self.forge.xla, "rev-parse", "HEAD").decode().strip()
+        if pinned:
+            self.forge.commit_jax({"third_party/xla/revision.bzl": f'XLA_COMMIT = "{commit}"\n'})
+        return commit
+
+    def options(self, stages):
+        build = " ".join(map(str, ["build=--min-free=0", *self.forge.bazel]))
+        nothing_to_borrow = ["--xla", "none", "--jax", "none"]
+        chosen = ["--stages", stages] if stages else []
+        return ["--out", self.out, *chosen, "--with", build, "--retry-wait", "0.01", *nothing_to_borrow]
+
+    def run(self, stages, *args, code=0):
+        return self.forge.run("nightly", "--json", *self.options(stages), *args, code=code).json
+
+    def report(self):
+        return json.loads((self.out / "report.json").read_text())
+
+    @staticmethod
+    def states(report):
+        return {name: stage["state"] for name, stage in report["stages"].items() if stage["state"] != "not-run"}
+
+
+@pytest.fixture
+def nights(forge):
+    return Nights(forge)

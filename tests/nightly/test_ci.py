@@ -1,0 +1,63 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import programs
+import pytest
+import yaml
+from world import Script, write
+
+ROOT = Path(__file__).parents[2]
+WORKFLOWS = sorted(ROOT.glob(".github/workflows/*.yml"))
+
+
+def test_actionlint_passes():
+    subprocess.run([programs.need("actionlint"), *WORKFLOWS], check=True, cwd=ROOT)
+
+
+def test_shellcheck_passes():
+    scripts = [ROOT / ".ci/run", *ROOT.glob("ci/*"), *ROOT.glob("profiles/*.env")]
+    subprocess.run([programs.need("shellcheck"), "--external-sources", *scripts], check=True, cwd=ROOT)
+
+
+@pytest.mark.parametrize("path", WORKFLOWS, ids=lambda path: path.name)
+def test_a_workflow_only_calls_scripts_and_interpolates_nothing_into_shell(path):
+    workflow = yaml.safe_load(path.read_text())
+    assert workflow["permissions"] == {"contents": "read"}
+    for line in (step["run"] for job in workflow["jobs"].values() for step in job["steps"] if "run" in step):
+        assert os.access(ROOT / line.split()[0], os.X_OK) and not set(line) & set("$\n;|&")
+
+
+@pytest.mark.parametrize("script", ["nightly.sh", "nightly.sbatch"])
+def test_the_scripts_pass_their_settings_on_as_text(tmp_path, script):
+    fake = Script(f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))\nsys.exit(1)\n")
+    write(tmp_path, {"bin/xlapatch": fake, "bin/make": Script("#!/bin/sh\n"), "a night/summary.md": "# Summary\n"})
+    settings = {"NIGHTLY_OUT": str(tmp_path / "a night"), "NIGHTLY_BUILD_ARGS": "$(false)", "NIGHTLY_BACKEND": "cuda"}
+    around = {"VENV": str(tmp_path), "SLURM_SUBMIT_DIR": str(ROOT), "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
+    environment = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", **settings, **around}
+    done = subprocess.run([ROOT / "ci" / script, "test,report"], env=environment, cwd=tmp_path, capture_output=True)
+    words = json.loads(done.stdout)
+    assert words[:3] == ["nightly", "--out", settings["NIGHTLY_OUT"]] and words[-2:] == ["--stages", "test,report"]
+    assert {"build=--backend cuda $(false)", "test=--target gpu"} <= set(words)
+    assert done.returncode == 1 and (tmp_path / "summary").read_text() == "# Summary\n"
+
+
+@pytest.mark.parametrize(
+    ("status", "issue", "calls"),
+    [
+        (1, "0 null", ["label create", "issue create"]),
+        (3, "7 OPEN", ["issue edit"]),
+        (1, "7 CLOSED", ["issue edit", "issue reopen"]),
+        (0, "7 OPEN", ["issue close"]),
+        (0, "7 CLOSED", []),
+        (0, "0 null", []),
+    ],
+)
+def test_one_tracking_issue_is_opened_updated_and_closed(tmp_path, status, issue, calls):
+    gh = Script(f'#!/bin/sh\nif [ "$2" = list ]; then echo {issue}; else echo "$1 $2"; fi\n')
+    write(tmp_path, {"gh": gh, "night/report.json": json.dumps({"exit": status}), "night/summary.md": "$(touch ran)"})
+    environment = {"PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    output = subprocess.check_output([ROOT / "ci/tracking-issue.sh"], cwd=tmp_path, env=environment, text=True)
+    assert output.splitlines() == calls and not (tmp_path / "ran").exists()
