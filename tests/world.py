@@ -182,8 +182,8 @@ class World:
         content = {"version": 1, "xla": {"url": self.url, "base": self.base}, "patches": self.entries}
         self.manifest.write_text(yaml.safe_dump(content, sort_keys=False))
 
-    def run(self, *args, code=0, xla=None):
-        return xlapatch(*args, "--manifest", self.manifest, "--xla", xla or self.xla, code=code)
+    def run(self, command, *args, code=0, xla=None):
+        return xlapatch(command, "--manifest", self.manifest, "--xla", xla or self.xla, *args, code=code)
 
     def status(self, *args, xla=None):
         return self.run("status", "--json", *args, code=None, xla=xla).json

@@ -31,7 +31,7 @@ def bisect(world, *command, code=0):
 
 
 def test_it_finds_a_planted_commit_and_the_patch_that_it_clashes_with(world):
-    commits = history(world, {5: {A: ("int Old()", "int New()")}})
+    commits = history(world, {5: {A: ("int Old()", "int Old(int)")}})
     before = snapshot(world.root / "fork"), snapshot(world.xla), git(world.xla, "for-each-ref")
     answer = bisect(world, "--", "./compile.sh")
     assert (answer["commit"], answer["patches"]) == (commits[5], ["calls-old"])
@@ -41,7 +41,7 @@ def test_it_finds_a_planted_commit_and_the_patch_that_it_clashes_with(world):
 
 
 def test_without_a_command_check_decides(world):
-    commits = history(world, {2: {A: ("int Old()", "int New()")}})
+    commits = history(world, {2: {A: ("int Old()", "int Old(int)")}})
     assert "nothing says where" in bisect(world, code=3)["errors"][0]["message"]
     (world.fork / "wheel/include/xla").mkdir(parents=True)
     world.manifest.write_text(world.manifest.read_text() + "check: {wheel: wheel}\n")
@@ -57,14 +57,14 @@ def test_a_failure_of_upstreams_own_needs_no_patch(world):
 
 def test_commits_that_the_series_does_not_carry_onto_leave_a_range(world):
     away, back = ("// Two.", "// Deux."), ("// Deux.", "// Two.")
-    commits = history(world, {3: {A: away}, 4: {A: ("int Old()", "int New()")}, 6: {A: back}})
+    commits = history(world, {3: {A: away}, 4: {A: ("int Old()", "int Old(int)")}, 6: {A: back}})
     answer = bisect(world, "--", "./compile.sh", code=1)
     assert answer["commit"] is None and [it["commit"] for it in answer["candidates"]] == commits[3:7]
     assert "comments cannot be carried" in answer["notes"][0] and answer["patches"] == ["calls-old"]
 
 
 def test_it_goes_on_after_an_interruption_without_repeating_a_run(world):
-    commits = history(world, {5: {A: ("int Old()", "int New()")}})
+    commits = history(world, {5: {A: ("int Old()", "int Old(int)")}})
     script = f"""import os, subprocess
 log = open({str(world.root / "runs")!r}, "a+"); log.seek(0)
 if len(log.readlines()) == 3 and not os.path.exists({str(world.root / "fixed")!r}):

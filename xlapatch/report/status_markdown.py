@@ -40,7 +40,8 @@ def _details(patch: PatchStatus) -> Iterator[str]:
     yield from (f"- Evidence: {markdown.text(text)}" for text in patch.evidence)
     yield from (f"- Finding: {markdown.text(note.text)}" for note in patch.notes)
     for conflict in patch.conflicts:
-        yield f"\nIn {markdown.text(conflict.path)}{f':{conflict.line}' if conflict.line else ''}, {markdown.text(conflict.why)}.\n"
+        place = conflict.path + (f":{conflict.line}" if conflict.line else "")
+        yield f"\nIn {markdown.text(place)}, {markdown.text(conflict.why)}.\n"
         for label, text in (("Base", conflict.base), ("Patch", conflict.ours), ("Upstream", conflict.theirs)):
             yield from [f"{label}:\n\n{markdown.block(text)}"] if text else []
     if patch.diff and patch.verdict.wants_reading:
