@@ -86,7 +86,9 @@ def _apply(it: Context) -> Stage:
         return _not_carried(report)
     carried = [patch["name"] for patch in report["patches"] if Verdict(patch["verdict"]).carries]
     theirs = sum(":" in name for name in carried)
-    return Stage(State.PASSED, f"Applied {len(carried) - theirs} of ours, on {theirs} of JAX's.")
+    return Stage(
+        State.PASSED, f"Patches applied: {len(carried) - theirs}" + (f", on {theirs} of JAX's." if theirs else ".")
+    )
 
 
 def _not_carried(report: Json) -> Stage:
