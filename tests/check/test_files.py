@@ -7,6 +7,7 @@ from toy_xla import FOLDER, STATUS
 from world import Script, git, snapshot, write
 
 from xlapatch.check.bridge import bridge
+from xlapatch.check.index import nightly_of
 
 USER, GPU = "xla/service/user.cc", "xla/service/gpu.cc"
 
@@ -144,9 +145,24 @@ def test_a_wheel_is_downloaded_once_after_its_size_is_told(world, check, wheel, 
     assert not world.run("check").err
 
 
+def test_a_package_of_nightlies_gives_the_one_of_the_commits_day(world, check, wheel, served):
+    world.patch("one", {USER: ("2 *", "3 *")})
+    for day in ("20251231", "20260103", "20260109"):  # The commit is of 2 January.
+        write(world.root, {f"www/toy-nightly/toy_nightly-1.0.dev{day}-py3-none-any.whl": "Never read."})
+    assert nightly_of("toy-nightly", "2026-01-10") == "toy-nightly==1.0.dev20260109"
+    assert "download toy-nightly==1.0.dev20260103" in world.run("check", "--wheel", "toy-nightly", code=3).text
+
+
+def test_only_the_wheels_that_were_used_last_are_kept(world, check, wheel):
+    world.patch("one", {USER: ("2 *", "3 *")})
+    copies = [shutil.copy(wheel, world.root / f"{number}.whl") for number in range(4)]
+    unpacked = [bool(world.run("check", "--wheel", copies[number]).err) for number in (0, 1, 2, 0, 3, 0, 1)]
+    assert unpacked == [True, True, True, False, True, False, True]
+
+
 def test_what_is_lacking_is_named_with_its_remedy(world, check, wheel, monkeypatch):
     world.patch("one", {USER: ("2 *", "3 *")})
-    assert "--wheel tf-nightly==VERSION" in world.run("check", code=3).text
+    assert "--wheel tf-nightly" in world.run("check", code=3).text
     assert "neither a file nor NAME==VERSION" in world.run("check", "--wheel", "tensorflow", code=2).text
     assert "is not a whole wheel" in world.run("check", "--wheel", world.manifest, code=2).text
     (world.root / "bin").mkdir()

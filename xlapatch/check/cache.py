@@ -1,16 +1,29 @@
 """Where `check` keeps what it has worked out, and how it names it."""
 
+import contextlib
 import hashlib
 import json
+import time
 from pathlib import Path
 
 import platformdirs
+
+_DAYS_KEPT = 30
 
 
 def folder(kind: str) -> Path:
     path = platformdirs.user_cache_path("xlapatch").absolute() / "check" / kind
     path.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def forget_old_results() -> None:
+    """A nightly job would otherwise fill the disk. One that is still of use is worked out again."""
+    oldest = time.time() - _DAYS_KEPT * 24 * 3600
+    for path in (path for kind in ("compiled", "objects", "runs") for path in folder(kind).iterdir()):
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_mtime < oldest:
+                path.unlink()
 
 
 def key(*parts: object) -> str:

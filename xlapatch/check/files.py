@@ -49,6 +49,8 @@ class Bench:
     patched: View
     outcomes: Sequence[Outcome]
     touched: frozenset[str]
+    day: str | None
+    """The date of the checkout's commit."""
 
 
 def check_file(bench: Bench, path: str, recipe_for: Callable[[str], Recipe], *, to_object: bool) -> FileResult:

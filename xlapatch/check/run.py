@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from xlapatch.check import passes, recipes, units, wheel
+from xlapatch.check import cache, passes, recipes, units, wheel
 from xlapatch.check.build_deps import MissingDependency, missing_dependencies
 from xlapatch.check.compiler import Compiler
 from xlapatch.check.files import Answer, Bench, FileResult, check_file
@@ -83,9 +83,11 @@ def check(series: Series, request: Request, tell: Callable[[str], None], progres
                 path: plan.writes[path].file if path in plan.writes else read_file(checkout.root / path)
                 for path in paths
             }
+            day = checkout.repo.commit(at).date if checkout.repo and (at := checkout.stock_commit) else None
+        cache.forget_old_results()
         views = (make_view(checkout.root, files, Path(scratch, name)) for name, files in (("a", stock), ("b", now)))
         compiler = Compiler([path for path, file in wanted.items() if file and not stock[path]])
-        bench = Bench(compiler, next(views), next(views), outcomes, frozenset(wanted))
+        bench = Bench(compiler, next(views), next(views), outcomes, frozenset(wanted), day)
         return _check(series, request, checkout.root, bench, tests, tell, progress)
 
 
@@ -108,7 +110,7 @@ def _check(
     elif library:
         recipe_for = lambda path: library.recipe  # noqa: E731
     elif code:
-        hint = f"Pass --wheel tf-nightly==VERSION, of the day of your XLA commit; or put a {DATABASE} in the checkout."
+        hint = f"Pass --wheel tf-nightly, for the wheel of the day of your XLA commit; or put a {DATABASE} in the checkout."
         raise Unavailable("nothing says where XLA's third-party headers are", hint)
 
     refusals = {it.entry.name: passes.refusal(it, test, bench, library) for it, test in tested}
@@ -158,7 +160,7 @@ def _library(series: Series, request: Request, bench: Bench, tell: Callable[[str
     if not spec:
         return None
     compiler = recipes.find_compiler(request.compiler)  # Before the download.
-    found = wheel.obtain(spec, Path() if request.wheel else series.manifest.folder, tell)
+    found = wheel.obtain(spec, Path() if request.wheel else series.manifest.folder, bench.day, tell)
     return Library(found, wheel.compare(found, bench.stock), recipes.from_wheel(found, compiler, request.includes))
 
 

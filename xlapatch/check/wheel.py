@@ -1,24 +1,23 @@
 """A TensorFlow wheel, as a source of XLA's third-party headers, generated headers and compiled code."""
 
+import os
 import re
 import shutil
-import sys
 import tempfile
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch import processes
-from xlapatch.check import cache
+from xlapatch.check import cache, index
 from xlapatch.check.views import View
 from xlapatch.disk.lock import locked
-from xlapatch.errors import BadInput, Unavailable
-from xlapatch.repo.remote import public
+from xlapatch.errors import BadInput
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*==[\w.+!]+")
 _WANTED = re.compile(r"tensorflow/(include/.+|libtensorflow_\w+\.so[.\d]*)")
-_SIZE = re.compile(r"(?:Downloading|Using cached) \S+\.whl \((.+)\)")
+_NIGHTLIES = re.compile(r"[a-z0-9_-]+[-_]nightly[a-z_-]*")
+_KEPT = 3
 # Where the wheel has the checkout's headers.
 _OWN_HEADERS = {"xla": "xla", "tsl": "third_party/tsl/tsl"}
 
@@ -45,12 +44,17 @@ class Match:
     """Paths in the checkout."""
 
 
-def obtain(spec: str, relative_to: Path, tell: Callable[[str], None]) -> Wheel:
-    """`spec` is `NAME==VERSION`, a wheel's file, or an installed `tensorflow` folder."""
+def obtain(spec: str, relative_to: Path, day: str | None, tell: Callable[[str], None]) -> Wheel:
+    """`spec` is `NAME==VERSION`, a wheel's file, an installed `tensorflow` folder, or a package of nightlies.
+
+    Of nightlies, it gets that of `day`, the date of the checkout's commit.
+    """
     path = (relative_to / spec).resolve()
     for root in (path, path / "tensorflow"):
         if (root / "include" / "xla").is_dir():
             return Wheel(spec, root)
+    if day and not path.is_file() and _NIGHTLIES.fullmatch(spec):
+        spec = index.nightly_of(spec, day)
     if not path.is_file() and not _REQUIREMENT.fullmatch(spec):
         hint = "Give a package and its version, as in tf-nightly==2.22.0.dev20260615, or a .whl file."
         raise BadInput(f"the wheel '{spec}' is neither a file nor NAME==VERSION", hint)
@@ -62,28 +66,13 @@ def obtain(spec: str, relative_to: Path, tell: Callable[[str], None]) -> Wheel:
                 shutil.rmtree(left)
             if not target.is_dir():
                 with tempfile.TemporaryDirectory(prefix=".part-", dir=wheels) as scratch:
-                    _unpack(path if path.is_file() else _download(spec, Path(scratch), tell), Path(scratch), tell)
+                    _unpack(path if path.is_file() else index.download(spec, Path(scratch), tell), Path(scratch), tell)
                     Path(scratch, "tensorflow").rename(target)
+                target.touch()
+                for unused in sorted(wheels.iterdir(), key=os.path.getmtime)[:-_KEPT]:
+                    shutil.rmtree(unused)
+    target.touch()
     return Wheel(path.name if path.is_file() else spec, target)
-
-
-def _download(requirement: str, folder: Path, tell: Callable[[str], None]) -> Path:
-    """With pip, which knows the user's index, proxy and credentials, and states the size before it starts."""
-    lines: list[str] = []
-
-    def on_line(line: str) -> None:
-        lines.append(line)
-        if size := _SIZE.search(line):
-            tell(f"Downloading {requirement}: {size[1]}. It is kept in {folder.parent}. Ctrl-C stops this.")
-
-    options = ("--no-deps", "--only-binary=:all:", "--no-cache-dir", "--no-input", "--progress-bar=off")
-    command = [sys.executable, "-u", "-P", "-m", "pip", "download", "--disable-pip-version-check", *options]
-    code = processes.run([*command, f"--dest={folder}", requirement], on_line)
-    if code or not (wheel := next(folder.glob("*.whl"), None)):
-        cause = re.sub(r"https?://\S+", lambda url: public(url[0]), lines[-1] if lines else "")
-        hint = "Check the network. Old nightlies get deleted: pass --wheel with another version, or with a .whl file."
-        raise Unavailable(f"pip cannot download {requirement}: {cause}", hint)
-    return wheel
 
 
 def _unpack(wheel: Path, folder: Path, tell: Callable[[str], None]) -> None:

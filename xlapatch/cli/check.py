@@ -12,7 +12,7 @@ from pathlib import Path
 from xlapatch.cli import options
 from xlapatch.errors import BadInput
 
-EXAMPLE = "xlapatch check\n  xlapatch check --only disable-dot-merger --wheel tf-nightly==2.22.0.dev20260615"
+EXAMPLE = "xlapatch check\n  xlapatch check --only disable-dot-merger --wheel tf-nightly"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_objects(parser)
     options.add_selection(parser)
     add = parser.add_argument
-    add("--wheel", metavar="SPEC", help="NAME==VERSION, a .whl file or a tensorflow folder; default: check.wheel")
+    add("--wheel", metavar="SPEC", help="tf-nightly, NAME==VERSION or a .whl file; default: check.wheel")
     add("--compile-commands", type=Path, metavar="FILE", help="default: the one at the top of the checkout, if any")
     include_help = "also look for headers here, such as LLVM's; adds to $XLAPATCH_INCLUDE"
     add("--include", type=Path, action="append", default=[], metavar="DIR", help=include_help)

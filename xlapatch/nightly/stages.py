@@ -1,5 +1,6 @@
 """What each stage runs, and what its result means."""
 
+import re
 import shutil
 import sys
 from collections import Counter
@@ -98,7 +99,10 @@ def _not_carried(report: Json) -> Stage:
 
 def _check(it: Context) -> Stage:
     it.obtain(check_out=True)
-    report = it.steps.command("check", "--accept-review", *it.more)
+    # A nightly that suits the base has long been left behind by upstream, so the one of tonight's commit is used.
+    dated = re.fullmatch(r"(.+nightly.*)==.+\.dev\d{8}", it.manifest.check.wheel or "")
+    wheel = ["--wheel", dated[1]] if dated and not it.commit.startswith(it.night.base) else []
+    report = it.steps.command("check", "--accept-review", *wheel, *it.more)
     if "files" not in report:
         return _not_carried(report)
     files = sorted((one for one in report["files"] if one["why"]), key=lambda one: one["answer"] != "fails")
