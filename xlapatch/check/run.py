@@ -12,6 +12,7 @@ from typing import Any
 from xlapatch.check import cache, passes, recipes, units, wheel
 from xlapatch.check.build_deps import MissingDependency, missing_dependencies
 from xlapatch.check.compiler import Compiler
+from xlapatch.check.database import Database
 from xlapatch.check.files import Answer, Bench, FileResult, check_file
 from xlapatch.check.passes import Library, PassResult, Verdict
 from xlapatch.check.views import make_view
@@ -106,11 +107,11 @@ def _check(
     database = request.database or (root / DATABASE if not request.wheel and (root / DATABASE).is_file() else None)
     library = _library(series, request, bench, tell) if tested or (code and not database) else None
     if database:
-        recipe_for = recipes.Database(database, root, request.compiler, request.includes).recipe
+        recipe_for = Database(database, root, request.compiler, request.includes).recipe
     elif library:
         recipe_for = lambda path: library.recipe  # noqa: E731
     elif code:
-        hint = f"Pass --wheel tf-nightly, for the wheel of the day of your XLA commit; or put a {DATABASE} in the checkout."
+        hint = f"Pass --wheel tf-nightly, for that of your commit's day; or put a {DATABASE} in the checkout."
         raise Unavailable("nothing says where XLA's third-party headers are", hint)
 
     refusals = {it.entry.name: passes.refusal(it, test, bench, library) for it, test in tested}

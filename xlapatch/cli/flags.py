@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from xlapatch.checkout.place import open_checkout
     from xlapatch.flags.audit import audit, flags_with
+    from xlapatch.flags.blame import with_commits
     from xlapatch.profiles.find import find_profile, listed_profiles
     from xlapatch.report import flags as report
     from xlapatch.report.output import tell
@@ -45,6 +46,6 @@ def run(args: argparse.Namespace) -> int:
         if args.list:
             report.show_list(flags_with(series, upstream or base), json=args.json)
             return 0
-        result = audit(series, profiles, base, upstream, blame=True)
+        result = with_commits(audit(series, profiles, base, upstream), base)
     (report.show_json if args.json else report.show)(result)
     return int(result.needs_attention)

@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     from xlapatch.disk.lock import locked
     from xlapatch.nightly.folder import Folder
     from xlapatch.nightly.run import run_night
-    from xlapatch.report import night_forms
+    from xlapatch.report import night_files, night_terminal
     from xlapatch.report.night import NightReport
     from xlapatch.report.output import print_json, tell
 
@@ -64,11 +64,11 @@ def run(args: argparse.Namespace) -> int:
     out.mkdir(parents=True, exist_ok=True)
     with locked(out, tell), locked(workspace.folder, tell):
         folder = Folder(out)
-        code = run_night(series, workspace, folder, chosen, tell, night_forms.publish)
+        code = run_night(series, workspace, folder, chosen, tell, night_files.publish)
     if args.json:
         print_json({**NightReport(folder, out).as_json(), "exit": code})
     else:
-        night_forms.show(NightReport(folder, out), published="report" in chosen.stages)
+        night_terminal.show(NightReport(folder, out), published="report" in chosen.stages)
     return code
 
 

@@ -3,22 +3,18 @@
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xlapatch.carry.ground import Ground
 from xlapatch.checkout.apply import series_writes
-from xlapatch.errors import Unavailable
-from xlapatch.flags import history
 from xlapatch.flags.findings import Finding, findings_in
 from xlapatch.flags.source import FLAGS_FILE, PROTO_FILE, Flag, read_flags
 from xlapatch.profiles.find import Profile
 from xlapatch.profiles.read import read_profiles
 from xlapatch.profiles.state import Value, text_of
 from xlapatch.profiles.xla_flags import VARIABLE, Split, split_flags
-from xlapatch.repo.objects import Repo
 from xlapatch.series.findings import CommitInfo
 from xlapatch.series.load import Series
-from xlapatch.series.survey import commit_info
 from xlapatch.trees import Overlay
 
 
@@ -68,18 +64,11 @@ def flags_with(series: Series, ground: Ground) -> dict[str, Flag]:
     return read_flags(Overlay(ground.target, writes))
 
 
-def audit(series: Series, profiles: Sequence[Profile], base: Ground, upstream: Ground | None, *, blame: bool) -> Audit:
-    """Finding the commits responsible, with `blame`, reads the history of the flags' file."""
+def audit(series: Series, profiles: Sequence[Profile], base: Ground, upstream: Ground | None) -> Audit:
     flags = flags_with(series, base)
     checked = tuple(_check(profile, flags) for profile in profiles)
     changes = tuple(_drift(checked, flags, flags_with(series, upstream))) if upstream else ()
-    result = Audit(base.commit, upstream.commit if upstream else None, checked, changes)
-    try:
-        return _blamed(result, base) if blame else result
-    except Unavailable:
-        return replace(
-            result, missing=(f"The clone lacks older versions of {FLAGS_FILE}. Add --fetch to name commits.",)
-        )
+    return Audit(base.commit, upstream.commit if upstream else None, checked, changes)
 
 
 def _check(profile: Profile, flags: Mapping[str, Flag]) -> Checked:
@@ -117,38 +106,3 @@ def _drift(profiles: Sequence[Checked], before: Mapping[str, Flag], after: Mappi
             yield Drift(name, "default", summary, old.default, new.default, users, False)
         elif new.deprecated and not old.deprecated:
             yield Drift(name, "deprecated", "is deprecated", old.default, new.default, users, False)
-
-
-def _blamed(result: Audit, base: Ground) -> Audit:
-    if not base.history or not result.base:
-        return result
-    known, start = base.history, result.base
-
-    def info(commit: str | None) -> CommitInfo | None:
-        return commit_info(known, commit) if commit else None
-
-    unknown = {it.flag for profile in result.profiles for it in profile.findings if it.kind == "unknown" and it.flag}
-    gone = history.removals(known.repo, start, unknown)
-
-    def explained(finding: Finding) -> Finding:
-        if finding.kind != "unknown" or finding.flag not in gone:
-            return finding
-        message, commit = f"--{finding.flag} was removed, so XLA stops at start", gone[finding.flag]
-        return replace(finding, message=message, hint="Remove it.", commit=commit, responsible=info(commit))
-
-    changes = []
-    if upstream := result.upstream:
-        removed = history.removals(known.repo, upstream, [it.flag for it in result.changes if it.kind == "removed"])
-        for it in result.changes:
-            commit = removed.get(it.flag) if it.kind == "removed" else _changer(known.repo, start, upstream, it)
-            changes.append(replace(it, commit=commit, responsible=info(commit)))
-    profiles = tuple(replace(it, findings=tuple(map(explained, it.findings))) for it in result.profiles)
-    return replace(result, profiles=profiles, changes=tuple(changes))
-
-
-def _changer(repo: Repo, base: str, upstream: str, drift: Drift) -> str | None:
-    def has_changed(flag: Flag | None) -> bool:
-        facts = {"type": flag.type == drift.after, "default": flag.default == drift.after} if flag else {}
-        return bool(flag and (facts | {"no-op": flag.no_op, "deprecated": flag.deprecated})[drift.kind])
-
-    return history.changer(repo, base, upstream, drift.flag, has_changed)

@@ -15,7 +15,7 @@ def drift_lines(series: Series, ground: Ground) -> tuple[str, ...]:
 
     profiles = listed_profiles(series.manifest)
     try:
-        changes = audit(series, profiles, ground.history.onto(ground.history.base), ground, blame=False).changes
+        changes = audit(series, profiles, ground.history.onto(ground.history.base), ground).changes
     except XlapatchError as error:
         return (f"The profiles' flags were not compared: {error.problems[0]}.",)
     groups = {

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from xlapatch.errors import BadInput
@@ -37,49 +37,12 @@ def edit_manifest(manifest: Manifest, settings: Iterable[Setting]) -> bytes:
     return text.encode(nodes.encoding_of(manifest.raw))
 
 
-def append_entries(manifest: Manifest, entries: Sequence[Mapping[str, str]]) -> bytes:
-    """The new bytes, with `entries` at the end of `patches`, laid out like those before them."""
-    text = nodes.decode(manifest.raw, str(manifest.path))
-    root = nodes.parse(text, str(manifest.path), exact_offsets=True)
-    assert isinstance(root, Pairs)
-    pair = _pair(root, "patches")
-    listed = pair[1] if pair and isinstance(pair[1], Items) and pair[1].items else None
-    if root.flow or (listed and listed.flow):
-        new = ", ".join(_render(entry, "", flow=True) for entry in entries)
-        if listed:
-            start, end, new = listed.items[-1].end, listed.items[-1].end, f", {new}"
-        else:
-            start, end = (pair[0].end, _end_of(text, *pair)) if pair else (_end_of(text, *root.pairs[-1]),) * 2
-            new = f": [{new}]" if pair else f", patches: [{new}]"
-    elif listed:
-        last = listed.items[-1]
-        last_end = _end_of(text, *last.pairs[-1]) if isinstance(last, Pairs) and not last.flow else last.end
-        start = end = _line_end(text, last_end)
-        dashes = list(re.finditer(r"(\n[ \r]*)?\n( *- +)(?:#.*)?", text[: last.start]))
-        is_spaced = len(listed.items) > 1 and any(dash[1] for dash in dashes if dash.start() > listed.items[0].start)
-        lead = dashes[-1][2] if dashes else "  - "
-        new = "".join("\n" * is_spaced + _block(entry, lead) for entry in entries)
-    else:
-        indent = _indent_of(text, root)
-        new = "".join(_block(entry, f"{indent}  - ") for entry in entries)
-        value_end = _end_of(text, *(pair or root.pairs[-1]))
-        start, end = pair[0].end if pair else _line_end(text, value_end), _line_end(text, value_end)
-        new = f":{text[value_end:end].removeprefix(':')}{new}" if pair else f"\n{indent}patches:{new}"
-    text = text[:start] + new.replace("\n", "\r\n" if "\r\n" in text else "\n") + text[end:]
-    return text.encode(nodes.encoding_of(manifest.raw))
-
-
-def _block(entry: Mapping[str, str], lead: str) -> str:
-    lines = (f"{key}: {_render(value, '', flow=False)}" for key, value in entry.items())
-    return f"\n{lead}" + f"\n{' ' * len(lead)}".join(lines)
-
-
-def _indent_of(text: str, mapping: Pairs) -> str:
+def indent_of(text: str, mapping: Pairs) -> str:
     start = mapping.pairs[0][0].start
     return " " * len(text[text.rfind("\n", 0, start) + 1 : start].lstrip("\ufeff"))
 
 
-def _pair(mapping: Pairs, name: str) -> tuple[Node, Node] | None:
+def pair_of(mapping: Pairs, name: str) -> tuple[Node, Node] | None:
     return next(((key, value) for key, value in mapping.pairs if isinstance(key, Scalar) and key.text == name), None)
 
 
@@ -90,7 +53,7 @@ def _find(root: Node | None, setting: Setting, source: str) -> tuple[Pairs, Sett
         if isinstance(step, int):
             node = node.items[step] if isinstance(node, Items) else None
         else:
-            pair = _pair(node, step) if isinstance(node, Pairs) else None
+            pair = pair_of(node, step) if isinstance(node, Pairs) else None
             node = pair[1] if pair else None
     if isinstance(node, Pairs) and node.pairs:
         return node, setting
@@ -101,53 +64,53 @@ def _find(root: Node | None, setting: Setting, source: str) -> tuple[Pairs, Sett
 
 
 def _splice(text: str, mapping: Pairs, setting: Setting) -> tuple[int, int, str] | None:
-    pair = _pair(mapping, setting.key)
-    indent = _indent_of(text, mapping)
+    pair = pair_of(mapping, setting.key)
+    indent = indent_of(text, mapping)
     if not pair:
         return _add(text, mapping, setting, indent) if setting.value is not None else None
     key, value = pair
-    end = _end_of(text, key, value)
+    end = end_of(text, key, value)
     if setting.value is not None:
         style = value.style if isinstance(value, Scalar) else ""
-        new = _render(setting.value, indent, flow=True, style=style)
+        new = render(setting.value, indent, flow=True, style=style)
         in_place = key.end < value.start < end  # Not an alias, whose node lies elsewhere, and not an empty value.
         return (value.start, end, new) if in_place else (key.end, end, f": {new}")
     index = [other is key for other, _ in mapping.pairs].index(True)
     if mapping.flow and index:
-        return _end_of(text, *mapping.pairs[index - 1]), end, ""
+        return end_of(text, *mapping.pairs[index - 1]), end, ""
     if mapping.flow or not index:
         return key.start, mapping.pairs[1][0].start, ""
-    line_start, line_end = text.rfind("\n", 0, key.start), _line_end(text, end)
+    line_start, line_end = text.rfind("\n", 0, key.start), line_end_at(text, end)
     comment = text[end:line_end].strip()
     return (key.start, line_end, comment) if comment else (line_start - (text[line_start - 1] == "\r"), line_end, "")
 
 
 def _add(text: str, mapping: Pairs, setting: Setting, indent: str) -> tuple[int, int, str]:
     assert setting.value is not None
-    end, value = _end_of(text, *mapping.pairs[-1]), _render(setting.value, indent, flow=mapping.flow)
+    end, value = end_of(text, *mapping.pairs[-1]), render(setting.value, indent, flow=mapping.flow)
     if mapping.flow:
         return end, end, f", {setting.key}: {value}"
-    position = _line_end(text, end)
+    position = line_end_at(text, end)
     return position, position, f"\n{indent}{setting.key}:{'' if value.startswith(chr(10)) else ' '}{value}"
 
 
-def _end_of(text: str, key: Node, value: Node) -> int:
+def end_of(text: str, key: Node, value: Node) -> int:
     """Where a pair's text ends, short of the blank lines that a block scalar takes with it."""
     if alias := re.compile(r"\s*:\s*\*[^\s,\]}]+").match(text, key.end):
         return alias.end()
     return key.start + len(text[key.start : value.end].rstrip())
 
 
-def _line_end(text: str, position: int) -> int:
+def line_end_at(text: str, position: int) -> int:
     found = re.compile(r"\r?\n").search(text, position)
     return found.start() if found else len(text)
 
 
-def _render(value: str | bool | Mapping[str, str], indent: str, *, flow: bool, style: str = "") -> str:
+def render(value: str | bool | Mapping[str, str], indent: str, *, flow: bool, style: str = "") -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str):
-        pairs = [f"{key}: {_render(item, indent, flow=flow)}" for key, item in value.items()]
+        pairs = [f"{key}: {render(item, indent, flow=flow)}" for key, item in value.items()]
         return "{" + ", ".join(pairs) + "}" if flow else "".join(f"\n{indent}  {pair}" for pair in pairs)
     if re.fullmatch("[0-9]", value):  # A strip level.
         return value

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
 from xlapatch.errors import BadInput, Refused
-from xlapatch.manifest.edit import Setting, append_entries, edit_manifest
+from xlapatch.manifest.append import append_entries
+from xlapatch.manifest.edit import Setting, edit_manifest
 from xlapatch.manifest.load import parse_manifest
 from xlapatch.manifest.schema import Entry, Manifest, Retired
 
