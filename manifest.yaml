@@ -124,11 +124,11 @@ patches:
     reason: Alpa wanted spmd_output_sharding and spmd_parameters_shardings to return no tuple.
     retired:
       commit: 2eb02224f33cc7a74d5de921aca9eac25f581c86
-      reason: Alpa's 2023 rebase uses the stock getters, and this commit took the patched file out of XLA.
+      reason: Alpa now uses the stock getters.
 
-  - name: match-reduce-scatter-without-spmd
+  - name: reduce-scatter-without-spmd
     kind: incompatible
     reason: The reduce-scatter matcher ignored modules that did not set use_spmd_partitioning.
     retired:
       commit: b7afaeb1ec0ec014c00a84975c586976db3c6425
-      reason: Upstream dropped that condition. JAX 0.7.0 was the last release to need the patch.
+      reason: Upstream did it after JAX 0.7.0.

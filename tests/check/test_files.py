@@ -181,7 +181,7 @@ def test_a_series_that_does_not_carry_is_not_compiled(world, check):
 
 
 def test_the_bridge_is_made_only_for_an_llvm_that_is_behind(world):
-    asks = "K::getTombstoneKey();"
+    asks = "KeyInfoT::getTombstoneKey();"
     old = {"mlir/Support/TypeID.h": "static TypeID getTombstoneKey();", "llvm/ADT/DenseMap.h": asks}
     write(world.root, old)
     assert bridge(world.root, world.root) is None
@@ -189,5 +189,5 @@ def test_the_bridge_is_made_only_for_an_llvm_that_is_behind(world):
         world.root, {"mlir/Support/TypeID.h": "class TypeID;", "mlir/IR/TypeRange.h": '#include "llvm/ADT/Repeated.h"'}
     )
     folder = bridge(world.root, world.root)
-    assert (folder / "llvm/ADT/DenseMap.h").read_text() == "K::getEmptyKey();"
+    assert (folder / "llvm/ADT/DenseMap.h").read_text() == "(*(KeyT *)nullptr);"
     assert (folder / "llvm/ADT/Repeated.h").is_file() and (world.root / "llvm/ADT/DenseMap.h").read_text() == asks

@@ -24,7 +24,9 @@ struct alignas(8) Repeated {
 };
 }
 """
-_TOMBSTONE = b"getTombstoneKey"
+_MAP = "llvm/ADT/DenseMap.h"
+_RESERVED_KEYS = (b"getEmptyKey", b"getTombstoneKey")
+_NO_KEY = b"(*(KeyT *)nullptr)"
 _SYMBOLS = re.compile(rb"4llvm(?:12DenseMapBase|8Repeated)")
 
 
@@ -37,11 +39,11 @@ def bridge(mlir: Path, llvm: Path) -> Path | None:
     files = {}
     if _REPEATED.encode() in text(mlir / "mlir/IR/TypeRange.h") and not (llvm / _REPEATED).exists():
         files[_REPEATED] = _REPEATED_TEXT
-    type_id = text(mlir / "mlir/Support/TypeID.h")
-    if type_id and _TOMBSTONE not in type_id:  # Newer keys have no tombstone, so the maps must not ask for one.
-        for header in (llvm / "llvm/ADT").glob("*.h"):
-            if b"::" + _TOMBSTONE in (content := text(header)):
-                files[f"llvm/ADT/{header.name}"] = content.replace(b"::" + _TOMBSTONE, b"::getEmptyKey")
+    # Newer keys have no reserved values, so the map must not ask them for any.
+    type_id, original = text(mlir / "mlir/Support/TypeID.h"), text(llvm / _MAP)
+    lacking = [name for name in _RESERVED_KEYS if type_id and name not in type_id]
+    if lacking and (edited := re.sub(rb"KeyInfoT::(?:%s)\(\)" % b"|".join(lacking), _NO_KEY, original)) != original:
+        files[_MAP] = edited
     if not files:
         return None
     folder = cache.folder("bridges") / cache.key(sorted(files.items()))

@@ -1,4 +1,4 @@
-"""The Jinja environment of every page. Templates sit beside this file, and share `style.css` and `macros.html`."""
+"""The Jinja environment of every page. Templates sit beside this file, and share `layout.html` and `macros.html`."""
 
 import jinja2
 
