@@ -31,14 +31,22 @@ def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
 
 def wait_for(command: Sequence[str], environment: Mapping[str, str]) -> int:
     """The exit status, negative for a signal."""
-    child = subprocess.Popen(command, executable=locate(command[0], environment), env=environment, close_fds=False)
+    executable, early = locate(command[0], environment), list[int]()
+    child: subprocess.Popen[bytes] | None = None
 
     def forward(number: int, frame: object) -> None:
-        if number not in _FROM_THE_KEYBOARD or not _is_in_foreground():  # Otherwise the terminal has sent it one too.
+        if not child:
+            early.append(number)
+        elif number not in _FROM_THE_KEYBOARD or not _is_in_foreground():  # Otherwise the terminal has sent it one too.
             child.send_signal(number)
 
-    earlier = {number: signal.signal(number, forward) for number in _FORWARDED}
+    # Before the program starts, or a signal could end this process and leave it running. One that is ignored stays so.
+    heard = (number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN)
+    earlier = {number: signal.signal(number, forward) for number in heard}
     try:
+        child = subprocess.Popen(command, executable=executable, env=environment, close_fds=False)
+        for number in early:
+            child.send_signal(number)
         return child.wait()
     finally:
         for number, handler in earlier.items():
