@@ -1,6 +1,7 @@
 import functools
 import http.server
 import os
+import signal
 import threading
 
 import hypothesis
@@ -18,6 +19,7 @@ def _isolated(tmp_path_factory):
     """No test sees the developer's home, git set-up, cache or checkout."""
     home = tmp_path_factory.mktemp("home")
     umask = os.umask(0o022)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and so would its children.
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("GIT_", "XLAPATCH_", "XDG_", "NO_COLOR"))]:
             patch.delenv(name)

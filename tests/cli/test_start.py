@@ -63,7 +63,9 @@ def test_the_shipped_patches_hold_only_added_lines_tied_to_exact_files():
         assert b"apply with xlapatch" in patch.parts[0].prose
         assert all(len(file.old_oid) == 40 for file in patch.files)
         assert all(line[0] == ADDED for file in patch.files for hunk in file.hunks for line in hunk.body)
-        assert all(re.search(rb"@@ \w", line) for line in patch.raw.splitlines() if line.startswith(b"@@"))
+        assert not re.search(
+            rb"^@@ [^@]*@@\n(?!\+#include)", patch.raw, re.MULTILINE
+        )  # Only includes have no function.
 
 
 def test_a_built_wheel_runs_the_demo_and_holds_the_shipped_series(world):

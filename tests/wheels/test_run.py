@@ -151,9 +151,7 @@ def test_what_cannot_be_passed_safely_is_refused_by_name(forge, args, words):
 def test_ctrl_c_stops_bazel_and_records_nothing(forge, monkeypatch):
     monkeypatch.setenv("MOCK_BAZEL", "hang")
     command = [*XLAPATCH, "build", "--manifest", forge.manifest, "--min-free=0", *forge.bazel]
-    with subprocess.Popen(
-        command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler)
-    ) as build:
+    with subprocess.Popen(command) as build:
         while not forge.calls() and build.poll() is None:
             time.sleep(0.05)
         build.send_signal(signal.SIGINT)

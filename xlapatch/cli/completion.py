@@ -2,7 +2,7 @@
 
 import argparse
 
-EXAMPLE = 'eval "$(xlapatch completion bash)"\n  xlapatch completion fish | source'
+EXAMPLE = 'xlapatch completion fish | source\n  eval "$(xlapatch completion bash)"'
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
