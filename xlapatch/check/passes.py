@@ -159,7 +159,7 @@ def _runs(test: PassTest, bench: Bench, library: Library, objects: list[str], *,
     inputs = (objects, [(path, cache.stamp(path)) for path in wheel.libraries], test.partitions)
     kept = [cache.folder("runs") / cache.key(inputs, call) for call in calls]
     if all(path.is_file() for path in kept):
-        return [Run(path.read_text()) for path in kept]
+        return [Run(path.read_text(encoding="utf-8")) for path in kept]
     with tempfile.TemporaryDirectory(dir=bench.stock.root.parent) as name:
         folder, runs = Path(name), []
         linker = ["-fuse-ld=lld"] if shutil.which("ld.lld") else []
@@ -169,7 +169,7 @@ def _runs(test: PassTest, bench: Bench, library: Library, objects: list[str], *,
         if code:
             raise _Answered(Verdict.REFUSED, "it does not link with the wheel", output[-_TAIL:])
         for (module, execute), path in zip(calls, kept, strict=True):
-            (folder / "module.hlo").write_text(module)
+            (folder / "module.hlo").write_text(module, encoding="utf-8")
             command = ["env", "-u", "XLA_FLAGS", "./driver", "module.hlo", str(test.partitions), *["execute"] * execute]
             runs.append(Run(bench.compiler.run(command, folder, _RUN_SECONDS)[1]))
             if runs[-1].finished:

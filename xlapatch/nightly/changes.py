@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from xlapatch.carry.verdicts import Verdict
 from xlapatch.nightly.night import STAGES, Night
 from xlapatch.series.findings import CommitInfo
 
@@ -18,9 +19,10 @@ class Change:
 
 
 def changes_in(nights: Sequence[Night]) -> list[Change]:
-    """For the last of `nights`."""
+    """For the last of `nights`, with new conflicts first."""
     *earlier, night = nights
-    return [*_patches(earlier, night), *_stages(earlier, night), *_tests(earlier, night)]
+    patches = sorted(_patches(earlier, night), key=lambda change: change.after != Verdict.CONFLICT)
+    return [*patches, *_stages(earlier, night), *_tests(earlier, night)]
 
 
 def _last_answer(earlier: Sequence[Night], stage: str) -> Night | None:

@@ -116,6 +116,10 @@ def change_line(change: Change) -> str:
     if change.kind == "test":
         return f"The test {change.name} {'now fails' if change.after else 'no longer fails'}"
     if not change.before or not change.after:
-        return f"{change.name} is new, and {change.after}" if change.after else f"{change.name} has left the series"
+        return (
+            f"{change.name} is new, with the verdict {change.after}"
+            if change.after
+            else f"{change.name} has left the series"
+        )
     name = f"The {change.name} stage" if change.kind == "stage" else change.name
     return f"{name} went from {change.before} to {change.after}"
