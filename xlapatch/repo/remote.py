@@ -85,7 +85,8 @@ def start_shallow_mirror(url: str, folder: Path) -> None:
 
 def _clone(git: Git, url: str, name: str, options: Sequence[str]) -> None:
     try:
-        git.run_with_progress("clone", *options, "--origin=origin", "--", url, name)
+        # As a setting, since git 2.34 refuses --origin for a bare clone.
+        git.run_with_progress("clone", *options, "--", url, name, settings=("clone.defaultRemoteName=origin",))
     except GitFailed as error:
         hint = "Check the manifest's URL and the network, or pass the folder of a clone that you have."
         raise Unavailable(f"cannot clone {public(url)}: {error.cause}", hint) from None
