@@ -12,7 +12,7 @@ from xlapatch.diffs.model import Patch
 from xlapatch.diffs.read import read_patch, split_messages
 from xlapatch.errors import BadInput, Problem
 from xlapatch.starlark.labels import ROOT_MARKS, workspace_root
-from xlapatch.starlark.pins import MODULE_SOURCE, read_pin
+from xlapatch.starlark.pins import MODULE_SOURCE, read_pin, reader_of
 
 _IN_A_FOLDER = ("series", "patches/series", "series.mbox", *ROOT_MARKS[:3])
 
@@ -82,7 +82,7 @@ def _from_quilt(path: Path) -> Found:
 def _from_bazel(path: Path) -> Found:
     file = Path(os.path.abspath(path))
     root = workspace_root(file) or file.parent
-    pin = read_pin(str(file.relative_to(root)), lambda it: (root / it).read_bytes() if (root / it).is_file() else None)
+    pin = read_pin(str(file.relative_to(root)), reader_of(root))
     notes = [f"Not imported, from patch_cmds: {command}" for command in pin.patch_cmds]
     notes += [f"Not imported: the edits that {name} makes." for name in pin.other_edits]
     patches = _listed([(Path(os.path.relpath(root / it)), pin.strip) for it in pin.patches])

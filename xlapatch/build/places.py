@@ -4,25 +4,21 @@ import hashlib
 import os
 from pathlib import Path
 
-import platformdirs
-
-
-def _cache() -> Path:
-    return platformdirs.user_cache_path("xlapatch").absolute()
+from xlapatch.disk.cache import cache_root
 
 
 def build_folder(fingerprint: str) -> Path:
-    return _cache() / "builds" / fingerprint
+    return cache_root() / "builds" / fingerprint
 
 
 def environment_folder(fingerprint: str) -> Path:
-    return _cache() / "environments" / fingerprint
+    return cache_root() / "environments" / fingerprint
 
 
 def current_link(manifest: Path) -> Path:
     """A symbolic link to the environment that was last installed for this manifest."""
-    return _cache() / "current" / hashlib.sha256(os.fsencode(manifest.resolve())).hexdigest()[:16]
+    return cache_root() / "current" / hashlib.sha256(os.fsencode(manifest.resolve())).hexdigest()[:16]
 
 
 def disk_cache() -> Path:
-    return _cache() / "bazel"
+    return cache_root() / "bazel"

@@ -80,9 +80,8 @@ def plan_build(series: Series, request: Request, tell: Callable[[str], None]) ->
         ground = checkout.ground(manifest.xla, request.objects)
         outcomes = series.carry(ground, jax.patches)
         pending = plan_series(checkout, outcomes)
-        base = ground.history.base if ground.history else None
         if stops(outcomes, accept_review=request.accept_review):
-            return Application(checkout.root, base, ground.commit, outcomes, None, pending.problems)
+            return Application(checkout.root, ground.base_commit, ground.commit, outcomes, None, pending.problems)
         Refused.raise_for(pending.problems)
         xla = sources.of_xla(checkout, series_writes(outcomes), {path: it.file for path, it in pending.writes.items()})
 
@@ -100,7 +99,7 @@ def plan_build(series: Series, request: Request, tell: Callable[[str], None]) ->
     record = Record(
         fingerprint,
         version=f"{jax.version}{LOCAL_PREFIX}{fingerprint}",
-        base=base or manifest.xla.base,
+        base=ground.base_commit or manifest.xla.base,
         pin=jax.patches.pin,
         xla=Source(remote.public(manifest.xla.url), xla.commit, xla.edits),
         jax=Source(remote.public(manifest.jax.url), jax_source.commit, jax_source.edits),

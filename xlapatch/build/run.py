@@ -43,9 +43,8 @@ def already_built(plan: Plan) -> Built | None:
 
 
 def build(series: Series, plan: Plan, tell: Callable[[str], None], progress: Progress, *, again: bool) -> Built:
+    """For a plan that was not built when the caller looked. Another command may build it while this one waits."""
     request = plan.request
-    if not again and (built := already_built(plan)):
-        return built
     problems = list(tools.disk_problems(request.choices.startup_options, plan.jax.root, request.min_free))
     try:
         bazel = tools.bazel_version(plan.bazel, request.bazel, plan.jax)

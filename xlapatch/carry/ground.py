@@ -46,6 +46,10 @@ class Ground:
     blobs: Repo | None = None
     """Where to look for the content that an `index` line names."""
 
+    @property
+    def base_commit(self) -> str | None:
+        return self.history.base if self.history else None
+
     def find_blob(self, abbreviation: str) -> bytes | None:
         return self.blobs.find_blob(abbreviation) if self.blobs else None
 

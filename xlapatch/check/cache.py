@@ -6,13 +6,13 @@ import json
 import time
 from pathlib import Path
 
-import platformdirs
+from xlapatch.disk.cache import cache_root
 
 _DAYS_KEPT = 30
 
 
 def folder(kind: str) -> Path:
-    path = platformdirs.user_cache_path("xlapatch").absolute() / "check" / kind
+    path = cache_root() / "check" / kind
     path.mkdir(parents=True, exist_ok=True)
     return path
 

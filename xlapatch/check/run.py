@@ -73,8 +73,7 @@ def check(series: Series, request: Request, tell: Callable[[str], None], progres
             ground = checkout.ground(manifest.xla, request.objects)
             outcomes = series.carry(ground)
             if stops(outcomes, accept_review=request.accept_review):
-                base = ground.history.base if ground.history else None
-                return Application(checkout.root, base, ground.commit, outcomes, None)
+                return Application(checkout.root, ground.base_commit, ground.commit, outcomes, None)
             plan, wanted = plan_series(checkout, outcomes), series_writes(outcomes)
             Refused.raise_for(plan.problems)
             # What `apply` would leave, so the user's own edits count. Without the series, they are left out too.
@@ -134,9 +133,8 @@ def _check(
                 for it, test in runnable
                 if library
             }
-            runs = {
-                name: submit(name, finish) for name, finish in finishers.items()
-            }  # Queued after what they wait for.
+            # Queued after what they wait for.
+            runs = {name: submit(name, finish) for name, finish in finishers.items()}
             for done, job in enumerate(as_completed(jobs), 1):
                 job.result()
                 progress(done, len(jobs), jobs[job])

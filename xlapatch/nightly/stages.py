@@ -15,6 +15,7 @@ from xlapatch.nightly.night import Night, Patch, Stage, State
 from xlapatch.nightly.steps import Json, Steps, is_network
 from xlapatch.records import from_json
 from xlapatch.series.findings import CommitInfo
+from xlapatch.series.jax_patches import PREFIX as JAX_PREFIX
 
 
 @dataclass
@@ -86,7 +87,7 @@ def _apply(it: Context) -> Stage:
     if not report["applied"]:
         return _not_carried(report)
     carried = [patch["name"] for patch in report["patches"] if Verdict(patch["verdict"]).carries]
-    theirs = sum(":" in name for name in carried)
+    theirs = sum(name.startswith(JAX_PREFIX) for name in carried)
     return Stage(
         State.PASSED, f"Patches applied: {len(carried) - theirs}" + (f", on {theirs} of JAX's." if theirs else ".")
     )

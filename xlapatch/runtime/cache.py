@@ -4,8 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 
-import platformdirs
-
+from xlapatch.disk.cache import cache_root
 from xlapatch.profiles.xla_flags import VARIABLE, split_flags
 
 _FOLDER = "JAX_COMPILATION_CACHE_DIR"
@@ -30,6 +29,6 @@ def kept_apart(environment: Mapping[str, str], build: str, variables: Sequence[s
     """A folder for this build and these variables' values, under the user's own if they set one."""
     values = [(name, environment[name]) for name in sorted(variables) if name in environment]
     name = build + ("-" + hashlib.sha256(json.dumps(values).encode()).hexdigest()[:12] if values else "")
-    own = str(platformdirs.user_cache_path("xlapatch").absolute() / "compilation")
+    own = str(cache_root() / "compilation")
     folders = {_FOLDER: environment.get(_FOLDER) or own, _TORCH_FOLDER: environment.get(_TORCH_FOLDER)}
     return {variable: f"{folder.rstrip('/')}/{name}" for variable, folder in folders.items() if folder}  # May be a URL.

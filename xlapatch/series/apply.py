@@ -67,8 +67,7 @@ def apply(series: Series, request: Request, tell: Callable[[str], None]) -> Appl
             names = tuple(outcome.entry.name for outcome in outcomes if outcome.verdict.carries)
             applied = Applied(series.digest, names, series.selection)
             done = apply_series(checkout, outcomes, applied, to_branch=request.branch, dry_run=request.dry_run)
-        base = ground.history.base if ground.history else None
-        return Application(checkout.root, base, ground.commit, outcomes, done, problems)
+        return Application(checkout.root, ground.base_commit, ground.commit, outcomes, done, problems)
 
 
 def stops(outcomes: Sequence[Outcome], *, accept_review: bool) -> bool:

@@ -7,10 +7,9 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-import platformdirs
-
 import xlapatch
 from xlapatch.carry.ground import Ground
+from xlapatch.disk.cache import cache_root
 from xlapatch.disk.folder import replace_file
 from xlapatch.records import from_json
 from xlapatch.series.findings import Survey
@@ -31,7 +30,7 @@ class SurveyCache:
             key = hashlib.sha256(repr((code, ground.history.base, ground.commit, bases, sorted(series.on))).encode())
             for part in (series.manifest.raw, *(os.fsencode(it.source) + it.raw for it in series.patches.values())):
                 key.update(hashlib.sha256(part).digest())
-            self._path = platformdirs.user_cache_path("xlapatch") / "status" / f"{key.hexdigest()}.json"
+            self._path = cache_root() / "status" / f"{key.hexdigest()}.json"
 
     def load(self) -> Survey | None:
         with contextlib.suppress(OSError, ValueError, TypeError):

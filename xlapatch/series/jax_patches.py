@@ -16,7 +16,7 @@ from xlapatch.diffs.read import read_patch
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.repo import remote
-from xlapatch.starlark.pins import read_pin
+from xlapatch.starlark.pins import read_pin, reader_of
 
 PIN_FILE = "third_party/xla/workspace.bzl"
 PREFIX = "jax:"  # No name in a manifest can hold a colon.
@@ -59,7 +59,7 @@ def read_jax_patches(folder: Path) -> JaxPatches:
     """From the work tree, since that is what Bazel would read."""
     if not (folder / PIN_FILE).is_file():
         raise Unavailable(f"{folder} is not a checkout of JAX: it has no {PIN_FILE}", "Pass --jax with a JAX checkout.")
-    pin = read_pin(PIN_FILE, lambda path: (folder / path).read_bytes() if (folder / path).is_file() else None)
+    pin = read_pin(PIN_FILE, reader_of(folder))
     if edits := [*(["patch_cmds"] if pin.patch_cmds else []), *pin.other_edits]:
         hint = "Put those edits in a patch, and list it there or in the manifest."
         raise BadInput(f"this JAX edits XLA with {', '.join(edits)}, which a local XLA would lose", hint, pin.where)

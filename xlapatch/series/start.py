@@ -12,7 +12,7 @@ from xlapatch.manifest import schema
 from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo.objects import Repo, check_revision
-from xlapatch.repo.remote import tracked
+from xlapatch.repo.remote import ABBREVIATED_HASH, tracked
 from xlapatch.repo.worktree import is_repository
 from xlapatch.series.load import settle
 from xlapatch.trees import File
@@ -57,7 +57,7 @@ def fixed_revision(revision: str | None, checkout: Path) -> str:
     check_revision(revision)
     if commit := repo and (repo.resolve(revision) or tracked(repo, schema.XLA_URL, revision)):
         return commit
-    if re.fullmatch("[0-9a-f]{7,40}", revision):
+    if ABBREVIATED_HASH.fullmatch(revision):
         return revision
     raise Unavailable(
         f"cannot find {revision} in {checkout}", "Give the commit's hash, or pass --xla with a clone that has it."

@@ -5,10 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from xlapatch.carry.ground import Ground, History
 from xlapatch.checkout.place import Checkout
+from xlapatch.disk.cache import cache_root
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo import remote, worktree
@@ -68,7 +67,7 @@ def _jax_pin(target: Target, manifest: Manifest, may_fetch: bool) -> str:
     if not worktree.is_repository(folder):
         if target.jax_folder:
             raise Unavailable(f"there is no JAX clone at {folder}", "Pass --jax DIR; or leave it out, and add --fetch.")
-        folder = platformdirs.user_cache_path("xlapatch") / "jax" / hashlib.sha256(url.encode()).hexdigest()[:16]
+        folder = cache_root() / "jax" / hashlib.sha256(url.encode()).hexdigest()[:16]
         if not folder.is_dir() and not may_fetch:
             hint = "Pass --jax with a clone of JAX, or add --fetch to download that one revision."
             raise Unavailable(f"there is no JAX clone to read {ref} from", hint)

@@ -6,8 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
+from xlapatch.disk.cache import cache_root
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.own_clone import own_clone
@@ -46,4 +45,4 @@ class Workspace:
 
 def default_folder(manifest: Manifest, purpose: str) -> Path:
     name = hashlib.sha256(os.fsencode(manifest.path.resolve())).hexdigest()[:12]
-    return platformdirs.user_cache_path("xlapatch").absolute() / "work" / f"{purpose}-{name}"
+    return cache_root() / "work" / f"{purpose}-{name}"

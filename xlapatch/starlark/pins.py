@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from xlapatch.errors import BadInput
@@ -65,6 +66,11 @@ def read_pin(path: str, files: Tree | Read) -> Pin:
         f"Give the file with XLA's http_archive, git_repository or archive_override, or a registry's {MODULE_SOURCE}."
     )
     raise BadInput("no rule here, or in the files that it loads, fetches XLA", hint, path)
+
+
+def reader_of(root: Path) -> Read:
+    """For a workspace on disk. It follows symbolic links, as Bazel does."""
+    return lambda path: (root / path).read_bytes() if (root / path).is_file() else None
 
 
 def _reader(tree: Tree) -> Read:
