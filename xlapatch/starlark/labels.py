@@ -5,10 +5,11 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+# Those in which a workspace may give itself a name.
 ROOT_FILES = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel", "WORKSPACE.bzlmod")
-_BUILD_FILES = ("BUILD", "BUILD.bazel")
 _LABEL = re.compile(r"(?:(?:@@?(?P<repo>[^/:]*))?//(?P<package>[^:]*))?(?::?(?P<name>[^@:][^:]*))?")
 
+# Those by which Bazel knows a workspace's root.
 ROOT_MARKS = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel", "REPO.bazel")
 
 
@@ -20,22 +21,6 @@ def path_of(label: str, package: str, own_names: Collection[str] = ()) -> str | 
     package = package if parts["package"] is None else parts["package"]
     path = posixpath.normpath(posixpath.join(package, parts["name"] or posixpath.basename(package)))
     return None if path.partition("/")[0] in ("", ".", "..") else path
-
-
-def workspace_above(folder: Path) -> Path | None:
-    """The root of the workspace that `folder` is in."""
-    return _nearest(folder, ROOT_FILES)
-
-
-def package_above(folder: Path) -> Path | None:
-    """The folder of the package that `folder` is in."""
-    package, root = _nearest(folder, _BUILD_FILES), workspace_above(folder)
-    return package if package and root and package.is_relative_to(root) else None
-
-
-def _nearest(folder: Path, names: Collection[str]) -> Path | None:
-    folder = folder.resolve()
-    return next((it for it in (folder, *folder.parents) if any((it / name).is_file() for name in names)), None)
 
 
 def workspace_root(file: Path) -> Path | None:
