@@ -10,7 +10,7 @@ from world import Script, git, write, xlapatch
 
 from xlapatch.sample.build import write_sample
 
-HERE = Path(__file__).parent / "wheels"
+HERE = Path(__file__).parent / "builds/full"
 COMBINER = "xla/service/gpu/combiner.cc"
 SERIES = ["no-shard-loops", "no-matmul-merging", "reject-empty-groups", "raise-combine-threshold"]
 JAX_FIX = f"""\

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from world import Result, write
 
-from xlapatch.build.record import Options, Record, Source, Wheel, write_record
+from xlapatch.builds.record import Options, Record, Source, Wheel, write_record
 from xlapatch.processes import XLAPATCH
 
 SHARDED = """

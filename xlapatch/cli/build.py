@@ -1,8 +1,10 @@
-"""Build jaxlib wheels from the patched checkout, with JAX's own build.py.
+"""Build the patched compiler: in minutes with --quick, or as jaxlib's wheels.
 
-The series is applied on top of JAX's own patches to XLA. The wheels' version
-holds a fingerprint of the source and options, and a fingerprint that was built
-before is not built again. Options after `--` go to Bazel.
+A quick build compiles only the changed files, and links them with a TensorFlow
+wheel into a plugin that stock JAX loads. A full build runs JAX's own build.py,
+and options after `--` go to Bazel. Either puts the series on top of JAX's own
+patches to XLA. Its version holds a fingerprint of the source and options, and
+a fingerprint that was built before is not built again.
 """
 
 import argparse
@@ -13,12 +15,20 @@ from xlapatch.cli import options
 from xlapatch.errors import BadInput
 
 if TYPE_CHECKING:
-    from xlapatch.build.plan import Request
-    from xlapatch.build.run import Built
+    from xlapatch.builds.built import Built
+    from xlapatch.builds.full.plan import Request
+    from xlapatch.builds.toolchain.wheel import WheelSource
     from xlapatch.manifest.schema import Manifest
+    from xlapatch.series.apply import Application
 
-EXAMPLE = "xlapatch build --dry-run\n  xlapatch build --backend cuda --install -- --jobs=32"
+EXAMPLE = "xlapatch build --quick --install\n  xlapatch build --backend cuda --install -- --jobs=32"
 MIN_FREE = {"cpu": 20, "cuda": 50, "rocm": 50}
+MOST_INCLUDERS = 20
+_ONLY_QUICK = ("wheel", "include", "cxx", "jobs", "max_includers")
+_ONLY_FULL = (
+    *("bazel", "remote_cache", "remote_executor", "no_disk_cache", "min_free"),
+    *("bazel_option", "bazel_startup_option", "build_option", "passed"),
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,15 +39,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_json(parser)
 
     what = parser.add_argument_group("what to build").add_argument
+    what("--quick", action="store_true", help="a plugin of the changed files and a TensorFlow wheel, with no Bazel")
     what("--jax", type=Path, metavar="DIR", help="default: ../jax from the manifest, cloned at jax.ref if absent")
-    what("--backend", choices=MIN_FREE, default="cpu", help="also build its plugin wheels (default: %(default)s)")
+    what("--backend", choices=MIN_FREE, default="cpu", help="also build for these GPUs (default: %(default)s)")
     what("--python", metavar="PATH", help="the Python to build for (default: this one)")
     what("--allow-mismatch", action="store_true", help="build even if XLA is not at the commit that JAX pins")
     what("--accept-review", action="store_true", help="also apply `review` and `partial` results")
-    what("--rebuild", action="store_true", help="run Bazel even if this fingerprint was built before")
+    what("--rebuild", action="store_true", help="build even if this fingerprint was built before")
     what("--dry-run", action="store_true", help="print the plan; write and download nothing")
 
-    how = parser.add_argument_group("how").add_argument
+    quick = parser.add_argument_group("how, with --quick")
+    options.add_toolchain(quick)
+    budget = f"the most files to compile for including a changed header (default: {MOST_INCLUDERS})"
+    quick.add_argument("--max-includers", type=options.positive, metavar="N", help=budget)
+
+    how = parser.add_argument_group("how, for a full build").add_argument
     how("--bazel", metavar="FILE", help="default: bazelisk or bazel on the PATH")
     how("--remote-cache", metavar="URL", help="a Bazel remote cache")
     how("--remote-executor", metavar="URL", help="a Bazel cluster to hand the work to")
@@ -55,36 +71,94 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.build import install, installed, tools
-    from xlapatch.build.run import Built, copy_out
+    from xlapatch.builds import built, install, installed
+    from xlapatch.builds.python import find_python
+    from xlapatch.report import applied
     from xlapatch.report import built as report
     from xlapatch.report.output import tell
+    from xlapatch.series.apply import Application
 
-    if args.source and (not args.install or args.dry_run):
-        raise BadInput("--from only installs a finished build", "Use it with --install, and without --dry-run.")
+    _check_options(args)
     manifest = options.manifest_path(args)
-    built = Built(args.source, install.read_build(args.source), cached=True) if args.source else _build(args)
-    if isinstance(built, int):
-        return built
+    if args.source:
+        result: Built | Application | None = built.read_copy(args.source)
+        wheel = _wheel_for_copy(args)
+    else:
+        result, wheel = _quick(args) if args.quick else (_full(args), None)
+    if isinstance(result, Application):
+        applied.show_as(result, options.repeated(args), json=args.json, dry_run=args.dry_run)
+        return 1
+    if result is None:
+        return 0
     if args.out:
-        copy_out(built, args.out)
+        built.copy_out(result, args.out)
     environment = None
-    if args.install and not built.failure:
-        environment = install.install(built.folder, built.record, tools.find_python(args.python), tell)
+    if args.install and not result.failure:
+        environment = install.install(result, find_python(args.python), tell, wheel)
         installed.make_current(manifest, environment)
     if args.json:
-        report.show_json(built, environment)
+        report.show_json(result, environment)
     else:
-        report.show(built, environment, options.repeated(args))
-    return 1 if built.failure else 0
+        report.show(result, environment, options.repeated(args))
+    return 1 if result.failure else 0
 
 
-def _build(args: argparse.Namespace) -> "Built | int":
-    """The build; or the exit status, when there is to be none."""
-    from xlapatch.build import tools
-    from xlapatch.build.plan import Plan, plan_build
-    from xlapatch.build.run import already_built, build
-    from xlapatch.report import applied
+def _check_options(args: argparse.Namespace) -> None:
+    if args.source and (not args.install or args.dry_run):
+        raise BadInput("--from only installs a finished build", "Use it with --install, and without --dry-run.")
+    for name in () if args.source else _ONLY_FULL if args.quick else _ONLY_QUICK:
+        if getattr(args, name):
+            flag = "an option after `--`" if name == "passed" else f"--{name.replace('_', '-')}"
+            kind, step = ("full", "drop --quick") if args.quick else ("quick", "add --quick")
+            raise BadInput(f"{flag} is only for a {kind} build", f"Leave it out, or {step}.")
+
+
+def _wheel_for_copy(args: argparse.Namespace) -> "WheelSource | None":
+    from xlapatch.builds.toolchain.wheel import locate
+
+    return locate(args.wheel, Path(), None) if args.wheel else None
+
+
+def _quick(args: argparse.Namespace) -> "tuple[Built | Application | None, WheelSource | None]":
+    """The build, the reasons why there can be none, or None after a dry run; and the wheel that it is on."""
+    from xlapatch.builds import built
+    from xlapatch.builds.quick.build import build_quick
+    from xlapatch.builds.quick.plan import QuickPlan, QuickRequest, plan_quick
+    from xlapatch.report import built as report
+    from xlapatch.report.output import tell
+    from xlapatch.report.progress import gauge
+
+    series = options.series(args)
+    request = QuickRequest(
+        xla=options.xla_folder(args, series.manifest),
+        jax=args.jax or series.manifest.sibling("jax"),
+        backend=args.backend,
+        most_includers=args.max_includers or MOST_INCLUDERS,
+        toolchain=options.toolchain(args),
+        python=args.python,
+        objects=options.objects(args, may_fetch=not args.dry_run),
+        accept_review=args.accept_review,
+        dry_run=args.dry_run,
+    )
+    plan = plan_quick(series, request, tell)
+    if not isinstance(plan, QuickPlan):
+        return plan, None
+    cached = None if args.rebuild else built.find(plan.folder)
+    report.show_plan_as(plan, json=args.json, cached=bool(cached))
+    if args.dry_run:
+        return None, None
+    if args.out:
+        args.out.mkdir(parents=True, exist_ok=True)
+    with gauge("Compiling") as progress:
+        return cached or build_quick(series, plan, tell, progress, again=args.rebuild), plan.wheel
+
+
+def _full(args: argparse.Namespace) -> "Built | Application | None":
+    """The build, the reasons why there can be none, or None after a dry run."""
+    from xlapatch.builds import built
+    from xlapatch.builds.full.plan import Plan, plan_build
+    from xlapatch.builds.full.run import build
+    from xlapatch.builds.python import require_environments
     from xlapatch.report import built as report
     from xlapatch.report.output import tell
     from xlapatch.report.progress import gauge
@@ -92,19 +166,13 @@ def _build(args: argparse.Namespace) -> "Built | int":
     series = options.series(args)
     plan = plan_build(series, _request(args, series.manifest), tell)
     if not isinstance(plan, Plan):
-        applied.show_as(plan, options.repeated(args), json=args.json, dry_run=args.dry_run)
-        return 1
-    cached = None if args.rebuild else already_built(plan)
-    if not args.json:
-        report.show_plan(plan, cached=bool(cached))
+        return plan
+    cached = None if args.rebuild else built.find(plan.folder)
+    report.show_plan_as(plan, json=args.json, cached=bool(cached))
     if args.dry_run:
-        if args.json:
-            report.show_plan_json(plan, cached=bool(cached))
-        else:
-            report.show_command(plan)
-        return 0
+        return None
     if args.install:
-        tools.require_environments(plan.python)
+        require_environments(plan.python)
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)  # A bad path shows now rather than in hours.
     with gauge("Building") as progress:
@@ -112,8 +180,8 @@ def _build(args: argparse.Namespace) -> "Built | int":
 
 
 def _request(args: argparse.Namespace, manifest: "Manifest") -> "Request":
-    from xlapatch.build.command import Choices, joined
-    from xlapatch.build.plan import Request
+    from xlapatch.builds.full.command import Choices, joined
+    from xlapatch.builds.full.plan import Request
 
     remote = {"--remote_cache": args.remote_cache, "--remote_executor": args.remote_executor}
     bazel = (*(f"{name}={url}" for name, url in remote.items() if url), *args.bazel_option, *joined(args.passed))

@@ -6,7 +6,6 @@ changed. Exit 3 means that nothing failed, but something could not be checked.
 """
 
 import argparse
-import os
 from pathlib import Path
 
 from xlapatch.cli import options
@@ -20,39 +19,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_xla(parser)
     options.add_objects(parser)
     options.add_selection(parser)
+    options.add_toolchain(parser)
     add = parser.add_argument
-    add("--wheel", metavar="SPEC", help="tf-nightly, NAME==VERSION or a .whl file; default: check.wheel")
     add("--compile-commands", type=Path, metavar="FILE", help="default: the one at the top of the checkout, if any")
-    include_help = "also look for headers here, such as LLVM's; adds to $XLAPATCH_INCLUDE"
-    add("--include", type=Path, action="append", default=[], metavar="DIR", help=include_help)
-    add("--cxx", metavar="PATH", help="the compiler; default: $CXX, clang++ or g++")
-    add("--jobs", "-j", type=options.positive, metavar="N", help="default: one for each core and each 2 GB of memory")
     add("--no-pass-tests", action="store_true", help="only compile")
     add("--accept-review", action="store_true", help="also check `review` and `partial` results")
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.check.run import Report, Request, check
+    from xlapatch.builds.check.run import Report, Request, check
     from xlapatch.report import applied, checked
     from xlapatch.report.output import tell
     from xlapatch.report.progress import gauge
 
     series = options.series(args)
-    includes = [*args.include, *map(Path, filter(None, os.environ.get("XLAPATCH_INCLUDE", "").split(os.pathsep)))]
-    for folder in includes:
-        if not folder.is_dir():
-            raise BadInput(f"{folder} is not a folder", "Give --include and XLAPATCH_INCLUDE folders of headers.")
     if args.compile_commands and not args.compile_commands.is_file():
         raise BadInput(f"{args.compile_commands} is not a file", "Give --compile-commands a compile_commands.json.")
     request = Request(
         folder=options.xla_folder(args, series.manifest),
         objects=options.objects(args, may_fetch=False),
-        wheel=args.wheel,
+        toolchain=options.toolchain(args),
         database=args.compile_commands,
-        compiler=args.cxx,
-        includes=tuple(folder.resolve() for folder in includes),
-        jobs=args.jobs,
         pass_tests=not args.no_pass_tests,
         accept_review=args.accept_review,
     )

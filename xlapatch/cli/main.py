@@ -31,7 +31,7 @@ COMMANDS = {
     "rebase": "move the series to a new base",
     "flags": "check flag profiles against XLA's source",
     "check": "compile the patched files and run their pass tests, in minutes",
-    "build": "build jaxlib wheels from the patched checkout",
+    "build": "build the patched compiler: in minutes with --quick, or as jaxlib",
     "test": "check that a jaxlib still shards models correctly and cheaply",
     "run": "run a program on the built jaxlib, with a flag profile",
     "nightly": "try the series on today's upstream, and write a report",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from xlapatch.errors import BadInput, XlapatchError
 
 if TYPE_CHECKING:
+    from xlapatch.builds.toolchain.setup import ToolchainOptions
     from xlapatch.manifest.schema import Manifest
     from xlapatch.manifest.selection import Selection
     from xlapatch.repo.objects import Repo
@@ -68,6 +69,25 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--only", "use just these patches, and those that they require")
     add_names(parser, "--skip", "leave these patches out")
     add_names(parser, "--enable", "turn on these disabled patches, and those that they require")
+
+
+def add_toolchain(parser: "argparse._ActionsContainer") -> None:
+    add = parser.add_argument
+    add("--wheel", metavar="SPEC", help="tf-nightly, NAME==VERSION or a .whl file; default: check.wheel")
+    include_help = "also look for headers here; adds to $XLAPATCH_INCLUDE"
+    add("--include", type=Path, action="append", default=[], metavar="DIR", help=include_help)
+    add("--cxx", metavar="PATH", help="the compiler; default: $CXX, clang++ or g++")
+    add("--jobs", "-j", type=positive, metavar="N", help="default: one for each core and each 2 GB of memory")
+
+
+def toolchain(args: argparse.Namespace) -> "ToolchainOptions":
+    from xlapatch.builds.toolchain.setup import ToolchainOptions
+
+    includes = [*args.include, *map(Path, filter(None, os.environ.get("XLAPATCH_INCLUDE", "").split(os.pathsep)))]
+    for folder in includes:
+        if not folder.is_dir():
+            raise BadInput(f"{folder} is not a folder", "Give --include and XLAPATCH_INCLUDE folders of headers.")
+    return ToolchainOptions(args.wheel, args.cxx, tuple(folder.resolve() for folder in includes), args.jobs)
 
 
 def add_workspace(parser: argparse.ArgumentParser) -> None:

@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.build import installed
+    from xlapatch.builds import installed
     from xlapatch.manifest.run_section import RunSection
     from xlapatch.processes import find_python
     from xlapatch.profiles.read import environment_after
@@ -56,6 +56,7 @@ def run(args: argparse.Namespace) -> int:
         settings.cache_variables,
         launch.Profiling(args.profiler or settings.profiler, args.trace_dir, args.trace_seconds, args.port),
         args.dump_sharding,
+        build.package if build else None,
     )
     problems.show(prepared.warnings, "warning")
     if not args.dump_sharding:

@@ -16,6 +16,7 @@ from xlapatch.errors import BadInput, Unavailable
 from xlapatch.suite.job import TARGETS, TIMEOUT, Devices
 
 if TYPE_CHECKING:
+    from xlapatch.builds.installed import Installed
     from xlapatch.manifest.schema import Manifest
 
 EXAMPLE = "xlapatch test -k mlp\n  xlapatch test --python patched-venv --patched --baseline stock-venv"
@@ -33,7 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the Python or venv whose jaxlib is tested (default: the installed build, else this one)",
     )
     what("--patched", action="store_true", help="it was built with the series: fail if a patch's effect is missing")
-    what("--baseline", metavar="PATH", help="also run this Python's jaxlib, and show what changed")
+    baseline = "also run this Python's jaxlib, and show what changed; with no PATH, a quick build's plugin unpatched"
+    what("--baseline", metavar="PATH", nargs="?", const=True, help=baseline)
     options.add_profiles(parser)
     what("-k", metavar="EXPR", default="", help="only the cases that match, as in pytest: 'moe and not gspmd'")
 
@@ -64,7 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.build import installed
+    from xlapatch.builds import installed
     from xlapatch.profiles.read import environment_after
     from xlapatch.report import shardings, suite, suite_json, suite_junit, suite_progress
     from xlapatch.report.output import print_json, tell
@@ -79,9 +81,18 @@ def run(args: argparse.Namespace) -> int:
     series = [entry.name for entry in manifest.patches if entry.on] if manifest else list(SHIPPED)
     if build:
         tell(f"Testing the build {build.version}. Its record says which patches must show their effect.")
+    python = args.python or (str(build.python) if build else sys.executable)
+    baseline = _unpatched(build) if args.baseline is True else args.baseline
+    builds = {python: build, baseline: installed.of_python(baseline) if baseline else None}
+    plugins = {name: it.fingerprint for name, it in builds.items() if it and it.package}
+    has_gpus = args.target != "cpu" and all(it.backend == "cuda" for it in builds.values() if it and it.package)
+    if plugins and _processes(args) > 1 and not has_gpus:
+        message = "several CPU processes cannot join on a quick build, since its wheel has no CPU collectives"
+        raise Unavailable(message, "Drop --processes and --slurm, or test a full build.")
     plan = Plan(
-        python=args.python or (str(build.python) if build else sys.executable),
-        baseline=args.baseline,
+        python=python,
+        baseline=baseline,
+        plugins=plugins,
         devices=Devices(args.target, args.devices, _processes(args), args.slurm, _gpu_config(args, manifest)),
         keyword=args.k,
         probes=probes_for(manifest, [*(series if args.patched else ()), *(build.patches if build else ())]),
@@ -106,6 +117,12 @@ def run(args: argparse.Namespace) -> int:
         for folder, functions in dump_failures(plan, report, environment, args.dump_sharding, tell):
             shardings.publish(functions, folder, quietly=args.json)
     return report.exit_code
+
+
+def _unpatched(build: "Installed | None") -> str:
+    if not build or not build.unpatched:
+        raise BadInput("--baseline needs a PATH, unless a quick build is tested", "Give it a Python with stock JAX.")
+    return str(build.unpatched)
 
 
 def _processes(args: argparse.Namespace) -> int:

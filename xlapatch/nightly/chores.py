@@ -11,7 +11,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from xlapatch.build import install, tools
+from xlapatch.builds import built, install
+from xlapatch.builds.python import find_python
 from xlapatch.carry.ground import History
 from xlapatch.diffs.write import write_diff
 from xlapatch.disk.folder import read_file, replace_file
@@ -84,10 +85,10 @@ def rebase_diff(series: Series, workspace: Workspace, onto: str, jax_ref: str | 
 
 def install_wheels(series: Series, workspace: Workspace, wheels: str) -> _Result:
     """Unlike `build --install`, this leaves alone the build that the user's own `test` and `run` use."""
-    record = install.read_build(Path(wheels))
-    own = tools.find_python(None)
-    python = own if own.version == record.options.python else tools.find_python(record.options.python)
-    return {"environment": str(install.install(Path(wheels), record, python, _tell))}
+    copy, python = built.read_copy(Path(wheels)), find_python(None)
+    if python.version != copy.record.options.python:
+        python = find_python(copy.record.options.python)
+    return {"environment": str(install.install(copy, python, _tell))}
 
 
 CHORES: dict[str, Callable[..., _Result]] = {it.__name__: it for it in (fetch, obtain, rebase_diff, install_wheels)}

@@ -1,38 +1,87 @@
 """What `build` would do, and what it did."""
 
+import posixpath
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from xlapatch.build.failure import Failure
-from xlapatch.build.plan import Plan
-from xlapatch.build.record import Record, Source
-from xlapatch.build.run import LOG_NAME, Built
+from xlapatch.builds.built import LOG_NAME, Built
+from xlapatch.builds.failure import Failure
+from xlapatch.builds.full.plan import Plan
+from xlapatch.builds.quick.plan import QuickPlan
+from xlapatch.builds.record import Kind, Record, Source
 from xlapatch.report.applied import show_patches
 from xlapatch.report.output import count, print_json, printable, quote, say, suggest, tidy_path
 
 _MOST_EDITS = 5
+_MOST_NAMES = 3
 
 
-def show_plan(plan: Plan, *, cached: bool) -> None:
+def show_plan_as(plan: Plan | QuickPlan, *, json: bool, cached: bool) -> None:
+    """As JSON, only a dry run prints its plan."""
+    if json and plan.request.dry_run:
+        _show_plan_json(plan, cached=cached)
+    elif not json:
+        _show_plan(plan, cached=cached)
+
+
+def _show_plan(plan: Plan | QuickPlan, *, cached: bool) -> None:
     record = plan.record
     if plan.outcomes:
         show_patches(plan.outcomes)
         print()
     _line("XLA", f"{tidy_path(plan.xla)} {_source(record.xla)}")
-    if record.xla.commit != record.pin:
+    if record.pin and record.xla.commit != record.pin:
         _line("", f"JAX pins {record.pin[:12]} instead")
-    _line("JAX", f"{tidy_path(plan.jax.root)} {_source(record.jax)}")
+    if plan.jax:
+        _line("JAX", f"{tidy_path(plan.jax.root)} {_source(record.jax)}")
+    if record.tensorflow:
+        _line("Wheel", record.tensorflow)
     _line("Version", f"{record.version}, for {record.options.backend} and Python {record.options.python}")
-    _line("Wheels", tidy_path(plan.folder) + (", where they are built already" if cached else ""))
+    if isinstance(plan, Plan):
+        _line("Wheels", tidy_path(plan.folder) + (", where they are built already" if cached else ""))
     print()
+    if isinstance(plan, Plan) and plan.request.dry_run:
+        _show_command(plan)
+    elif isinstance(plan, QuickPlan) and plan.request.dry_run:
+        _show_sources(plan, cached=cached)
 
 
-def show_command(plan: Plan) -> None:
+def _show_command(plan: Plan) -> None:
     say(f"Would run, in {tidy_path(plan.jax.root)}:")
     words = [printable(shlex.quote(word)) for word in _command(plan)]
     print(" \\\n    ".join(["  " + " ".join(words[:4]), *words[4:]]))
+
+
+def _show_sources(plan: QuickPlan, *, cached: bool) -> None:
+    sources = plan.files.sources
+    say(f"{'Already compiled' if cached else 'Would compile'} {count(len(sources), 'file')}:", style="bold")
+    for path, causes in sorted(sources.items()):
+        say(path if path in causes else f"{path}, which includes {', '.join(causes)}", indent=2, hang=4)
+    print()
+    _show_left_out(plan.record)
+    if not cached:
+        say("Only compiling them shows whether the wheel will call each changed function.")
+
+
+def _show_left_out(record: Record) -> None:
+    if record.left_out:
+        say("Left out:", style="bold")
+        for it in record.left_out:
+            whose = ", ".join(it.patches) or "your edit"
+            say(f"{whose}: {it.path} {it.why}" if it.path else f"{whose}: {it.why}", indent=2, hang=4)
+        print()
+
+
+def _show_changed(record: Record) -> None:
+    if record.changed:
+        say("Changed:", style="bold")
+        for path, names in sorted(record.changed.items()):
+            more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+            listed = ", ".join(names[:_MOST_NAMES]) + more or "no code differs from stock"
+            say(f"{posixpath.basename(path)}: {listed}", indent=2, hang=4)
+        print()
 
 
 def _command(plan: Plan) -> list[str]:
@@ -49,9 +98,11 @@ def _source(source: Source) -> str:
     return place + (f", with your edits of {edits}" if edits else "")
 
 
-def show_plan_json(plan: Plan, *, cached: bool) -> None:
-    where = {"folder": str(plan.folder), "cwd": str(plan.jax.root), "command": _command(plan)}
-    print_json({"dry_run": True, "built": False, "cached": cached, **_record_json(plan.record), **where})
+def _show_plan_json(plan: Plan | QuickPlan, *, cached: bool) -> None:
+    how = {"cwd": str(plan.jax.root), "command": _command(plan)} if isinstance(plan, Plan) else {}
+    what = {"sources": sorted(plan.files.sources)} if isinstance(plan, QuickPlan) else {}
+    state = {"dry_run": True, "built": False, "cached": cached}
+    print_json({**state, **_record_json(plan.record), "folder": str(plan.folder), **how, **what})
 
 
 def _record_json(record: Record) -> dict[str, object]:
@@ -83,14 +134,20 @@ def show(built: Built, environment: Path | None, repeated: Sequence[str]) -> Non
         say(f"The full log is {tidy_path(built.folder / LOG_NAME)}")
         return
     did = "Already built:" if built.cached else f"Built in {_duration(record.seconds or 0)}:"
-    say(f"{did} {count(len(record.wheels), 'wheel')} in {tidy_path(built.folder)}")
-    for wheel in record.wheels:
-        say(wheel.file, indent=2)
+    is_quick = record.kind is Kind.QUICK
+    if is_quick:
+        _show_changed(record)
+        _show_left_out(record)
+        say(f"{did} a plugin on {record.tensorflow}, in {tidy_path(built.folder)}")
+    else:
+        say(f"{did} {count(len(record.wheels), 'wheel')} in {tidy_path(built.folder)}")
+        for wheel in record.wheels:
+            say(wheel.file, indent=2)
     if environment:
-        say(f"Installed and imported in {tidy_path(environment)}")
+        say(f"Installed and {'run' if is_quick else 'imported'} in {tidy_path(environment)}")
         suggest("test", *repeated)
     else:
-        say("Add --install to put them in an environment for `xlapatch test` and `run`.")
+        say(f"Add --install to put {'it' if is_quick else 'them'} in an environment for `xlapatch test` and `run`.")
 
 
 def _duration(seconds: float) -> str:

@@ -3,19 +3,15 @@
 from collections import Counter
 from dataclasses import asdict
 
-from xlapatch.check.files import Answer, FileResult
-from xlapatch.check.passes import Verdict
-from xlapatch.check.run import Report
+from xlapatch.builds.check.files import Answer, FileResult
+from xlapatch.builds.check.passes import Verdict
+from xlapatch.builds.check.run import Report
 from xlapatch.errors import Problem
 from xlapatch.report import problems
 from xlapatch.report.output import count, print_json, quote, say, tidy_path
 from xlapatch.report.parts import Row, table
 
-_REMEDIES = {
-    "llvm": "Install LLVM's newest headers (conda-forge's llvmdev), and pass --include with their folder.",
-    "riegeli": "Clone google/riegeli at the commit in third_party/riegeli/workspace.bzl, and pass --include with it.",
-}
-_OTHER_REMEDY = "Pass --include with a folder that has the missing header, or use a compile_commands.json."
+_REMEDY = "Pass --include with a folder that has the missing header, or use a compile_commands.json."
 
 
 def show(report: Report) -> None:
@@ -46,8 +42,10 @@ def show(report: Report) -> None:
         "warning",
     )
     missing = [it.missing for results in (report.files, report.pass_tests) for it in results if it.missing]
-    for remedy in dict.fromkeys(_REMEDIES.get(header.partition("/")[0], _OTHER_REMEDY) for header in missing):
-        say(remedy)
+    if report.library and report.library.lacking:
+        problems.show(report.library.lacking, "warning")
+    elif missing:
+        say(_REMEDY)
     say(summary(report), style="bold")
 
 

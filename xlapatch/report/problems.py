@@ -14,8 +14,8 @@ def show(problems: Iterable[Problem], level: Literal["error", "warning"]) -> Non
     label = paint(f"{level}:", "red" if level == "error" else "yellow", sys.stderr)
     for problem in problems:
         print(label, printable(str(problem)), file=sys.stderr)
-        if problem.hint:
-            print(" ", printable(problem.hint), file=sys.stderr)
+        for line in problem.hint.splitlines():
+            print(" ", printable(line), file=sys.stderr)
 
 
 def show_json(error: XlapatchError) -> None:

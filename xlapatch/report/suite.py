@@ -30,8 +30,11 @@ def show(report: Report) -> None:
 def _environment(title: str, one: Environment) -> None:
     devices = f"{one.devices} x {one.device_kind}" if one.target != "cpu" else count(one.devices, "virtual device")
     processes = f" in {one.processes} processes" if one.processes > 1 else ""
-    say(f"{title}: jaxlib {one.jaxlib} on {one.target}, {devices}{processes}", hang=2, style="bold")
+    compiler = f"the quick build {one.build}" if one.build else f"jaxlib {one.jaxlib}"
+    say(f"{title}: {compiler} on {one.target}, {devices}{processes}", hang=2, style="bold")
     packages = [f"jax {one.jax}", *(f"{name} {version}" for name, version in sorted(one.plugins.items()))]
+    if one.wheel:
+        packages[:0] = [f"the XLA of {one.wheel}", f"jaxlib {one.jaxlib}"]
     say(f"{', '.join(packages)}, in {one.python}", indent=2, hang=2)
     if one.xla_flags:
         say(f"XLA_FLAGS={one.xla_flags}", indent=2, hang=2)

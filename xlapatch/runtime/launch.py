@@ -37,8 +37,9 @@ def prepare(
     cache_variables: Sequence[str],
     profiling: Profiling,
     dump: Path | None,
+    plugin: Path | None = None,
 ) -> Launch:
-    """`start` is the environment once the profiles are sourced."""
+    """`start` is the environment once the profiles are sourced. `plugin` is the package of a quick build."""
     environment = {**start, **(_activated(python, start) if python else {})}
     warnings = list(_warnings(start, profiling))
     if dump:
@@ -55,7 +56,7 @@ def prepare(
         changes["JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY"] = "true"
     guest = {"build": build, "cache_variables": list(cache_variables), "profiler": profiling.mode}
     more = {"trace_dir": str(profiling.folder.absolute()), "seconds": profiling.seconds, "port": profiling.port}
-    changes["XLAPATCH_GUEST"] = json.dumps(guest | more)
+    changes["XLAPATCH_GUEST"] = json.dumps(guest | more | {"plugin": str(plugin or "")})
     changes["PYTHONPATH"] = os.pathsep.join(filter(None, (str(_GUEST), environment.get("PYTHONPATH"))))
     return Launch({name: value for name, value in (environment | changes).items() if value is not None}, warnings)
 

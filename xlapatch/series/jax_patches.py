@@ -3,7 +3,7 @@
 Bazel applies those only to the archive that it downloads. A build from a local XLA drops them without a word.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -27,6 +27,10 @@ class JaxPatches:
     pin: str
     entries: tuple[Entry, ...]
     patches: dict[str, Patch]
+
+    def without(self, names: Collection[str]) -> "JaxPatches":
+        entries = tuple(entry for entry in self.entries if entry.name not in names)
+        return JaxPatches(self.pin, entries, {entry.name: self.patches[entry.name] for entry in entries})
 
     def rebuild(self, ground: Ground) -> dict[str, Written]:
         """At the pin if its commit is at hand, and otherwise on the files that they are to go on."""

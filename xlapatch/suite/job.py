@@ -44,6 +44,8 @@ class Job:
     done: tuple[str, ...] = ()
     """The cases that an earlier worker got through."""
     coordinator: str | None = None
+    plugin: str | None = None
+    """The fingerprint that the plugin must report, if the Python is said to hold a quick build."""
 
     def events(self, rank: int) -> Path:
         """The file to which a process appends what happens, as a JSON object a line."""

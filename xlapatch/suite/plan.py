@@ -17,6 +17,8 @@ class Plan:
     python: str = sys.executable
     baseline: str | None = None
     """A second Python, whose jaxlib is taken to be stock. Its results are shown, and never fail the run."""
+    plugins: Mapping[str, str] = field(default_factory=dict)
+    """For each of those two that holds a quick build, the fingerprint that its plugin must report."""
     devices: Devices = field(default_factory=Devices)
     keyword: str = ""
     probes: tuple[Probe, ...] = ()

@@ -74,6 +74,10 @@ class Environment:
     devices: int
     processes: int
     xla_flags: str
+    build: str | None = None
+    """The version of the quick build whose plugin does the compiling, if there is one."""
+    wheel: str | None = None
+    """The TensorFlow wheel that it runs on."""
 
 
 @dataclass(frozen=True)

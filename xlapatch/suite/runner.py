@@ -30,7 +30,8 @@ def run_suite(plan: Plan, progress: Progress = lambda run, case, left: None) -> 
     try:
         baseline = None
         if stock:
-            unpatched = replace(plan, probes=tuple(replace(probe, patched=False) for probe in plan.probes))
+            probes = tuple(replace(probe, patched=False) for probe in plan.probes)
+            unpatched = replace(plan, python=plan.baseline or "", probes=probes)
             baseline = _run(unpatched, stock, folder / "baseline", progress)
         run = _run(plan, tested, folder / "tested", progress)
         keep = keep or any(one and one.having(Outcome.FAILED) for one in (run, baseline))
@@ -47,6 +48,7 @@ def _run(plan: Plan, launcher: Launcher, folder: Path, progress: Progress) -> Ru
         progress(folder.name, case, left)
 
     job = Job(str(folder), plan.devices, plan.keyword, plan.probes, (), os.path.abspath(plan.root))
+    job = replace(job, plugin=plan.plugins.get(plan.python))
     run = supervise(job, launcher, plan.timeout, tell)
     if plan.tests:  # In workers of their own, so that their conftest.py cannot change the shipped cases.
         job = replace(job, folder=str(folder / "own"), tests=tuple(map(os.path.abspath, plan.tests)))

@@ -20,6 +20,7 @@ from types import ModuleType
 from typing import Any
 
 _SETTINGS = json.loads(os.environ.get("XLAPATCH_GUEST") or "{}")
+_PLUGIN = "xlapatch_quick"
 _FIRST_USE = "/jax/core/compile/jaxpr_to_mlir_module_duration"
 _COMPILER = re.compile(r"jaxlib|jax[-_]\w+[-_](pjrt|plugin)")
 
@@ -134,17 +135,39 @@ class _Profiler:
             _tell(f"the profiling server is on port {port}")
 
 
+def _start_plugin(package: str) -> None:
+    """Give the quick build to a Python other than its own, such as the one that a script's first line names."""
+    spec = importlib.machinery.PathFinder.find_spec(_PLUGIN, [os.path.dirname(package)])
+    if _PLUGIN not in sys.modules and spec and spec.loader:
+        module = sys.modules[_PLUGIN] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        module.start(add_packages=False)
+
+
+def _require_plugin() -> None:
+    loaded = getattr(sys.modules.get(_PLUGIN), "loaded", {})
+    if loaded.get("fingerprint") != _SETTINGS["build"]:
+        found = loaded.get("version", "stock code")
+        raise SystemExit(f"xlapatch: JAX would run on {found}, and not on the quick build {_SETTINGS['build']}.")
+
+
 def _start() -> None:
     profiler = _Profiler()
     if _SETTINGS["profiler"] == "signal":  # From the very start, since the signal would otherwise kill the program.
         signal.signal(signal.SIGUSR1, profiler.on_signal)
 
     def after_jax(jax: Any) -> None:
+        if _SETTINGS["plugin"]:
+            _require_plugin()
         _separate_cache()
         if _SETTINGS["profiler"] != "off":
             profiler.watch(jax)
 
-    sys.meta_path.insert(0, _AfterJax(after_jax))
+    try:
+        if _SETTINGS["plugin"]:
+            _start_plugin(_SETTINGS["plugin"])
+    finally:  # This hook goes first, so that it acts last.
+        sys.meta_path.insert(0, _AfterJax(after_jax))
 
 
 def _run_the_hidden_one() -> None:

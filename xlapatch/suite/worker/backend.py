@@ -20,6 +20,23 @@ _PLUGIN = re.compile(r"jax[-_](cuda|rocm)\d*[-_](pjrt|plugin)")
 
 
 def connect(job: Job, rank: int) -> Target:
+    if job.plugin and _quick_build().get("fingerprint") != job.plugin:
+        found = _quick_build().get("version", "stock code")
+        hint = "Run `xlapatch build --quick --install` again."
+        raise Unavailable(f"JAX runs on {found}, and not on the quick build {job.plugin}", hint)
+    target = _target(job, rank)
+    if (joined := len({device.process_index for device in jax.devices()})) < job.devices.processes:
+        message = f"only {joined} of the {job.devices.processes} processes joined, so each would be tested alone"
+        raise Unavailable(message, "Use one process, or a jaxlib whose devices can work across processes.")
+    return target
+
+
+def _quick_build() -> dict[str, str]:
+    """What the plugin of a quick build has reported, if JAX runs on one."""
+    return dict(getattr(sys.modules.get("xlapatch_quick"), "loaded", {}))
+
+
+def _target(job: Job, rank: int) -> Target:
     wanted = job.devices
     each = max(1, (wanted.count or VIRTUAL_DEVICES) // wanted.processes)
     jax.config.update("jax_num_cpu_devices", each)
@@ -49,6 +66,8 @@ def describe(target: Target) -> Environment:
         devices=len(target.devices),
         processes=jax.process_count(),
         xla_flags=os.environ.get("XLA_FLAGS", ""),
+        build=_quick_build().get("version"),
+        wheel=_quick_build().get("wheel"),
     )
 
 
@@ -83,5 +102,7 @@ def _described_gpus(config: str, count: int) -> Target:
             hint = "Take it from the XLA revision that this jaxlib was built from."
             raise BadInput(f"this jaxlib cannot read the GPU's description: {error}", hint) from None
         hint = f"Install JAX's {platform} plugin there. For CUDA, xlapatch's extra `gpu-compile` has it."
+        if _quick_build():
+            hint = "Run `xlapatch build --quick --backend cuda --install`."
         raise Unavailable(f"{sys.executable} has no GPU compiler: {error}", hint) from None
     return Target(tuple(topology.devices), runs=False)

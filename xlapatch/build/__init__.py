@@ -1,1 +1,0 @@
-"""Builds jaxlib from a patched checkout, keeps the wheels, and installs them."""

@@ -1,0 +1,78 @@
+"""A finished build in its folder. The record is written last, so a folder without one holds no build."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from xlapatch.builds.failure import Failure
+from xlapatch.builds.record import FILE_NAME, Record, damage_in, read_record, write_record
+from xlapatch.disk.folder import replace_file
+from xlapatch.errors import Unavailable
+
+LOG_NAME = "build.log"
+INCOMING = "incoming"
+
+
+@dataclass(frozen=True)
+class Built:
+    folder: Path
+    record: Record
+    cached: bool = False
+    failure: Failure | None = None
+
+
+def find(folder: Path) -> Built | None:
+    """The build that was made in `folder` before, if it is whole."""
+    record = read_record(folder / FILE_NAME)
+    return Built(folder, record, cached=True) if record and not damage_in(folder, record) else None
+
+
+def read_copy(folder: Path) -> Built:
+    """A build that `--out` wrote, perhaps on another machine."""
+    record = read_record(folder / FILE_NAME)
+    if not record:
+        raise Unavailable(f"there is no {FILE_NAME} in {folder}", "Give a folder that `xlapatch build --out` wrote.")
+    Unavailable.raise_for(damage_in(folder, record))
+    return Built(folder, record, cached=True)
+
+
+@contextmanager
+def incoming(folder: Path) -> Iterator[Path]:
+    """An empty folder inside `folder`, where wheels lie until they are published."""
+    path = folder / INCOMING
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir()
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def publish(record: Record, source: Path, folder: Path, started: float) -> Built:
+    """Move the record's wheels from `source` into `folder`. `started` is when the build began, by `time.monotonic`."""
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    record = replace(record, finished=now, seconds=round(time.monotonic() - started, 1))
+    (folder / FILE_NAME).unlink(missing_ok=True)
+    for wheel in record.wheels:
+        (source / wheel.file).replace(folder / wheel.file)
+    write_record(record, folder / FILE_NAME)
+    return Built(folder, record)
+
+
+def copy_out(built: Built, out: Path) -> None:
+    """Copy the log, and after a success the wheels and then the record."""
+    out.mkdir(parents=True, exist_ok=True)
+    if out.samefile(built.folder):
+        return
+    (out / FILE_NAME).unlink(missing_ok=True)  # No earlier build's record may pass for this one.
+    if (log := built.folder / LOG_NAME).is_file():
+        replace_file(out / LOG_NAME, log.read_bytes())
+    if not built.failure:
+        for wheel in built.record.wheels:
+            (out / wheel.file).unlink(missing_ok=True)  # Bazel's outputs are read-only.
+            shutil.copyfile(built.folder / wheel.file, out / wheel.file)
+        write_record(built.record, out / FILE_NAME)

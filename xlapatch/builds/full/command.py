@@ -1,0 +1,144 @@
+"""Turns the user's choices into a call of JAX's build.py.
+
+build.py pastes the path of Bazel and its options into a shell command and into a bazelrc file, with no quoting. So each
+word is quoted here in the one way that both read alike, and a word for which there is none is refused.
+"""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from xlapatch.builds import places
+from xlapatch.builds.jax_checkout import SCRIPT, JaxCheckout
+from xlapatch.builds.secrets import Redactor
+from xlapatch.errors import BadInput, Problem
+
+WHEELS = {
+    "cpu": ("jaxlib", "jax"),
+    "cuda": ("jaxlib", "jax-cuda-plugin", "jax-cuda-pjrt", "jax"),
+    "rocm": ("jaxlib", "jax-rocm-plugin", "jax-rocm-pjrt", "jax"),
+}
+_NEW_WHEEL_RULE = Version("0.7.1")
+_UNQUOTABLE = re.compile(r"[\\\x00-\x1f\x7f]")
+_LIVE_IN_DOUBLE_QUOTES = re.compile(r"""[$`"\\\x00-\x1f\x7f]""")
+_OWN_BAZEL_OPTIONS = {
+    "ML_WHEEL_": "The version comes from the fingerprint.",
+    "HERMETIC_PYTHON_VERSION": "Use --python.",
+    "override_repository=xla=": "Use --xla.",
+    "override_module=xla=": "Use --xla.",
+}
+_OWN_BUILD_OPTIONS = {
+    "--wheels": "Use --backend.",
+    "--python_version": "Use --python.",
+    "--local_xla_path": "Use --xla.",
+    "--output_path": "Use --out.",
+    "--bazel_path": "Use --bazel.",
+    "--bazel_options": "Use --bazel-option.",
+    "--bazel_startup_options": "Use --bazel-startup-option.",
+    "--dry_run": "Use --dry-run.",
+    "--configure_only": "It makes no wheel.",
+    "--editable": "It makes no wheel.",
+}
+# These say where and how fast the work is done, or what is printed. They cannot change a wheel.
+_NEUTRAL = re.compile(
+    r"--(no)?(remote_(cache|executor|downloader|instance_name|timeout|retries|upload_local_results|download_\w+)"
+    r"|\w*header|bes_\w+|tls_\w+|google_\w*credentials|credential_helper\w*|disk_cache|repository_cache|jobs"
+    r"|local_\w*resources|color|curses|verbose_failures|subcommands|announce_rc|keep_going|profile|show_\w+)(=.*)?"
+)
+
+
+@dataclass(frozen=True)
+class Choices:
+    backend: str = "cpu"
+    bazel_options: tuple[str, ...] = ()
+    startup_options: tuple[str, ...] = ()
+    build_options: tuple[str, ...] = ()
+    disk_cache: bool = True
+
+    @property
+    def redact(self) -> Redactor:
+        return Redactor((*self.bazel_options, *self.startup_options, *self.build_options))
+
+    @property
+    def significant(self) -> tuple[str, ...]:
+        """The Bazel options that may change a wheel. Of the startup options, only those that add options can."""
+        rc_files = (option for option in self.startup_options if option.startswith("--bazelrc"))
+        return (*rc_files, *(option for option in self.bazel_options if not _NEUTRAL.fullmatch(option)))
+
+
+def joined(words: Sequence[str]) -> tuple[str, ...]:
+    """`--jobs 4` as `--jobs=4`: build.py puts each word on a line of its own."""
+    options: list[str] = []
+    for word in words:
+        if options and not word.startswith("-") and "=" not in options[-1]:
+            options[-1] = {"-c": "--compilation_mode", "-j": "--jobs"}.get(options[-1], options[-1]) + f"={word}"
+        else:
+            options.append(word)
+    return tuple(options)
+
+
+def check_choices(choices: Choices) -> None:
+    BadInput.raise_for([Problem(choices.redact(it.message), it.hint) for it in _problems(choices)])
+
+
+def _problems(choices: Choices) -> Iterator[Problem]:
+    for option in (*choices.bazel_options, *choices.startup_options, *choices.build_options):
+        if not option.startswith("-"):
+            yield Problem(f"'{option}' is not an option", "Write it as --name=value.")
+        elif _UNQUOTABLE.search(option):
+            message = f"the option {option} holds a backslash or a control character, which JAX's build would misread"
+            yield Problem(message, "Put it in .bazelrc.user, in the JAX checkout.")
+    for option in choices.bazel_options:
+        for part, hint in _OWN_BAZEL_OPTIONS.items():
+            if part in option:
+                yield Problem(f"xlapatch sets {option} itself", hint)
+    for option in choices.build_options:
+        name = option.partition("=")[0]
+        if own := next((own for own in _OWN_BUILD_OPTIONS if own.startswith(name)), None):  # build.py takes prefixes.
+            yield Problem(f"{own} cannot be passed on to build.py", _OWN_BUILD_OPTIONS[own])
+        elif shlex.quote(option) != option:
+            message = f"the option {option} holds a space or a shell character, and JAX's build would not quote it"
+            yield Problem(message, "Use a path without one; a symbolic link will do.")
+
+
+def check_paths(xla: Path, jax: Path, bazel: str | None) -> None:
+    hint = "Move it to a path without that character."
+    problems = [
+        Problem(f"the path of {what} holds {found[0]!r}, which {who}", hint, str(path))
+        for what, path, pattern, who in (
+            ("the XLA checkout", xla, _LIVE_IN_DOUBLE_QUOTES, "JAX's build would hand to a shell"),
+            ("the JAX checkout", jax, re.compile(r"\s"), "the scripts that a build runs may split it at"),
+            ("the cache", places.disk_cache(), _UNQUOTABLE, "JAX's build would misread"),
+        )
+        if (found := pattern.search(str(path)))
+    ]
+    if bazel and shlex.quote(bazel) != bazel:
+        message = "the path of Bazel holds a space or a shell character, which JAX's build would hand to a shell"
+        problems.append(Problem(message, "Pass --bazel with a symbolic link to it that has a plain path.", bazel))
+    BadInput.raise_for(problems)
+
+
+def build_command(
+    jax: JaxCheckout, xla: Path, choices: Choices, *, python: str, bazel: str, suffix: str, output: Path
+) -> tuple[str, ...]:
+    """To be run in the JAX checkout."""
+    cache = [f"--disk_cache={places.disk_cache()}"] if choices.disk_cache else []
+    # build.py reads the version back out of these two options to find the wheels. Set otherwise, it copies none.
+    stamp = ("--repo_env=ML_WHEEL_TYPE=release", f"--repo_env=ML_WHEEL_VERSION_SUFFIX={suffix}")
+    return (
+        *(sys.executable, "-B", SCRIPT, "build"),
+        f"--wheels={','.join(WHEELS[choices.backend])}",
+        f"--python_version={python}",
+        f"--local_xla_path={xla}",
+        f"--output_path={output}",
+        f"--bazel_path={bazel}",
+        *(["--use_new_wheel_build_rule"] if jax.version < _NEW_WHEEL_RULE else []),
+        *choices.build_options,
+        *(f"--bazel_startup_options={shlex.quote(option)}" for option in choices.startup_options),
+        *(f"--bazel_options={shlex.quote(option)}" for option in (*cache, *choices.bazel_options, *stamp)),
+    )

@@ -1,0 +1,131 @@
+"""Works out all that a build would do, and changes nothing but for cloning a checkout that is absent."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xlapatch.builds import places, sources
+from xlapatch.builds.built import INCOMING
+from xlapatch.builds.full import tools
+from xlapatch.builds.full.command import Choices, build_command, check_choices, check_paths
+from xlapatch.builds.jax_checkout import JaxCheckout, open_jax
+from xlapatch.builds.python import Python, find_python
+from xlapatch.builds.record import LOCAL_PREFIX, BuiltPatch, Options, Record, Source, fingerprint_of
+from xlapatch.carry.verdicts import Outcome, Verdict
+from xlapatch.checkout.apply import plan_series, require_work_tree, series_writes
+from xlapatch.checkout.place import is_absent, open_checkout
+from xlapatch.errors import Refused, Unavailable
+from xlapatch.repo import remote
+from xlapatch.repo.objects import Repo
+from xlapatch.series.apply import Application, ensure_xla, stops
+from xlapatch.series.jax_patches import ensure_jax, is_jaxs
+from xlapatch.series.load import Series
+
+
+@dataclass(frozen=True)
+class Request:
+    xla: Path
+    jax: Path
+    choices: Choices = field(default_factory=Choices)
+    python: str | None = None
+    bazel: str | None = None
+    objects: Repo | None = None
+    allow_mismatch: bool = False
+    accept_review: bool = False
+    dry_run: bool = False
+    min_free: float = 0
+    """In gigabytes."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    xla: Path
+    jax: JaxCheckout
+    python: Python
+    bazel: str | None
+    outcomes: Sequence[Outcome]
+    record: Record
+    """As yet without wheels."""
+    command: tuple[str, ...]
+    """With the credentials in it."""
+    applied: bool
+    """Whether the checkout holds the patches already."""
+
+    @property
+    def folder(self) -> Path:
+        return places.build_folder(self.record.fingerprint)
+
+
+def plan_build(series: Series, request: Request, tell: Callable[[str], None]) -> Plan | Application:
+    """The plan; or, if the series cannot be applied, the reasons."""
+    manifest, bazel = series.manifest, tools.locate_bazel(request.bazel)
+    check_choices(request.choices)
+    check_paths(request.xla.resolve(), request.jax.resolve(), bazel)
+    python = find_python(request.python)
+    ensure_jax(manifest, request.jax, tell, dry_run=request.dry_run)
+    jax = open_jax(request.jax)
+    Unavailable.raise_for(list(tools.python_problems(python, jax)))
+    if is_absent(request.xla) and not request.dry_run:  # Cloning takes minutes, so what can be known comes first.
+        _require_pin(manifest.xla.base, jax, request)
+        tools.bazel_version(bazel, request.bazel, jax)
+    ensure_xla(series, request.xla, tell, dry_run=request.dry_run)
+
+    with open_checkout(request.xla, tell, may_fetch=not request.dry_run) as checkout:
+        require_work_tree(checkout)
+        check_paths(checkout.root, jax.root, bazel)
+        _require_pin(None if checkout.prefix else checkout.stock_commit, jax, request)
+        ground = checkout.ground(manifest.xla, request.objects)
+        outcomes = series.carry(ground, jax.patches)
+        pending = plan_series(checkout, outcomes)
+        if stops(outcomes, accept_review=request.accept_review):
+            return Application(checkout.root, ground.base_commit, ground.commit, outcomes, None, pending.problems)
+        Refused.raise_for(pending.problems)
+        writes = {path: write.file for path, write in pending.writes.items()}
+        xla = sources.of_xla(checkout, series_writes(outcomes), writes, checkout.stock_commit)
+
+    choices, jax_source = request.choices, sources.of_jax(jax.root)
+    built = [BuiltPatch.of(outcome) for outcome in outcomes if outcome.verdict is not Verdict.OFF]
+    # The names count too: the record says which probes must pass, so it cannot stand for another series.
+    inputs = (xla.digest, jax_source.digest, [patch.name for patch in built], choices.backend, python.version)
+    settings = (python.platform, choices.build_options, choices.significant, _rc_files(choices, jax))
+    fingerprint = fingerprint_of(*inputs, *settings)
+
+    redact, count = choices.redact, sum(map(is_jaxs, outcomes))
+    build_options, bazel_options = (tuple(map(redact, it)) for it in (choices.build_options, choices.bazel_options))
+    record = Record(
+        fingerprint,
+        version=f"{jax.version}{LOCAL_PREFIX}{fingerprint}",
+        base=ground.base_commit or manifest.xla.base,
+        pin=jax.patches.pin,
+        xla=Source(remote.public(manifest.xla.url), xla.commit, xla.edits),
+        jax=Source(remote.public(manifest.jax.url), jax_source.commit, jax_source.edits),
+        jax_patches=tuple(built[:count]),
+        patches=tuple(built[count:]),
+        options=Options(choices.backend, python.version, python.platform, build_options, bazel_options),
+    )
+    command = build_command(
+        jax,
+        checkout.root,
+        choices,
+        python=python.version,
+        bazel=bazel or "bazel",
+        suffix=LOCAL_PREFIX + fingerprint,
+        output=places.build_folder(fingerprint) / INCOMING,
+    )
+    return Plan(request, checkout.root, jax, python, bazel, outcomes, record, command, not pending.writes)
+
+
+def _require_pin(commit: str | None, jax: JaxCheckout, request: Request) -> None:
+    pin = jax.patches.pin
+    if request.allow_mismatch or (commit and pin.startswith(commit)):
+        return
+    found = f"the checkout is at {commit[:12]}" if commit else "the checkout has no history to tell its revision"
+    hint = f"Check out {pin} in XLA, or use the JAX that pins yours. --allow-mismatch tries this pair anyway."
+    raise Refused(f"JAX {jax.version} pins XLA {pin[:12]}, and {found}", hint)
+
+
+def _rc_files(choices: Choices, jax: JaxCheckout) -> list[str]:
+    paths = (jax.root / option.partition("=")[2] for option in choices.significant if option.startswith("--bazelrc="))
+    return [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file()]

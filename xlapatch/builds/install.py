@@ -1,0 +1,45 @@
+"""Puts a build into a virtual environment of its own."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from xlapatch.builds import installed, places
+from xlapatch.builds.built import Built
+from xlapatch.builds.full.environment import FullEnvironment
+from xlapatch.builds.python import Python
+from xlapatch.builds.quick.environment import QuickEnvironment
+from xlapatch.builds.record import Kind, read_record, write_record
+from xlapatch.builds.toolchain.wheel import WheelSource
+from xlapatch.disk.lock import locked
+from xlapatch.errors import Unavailable
+
+
+def install(built: Built, python: Python, tell: Callable[[str], None], wheel: WheelSource | None = None) -> Path:
+    """Return the environment. Its copy of the record is written last, and marks it as complete.
+
+    `wheel` is where a quick build's TensorFlow wheel is, if the name in its record does not tell.
+    """
+    record = built.record
+    if python.version != record.options.python:
+        hint = f"Pass --python with a Python {record.options.python}."
+        raise Unavailable(f"the wheels are for Python {record.options.python}, not {python.version}", hint)
+    folder = places.environment_folder(record.fingerprint)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(folder.parent, tell):
+        is_quick = record.kind is Kind.QUICK
+        environment = (
+            QuickEnvironment(folder, built, python, wheel) if is_quick else FullEnvironment(folder, built, python)
+        )
+        marker = folder / installed.RECORD_NAME
+        if read_record(marker) == record and (folder / "bin/python").exists() and environment.is_whole():
+            return folder
+        tell(f"Installing {record.version} into {folder}.")
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            environment.fill(tell)
+            write_record(record, marker)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+    return folder

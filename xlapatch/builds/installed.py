@@ -1,0 +1,80 @@
+"""Tells which build a Python environment holds, without starting that Python."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlapatch.builds import places
+from xlapatch.builds.quick import guest
+from xlapatch.builds.record import FILE_NAME, LOCAL_PREFIX, QUICK_PACKAGE, Kind, Record, read_record
+from xlapatch.manifest.schema import Manifest
+from xlapatch.processes import find_python
+
+RECORD_NAME = f"xlapatch-{FILE_NAME}"
+
+
+@dataclass(frozen=True)
+class Installed:
+    python: Path
+    fingerprint: str
+    version: str
+    patches: tuple[str, ...]
+    """The series' patches whose effect it has, counting those that its XLA had already."""
+    package: Path | None = None
+    """For a quick build, the package that loads its plugin."""
+    backend: str = "cpu"
+
+    @property
+    def unpatched(self) -> Path | None:
+        """For a quick build, the environment of the same plugin without any patch."""
+        twin = self.python.parent.parent / guest.UNPATCHED
+        return twin if self.package and twin.is_dir() else None
+
+
+def chosen(python: str | None, manifest: Manifest | None) -> Installed | None:
+    """The build in the Python that the user named, or else the manifest's current one."""
+    return of_python(python) if python else current(manifest) if manifest else None
+
+
+def current(manifest: Manifest) -> Installed | None:
+    """The environment that `build --install` last made for this manifest, while it still holds a build."""
+    link = places.current_link(manifest.path)
+    return of_python(link.resolve()) if (link / RECORD_NAME).is_file() and (link / "bin/python").exists() else None
+
+
+def make_current(manifest: Path, environment: Path) -> None:
+    link = places.current_link(manifest)
+    link.parent.mkdir(parents=True, exist_ok=True)
+    draft = link.with_suffix(f".{os.getpid()}")
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(environment.absolute())
+    draft.replace(link)
+
+
+def of_python(python: str | Path) -> Installed | None:
+    """The build in `python`. For a full one, the installed jaxlib's version decides.
+
+    So wheels that the user installed with pip are recognised while their build is kept, and an environment whose
+    jaxlib has been replaced is not.
+    """
+    interpreter = Path(find_python(str(python)))
+    prefix = interpreter.parent.parent
+    if (record := read_record(prefix / RECORD_NAME)) and record.kind is Kind.QUICK:
+        # Even if the package has gone: then the program is to stop, and not to run on stock code.
+        return _installed(interpreter, record, quick_package(prefix) or prefix / QUICK_PACKAGE)
+    for metadata in prefix.glob("lib/python*/site-packages/jaxlib-*.dist-info"):
+        version = metadata.stem.removeprefix("jaxlib-")
+        fingerprint = version.partition(LOCAL_PREFIX)[2]
+        for path in (prefix / RECORD_NAME, places.build_folder(fingerprint) / FILE_NAME) if fingerprint else ():
+            if (record := read_record(path)) and record.version == version:
+                return _installed(interpreter, record, None)
+    return None
+
+
+def quick_package(environment: Path) -> Path | None:
+    return next(environment.glob(f"lib/python*/site-packages/{QUICK_PACKAGE}"), None)
+
+
+def _installed(python: Path, record: Record, package: Path | None) -> Installed:
+    patches = tuple(patch.name for patch in record.patches)
+    return Installed(python, record.fingerprint, record.version, patches, package, record.options.backend)

@@ -1,0 +1,69 @@
+"""Finds the Python that a build is for, asks it about itself, and runs the steps that install into it."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlapatch import processes
+from xlapatch.builds.secrets import Redactor
+from xlapatch.errors import Unavailable, XlapatchError
+
+PIP_INSTALL = ("install", "--no-input", "--disable-pip-version-check")
+_TAIL = 8
+_QUESTIONS = """\
+import importlib.metadata, importlib.util, json, os, sys, sysconfig
+folders = [it for it in sys.path if it.endswith("-packages") and not os.path.isdir(it + "/xlapatch_quick")]
+found = reversed(list(importlib.metadata.distributions(path=folders)))
+print(json.dumps([
+    "%d.%d" % sys.version_info[:2] + ("-ft" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""),
+    sysconfig.get_platform(),
+    bool(importlib.util.find_spec("ensurepip")),
+    folders,
+    {str(it.name).lower().replace("_", "-"): it.version for it in found},
+]))
+"""
+
+
+@dataclass(frozen=True)
+class Python:
+    path: str
+    version: str
+    platform: str
+    makes_environments: bool
+    site_folders: list[str]
+    packages: dict[str, str]
+    """The version of each package in those folders."""
+
+
+def find_python(given: str | None) -> Python:
+    """`given` is an interpreter, a virtual environment, or a version such as 3.12."""
+    name = given or sys.executable
+    if re.fullmatch(r"3\.\d+(-ft)?", name):
+        name = "python" + name.replace("-ft", "t")
+    path = processes.find_python(name)
+    lines: list[str] = []
+    try:
+        if processes.run([path, "-I", "-c", _QUESTIONS], lines.append, timeout=60) == 0:
+            return Python(path, *json.loads(lines[-1]))
+    except (ValueError, IndexError, TypeError):
+        pass
+    raise Unavailable(f"{name} is not a Python that runs here", "Pass --python with the interpreter to build for.")
+
+
+def require_environments(python: Python) -> None:
+    if not python.makes_environments:
+        hint = "Install its venv package (python3-venv on Debian and Ubuntu), or pass another --python."
+        raise Unavailable(f"{python.path} cannot make a virtual environment", hint)
+
+
+def install_step(command: Sequence[str | Path], error: type[XlapatchError], message: str) -> list[str]:
+    """Run `command` and return its output, or raise `error` with `message` and the end of that output."""
+    lines: list[str] = []
+    if processes.run(command, lines.append, env={**os.environ, "JAX_PLATFORMS": "cpu"}) != 0:
+        tail = Redactor(())("\n".join(lines[-_TAIL:]))
+        raise error(f"{message}:\n{tail}", "The wheels are kept. Fix that, then run the command again.")
+    return lines

@@ -1,0 +1,9 @@
+"""The quick build: a PJRT plugin of the patched functions and a TensorFlow wheel, which stock JAX loads.
+
+The wheel's libraries hold all of XLA, and call their own functions through the dynamic loader. A plugin that depends
+on them comes first in the loader's search, so each function that it exports is called in place of the wheel's.
+
+`plan` sorts the changed files, from their source alone. `build` compiles each with and without the series,
+`replacement` compares the two objects and proves that the wheel will call what changed, and `link` makes the plugin.
+`environment` installs it, and `guest` loads it into JAX.
+"""

@@ -1,0 +1,142 @@
+"""What a build was made from, and what it made. docs/build.md gives the format."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+
+from xlapatch.carry.verdicts import Outcome
+from xlapatch.disk import stored
+from xlapatch.errors import Problem
+
+SCHEMA = 1
+FILE_NAME = "build.json"
+LOCAL_PREFIX = "+xp."
+QUICK_PACKAGE = "xlapatch_quick"
+_WHEEL_NAME = re.compile(r"\w[\w.+!-]*\.whl")
+_FINGERPRINT_DIGITS = 12
+
+
+class Kind(StrEnum):
+    FULL = "full"
+    QUICK = "quick"
+
+
+@dataclass(frozen=True)
+class Source:
+    url: str
+    commit: str | None
+    """None for a folder with no history."""
+    edits: tuple[str, ...]
+    """The files that differ from the commit by more than the patches."""
+
+
+@dataclass(frozen=True)
+class BuiltPatch:
+    name: str
+    verdict: str
+    sha256: str
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "BuiltPatch":
+        raw = outcome.written.patch.raw if outcome.written else b""
+        return cls(outcome.entry.name, outcome.verdict.value, hashlib.sha256(raw).hexdigest())
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A file, or a whole patch of JAX's, that a quick build does not hold."""
+
+    path: str | None
+    patches: tuple[str, ...]
+    why: str
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str
+    python: str
+    """As build.py spells it: 3.12, or 3.14-ft."""
+    platform: str
+    build: tuple[str, ...]
+    bazel: tuple[str, ...]
+    """Without credentials."""
+
+
+@dataclass(frozen=True)
+class Wheel:
+    file: str
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> "Wheel":
+        with path.open("rb") as stream:
+            return cls(path.name, hashlib.file_digest(stream, "sha256").hexdigest())
+
+    @property
+    def package(self) -> str:
+        return self.file.partition("-")[0]
+
+
+@dataclass(frozen=True)
+class Record:
+    fingerprint: str
+    version: str
+    base: str
+    pin: str
+    """The XLA commit that this JAX pins."""
+    xla: Source
+    jax: Source
+    jax_patches: tuple[BuiltPatch, ...]
+    patches: tuple[BuiltPatch, ...]
+    options: Options
+    wheels: tuple[Wheel, ...] = ()
+    bazel_version: str | None = None
+    finished: str | None = None
+    seconds: float | None = None
+    kind: Kind = Kind.FULL
+    """The fields below are a quick build's."""
+    tensorflow: str | None = None
+    """The name of the wheel that the plugin runs on."""
+    libraries: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each of that wheel's libraries."""
+    changed: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each compiled file, the functions and variables whose code differs from stock."""
+    left_out: tuple[LeftOut, ...] = ()
+
+
+def fingerprint_of(*inputs: object) -> str:
+    digits = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:_FINGERPRINT_DIGITS]
+    # A local version that is all digits is read as a number, and loses its leading zeros.
+    return f"f{digits[1:]}" if digits.isdecimal() else digits
+
+
+def unpatched_twin(record: Record) -> Record:
+    """The record of the plugin that a quick build links without any patch, as a baseline."""
+    fingerprint, version = f"{record.fingerprint}unpatched", f"{record.version}.unpatched"
+    return replace(record, fingerprint=fingerprint, version=version, jax_patches=(), patches=(), changed={})
+
+
+def write_record(record: Record, path: Path) -> None:
+    """The record appears whole or not at all, so it marks the files beside it as complete."""
+    stored.store(path, record, SCHEMA)
+
+
+def read_record(path: Path) -> Record | None:
+    record = stored.load(path, Record, SCHEMA)
+    names = [wheel.file for wheel in record.wheels] if record else []
+    if record and not (names and all(map(_WHEEL_NAME.fullmatch, names)) and record.fingerprint.isalnum()):
+        raise stored.damaged(path)
+    return record
+
+
+def damage_in(folder: Path, record: Record) -> list[Problem]:
+    """The wheels that are not as the record says."""
+    hint = "Copy the folder again, or build again."
+    return [
+        Problem("does not have the SHA-256 in the record" if path.exists() else "is missing", hint, str(path))
+        for wheel in record.wheels
+        if not (path := folder / wheel.file).is_file() or Wheel.of(path) != wheel
+    ]

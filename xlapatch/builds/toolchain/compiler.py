@@ -1,0 +1,225 @@
+"""Compiles one file, or recalls the result from when it and every header that it read were the same.
+
+The preprocessor first tells which headers a file reads, in under a second. The result is kept under those, and not
+under the folders that were searched, so that adding a folder of headers compiles nothing again.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from xlapatch import processes
+from xlapatch.builds.toolchain import cache, llvm_layouts
+from xlapatch.builds.toolchain.recipes import INCLUDE_FLAGS, ROOT, Recipe
+from xlapatch.builds.toolchain.units import GENERATED, HEADERS, TSL
+from xlapatch.builds.toolchain.views import View
+from xlapatch.disk.folder import replace_file
+from xlapatch.records import from_json
+
+T = TypeVar("T")
+COMMON_HEADER = "xla/hlo/ir/hlo_module.h"
+"""Nearly every pass includes this, and parsing it takes most of the time that a small one needs."""
+_HEADER = re.compile(r"\.+ (.+)")
+_NOT_FOUND = re.compile(r"fatal error: (?:'([^']+)' file not found|(.+): No such file or directory)")
+_DEFINE_BEFORE_INCLUDE = re.compile(rb"^#\s*(define|undef)\b.*^#\s*include\b", re.MULTILINE | re.DOTALL)
+_KEPT_SCANS = 8
+_KEPT_PRECOMPILED = 4
+_SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
+
+
+@dataclass(frozen=True)
+class Scan:
+    read: dict[str, str]
+    """Each file's digest: by its path in the checkout, or else by its absolute path."""
+    missing: tuple[str, ...]
+    """Every header that was not found."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    ok: bool
+    output: str
+    """Paths in it start at the checkout's root."""
+    read: dict[str, str]
+    """As in a `Scan`."""
+    object: str | None = None
+    llvm_classes: tuple[str, ...] = ()
+    """The classes outside LLVM whose layout, in this object, depends on LLVM's headers. Only clang tells."""
+
+    @property
+    def missing(self) -> str | None:
+        """The first header that was not found."""
+        return found[1] or found[2] if (found := _NOT_FOUND.search(self.output)) else None
+
+
+class Stopped(Exception):
+    """The command is ending, so the work was dropped."""
+
+
+class Compiler:
+    """Safe to call from several threads. Work that is already under way is waited for, and not repeated."""
+
+    def __init__(self, added: Sequence[str]) -> None:
+        self._added = sorted(added)  # A new file may hide a header that was found elsewhere.
+        self._locks: dict[str, threading.Lock] = {}
+        self._stamp = functools.cache(cache.stamp)
+        self.stop = threading.Event()
+        self.ran = 0
+
+    def scan(self, recipe: Recipe, view: View, source: str) -> Scan:
+        """Find the headers of `source`, which is a path in the view or an absolute one."""
+        variables = [os.environ.get(name) for name in _SEARCH_VARIABLES]
+        key = cache.key(recipe, self._added, variables, source, self._of(view, source))
+        with self._lock(key):
+            index = cache.folder("scans") / f"{key}.json"
+            known = _load(index, tuple[Scan, ...]) or ()
+            for scan in known:
+                if self._still_holds(scan, recipe, view):
+                    return scan
+            scan, is_complete = self._preprocess(recipe, view, source)
+            if is_complete:
+                replace_file(index, json.dumps([asdict(it) for it in (scan, *known)[:_KEPT_SCANS]]).encode())
+            return scan
+
+    def compile(self, recipe: Recipe, view: View, source: str) -> Compiled:
+        """Compile `source` to an object if the recipe's can be linked, and otherwise only check it."""
+        scan = self.scan(recipe, view, source)
+        recipe = recipe.for_source(view.read(source) or b"")
+        key = cache.key(_setting(recipe), source, scan)
+        with self._lock(key):
+            path = cache.folder("compiled") / f"{key}.json"
+            known = _load(path, Compiled)
+            if known and (not known.object or os.path.isfile(known.object)):
+                return known
+            result, is_answer = self._compile(recipe, view, source, scan, key)
+            if is_answer:
+                replace_file(path, json.dumps(asdict(result)).encode())
+            return result
+
+    def run(
+        self, command: Sequence[str | Path], cwd: Path, timeout: float | None = None, stdout: int | None = None
+    ) -> tuple[int | None, str]:
+        lines: list[str] = []
+        env = {**os.environ, "LC_ALL": "C"}
+        code = processes.run(command, lines.append, cwd=cwd, env=env, timeout=timeout, stdout=stdout, cancel=self.stop)
+        if self.stop.is_set():
+            raise Stopped
+        self.ran += 1
+        return code, "\n".join(lines)
+
+    def _lock(self, key: str) -> threading.Lock:
+        return self._locks.setdefault(key, threading.Lock())
+
+    def _of(self, view: View, path: str) -> str:
+        return self._stamp(Path(path)) if os.path.isabs(path) else view.digest(path)
+
+    def _still_holds(self, scan: Scan, recipe: Recipe, view: View) -> bool:
+        if any((folder / header).is_file() for header in scan.missing for folder in searched(recipe, view)):
+            return False
+        return all(self._of(view, path) == digest for path, digest in scan.read.items())
+
+    def _preprocess(self, recipe: Recipe, view: View, source: str) -> tuple[Scan, bool]:
+        words = _words(recipe, view)
+        with tempfile.TemporaryDirectory() as scratch:
+            rule = Path(scratch, "rule")
+            action = ["-H", "-M", "-MG", "-MT", "/", "-MF", str(rule)]
+            code, text = self.run([*words, *action, "-x", "c++", view.root / source], recipe.folder)
+            needed = re.findall(r"(?:\\ |[^\s\\])+", os.fsdecode(rule.read_bytes())) if rule.is_file() else []
+        paths = [str(view.root / source), *(words[index + 1] for index, word in enumerate(words) if word == "-include")]
+        paths += [str(recipe.folder / header[1]) for line in text.split("\n") if (header := _HEADER.fullmatch(line))]
+        inside = f"{view.root}/"
+        names = {os.path.normpath(path[len(inside) :]) if path.startswith(inside) else path for path in paths}
+        # The rule names a header that was not found as it was written, and all others by their absolute paths.
+        missing = tuple(name for name in needed if not os.path.isabs(name) and not (recipe.folder / name).exists())
+        return Scan({name: self._of(view, name) for name in sorted(names)}, missing), code == 0
+
+    def _compile(self, recipe: Recipe, view: View, source: str, scan: Scan, key: str) -> tuple[Compiled, bool]:
+        """The result, and whether it says anything about the file."""
+        draft = view.root.parent / f"{key}.o"
+        if scan.missing:  # The preprocessor alone tells which line asks for it.
+            action = ["-E", "-o", os.devnull]
+        elif recipe.links:
+            action = [*self._precompiled(recipe, view, source, scan), "-c", "-o", str(draft)]
+        else:
+            action = ["-fsyntax-only"]
+        if recipe.is_clang and recipe.links and any("/llvm/" in path for path in scan.read):
+            action += llvm_layouts.DUMP_FLAGS
+        with tempfile.TemporaryFile(dir=view.root.parent) as layouts:
+            command = [*_words(recipe, view), *action, "-x", "c++", str(view.root / source)]
+            code, text = self.run(command, recipe.folder, stdout=layouts.fileno())
+            classes = llvm_layouts.dependent_classes(layouts)
+        kept = None
+        if code == 0 and draft.is_file():
+            kept = cache.folder("objects") / f"{key}.o"
+            replace_file(kept, draft.read_bytes())
+        output = text.replace(f"{view.root}/", "").strip()
+        result = Compiled(code == 0, output, scan.read, str(kept) if kept else None, classes)
+        # A compiler that was killed, or ran out of disk or memory, has said nothing about the file.
+        return result, code == 0 or (code == 1 and bool(re.search(r":\d+: (fatal )?error: ", output)))
+
+    def _precompiled(self, recipe: Recipe, view: View, source: str, scan: Scan) -> list[str]:
+        """The flags that skip parsing `COMMON_HEADER`, for a file that would read the very same text itself.
+
+        It is precompiled from the wheel's copy, which stays in one place and serves every checkout.
+        """
+        home = View(recipe.folder / "include")
+        if not recipe.is_clang or COMMON_HEADER not in scan.read or not home.digest(COMMON_HEADER):
+            return []
+        if _DEFINE_BEFORE_INCLUDE.search(view.read(source) or b""):
+            return []
+        common = self.scan(recipe, home, COMMON_HEADER)
+        for path, digest in scan.read.items():
+            theirs = None if os.path.isabs(path) else common.read.get(path.removeprefix(TSL))
+            # Only an include guard tells the compiler that the checkout's copy is the one that it has read.
+            if theirs and (theirs != digest or b"#pragma once" in (view.read(path) or b"")):
+                return []
+        key = cache.key(_setting(recipe), common)
+        kept = cache.folder("precompiled") / f"{key}.pch"
+        with self._lock(key):
+            if not kept.is_file():
+                draft = kept.with_name(f".{key}.{os.getpid()}")
+                action = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", "-o", str(draft)]
+                command = [*_words(recipe, home), *action, "-x", "c++-header", str(home.root / COMMON_HEADER)]
+                if self.run(command, recipe.folder)[0] != 0:
+                    return []
+                draft.replace(kept)
+            cache.keep_newest(kept, _KEPT_PRECOMPILED)
+        return ["-include-pch", str(kept)]
+
+
+def _words(recipe: Recipe, view: View) -> list[str]:
+    return [word.replace(ROOT, str(view.root)) for word in recipe.command]
+
+
+def _setting(recipe: Recipe) -> object:
+    """All of a recipe that can change a result, once it is known which files are read."""
+    flags = [word for word in recipe.command if not word.startswith(INCLUDE_FLAGS)]
+    return flags, recipe.folder, recipe.identity, recipe.links
+
+
+def searched(recipe: Recipe, view: View) -> list[Path]:
+    """The folders in which headers are looked for."""
+    given = [word.removeprefix(flag) for word in recipe.command for flag in INCLUDE_FLAGS if word.startswith(flag)]
+    return [Path(folder.replace(ROOT, str(view.root))) for folder in (*given, "/usr/include", "/usr/local/include")]
+
+
+def would_be_here(header: str, recipe: Recipe, view: View) -> bool:
+    """Whether the header's library is at hand, so that its absence is a mistake in the name."""
+    library = header.partition("/")[0]
+    if header.endswith(GENERATED) or (library == header and not header.endswith(HEADERS)):
+        return not header.endswith(GENERATED)  # A name with no folder or suffix is of the standard library.
+    return any((folder / library).is_dir() for folder in searched(recipe, view))
+
+
+def _load(path: Path, kind: type[T]) -> T | None:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return from_json(kind, json.loads(path.read_bytes()))
+    return None

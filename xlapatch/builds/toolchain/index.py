@@ -1,0 +1,58 @@
+"""Gets wheels from the package index, with pip, which knows the user's index, proxy and credentials."""
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from xlapatch import processes
+from xlapatch.builds.toolchain import cache
+from xlapatch.disk.folder import replace_file
+from xlapatch.errors import Unavailable
+from xlapatch.repo.remote import public
+
+_SIZE = re.compile(r"(?:Downloading|Using cached) \S+\.whl \((.+)\)")
+_HINT = "Check the network. Old nightlies get deleted: pass --wheel with another version, or with a .whl file."
+
+
+def nightly_of(package: str, day: str) -> str:
+    """`NAME==VERSION` for the first nightly from `day` on, which is an ISO date; or else for the newest."""
+    remembered, wanted = cache.folder("days") / f"{package}-{day}", day.replace("-", "")
+    if remembered.is_file():
+        return remembered.read_text()
+    lines = _pip(["index", "versions", "--pre", package])
+    nightlies = sorted((found[1], found[0]) for found in re.finditer(r"[\d.]+\.dev(\d{8})\b", " ".join(lines)))
+    if not nightlies:
+        raise Unavailable(f"pip cannot download a list of nightlies of {package}: {_cause(lines)}", _HINT)
+    date, version = next((nightly for nightly in nightlies if nightly[0] >= wanted), nightlies[-1])
+    if date >= wanted:  # No later upload can be a better answer.
+        replace_file(remembered, f"{package}=={version}".encode())
+    return f"{package}=={version}"
+
+
+def download(requirement: str, folder: Path, tell: Callable[[str], None]) -> Path:
+    def announce(line: str) -> None:
+        if size := _SIZE.search(line):  # pip states this before it starts.
+            tell(f"Downloading {requirement}: {size[1]}. It is kept in {folder.parent}. Ctrl-C stops this.")
+
+    options = ("--no-deps", "--only-binary=:all:", "--progress-bar=off", f"--dest={folder}")
+    lines = _pip(["download", *options, requirement], announce)
+    if not (wheel := next(folder.glob("*.whl"), None)):
+        raise Unavailable(f"pip cannot download {requirement}: {_cause(lines)}", _HINT)
+    return wheel
+
+
+def _pip(words: Sequence[str], watch: Callable[[str], None] = lambda line: None) -> list[str]:
+    lines: list[str] = []
+
+    def on_line(line: str) -> None:
+        lines.append(line)
+        watch(line)
+
+    quiet = ("--disable-pip-version-check", "--no-input", "--no-cache-dir")
+    processes.run([sys.executable, "-u", "-P", "-m", "pip", *words, *quiet], on_line)
+    return lines
+
+
+def _cause(lines: Sequence[str]) -> str:
+    return re.sub(r"https?://\S+", lambda url: public(url[0]), lines[-1] if lines else "")

@@ -1,0 +1,126 @@
+"""Finds the headers of the LLVM release that goes with a wheel, or gets them from a distribution's package.
+
+The package manager does the download, since it knows the user's mirror and checks the package's checksum.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from xlapatch import processes
+from xlapatch.builds.toolchain import cache
+from xlapatch.builds.toolchain.recipes import versioned
+from xlapatch.disk.lock import locked
+from xlapatch.errors import Unavailable
+
+FOLDERS = ("llvm", "llvm-c")
+_CONDAS = ("micromamba", "mamba", "conda")
+_Announce = Callable[[str, int], None]
+
+
+class _NotFetched(Exception):
+    """One package manager cannot supply the headers."""
+
+
+def release_of(folder: Path) -> int | None:
+    """The major version of the headers in `folder`."""
+    config = folder / "llvm/Config/llvm-config.h"
+    found = re.search(rb"#define LLVM_VERSION_MAJOR (\d+)", config.read_bytes()) if config.is_file() else None
+    return int(found[1]) if found else None
+
+
+def find(release: int | None) -> Path | None:
+    """Headers of `release` that are in the cache or installed. Without a release, the newest that are installed."""
+    if release and release_of(kept := _prefix(release) / "include") == release:
+        return kept
+    for program in filter(None, map(shutil.which, versioned("llvm-config"))):
+        lines: list[str] = []
+        if processes.run([program, "--includedir"], lines.append, timeout=30) == 0 and lines:
+            folder = Path(lines[0])
+            if (folder / "llvm/ADT").is_dir() and release in (None, release_of(folder)):
+                return folder
+    return None
+
+
+def download(release: int, tell: Callable[[str], None]) -> Path:
+    """Put the headers of `release` in the cache, and return their folder."""
+    prefix, causes = _prefix(release), []
+
+    def announce(package: str, size: int) -> None:
+        tell(f"Downloading {package} for LLVM's headers: {size / 1e6:,.0f} MB. They are kept in {prefix}.")
+
+    with locked(prefix.parent, tell):
+        for fetch in (_from_apt, _from_conda):
+            if release_of(prefix / "include") == release:
+                break
+            with tempfile.TemporaryDirectory(prefix=".part-", dir=prefix.parent) as scratch:
+                try:
+                    _keep(list(fetch(release, Path(scratch), announce)), Path(scratch), prefix)
+                except _NotFetched as cause:
+                    causes.append(str(cause))
+    if release_of(prefix / "include") != release:
+        command = shlex.join(["micromamba", *_conda_words(release, prefix)])
+        hint = f"Run: {command}\nOr pass --include with a folder that has them."
+        raise Unavailable(f"the headers of LLVM {release} are missing: {'; '.join(causes)}", hint)
+    return prefix / "include"
+
+
+def _prefix(release: int) -> Path:
+    return cache.folder("headers") / f"llvm-{release}"
+
+
+def _keep(folders: Sequence[Path], scratch: Path, prefix: Path) -> None:
+    if not all(folder.is_dir() for folder in folders):
+        raise _NotFetched("the package does not hold them")
+    draft = scratch / "kept/include"
+    draft.mkdir(parents=True)
+    for folder in folders:
+        folder.rename(draft / folder.name)
+    shutil.rmtree(prefix, ignore_errors=True)
+    draft.parent.rename(prefix)
+
+
+def _from_apt(release: int, scratch: Path, announce: _Announce) -> Iterator[Path]:
+    package = f"llvm-{release}-dev"
+    listing = _run(["apt-get", "download", "--print-uris", package], scratch)
+    if not (found := re.search(r"^'.+' (\S+) (\d+) \w+:\w+$", listing, re.MULTILINE)):
+        raise _NotFetched(f"apt-get lists no {package}")
+    announce(package, int(found[2]))
+    _run(["apt-get", "download", package], scratch)
+    _run(["dpkg-deb", "--extract", found[1], "files"], scratch)
+    return (scratch / f"files/usr/include/{name}-{release}/{name}" for name in FOLDERS)
+
+
+def _from_conda(release: int, scratch: Path, announce: _Announce) -> Iterator[Path]:
+    program = next(filter(shutil.which, _CONDAS), _CONDAS[0])
+    command = [program, *_conda_words(release, scratch / "files")]
+    plan = _run([*command, "--dry-run", "--json"], scratch)
+    try:
+        wanted = json.JSONDecoder().raw_decode(plan, plan.index("{"))[0]["actions"].get("FETCH", [])
+    except (ValueError, LookupError):
+        raise _NotFetched(f"{program} lists no llvmdev {release}") from None
+    for package in wanted:
+        announce(package["fn"], package["size"])
+    _run(command, scratch)
+    return (scratch / "files/include" / name for name in FOLDERS)
+
+
+def _conda_words(release: int, prefix: Path) -> list[str]:
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    return ["create", "--yes", "--no-deps", "--prefix", str(prefix), *channel, f"llvmdev={release}"]
+
+
+def _run(command: Sequence[str], folder: Path) -> str:
+    if not shutil.which(command[0]):
+        raise _NotFetched(f"{command[0]} is not installed")
+    lines: list[str] = []
+    if processes.run(command, lines.append, cwd=folder, env={**os.environ, "LC_ALL": "C"}) != 0:
+        errors = [line.strip() for line in lines if re.match(r"E: |error|critical", line, re.IGNORECASE)]
+        cause = re.sub(r"\w+://\S+ *", "", errors[0]) if errors else "it failed"  # An address may hold a password.
+        raise _NotFetched(f"{command[0]}: {cause}")
+    return "\n".join(lines)
