@@ -28,8 +28,9 @@ patches:
     kind: incompatible
     reason: Alpa makes equal fusions share one computation, which the verifier rejects.
     caveat: >-
-      XLA's passes assume that a fused computation has one caller. One that edits
-      a shared computation edits it for every fusion that calls it.
+      XLA assumes that a fused computation has one caller. A module may come in
+      with shared ones, since FlattenCallGraph then gives each fusion a copy.
+      Sharing that a later pass makes crashes the CPU's code generator.
 
   - name: disable-dot-merger
     file: patches/disable-dot-merger.patch
@@ -70,7 +71,8 @@ patches:
     reason: A replicated rng is drawn on one device and broadcast, which adds an all-reduce.
     caveat: >-
       Alpa later reverted its own version, because replicas disagreed. This one acts
-      only on the GPUs of a single process, outside loops and branches.
+      only on the GPUs of a single process, outside loops and branches. If a run
+      fails on some GPUs and the program goes on, their replicas disagree in silence.
     alternative: jax.random needs no broadcast on stock XLA; only lax.rng_uniform is affected.
 
   - name: randomize-file-names
@@ -80,18 +82,20 @@ patches:
 
   - name: seed-rng-at-run-time
     file: patches/seed-rng-at-run-time.patch
+    probe: seed-rng-at-run-time
     pass_test: patches/seed-rng-at-run-time.test.yaml
     kind: incompatible
     enabled: false
     conflicts: [replicate-rng]
-    reason: Alpa sets the rng's seed for each run, and wants it to differ by partition.
+    reason: Alpa's runtime sets the rng's seed for each run, and wants it to differ by partition.
     caveat: >-
-      A run that sets no seed gets a random one, so lax.rng_uniform no longer
+      JAX cannot set that seed, so it is random, and lax.rng_uniform no longer
       repeats from run to run. With replicate-rng, replicas would disagree.
     alternative: jax.random takes its key as an argument.
 
   - name: partition-all-reduce
     file: patches/partition-all-reduce.patch
+    probe: partition-all-reduce
     pass_test: patches/partition-all-reduce.test.yaml
     kind: incompatible
     enabled: false
@@ -103,6 +107,7 @@ patches:
 
   - name: barrier-to-bitcast
     file: patches/barrier-to-bitcast.patch
+    probe: barrier-to-bitcast
     pass_test: patches/barrier-to-bitcast.test.yaml
     kind: incompatible
     enabled: false
@@ -111,6 +116,7 @@ patches:
 
   - name: gather-on-leading-dimension
     file: patches/gather-on-leading-dimension.patch
+    probe: gather-on-leading-dimension
     pass_test: patches/gather-on-leading-dimension.test.yaml
     kind: revert
     enabled: false

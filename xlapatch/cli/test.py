@@ -71,14 +71,14 @@ def run(args: argparse.Namespace) -> int:
     from xlapatch.report import shardings, suite, suite_json, suite_junit, suite_progress
     from xlapatch.report.output import print_json, tell
     from xlapatch.suite.plan import Plan, probes_for, tests_for
-    from xlapatch.suite.probes import SHIPPED
+    from xlapatch.suite.probes import ON_BY_DEFAULT
     from xlapatch.suite.redump import dump_failures
     from xlapatch.suite.runner import run_suite
 
     manifest = options.manifest_if_any(args)
     build = installed.chosen(args.python, manifest)
     environment = environment_after(args.profile, manifest, os.environ)
-    series = [entry.name for entry in manifest.patches if entry.on] if manifest else list(SHIPPED)
+    series = [entry.name for entry in manifest.patches if entry.on] if manifest else list(ON_BY_DEFAULT)
     if build:
         tell(f"Testing the build {build.version}. Its record says which patches must show their effect.")
     python = args.python or (str(build.python) if build else sys.executable)

@@ -19,6 +19,8 @@ class Expectation:
     error: str | None = None
     devices: str | None = None
     """`agree` or `differ`."""
+    result: str | None = None
+    """A pattern for what executing the module gives, on every device."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Case:
     same_numbers: bool
 
     def executes(self, side: Expectation) -> bool:
-        return self.same_numbers or bool(side.devices)
+        return self.same_numbers or bool(side.devices or side.result)
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,10 @@ def _case(node: Node, source: str, problems: list[Problem]) -> Case:
 
 def _expectation(case: Fields, side: str) -> Expectation:
     case.require(side, "{has: PATTERN}")
-    fields = case.child(side, ("has", "lacks", "error", "devices"))
+    fields = case.child(side, ("has", "lacks", "error", "devices", "result"))
     if not fields:
         return Expectation()
-    for key in ("has", "lacks", "error"):
+    for key in ("has", "lacks", "error", "result"):
         for pattern in fields.texts(key):
             try:
                 re.compile(pattern)
@@ -89,4 +91,4 @@ def _expectation(case: Fields, side: str) -> Expectation:
                 hint = "It is a regular expression, so write a bracket as \\( or \\[."
                 fields.complain(fields.line_of(key), f"the pattern '{pattern}' is wrong: {error}", hint)
     devices = fields.choice("devices", ("agree", "differ"))
-    return Expectation(fields.texts("has"), fields.texts("lacks"), fields.text("error"), devices)
+    return Expectation(fields.texts("has"), fields.texts("lacks"), fields.text("error"), devices, fields.text("result"))

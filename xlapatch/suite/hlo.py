@@ -42,6 +42,8 @@ class Collective:
     in_loop: bool
     text: str
     """The instruction in brief, with the JAX operation that it came from."""
+    attributes: str = ""
+    """Its operands and attributes, without any quoted text."""
 
 
 def instructions(text: str) -> Iterator[Instruction]:
@@ -83,7 +85,7 @@ def collectives(text: str) -> list[Collective]:
             shape = _tuple_elements(shape)[1]
         source = _SOURCE.search(instruction.rest)
         brief = f"%{instruction.name} = {shape}" + (f" from {source[1]}" if source else "")
-        found.append(Collective(kind, _bytes(shape), instruction.in_loop, brief))
+        found.append(Collective(kind, _bytes(shape), instruction.in_loop, brief, _STRING.sub("", instruction.rest)))
     return found
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from xlapatch.errors import BadInput, Problem, did_you_mean
 from xlapatch.manifest.schema import Manifest
 from xlapatch.suite.job import TIMEOUT, Devices, Probe
-from xlapatch.suite.probes import SHIPPED
+from xlapatch.suite.probes import ON_BY_DEFAULT, SHIPPED
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def probes_for(manifest: Manifest | None, patched: Collection[str]) -> tuple[Pro
     With no manifest, the shipped probes.
     """
     if manifest is None:
-        return tuple(Probe(name, name, name in patched) for name in SHIPPED)
+        return tuple(Probe(name, name, name in patched) for name in SHIPPED if name in (*ON_BY_DEFAULT, *patched))
     probes, problems = [], []
     for entry in manifest.patches:
         if not entry.on and entry.name not in patched:

@@ -47,6 +47,8 @@ def shortfall(run: Run, expected: Expectation) -> str | None:
             if bool(re.search(pattern, module, re.MULTILINE)) != wanted:
                 return f"the module {'lacks' if wanted else 'has'} /{pattern}/"
     results = run.sections("device")
+    if expected.result and not (results and all(re.search(expected.result, result) for result in results)):
+        return f"the result is not /{expected.result}/: {_first_line(' '.join(results))}"
     if expected.devices and len(results) < 2:
         return "there are no two devices to compare"
     if expected.devices and (found := "agree" if len(set(results)) == 1 else "differ") != expected.devices:

@@ -1,13 +1,11 @@
 """Carries out the plan of a quick build."""
 
 import contextlib
-import functools
 import os
-import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,14 +17,13 @@ from xlapatch.builds.quick import environment, guest, libraries, link
 from xlapatch.builds.quick.libraries import Address, Libraries
 from xlapatch.builds.quick.objects import ObjectFile
 from xlapatch.builds.quick.plan import FULL_BUILD, QuickPlan, without_refused
-from xlapatch.builds.quick.replacement import Replacement, brief, obstacles, replacement_of, uncalled
+from xlapatch.builds.quick.replacement import CompiledFile, Replacement
 from xlapatch.builds.record import Wheel, unpatched_twin
 from xlapatch.builds.toolchain import cache, recipes, units, wheel
 from xlapatch.builds.toolchain.compiler import Compiled, Compiler, would_be_here
 from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.setup import Progress, recipe_for, workers
 from xlapatch.builds.toolchain.views import View, make_view, numbered_like
-from xlapatch.diffs.scopes import last_word, scope_at
 from xlapatch.disk.folder import FolderTree
 from xlapatch.disk.lock import locked
 from xlapatch.errors import Unavailable
@@ -66,7 +63,7 @@ def build_quick(
                 plan.record,
                 wheels=(Wheel.of(made),),
                 libraries=builder.wheel.checksums(),
-                changed={path: builder.changed_functions(it) for path, it in result.items()},
+                changed={path: it.changed_names() for path, it in result.items()},
             )
             return built.publish(record, incoming, folder, started)
 
@@ -110,6 +107,7 @@ class _Builder:
         self._libraries = Libraries(found.libraries)
         self._api = self._find_api()
         self._source_names = self._libraries.source_names()
+        self._replacements: dict[tuple[str | None, str], Replacement] = {}
         self._recipe: Recipe
         self._shim: Compiled
 
@@ -194,35 +192,31 @@ class _Builder:
         return {path: _Pair(results[True, path], results.get((False, path))) for path in paths}
 
     def _prove(self, plan: QuickPlan, pairs: Mapping[str, _Pair], view: View) -> dict[str, Replacement] | _Refusals:
-        stocks = {path: _read(it.stock.object) if it.stock else None for path, it in pairs.items()}
-        found = {
-            path: replacement_of(stocks[path], _read(it.patched.object), self._libraries) for path, it in pairs.items()
-        }
+        found = {path: self._replacement(plan, path, pair, view) for path, pair in pairs.items()}
         exported = {symbol for it in found.values() for symbol in it.exported}
         reasons = {}
-        for path, new in found.items():
-            stock, classes = stocks[path], pairs[path].patched.llvm_classes
-            why = [*obstacles(new, stock, self._libraries, classes, exported, self._demangle)]
-            why += self._under_macros(plan, path, new, view)
-            if stock and path in plan.files.sources[path]:  # A mere includer may well hold functions that nobody calls.
-                names = self._demangle(it.name for it in uncalled(new, stock, self._libraries)).values()
-                why += [f"changes {brief(name)}, which nothing in the wheel calls through the loader" for name in names]
+        for path, replacement in found.items():
+            why = list(replacement.obstacles(exported))
             self.log += [f"{path} {reason}" for reason in why]
-            self.log += [f"{path} replaces {name}" for name in sorted(self._demangle(new.exported).values())]
+            self.log += [f"{path} replaces {name}" for name in replacement.exported_names()]
             if why:
                 reasons[path] = why[0]
         return _Refusals(reasons) if reasons else found
 
-    def _under_macros(self, plan: QuickPlan, path: str, new: Replacement, view: View) -> Iterator[str]:
-        """A function that is compiled again may get another branch of an `#if` than the wheel's had."""
-        if conditionals := plan.files.conditionals[path]:
-            names = self._demangle(it.name for it in new.linked if not it.is_weak)
-            linked = {last_word(brief(name)) for name in names.values()}
-            for conditional in conditionals:
-                lines = range(conditional.start, conditional.end)
-                scopes = {scope.name for line in lines if (scope := scope_at(view.read(path) or b"", line))}
-                for name in sorted(scope for scope in scopes if last_word(scope) in linked):
-                    yield f"needs {name} replaced, and the wheel does not say how its `#if {conditional.macro}` went"
+    def _replacement(self, plan: QuickPlan, path: str, pair: _Pair, view: View) -> Replacement:
+        objects = (pair.stock.object if pair.stock else None, pair.patched.object or "")
+        if objects not in self._replacements:
+            headers = (it for it in pair.patched.read if not os.path.isabs(it) and it != path)
+            file = CompiledFile(
+                stock=ObjectFile(Path(objects[0])) if objects[0] else None,
+                patched=ObjectFile(Path(objects[1])),
+                texts=[view.read(it) or b"" for it in (path, *headers)],
+                conditionals=plan.files.conditionals[path],
+                llvm_classes=pair.patched.llvm_classes,
+                is_edited=path in plan.files.sources[path],
+            )
+            self._replacements[objects] = Replacement(file, self._libraries, self._demangle)
+        return self._replacements[objects]
 
     def _demangle(self, symbols: Iterable[str]) -> dict[str, str]:
         ordered = sorted(set(symbols))
@@ -230,10 +224,6 @@ class _Builder:
         (self._scratch / "symbols").write_text("\n".join(names))
         lines = self._compiler.run(["c++filt", "--no-recurse-limit", "@symbols"], self._scratch)[1].splitlines()
         return {symbol: symbol for symbol in ordered} | dict(zip(names, lines, strict=bool(names)))
-
-    def changed_functions(self, new: Replacement) -> tuple[str, ...]:
-        names = self._demangle(it.name for it in new.changed).values()
-        return tuple(sorted({brief(name) for name in names if not re.match(r"\.|_GLOBAL__|__cxx_", name)}))
 
     def link(self, plan: QuickPlan, replacements: Sequence[Replacement], incoming: Path) -> Path:
         """Link the plugin and its unpatched twin, see that the first loads, and return the wheel that holds both."""
@@ -244,11 +234,6 @@ class _Builder:
         settings = link.settings_of(record, self.wheel, self._libraries, self._api, replacements)
         environment.require_loading(folder, settings)
         return link.pack(record.version, settings, folder, incoming)
-
-
-@functools.lru_cache(64)
-def _read(path: str) -> ObjectFile:
-    return ObjectFile(Path(path))
 
 
 def _error(compiled: Compiled) -> str:

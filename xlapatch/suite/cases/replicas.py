@@ -13,14 +13,20 @@ from xlapatch.suite.sharding.target import Target
 
 
 def _draw_in_loop() -> jax.Array:
-    return jnp.asarray(jax.lax.fori_loop(0, 3, lambda _, total: total + rng.draw(), jnp.zeros(rng.DRAWS)))
+    """Without the constraint, XLA would give this rng to one device, and never treat it as replicated."""
+
+    def add(_: object, total: jax.Array) -> jax.Array:
+        return jnp.add(total, jax.lax.with_sharding_constraint(rng.draw(), jax.sharding.PartitionSpec()))
+
+    return jnp.asarray(jax.lax.fori_loop(0, 3, add, jnp.zeros(rng.DRAWS)))
 
 
 @pytest.mark.parametrize("draw", [rng.draw, _draw_in_loop], ids=["rng-replicas-agree", "rng-replicas-agree-in-loop"])
 def test_agreement(draw: Callable[[], jax.Array], target: Target) -> None:
     if not target.runs or len(target.devices) == 1:
         pytest.skip("comparing replicas takes two devices that can run")
-    compiled = rng.compile_replicated(draw, target)
+    with target.mesh(len(target.devices)):
+        compiled = rng.compile_replicated(draw, target)
     for run in (1, 2):  # The generator's state moves on, and must do so alike everywhere.
         own = np.stack([shard.data for shard in compiled().addressable_shards])
         copies = np.asarray(multihost_utils.process_allgather(own, tiled=True))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from xlapatch.suite.hlo import ALL_REDUCE, PERMUTE
 from xlapatch.suite.models.training import backpropagate, gradient_sum, train, weight
 from xlapatch.suite.sharding.formula import Difference, Term
-from xlapatch.suite.sharding.step import DATA, MODEL, WORD, Pin, Setting, Step, Tensor, Values
+from xlapatch.suite.sharding.step import BOTH, DATA, MODEL, WORD, Pin, Setting, Step, Tensor, Values
 
 LAYERS = 4
 SIDE = 5
@@ -46,7 +46,7 @@ def conv(setting: Setting) -> Step:
     known = []
     if setting.gpu and setting.data > 1:
         why = "the GPU combiner works greedily in program order, and can part a batch norm's two backward sums"
-        known = [Difference(why, [Term(ALL_REDUCE, 1, 0)])] * LAYERS
+        known = [Difference(why, [Term(ALL_REDUCE, 1, 0, axis=DATA)])] * LAYERS
     return train(backpropagate(forward), weights, {"x": image, "y": image}, formula, known)
 
 
@@ -67,7 +67,8 @@ def depthwise(setting: Setting) -> Step:
     known = []
     if setting.gpu and setting.data > 1 and setting.model > 1:
         why = "the GPU pipeline folds the loss's two sums into one over all devices"
-        known.append(Difference(why, [Term(ALL_REDUCE, 0, -WORD)]))
+        sums = [Term(ALL_REDUCE, -1, -WORD, axis=MODEL), Term(ALL_REDUCE, 0, -WORD, axis=DATA)]
+        known.append(Difference(why, [*sums, Term(ALL_REDUCE, 1, WORD, axis=BOTH)]))
     return train(backpropagate(_plain), weights, {"x": image, "y": image}, formula, known)
 
 
@@ -86,5 +87,5 @@ def spatial(setting: Setting) -> Step:
     known = []
     if setting.gpu and setting.model > 1:
         why = "the GPU pipeline combines the rows for the kernels' gradients with other exchanges"
-        known.append(Difference(why, [Term(PERMUTE, -2 * LAYERS, 0)]))
+        known.append(Difference(why, [Term(PERMUTE, -2 * LAYERS, 0, axis=MODEL)]))
     return train(backpropagate(_plain), weights, {"x": image, "y": image}, formula, known)

@@ -36,7 +36,8 @@ def accumulation(setting: Setting) -> Step:
     known = []
     if once and setting.gpu:
         why = "the GPU pipeline moves the gradients' all-reduce out of the loop, but not the loss's"
-        known.append(Difference(why, [Term(ALL_REDUCE, 0, -WORD), Term(ALL_REDUCE, 1, WORD, in_loop=True)]))
+        moved = setting.over(DATA, Term(ALL_REDUCE, 0, -WORD), Term(ALL_REDUCE, 1, WORD, in_loop=True))
+        known.append(Difference(why, moved))
     elif once:
         why = "the CPU pipeline does not move an all-reduce out of a loop"
         known.append(Difference(why, [-once[0], replace(once[0], in_loop=True)]))
@@ -66,7 +67,8 @@ def scanned(setting: Setting) -> Step:
 
     def moved(what: str, count: int, size: int) -> Difference:
         why = f"the GPU pipeline sums {what} once, after the loop, together with the loss"
-        return Difference(why, [Term(ALL_REDUCE, -count, -size, in_loop=True), Term(ALL_REDUCE, 0, TRIPS * size)])
+        terms = Term(ALL_REDUCE, -count, -size, in_loop=True), Term(ALL_REDUCE, 0, TRIPS * size)
+        return Difference(why, setting.over(DATA, *terms))
 
     known = []
     if setting.gpu and setting.data > 1:

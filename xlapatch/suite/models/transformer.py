@@ -52,7 +52,7 @@ def transformer(setting: Setting, *, remat: bool = False) -> Step:
     known = []
     if remat and setting.model > 1 and not setting.gpu:
         why = "the CPU pipeline drops remat's barriers early, so one recomputed sum a layer joins a forward one"
-        known.append(Difference(why, [Term(ALL_REDUCE, -LAYERS, 0)]))
+        known.append(Difference(why, [Term(ALL_REDUCE, -LAYERS, 0, axis=MODEL)]))
     return train(backpropagate(forward), weights, {"x": activation, "y": activation}, formula, known)
 
 

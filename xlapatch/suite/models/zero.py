@@ -37,9 +37,11 @@ def _expectation(net: Mlp) -> tuple[list[Term], list[Difference]]:
         known = [
             Difference(
                 "the CPU pipeline forms no reduce-scatter: it all-reduces and slices",
-                [-scatter, Term(ALL_REDUCE, 0, whole)],
+                setting.over(DATA, -scatter, Term(ALL_REDUCE, 0, whole)),
             ),
-            Difference("the CPU pipeline does not combine all-gathers", [Term(ALL_GATHER, len(matrices) - 1, 0)]),
+            Difference(
+                "the CPU pipeline does not combine all-gathers", [Term(ALL_GATHER, len(matrices) - 1, 0, axis=DATA)]
+            ),
         ]
     return formula, known
 

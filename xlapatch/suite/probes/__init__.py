@@ -12,8 +12,14 @@ SHIPPED = {
     "disable-windowed-dot": "dots:windowed",
     "replicate-rng": "rng:replicated",
     "allow-shared-fusions": "fusions:shared",
+    "seed-rng-at-run-time": "rng:seeded",
+    "partition-all-reduce": "collectives:tiled_all_reduce",
+    "barrier-to-bitcast": "barriers:bitcast",
+    "gather-on-leading-dimension": "collectives:leading_gather",
 }
 """Each is named for its patch, and lives at `module:function` in this package."""
+ON_BY_DEFAULT = ("disable-dot-merger", "disable-windowed-dot", "replicate-rng", "allow-shared-fusions")
+"""Those whose patches Alpa's series has on. They run when there is no manifest."""
 
 
 class Shows(StrEnum):

@@ -31,3 +31,10 @@ def replicated(target: Target) -> Observation:
     if found := hlo.collectives(compile_replicated(draw, target).as_text() or ""):
         return stock(f"a replicated rng is drawn on one device and shared by {found[0].kind}")
     return patched("a replicated rng is drawn on every device, with no collective")
+
+
+def seeded(target: Target) -> Observation:
+    found = hlo.instructions(compile_replicated(draw, target).as_text() or "")
+    if any('custom_call_target="GetRngSeed"' in one.rest for one in found):
+        return patched("an rng reads the seed of the run")
+    return stock("an rng's key is fixed as it is compiled")

@@ -10,7 +10,7 @@ import jax
 from jax.sharding import Mesh, Sharding
 
 from xlapatch.suite import hlo
-from xlapatch.suite.sharding import formula, numbers
+from xlapatch.suite.sharding import formula, groups, numbers
 from xlapatch.suite.sharding.step import Setting, Spec, Step, Values
 from xlapatch.suite.sharding.target import Target, sharding
 
@@ -47,6 +47,10 @@ def check(step: Step, setting: Setting, target: Target, reference: numbers.Array
         differences = formula.match(findings.collectives, step.formula, step.known)
         if differences is None:
             findings.faults += formula.explain(findings.collectives, step.formula, step.known)
+        else:
+            axes = [groups.axis_of(one, setting.data, setting.model) for one in findings.collectives]
+            terms = formula.adjusted(step.formula, differences)
+            findings.faults += formula.misplaced(findings.collectives, axes, terms)
         findings.differences += dict.fromkeys(difference.why for difference in differences or ())
         chosen = compiled.input_shardings[0][0]
         if not all(isinstance(one, Sharding) for one in (*chosen.values(), *compiled.output_shardings.values())):

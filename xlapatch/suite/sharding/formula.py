@@ -1,7 +1,7 @@
 """The collectives that a model calls for, and how a compiled program is held to them."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -20,6 +20,8 @@ class Term:
     bytes: int
     why: str = ""
     in_loop: bool = False
+    axis: str | None = None
+    """Along which the devices of each group lie. `Setting.over` sets it. Without one, any groups will do."""
 
     def __neg__(self) -> "Term":
         return replace(self, count=-self.count, bytes=-self.bytes)
@@ -44,7 +46,7 @@ def match(found: Sequence[Collective], formula: Sequence[Term], known: Sequence[
     """The fewest known differences that make `formula` equal what was found, or None when none do."""
     totals = _totals(_as_terms(found))
     for chosen in _subsets(known):
-        if _totals(_adjusted(formula, chosen)) == totals:
+        if _totals(adjusted(formula, chosen)) == totals:
             return list(chosen)
     return None
 
@@ -54,12 +56,12 @@ def explain(found: Sequence[Collective], formula: Sequence[Term], known: Sequenc
     totals = _totals(_as_terms(found))
 
     def wrong_keys(chosen: Sequence[Difference]) -> list[tuple[str, bool]]:
-        expected = _totals(_adjusted(formula, chosen))
+        expected = _totals(adjusted(formula, chosen))
         return sorted(key for key in {*expected, *totals} if expected.get(key) != totals.get(key))
 
     # Among equals the one with the most differences wins, since that is what a stock compiler emits.
     nearest = min(reversed(list(_subsets(known))), key=lambda chosen: len(wrong_keys(chosen)))
-    terms = _adjusted(formula, nearest)
+    terms = adjusted(formula, nearest)
     lines = []
     for kind, in_loop in wrong_keys(nearest):
         wanted = [term for term in terms if (term.kind, term.in_loop) == (kind, in_loop)]
@@ -75,11 +77,41 @@ def explain(found: Sequence[Collective], formula: Sequence[Term], known: Sequenc
     return lines
 
 
+def misplaced(found: Sequence[Collective], axes: Sequence[str], terms: Sequence[Term]) -> list[str]:
+    """The lines of a diagnosis, if collectives that match `terms` in count and bytes join the wrong devices.
+
+    `axes` tells along which axis each of `found` lies.
+    """
+    lines = []
+    for kind, in_loop in _totals(terms):
+        wanted = [term for term in terms if (term.kind, term.in_loop) == (kind, in_loop)]
+        there = [
+            (one, axis) for one, axis in zip(found, axes, strict=True) if (one.kind, one.in_loop) == (kind, in_loop)
+        ]
+        expected = _by_axis(wanted)
+        seen = _by_axis(Term(kind, 1, one.bytes, axis=axis) for one, axis in there)
+        if expected != seen and None not in {term.axis for term in wanted}:
+            lines.append(f"the devices of {kind}" + (" inside a loop" if in_loop else ""))
+            lines += [f"  expected {total} over {axis}" for axis, total in expected.items()]
+            lines += [f"  found {total} over {axis}" for axis, total in seen.items()]
+            odd = [f"    {one.text}, over {axis}" for one, axis in there if seen[axis] != expected.get(axis)]
+            lines += odd[:_LISTED]
+    return lines
+
+
+def _by_axis(terms: Iterable[Term]) -> dict[str | None, str]:
+    groups = defaultdict(list)
+    for term in terms:
+        groups[term.axis].append(term)
+    return {axis: total for axis, group in groups.items() if (total := _sum(group)) != "none"}
+
+
 def _subsets(known: Sequence[Difference]) -> Iterable[Sequence[Difference]]:
     return (chosen for size in range(len(known) + 1) for chosen in itertools.combinations(known, size))
 
 
-def _adjusted(formula: Sequence[Term], chosen: Sequence[Difference]) -> list[Term]:
+def adjusted(formula: Sequence[Term], chosen: Sequence[Difference]) -> list[Term]:
+    """The formula with the terms of the `chosen` differences added."""
     return [*formula, *(replace(term, why=difference.why) for difference in chosen for term in difference.terms)]
 
 

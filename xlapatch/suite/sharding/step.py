@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 
@@ -10,6 +10,9 @@ from xlapatch.suite.sharding.formula import Difference, Term
 
 DATA = "data"
 MODEL = "model"
+BOTH = "both"
+"""As the axis of a term: all the devices of a 2D mesh at once."""
+
 WORD = 4
 """Every tensor holds float32 or int32."""
 
@@ -54,8 +57,8 @@ class Setting:
         return sum(WORD * math.prod(one.shape) // math.prod(map(self.size, one.spec)) for one in tensors)
 
     def over(self, axis: str, *terms: Term) -> list[Term]:
-        """`terms`, unless `axis` is one device long and so needs no communication."""
-        return list(terms) if self.size(axis) > 1 else []
+        """`terms`, between the devices along `axis`; or nothing, if it is one device long."""
+        return [replace(term, axis=axis) for term in terms] if self.size(axis) > 1 else []
 
 
 @dataclass(frozen=True)

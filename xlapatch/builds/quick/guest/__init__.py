@@ -56,7 +56,8 @@ def _import_jax(module: ModuleType, run: Callable[[ModuleType], None]) -> None:
     run(module)
     try:
         settings, installation = (json.loads((FOLDER / name).read_bytes()) for name in (SETTINGS, INSTALLATION))
-        chosen = plugin.Plugin(FOLDER, settings, installation["plugin"])
+        with plugin.without_cuda_chatter():
+            chosen = plugin.Plugin(FOLDER, settings, installation["plugin"])
         backends.attach(chosen, settings["backend"])
     except Exception as error:
         # Not an ImportError: a program may take that to mean that it should do without JAX, or try again.

@@ -5,6 +5,7 @@ rest go on working.
 """
 
 import ctypes
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Mapping
@@ -35,6 +36,7 @@ def connect(bridge: Any, plugin: Plugin, api: object) -> None:
         "lax.dce_sink": lambda: _forward(plugin, "dce_sink", "dce_sink_cpu_ffi"),
         "the profiler": lambda: bridge._profiler.register_plugin_profiler(api),
         "jax.extend.xla": lambda: _Transformations(bridge).install(),
+        "the messages for cost_analysis() and DLPack": _explain_gaps,
     }
     for feature, step in steps.items():
         try:
@@ -81,6 +83,31 @@ def _forward_callbacks(plugin: Plugin) -> None:
     plugin.register_type("CpuTransposePlanCache", *map(_private, _CALLBACK_STATE))
     for name in ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback"):
         plugin.register_handler(name, stages)
+
+
+def _explain_gaps() -> None:
+    """Two things do not pass through the PJRT C API, and JAX would not say that this is why they fail."""
+    stages: Any = importlib.import_module("jax.stages")
+    bindings: Any = importlib.import_module("jaxlib._jax")
+    from_dlpack = bindings.dlpack_managed_tensor_to_buffer
+
+    def cost_analysis(stage: object, analyse: Callable[[object], object]) -> object:
+        if (cost := analyse(stage)) is None:
+            tell("cost_analysis() gives None on a quick build. It needs a full build.")
+        return cost
+
+    def import_array(*args: object, **options: object) -> object:
+        try:
+            return from_dlpack(*args, **options)
+        except RuntimeError as error:
+            if not str(error).startswith("UNIMPLEMENTED"):
+                raise
+            message = "a quick build cannot take in this array through DLPack. Use jnp.asarray(np.from_dlpack(x))."
+            raise NotImplementedError(f"xlapatch: {message}") from error
+
+    for stage in (stages.Lowered, stages.Compiled):
+        stage.cost_analysis = functools.partialmethod(cost_analysis, stage.cost_analysis)
+    bindings.dlpack_managed_tensor_to_buffer = import_array
 
 
 class _Transformations:

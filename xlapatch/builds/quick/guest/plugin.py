@@ -3,11 +3,14 @@
 import contextlib
 import ctypes
 import os
-from collections.abc import Mapping, Sequence
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 LIBRARIES = "lib"
+_CHATTER = re.compile(rb"Could not find cuda drivers|before absl::InitializeLog")
 _POINTER = ctypes.c_void_p
 
 
@@ -21,6 +24,19 @@ def opened(library: str) -> ctypes.CDLL | None:
 def start_of(library: ctypes.CDLL) -> int:
     """Where a library lies in memory. glibc's handle is its `link_map`, which begins with that."""
     return ctypes.c_size_t.from_address(library._handle).value
+
+
+@contextlib.contextmanager
+def without_cuda_chatter() -> Iterator[None]:
+    """As they load, before any setting can stop them, the libraries remark that there is no GPU. Pass on all else."""
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as errors:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(errors.fileno(), 2)
+            held.seek(0)
+            errors.writelines(line for line in held if not _CHATTER.search(line))
 
 
 class Plugin:
