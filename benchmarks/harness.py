@@ -4,8 +4,10 @@ import os
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+
+from xlapatch.processes import XLAPATCH
 
 Command = Sequence[str | Path]
 ENVIRONMENT = {
@@ -33,16 +35,32 @@ def median_seconds(work: Callable[[], object], reset: Callable[[], object], runs
     return statistics.median(times)
 
 
+def alpa_series(folder: Path) -> Path:
+    """Write a copy of the shipped series into `folder`, and return its manifest."""
+    run([*XLAPATCH, "init", "--alpa", "--manifest", folder / "manifest.yaml"], folder)
+    return folder / "manifest.yaml"
+
+
+def measure(label: str, commands: Sequence[Command], environment: Mapping[str, str]) -> None:
+    """Run `commands` one after the other, and print their time, their peak memory and their exit statuses."""
+    started = time.monotonic()
+    runs = [_watch(command, Path.cwd(), environment, 0.1) for command in commands]
+    peak, statuses = max(megabytes for megabytes, _ in runs), ", ".join(str(status) for _, status in runs)
+    print(f"{label:46} {time.monotonic() - started:6.1f} s {peak / 1e3:5.2f} GB  exit {statuses}", flush=True)
+
+
 def peak_megabytes(command: Command, folder: Path) -> float:
-    """The most resident memory that a command and its children held together, sampled from Linux's /proc."""
-    process = subprocess.Popen(
-        command, cwd=folder, env=ENVIRONMENT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    peak = 0
+    return _watch(command, folder, ENVIRONMENT, 0.005)[0]
+
+
+def _watch(command: Command, folder: Path, environment: Mapping[str, str], interval: float) -> tuple[float, int]:
+    """The most megabytes that a command and its children held together, sampled from /proc; and its exit status."""
+    quiet = subprocess.DEVNULL
+    process, peak = subprocess.Popen(command, cwd=folder, env=environment, stdout=quiet, stderr=quiet), 0
     while process.poll() is None:
         peak = max(peak, _resident_pages(process.pid))
-        time.sleep(0.005)
-    return peak * os.sysconf("SC_PAGE_SIZE") / 1e6
+        time.sleep(interval)
+    return peak * os.sysconf("SC_PAGE_SIZE") / 1e6, process.returncode
 
 
 def _resident_pages(pid: int, parents_program: str = "") -> int:

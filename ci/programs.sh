@@ -4,7 +4,7 @@
 REQUIRE_PROGRAMS=1
 
 packages=()
-for pair in quilt:quilt g++:g++ clang++:clang ps:procps shellcheck:shellcheck chromedriver:chromium-driver; do
+for pair in quilt:quilt g++:g++ clang++:clang c++filt:binutils curl:curl ps:procps shellcheck:shellcheck chromedriver:chromium-driver; do
   command -v "${pair%:*}" >/dev/null || packages+=("${pair#*:}")
 done
 as_root=()

@@ -7,8 +7,10 @@ from xlapatch.builds.quick.settings import Conditional
 from xlapatch.builds.toolchain.llvm_layouts import without_arguments
 from xlapatch.diffs.scopes import last_word, scope_at
 
-# A declaration has its type before its name, or its class. Whatever else stands there makes it a use.
-_DECLARED = re.compile(rb"(?:(?<!return)(?<!else)(?<=[\w>*&])(?<!->)(?<!&&)\s+|\busing\s+)(?:\w+::)*$")
+# A declaration begins its statement, with nothing but a type before the name. Anything else is a use.
+_DECLARED = re.compile(
+    rb"(?:^|[;{}\n])[ \t]*(?!return\b|else\b)[\w:]+(?:[ \t]*<[^;()=]*>|[ \t]+[\w:]+|[*&])*\s+(?:\w+::)*$"
+)
 _CONTEXT = 200
 
 

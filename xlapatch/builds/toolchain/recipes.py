@@ -38,15 +38,14 @@ class Recipe:
         return is_clang(self.identity)
 
     def for_source(self, text: bytes) -> "Recipe":
-        """Keep clang from two things that depend on the order of a file's functions, and so on edits elsewhere.
+        """Leave out the code that cleans up after an exception, unless the file catches one, as XLA seldom does.
 
-        They would make functions that a patch leaves alone look changed. One is inlining what is marked
-        `always_inline`. The other is cleaning up after an exception, which is kept for the rare file that catches one.
+        Whether clang writes that code for a call depends on the order of the file's functions. So it would make
+        functions that a patch leaves alone look changed.
         """
-        if not (self.is_clang and self.links):
-            return self
-        exceptions = () if _CATCH.search(text) else ("-fignore-exceptions",)
-        return replace(self, command=(*self.command, "-Xclang", "-disable-llvm-passes", *exceptions))
+        if self.is_clang and self.links and not _CATCH.search(text):
+            return replace(self, command=(*self.command, "-fignore-exceptions"))
+        return self
 
 
 def find_compiler(given: str | None) -> str:

@@ -1,0 +1,50 @@
+"""Times `xlapatch build --quick` on Alpa's series: cold, and from an edit of one pass to a test's result. Linux only.
+
+python benchmarks/quick.py --xla ../xla --jax ../jax
+
+The wheel and the headers are taken from your cache, so run a quick build with `--backend cuda` once before.
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from harness import alpa_series, measure
+
+from xlapatch.disk.cache import cache_root
+from xlapatch.processes import XLAPATCH
+
+DOWNLOADS = ("check/wheels", "check/headers", "packages")
+
+
+def cache_of_downloads(folder: Path) -> dict[str, str]:
+    """An environment whose cache has the user's downloads, and nothing that was compiled or worked out."""
+    for name in DOWNLOADS:
+        if (cache_root() / name).is_dir():
+            (folder / "xlapatch" / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "xlapatch" / name).symlink_to(cache_root() / name)
+    return {**os.environ, "XDG_CACHE_HOME": str(folder)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other options go to `xlapatch build`.")
+    parser.add_argument("--xla", required=True, help="a checkout at the series' base")
+    args, more = parser.parse_known_args()
+    with tempfile.TemporaryDirectory(dir=cache_root()) as scratch:
+        manifest = alpa_series(Path(scratch))
+        place = ["--manifest", str(manifest), "--xla", args.xla]
+        build = [*XLAPATCH, "build", "--quick", "--install", *place, *more]
+        measure("cold, with the GPU compiler", [[*build, "--backend=cuda"]], cache_of_downloads(Path(scratch, "cuda")))
+        environment = cache_of_downloads(Path(scratch, "cpu"))
+        measure("cold, for CPUs", [build], environment)
+        measure("unchanged", [build], environment)
+        test = [*XLAPATCH, "test", *place, "-k", "mlp-2d-shardy"]
+        for name in ("disable-dot-merger", "disable-windowed-dot"):
+            patch = manifest.parent / f"patches/{name}.patch"
+            patch.write_bytes(patch.read_bytes().replace(b"+  return", b'+  VLOG(1) << "edited"; return'))
+            measure(f"an edit of {name}, and a test", [build, test], environment)
+
+
+if __name__ == "__main__":
+    main()
