@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import alpa_series, measure
 
 from xlapatch.manifest.load import load_manifest
-from xlapatch.processes import XLAPATCH
+from xlapatch.system.processes import XLAPATCH
 
 
 def main() -> None:

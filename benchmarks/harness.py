@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
-from xlapatch.processes import XLAPATCH
+from xlapatch.system.processes import XLAPATCH
 
 Command = Sequence[str | Path]
 ENVIRONMENT = {

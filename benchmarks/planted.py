@@ -14,7 +14,7 @@ from pathlib import Path
 from harness import run
 
 from xlapatch.manifest.load import load_manifest
-from xlapatch.processes import XLAPATCH
+from xlapatch.system.processes import XLAPATCH
 
 MANIFEST = Path(__file__).parent / "planted/manifest.yaml"
 _FAILED = re.compile(r"\[\d+/\d+\] (\S+) failed")

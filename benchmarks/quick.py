@@ -12,8 +12,8 @@ from pathlib import Path
 
 from harness import alpa_series, measure
 
-from xlapatch.disk.cache import cache_root
-from xlapatch.processes import XLAPATCH
+from xlapatch.system.cache import cache_root
+from xlapatch.system.processes import XLAPATCH
 
 DOWNLOADS = ("check/wheels", "check/headers", "packages")
 

@@ -8,17 +8,16 @@ from pathlib import Path
 
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.checkout.apply import require_work_tree, unapply_series
-from xlapatch.checkout.place import open_checkout
+from xlapatch.checkout.open import open_checkout
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable, XlapatchError
 from xlapatch.manifest.load import find_manifest
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import Selection
 from xlapatch.series import apply as applying
-from xlapatch.series.describe import describe
-from xlapatch.series.findings import PatchStatus, Survey
 from xlapatch.series.load import Series, load_series, settle
-from xlapatch.series.status import Question, ask
-from xlapatch.series.upstream import Target
+from xlapatch.series.status.ask import StatusRequest, find_status
+from xlapatch.series.status.report import PatchStatus, Survey, describe
+from xlapatch.series.upstream import Upstream
 
 __all__ = [
     "Applied",
@@ -58,12 +57,16 @@ def load(
 
 def status(series: Series, xla: _Path, *, upstream: str | None = None, fetch: bool = False) -> Survey:
     """What `upstream`, by default the tracked branch, did to each patch."""
-    return ask(series, Question(Path(xla), Target(upstream), fetch=fetch), _tell, lambda name: None).survey
+    return find_status(
+        series, StatusRequest(Path(xla), Upstream(upstream), fetch=fetch), _tell, lambda name: None
+    ).survey
 
 
 def apply(series: Series, xla: _Path, *, accept_review: bool = False, dry_run: bool = False) -> Applied:
     """Apply all of the series, or raise Refused and change nothing."""
-    result = applying.apply(series, applying.Request(Path(xla), accept_review=accept_review, dry_run=dry_run), _tell)
+    result = applying.apply(
+        series, applying.ApplyRequest(Path(xla), accept_review=accept_review, dry_run=dry_run), _tell
+    )
     if not result.done:
         stopping = (describe(it) for it in result.outcomes if applying.stops([it], accept_review=accept_review))
         problems = [Problem(f"{it.name}: {it.verdict}: {it.summary}", "See status().") for it in stopping]

@@ -5,7 +5,7 @@ import random
 import pytest
 from world import function, git, source, write
 
-from xlapatch.carry.merge import merge
+from xlapatch.carry.text.merge import merge
 
 A = "xla/a.cc"
 BODY = ("Prepare(input);", "int size = Measure(input, 4);", "Check(size);", "Log(size);", "Flush();", "return size;")
@@ -187,7 +187,7 @@ def test_where_this_merge_and_gits_are_both_clean_they_agree(tmp_path):
 def test_no_added_line_of_either_side_vanishes_or_doubles():
     bold = 0
     for base, ours, our_lines, theirs, their_lines in random_merges(5000):
-        if not (merged := merge("f", base, ours, theirs)).clashes:
+        if not (merged := merge("f", base, ours, theirs)).conflicts:
             bold += not merged.safe
             assert all(merged.data.count(line.strip()) == 1 for line in our_lines + their_lines), (base, ours, theirs)
     assert bold > 500

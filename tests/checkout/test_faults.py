@@ -12,7 +12,7 @@ import traceback
 import pytest
 from world import Link, Moved, Script, git, snapshot, source, write, xlapatch
 
-from xlapatch.disk.lock import locked
+from xlapatch.system.lock import locked
 
 WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.symlink", "os.chmod"}
 GIT_WRITES = {"update-index", "update-ref", "fast-import", "-m"}

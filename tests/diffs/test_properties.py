@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from world import Link, Script, World, git, snapshot
 
-from xlapatch import limits
 from xlapatch.carry.rebuild import rebuild
 from xlapatch.diffs.lines import diff
 from xlapatch.diffs.mail import origin_of
@@ -15,7 +14,8 @@ from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput
 from xlapatch.manifest.load import parse_manifest
-from xlapatch.trees import EXECUTABLE, REGULAR, SYMLINK, File, Overlay, change_between, parents, writes_of
+from xlapatch.system import limits
+from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File, Overlay, change_between, parents, writes_of
 
 # Lines that look like a patch's own syntax are the ones that trip a reader.
 LINES = st.sampled_from(

@@ -1,8 +1,8 @@
 import pytest
 from world import write, xlapatch
 
-from xlapatch import limits
 from xlapatch.manifest.load import load_manifest
+from xlapatch.system import limits
 
 TOP = "version: 1\nxla:\n  base: abc1234\npatches:\n"
 ENTRY = "  - name: one\n    file: patches/one.patch\n    reason: Because.\n"

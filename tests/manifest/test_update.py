@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from xlapatch.errors import Refused
+from xlapatch.manifest.edit import updated
 from xlapatch.manifest.load import parse_manifest
 from xlapatch.manifest.schema import Retired
-from xlapatch.manifest.update import updated
 
 BEFORE = """\
 # Our fork. é

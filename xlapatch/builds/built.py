@@ -10,8 +10,8 @@ from pathlib import Path
 
 from xlapatch.builds.failure import Failure
 from xlapatch.builds.record import FILE_NAME, Record, damage_in, read_record, write_record
-from xlapatch.disk.folder import replace_file
 from xlapatch.errors import Unavailable
+from xlapatch.system.folder import replace_file
 
 LOG_NAME = "build.log"
 INCOMING = "incoming"

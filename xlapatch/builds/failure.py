@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.carry.owners import owner_of, touching
-from xlapatch.carry.verdicts import Outcome
-from xlapatch.diagnostics import Place, errors_in, plain
-from xlapatch.trees import Tree
+from xlapatch.builds.diagnostics import Place, errors_in, plain
+from xlapatch.carry.blame.owners import owner_of, touching
+from xlapatch.carry.verdicts import CarriedPatch
+from xlapatch.system.trees import Tree
 
 _IN_XLA = re.compile(r"(?:.*/)?external/xla[~+]?/(?:\./)?(.+)")
 _BAZEL_ERROR = re.compile(r"ERROR: (?:(?P<path>[^:]+):(?P<line>\d+):\d+: )?")
@@ -28,7 +28,7 @@ class Failure:
     touched_by: tuple[str, ...] = ()
 
 
-def explain(message: str, log: Sequence[str], root: Path, patched: Tree, outcomes: Sequence[Outcome]) -> Failure:
+def explain(message: str, log: Sequence[str], root: Path, patched: Tree, outcomes: Sequence[CarriedPatch]) -> Failure:
     """Find the first error in `log`. `root` is the checkout, and `patched` its files as the compiler saw them."""
     text, places = _first_error(log)
     inside = [Place(path, place.line) for place in places if (path := _in_xla(place.path, root, patched))]

@@ -11,8 +11,8 @@ from xlapatch.builds.python import Python
 from xlapatch.builds.quick.environment import QuickEnvironment
 from xlapatch.builds.record import Kind, read_record, write_record
 from xlapatch.builds.toolchain.wheel import WheelSource
-from xlapatch.disk.lock import locked
 from xlapatch.errors import Unavailable
+from xlapatch.system.lock import locked
 
 
 def install(built: Built, python: Python, tell: Callable[[str], None], wheel: WheelSource | None = None) -> Path:

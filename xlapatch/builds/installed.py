@@ -8,7 +8,7 @@ from xlapatch.builds import places
 from xlapatch.builds.quick import guest
 from xlapatch.builds.record import FILE_NAME, LOCAL_PREFIX, QUICK_PACKAGE, Kind, Record, read_record
 from xlapatch.manifest.schema import Manifest
-from xlapatch.processes import find_python
+from xlapatch.system.processes import find_python
 
 RECORD_NAME = f"xlapatch-{FILE_NAME}"
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch import processes
 from xlapatch.builds.secrets import Redactor
 from xlapatch.errors import Unavailable, XlapatchError
+from xlapatch.system import processes
 
 PIP_INSTALL = ("install", "--no-input", "--disable-pip-version-check")
 _TAIL = 8

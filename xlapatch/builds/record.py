@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
-from xlapatch.carry.verdicts import Outcome
-from xlapatch.disk import stored
+from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.errors import Problem
+from xlapatch.system.store import Format
 
-SCHEMA = 1
 FILE_NAME = "build.json"
 LOCAL_PREFIX = "+xp."
 QUICK_PACKAGE = "xlapatch_quick"
@@ -25,7 +24,7 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Source:
+class BuiltSource:
     url: str
     commit: str | None
     """None for a folder with no history."""
@@ -40,7 +39,7 @@ class BuiltPatch:
     sha256: str
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "BuiltPatch":
+    def of(cls, outcome: CarriedPatch) -> "BuiltPatch":
         raw = outcome.written.patch.raw if outcome.written else b""
         return cls(outcome.entry.name, outcome.verdict.value, hashlib.sha256(raw).hexdigest())
 
@@ -55,7 +54,7 @@ class LeftOut:
 
 
 @dataclass(frozen=True)
-class Options:
+class BuildOptions:
     backend: str
     python: str
     """As build.py spells it: 3.12, or 3.14-ft."""
@@ -66,12 +65,12 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Wheel:
+class BuiltWheel:
     file: str
     sha256: str
 
     @classmethod
-    def of(cls, path: Path) -> "Wheel":
+    def of(cls, path: Path) -> "BuiltWheel":
         with path.open("rb") as stream:
             return cls(path.name, hashlib.file_digest(stream, "sha256").hexdigest())
 
@@ -87,12 +86,12 @@ class Record:
     base: str
     pin: str
     """The XLA commit that this JAX pins."""
-    xla: Source
-    jax: Source
+    xla: BuiltSource
+    jax: BuiltSource
     jax_patches: tuple[BuiltPatch, ...]
     patches: tuple[BuiltPatch, ...]
-    options: Options
-    wheels: tuple[Wheel, ...] = ()
+    options: BuildOptions
+    wheels: tuple[BuiltWheel, ...] = ()
     bazel_version: str | None = None
     finished: str | None = None
     seconds: float | None = None
@@ -105,6 +104,9 @@ class Record:
     changed: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each compiled file, the functions and variables whose code differs from stock."""
     left_out: tuple[LeftOut, ...] = ()
+
+
+_FORMAT = Format(Record)
 
 
 def fingerprint_of(*inputs: object) -> str:
@@ -121,14 +123,14 @@ def unpatched_twin(record: Record) -> Record:
 
 def write_record(record: Record, path: Path) -> None:
     """The record appears whole or not at all, so it marks the files beside it as complete."""
-    stored.store(path, record, SCHEMA)
+    _FORMAT.write(path, record)
 
 
 def read_record(path: Path) -> Record | None:
-    record = stored.load(path, Record, SCHEMA)
+    record = _FORMAT.read(path)
     names = [wheel.file for wheel in record.wheels] if record else []
     if record and not (names and all(map(_WHEEL_NAME.fullmatch, names)) and record.fingerprint.isalnum()):
-        raise stored.damaged(path)
+        raise _FORMAT.damaged(path)
     return record
 
 
@@ -138,5 +140,5 @@ def damage_in(folder: Path, record: Record) -> list[Problem]:
     return [
         Problem("does not have the SHA-256 in the record" if path.exists() else "is missing", hint, str(path))
         for wheel in record.wheels
-        if not (path := folder / wheel.file).is_file() or Wheel.of(path) != wheel
+        if not (path := folder / wheel.file).is_file() or BuiltWheel.of(path) != wheel
     ]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.builds.jax_checkout import CONFIGURATION
-from xlapatch.checkout.place import Checkout, identify
-from xlapatch.disk.folder import FolderTree
+from xlapatch.checkout.open import Checkout, identify
 from xlapatch.repo import worktree
 from xlapatch.repo.objects import Blob, CommitTree
-from xlapatch.trees import File, Overlay, Tree, Writes
+from xlapatch.system.folder import FolderTree
+from xlapatch.system.trees import File, Overlay, Tree, Writes
 
 _USER_OPTIONS = ".bazelrc.user"  # git ignores it, and Bazel reads it.
 

@@ -3,22 +3,28 @@
 A patch means something only against its base. From here on nothing depends on context lines or line numbers.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from xlapatch.carry.merge import merge
-from xlapatch.carry.verdicts import Rebuilt
+from xlapatch.carry.revisions import Revisions
+from xlapatch.carry.text.merge import merge
+from xlapatch.carry.tree.change import carry_change
+from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.verdicts import RebuiltChange, RebuiltPatch
 from xlapatch.diffs.binary import apply_payload
 from xlapatch.diffs.model import REMOVED, FileDiff, Leniency, Patch
+from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.place import Misfit, Placed, place
-from xlapatch.errors import BadInput
-from xlapatch.trees import REGULAR, SYMLINK, File, Overlay, Tree, change_between, parents
+from xlapatch.errors import BadInput, Problem, Unavailable
+from xlapatch.manifest.schema import Entry
+from xlapatch.repo.objects import CommitTree
+from xlapatch.system.trees import REGULAR, SYMLINK, File, Overlay, Tree, change_between, parents, writes_of
 
 FindBlob = Callable[[str], bytes | None]
 _DOUBTFUL = frozenset({Leniency.STALE_CONTEXT, Leniency.NO_TRAILING_CONTEXT})
 
 
-def rebuild(patch: Patch, trees: Sequence[Tree], find_blob: FindBlob) -> Rebuilt:
+def rebuild(patch: Patch, trees: Sequence[Tree], find_blob: FindBlob) -> RebuiltChange:
     """`patch`, whose paths are stripped, on the first of `trees` that it fits.
 
     The later trees are other things that it may have been written on, such as the bare base.
@@ -41,7 +47,7 @@ class _Rebuilder:
         self._renames: dict[str, str] = {}
         self._leniencies = set(patch.leniencies)
 
-    def run(self) -> Rebuilt:
+    def run(self) -> RebuiltChange:
         misfits = []
         for part in self._patch.parts:
             # Within one diff, git reads the source of a rename or a copy as it was before any section applied.
@@ -58,7 +64,7 @@ class _Rebuilder:
             raise BadInput(
                 "holds no change: its hunks cancel out", "Remove it from the series.", f"{self._patch.source}:1"
             )
-        return Rebuilt(change, frozenset(self._leniencies), tuple(misfits))
+        return RebuiltChange(change, frozenset(self._leniencies), tuple(misfits))
 
     def _refuse_links(self) -> None:
         for diff in self._patch.files:
@@ -211,3 +217,70 @@ class _Rebuilder:
             return None
         loose = {Leniency.STALE_CONTEXT, Leniency.REPEATED_CONTEXT}
         return placed.data if placed.leniencies.isdisjoint(loose) and placed.data != data else None
+
+
+def rebuild_series(
+    entries: Collection[Entry], patches: Mapping[str, Patch], needed: Collection[str], revisions: Revisions
+) -> dict[str, RebuiltPatch]:
+    """Each patch by name. One that cannot be rebuilt is an error if it is `needed`, and is otherwise left out.
+
+    What a patch was written on does not depend on which patches this run turns on.
+    """
+    _announce_reads(patches.values(), revisions)
+    stack = _Stack(revisions)
+    result, problems = {}, list[Problem]()
+    for entry in entries:
+        try:
+            if entry.name in patches:
+                result[entry.name] = stack.push(entry, patches[entry.name])
+        except BadInput as error:
+            problems += error.problems if entry.name in needed else ()
+        except Unavailable:
+            if entry.name in needed:
+                raise
+    BadInput.raise_for(problems)
+    return result
+
+
+def _announce_reads(patches: Collection[Patch], revisions: Revisions) -> None:
+    if revisions.history and isinstance(revisions.base, CommitTree) and revisions.history.repo.promisor:
+        paths = {file.old_path for patch in patches for file in patch.files if file.old_path}
+        blobs = (revisions.base.blob(spelling) for path in paths for spelling in (path, path.partition("/")[2]))
+        revisions.history.repo.want([blob.oid for blob in blobs if blob])
+
+
+class _Stack:
+    def __init__(self, revisions: Revisions) -> None:
+        self._revisions = revisions
+        self._enabled = Overlay(revisions.base)
+        self._everything: Overlay | None = None  # With the disabled patches too, once there is one.
+        self._own_bases: dict[str, Overlay] = {}
+
+    def push(self, entry: Entry, patch: Patch) -> RebuiltPatch:
+        stacks = [self._enabled, *([self._everything] if self._everything else [])]
+        trees: list[Tree] = [*stacks, self._revisions.base]
+        base, tree = self._revisions.resolve_base(entry.base) if entry.base else (None, None)
+        if self._revisions.history and base == self._revisions.history.base:
+            base = None
+        if base and tree:
+            trees = [self._own_bases.setdefault(base, Overlay(tree)), tree]
+
+        strip = detect_strip(patch, trees[0]) if entry.strip is None else entry.strip
+        rebuilt = rebuild(strip_paths(patch, strip), trees, self._revisions.find_blob)
+        written = RebuiltPatch(entry, patch, strip, rebuilt, base)
+        if not rebuilt.misfits:
+            if base:
+                self._own_bases[base].write(writes_of(rebuilt.change))
+            if not entry.on and not self._everything:
+                self._everything = Overlay(self._revisions.base, self._enabled.writes)
+            for stack in (self._enabled if entry.on else None, self._everything):
+                if stack:
+                    self._add(stack, written)
+        return written
+
+    def _add(self, stack: Overlay, written: RebuiltPatch) -> None:
+        history = self._revisions.history
+        histories = history.histories(written.base, history.base) if history and written.base else None
+        attempt = carry_change(written.rebuilt.change, TargetTree(stack, histories))
+        if not attempt.conflicts:
+            stack.write(writes_of(attempt.change))

@@ -3,36 +3,36 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
-from xlapatch.carry.change import carry_change
-from xlapatch.carry.ground import Ground
-from xlapatch.carry.landing import Landing
-from xlapatch.carry.merge import merge
-from xlapatch.carry.similarity import substance
-from xlapatch.carry.verdicts import Attempt, Clash, Method, Note, Outcome, Taking, Verdict, Written
+from xlapatch.carry.revisions import Revisions
+from xlapatch.carry.text.merge import merge
+from xlapatch.carry.text.tokens import substance
+from xlapatch.carry.tree.change import carry_change
+from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, Note, RebuiltPatch, TakenBy, Verdict
 from xlapatch.diffs.model import Leniency
 from xlapatch.manifest.schema import Entry
-from xlapatch.trees import Change, FileChange
+from xlapatch.system.trees import Change, FileChange
 
 _NOT_AS_WRITTEN = frozenset({Leniency.STALE_CONTEXT, Leniency.OTHER_BLOB})
 
 
 def carry_series(
     entries: Iterable[Entry],
-    written: Mapping[str, Written],
+    written: Mapping[str, RebuiltPatch],
     on: Collection[str],
-    ground: Ground,
+    revisions: Revisions,
     progress: Callable[[str], None] = lambda name: None,
-) -> list[Outcome]:
-    carrier = Carrier(ground)
-    if trails := ground.trails():
-        trails.route.download({file.old_path for name in on for file in written[name].rebuilt.change})
+) -> list[CarriedPatch]:
+    carrier = Carrier(revisions)
+    if histories := revisions.histories():
+        histories.commit_range.download({file.old_path for name in on for file in written[name].rebuilt.change})
     outcomes = []
     for entry in entries:
         progress(entry.name)
         if entry.name in on:
             outcomes.append(carrier.attempt(written[entry.name]))
         else:
-            outcomes.append(Outcome(entry, Verdict.OFF, written.get(entry.name)))
+            outcomes.append(CarriedPatch(entry, Verdict.OFF, written.get(entry.name)))
         carrier.accept(outcomes[-1])
     return outcomes
 
@@ -40,48 +40,50 @@ def carry_series(
 class Carrier:
     """For each patch in order, call `attempt`, and then `accept` with that outcome or an amended one."""
 
-    def __init__(self, ground: Ground) -> None:
-        self._ground = ground
-        self.landing = Landing(ground.target, ground.trails())
-        self._absent: list[Outcome] = []
+    def __init__(self, revisions: Revisions) -> None:
+        self._revisions = revisions
+        self.target_tree = TargetTree(revisions.target, revisions.histories())
+        self._absent: list[CarriedPatch] = []
 
-    def attempt(self, written: Written) -> Outcome:
+    def attempt(self, written: RebuiltPatch) -> CarriedPatch:
         rebuilt = written.rebuilt
         if rebuilt.misfits:
-            clashes = tuple(
-                Clash(path, f"{written.patch.source}:{misfit.line}: does not fit its base: {misfit}")
+            conflicts = tuple(
+                Conflict(path, f"{written.patch.source}:{misfit.line}: does not fit its base: {misfit}")
                 for path, misfit in rebuilt.misfits
             )
-            return self._judge(written, Attempt(clashes=clashes), None)
+            return self._judge(written, MergeResult(conflicts=conflicts), None)
 
-        landing = self._landing_for(written)
-        trails = landing.trails
-        if trails and trails.route.start != trails.route.end:
+        target_tree = self._target_tree_for(written)
+        histories = target_tree.histories
+        if histories and histories.commit_range.start != histories.commit_range.end:
             # Imported late: with its mail parser and token counts, this is not needed to apply at the base.
-            from xlapatch.carry.links import Links
-            from xlapatch.carry.taken import carry_unless_taken
+            from xlapatch.carry.upstreamed.candidates import Links
+            from xlapatch.carry.upstreamed.judge import carry_unless_taken
 
-            attempt, taking = carry_unless_taken(rebuilt.change, Links(written.entry, written.patch), landing, trails)
+            attempt, taken_by = carry_unless_taken(
+                rebuilt.change, Links(written.entry, written.patch), target_tree, histories
+            )
         else:
-            attempt, taking = carry_change(rebuilt.change, landing), None
+            attempt, taken_by = carry_change(rebuilt.change, target_tree), None
         if attempt.change and not rebuilt.leniencies.isdisjoint(_NOT_AS_WRITTEN):
             note = Note(Method.THREE_WAY, "", "it does not apply to its base as written")
             attempt = replace(attempt, notes=(*attempt.notes, note))
-        return self._judge(written, attempt, taking)
+        return self._judge(written, attempt, taken_by)
 
-    def accept(self, outcome: Outcome) -> None:
+    def accept(self, outcome: CarriedPatch) -> None:
         if outcome.verdict.carries and outcome.written:
-            self._landing_for(outcome.written).accept(outcome.written.rebuilt.change, outcome.change)
+            self._target_tree_for(outcome.written).accept(outcome.written.rebuilt.change, outcome.change)
         elif outcome.verdict is not Verdict.UPSTREAMED and outcome.written:
             self._absent.append(outcome)
 
-    def _landing_for(self, written: Written) -> Landing:
-        return self.landing.following(self._ground.trails(written.base)) if written.base else self.landing
+    def _target_tree_for(self, written: RebuiltPatch) -> TargetTree:
+        return self.target_tree.following(self._revisions.histories(written.base)) if written.base else self.target_tree
 
-    def _judge(self, written: Written, attempt: Attempt, taking: Taking | None) -> Outcome:
+    def _judge(self, written: RebuiltPatch, attempt: MergeResult, taken_by: TakenBy | None) -> CarriedPatch:
         verdict = attempt.verdict
-        outcome = Outcome(written.entry, verdict, written, attempt, taking)
-        if verdict is Verdict.UPSTREAMED and taking and taking.commit:
+        outcome = CarriedPatch(written.entry, verdict, written, attempt, taken_by)
+        if verdict is Verdict.UPSTREAMED and taken_by and taken_by.commit:
             return outcome
         for earlier in reversed(self._absent):
             required = earlier.entry.name in written.entry.requires
@@ -90,10 +92,10 @@ class Carrier:
         return outcome
 
 
-def _builds_on(written: Written, attempt: Attempt, earlier: Written) -> bool:
+def _builds_on(written: RebuiltPatch, attempt: MergeResult, earlier: RebuiltPatch) -> bool:
     """Whether the trouble with `written` is that it edits lines or files which `earlier` made."""
     change: Change = written.rebuilt.change
-    if attempt.clashes:
+    if attempt.conflicts:
         change = tuple(file for file in change if file.old_path in attempt.stuck)
     made = {file.new_path: file for file in earlier.rebuilt.change}
     return any(_needs(file, made[file.old_path]) for file in change if file.old_path in made)
@@ -109,10 +111,10 @@ def _needs(file: FileChange, earlier: FileChange) -> bool:
     without = merge("", earlier.new.data, earlier.old.data, file.old.data)
     if without.data == file.old.data:
         return False  # It was not written on top of the earlier patch.
-    if without.clashes:  # A patch between the two reworked some of those lines, so ask of the others.
+    if without.conflicts:  # A patch between the two reworked some of those lines, so ask of the others.
         return not _only_in(file.old.data, file.new.data).isdisjoint(_only_in(earlier.new.data, earlier.old.data))
     alone = merge("", file.old.data, file.new.data, without.data)
-    return bool(alone.clashes) or any(note.method in (Method.ALREADY_THERE, Method.TOKENS) for note in alone.notes)
+    return bool(alone.conflicts) or any(note.method in (Method.ALREADY_THERE, Method.TOKENS) for note in alone.notes)
 
 
 def _only_in(one: bytes, other: bytes) -> frozenset[bytes]:

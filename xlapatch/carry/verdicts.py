@@ -1,12 +1,12 @@
 """A patch on its way: as it was written, as it merges, and the verdict on that."""
 
 from dataclasses import dataclass, field
-from enum import Enum, StrEnum
+from enum import StrEnum
 
 from xlapatch.diffs.model import Leniency, Patch
 from xlapatch.diffs.place import Misfit
 from xlapatch.manifest.schema import Entry
-from xlapatch.trees import Change, Writes
+from xlapatch.system.trees import Change, Writes
 
 
 class Verdict(StrEnum):
@@ -40,7 +40,7 @@ class Verdict(StrEnum):
         return not self.safe and self is not Verdict.OFF
 
 
-class Method(Enum):
+class Method(StrEnum):
     """How a piece of a patch was carried. A patch's verdict is the worst that its methods allow."""
 
     THREE_WAY = "three-way"
@@ -65,7 +65,7 @@ class Method(Enum):
 
 
 @dataclass(frozen=True)
-class Rebuilt:
+class RebuiltChange:
     change: Change = ()
     leniencies: frozenset[Leniency] = frozenset()
     misfits: tuple[tuple[str, Misfit], ...] = ()
@@ -73,13 +73,13 @@ class Rebuilt:
 
 
 @dataclass(frozen=True)
-class Written:
+class RebuiltPatch:
     """A patch as its author meant it."""
 
     entry: Entry
     patch: Patch
     strip: int
-    rebuilt: Rebuilt
+    rebuilt: RebuiltChange
     base: str | None = None
     """The commit that it was written against, where that is not the series' base."""
 
@@ -92,7 +92,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Clash:
+class Conflict:
     """A place where a patch cannot be carried."""
 
     path: str
@@ -100,19 +100,19 @@ class Clash:
     line: int = 0
     """In upstream's file, from 1; or 0 when the whole file is the trouble."""
     function: str = ""
-    base: bytes = b""
-    ours: bytes = b""
-    theirs: bytes = b""
+    base: str = ""
+    ours: str = ""
+    theirs: str = ""
 
 
 @dataclass(frozen=True)
-class Attempt:
+class MergeResult:
     """A change after merging onto a tree."""
 
     change: Change = ()
     """Against that tree. Files that need no change are left out."""
     notes: tuple[Note, ...] = ()
-    clashes: tuple[Clash, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()
     marked: Writes = field(default_factory=dict)
     """The files that clash, with conflict markers."""
     stuck: frozenset[str] = frozenset()
@@ -120,7 +120,7 @@ class Attempt:
 
     @property
     def verdict(self) -> Verdict:
-        if self.clashes:
+        if self.conflicts:
             return Verdict.CONFLICT
         if not self.change:
             return Verdict.UPSTREAMED
@@ -136,7 +136,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Taking:
+class TakenBy:
     """The evidence that an upstream commit took a patch, or some of it."""
 
     commit: str | None
@@ -145,12 +145,12 @@ class Taking:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CarriedPatch:
     entry: Entry
     verdict: Verdict
-    written: Written | None = None
-    attempt: Attempt = field(default_factory=Attempt)
-    taking: Taking | None = None
+    written: RebuiltPatch | None = None
+    attempt: MergeResult = field(default_factory=MergeResult)
+    taken_by: TakenBy | None = None
     blocked_by: str | None = None
 
     @property

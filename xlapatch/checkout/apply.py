@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from xlapatch.carry.verdicts import Outcome
+from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.checkout import branch, head, state
 from xlapatch.checkout.head import HeadMove
-from xlapatch.checkout.place import Checkout
-from xlapatch.checkout.reconcile import Plan, reconcile
-from xlapatch.checkout.state import Applied, State
-from xlapatch.disk.transaction import Write
+from xlapatch.checkout.open import Checkout
+from xlapatch.checkout.reconcile import CheckoutPlan, reconcile
+from xlapatch.checkout.state import AppliedSeries, CheckoutState
 from xlapatch.errors import Refused, Unavailable
-from xlapatch.trees import File, writes_of
+from xlapatch.system.transaction import Write
+from xlapatch.system.trees import File, writes_of
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,21 @@ def require_work_tree(checkout: Checkout) -> str:
     return checkout.own_folder
 
 
-def plan_series(checkout: Checkout, outcomes: Sequence[Outcome]) -> Plan:
+def plan_series(checkout: Checkout, outcomes: Sequence[CarriedPatch]) -> CheckoutPlan:
     return reconcile(checkout, series_writes(outcomes))
 
 
-def series_writes(outcomes: Sequence[Outcome]) -> dict[str, File | None]:
+def series_writes(outcomes: Sequence[CarriedPatch]) -> dict[str, File | None]:
     return {path: file for outcome in outcomes for path, file in writes_of(outcome.change).items()}
 
 
 def apply_series(
-    checkout: Checkout, outcomes: Sequence[Outcome], applied: Applied, *, to_branch: str | None, dry_run: bool
+    checkout: Checkout,
+    outcomes: Sequence[CarriedPatch],
+    applied: AppliedSeries,
+    *,
+    to_branch: str | None,
+    dry_run: bool,
 ) -> Done:
     plan = plan_series(checkout, outcomes)
     Refused.raise_for(plan.problems)
@@ -51,7 +56,7 @@ def apply_series(
     elif to_branch:
         made, move = branch.commit_series(checkout, to_branch, outcomes, series_writes(outcomes))
     if not dry_run:
-        _commit(checkout, plan, State(replace(applied, branch=made), plan.files), move)
+        _commit(checkout, plan, CheckoutState(replace(applied, branch=made), plan.files), move)
     return _done(plan, to_branch if move or dry_run else None)
 
 
@@ -60,16 +65,16 @@ def unapply_series(checkout: Checkout, *, dry_run: bool) -> Done:
     Refused.raise_for(plan.problems)
     move = branch.leave_branch(checkout)
     if not dry_run:
-        _commit(checkout, plan, State(), move)
+        _commit(checkout, plan, CheckoutState(), move)
     return _done(plan, branch.short(move.deletes) if move and move.deletes else None)
 
 
-def record_state(checkout: Checkout, new_state: State) -> None:
+def record_state(checkout: Checkout, new_state: CheckoutState) -> None:
     """Change what xlapatch takes for its own work, and no file of the work tree."""
-    _commit(checkout, Plan(), new_state, None)
+    _commit(checkout, CheckoutPlan(), new_state, None)
 
 
-def _commit(checkout: Checkout, plan: Plan, new_state: State, move: HeadMove | None) -> None:
+def _commit(checkout: Checkout, plan: CheckoutPlan, new_state: CheckoutState, move: HeadMove | None) -> None:
     own, writes = require_work_tree(checkout), dict(plan.writes)
     if new_state != checkout.state:
         writes[f"{own}/{state.FILE_NAME}"] = Write(state.dump_state(new_state) if new_state.applied else None)
@@ -80,7 +85,7 @@ def _commit(checkout: Checkout, plan: Plan, new_state: State, move: HeadMove | N
         head.finish(checkout.repo, checkout.root / own)
 
 
-def _done(plan: Plan, branch_name: str | None) -> Done:
+def _done(plan: CheckoutPlan, branch_name: str | None) -> Done:
     written = tuple(path for path, write in plan.writes.items() if write.file)
     return Done(
         written, tuple(path for path, write in plan.writes.items() if not write.file), tuple(plan.edited), branch_name

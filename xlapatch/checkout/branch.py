@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from xlapatch.carry.verdicts import Outcome
+from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.checkout.head import HeadMove
-from xlapatch.checkout.place import Checkout
+from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import Branch
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
 from xlapatch.repo import worktree
 from xlapatch.repo.commits import OWN_ADDRESS, Draft, write_commits
 from xlapatch.repo.objects import Repo
-from xlapatch.trees import Writes, writes_of
+from xlapatch.system.trees import Writes, writes_of
 
 _HEADS = "refs/heads/"
 
@@ -48,7 +48,7 @@ def check_branch(checkout: Checkout, name: str, writes: Writes) -> tuple[Repo, s
 
 
 def commit_series(
-    checkout: Checkout, name: str, outcomes: Sequence[Outcome], writes: Writes
+    checkout: Checkout, name: str, outcomes: Sequence[CarriedPatch], writes: Writes
 ) -> tuple[Branch, HeadMove | None]:
     repo, origin = check_branch(checkout, name, writes)
     current, time = checkout.branch, repo.commit(origin).time
@@ -86,7 +86,7 @@ def _refuse_staged(repo: Repo, paths: Iterable[str]) -> None:
     )
 
 
-def _draft(outcome: Outcome, prefix: str, time: int) -> Draft:
+def _draft(outcome: CarriedPatch, prefix: str, time: int) -> Draft:
     from xlapatch.diffs.mail import Origin, origin_of
 
     entry = outcome.entry

@@ -8,10 +8,10 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from xlapatch.records import from_json
 from xlapatch.repo import worktree
 from xlapatch.repo.objects import Repo
-from xlapatch.trees import File
+from xlapatch.system.store import from_json
+from xlapatch.system.trees import File
 
 FILE_NAME = "head.json"
 

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass, field, replace
 
-from xlapatch.carry.merge import merge
+from xlapatch.carry.text.merge import merge
 from xlapatch.carry.verdicts import Method
-from xlapatch.checkout.place import Checkout
+from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import Touched
-from xlapatch.disk.folder import FolderTree
-from xlapatch.disk.transaction import Write
 from xlapatch.errors import Problem
 from xlapatch.repo import worktree
-from xlapatch.trees import SYMLINK, File, Overlay, Writes, obstacle
+from xlapatch.system.folder import FolderTree
+from xlapatch.system.transaction import Write
+from xlapatch.system.trees import SYMLINK, File, Overlay, Writes, obstacle
 
 
 @dataclass(frozen=True)
-class Plan:
+class CheckoutPlan:
     writes: dict[str, Write] = field(default_factory=dict)
     files: dict[str, Touched] = field(default_factory=dict)
     """The state to record."""
@@ -27,9 +27,9 @@ class _InTheWay(Exception):
     """An edit of the user's cannot be kept."""
 
 
-def reconcile(checkout: Checkout, wanted: Writes) -> Plan:
+def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
     """`wanted` is the series, as changes to the stock files. With none, the plan takes the series off."""
-    plan, disk, stock_tree, recorded = Plan(), FolderTree(checkout.root), checkout.stock(), checkout.state.files
+    plan, disk, stock_tree, recorded = CheckoutPlan(), FolderTree(checkout.root), checkout.stock(), checkout.state.files
     paths = sorted({*wanted, *recorded})
     found = {path: disk.get(path) for path in paths}
     doubtful = [path for path in paths if (recorded[path].sparse if path in recorded else not found[path])]

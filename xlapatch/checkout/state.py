@@ -11,8 +11,8 @@ from pathlib import Path
 
 from xlapatch.errors import Unavailable
 from xlapatch.manifest.selection import Selection
-from xlapatch.records import from_json
-from xlapatch.trees import File
+from xlapatch.system.store import from_json
+from xlapatch.system.trees import File
 
 VERSION = 1
 FILE_NAME = "state.zip"
@@ -41,7 +41,7 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Applied:
+class AppliedSeries:
     digest: str
     """Of the series, as `Series.digest` gives it."""
     patches: tuple[str, ...]
@@ -50,12 +50,12 @@ class Applied:
 
 
 @dataclass(frozen=True)
-class State:
-    applied: Applied | None = None
+class CheckoutState:
+    applied: AppliedSeries | None = None
     files: dict[str, Touched] = field(default_factory=dict)
 
 
-def dump_state(state: State) -> File:
+def dump_state(state: CheckoutState) -> File:
     contents: dict[str, bytes] = {}
 
     def store(file: File | None) -> list[object] | None:
@@ -80,9 +80,9 @@ def dump_state(state: State) -> File:
     return File(buffer.getvalue())
 
 
-def load_state(path: Path) -> State:
+def load_state(path: Path) -> CheckoutState:
     if not path.exists():
-        return State()
+        return CheckoutState()
     try:
         with zipfile.ZipFile(path) as archive:
             index = json.loads(archive.read(_INDEX))
@@ -96,7 +96,7 @@ def load_state(path: Path) -> State:
                 name: Touched(fetch(it["stock"]), fetch(it["patched"]), it["permissions"], it["sparse"])
                 for name, it in index["files"].items()
             }
-            return State(from_json(Applied, index["applied"]) if index["applied"] else None, files)
+            return CheckoutState(from_json(AppliedSeries, index["applied"]) if index["applied"] else None, files)
     except (zipfile.BadZipFile, ValueError, LookupError, TypeError, AttributeError, EOFError, NotImplementedError):
         hint = "Move it away. In a git checkout, `xlapatch apply` then takes over the files that are already patched."
         raise Unavailable("the record of the applied series is damaged", hint, str(path)) from None

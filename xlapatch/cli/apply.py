@@ -27,9 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.report import applied
-    from xlapatch.report.output import tell
-    from xlapatch.series.apply import Request, apply
+    from xlapatch.report import apply as applied
+    from xlapatch.report.terminal import tell
+    from xlapatch.series.apply import ApplyRequest, apply
 
     series = options.series(args)
     under = None
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
         ensure_jax(series.manifest, args.jax, tell, dry_run=args.dry_run)
         under = read_jax_patches(args.jax)
-    request = Request(
+    request = ApplyRequest(
         options.xla_folder(args, series.manifest),
         options.objects(args, may_fetch=not args.dry_run),
         args.branch or (BRANCH if args.commit else None),

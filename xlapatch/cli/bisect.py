@@ -27,10 +27,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.bisect.run import Question, bisect_series
-    from xlapatch.disk.lock import locked
-    from xlapatch.report import bisected
-    from xlapatch.report.output import tell
+    from xlapatch.automation.bisect.search import BisectRequest, bisect_series
+    from xlapatch.report import bisect
+    from xlapatch.report.terminal import tell
+    from xlapatch.system.lock import locked
 
     series = options.series(args)
     workspace = options.workspace(args, series.manifest)
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     ]
     with locked(workspace.folder, tell):
         answer = bisect_series(
-            series, workspace, Question(args.good, args.bad, command, args.timeout, args.restart), tell
+            series, workspace, BisectRequest(args.good, args.bad, command, args.timeout, args.restart), tell
         )
-    (bisected.show_json if args.json else bisected.show)(answer)
+    (bisect.show_json if args.json else bisect.show)(answer)
     return 0 if len(answer.candidates) == 1 else 1

@@ -16,7 +16,7 @@ from xlapatch.errors import BadInput
 
 if TYPE_CHECKING:
     from xlapatch.builds.built import Built
-    from xlapatch.builds.full.plan import Request
+    from xlapatch.builds.full.plan import FullRequest
     from xlapatch.builds.toolchain.wheel import WheelSource
     from xlapatch.manifest.schema import Manifest
     from xlapatch.series.apply import Application
@@ -73,9 +73,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from xlapatch.builds import built, install, installed
     from xlapatch.builds.python import find_python
-    from xlapatch.report import applied
-    from xlapatch.report import built as report
-    from xlapatch.report.output import tell
+    from xlapatch.report import apply
+    from xlapatch.report import build as report
+    from xlapatch.report.terminal import tell
     from xlapatch.series.apply import Application
 
     _check_options(args)
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         result, wheel = _quick(args) if args.quick else (_full(args), None)
     if isinstance(result, Application):
-        applied.show_as(result, options.repeated(args), json=args.json, dry_run=args.dry_run)
+        apply.show_as(result, options.repeated(args), json=args.json, dry_run=args.dry_run)
         return 1
     if result is None:
         return 0
@@ -124,9 +124,9 @@ def _quick(args: argparse.Namespace) -> "tuple[Built | Application | None, Wheel
     from xlapatch.builds import built
     from xlapatch.builds.quick.build import build_quick
     from xlapatch.builds.quick.plan import QuickPlan, QuickRequest, plan_quick
-    from xlapatch.report import built as report
-    from xlapatch.report.output import tell
+    from xlapatch.report import build as report
     from xlapatch.report.progress import gauge
+    from xlapatch.report.terminal import tell
 
     series = options.series(args)
     request = QuickRequest(
@@ -156,16 +156,16 @@ def _quick(args: argparse.Namespace) -> "tuple[Built | Application | None, Wheel
 def _full(args: argparse.Namespace) -> "Built | Application | None":
     """The build, the reasons why there can be none, or None after a dry run."""
     from xlapatch.builds import built
-    from xlapatch.builds.full.plan import Plan, plan_build
-    from xlapatch.builds.full.run import build
+    from xlapatch.builds.full.build import build
+    from xlapatch.builds.full.plan import FullPlan, plan_build
     from xlapatch.builds.python import require_environments
-    from xlapatch.report import built as report
-    from xlapatch.report.output import tell
+    from xlapatch.report import build as report
     from xlapatch.report.progress import gauge
+    from xlapatch.report.terminal import tell
 
     series = options.series(args)
     plan = plan_build(series, _request(args, series.manifest), tell)
-    if not isinstance(plan, Plan):
+    if not isinstance(plan, FullPlan):
         return plan
     cached = None if args.rebuild else built.find(plan.folder)
     report.show_plan_as(plan, json=args.json, cached=bool(cached))
@@ -179,17 +179,17 @@ def _full(args: argparse.Namespace) -> "Built | Application | None":
         return cached or build(series, plan, tell, progress, again=args.rebuild)
 
 
-def _request(args: argparse.Namespace, manifest: "Manifest") -> "Request":
-    from xlapatch.builds.full.command import Choices, joined
-    from xlapatch.builds.full.plan import Request
+def _request(args: argparse.Namespace, manifest: "Manifest") -> "FullRequest":
+    from xlapatch.builds.full.command import BuildChoices, joined
+    from xlapatch.builds.full.plan import FullRequest
 
     remote = {"--remote_cache": args.remote_cache, "--remote_executor": args.remote_executor}
     bazel = (*(f"{name}={url}" for name, url in remote.items() if url), *args.bazel_option, *joined(args.passed))
     startup, build = tuple(args.bazel_startup_option), tuple(args.build_option)
-    return Request(
+    return FullRequest(
         xla=options.xla_folder(args, manifest),
         jax=args.jax or manifest.sibling("jax"),
-        choices=Choices(args.backend, bazel, startup, build, not args.no_disk_cache),
+        choices=BuildChoices(args.backend, bazel, startup, build, not args.no_disk_cache),
         python=args.python,
         bazel=args.bazel,
         objects=options.objects(args, may_fetch=not args.dry_run),

@@ -28,15 +28,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.builds.check.run import Report, Request, check
-    from xlapatch.report import applied, checked
-    from xlapatch.report.output import tell
+    from xlapatch.builds.check.check import CheckReport, CheckRequest, check
+    from xlapatch.report import apply
+    from xlapatch.report import check as checked
     from xlapatch.report.progress import gauge
+    from xlapatch.report.terminal import tell
 
     series = options.series(args)
     if args.compile_commands and not args.compile_commands.is_file():
         raise BadInput(f"{args.compile_commands} is not a file", "Give --compile-commands a compile_commands.json.")
-    request = Request(
+    request = CheckRequest(
         folder=options.xla_folder(args, series.manifest),
         objects=options.objects(args, may_fetch=False),
         toolchain=options.toolchain(args),
@@ -46,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
     )
     with gauge("Checking") as progress:
         report = check(series, request, tell, progress)
-    if not isinstance(report, Report):
-        applied.show_as(report, options.repeated(args), json=args.json, dry_run=True)
+    if not isinstance(report, CheckReport):
+        apply.show_as(report, options.repeated(args), json=args.json, dry_run=True)
         return 1
     (checked.show_json if args.json else checked.show)(report)
     return report.exit_code

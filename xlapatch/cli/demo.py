@@ -33,11 +33,11 @@ def run(args: argparse.Namespace) -> int:
     import os
     import shlex
 
-    from xlapatch.checkout.place import is_absent
+    from xlapatch.checkout.open import is_absent
     from xlapatch.cli.main import main
+    from xlapatch.demo.sample import write_sample
     from xlapatch.errors import Refused
-    from xlapatch.report.output import say
-    from xlapatch.sample.build import write_sample
+    from xlapatch.report.terminal import say
 
     names = (Path("xlapatch-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
     folder = args.dir or next(filter(is_absent, names))

@@ -15,7 +15,7 @@ from xlapatch.errors import BadInput
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from xlapatch.carry.verdicts import Outcome
+    from xlapatch.carry.verdicts import CarriedPatch
 
 EXAMPLE = "xlapatch export --out ../xla-patches\n  xlapatch export --format bazel --out third_party/xla --check"
 
@@ -38,35 +38,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.checkout.place import open_checkout
-    from xlapatch.report import exported
-    from xlapatch.report.output import tell
+    from xlapatch.checkout.open import open_checkout
+    from xlapatch.report import export
+    from xlapatch.report.terminal import tell
     from xlapatch.series.apply import stops
-    from xlapatch.series.export import differences, write_export
-    from xlapatch.series.export_bazel import ensure_package
+    from xlapatch.series.export.bazel import ensure_package
+    from xlapatch.series.export.formats import differences, write_export
 
     if (args.rule or args.package) and args.format != "bazel":
         raise BadInput("--rule and --package describe a Bazel rule", "Add --format bazel.")
     series = options.series(args)
     xla = series.manifest.xla
     with open_checkout(options.xla_folder(args, series.manifest), tell, may_fetch=args.fetch) as checkout:
-        ground = checkout.at_base(xla, options.objects(args, may_fetch=args.fetch))
-        outcomes = series.carry(ground)
-    base = ground.commit or xla.base
+        revisions = checkout.at_base(xla, options.objects(args, may_fetch=args.fetch))
+        outcomes = series.carry(revisions)
+    base = revisions.commit or xla.base
     files = {} if stops(outcomes, accept_review=args.accept_review) else _files(args, outcomes, xla.url, base)
     stale = sorted(differences(args.out, files)) if files and args.check else []
     if files and not args.check:
         write_export(series, args.out, files)
         if args.format == "bazel":
             ensure_package(args.out)
-    result = exported.Export(args.out, outcomes, list(files), stale, args.check)
-    (exported.show_json if args.json else exported.show)(result)
+    result = export.Export(args.out, outcomes, list(files), stale, args.check)
+    (export.show_json if args.json else export.show)(result)
     return 0 if files and not stale else 1
 
 
-def _files(args: argparse.Namespace, outcomes: "Sequence[Outcome]", url: str, base: str) -> dict[str, bytes]:
-    from xlapatch.series.export import mbox_files, quilt_files
-    from xlapatch.series.export_bazel import bazel_files, package_for
+def _files(args: argparse.Namespace, outcomes: "Sequence[CarriedPatch]", url: str, base: str) -> dict[str, bytes]:
+    from xlapatch.series.export.bazel import bazel_files, package_for
+    from xlapatch.series.export.formats import mbox_files, quilt_files
 
     if args.format == "bazel":
         return bazel_files(outcomes, url, base, args.rule or "http_archive", package_for(args.out, args.package))

@@ -27,13 +27,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.checkout.place import open_checkout
+    from xlapatch.checkout.open import open_checkout
     from xlapatch.flags.audit import audit, flags_with
     from xlapatch.flags.blame import with_commits
     from xlapatch.profiles.find import find_profile, listed_profiles
     from xlapatch.report import flags as report
-    from xlapatch.report.output import tell
-    from xlapatch.series.upstream import ground_for
+    from xlapatch.report.terminal import tell
+    from xlapatch.series.upstream import revisions_for
 
     series = options.series(args)
     manifest, objects = series.manifest, options.objects(args, may_fetch=args.fetch)
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput("there is no profile to check", "Name a file, or list some under `profiles:` in the manifest.")
     with open_checkout(options.xla_folder(args, manifest), tell, may_fetch=args.fetch) as checkout:
         base, target = checkout.at_base(manifest.xla, objects), options.target(args, args.upstream)
-        upstream = ground_for(target, manifest, checkout, objects) if args.upstream or args.jax_ref else None
+        upstream = revisions_for(target, manifest, checkout, objects) if args.upstream or args.jax_ref else None
         if args.list:
             report.show_list(flags_with(series, upstream or base), json=args.json)
             return 0

@@ -35,10 +35,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.adopt.run import Request, import_patches
     from xlapatch.manifest.schema import FILE_NAME, sibling
-    from xlapatch.report import adopted
-    from xlapatch.report.output import tell
+    from xlapatch.report import import_
+    from xlapatch.report.terminal import tell
+    from xlapatch.series.importing.adopt import ImportRequest, import_patches
 
     try:
         path = options.manifest_path(args)
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         given = options.given_manifest(args) or Path(FILE_NAME)
         path = given / FILE_NAME if given.is_dir() else given
     created = not path.exists()
-    request = Request(
+    request = ImportRequest(
         source=args.source,
         xla=options.given_xla(args) or sibling(path, "xla"),
         name=args.name,
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     )
     what, result = import_patches(path, request, tell)
     if args.json:
-        adopted.show_imported_json(result, created=created, dry_run=args.dry_run)
+        import_.show_imported_json(result, created=created, dry_run=args.dry_run)
     else:
-        adopted.show_imported(result, what, options.repeated(args), created=created, dry_run=args.dry_run)
+        import_.show_imported(result, what, options.repeated(args), created=created, dry_run=args.dry_run)
     return 0

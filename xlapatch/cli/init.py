@@ -20,15 +20,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from xlapatch.manifest import schema
-    from xlapatch.report.output import print_json, say, suggest
-    from xlapatch.series import start
+    from xlapatch.report.terminal import print_json, say, suggest
+    from xlapatch.series import init
 
     path = args.manifest or Path(schema.FILE_NAME)
     if args.alpa:
-        files = start.alpa_files(path.name)
+        files = init.alpa_files(path.name)
     else:
-        files = {path.name: start.empty_manifest(args.base, options.given_xla(args) or schema.sibling(path, "xla"))}
-    start.write_new(path.parent, files)
+        files = {path.name: init.empty_manifest(args.base, options.given_xla(args) or schema.sibling(path, "xla"))}
+    init.write_new(path.parent, files)
     if args.json:
         print_json({"manifest": str(path), "written": [str(path.parent / name) for name in files]})
         return 0

@@ -18,8 +18,8 @@ def run(args: argparse.Namespace) -> int:
 
     from xlapatch.manifest.lint import lint
     from xlapatch.manifest.load import load_manifest
-    from xlapatch.report import problems
-    from xlapatch.report.output import count, print_json, say
+    from xlapatch.report import terminal
+    from xlapatch.report.terminal import count, print_json, say
 
     manifest = load_manifest(options.manifest_path(args))
     errors, warnings = lint(manifest)
@@ -27,8 +27,8 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"exit": code, "errors": [*map(asdict, errors)], "warnings": [*map(asdict, warnings)]})
         return code
-    problems.show(errors, "error")
-    problems.show(warnings, "warning")
+    terminal.show_problems(errors, "error")
+    terminal.show_problems(warnings, "warning")
     found = (count(len(manifest.patches), "patch"), count(len(errors), "error"), count(len(warnings), "warning"))
     say(f"{manifest.path}: {', '.join(found)}.")
     return code

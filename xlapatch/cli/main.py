@@ -99,9 +99,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(args: argparse.Namespace, error: XlapatchError) -> int:
-    from xlapatch.report import problems
+    from xlapatch.report import terminal
 
-    problems.show(error.problems, "error")
+    terminal.show_problems(error.problems, "error")
     if getattr(args, "json", False):
-        problems.show_json(error)
+        terminal.show_error_json(error)
     return error.exit_code

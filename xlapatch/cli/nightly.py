@@ -17,7 +17,7 @@ from xlapatch.errors import BadInput, did_you_mean
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-    from xlapatch.nightly.run import Options
+    from xlapatch.automation.nightly.job import NightlyOptions
 
 EXAMPLE = "xlapatch nightly --out night\n  xlapatch nightly --out night --stages build --with build='--backend cuda'"
 
@@ -50,12 +50,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.disk.lock import locked
-    from xlapatch.nightly.folder import Folder
-    from xlapatch.nightly.run import run_night
-    from xlapatch.report import night_files, night_terminal
-    from xlapatch.report.night import NightReport
-    from xlapatch.report.output import print_json, tell
+    from xlapatch.automation.nightly.job import run_night
+    from xlapatch.automation.nightly.night import Folder
+    from xlapatch.report.nightly import formats
+    from xlapatch.report.nightly.summary import NightReport
+    from xlapatch.report.terminal import print_json, tell
+    from xlapatch.system.lock import locked
 
     chosen, series, out = _options(args), options.series(args), args.out.resolve()
     workspace = options.workspace(args, series.manifest)
@@ -64,17 +64,17 @@ def run(args: argparse.Namespace) -> int:
     out.mkdir(parents=True, exist_ok=True)
     with locked(out, tell), locked(workspace.folder, tell):
         folder = Folder(out)
-        code = run_night(series, workspace, folder, chosen, tell, night_files.publish)
+        code = run_night(series, workspace, folder, chosen, tell, formats.publish)
     if args.json:
         print_json({**NightReport(folder, out).as_json(), "exit": code})
     else:
-        night_terminal.show(NightReport(folder, out), published="report" in chosen.stages)
+        formats.show(NightReport(folder, out), published="report" in chosen.stages)
     return code
 
 
-def _options(args: argparse.Namespace) -> "Options":
-    from xlapatch.nightly.night import STAGES
-    from xlapatch.nightly.run import Options
+def _options(args: argparse.Namespace) -> "NightlyOptions":
+    from xlapatch.automation.nightly.job import NightlyOptions
+    from xlapatch.automation.nightly.night import STAGES
 
     stages = STAGES if args.stages is None else [_stage(name.strip(), STAGES) for name in args.stages.split(",")]
     more: dict[str, list[str]] = {}
@@ -86,7 +86,7 @@ def _options(args: argparse.Namespace) -> "Options":
             limits[_stage(name, STAGES[:-1])] = options.duration(time)
     except (ValueError, argparse.ArgumentTypeError) as error:
         raise BadInput(str(error), "Write them as --with build='--backend cuda' and --time-limit build=5h.") from None
-    return Options(
+    return NightlyOptions(
         stages, args.follow, args.jax_ref, more, limits, args.retries, args.retry_wait, args.keep, args.restart
     )
 

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from xlapatch.errors import BadInput, XlapatchError
 
 if TYPE_CHECKING:
+    from xlapatch.automation.work_folder import WorkFolder
     from xlapatch.builds.toolchain.setup import ToolchainOptions
     from xlapatch.manifest.schema import Manifest
     from xlapatch.manifest.selection import Selection
     from xlapatch.repo.objects import Repo
     from xlapatch.series.load import Series
-    from xlapatch.series.upstream import Target
-    from xlapatch.series.workspace import Workspace
+    from xlapatch.series.upstream import Upstream
 
 
 def add_manifest(parser: argparse.ArgumentParser) -> None:
@@ -96,13 +96,13 @@ def add_workspace(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--work", type=Path, metavar="DIR", help="for its own checkouts; default: in the cache folder")
 
 
-def workspace(args: argparse.Namespace, manifest: "Manifest") -> "Workspace":
-    from xlapatch.series.workspace import Workspace, default_folder
+def workspace(args: argparse.Namespace, manifest: "Manifest") -> "WorkFolder":
+    from xlapatch.automation.work_folder import WorkFolder, default_folder
 
     folder = (args.work or default_folder(manifest, args.command)).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     jax = getattr(args, "jax", None) or manifest.sibling("jax")
-    return Workspace(folder, xla_folder(args, manifest).absolute(), jax.absolute())
+    return WorkFolder(folder, xla_folder(args, manifest).absolute(), jax.absolute())
 
 
 def add_program(parser: argparse.ArgumentParser) -> None:
@@ -146,7 +146,7 @@ def _path_in(variable: str) -> Path | None:
 
 def manifest_path(args: argparse.Namespace) -> Path:
     from xlapatch.manifest.load import find_manifest
-    from xlapatch.report.output import tell
+    from xlapatch.report.terminal import tell
     from xlapatch.series.load import settle
 
     return find_manifest(given_manifest(args), lambda folder: settle(folder, tell))
@@ -196,10 +196,10 @@ def objects(args: argparse.Namespace, *, may_fetch: bool) -> "Repo | None":
     return open_repository(args.objects, may_fetch=may_fetch) if args.objects else None
 
 
-def target(args: argparse.Namespace, revision: str | None) -> "Target":
-    from xlapatch.series.upstream import Target
+def target(args: argparse.Namespace, revision: str | None) -> "Upstream":
+    from xlapatch.series.upstream import Upstream
 
-    return Target(revision, args.jax_ref, args.jax)
+    return Upstream(revision, args.jax_ref, args.jax)
 
 
 def repeated(args: argparse.Namespace) -> list[str]:

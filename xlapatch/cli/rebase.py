@@ -12,9 +12,9 @@ from xlapatch.cli import options
 from xlapatch.errors import BadInput, Refused
 
 if TYPE_CHECKING:
-    from xlapatch.carry.ground import Ground
+    from xlapatch.carry.revisions import Revisions
     from xlapatch.series.load import Series
-    from xlapatch.series.session import Session
+    from xlapatch.series.rebase.session import Session
 
 EXAMPLE = "xlapatch rebase --jax-ref jax-v0.11.0 --fetch\n  xlapatch rebase --continue"
 
@@ -37,14 +37,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.disk.lock import locked
     from xlapatch.flags.drift_lines import drift_lines
-    from xlapatch.report import rebased
-    from xlapatch.report.output import print_json, say, tell
+    from xlapatch.report import rebase as rebased
     from xlapatch.report.progress import meter
-    from xlapatch.series import session as scratch
+    from xlapatch.report.terminal import print_json, say, tell
     from xlapatch.series.load import load_series
-    from xlapatch.series.rebase import rebase
+    from xlapatch.series.rebase import session as scratch
+    from xlapatch.series.rebase.move import rebase
+    from xlapatch.system.lock import locked
 
     path = options.manifest_path(args)
     with locked(path.parent, tell):
@@ -56,10 +56,10 @@ def run(args: argparse.Namespace) -> int:
             print_json({"aborted": True}) if args.json else say("Aborted. The manifest and patches are as they were.")
             return 0
         series = load_series(path)
-        session, ground = _session(args, series, scratch.load_session(path.parent))
+        session, revisions = _session(args, series, scratch.load_session(path.parent))
         with meter("Rebasing", len(series.manifest.patches)) as progress:
-            result = rebase(series, ground, session, progress, dry_run=args.dry_run)
-    flags = drift_lines(series, ground)
+            result = rebase(series, revisions, session, progress, dry_run=args.dry_run)
+    flags = drift_lines(series, revisions)
     if args.json:
         rebased.show_json(result, flags, dry_run=args.dry_run)
     else:
@@ -73,13 +73,13 @@ def _no_rebase() -> BadInput:
     return BadInput("no rebase is under way", "Start one with `xlapatch rebase --onto REV`.")
 
 
-def _session(args: argparse.Namespace, series: "Series", earlier: "Session | None") -> tuple["Session", "Ground"]:
+def _session(args: argparse.Namespace, series: "Series", earlier: "Session | None") -> tuple["Session", "Revisions"]:
     from dataclasses import replace
 
-    from xlapatch.checkout.place import identify
+    from xlapatch.checkout.open import identify
     from xlapatch.manifest.selection import check_names
-    from xlapatch.series.session import FOLDER, Session, check_unchanged, digest_of
-    from xlapatch.series.upstream import ground_for
+    from xlapatch.series.rebase.session import FOLDER, Session, check_unchanged, digest_of
+    from xlapatch.series.upstream import revisions_for
 
     manifest, accepted, to_edit = series.manifest, options.names(args.accept), options.names(args.edit)
     check_names(manifest, (*accepted, *to_edit))
@@ -95,13 +95,13 @@ def _session(args: argparse.Namespace, series: "Series", earlier: "Session | Non
 
     folder = args.xla or (Path(earlier.xla) if earlier else options.xla_folder(args, manifest))
     target = options.target(args, earlier.onto if earlier else args.onto)
-    ground = ground_for(target, manifest, identify(folder, may_fetch=args.fetch), None)
-    assert ground.commit  # There is a target, so `ground_for` has found history.
-    session = earlier or Session(ground.commit, digest_of(series), str(folder.absolute()), args.jax_ref)
+    revisions = revisions_for(target, manifest, identify(folder, may_fetch=args.fetch), None)
+    assert revisions.commit  # There is a target, so `revisions_for` has found history.
+    session = earlier or Session(revisions.commit, digest_of(series), str(folder.absolute()), args.jax_ref)
     return replace(
         session,
         accept_all=session.accept_all or args.accept_review,
         accepted=session.accepted + accepted,
         to_edit=session.to_edit + to_edit,
         skipped=session.skipped + ((session.stopped_at,) if args.skip and session.stopped_at else ()),
-    ), ground
+    ), revisions

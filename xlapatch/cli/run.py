@@ -29,12 +29,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from xlapatch.builds import installed
-    from xlapatch.manifest.run_section import RunSection
-    from xlapatch.processes import find_python
+    from xlapatch.manifest.sections import RunSection
     from xlapatch.profiles.read import environment_after
-    from xlapatch.report import problems, shardings
-    from xlapatch.report.output import tell
-    from xlapatch.runtime import launch, origins, program
+    from xlapatch.report import shardings, terminal
+    from xlapatch.report.terminal import tell
+    from xlapatch.run import environment, origins, program
+    from xlapatch.system.processes import find_python
 
     command = options.program(args)
     if not command:
@@ -49,16 +49,16 @@ def run(args: argparse.Namespace) -> int:
         )
     if python and args.python and command[0] in ("python", "python3"):
         command = [str(python), *command[1:]]  # Its folder may hold other Pythons too.
-    prepared = launch.prepare(
+    prepared = environment.prepare(
         environment_after(args.profile, manifest, os.environ),
         python,
         build.fingerprint if build else None,
         settings.cache_variables,
-        launch.Profiling(args.profiler or settings.profiler, args.trace_dir, args.trace_seconds, args.port),
+        environment.Profiling(args.profiler or settings.profiler, args.trace_dir, args.trace_seconds, args.port),
         args.dump_sharding,
         build.package if build else None,
     )
-    problems.show(prepared.warnings, "warning")
+    terminal.show_problems(prepared.warnings, "warning")
     if not args.dump_sharding:
         program.become(command, prepared.environment)
     args.dump_sharding.mkdir(parents=True, exist_ok=True)

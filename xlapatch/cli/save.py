@@ -29,21 +29,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.adopt.save import Request, save
-    from xlapatch.checkout.place import open_checkout
-    from xlapatch.disk.lock import locked
-    from xlapatch.report import adopted
-    from xlapatch.report.output import tell
+    from xlapatch.checkout.open import open_checkout
+    from xlapatch.report import import_
+    from xlapatch.report.terminal import tell
     from xlapatch.series.load import load_series
+    from xlapatch.series.save import SaveRequest, save
+    from xlapatch.system.lock import locked
 
     path, objects = options.manifest_path(args), options.objects(args, may_fetch=not args.dry_run)
-    request = Request(args.name, args.paths, args.reason, args.kind, args.context, objects, args.dry_run)
+    request = SaveRequest(args.name, args.paths, args.reason, args.kind, args.context, objects, args.dry_run)
     with locked(path.parent, tell):
         series = load_series(path)
         with open_checkout(options.xla_folder(args, series.manifest), tell, may_fetch=not args.dry_run) as checkout:
             saved = save(series, checkout, request)
     if args.json:
-        adopted.show_saved_json(saved, dry_run=args.dry_run)
+        import_.show_saved_json(saved, dry_run=args.dry_run)
     else:
-        adopted.show_saved(saved, options.repeated(args), dry_run=args.dry_run)
+        import_.show_saved(saved, options.repeated(args), dry_run=args.dry_run)
     return 0

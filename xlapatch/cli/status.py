@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from xlapatch.cli import options
 
 if TYPE_CHECKING:
-    from xlapatch.report.status import Status
+    from xlapatch.report.status.summary import Status
 
 EXAMPLE = "xlapatch status --fetch\n  xlapatch status disable-dot-merger --jax-ref jax-v0.11.0"
 
@@ -33,27 +33,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.report.output import tell
+    from xlapatch.report.terminal import tell
 
     status = _find(args)
     if args.html:
-        from xlapatch.report.page import render_page
+        from xlapatch.report.status.page import render_page
 
         args.html.parent.mkdir(parents=True, exist_ok=True)
         args.html.write_text(render_page(status), encoding="utf-8", errors="backslashreplace")
         tell(f"Wrote {args.html}")
     if args.json:
-        from xlapatch.report.status import show_json
+        from xlapatch.report.status.summary import show_json
 
         show_json(status)
     elif args.markdown:
-        from xlapatch.report.status_markdown import render_markdown
+        from xlapatch.report.status.markdown import render_markdown
 
         print(render_markdown(status), end="")
     else:
-        from xlapatch.report import status_terminal
+        from xlapatch.report.status import terminal
 
-        (status_terminal.show_one if args.name else status_terminal.show_all)(status)
+        (terminal.show_one if args.name else terminal.show_all)(status)
     return int(status.survey.needs_attention)
 
 
@@ -62,19 +62,21 @@ def _find(args: argparse.Namespace) -> "Status":
 
     from xlapatch.flags.drift_lines import drift_lines
     from xlapatch.manifest.selection import check_names
-    from xlapatch.report.output import tell
     from xlapatch.report.progress import meter
-    from xlapatch.report.status import Status
-    from xlapatch.series.status import Question, ask
+    from xlapatch.report.status.summary import Status
+    from xlapatch.report.terminal import tell
+    from xlapatch.series.status.ask import StatusRequest, find_status
 
     series, target = options.series(args), options.target(args, args.upstream)
     manifest = series.manifest
     check_names(manifest, [args.name] if args.name else [])
     folder, objects = options.xla_folder(args, manifest), options.objects(args, may_fetch=args.fetch)
     with meter("Reading upstream", 2 * len(manifest.patches)) as progress:
-        answer = ask(series, Question(folder, target, objects, args.fetch, not args.no_cache), tell, progress)
+        answer = find_status(
+            series, StatusRequest(folder, target, objects, args.fetch, not args.no_cache), tell, progress
+        )
     found = answer.survey
     if args.name:
         found = replace(found, patches=tuple(patch for patch in found.patches if patch.name == args.name))
-    flags = () if args.name else drift_lines(series, answer.ground)
+    flags = () if args.name else drift_lines(series, answer.revisions)
     return Status(found, answer.condition, target, target.label(manifest), tuple(options.repeated(args)), flags)

@@ -68,12 +68,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from xlapatch.builds import installed
     from xlapatch.profiles.read import environment_after
-    from xlapatch.report import shardings, suite, suite_json, suite_junit, suite_progress
-    from xlapatch.report.output import print_json, tell
-    from xlapatch.suite.plan import Plan, probes_for, tests_for
+    from xlapatch.report import shardings, suite_progress, test
+    from xlapatch.report.terminal import print_json, tell
+    from xlapatch.suite.plan import SuitePlan, probes_for, tests_for
     from xlapatch.suite.probes import ON_BY_DEFAULT
-    from xlapatch.suite.redump import dump_failures
-    from xlapatch.suite.runner import run_suite
+    from xlapatch.suite.runner import dump_failures, run_suite
 
     manifest = options.manifest_if_any(args)
     build = installed.chosen(args.python, manifest)
@@ -89,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
     if plugins and _processes(args) > 1 and not has_gpus:
         message = "several CPU processes cannot join on a quick build, since its wheel has no CPU collectives"
         raise Unavailable(message, "Drop --processes and --slurm, or test a full build.")
-    plan = Plan(
+    plan = SuitePlan(
         python=python,
         baseline=baseline,
         plugins=plugins,
@@ -108,11 +107,11 @@ def run(args: argparse.Namespace) -> int:
     with suite_progress.showing() as progress:
         report = run_suite(plan, progress)
     if args.junit:
-        args.junit.write_bytes(suite_junit.render(report))
+        args.junit.write_bytes(test.as_junit(report))
     if args.json:
-        print_json(suite_json.render(report))
+        print_json(test.as_json(report))
     else:
-        suite.show(report)
+        test.show(report)
     if args.dump_sharding:
         for folder, functions in dump_failures(plan, report, environment, args.dump_sharding, tell):
             shardings.publish(functions, folder, quietly=args.json)
@@ -136,10 +135,10 @@ def _processes(args: argparse.Namespace) -> int:
 
 
 def _gpu_config(args: argparse.Namespace, manifest: "Manifest | None") -> str:
-    from xlapatch.checkout.place import identify
-    from xlapatch.disk.folder import FolderTree
+    from xlapatch.checkout.open import identify
     from xlapatch.manifest.schema import FILE_NAME, sibling
     from xlapatch.suite import gpus
+    from xlapatch.system.folder import FolderTree
 
     if args.target != "gpu-compile":
         if args.gpu:

@@ -7,9 +7,9 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from xlapatch import limits
-from xlapatch.diffs.cursor import Cursor
+from xlapatch.diffs.hunks import Cursor
 from xlapatch.diffs.model import BinaryPayload
+from xlapatch.system import limits
 
 _START = re.compile(rb"(literal|delta) (\d{1,18})\s*$")
 _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()  # A line's first letter gives its length.

@@ -4,11 +4,10 @@ import re
 from dataclasses import replace
 
 from xlapatch.diffs.binary import read_payload
-from xlapatch.diffs.cursor import Cursor
-from xlapatch.diffs.hunks import read_hunks
+from xlapatch.diffs.hunks import Cursor, read_hunks
 from xlapatch.diffs.model import FileDiff
 from xlapatch.diffs.paths import QUOTED, unquote
-from xlapatch.trees import EXECUTABLE, REGULAR, SYMLINK
+from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK
 
 _EXTENDED = re.compile(
     rb"(old mode|new mode|deleted file mode|new file mode|rename from|rename to|copy from|copy to"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from xlapatch.diffs.model import FileDiff, Patch
 from xlapatch.errors import BadInput, Problem
-from xlapatch.trees import Tree
+from xlapatch.system.trees import Tree
 
 QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
 _ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))

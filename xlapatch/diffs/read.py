@@ -9,12 +9,12 @@ import contextlib
 import re
 from pathlib import Path
 
-from xlapatch import limits
-from xlapatch.diffs.cursor import Cursor
 from xlapatch.diffs.headers import read_file_diff
+from xlapatch.diffs.hunks import Cursor
 from xlapatch.diffs.lines import split_lines
 from xlapatch.diffs.model import FileDiff, Leniency, Part, Patch
 from xlapatch.errors import BadInput
+from xlapatch.system import limits
 
 REGENERATE = "Write the patch again with `git diff --binary` or `git format-patch`."
 _MAIL_START = re.compile(rb"From \S+ +\w{3} \w{3} +\d+ [\d:]+ ")

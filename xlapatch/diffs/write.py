@@ -7,7 +7,7 @@ from xlapatch.diffs.lines import Edit, line_edits, lines_of
 from xlapatch.diffs.model import ADDED, REMOVED, FileDiff
 from xlapatch.diffs.paths import quote
 from xlapatch.diffs.scopes import scope_of
-from xlapatch.trees import REGULAR, SYMLINK, Change, FileChange
+from xlapatch.system.trees import REGULAR, SYMLINK, Change, FileChange
 
 FULL_CONTEXT = 3
 _NO_OID = "0" * 40

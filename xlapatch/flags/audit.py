@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from xlapatch.carry.ground import Ground
+from xlapatch.carry.revisions import Revisions
 from xlapatch.checkout.apply import series_writes
 from xlapatch.flags.findings import Finding, findings_in
 from xlapatch.flags.source import FLAGS_FILE, PROTO_FILE, Flag, read_flags
@@ -13,9 +13,9 @@ from xlapatch.profiles.find import Profile
 from xlapatch.profiles.read import read_profiles
 from xlapatch.profiles.state import Value, text_of
 from xlapatch.profiles.xla_flags import VARIABLE, Split, split_flags
-from xlapatch.series.findings import CommitInfo
 from xlapatch.series.load import Series
-from xlapatch.trees import Overlay
+from xlapatch.series.status.report import CommitInfo
+from xlapatch.system.trees import Overlay
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,15 @@ class Audit:
         return errors or any(change.needs_attention for change in self.changes)
 
 
-def flags_with(series: Series, ground: Ground) -> dict[str, Flag]:
+def flags_with(series: Series, revisions: Revisions) -> dict[str, Flag]:
     """At the ground's target, with those that the series adds."""
     names = tuple(os.path.basename(path) for path in (FLAGS_FILE, PROTO_FILE))
     files = (file for name in series.on if name in series.patches for file in series.patches[name].files)
-    writes = series_writes(series.carry(ground)) if any(file.path.endswith(names) for file in files) else {}
-    return read_flags(Overlay(ground.target, writes))
+    writes = series_writes(series.carry(revisions)) if any(file.path.endswith(names) for file in files) else {}
+    return read_flags(Overlay(revisions.target, writes))
 
 
-def audit(series: Series, profiles: Sequence[Profile], base: Ground, upstream: Ground | None) -> Audit:
+def audit(series: Series, profiles: Sequence[Profile], base: Revisions, upstream: Revisions | None) -> Audit:
     flags = flags_with(series, base)
     checked = tuple(_check(profile, flags) for profile in profiles)
     changes = tuple(_drift(checked, flags, flags_with(series, upstream))) if upstream else ()

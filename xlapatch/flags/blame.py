@@ -2,18 +2,18 @@
 
 from dataclasses import replace
 
-from xlapatch.carry.ground import Ground
+from xlapatch.carry.revisions import Revisions
 from xlapatch.errors import Unavailable
 from xlapatch.flags import history
 from xlapatch.flags.audit import Audit, Drift
 from xlapatch.flags.findings import Finding
 from xlapatch.flags.source import FLAGS_FILE, Flag
 from xlapatch.repo.objects import Repo
-from xlapatch.series.findings import CommitInfo
-from xlapatch.series.survey import commit_info
+from xlapatch.series.status.report import CommitInfo
+from xlapatch.series.status.survey import commit_info
 
 
-def with_commits(result: Audit, base: Ground) -> Audit:
+def with_commits(result: Audit, base: Revisions) -> Audit:
     try:
         return _blamed(result, base)
     except Unavailable:
@@ -21,7 +21,7 @@ def with_commits(result: Audit, base: Ground) -> Audit:
         return replace(result, missing=(lack,))
 
 
-def _blamed(result: Audit, base: Ground) -> Audit:
+def _blamed(result: Audit, base: Revisions) -> Audit:
     if not base.history or not result.base:
         return result
     known, start = base.history, result.base

@@ -1,13 +1,13 @@
 """The drift of flags in brief, for `status` and `rebase`."""
 
-from xlapatch.carry.ground import Ground
+from xlapatch.carry.revisions import Revisions
 from xlapatch.errors import XlapatchError
 from xlapatch.series.load import Series
 
 
-def drift_lines(series: Series, ground: Ground) -> tuple[str, ...]:
+def drift_lines(series: Series, revisions: Revisions) -> tuple[str, ...]:
     """What the ground's target does to the listed profiles, in at most two lines."""
-    if not series.manifest.profiles or not ground.history or ground.commit == ground.history.base:
+    if not series.manifest.profiles or not revisions.history or revisions.commit == revisions.history.base:
         return ()
     # Imported late, so that a series with no profiles does not wait for a shell's parser.
     from xlapatch.flags.audit import audit
@@ -15,7 +15,7 @@ def drift_lines(series: Series, ground: Ground) -> tuple[str, ...]:
 
     profiles = listed_profiles(series.manifest)
     try:
-        changes = audit(series, profiles, ground.history.onto(ground.history.base), ground).changes
+        changes = audit(series, profiles, revisions.history.onto(revisions.history.base), revisions).changes
     except XlapatchError as error:
         return (f"The profiles' flags were not compared: {error.problems[0]}.",)
     groups = {

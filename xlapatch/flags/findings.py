@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xlapatch.errors import did_you_mean
 from xlapatch.flags.source import Choices, Flag
 from xlapatch.profiles.xla_flags import Argument, Split
-from xlapatch.series.findings import CommitInfo
+from xlapatch.series.status.report import CommitInfo
 
 _HARMLESS = ("no-op", "deprecated", "duplicate")
 _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(inf(inity)?|nan|0x[0-9a-f.p+-]+)", re.IGNORECASE)

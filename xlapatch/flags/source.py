@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from xlapatch.errors import Unavailable
 from xlapatch.flags import cpp
-from xlapatch.trees import Tree
+from xlapatch.system.trees import Tree
 
 FLAGS_FILE = "xla/debug_options_flags.cc"
 PROTO_FILE = "xla/xla.proto"

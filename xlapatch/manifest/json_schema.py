@@ -4,7 +4,7 @@ from typing import Any
 
 from xlapatch.manifest import schema
 from xlapatch.manifest.load import NAME_PATTERN
-from xlapatch.manifest.run_section import PROFILERS
+from xlapatch.manifest.sections import PROFILERS
 
 _Schema = dict[str, Any]
 

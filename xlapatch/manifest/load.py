@@ -6,14 +6,13 @@ import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from xlapatch import limits
 from xlapatch.errors import BadInput, Problem, did_you_mean
 from xlapatch.manifest import nodes, schema
-from xlapatch.manifest.check_section import read_check
 from xlapatch.manifest.fields import Fields
-from xlapatch.manifest.run_section import read_run
 from xlapatch.manifest.schema import Entry, Jax, Manifest, Retired, Xla
+from xlapatch.manifest.sections import read_check, read_run
 from xlapatch.manifest.selection import ordering_problems
+from xlapatch.system import limits
 
 _INIT_HINT = "Run `xlapatch init` to start one, or `xlapatch init --alpa` for Alpa's series; or pass --manifest FILE."
 TOP_KEYS = ("version", "xla", "jax", "patches", "tests", "profiles", "check", "run")

@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
-from xlapatch import limits
 from xlapatch.errors import BadInput
+from xlapatch.system import limits
 
 _FASTEST_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _MOST_NODES = 2_000_000

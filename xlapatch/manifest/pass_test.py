@@ -24,7 +24,7 @@ class Expectation:
 
 
 @dataclass(frozen=True)
-class Case:
+class PassCase:
     name: str
     module: str
     stock: Expectation
@@ -42,7 +42,7 @@ class PassTest:
     partitions: int
     link: tuple[str, ...]
     """The source files to run in place of the wheel's code. By default, the patch's."""
-    cases: tuple[Case, ...]
+    cases: tuple[PassCase, ...]
 
 
 def read_pass_test(path: Path) -> PassTest:
@@ -70,12 +70,12 @@ def read_pass_test(path: Path) -> PassTest:
     return test
 
 
-def _case(node: Node, source: str, problems: list[Problem]) -> Case:
+def _case(node: Node, source: str, problems: list[Problem]) -> PassCase:
     fields = Fields(node, "a case", ("name", "module", "stock", "patched", "numbers"), source, problems)
     fields.require("module", "|")
     stock, patched = (_expectation(fields, side) for side in ("stock", "patched"))
     name = fields.text("name") or f"the case at line {node.line}"
-    return Case(name, fields.text("module") or "", stock, patched, bool(fields.choice("numbers", ("same",))))
+    return PassCase(name, fields.text("module") or "", stock, patched, bool(fields.choice("numbers", ("same",))))
 
 
 def _expectation(case: Fields, side: str) -> Expectation:

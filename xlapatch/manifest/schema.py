@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from xlapatch.manifest.check_section import CheckSection
-from xlapatch.manifest.run_section import RunSection
+from xlapatch.manifest.sections import CheckSection, RunSection
 
 FILE_NAME = "manifest.yaml"
 VERSION = 1

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xlapatch.diffs.paths import quote
 from xlapatch.repo.objects import Repo
-from xlapatch.trees import Writes
+from xlapatch.system.trees import Writes
 
 OWN_NAME = "xlapatch"
 OWN_ADDRESS = "xlapatch@invalid"

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from xlapatch.repo.objects import SUBMODULE, Blob, Repo, tidy_mode
-from xlapatch.trees import Change, change_between
+from xlapatch.system.trees import Change, change_between
 
 _LEAST_BATCH = 500
 _MOST_PROCESSES = 4
@@ -14,7 +14,7 @@ Changes = dict[str, tuple[Blob | None, Blob | None]]
 
 
 @dataclass(frozen=True)
-class Step:
+class CommitStep:
     """One move along history."""
 
     commit: str | None
@@ -25,7 +25,7 @@ class Step:
     changes: Changes
 
 
-def steps_between(repo: Repo, start: str, end: str) -> list[Step]:
+def steps_between(repo: Repo, start: str, end: str) -> list[CommitStep]:
     """Back along first parents from `start` to where the two histories meet, then forward to `end`."""
     if start == end:
         return []
@@ -42,7 +42,7 @@ def steps_between(repo: Repo, start: str, end: str) -> list[Step]:
         batches = pool.map(lambda first: _changes(repo, pairs[first : first + size]), range(0, len(pairs), size))
         changes = [changed for batch in batches for changed in batch]
     return [
-        Step(commit, commit == source, target, changed)
+        CommitStep(commit, commit == source, target, changed)
         for (commit, source, target), changed in zip(moves, changes, strict=True)
     ]
 

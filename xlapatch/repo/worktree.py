@@ -8,7 +8,7 @@ from pathlib import Path
 from xlapatch.errors import Unavailable
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import Git, GitFailed
-from xlapatch.trees import Writes
+from xlapatch.system.trees import Writes
 
 
 @dataclass(frozen=True)

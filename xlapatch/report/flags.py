@@ -7,9 +7,9 @@ from xlapatch.errors import Problem
 from xlapatch.flags.audit import Audit, Checked
 from xlapatch.flags.findings import Finding
 from xlapatch.flags.source import Flag
-from xlapatch.report import problems
-from xlapatch.report.output import count, print_json, printable, say, tidy_path
-from xlapatch.report.parts import commit_line
+from xlapatch.report import terminal
+from xlapatch.report.tables import commit_line
+from xlapatch.report.terminal import count, print_json, printable, say, tidy_path
 
 
 def show(audit: Audit) -> None:
@@ -17,8 +17,8 @@ def show(audit: Audit) -> None:
         _show_profile(profile)
     # A profile that sources another repeats its findings.
     findings = dict.fromkeys(finding for profile in audit.profiles for finding in profile.findings)
-    problems.show([_problem(finding) for finding in findings if finding.is_error], "error")
-    problems.show([_problem(finding) for finding in findings if not finding.is_error], "warning")
+    terminal.show_problems([_problem(finding) for finding in findings if finding.is_error], "error")
+    terminal.show_problems([_problem(finding) for finding in findings if not finding.is_error], "warning")
     for change in audit.changes:
         say(f"Upstream: --{change.flag} {change.summary}.", style="red" if change.needs_attention else "yellow", hang=2)
         if change.responsible:

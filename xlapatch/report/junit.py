@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from xlapatch.report.output import printable
+from xlapatch.report.terminal import printable
 
 
 @dataclass(frozen=True)
-class Case:
+class JunitCase:
     name: str
     tag: str | None
     """failure, error or skipped; None for a pass."""
@@ -18,7 +18,7 @@ class Case:
 
 
 def add_suite(
-    root: Element, name: str, cases: Sequence[Case], properties: Mapping[str, object], seconds: float | None = None
+    root: Element, name: str, cases: Sequence[JunitCase], properties: Mapping[str, object], seconds: float | None = None
 ) -> None:
     tags, time = (
         Counter(case.tag for case in cases),

@@ -2,8 +2,8 @@
 
 import re
 
-from xlapatch.report.output import printable
-from xlapatch.series.findings import CommitInfo
+from xlapatch.report.terminal import printable
+from xlapatch.series.status.report import CommitInfo
 
 
 def text(words: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from xlapatch.report.output import printable, tell
+from xlapatch.report.terminal import printable, tell
 
 _PATIENCE_SECONDS = 0.5
 _LOG_SECONDS = 10

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from xlapatch.report.output import SCHEMA, printable, say, tell, tidy_path
-from xlapatch.runtime.origins import Function, Origin
+from xlapatch.report.terminal import SCHEMA, printable, say, tell, tidy_path
+from xlapatch.run.origins import Function, ShardingOrigin
 
 FILE_STEM = "shardings"
 _MOST_STEPS = 5
@@ -36,7 +36,7 @@ def _lines(function: Function) -> Iterator[str]:
     yield ""
 
 
-def _origin(origin: Origin) -> str:
+def _origin(origin: ShardingOrigin) -> str:
     steps = list(origin.through)
     if len(steps) > _MOST_STEPS:
         steps[2:-2] = [f"{len(steps) - 4} more"]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rich import progress as bars
 from rich.console import Console
 
-from xlapatch.report.output import printable
+from xlapatch.report.terminal import printable
 from xlapatch.suite.results import Case, Outcome
 from xlapatch.suite.runner import Progress
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xlapatch.carry.verdicts import Outcome
+from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.checkout.apply import Done, apply_series, plan_series, require_work_tree
-from xlapatch.checkout.place import is_absent, open_checkout
-from xlapatch.checkout.state import Applied
+from xlapatch.checkout.open import is_absent, open_checkout
+from xlapatch.checkout.state import AppliedSeries
 from xlapatch.errors import Problem, Unavailable, XlapatchError
 from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Request:
+class ApplyRequest:
     folder: Path
     objects: Repo | None = None
     branch: str | None = None
@@ -35,7 +35,7 @@ class Application:
     base: str | None
     """None where the checkout has no history, and stood in for the base."""
     onto: str | None
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[CarriedPatch]
     done: Done | None
     """None when nothing was changed, because of the outcomes or of `problems`."""
     problems: Sequence[Problem] = ()
@@ -54,32 +54,32 @@ def ensure_xla(series: Series, folder: Path, tell: Callable[[str], None], *, dry
         _prepare_for_status(series, folder)
 
 
-def apply(series: Series, request: Request, tell: Callable[[str], None]) -> Application:
+def apply(series: Series, request: ApplyRequest, tell: Callable[[str], None]) -> Application:
     ensure_xla(series, request.folder, tell, dry_run=request.dry_run)
     with open_checkout(request.folder, tell, may_fetch=not request.dry_run) as checkout:
         require_work_tree(checkout)
-        ground = checkout.ground(series.manifest.xla, request.objects)
-        outcomes = series.carry(ground, request.under)
+        revisions = checkout.revisions(series.manifest.xla, request.objects)
+        outcomes = series.carry(revisions, request.under)
         done, problems = None, []
         if stops(outcomes, accept_review=request.accept_review):
             problems = plan_series(checkout, outcomes).problems
         else:
             names = tuple(outcome.entry.name for outcome in outcomes if outcome.verdict.carries)
-            applied = Applied(series.digest, names, series.selection)
+            applied = AppliedSeries(series.digest, names, series.selection)
             done = apply_series(checkout, outcomes, applied, to_branch=request.branch, dry_run=request.dry_run)
-        return Application(checkout.root, ground.base_commit, ground.commit, outcomes, done, problems)
+        return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, done, problems)
 
 
-def stops(outcomes: Sequence[Outcome], *, accept_review: bool) -> bool:
+def stops(outcomes: Sequence[CarriedPatch], *, accept_review: bool) -> bool:
     return any(it.verdict.fails or (it.verdict.wants_reading and not accept_review) for it in outcomes)
 
 
 def _prepare_for_status(series: Series, folder: Path) -> None:
     """Download the history of the series' files now, since `status` stays off the network."""
-    from xlapatch.carry.ground import History
-    from xlapatch.series.survey import survey
+    from xlapatch.carry.revisions import UpstreamHistory
+    from xlapatch.series.status.survey import survey
 
     xla, repo = series.manifest.xla, Repo(folder, may_fetch=True)
     with contextlib.suppress(XlapatchError):  # Whatever is wrong, `status` will say.
         if tip := remote.tracked(repo, xla.url, xla.track):
-            survey(series, History.open(repo, xla.url, xla.base).onto(tip))
+            survey(series, UpstreamHistory.open(repo, xla.url, xla.base).onto(tip))

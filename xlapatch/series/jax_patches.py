@@ -7,16 +7,16 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from xlapatch.carry.ground import Ground
-from xlapatch.carry.stack import rebuild_series
-from xlapatch.carry.verdicts import Outcome, Written
-from xlapatch.checkout.place import is_absent
+from xlapatch.bazel.pins import read_pin, reader_of
+from xlapatch.carry.rebuild import rebuild_series
+from xlapatch.carry.revisions import Revisions
+from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch
+from xlapatch.checkout.open import is_absent
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.read import read_patch
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.repo import remote
-from xlapatch.starlark.pins import read_pin, reader_of
 
 PIN_FILE = "third_party/xla/workspace.bzl"
 PREFIX = "jax:"  # No name in a manifest can hold a colon.
@@ -32,15 +32,15 @@ class JaxPatches:
         entries = tuple(entry for entry in self.entries if entry.name not in names)
         return JaxPatches(self.pin, entries, {entry.name: self.patches[entry.name] for entry in entries})
 
-    def rebuild(self, ground: Ground) -> dict[str, Written]:
+    def rebuild(self, revisions: Revisions) -> dict[str, RebuiltPatch]:
         """At the pin if its commit is at hand, and otherwise on the files that they are to go on."""
-        if ground.history and ground.history.repo.resolve(self.pin):
+        if revisions.history and revisions.history.repo.resolve(self.pin):
             entries = [replace(entry, base=self.pin) for entry in self.entries]
-            return rebuild_series(entries, self.patches, self.patches, ground)
-        return rebuild_series(self.entries, self.patches, self.patches, Ground(ground.target, ground.target))
+            return rebuild_series(entries, self.patches, self.patches, revisions)
+        return rebuild_series(self.entries, self.patches, self.patches, Revisions(revisions.target, revisions.target))
 
 
-def is_jaxs(outcome: Outcome) -> bool:
+def is_jaxs(outcome: CarriedPatch) -> bool:
     return outcome.entry.name.startswith(PREFIX)
 
 

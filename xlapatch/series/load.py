@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xlapatch.carry.ground import Ground
+from xlapatch.carry.rebuild import rebuild_series
+from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import carry_series
-from xlapatch.carry.stack import rebuild_series
-from xlapatch.carry.verdicts import Outcome, Written
+from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch
 from xlapatch.diffs.model import Patch
-from xlapatch.disk.lock import locked
-from xlapatch.disk.transaction import Transaction, Write
 from xlapatch.errors import BadInput
+from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.load import load_manifest
-from xlapatch.manifest.patches import read_patches
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
-from xlapatch.trees import File
+from xlapatch.system.lock import locked
+from xlapatch.system.transaction import Transaction, Write
+from xlapatch.system.trees import File
 
 if TYPE_CHECKING:
     from xlapatch.series.jax_patches import JaxPatches
@@ -48,15 +48,19 @@ class Series:
         except BadInput:
             return None  # It names a patch that has gone.
 
-    def rebuild(self, ground: Ground) -> dict[str, Written]:
-        return rebuild_series(self.manifest.patches, self.patches, self.on, ground)
+    def rebuild(self, revisions: Revisions) -> dict[str, RebuiltPatch]:
+        return rebuild_series(self.manifest.patches, self.patches, self.on, revisions)
 
-    def carry(self, ground: Ground, under: "JaxPatches | None" = None) -> list[Outcome]:
+    def carry(self, revisions: Revisions, under: "JaxPatches | None" = None) -> list[CarriedPatch]:
         """The outcomes of the patches `under` the series come first."""
-        entries, written, on = self.manifest.patches, self.rebuild(ground), self.on
+        entries, written, on = self.manifest.patches, self.rebuild(revisions), self.on
         if under:
-            entries, written, on = (*under.entries, *entries), under.rebuild(ground) | written, on.union(under.patches)
-        return carry_series(entries, written, on, ground)
+            entries, written, on = (
+                (*under.entries, *entries),
+                under.rebuild(revisions) | written,
+                on.union(under.patches),
+            )
+        return carry_series(entries, written, on, revisions)
 
 
 def settle(folder: Path, tell: Callable[[str], None]) -> None:

@@ -2,16 +2,16 @@
 
 import re
 
-from xlapatch.carry.change import carry_change
-from xlapatch.carry.landing import Landing
 from xlapatch.carry.rebuild import rebuild
-from xlapatch.carry.verdicts import Written
+from xlapatch.carry.tree.change import carry_change
+from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.verdicts import RebuiltPatch
 from xlapatch.diffs.model import Leniency, Patch
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import FULL_CONTEXT, write_diff
 from xlapatch.errors import BadInput, Refused
-from xlapatch.trees import Change, Overlay, writes_of
+from xlapatch.system.trees import Change, Overlay, writes_of
 
 _NO_LONGER_EXACT = frozenset(
     {Leniency.STALE_CONTEXT, Leniency.REPEATED_CONTEXT, Leniency.WHITESPACE, Leniency.LINE_ENDS, Leniency.OTHER_BLOB}
@@ -25,13 +25,13 @@ def prose_of(patch: Patch) -> bytes:
     return first + b"".join(b"> " + line for prose in later for line in prose.splitlines(keepends=True))
 
 
-def rewrite(written: Written, change: Change, stack: Overlay) -> bytes:
+def rewrite(written: RebuiltPatch, change: Change, stack: Overlay) -> bytes:
     """A patch file that makes `change` on `stack`, which is the new base with the earlier patches on it."""
     patch = written.patch
     if _makes(patch, written, change, stack):
         return patch.raw
     # A patch without context is tied to exact files. Tied to the base's, it outlives any change to its neighbours.
-    alone = carry_change(change, Landing(stack.below, None)) if patch.context == 0 else None
+    alone = carry_change(change, TargetTree(stack.below, None)) if patch.context == 0 else None
     forms = [(alone.change, 0)] if alone and alone.verdict.safe else []
     # A hunk may need more context than the patch had, to tell its place from a look-alike.
     forms += [(change, patch.context), (change, max(patch.context, FULL_CONTEXT))]
@@ -44,7 +44,7 @@ def rewrite(written: Written, change: Change, stack: Overlay) -> bytes:
     raise Refused("cannot be written so that it reads back the same", hint, patch.source)
 
 
-def _makes(patch: Patch, written: Written, change: Change, stack: Overlay) -> bool:
+def _makes(patch: Patch, written: RebuiltPatch, change: Change, stack: Overlay) -> bool:
     strip = detect_strip(patch, stack) if written.entry.strip is None else written.entry.strip
     try:
         rebuilt = rebuild(strip_paths(patch, strip), [stack, stack.below], lambda oid: None)
@@ -52,5 +52,5 @@ def _makes(patch: Patch, written: Written, change: Change, stack: Overlay) -> bo
         return False
     if rebuilt.misfits or not rebuilt.leniencies.isdisjoint(_NO_LONGER_EXACT):
         return False
-    again = carry_change(rebuilt.change, Landing(stack, None))
+    again = carry_change(rebuilt.change, TargetTree(stack, None))
     return again.verdict.safe and writes_of(again.change) == writes_of(change)

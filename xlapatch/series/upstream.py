@@ -5,15 +5,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.carry.ground import Ground, History
-from xlapatch.checkout.place import Checkout
-from xlapatch.disk.cache import cache_root
+from xlapatch.carry.revisions import Revisions, UpstreamHistory
+from xlapatch.checkout.open import Checkout
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.history import is_shallow
 from xlapatch.repo.objects import Repo, check_revision
-from xlapatch.trees import Tree
+from xlapatch.system.cache import CacheFolder
+from xlapatch.system.trees import Tree
 
 # The pin moved to the first file at JAX 0.7.0. MODULE.bazel repeats it, but has been wrong.
 _PIN_FILES = ("third_party/xla/revision.bzl", "third_party/xla/workspace.bzl")
@@ -21,7 +21,7 @@ _PIN = re.compile(rb'^XLA_COMMIT\s*=\s*["\']([0-9a-f]{40})["\']', re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Target:
+class Upstream:
     revision: str | None = None
     jax_ref: str | None = None
     jax_folder: Path | None = None
@@ -30,7 +30,7 @@ class Target:
         return self.jax_ref or self.revision or manifest.xla.track
 
 
-def ground_for(target: Target, manifest: Manifest, checkout: Checkout, objects: Repo | None) -> Ground:
+def revisions_for(target: Upstream, manifest: Manifest, checkout: Checkout, objects: Repo | None) -> Revisions:
     """From the series' base onto `target`; or, for a folder with no history and no target, onto that folder."""
     history = checkout.history(manifest.xla, objects)
     if history:
@@ -39,10 +39,10 @@ def ground_for(target: Target, manifest: Manifest, checkout: Checkout, objects: 
         raise Unavailable(
             f"{checkout.root} has no XLA history to find a revision in", "Pass --xla with a clone of XLA."
         )
-    return checkout.ground(manifest.xla)
+    return checkout.revisions(manifest.xla)
 
 
-def _resolve(target: Target, manifest: Manifest, history: History) -> str:
+def _resolve(target: Upstream, manifest: Manifest, history: UpstreamHistory) -> str:
     """With `repo.may_fetch`, a branch is brought up to date first."""
     repo, url = history.repo, history.url
     for given in (target.revision, target.jax_ref):
@@ -61,13 +61,13 @@ def _resolve(target: Target, manifest: Manifest, history: History) -> str:
     return remote.tracked(repo, url, revision) or remote.require(repo, url, revision, "tracked branch")
 
 
-def _jax_pin(target: Target, manifest: Manifest, may_fetch: bool) -> str:
+def _jax_pin(target: Upstream, manifest: Manifest, may_fetch: bool) -> str:
     ref, url = target.jax_ref or "", manifest.jax.url
     folder = target.jax_folder or manifest.sibling("jax")
     if not worktree.is_repository(folder):
         if target.jax_folder:
             raise Unavailable(f"there is no JAX clone at {folder}", "Pass --jax DIR; or leave it out, and add --fetch.")
-        folder = cache_root() / "jax" / hashlib.sha256(url.encode()).hexdigest()[:16]
+        folder = CacheFolder.JAX_CLONES.path / hashlib.sha256(url.encode()).hexdigest()[:16]
         if not folder.is_dir() and not may_fetch:
             hint = "Pass --jax with a clone of JAX, or add --fetch to download that one revision."
             raise Unavailable(f"there is no JAX clone to read {ref} from", hint)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from xlapatch.errors import BadInput, Unavailable, did_you_mean
-from xlapatch.trees import Tree
+from xlapatch.system.trees import Tree
 
 DEFAULT = "h100_sxm"
 WHERE = "Name an XLA checkout with --xla DIR, or one description with --gpu FILE.txtpb."

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import IO
 
 from xlapatch.errors import BadInput, Unavailable
-from xlapatch.processes import find_python, stop
 from xlapatch.suite.job import Devices, Job
+from xlapatch.system.processes import find_python, stop
 
 _BOOT = Path(__file__).with_name("worker") / "boot.py"
 _LENT = ("xlapatch", "pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")

@@ -13,7 +13,7 @@ from xlapatch.suite.probes import ON_BY_DEFAULT, SHIPPED
 
 
 @dataclass(frozen=True)
-class Plan:
+class SuitePlan:
     python: str = sys.executable
     baseline: str | None = None
     """A second Python, whose jaxlib is taken to be stock. Its results are shown, and never fail the run."""

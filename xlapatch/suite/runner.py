@@ -1,25 +1,28 @@
 """Runs a plan, and returns a report. It prints nothing."""
 
 import os
+import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.errors import BadInput
+from xlapatch.run import origins
+from xlapatch.run.environment import dumping
 from xlapatch.suite.job import Job
 from xlapatch.suite.launch import Launcher
-from xlapatch.suite.plan import Plan
-from xlapatch.suite.results import Case, Outcome, Report, Run
+from xlapatch.suite.plan import SuitePlan
+from xlapatch.suite.results import Case, Outcome, Run, SuiteReport
 from xlapatch.suite.supervisor import supervise
 
 Progress = Callable[[str, Case, int], None]
 """Hears of each case as it ends: the run ("tested" or "baseline"), the case, and how many are known to be left."""
 
 
-def run_suite(plan: Plan, progress: Progress = lambda run, case, left: None) -> Report:
+def run_suite(plan: SuitePlan, progress: Progress = lambda run, case, left: None) -> SuiteReport:
     start = time.monotonic()
     tested = Launcher(plan.python, plan.devices, plan.variables)
     stock = Launcher(plan.baseline, plan.devices, plan.variables) if plan.baseline else None
@@ -40,10 +43,10 @@ def run_suite(plan: Plan, progress: Progress = lambda run, case, left: None) -> 
             shutil.rmtree(folder, ignore_errors=True)
     if not keep:
         run, baseline = _without_files(run), baseline and _without_files(baseline)
-    return Report(run, baseline, time.monotonic() - start, folder if keep else None)
+    return SuiteReport(run, baseline, time.monotonic() - start, folder if keep else None)
 
 
-def _run(plan: Plan, launcher: Launcher, folder: Path, progress: Progress) -> Run:
+def _run(plan: SuitePlan, launcher: Launcher, folder: Path, progress: Progress) -> Run:
     def tell(case: Case, left: int) -> None:
         progress(folder.name, case, left)
 
@@ -61,3 +64,17 @@ def _run(plan: Plan, launcher: Launcher, folder: Path, progress: Progress) -> Ru
 
 def _without_files(run: Run) -> Run:
     return replace(run, cases=tuple(replace(case, hlo=None) for case in run.cases))
+
+
+def dump_failures(
+    plan: SuitePlan, report: SuiteReport, environment: Mapping[str, str], folder: Path, tell: Callable[[str], None]
+) -> Iterator[tuple[Path, list[origins.Function]]]:
+    for case in report.run.having(Outcome.FAILED):
+        own = folder / re.sub(r"[^\w.-]+", "_", case.name)
+        own.mkdir(parents=True, exist_ok=True)
+        tell(f"Running {case.name} again, to dump its shardings in {own}.")
+        earlier, variables = origins.dumps_in(own), {**plan.variables, **dumping(environment, own)}
+        keyword = " and ".join(re.findall(r"[\w.-]+", case.name.rpartition("::")[2]))
+        with tempfile.TemporaryDirectory(dir=own) as logs:
+            run_suite(replace(plan, baseline=None, keyword=keyword, variables=variables, out=Path(logs)))
+        yield own, list(origins.functions_in(own, earlier))

@@ -6,6 +6,8 @@ yet reported fails with what the log says, and new workers take up the rest.
 
 import json
 import os
+import re
+import signal
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -13,11 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from xlapatch.errors import BadInput, Unavailable, XlapatchError
-from xlapatch.records import from_json
-from xlapatch.suite import postmortem
-from xlapatch.suite.job import Job
+from xlapatch.suite.job import CASE_MARK, Job
 from xlapatch.suite.launch import Launcher, Workers
 from xlapatch.suite.results import Case, Environment, Outcome, Run
+from xlapatch.system.store import from_json
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 300
@@ -107,9 +108,9 @@ class _Attempt:
         except _Stopped as stopped:  # By now the workers have gone, so the log is whole.
             text = self._log.read_bytes()[self._log_start :].decode(errors="replace")
             if not self.left:
-                raise postmortem.of_start(launcher.python, str(stopped), text) from None
+                raise of_start(launcher.python, str(stopped), text) from None
             name = self.left.pop(0)
-            message = postmortem.of_case(name, str(stopped), text, os.fspath(self._log))
+            message = of_case(name, str(stopped), text, os.fspath(self._log))
             case = self._failure(name) or Case(name, Outcome.FAILED)  # One process may have failed it in good order.
             yield replace(case, message=f"{case.message}\n{message}".lstrip()), self.left
 
@@ -146,7 +147,42 @@ class _Attempt:
             if ready():
                 return
             if any(codes) or None not in codes:
-                raise _Stopped(postmortem.ending(next(filter(None, codes), 0)))
+                raise _Stopped(ending(next(filter(None, codes), 0)))
             if time.monotonic() > deadline:
                 raise _Stopped(f"was stopped after {seconds:g} s without an answer")
             time.sleep(_POLL_SECONDS)
+
+
+_LINES = 12
+_STACK = re.compile(r"^(?:Fatal Python error|Current thread|Thread 0x|Stack \(most recent)", re.MULTILINE)
+_NOISE = re.compile(rf"\s*$|\s+@ |\*\*\* |{CASE_MARK}|.*GSPMD sharding propagation is going to be deprecated")
+_FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (\S+)', re.MULTILINE)
+_THREAD = re.compile(r"^(?:Current thread|Thread) 0x", re.MULTILINE)
+
+
+def ending(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+def of_case(name: str, how: str, log: str, path: str) -> str:
+    own = log.partition(f"{CASE_MARK}{name}\n")[2]
+    lines = [f"a process {how}", *(f"  {line}" for line in _last_words(own))]
+    # faulthandler prints the main thread last, with its innermost frame first. Only the first crash matters.
+    threads = _THREAD.split(own.partition("\nExtension modules: ")[0])[1:]
+    if threads and (frame := _FRAME.search(threads[-1])):
+        lines.append(f"Python was in {frame[3]}, at {frame[1]}:{frame[2]}")
+    return "\n".join([*lines, f"log: {path}"])
+
+
+def of_start(python: str, how: str, log: str) -> XlapatchError:
+    words = "".join(f"\n    {line}" for line in _last_words(log))
+    message = f"{python} {how} before the first case{words}"
+    if "XLA_FLAGS" in words:
+        return BadInput(message, "Correct XLA_FLAGS for this jaxlib.")
+    return Unavailable(message, "Check that this Python can run: import jax; jax.devices()")
+
+
+def _last_words(log: str) -> list[str]:
+    return [line for line in _STACK.split(log)[0].splitlines() if not _NOISE.match(line)][-_LINES:]

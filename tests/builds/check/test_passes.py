@@ -2,7 +2,7 @@ import pytest
 from toy_xla import FOLDER
 from world import git, write, xlapatch
 
-from xlapatch.builds.check.judge import Run, shortfall
+from xlapatch.builds.check.judge import DriverOutput, shortfall
 from xlapatch.manifest.pass_test import Expectation
 
 TEST = """\
@@ -103,4 +103,4 @@ def test_lint_finds_a_bad_pass_test(world, check, old, new, words):
     ],
 )
 def test_an_outcome_is_held_against_what_is_expected(output, expected, why):
-    assert shortfall(Run(f"a log line\n{output}\n@@end"), expected) == why
+    assert shortfall(DriverOutput(f"a log line\n{output}\n@@end"), expected) == why

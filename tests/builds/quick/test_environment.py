@@ -11,7 +11,7 @@ from world import write, xlapatch
 
 from xlapatch.builds import installed
 from xlapatch.builds.quick import environment
-from xlapatch.processes import XLAPATCH
+from xlapatch.system.processes import XLAPATCH
 
 IMPORT = "import jax; print('imported')"
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from xlapatch.builds.toolchain.units import HEADERS, SOURCES, TSL, includes_in
 from xlapatch.builds.toolchain.views import View
-from xlapatch.carry.verdicts import Outcome
-from xlapatch.trees import parents
+from xlapatch.carry.verdicts import CarriedPatch
+from xlapatch.system.trees import parents
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Target:
         return f"//{self.package.removeprefix(TSL)}:{self.name}"
 
 
-def missing_dependencies(outcomes: Sequence[Outcome], view: View) -> Iterator[MissingDependency]:
+def missing_dependencies(outcomes: Sequence[CarriedPatch], view: View) -> Iterator[MissingDependency]:
     """Where a BUILD file is too clever to read, as with glob(), nothing is said."""
     for outcome in outcomes:
         for file in outcome.change:

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from xlapatch.builds.diagnostics import Diagnostic, errors_in
 from xlapatch.builds.toolchain import units
 from xlapatch.builds.toolchain.compiler import Compiled, Compiler, would_be_here
 from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.views import View
-from xlapatch.carry.owners import owner_of, touching
-from xlapatch.carry.verdicts import Outcome
-from xlapatch.diagnostics import Diagnostic, errors_in
+from xlapatch.carry.blame.owners import owner_of, touching
+from xlapatch.carry.verdicts import CarriedPatch
 
 _TAIL = 600
 
 
-class Answer(StrEnum):
+class FileAnswer(StrEnum):
     COMPILES = "compiles"
     FAILS = "fails"
     UNCHECKED = "unchecked"
@@ -25,7 +25,7 @@ class Answer(StrEnum):
 @dataclass(frozen=True)
 class FileResult:
     path: str
-    answer: Answer
+    answer: FileAnswer
     patches: tuple[str, ...]
     """Those that change it."""
     compiled: str | None = None
@@ -46,14 +46,14 @@ class Bench:
     compiler: Compiler
     stock: View
     patched: View
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[CarriedPatch]
     touched: frozenset[str]
     day: str | None
     """The date of the checkout's commit."""
 
 
 def check_file(bench: Bench, path: str, recipe_for: Callable[[str], Recipe]) -> FileResult:
-    result = FileResult(path, Answer.UNCHECKED, touching(bench.outcomes, path))
+    result = FileResult(path, FileAnswer.UNCHECKED, touching(bench.outcomes, path))
     if why := units.obstacle(path):
         return replace(result, why=why)
     unit = units.unit_for(path, bench.patched, bench.touched)
@@ -63,7 +63,7 @@ def check_file(bench: Bench, path: str, recipe_for: Callable[[str], Recipe]) -> 
         unit, patched = path, bench.compiler.compile(recipe, bench.patched, path)
     result = replace(result, compiled=unit)
     if patched.ok:
-        return replace(result, answer=Answer.COMPILES)
+        return replace(result, answer=FileAnswer.COMPILES)
 
     if bench.stock.read(unit) is not None:
         stock = bench.compiler.compile(recipe, bench.stock, unit)
@@ -107,7 +107,7 @@ def _stale_generated(bench: Bench, compiled: Compiled) -> str | None:
 
 
 def _blamed(bench: Bench, result: FileResult, error: Diagnostic) -> FileResult:
-    result = replace(result, answer=Answer.FAILS, why=error.message, error=error.text)
+    result = replace(result, answer=FileAnswer.FAILS, why=error.message, error=error.text)
     for place in (error.place, *error.related):
         path = os.path.normpath(place.path)
         if path in bench.touched and (patch := owner_of(bench.outcomes, path, place.line, bench.patched.read(path))):

@@ -13,7 +13,7 @@ _FAULTS = {
 
 
 @dataclass(frozen=True)
-class Run:
+class DriverOutput:
     text: str
 
     def sections(self, name: str) -> list[str]:
@@ -28,7 +28,7 @@ class Run:
         return re.sub(r"\n*^@@\w+$\n*", "\n", self.text, flags=re.M).strip()
 
 
-def shortfall(run: Run, expected: Expectation) -> str | None:
+def shortfall(run: DriverOutput, expected: Expectation) -> str | None:
     """The first way in which `run` is not what was expected."""
     if not run.finished:
         return "it crashes, or does not end"

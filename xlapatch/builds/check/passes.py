@@ -13,23 +13,25 @@ from enum import StrEnum
 from pathlib import Path
 
 from xlapatch.builds.check.files import Bench, error_text, lack_of
-from xlapatch.builds.check.judge import Run, shortfall
-from xlapatch.builds.toolchain import bridge, cache, units
+from xlapatch.builds.check.judge import DriverOutput, shortfall
+from xlapatch.builds.toolchain import bridge, units
 from xlapatch.builds.toolchain.compiler import Compiled
 from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.views import View
 from xlapatch.builds.toolchain.wheel import Match, Wheel
-from xlapatch.carry.verdicts import Outcome
-from xlapatch.disk.folder import replace_file
+from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.errors import Problem
 from xlapatch.manifest.pass_test import PassTest
+from xlapatch.system import cache
+from xlapatch.system.cache import CacheFolder
+from xlapatch.system.folder import replace_file
 
 _DRIVER = Path(__file__).parent / "driver"
 _RUN_SECONDS = 120
 _TAIL = 1500
 
 
-class Verdict(StrEnum):
+class PassAnswer(StrEnum):
     PASSES = "passes"
     FAILS = "fails"
     REFUSED = "refused"
@@ -38,7 +40,7 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class PassResult:
     patch: str
-    answer: Verdict
+    answer: PassAnswer
     why: str = ""
     missing: str | None = None
     output: str = ""
@@ -54,11 +56,11 @@ class Library:
 
 
 class _Answered(Exception):
-    def __init__(self, answer: Verdict, why: str, output: str = "", missing: str | None = None) -> None:
+    def __init__(self, answer: PassAnswer, why: str, output: str = "", missing: str | None = None) -> None:
         self.result = PassResult("", answer, why, missing, output)
 
 
-def linked_files(outcome: Outcome, test: PassTest) -> tuple[str, ...]:
+def linked_files(outcome: CarriedPatch, test: PassTest) -> tuple[str, ...]:
     return test.link or tuple(it.new_path for it in outcome.change if it.new and it.new_path.endswith(units.SOURCES))
 
 
@@ -68,7 +70,7 @@ def driver_files(test: PassTest) -> list[str]:
     return [str(path) for path in (*own, _factory(test))]
 
 
-def refusal(outcome: Outcome, test: PassTest, bench: Bench, library: Library | None) -> str | None:
+def refusal(outcome: CarriedPatch, test: PassTest, bench: Bench, library: Library | None) -> str | None:
     """What is known to rule the test out before anything is compiled."""
     if not library or not library.wheel.libraries:
         return "it needs a TensorFlow wheel to link with: pass --wheel"
@@ -85,7 +87,7 @@ def refusal(outcome: Outcome, test: PassTest, bench: Bench, library: Library | N
 
 
 def start(
-    outcome: Outcome, test: PassTest, bench: Bench, library: Library, submit: Callable[..., "Future[Compiled]"]
+    outcome: CarriedPatch, test: PassTest, bench: Bench, library: Library, submit: Callable[..., "Future[Compiled]"]
 ) -> Callable[[], PassResult]:
     """Submits the compilations, and gives the function that waits for them and runs the test."""
 
@@ -99,13 +101,13 @@ def start(
 
     def finish() -> PassResult:
         try:
-            shared = _objects(driver, bench, library, Verdict.REFUSED)
-            before = [*shared, *_objects(stock, bench, library, Verdict.REFUSED)]
-            after = [*shared, *_objects(patched, bench, library, Verdict.FAILS)]
+            shared = _objects(driver, bench, library, PassAnswer.REFUSED)
+            before = [*shared, *_objects(stock, bench, library, PassAnswer.REFUSED)]
+            after = [*shared, *_objects(patched, bench, library, PassAnswer.FAILS)]
             _judge(test, bench, library, before, after)
         except _Answered as answered:
             return replace(answered.result, patch=outcome.entry.name)
-        return PassResult(outcome.entry.name, Verdict.PASSES)
+        return PassResult(outcome.entry.name, PassAnswer.PASSES)
 
     return finish
 
@@ -114,27 +116,29 @@ def _factory(test: PassTest) -> Path:
     text = "".join(f'#include "{header}"\n' for header in ("xla/hlo/pass/hlo_pass_interface.h", *test.includes))
     text += "std::unique_ptr<xla::HloPassInterface> MakePass() {\n"
     text += f"  return std::unique_ptr<xla::HloPassInterface>(new auto({test.expression}));\n}}\n"
-    path = cache.folder("passes") / f"{cache.key(text)}.cc"
+    path = CacheFolder.PASSES.made() / f"{cache.key(text)}.cc"
     if not path.is_file():
         replace_file(path, text.encode())
     return path
 
 
-def _objects(jobs: "dict[str, Future[Compiled]]", bench: Bench, library: Library, if_broken: Verdict) -> list[str]:
+def _objects(jobs: "dict[str, Future[Compiled]]", bench: Bench, library: Library, if_broken: PassAnswer) -> list[str]:
     objects = []
     for path, job in jobs.items():
         compiled, is_ours = job.result(), Path(path).is_absolute()
         if not compiled.object:
-            what = "the pass test" if is_ours else f"{'the patched' if if_broken is Verdict.FAILS else 'stock'} {path}"
+            what = (
+                "the pass test" if is_ours else f"{'the patched' if if_broken is PassAnswer.FAILS else 'stock'} {path}"
+            )
             why = lack_of(compiled, f"{what} does not compile")
-            answer = Verdict.REFUSED if compiled.missing else if_broken
+            answer = PassAnswer.REFUSED if compiled.missing else if_broken
             raise _Answered(answer, why, error_text(compiled), compiled.missing)
         for header in sorted(bench.touched.intersection(compiled.read) - {path}):
-            if bench.stock.read(header) is not None and if_broken is Verdict.FAILS:
-                raise _Answered(Verdict.REFUSED, f"{path} includes {header}, which the series changes")
+            if bench.stock.read(header) is not None and if_broken is PassAnswer.FAILS:
+                raise _Answered(PassAnswer.REFUSED, f"{path} includes {header}, which the series changes")
         if library.recipe.bridged and not is_ours and bridge.is_used_by(Path(compiled.object)):
             raise _Answered(
-                Verdict.REFUSED, f"{path} uses LLVM's containers, and these LLVM headers are too old to run"
+                PassAnswer.REFUSED, f"{path} uses LLVM's containers, and these LLVM headers are too old to run"
             )
         objects.append(compiled.object)
     return objects
@@ -144,29 +148,29 @@ def _judge(test: PassTest, bench: Bench, library: Library, before: list[str], af
     # Stock code goes first. If that cannot run, the wheel is at fault and the patch is not.
     stock = _runs(test, bench, library, before, patched=False)
     if crashed := next((run for run in stock if not run.finished), None):
-        raise _Answered(Verdict.REFUSED, "stock code crashes with this wheel", crashed.shown[-_TAIL:])
+        raise _Answered(PassAnswer.REFUSED, "stock code crashes with this wheel", crashed.shown[-_TAIL:])
     patched = _runs(test, bench, library, after, patched=True)
     pairs = list(zip(test.cases, stock, patched, strict=True))
     for case, old, new in pairs:
         if why := shortfall(old, case.stock):
             needless = "" if shortfall(old, case.patched) else ", so the patch may no longer be needed"
-            raise _Answered(Verdict.FAILS, f"{case.name}: with stock XLA {why}{needless}", old.shown)
+            raise _Answered(PassAnswer.FAILS, f"{case.name}: with stock XLA {why}{needless}", old.shown)
         if why := shortfall(new, case.patched):
-            raise _Answered(Verdict.FAILS, f"{case.name}: with the patch {why}", new.shown)
+            raise _Answered(PassAnswer.FAILS, f"{case.name}: with the patch {why}", new.shown)
         if case.same_numbers and not (old.sections("device") == new.sections("device") != []):
             numbers = f"Stock: {old.sections('device')}\nPatched: {new.sections('device')}"
-            raise _Answered(Verdict.FAILS, f"{case.name}: the patch changes the numbers", numbers)
+            raise _Answered(PassAnswer.FAILS, f"{case.name}: the patch changes the numbers", numbers)
     if not any(shortfall(old, case.patched) for case, old, _ in pairs):
-        raise _Answered(Verdict.FAILS, "stock XLA also does all that the test expects of the patch")
+        raise _Answered(PassAnswer.FAILS, "stock XLA also does all that the test expects of the patch")
 
 
-def _runs(test: PassTest, bench: Bench, library: Library, objects: list[str], *, patched: bool) -> list[Run]:
+def _runs(test: PassTest, bench: Bench, library: Library, objects: list[str], *, patched: bool) -> list[DriverOutput]:
     wheel = library.wheel
     calls = [(case.module, case.executes(case.patched if patched else case.stock)) for case in test.cases]
     inputs = (objects, [(path, cache.stamp(path)) for path in wheel.libraries], test.partitions)
-    kept = [cache.folder("runs") / cache.key(inputs, call) for call in calls]
+    kept = [CacheFolder.RUNS.made() / cache.key(inputs, call) for call in calls]
     if all(path.is_file() for path in kept):
-        return [Run(path.read_text(encoding="utf-8")) for path in kept]
+        return [DriverOutput(path.read_text(encoding="utf-8")) for path in kept]
     with tempfile.TemporaryDirectory(dir=bench.stock.root.parent) as name:
         folder, runs = Path(name), []
         linker = ["-fuse-ld=lld"] if shutil.which("ld.lld") else []
@@ -174,11 +178,11 @@ def _runs(test: PassTest, bench: Bench, library: Library, objects: list[str], *,
         link = [library.recipe.command[0], *linker, *objects, *libraries]
         code, output = bench.compiler.run([*link, "-o", "driver"], folder)
         if code:
-            raise _Answered(Verdict.REFUSED, "it does not link with the wheel", output[-_TAIL:])
+            raise _Answered(PassAnswer.REFUSED, "it does not link with the wheel", output[-_TAIL:])
         for (module, execute), path in zip(calls, kept, strict=True):
             (folder / "module.hlo").write_text(module, encoding="utf-8")
             command = ["env", "-u", "XLA_FLAGS", "./driver", "module.hlo", str(test.partitions), *["execute"] * execute]
-            runs.append(Run(bench.compiler.run(command, folder, _RUN_SECONDS)[1]))
+            runs.append(DriverOutput(bench.compiler.run(command, folder, _RUN_SECONDS)[1]))
             if runs[-1].finished:
                 replace_file(path, runs[-1].text.encode())
     return runs

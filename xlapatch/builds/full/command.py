@@ -53,7 +53,7 @@ _NEUTRAL = re.compile(
 
 
 @dataclass(frozen=True)
-class Choices:
+class BuildChoices:
     backend: str = "cpu"
     bazel_options: tuple[str, ...] = ()
     startup_options: tuple[str, ...] = ()
@@ -82,11 +82,11 @@ def joined(words: Sequence[str]) -> tuple[str, ...]:
     return tuple(options)
 
 
-def check_choices(choices: Choices) -> None:
+def check_choices(choices: BuildChoices) -> None:
     BadInput.raise_for([Problem(choices.redact(it.message), it.hint) for it in _problems(choices)])
 
 
-def _problems(choices: Choices) -> Iterator[Problem]:
+def _problems(choices: BuildChoices) -> Iterator[Problem]:
     for option in (*choices.bazel_options, *choices.startup_options, *choices.build_options):
         if not option.startswith("-"):
             yield Problem(f"'{option}' is not an option", "Write it as --name=value.")
@@ -124,7 +124,7 @@ def check_paths(xla: Path, jax: Path, bazel: str | None) -> None:
 
 
 def build_command(
-    jax: JaxCheckout, xla: Path, choices: Choices, *, python: str, bazel: str, suffix: str, output: Path
+    jax: JaxCheckout, xla: Path, choices: BuildChoices, *, python: str, bazel: str, suffix: str, output: Path
 ) -> tuple[str, ...]:
     """To be run in the JAX checkout."""
     cache = [f"--disk_cache={places.disk_cache()}"] if choices.disk_cache else []

@@ -8,13 +8,13 @@ from pathlib import Path
 from xlapatch.builds import places, sources
 from xlapatch.builds.built import INCOMING
 from xlapatch.builds.full import tools
-from xlapatch.builds.full.command import Choices, build_command, check_choices, check_paths
+from xlapatch.builds.full.command import BuildChoices, build_command, check_choices, check_paths
 from xlapatch.builds.jax_checkout import JaxCheckout, open_jax
 from xlapatch.builds.python import Python, find_python
-from xlapatch.builds.record import LOCAL_PREFIX, BuiltPatch, Options, Record, Source, fingerprint_of
-from xlapatch.carry.verdicts import Outcome, Verdict
+from xlapatch.builds.record import LOCAL_PREFIX, BuildOptions, BuiltPatch, BuiltSource, Record, fingerprint_of
+from xlapatch.carry.verdicts import CarriedPatch, Verdict
 from xlapatch.checkout.apply import plan_series, require_work_tree, series_writes
-from xlapatch.checkout.place import is_absent, open_checkout
+from xlapatch.checkout.open import is_absent, open_checkout
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
@@ -24,10 +24,10 @@ from xlapatch.series.load import Series
 
 
 @dataclass(frozen=True)
-class Request:
+class FullRequest:
     xla: Path
     jax: Path
-    choices: Choices = field(default_factory=Choices)
+    choices: BuildChoices = field(default_factory=BuildChoices)
     python: str | None = None
     bazel: str | None = None
     objects: Repo | None = None
@@ -39,13 +39,13 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Plan:
-    request: Request
+class FullPlan:
+    request: FullRequest
     xla: Path
     jax: JaxCheckout
     python: Python
     bazel: str | None
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[CarriedPatch]
     record: Record
     """As yet without wheels."""
     command: tuple[str, ...]
@@ -58,7 +58,7 @@ class Plan:
         return places.build_folder(self.record.fingerprint)
 
 
-def plan_build(series: Series, request: Request, tell: Callable[[str], None]) -> Plan | Application:
+def plan_build(series: Series, request: FullRequest, tell: Callable[[str], None]) -> FullPlan | Application:
     """The plan; or, if the series cannot be applied, the reasons."""
     manifest, bazel = series.manifest, tools.locate_bazel(request.bazel)
     check_choices(request.choices)
@@ -76,11 +76,11 @@ def plan_build(series: Series, request: Request, tell: Callable[[str], None]) ->
         require_work_tree(checkout)
         check_paths(checkout.root, jax.root, bazel)
         _require_pin(None if checkout.prefix else checkout.stock_commit, jax, request)
-        ground = checkout.ground(manifest.xla, request.objects)
-        outcomes = series.carry(ground, jax.patches)
+        revisions = checkout.revisions(manifest.xla, request.objects)
+        outcomes = series.carry(revisions, jax.patches)
         pending = plan_series(checkout, outcomes)
         if stops(outcomes, accept_review=request.accept_review):
-            return Application(checkout.root, ground.base_commit, ground.commit, outcomes, None, pending.problems)
+            return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, None, pending.problems)
         Refused.raise_for(pending.problems)
         writes = {path: write.file for path, write in pending.writes.items()}
         xla = sources.of_xla(checkout, series_writes(outcomes), writes, checkout.stock_commit)
@@ -97,13 +97,13 @@ def plan_build(series: Series, request: Request, tell: Callable[[str], None]) ->
     record = Record(
         fingerprint,
         version=f"{jax.version}{LOCAL_PREFIX}{fingerprint}",
-        base=ground.base_commit or manifest.xla.base,
+        base=revisions.base_commit or manifest.xla.base,
         pin=jax.patches.pin,
-        xla=Source(remote.public(manifest.xla.url), xla.commit, xla.edits),
-        jax=Source(remote.public(manifest.jax.url), jax_source.commit, jax_source.edits),
+        xla=BuiltSource(remote.public(manifest.xla.url), xla.commit, xla.edits),
+        jax=BuiltSource(remote.public(manifest.jax.url), jax_source.commit, jax_source.edits),
         jax_patches=tuple(built[:count]),
         patches=tuple(built[count:]),
-        options=Options(choices.backend, python.version, python.platform, build_options, bazel_options),
+        options=BuildOptions(choices.backend, python.version, python.platform, build_options, bazel_options),
     )
     command = build_command(
         jax,
@@ -114,10 +114,10 @@ def plan_build(series: Series, request: Request, tell: Callable[[str], None]) ->
         suffix=LOCAL_PREFIX + fingerprint,
         output=places.build_folder(fingerprint) / INCOMING,
     )
-    return Plan(request, checkout.root, jax, python, bazel, outcomes, record, command, not pending.writes)
+    return FullPlan(request, checkout.root, jax, python, bazel, outcomes, record, command, not pending.writes)
 
 
-def _require_pin(commit: str | None, jax: JaxCheckout, request: Request) -> None:
+def _require_pin(commit: str | None, jax: JaxCheckout, request: FullRequest) -> None:
     pin = jax.patches.pin
     if request.allow_mismatch or (commit and pin.startswith(commit)):
         return
@@ -126,6 +126,6 @@ def _require_pin(commit: str | None, jax: JaxCheckout, request: Request) -> None
     raise Refused(f"JAX {jax.version} pins XLA {pin[:12]}, and {found}", hint)
 
 
-def _rc_files(choices: Choices, jax: JaxCheckout) -> list[str]:
+def _rc_files(choices: BuildChoices, jax: JaxCheckout) -> list[str]:
     paths = (jax.root / option.partition("=")[2] for option in choices.significant if option.startswith("--bazelrc="))
     return [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file()]

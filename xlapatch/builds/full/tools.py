@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from xlapatch import processes
 from xlapatch.builds import places
 from xlapatch.builds.jax_checkout import JaxCheckout
 from xlapatch.builds.python import Python
 from xlapatch.errors import Problem, Unavailable
+from xlapatch.system import processes
 
 _BAZEL_SECONDS = 300  # Bazelisk may download Bazel first.
 _GIGABYTE = 10**9

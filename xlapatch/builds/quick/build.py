@@ -18,18 +18,18 @@ from xlapatch.builds.quick.libraries import Address, Libraries
 from xlapatch.builds.quick.objects import ObjectFile
 from xlapatch.builds.quick.plan import FULL_BUILD, QuickPlan, without_refused
 from xlapatch.builds.quick.replacement import CompiledFile, Replacement
-from xlapatch.builds.record import Wheel, unpatched_twin
-from xlapatch.builds.toolchain import cache, recipes, units, wheel
-from xlapatch.builds.toolchain.compiler import Compiled, Compiler, would_be_here
+from xlapatch.builds.record import BuiltWheel, unpatched_twin
+from xlapatch.builds.toolchain import recipes, units, wheel
+from xlapatch.builds.toolchain.compiler import Compiled, Compiler, forget_old_results, would_be_here
 from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.setup import Progress, recipe_for, workers
 from xlapatch.builds.toolchain.views import View, make_view, numbered_like
-from xlapatch.disk.folder import FolderTree
-from xlapatch.disk.lock import locked
 from xlapatch.errors import Unavailable
 from xlapatch.series.apply import Application
 from xlapatch.series.load import Series
-from xlapatch.trees import File, Overlay
+from xlapatch.system.folder import FolderTree
+from xlapatch.system.lock import locked
+from xlapatch.system.trees import File, Overlay
 
 _GPU_TABLE = "_ZN4pjrt10gpu_plugin13GetGpuPjrtApiEv"
 
@@ -45,8 +45,8 @@ def build_quick(
     with locked(folder, tell), tempfile.TemporaryDirectory(prefix="xlapatch-quick-") as scratch:
         if not again and (found := built.find(folder)):
             return found
-        cache.forget_old_results()
-        builder = _Builder(wheel.obtain(plan.wheel, tell), plan, Path(scratch), tell, progress)
+        forget_old_results()
+        builder = _PluginBuilder(wheel.obtain(plan.wheel, tell), plan, Path(scratch), tell, progress)
         try:
             while isinstance(result := builder.replacements(plan), _Refusals):
                 smaller = without_refused(series, plan, result.reasons, tell)
@@ -61,7 +61,7 @@ def build_quick(
             made = builder.link(plan, list(result.values()), incoming)
             record = replace(
                 plan.record,
-                wheels=(Wheel.of(made),),
+                wheels=(BuiltWheel.of(made),),
                 libraries=builder.wheel.checksums(),
                 changed={path: it.changed_names() for path, it in result.items()},
             )
@@ -96,7 +96,7 @@ class _Pair:
     stock: Compiled | None
 
 
-class _Builder:
+class _PluginBuilder:
     def __init__(
         self, found: wheel.Wheel, plan: QuickPlan, scratch: Path, tell: Callable[[str], None], progress: Progress
     ) -> None:

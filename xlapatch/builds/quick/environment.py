@@ -14,15 +14,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch import processes
 from xlapatch.builds import installed, places
 from xlapatch.builds.built import Built
 from xlapatch.builds.python import PIP_INSTALL, Python, install_step
 from xlapatch.builds.quick import guest, link
 from xlapatch.builds.quick.guest.plugin import LIBRARIES
 from xlapatch.builds.record import QUICK_PACKAGE, Record, unpatched_twin, write_record
-from xlapatch.builds.toolchain import cache, wheel
+from xlapatch.builds.toolchain import wheel
 from xlapatch.errors import Unavailable
+from xlapatch.system import cache, processes
 
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
 _RUN = "import jax; assert jax.jit(lambda x: x + 1)(1) == 2"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from xlapatch.builds.toolchain.units import HEADERS, SOURCES, TSL, includes_in
-from xlapatch.trees import Tree
+from xlapatch.system.trees import Tree
 
 CODE_FOLDERS = ("xla", "third_party/tsl/tsl")
 _SEARCHED = ("", TSL, "xla/mlir_hlo/")

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.builds.quick.guest import elf
-from xlapatch.builds.toolchain import cache
 from xlapatch.errors import Unavailable
+from xlapatch.system import cache
+from xlapatch.system.cache import CacheFolder
 
 HINT = "Use the Linux x86-64 wheel of tensorflow or tf-nightly, not the CPU one."
-_KEPT_INDEXES = 3
 _Row = tuple[int, int, bool, bool, int | None]
 
 
@@ -54,10 +54,11 @@ class Libraries:
     def index(self) -> sqlite3.Connection:
         """Open the index of the symbols. Making it takes ten seconds, once for each wheel."""
         if not self._index:
-            path = cache.folder("symbols") / f"{cache.key([(it, cache.stamp(it)) for it in self._paths])}.sqlite"
+            path = CacheFolder.SYMBOLS.made() / f"{cache.key([(it, cache.stamp(it)) for it in self._paths])}.sqlite"
             if not path.is_file():
                 self._write_index(path)
-            cache.keep_newest(path, _KEPT_INDEXES)
+            path.touch()
+            CacheFolder.SYMBOLS.evict()
             self._index = sqlite3.connect(path)
         return self._index
 

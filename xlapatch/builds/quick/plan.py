@@ -16,14 +16,22 @@ from xlapatch.builds.python import Python, find_python
 from xlapatch.builds.quick import link
 from xlapatch.builds.quick.includes import CODE_FOLDERS
 from xlapatch.builds.quick.triage import Triage, triage
-from xlapatch.builds.record import LOCAL_PREFIX, BuiltPatch, Kind, LeftOut, Options, Record, Source, fingerprint_of
+from xlapatch.builds.record import (
+    LOCAL_PREFIX,
+    BuildOptions,
+    BuiltPatch,
+    BuiltSource,
+    Kind,
+    LeftOut,
+    Record,
+    fingerprint_of,
+)
 from xlapatch.builds.toolchain import units, wheel
 from xlapatch.builds.toolchain.setup import ToolchainOptions
-from xlapatch.carry.owners import touching
-from xlapatch.carry.verdicts import Outcome, Verdict
+from xlapatch.carry.blame.owners import touching
+from xlapatch.carry.verdicts import CarriedPatch, Verdict
 from xlapatch.checkout.apply import plan_series, require_work_tree, series_writes
-from xlapatch.checkout.place import Checkout, is_absent, open_checkout
-from xlapatch.disk.folder import FolderTree
+from xlapatch.checkout.open import Checkout, is_absent, open_checkout
 from xlapatch.errors import Problem, Refused, Unavailable
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo import history, remote, worktree
@@ -31,7 +39,8 @@ from xlapatch.repo.objects import Repo
 from xlapatch.series.apply import Application, ensure_xla, stops
 from xlapatch.series.jax_patches import PREFIX, ensure_jax, is_jaxs
 from xlapatch.series.load import Series
-from xlapatch.trees import Change, Overlay, change_between
+from xlapatch.system.folder import FolderTree
+from xlapatch.system.trees import Change, Overlay, change_between
 
 PLATFORM = "linux-x86_64"
 FULL_BUILD = "make a full build, without --quick"
@@ -59,7 +68,7 @@ class QuickPlan:
     jax: JaxCheckout | None
     python: Python
     wheel: wheel.WheelSource
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[CarriedPatch]
     change: Change
     """From the XLA that the wheel stands for, to the checkout with the series and the user's edits."""
     untouched: Change
@@ -133,16 +142,16 @@ def _plan(
     spec = given or manifest.check.wheel or ""
     with open_checkout(request.xla, tell, may_fetch=not request.dry_run) as checkout:
         require_work_tree(checkout)
-        ground = checkout.ground(manifest.xla, request.objects)
+        revisions = checkout.revisions(manifest.xla, request.objects)
         repo, commit = _stock_commit(checkout, manifest, is_the_bases=not (given or wheel.follows_commit(spec)))
         if jax and jax.patches.pin != commit:
             why = f"it is for XLA {jax.patches.pin[:12]}, which this JAX pins"
             dropped = {entry.name: why for entry in jax.patches.entries}
         kept = jax.patches.without(dropped) if jax else None
-        outcomes = series.carry(ground, kept)
+        outcomes = series.carry(revisions, kept)
         pending = plan_series(checkout, outcomes)
         if stops(outcomes, accept_review=request.accept_review):
-            return Application(checkout.root, ground.base_commit, ground.commit, outcomes, None, pending.problems)
+            return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, None, pending.problems)
         Refused.raise_for(pending.problems)
         writes = {path: write.file for path, write in pending.writes.items()}
         xla = sources.of_xla(checkout, series_writes(outcomes), writes, commit)
@@ -168,13 +177,13 @@ def _plan(
     record = Record(
         fingerprint,
         version=f"{version}{LOCAL_PREFIX}{fingerprint}",
-        base=ground.base_commit or manifest.xla.base,
+        base=revisions.base_commit or manifest.xla.base,
         pin=jax.patches.pin if jax else "",
-        xla=Source(remote.public(manifest.xla.url), commit, xla.edits),
-        jax=Source(remote.public(manifest.jax.url), sources.commit_of(jax.root) if jax else None, ()),
+        xla=BuiltSource(remote.public(manifest.xla.url), commit, xla.edits),
+        jax=BuiltSource(remote.public(manifest.jax.url), sources.commit_of(jax.root) if jax else None, ()),
         jax_patches=tuple(BuiltPatch.of(outcome) for outcome in built if is_jaxs(outcome)),
         patches=tuple(BuiltPatch.of(outcome) for outcome in built if not is_jaxs(outcome)),
-        options=Options(request.backend, python.version, python.platform, (), ()),
+        options=BuildOptions(request.backend, python.version, python.platform, (), ()),
         kind=Kind.QUICK,
         tensorflow=source.name,
         left_out=tuple(left_out),
@@ -183,7 +192,7 @@ def _plan(
     return without_refused(series, plan, files.refused, tell) if files.refused else plan
 
 
-def _is_left_out(outcome: Outcome, paths: Collection[str]) -> bool:
+def _is_left_out(outcome: CarriedPatch, paths: Collection[str]) -> bool:
     return bool(outcome.change) and all(file.new_path in paths for file in outcome.change)
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xlapatch.builds.quick.includes import CODE_FOLDERS
-from xlapatch.trees import Tree
+from xlapatch.system.trees import Tree
 
 BUILD_FILES = ("BUILD", "BUILD.bazel")
 _FLAG_KEYS = ("copts", "cxxopts", "defines", "local_defines", "alwayslink")

@@ -12,7 +12,7 @@ from xlapatch.builds.quick.includes import CODE_FOLDERS, IncludeGraph, is_test
 from xlapatch.builds.quick.settings import BUILD_FILES, BazelMacros, Conditional, changed_flags
 from xlapatch.builds.toolchain import units
 from xlapatch.diffs.lines import line_edits
-from xlapatch.trees import Change, FileChange, Tree
+from xlapatch.system.trees import Change, FileChange, Tree
 
 _GPU = re.compile(r"(^|[/_])(gpu|cuda|nccl|nvshmem|triton)[/_.]")
 _OTHER_DEVICE = re.compile(r"(^|[/_])(rocm|rccl|amdgpu|sycl|intel_gpu|tpu)[/_.]")

@@ -12,14 +12,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.builds.toolchain import cache
+from xlapatch.bazel.files import BazelWorkspace
+from xlapatch.bazel.values import texts_in
 from xlapatch.builds.toolchain.views import View
 from xlapatch.diffs.paths import refusal
-from xlapatch.disk.lock import locked
 from xlapatch.errors import Unavailable
 from xlapatch.repo.remote import public
-from xlapatch.starlark.files import Workspace
-from xlapatch.starlark.values import texts_in
+from xlapatch.system.cache import CacheFolder
+from xlapatch.system.lock import locked
 
 PROJECTS = ("riegeli",)
 """Those that XLA's compiler includes, that a wheel leaves out, and whose headers need no generating."""
@@ -36,11 +36,11 @@ class Archive:
     @property
     def headers(self) -> Path:
         """Where they are once it is unpacked."""
-        return cache.folder("headers") / f"{self.project}-{self.sha256[:16]}"
+        return CacheFolder.HEADERS.made() / f"{self.project}-{self.sha256[:16]}"
 
 
 def named_by(view: View, project: str) -> Archive | None:
-    for call in Workspace(view.read).source(f"third_party/{project}/workspace.bzl").calls:
+    for call in BazelWorkspace(view.read).source(f"third_party/{project}/workspace.bzl").calls:
         urls, sha256 = texts_in([call.named.get("urls"), call.named.get("url")]), str(call.named.get("sha256"))
         if call.named.get("name") == project and urls and re.fullmatch("[0-9a-f]{64}", sha256):
             return Archive(project, tuple(urls), sha256, str(call.named.get("strip_prefix", "")))

@@ -7,8 +7,9 @@ What is written here gives the right types and the wrong behaviour. Code that us
 import re
 from pathlib import Path
 
-from xlapatch.builds.toolchain import cache
-from xlapatch.disk.folder import replace_file
+from xlapatch.system import cache
+from xlapatch.system.cache import CacheFolder
+from xlapatch.system.folder import replace_file
 
 _REPEATED = "llvm/ADT/Repeated.h"
 _REPEATED_TEXT = b"""\
@@ -46,7 +47,7 @@ def bridge(mlir: Path, llvm: Path) -> Path | None:
         files[_MAP] = edited
     if not files:
         return None
-    folder = cache.folder("bridges") / cache.key(sorted(files.items()))
+    folder = CacheFolder.BRIDGES.made() / cache.key(sorted(files.items()))
     for path, content in files.items():
         if not (folder / path).is_file():
             replace_file(folder / path, content)

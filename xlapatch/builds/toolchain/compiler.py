@@ -4,34 +4,30 @@ The preprocessor first tells which headers a file reads, in under a second. The 
 under the folders that were searched, so that adding a folder of headers compiles nothing again.
 """
 
-import contextlib
 import functools
-import json
 import os
 import re
 import tempfile
 import threading
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
-from xlapatch import processes
-from xlapatch.builds.toolchain import cache, llvm_layouts
+from xlapatch.builds.toolchain import llvm_layouts
 from xlapatch.builds.toolchain.recipes import INCLUDE_FLAGS, ROOT, Recipe
 from xlapatch.builds.toolchain.units import GENERATED, HEADERS, TSL
 from xlapatch.builds.toolchain.views import View
-from xlapatch.disk.folder import replace_file
-from xlapatch.records import from_json
+from xlapatch.system import cache, processes
+from xlapatch.system.cache import CacheFolder
+from xlapatch.system.folder import replace_file
+from xlapatch.system.store import Format
 
-T = TypeVar("T")
 COMMON_HEADER = "xla/hlo/ir/hlo_module.h"
 """Nearly every pass includes this, and parsing it takes most of the time that a small one needs."""
 _HEADER = re.compile(r"\.+ (.+)")
 _NOT_FOUND = re.compile(r"fatal error: (?:'([^']+)' file not found|(.+): No such file or directory)")
 _DEFINE_BEFORE_INCLUDE = re.compile(rb"^#\s*(define|undef)\b.*^#\s*include\b", re.MULTILINE | re.DOTALL)
 _KEPT_SCANS = 8
-_KEPT_PRECOMPILED = 4
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
 
 
@@ -60,6 +56,22 @@ class Compiled:
         return found[1] or found[2] if (found := _NOT_FOUND.search(self.output)) else None
 
 
+@dataclass(frozen=True)
+class _Scans:
+    """The latest scans of one source, one for each state that its headers have been in."""
+
+    scans: tuple[Scan, ...]
+
+
+_SCANS, _COMPILED = Format(_Scans), Format(Compiled)
+
+
+def forget_old_results() -> None:
+    """Keep a nightly job from filling the disk. A result that is still of use is worked out again."""
+    for folder in (CacheFolder.SCANS, CacheFolder.COMPILED, CacheFolder.OBJECTS, CacheFolder.RUNS):
+        folder.evict()
+
+
 class Stopped(Exception):
     """The command is ending, so the work was dropped."""
 
@@ -79,14 +91,14 @@ class Compiler:
         variables = [os.environ.get(name) for name in _SEARCH_VARIABLES]
         key = cache.key(recipe, self._added, variables, source, self._of(view, source))
         with self._lock(key):
-            index = cache.folder("scans") / f"{key}.json"
-            known = _load(index, tuple[Scan, ...]) or ()
+            index = CacheFolder.SCANS.made() / f"{key}.json"
+            known = (_SCANS.recall(index) or _Scans(())).scans
             for scan in known:
                 if self._still_holds(scan, recipe, view):
                     return scan
             scan, is_complete = self._preprocess(recipe, view, source)
             if is_complete:
-                replace_file(index, json.dumps([asdict(it) for it in (scan, *known)[:_KEPT_SCANS]]).encode())
+                _SCANS.write(index, _Scans((scan, *known)[:_KEPT_SCANS]))
             return scan
 
     def compile(self, recipe: Recipe, view: View, source: str) -> Compiled:
@@ -95,13 +107,13 @@ class Compiler:
         recipe = recipe.for_source(view.read(source) or b"")
         key = cache.key(_setting(recipe), source, scan)
         with self._lock(key):
-            path = cache.folder("compiled") / f"{key}.json"
-            known = _load(path, Compiled)
+            path = CacheFolder.COMPILED.made() / f"{key}.json"
+            known = _COMPILED.recall(path)
             if known and (not known.object or os.path.isfile(known.object)):
                 return known
             result, is_answer = self._compile(recipe, view, source, scan, key)
             if is_answer:
-                replace_file(path, json.dumps(asdict(result)).encode())
+                _COMPILED.write(path, result)
             return result
 
     def run(
@@ -158,7 +170,7 @@ class Compiler:
             classes = llvm_layouts.dependent_classes(layouts)
         kept = None
         if code == 0 and draft.is_file():
-            kept = cache.folder("objects") / f"{key}.o"
+            kept = CacheFolder.OBJECTS.made() / f"{key}.o"
             replace_file(kept, draft.read_bytes())
         output = text.replace(f"{view.root}/", "").strip()
         result = Compiled(code == 0, output, scan.read, str(kept) if kept else None, classes)
@@ -182,7 +194,7 @@ class Compiler:
             if theirs and (theirs != digest or b"#pragma once" in (view.read(path) or b"")):
                 return []
         key = cache.key(_setting(recipe), common)
-        kept = cache.folder("precompiled") / f"{key}.pch"
+        kept = CacheFolder.PRECOMPILED.made() / f"{key}.pch"
         with self._lock(key):
             if not kept.is_file():
                 draft = kept.with_name(f".{key}.{os.getpid()}")
@@ -191,7 +203,8 @@ class Compiler:
                 if self.run(command, recipe.folder)[0] != 0:
                     return []
                 draft.replace(kept)
-            cache.keep_newest(kept, _KEPT_PRECOMPILED)
+            kept.touch()
+            CacheFolder.PRECOMPILED.evict()
         return ["-include-pch", str(kept)]
 
 
@@ -217,9 +230,3 @@ def would_be_here(header: str, recipe: Recipe, view: View) -> bool:
     if header.endswith(GENERATED) or (library == header and not header.endswith(HEADERS)):
         return not header.endswith(GENERATED)  # A name with no folder or suffix is of the standard library.
     return any((folder / library).is_dir() for folder in searched(recipe, view))
-
-
-def _load(path: Path, kind: type[T]) -> T | None:
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        return from_json(kind, json.loads(path.read_bytes()))
-    return None

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from xlapatch import processes
-from xlapatch.builds.toolchain import cache
-from xlapatch.disk.folder import replace_file
 from xlapatch.errors import Unavailable
 from xlapatch.repo.remote import public
+from xlapatch.system import processes
+from xlapatch.system.cache import CacheFolder
+from xlapatch.system.folder import replace_file
 
 _SIZE = re.compile(r"(?:Downloading|Using cached) \S+\.whl \((.+)\)")
 _HINT = "Check the network. Old nightlies get deleted: pass --wheel with another version, or with a .whl file."
@@ -17,7 +17,7 @@ _HINT = "Check the network. Old nightlies get deleted: pass --wheel with another
 
 def nightly_of(package: str, day: str) -> str:
     """`NAME==VERSION` for the first nightly from `day` on, which is an ISO date; or else for the newest."""
-    remembered, wanted = cache.folder("days") / f"{package}-{day}", day.replace("-", "")
+    remembered, wanted = CacheFolder.ANSWERS.path / f"{package}-{day}", day.replace("-", "")
     if remembered.is_file():
         return remembered.read_text()
     lines = _pip(["index", "versions", "--pre", package])

@@ -12,11 +12,11 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from xlapatch import processes
-from xlapatch.builds.toolchain import cache
 from xlapatch.builds.toolchain.recipes import versioned
-from xlapatch.disk.lock import locked
 from xlapatch.errors import Unavailable
+from xlapatch.system import processes
+from xlapatch.system.cache import CacheFolder
+from xlapatch.system.lock import locked
 
 FOLDERS = ("llvm", "llvm-c")
 _CONDAS = ("micromamba", "mamba", "conda")
@@ -71,7 +71,7 @@ def download(release: int, tell: Callable[[str], None]) -> Path:
 
 
 def _prefix(release: int) -> Path:
-    return cache.folder("headers") / f"llvm-{release}"
+    return CacheFolder.HEADERS.made() / f"llvm-{release}"
 
 
 def _keep(folders: Sequence[Path], scratch: Path, prefix: Path) -> None:

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xlapatch import processes
-from xlapatch.builds.toolchain import cache
 from xlapatch.builds.toolchain.bridge import bridge
 from xlapatch.builds.toolchain.wheel import Wheel
 from xlapatch.errors import Unavailable
+from xlapatch.system import cache, processes
 
 ROOT = "\0root"
 """Stands for the view's folder, so that a recipe is the same for every view and every run."""

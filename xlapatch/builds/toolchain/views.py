@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xlapatch.diffs.lines import line_edits, lines_of
-from xlapatch.disk.folder import FolderTree
-from xlapatch.trees import SYMLINK, File, Writes, parents
+from xlapatch.system.folder import FolderTree
+from xlapatch.system.trees import SYMLINK, File, Writes, parents
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import hashlib
 import mmap
-import os
 import re
 import shutil
 import tempfile
@@ -12,15 +11,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from xlapatch.builds.toolchain import cache, index
+from xlapatch.builds.toolchain import index
 from xlapatch.builds.toolchain.views import View
-from xlapatch.disk.lock import locked
 from xlapatch.errors import BadInput
+from xlapatch.system import cache
+from xlapatch.system.cache import CacheFolder
+from xlapatch.system.lock import locked
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*==[\w.+!]+")
 _WANTED = re.compile(r"tensorflow/(include/.+|libtensorflow_\w+\.so[.\d]*)")
 _NIGHTLIES = re.compile(r"[a-z0-9_-]+[-_]nightly[a-z_-]*")
-_KEPT = 3
 # Where the wheel has the checkout's headers.
 _OWN_HEADERS = {"xla": "xla", "tsl": "third_party/tsl/tsl"}
 
@@ -117,7 +117,7 @@ def obtain(source: WheelSource, tell: Callable[[str], None]) -> Wheel:
     spec, path = source.name, source.path
     if path and path.is_dir():
         return Wheel(spec, path)
-    wheels = cache.folder("wheels")
+    wheels = CacheFolder.WHEELS.made()
     target = wheels / (cache.key(path, cache.stamp(path)) if path else spec)
     if not target.is_dir():
         with locked(wheels, tell):
@@ -128,8 +128,7 @@ def obtain(source: WheelSource, tell: Callable[[str], None]) -> Wheel:
                     _unpack(path or index.download(spec, Path(scratch), tell), Path(scratch), tell)
                     Path(scratch, "tensorflow").rename(target)
                 target.touch()
-                for unused in sorted(wheels.iterdir(), key=os.path.getmtime)[:-_KEPT]:
-                    shutil.rmtree(unused)
+                CacheFolder.WHEELS.evict()
     target.touch()
     return Wheel(spec, target)
 

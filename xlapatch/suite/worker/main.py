@@ -13,8 +13,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from xlapatch.errors import Unavailable, XlapatchError
-from xlapatch.records import from_json
 from xlapatch.suite.job import Job
+from xlapatch.system.store import from_json
 
 
 def main(job_file: str, rank: int) -> None:

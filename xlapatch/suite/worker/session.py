@@ -34,7 +34,7 @@ def run(job: Job, rank: int, target: Target, emit: Emit) -> None:
         options += ["--import-mode=importlib", "-c", os.devnull, f"--rootdir={_SHIPPED}", f"--confcutdir={_SHIPPED}"]
         options += [str(_SHIPPED / name) for name in ["steps.py", "replicas.py"] + ["patches.py"] * bool(job.probes)]
     with contextlib.redirect_stdout(output := io.StringIO()), contextlib.redirect_stderr(output):
-        code = pytest.main(options, [Plugin(job, rank, target, emit)])
+        code = pytest.main(options, [PytestPlugin(job, rank, target, emit)])
     text = output.getvalue().strip()
     if code == pytest.ExitCode.USAGE_ERROR:
         hint = "Correct the -k expression." if "'-k'" in text else "Correct the tests that the manifest lists."
@@ -43,7 +43,7 @@ def run(job: Job, rank: int, target: Target, emit: Emit) -> None:
         sys.exit(text)
 
 
-class Plugin:
+class PytestPlugin:
     def __init__(self, job: Job, rank: int, target: Target, emit: Emit) -> None:
         self._job = job
         self._rank = rank

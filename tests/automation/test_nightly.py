@@ -1,0 +1,191 @@
+import json
+import os
+import shutil
+import subprocess
+import time
+from xml.etree import ElementTree
+
+import programs
+from forge import COMBINER, SERIES
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from world import git, snapshot, write
+
+from xlapatch.system.processes import XLAPATCH
+
+BREAK = {COMBINER: ("30 * 1024", "8 * 1024")}
+EDIT = {"xla/service/spmd/sharder.cc": ("namespace xla {", "// Shards.\n\nnamespace xla {")}
+
+
+def test_three_nights_go_green_then_name_a_conflicts_commit_then_go_green_again(nights, real_bazel):
+    forge, stages = nights.forge, "fetch,status,flags,apply,check,build,report"
+    forge.bazel = real_bazel.options
+    (database := forge.root / "wheel/include/xla").mkdir(parents=True)  # The sample needs no third-party header.
+    check = ["--with", f"check=--wheel {database.parents[1]} --cxx {programs.need('c++')}"]
+    all_pass = dict.fromkeys(("fetch", "status", "apply", "check", "build", "report"), "passed")
+
+    nights.upstream("Comment on the sharder", EDIT)
+    before = snapshot(nights.fork)
+    first = nights.run(stages, *check)
+    assert nights.states(first) == all_pass and first["changes"] == []
+    assert first["state"] == "partial" and first["headline"].endswith("not proven: test")
+    assert len(list(nights.out.glob("runs/*/wheels/*.whl"))) == 2
+
+    culprit = nights.upstream("Lower the threshold", BREAK)
+    nights.upstream("Something later", {"README.md": "Later.\n"})
+    second = nights.run(stages, *check, code=1)
+    assert nights.states(second) == {"fetch": "passed", "status": "failed", "report": "passed"}
+    lead = second["changes"][0]
+    assert (lead["name"], lead["after"], lead["responsible"]["commit"]) == (SERIES[3], "conflict", culprit)
+    summary = (nights.out / "summary.md").read_text()
+    assert summary.index("Since the last run") < summary.index("Lower the threshold") < summary.index("## Stages")
+    failures = ElementTree.parse(nights.out / "junit.xml").findall(".//testcase[failure]")
+    assert [case.get("name") for case in failures] == ["status", SERIES[3]]
+    assert snapshot(nights.fork) == before
+
+    forge.run("rebase", "--onto", "main", code=1)
+    resolved = (forge.xla / COMBINER).read_text().replace("8 * 1024", "512 * 1024")
+    write(nights.fork / ".xlapatch-rebase" / SERIES[3], {COMBINER: resolved})
+    forge.run("rebase", "--continue")
+    third = nights.run(stages, *check)
+    assert nights.states(third) == all_pass
+    assert (third["changes"][0]["before"], third["changes"][0]["after"]) == ("conflict", "clean")
+    assert third["stages"]["build"]["summary"].startswith("Built ")
+
+
+def test_it_follows_jaxs_pin_or_the_tip_or_the_base_and_leaves_a_diff_to_commit(nights):
+    pinned, tip = nights.upstream("Pinned", EDIT), nights.upstream("Not yet", BREAK, pinned=False)
+    assert nights.run("fetch", "--follow", "xla")["xla"]["commit"] == tip
+    assert nights.run("fetch", "--follow", "base")["xla"]["commit"] == nights.forge.base
+    report = nights.run("fetch,status")
+    assert report["xla"]["commit"] == pinned and not (nights.out / "index.html").exists()
+    git(nights.fork, "apply", nights.out / next(link for link in report["files"] if link.endswith("rebase.diff")))
+    status = nights.forge.run("status", "--json", "--upstream", pinned).json
+    assert status["base"] == pinned and {patch["verdict"] for patch in status["patches"]} == {"clean"}
+    assert report["jax"]["commit"] in nights.forge.manifest.read_text()
+
+
+def test_the_users_clones_are_borrowed_from_and_not_changed(nights):
+    nights.upstream("Pinned", EDIT)
+    before = [snapshot(clone / ".git") for clone in (nights.forge.xla, nights.forge.jax)]
+    nights.run("fetch,status,apply", "--xla", nights.forge.xla, "--jax", nights.forge.jax, "--work", "work")
+    assert [snapshot(clone / ".git") for clone in (nights.forge.xla, nights.forge.jax)] == before
+    assert not git(nights.forge.xla, "status", "--porcelain")
+    assert "A fix of JAX's" in (nights.forge.root / "work/xla" / COMBINER).read_text()
+    assert (
+        "is not a clone that xlapatch made" in nights.run("fetch", "--work", ".", code=3)["stages"]["fetch"]["summary"]
+    )
+
+
+def test_another_machine_takes_up_the_build_and_installs_it_for_the_tests(nights, monkeypatch):
+    programs.isolate_pip(monkeypatch)
+    first = nights.run("fetch,status")
+    for machine, stages, code in (("builder", "build", 0), ("gpu", "test,report", 3)):
+        nights.out = nights.out.rename(nights.out.with_name(f"night on {machine}"))
+        monkeypatch.setenv("XDG_CACHE_HOME", str(nights.forge.root / machine))
+        report = nights.run(stages, code=code)
+    assert report["id"] == first["id"] and report["stages"]["apply"]["state"] == "not-run"
+    # The sample's wheels are no JAX, so the suite cannot start on them; but it is on them that it was started.
+    assert "gpu/xlapatch/environments" in report["stages"]["test"]["summary"]
+    nights.forge.edit_patch(SERIES[3], "512", "256")
+    assert "the series has changed" in nights.run("test", code=2)["errors"][0]["message"]
+
+
+def test_stock_jaxlib_stands_in_for_no_build_but_not_for_a_failed_one(nights, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    write(
+        nights.fork,
+        {
+            "test_ours.py": "def test_of_ours():\n    assert 2 > 1\n",
+            "manifest.yaml": ("patches:", "tests: [test_ours.py]\npatches:"),
+        },
+    )
+    test = ["--with", "test=-k test_of_ours"]
+    stage = nights.run("fetch,test,report", *test)["stages"]["test"]
+    assert stage["state"] == "partial" and "stood in for a build" in stage["summary"]
+    assert "test_of_ours" in (nights.out / "junit.xml").read_text()
+    monkeypatch.setenv("MOCK_BAZEL", f"fail external/xla/{COMBINER}:4:1: error: no such thing")
+    stages = nights.run("build,test", *test, code=1)["stages"]
+    assert SERIES[3] in stages["build"]["findings"][0] and stages["test"]["state"] == "not-run"
+
+
+def test_a_network_failure_is_retried_and_is_not_drift(nights, monkeypatch):
+    nights.run("fetch,status")
+    nights.forge.jax.rename(away := nights.forge.root / "away")
+    report = nights.run(None, "--retries", "2", code=3)
+    assert nights.states(report) == {"fetch": "network", "report": "passed"}
+    assert report["stages"]["fetch"]["attempts"] == 3 and "network" in report["headline"]
+    assert not [change for change in report["changes"] if change["kind"] == "patch"]
+
+    monkeypatch.setattr(
+        "xlapatch.automation.steps.time.sleep", lambda _: away.exists() and away.rename(nights.forge.jax)
+    )
+    fetched = nights.run("fetch")["stages"]["fetch"]
+    assert (fetched["state"], fetched["attempts"]) == ("passed", 2)
+    assert nights.run("fetch", "--jax-ref", "no-such-tag", code=3)["stages"]["fetch"]["state"] == "unavailable"
+
+
+def test_a_stage_is_stopped_at_its_time_limit(nights, monkeypatch):
+    monkeypatch.setenv("MOCK_BAZEL", "hang")
+    stages = nights.run("fetch,build,test", "--time-limit", "build=1s", code=3)["stages"]
+    assert (stages["build"]["state"], stages["test"]["state"]) == ("timed-out", "not-run")
+
+
+def test_a_killed_run_goes_on_where_it_stopped(nights):
+    stages = "fetch,status,build,report"
+    command = [*XLAPATCH, "nightly", "--manifest", nights.forge.manifest, *nights.options(stages)]
+    with subprocess.Popen(command, env={**os.environ, "MOCK_BAZEL": "hang"}) as process:
+        while not list(nights.out.parent.glob("cache/**/calls.jsonl")) and process.poll() is None:
+            time.sleep(0.1)
+        process.kill()
+    (killed,) = json.loads((nights.out / "nights.json").read_text())["nights"]
+    assert killed["stages"]["build"]["state"] == "interrupted"
+    nights.upstream("Too late for this run", BREAK)
+    report = nights.run(stages)
+    assert (report["id"], report["xla"], report["stages"]["build"]["state"]) == (killed["id"], killed["xla"], "passed")
+    assert nights.run("fetch")["id"] != killed["id"]
+
+
+def test_old_runs_are_pruned_and_other_peoples_files_are_not(nights):
+    write(nights.out, {"index.html": "Mine."})
+    assert "is not from an earlier nightly run" in nights.run("fetch", code=1)["errors"][0]["message"]
+    shutil.rmtree(nights.out)
+    runs = [nights.run("fetch", "--keep", "2")["id"]]
+    write(nights.out, {"runs/notes/keep.txt": "Mine."})
+    runs += [nights.run("fetch", "--keep", "2")["id"] for _ in range(2)]
+    assert sorted(os.listdir(nights.out / "runs")) == [*runs[1:], "notes"]
+    assert "Did you mean 'build'?" in nights.run("biuld", code=2)["errors"][0]["hint"]
+
+
+def test_in_a_browser_the_page_leads_with_the_change_and_shows_upstreams_words_as_text(nights):
+    options = webdriver.ChromeOptions()
+    options.binary_location = programs.need("google-chrome", "chromium")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
+    for flag in [
+        *flags.split(),
+        "disable-sync",
+        "host-resolver-rules=MAP * ~NOTFOUND",
+        *["no-sandbox"] * (os.geteuid() == 0),
+    ]:
+        options.add_argument(f"--{flag}")
+    service = webdriver.ChromeService(programs.need("chromedriver"))
+
+    subject = "<img src=x onerror=alert(1)> $(id) @everyone `x`"
+    nights.run("fetch,status,report")
+    nights.upstream(subject, BREAK)
+    nights.run("fetch,status,report", code=1)
+    assert "@everyone" not in (summary := (nights.out / "summary.md").read_text()) and "<img" not in summary
+    with webdriver.Chrome(options, service) as browser:
+        browser.set_window_size(420, 900)
+        browser.get((nights.out / "index.html").as_uri())
+
+        def all_of(selector):
+            return browser.find_elements(By.CSS_SELECTOR, selector)
+
+        assert SERIES[3] in all_of("h1")[0].text and subject in all_of("section")[0].text
+        assert not all_of("img, script, link")
+        assert "not-run" in all_of("#stage-build")[0].text
+        assert [cell.get_attribute("title") for cell in all_of("#history tr:last-child td")] == ["clean", "conflict"]
+        assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
+        all_of("#troubled a")[0].click()
+        assert "8 * 1024" in all_of(":target")[0].text

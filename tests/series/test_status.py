@@ -1,0 +1,146 @@
+import html.parser
+import os
+import pty
+import shlex
+import subprocess
+import sys
+
+import pytest
+from world import Moved, git, snapshot, source, write, xlapatch
+
+A = "xla/a/very/long/path/that/does/not/fit/in/one/column/of/the/table/at/all/a.cc"
+HOSTILE = "<script>alert(1)</script> | `x` [a](b) \x1b[31m @someone #1"
+LONG_NAME = "a-name-that-is-far-too-long-for-the-first-column"
+
+
+@pytest.fixture
+def world(world):
+    world.start({A: source("Run", "Stop")})
+    world.patch("broken", {A: ("run_4 = Step4", "run_4 = Ours</pre>```")}, reason=HOSTILE)
+    world.patch(LONG_NAME, {A: ("stop_4 = Step4", "stop_4 = Ours")})
+    world.patch("disabled", {"new": "x\n"}, enabled=False)
+    world.broke = world.upstream(HOSTILE, {A: [("run_4 = Step4", "run_4 = Theirs"), ("stop_5 = Step5", "stop_5 = X")]})
+    world.tip_of_main = world.upstream("Move", {A + ".moved": Moved(A)})
+    return world
+
+
+def test_json_has_the_promised_fields(world):
+    report = world.run("status", "--json", code=1).json
+    assert (report["schema"], report["base"], report["upstream"]) == (1, world.base, world.tip_of_main)
+    assert [(it["name"], it["verdict"], it["commit"]) for it in report["patches"]] == [
+        ("broken", "conflict", world.broke),
+        (LONG_NAME, "review", world.broke),
+        ("disabled", "off", None),
+    ]
+    world.run("status", "--upstream", world.base, code=0)
+
+
+def test_the_table_fits_80_columns_and_ends_with_a_command_that_runs(world, monkeypatch):
+    monkeypatch.chdir(world.fork)
+    lines = xlapatch("status", code=1).out.splitlines()
+    assert max(map(len, lines)) <= 80 and "\x1b" not in "".join(lines)
+    assert lines[-1] == "Next: xlapatch status broken"
+    detail = xlapatch(*shlex.split(lines[-1])[2:], code=1).out
+    assert "patch |   int run_4 = Ours" in detail and "upstream |   int run_4 = Theirs" in detail
+
+
+def test_status_writes_nothing_in_the_checkout_or_the_series(world):
+    before = [snapshot(folder) for folder in (world.xla, world.xla / ".git", world.fork)]
+    world.status()
+    assert [snapshot(folder) for folder in (world.xla, world.xla / ".git", world.fork)] == before
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_a_terminal_gets_colour_unless_it_declines(world, no_color, coloured):
+    reader, terminal = pty.openpty()
+    environment = os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}
+    subprocess.run([sys.executable, "-m", "xlapatch", "status"], cwd=world.fork, env=environment, stdout=terminal)
+    output = os.read(reader, 65536)
+    os.close(reader)
+    os.close(terminal)
+    assert b"conflict" in output and (b"\x1b[" in output) == coloured
+
+
+def test_the_page_is_self_contained_and_shows_text_as_text(world):
+    world.url = "https://user:secret@example.invalid/org/xla.git"
+    world.save()
+    world.run("status", "--html", "out/page.html", code=1)
+    tags, texts = [], []
+
+    class Reader(html.parser.HTMLParser):
+        def handle_starttag(self, tag, attrs):
+            tags.append((tag, dict(attrs)))
+
+        def handle_data(self, data):
+            texts.append(data)
+
+    page = (world.root / "out/page.html").read_text()
+    Reader().feed(page)
+    assert not [tag for tag, attrs in tags if tag in ("script", "link", "img") or "src" in attrs]
+    assert ("a", {"href": f"https://example.invalid/org/xla/commit/{world.broke}"}) in tags
+    assert "secret" not in page
+    assert all(
+        text in "".join(texts) for text in ("<script>alert(1)</script>", "Ours</pre>```", "+  int stop_4 = Ours")
+    )
+
+
+def test_markdown_shows_text_as_text(world):
+    markdown = world.run("status", "--markdown", code=1).out
+    row = next(line for line in markdown.splitlines() if line.startswith("| `broken`"))
+    assert row.replace("\\|", "").count("|") == 5
+    assert not any(text in markdown for text in ("<script>", "[a](b)", "@someone", "\x1b"))
+    assert "````\n  int run_4 = Ours</pre>```" in markdown
+
+
+class TestCache:
+    def test_a_repeat_gives_the_same_answer_without_reading_history(self, world, monkeypatch):
+        first = world.status()
+        monkeypatch.setattr("xlapatch.series.status.survey.survey", None)
+        assert world.status() == first
+
+    def test_it_never_outlives_a_patch_or_a_branch(self, world):
+        world.status()
+        world.patch("broken", {A: ("run_1 = Step1", "run_1 = Ours")}, on=world.base)
+        assert world.verdicts()["broken"] == "merged"
+        world.upstream("Delete", {A + ".moved": None})
+        assert world.verdicts()["broken"] == "conflict"
+
+    def test_a_damaged_entry_is_ignored(self, world):
+        first = world.status()
+        [entry] = (world.root / "cache").rglob("*.json")
+        entry.write_text('{"patches": 3')
+        assert world.status() == first
+
+
+class TestRevisions:
+    def test_the_network_is_used_only_with_fetch(self, world):
+        folder = world.clone("clone")
+        newer = world.upstream("Newer", {"other": "x\n"})
+        assert world.status(xla=folder)["upstream"] == world.tip_of_main
+        assert "--fetch" in world.run("status", "--upstream", newer, code=3, xla=folder).err
+        assert world.status("--fetch", xla=folder)["upstream"] == newer
+        assert world.status(xla=folder)["upstream"] == newer
+
+    def test_a_partial_clone_downloads_nothing_unasked(self, world):
+        folder = world.clone("partial", "--filter=blob:none")
+        before = snapshot(folder / ".git")
+        assert "--fetch" in world.run("status", code=3, xla=folder).err
+        assert snapshot(folder / ".git") == before
+        assert world.status("--fetch", xla=folder)["patches"] == world.status("--no-cache")["patches"]
+
+    def test_a_revision_is_never_an_option(self, world):
+        for flag in ("--upstream", "--jax-ref"):
+            git(world.root, "init", "-q", "jax")
+            assert "starts with `-`" in world.run("status", f"{flag}=--output=x", "--fetch", code=2).err
+
+    @pytest.mark.parametrize("file", ["revision.bzl", "workspace.bzl"])
+    def test_a_jax_release_names_the_commit_that_it_pins(self, world, file):
+        jax = world.root / "jax-upstream"
+        write(jax, {f"third_party/xla/{file}": f'# XLA_COMMIT = "{world.base}"\nXLA_COMMIT = "{world.broke}"\n'})
+        for command in ("init -q", "add -A", "commit -qm Release", "tag jax-v9", "config uploadpack.allowFilter true"):
+            git(jax, *command.split())
+        assert world.status("--jax-ref", "jax-v9", "--jax", jax)["upstream"] == world.broke
+        world.manifest.write_text(world.manifest.read_text() + "jax:\n  url: ../jax-upstream\n")
+        assert "--fetch" in world.run("status", "--jax-ref", "jax-v9", code=3).err
+        assert world.status("--jax-ref", "jax-v9", "--fetch")["upstream"] == world.broke
+        assert world.status("--jax-ref", "jax-v9")["upstream"] == world.broke

@@ -1,1 +1,0 @@
-"""Turns edits, patch files, commits and other tools' lists into entries of a manifest."""

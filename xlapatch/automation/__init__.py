@@ -1,0 +1,1 @@
+"""Runs other xlapatch commands as steps, in checkouts of its own."""

@@ -1,0 +1,160 @@
+"""Bisects along first parents, with the series carried onto each commit."""
+
+import bisect
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from xlapatch.automation.bisect.trial import Result, Trial, Trials
+from xlapatch.automation.work_folder import WorkFolder
+from xlapatch.carry.history.commit_range import CommitRange
+from xlapatch.carry.revisions import UpstreamHistory
+from xlapatch.errors import BadInput, Refused
+from xlapatch.repo import remote, worktree
+from xlapatch.repo.objects import Repo, check_revision
+from xlapatch.series.load import Series
+from xlapatch.series.status.report import CommitInfo
+from xlapatch.series.status.survey import commit_info
+
+
+@dataclass(frozen=True)
+class BisectRequest:
+    good: str
+    bad: str
+    command: Sequence[str]
+    timeout: float | None = None
+    restart: bool = False
+
+
+@dataclass(frozen=True)
+class BisectResult:
+    good: str
+    """The last commit that is known to be good."""
+    bad: str
+    candidates: tuple[CommitInfo, ...]
+    """One, unless skipped commits leave a range."""
+    patches: tuple[str, ...] | None
+    """The fewest with which the failure appears there. None if that cannot be told."""
+    notes: tuple[str, ...]
+    trials: tuple[Trial, ...]
+
+
+def bisect_series(
+    series: Series, workspace: WorkFolder, question: BisectRequest, tell: Callable[[str], None]
+) -> BisectResult:
+    """The caller holds the lock on the workspace."""
+    xla, repo = series.manifest.xla, workspace.open_xla(series.manifest)
+    good, bad, base = (_resolve(it, repo, workspace, xla.url) for it in (question.good, question.bad, xla.base))
+    history, commit_range = UpstreamHistory.open(repo, xla.url, base), CommitRange(repo, good, bad)
+    if not commit_range.steps or any(step.undoes for step in commit_range.steps):
+        raise BadInput(f"{question.good} does not come before {question.bad}", "--good must be an ancestor of --bad.")
+    series = replace(series, manifest=replace(series.manifest, xla=replace(xla, base=base)))
+    trials = Trials(series, history, workspace, question.command, question.timeout, tell)
+    trials.open(good, bad, restart=question.restart)
+    names = [entry.name for entry in series.manifest.patches if entry.name in series.on]
+    notes = [
+        note
+        for commit, result in ((bad, Result.BAD), (good, Result.GOOD))
+        if (note := _verify(trials, commit, names, result))
+    ]
+
+    def test(position: int, left: int) -> bool | range:
+        trial = trials.of(commit_range.commit_at(position), names, f"({left:,} left)")
+        if trial.result is not Result.SKIPPED:
+            return trial.result is Result.BAD
+        return _unchanged_around(commit_range, position, trial.files) if trial.files else range(0)
+
+    last_good, first = first_bad(len(commit_range.steps), test)
+    before, after = commit_range.commit_at(last_good), commit_range.commit_at(first)
+    candidates = tuple(commit_info(history, commit_range.commit_at(it)) for it in range(last_good + 1, first + 1))
+    skipped = {
+        it.why
+        for it in trials.done
+        if it.result is Result.SKIPPED and last_good < (commit_range.position_of(it.commit) or 0) < first
+    }
+    notes += [f"Commits in that range were skipped, as {why}." for why in sorted(skipped)]
+    return BisectResult(before, after, candidates, _needed(trials, before, after, names), tuple(notes), trials.done)
+
+
+def _resolve(revision: str, repo: Repo, workspace: WorkFolder, url: str) -> str:
+    """A name means what it does in the user's clone, if that knows it."""
+    check_revision(revision)
+    if worktree.is_repository(workspace.xla_lender):
+        lender = Repo(workspace.xla_lender)
+        revision = lender.resolve(revision) or remote.tracked(lender, url, revision) or revision
+    if remote.ABBREVIATED_HASH.fullmatch(revision):
+        if not repo.resolve(revision) and not remote.FULL_HASH.fullmatch(revision):
+            remote.fetch(repo, url, "HEAD")  # Only a full hash can be asked for by itself.
+        return remote.require(repo, url, revision)
+    return remote.fetch(repo, url, revision)
+
+
+def _verify(trials: Trials, commit: str, names: Sequence[str], expected: Result) -> str | None:
+    trial = trials.of(commit, names, f"(--{expected})")
+    if trial.result is Result.SKIPPED:
+        return f"--{expected} {commit[:10]} was taken on your word, as {trial.why}."
+    if trial.result is not expected:
+        hint = f"Read {trial.log}. Then give another commit, or fix the cause and add --restart."
+        raise Refused(
+            f"the command {'fails' if expected is Result.GOOD else 'passes'} at --{expected} {commit[:10]}", hint
+        )
+    return None
+
+
+def _unchanged_around(commit_range: CommitRange, position: int, paths: Sequence[str]) -> range:
+    """The positions at which `paths` are as they are at `position`, so that the series cannot carry there either."""
+    changes = [
+        0,
+        *sorted({it for path in paths for it in commit_range.positions.get(path, ())}),
+        len(commit_range.steps) + 1,
+    ]
+    index = bisect.bisect_right(changes, position)
+    return range(changes[index - 1], changes[index])
+
+
+def _needed(trials: Trials, good: str, bad: str, names: list[str]) -> tuple[str, ...] | None:
+    """It must pass before as well as fail after: a command may well fail for lack of a patch at any commit."""
+
+    def breaks(patches: list[str]) -> bool:
+        entries = (entry for entry in trials.series.manifest.patches if entry.name in patches)
+        if any(name in names and name not in patches for entry in entries for name in entry.requires):
+            return False
+        label = f"with {', '.join(patches) or 'no patch'}" if len(patches) < 4 else f"with {len(patches)} patches"
+        return (
+            trials.of(bad, patches, label).result is Result.BAD
+            and trials.of(good, patches, label).result is Result.GOOD
+        )
+
+    return tuple(fewest(names, breaks)) if breaks(names) else None
+
+
+def first_bad(count: int, test: Callable[[int, int], bool | range]) -> tuple[int, int]:
+    """The last position known to be good and the first known to be bad, given that 0 is good and `count` is bad.
+
+    `test` gets a position and how many are still in question. It tells whether that one is bad, or else gives the
+    positions around it that cannot be tested.
+    """
+    good, bad, skipped = 0, count, set[int]()
+    while left := [position for position in range(good + 1, bad) if position not in skipped]:
+        # The middle of the longest stretch, since commits that cannot be tested come in runs.
+        runs = (list(run) for _, run in itertools.groupby(enumerate(left), lambda item: item[1] - item[0]))
+        longest = max(runs, key=len)
+        position = longest[len(longest) // 2][1]
+        answer = test(position, len(left))
+        if isinstance(answer, range):
+            skipped.update((position, *answer))
+        else:
+            good, bad = (good, position) if answer else (position, bad)
+    return good, bad
+
+
+def fewest(items: Sequence[str], suffices: Callable[[list[str]], bool]) -> list[str]:
+    """Some of `items` that suffice, and of which none can be dropped. All of them together are known to."""
+    kept, size = list(items), len(items)
+    while size:
+        before = len(kept)
+        for chunk in [kept[start : start + size] for start in range(0, len(kept), size)][::-1]:
+            if suffices(rest := [item for item in kept if item not in chunk]):
+                kept = rest
+        size = (size + 1) // 2 if size > 1 else int(0 < len(kept) < before)
+    return kept

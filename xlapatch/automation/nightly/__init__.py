@@ -1,0 +1,1 @@
+"""The nightly job: every other command in turn, with a history of nights."""

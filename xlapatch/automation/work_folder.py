@@ -1,0 +1,48 @@
+"""The checkouts that `nightly` and `bisect` work in, away from the user's."""
+
+import hashlib
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlapatch.manifest.schema import Manifest
+from xlapatch.repo.objects import Repo
+from xlapatch.repo.own_clone import own_clone
+from xlapatch.system.cache import CacheFolder
+
+
+@dataclass(frozen=True)
+class WorkFolder:
+    folder: Path
+    xla_lender: Path
+    """A clone of the user's to borrow objects from, if it exists."""
+    jax_lender: Path
+
+    @property
+    def xla(self) -> Path:
+        return self.folder / "xla"
+
+    @property
+    def jax(self) -> Path:
+        return self.folder / "jax"
+
+    def open_xla(self, manifest: Manifest) -> Repo:
+        return own_clone(self.xla, manifest.xla.url, self.xla_lender)
+
+    def open_jax(self, manifest: Manifest) -> Repo:
+        return own_clone(self.jax, manifest.jax.url, self.jax_lender)
+
+    def variables(self, manifest: Manifest, on: Collection[str]) -> dict[str, str]:
+        """With these, any xlapatch command means this checkout, and just the patches that are `on`."""
+        return {
+            "XLAPATCH_MANIFEST": str(manifest.path.absolute()),
+            "XLAPATCH_XLA": str(self.xla),
+            "XLAPATCH_SKIP": ",".join(it.name for it in manifest.patches if it.on and it.name not in on),
+            "XLAPATCH_ENABLE": ",".join(it.name for it in manifest.patches if not it.on and it.name in on),
+        }
+
+
+def default_folder(manifest: Manifest, purpose: str) -> Path:
+    name = hashlib.sha256(os.fsencode(manifest.path.resolve())).hexdigest()[:12]
+    return CacheFolder.WORK.path / f"{purpose}-{name}"

@@ -1,0 +1,181 @@
+"""The calls that a workspace's Starlark files make, with their arguments as far as reading alone gives them."""
+
+import ast
+import posixpath
+import re
+import warnings
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from xlapatch.bazel.values import Unknown, evaluate
+from xlapatch.errors import BadInput
+from xlapatch.system import limits
+
+Read = Callable[[str], bytes | None]
+"""Gives the content of a file, from its path in the workspace."""
+Names = dict[str, Any]
+
+_STRING = r""""[^"\n]*"|'[^'\n]*'"""
+_LOAD = re.compile(rf"""^load\((?:{_STRING}|#[^\n]*\n|[^"'#)])*\)""", re.MULTILINE)
+_ALIAS = re.compile(rf"(\w+) *= *({_STRING})")
+_OWN_NAME = re.compile(rb"""^(?:workspace|module)\([^)]*?\bname *= *["']([^"']+)""", re.MULTILINE)
+_MUTATORS = ("append", "extend", "insert", "remove", "pop", "clear", "update", "setdefault")
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str
+    named: dict[str, Any]
+    """Under the empty key, a `**arguments` that could not be read."""
+    path: str
+    line: int
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+@dataclass
+class StarlarkFile:
+    path: str
+    names: Names = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    uses: list[str] = field(default_factory=list)
+    """The files of this workspace that it loads, includes or takes an extension from."""
+
+
+class BazelWorkspace:
+    def __init__(self, read: Read) -> None:
+        self.read = read
+        self._sources: dict[str, StarlarkFile] = {}
+
+    @cached_property
+    def _own_names(self) -> set[str]:
+        return {name.decode() for file in ROOT_FILES for name in _OWN_NAME.findall(self.read(file) or b"")}
+
+    def path_of(self, label: str, written_in: str) -> str | None:
+        return path_of(label, posixpath.dirname(written_in), self._own_names if label.startswith("@") else ())
+
+    def source(self, path: str) -> StarlarkFile:
+        """A file that does not exist is empty."""
+        if path not in self._sources:
+            body = _parse(self.read(path) or b"", path)
+            source = self._sources[path] = StarlarkFile(path)  # Entered first, so that a cycle of loads ends.
+            self._read_block(body, source.names, source)
+        return self._sources[path]
+
+    def _read_block(self, body: Sequence[ast.stmt], names: Names, source: StarlarkFile) -> None:
+        for statement in body:
+            if not isinstance(statement, ast.FunctionDef):
+                self._read_statement(statement, names, source)
+        for function in body:
+            if isinstance(function, ast.FunctionDef):
+                parameters = [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
+                self._read_block(function.body, names | {name: Unknown(name) for name in parameters}, source)
+
+    def _read_statement(self, statement: ast.stmt, names: Names, source: StarlarkFile) -> None:
+        def value(node: ast.expr) -> Any:
+            return evaluate(node, partial(_look_up, names))
+
+        if isinstance(statement, ast.If | ast.For):
+            for block in (statement.body, statement.orelse):
+                self._read_block(block, names | _unsettled(statement), source)
+        else:
+            for node in ast.walk(statement):
+                if isinstance(node, ast.Call):
+                    self._read_call(node, value, names, source)
+        match statement:
+            case ast.Assign([ast.Name(name)], node):
+                names[name] = value(node)
+            case ast.AugAssign(ast.Name(name), operator, node):
+                names[name] = value(ast.BinOp(ast.Name(name), operator, node))
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append" | "extend" as method), [node])):
+                more = ast.List([node]) if method == "append" else node
+                names[name] = value(ast.BinOp(ast.Name(name), ast.Add(), more))
+            case _:
+                names.update(_unsettled(statement))
+
+    def _read_call(self, node: ast.Call, value: Callable[[ast.expr], Any], names: Names, source: StarlarkFile) -> None:
+        function = ast.unparse(node.func).removeprefix("native.")
+        if function in ("load", "use_extension", "include") and node.args:
+            label, *symbols = map(value, node.args)
+            path = self.path_of(label, source.path) if isinstance(label, str) else None
+            source.uses += [path] if path else []
+            for symbol in symbols if function == "load" else ():
+                alias, name = symbol[:2] if isinstance(symbol, list) and len(symbol) == 2 else (symbol, symbol)
+                names[str(alias)] = partial(self._loaded, path, str(name))
+        elif node.keywords:
+            if function == "maybe" and node.args:
+                function = ast.unparse(node.args[0])
+            named = {keyword.arg or "": value(keyword.value) for keyword in node.keywords}
+            if isinstance(named.get(""), dict):
+                named |= named.pop("")
+            source.calls.append(Call(function, named, source.path, node.lineno))
+
+    def _loaded(self, path: str | None, name: str) -> Any:
+        value = self.source(path).names.get(name) if path else None
+        return Unknown(name) if value is None or callable(value) else value
+
+
+def _look_up(names: Names, name: str) -> Any:
+    value = names.get(name, Unknown(name))
+    return value() if callable(value) else value
+
+
+def _unsettled(statement: ast.stmt) -> Names:
+    """The names that `statement` may change."""
+    return {name: Unknown(name) for name in _changed_names(statement)}
+
+
+def _changed_names(statement: ast.stmt) -> Iterator[str]:
+    for node in ast.walk(statement):
+        match node:
+            case ast.Name(name, ast.Store()) | ast.Subscript(ast.Name(name), _, ast.Store()):
+                yield name
+            case ast.Attribute(ast.Name(name), method) if method in _MUTATORS:
+                yield name
+
+
+def _parse(data: bytes, path: str) -> list[ast.stmt]:
+    hint = "Give a WORKSPACE, MODULE.bazel or .bzl file that Bazel accepts."
+    if len(data) > limits.MANIFEST_BYTES:
+        raise BadInput(f"is larger than the limit of {limits.MANIFEST_BYTES // limits.MIB} MiB", hint, path)
+    # Only in a `load` may a plain argument follow a named one, which Python's grammar refuses.
+    text = _LOAD.sub(lambda load: _ALIAS.sub(r'("\1", \2)', load[0]), data.decode("utf-8-sig", errors="replace"))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(text).body
+    except (SyntaxError, ValueError, MemoryError, RecursionError) as error:
+        cause, line = getattr(error, "msg", "it cannot be parsed"), getattr(error, "lineno", None) or 1
+        raise BadInput(f"not valid Starlark: {cause}", hint, f"{path}:{line}") from None
+
+
+# Those in which a workspace may give itself a name.
+ROOT_FILES = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel", "WORKSPACE.bzlmod")
+_LABEL = re.compile(r"(?:(?:@@?(?P<repo>[^/:]*))?//(?P<package>[^:]*))?(?::?(?P<name>[^@:][^:]*))?")
+
+# Those by which Bazel knows a workspace's root.
+ROOT_MARKS = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel", "REPO.bazel")
+
+
+def path_of(label: str, package: str, own_names: Collection[str] = ()) -> str | None:
+    """The file that `label` names when it is written in `package`; None if that is not in this workspace."""
+    parts = _LABEL.fullmatch(label)
+    if not parts or not label or (parts["repo"] and parts["repo"] not in own_names):
+        return None
+    package = package if parts["package"] is None else parts["package"]
+    path = posixpath.normpath(posixpath.join(package, parts["name"] or posixpath.basename(package)))
+    return None if path.partition("/")[0] in ("", ".", "..") else path
+
+
+def workspace_root(file: Path) -> Path | None:
+    """The folder from which the labels in `file`, an absolute path, start."""
+    marked = (folder for marks in (ROOT_MARKS, (".git",)) for folder in file.parents if _has_any(folder, marks))
+    return next(marked, None)
+
+
+def _has_any(folder: Path, names: tuple[str, ...]) -> bool:
+    return any((folder / name).exists() for name in names)

@@ -1,0 +1,108 @@
+"""Carries out the plan of a full build."""
+
+import re
+import shlex
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from xlapatch.builds import built
+from xlapatch.builds.built import LOG_NAME, Built
+from xlapatch.builds.diagnostics import plain
+from xlapatch.builds.failure import Failure, explain
+from xlapatch.builds.full import tools
+from xlapatch.builds.full.command import WHEELS
+from xlapatch.builds.full.plan import FullPlan, plan_build
+from xlapatch.builds.jax_checkout import CONFIGURATION
+from xlapatch.builds.record import BuiltWheel
+from xlapatch.errors import Unavailable
+from xlapatch.series import apply
+from xlapatch.series.load import Series
+from xlapatch.system import processes
+from xlapatch.system.folder import FolderTree
+from xlapatch.system.lock import locked
+
+Progress = Callable[[int, int, str], None]
+_STEP = re.compile(r"\[([\d,]+) / ([\d,]+)\] (.*)")
+
+
+def build(series: Series, plan: FullPlan, tell: Callable[[str], None], progress: Progress, *, again: bool) -> Built:
+    """For a plan that was not built when the caller looked. Another command may build it while this one waits."""
+    request = plan.request
+    problems = list(tools.disk_problems(request.choices.startup_options, plan.jax.root, request.min_free))
+    try:
+        bazel = tools.bazel_version(plan.bazel, request.bazel, plan.jax)
+    except Unavailable as error:
+        problems = [*error.problems, *problems]
+    Unavailable.raise_for(problems)
+
+    plan.folder.mkdir(parents=True, exist_ok=True)
+    with locked(plan.folder, tell), locked(plan.jax.root, tell):  # Builds in one JAX share its bazel-bin.
+        if not again and (found := built.find(plan.folder)):
+            return found
+        wanted = apply.ApplyRequest(
+            plan.xla, request.objects, accept_review=request.accept_review, under=plan.jax.patches
+        )
+        apply.apply(series, wanted, tell)
+        tell(f"Building {plan.record.version}. The log is {plan.folder / LOG_NAME}")
+        started = time.monotonic()
+        with built.incoming(plan.folder) as incoming:
+            failure = _run(plan, progress) or _missing_wheels(plan, incoming) or _source_changed(series, plan, tell)
+            if failure:
+                return Built(plan.folder, plan.record, failure=failure)
+            wheels = tuple(BuiltWheel.of(path) for path in _wheels_in(incoming, plan.record.version))
+            record = replace(plan.record, wheels=wheels, bazel_version=bazel)
+            return built.publish(record, incoming, plan.folder, started)
+
+
+def _run(plan: FullPlan, progress: Progress) -> Failure | None:
+    redact, path = plan.request.choices.redact, plan.folder / LOG_NAME
+    with path.open("w", encoding="utf-8", buffering=1) as log, _restored(plan.jax.root / CONFIGURATION):
+
+        def on_line(line: str) -> None:
+            line = redact(line)
+            print(line, file=log)
+            if step := _STEP.match(plain(line)):
+                progress(int(step[1].replace(",", "")), int(step[2].replace(",", "")), step[3])
+
+        print(shlex.join(map(redact, plan.command)), file=log)
+        code = processes.run(plan.command, on_line, cwd=plan.jax.root, tied=True)
+    if code == 0:
+        return None
+    lines = path.read_text(encoding="utf-8").split("\n")[1:]
+    return explain(f"the build failed with exit status {code}", lines, plan.xla, FolderTree(plan.xla), plan.outcomes)
+
+
+@contextmanager
+def _restored(path: Path) -> Iterator[None]:
+    """build.py overwrites this file with its options, credentials included."""
+    before = path.read_bytes() if path.is_file() else None
+    try:
+        yield
+    finally:
+        if before is None:
+            path.unlink(missing_ok=True)
+        else:
+            path.write_bytes(before)
+
+
+def _wheels_in(folder: Path, version: str) -> list[Path]:
+    return sorted(path for path in folder.glob("*.whl") if path.name.split("-")[1:2] == [version])
+
+
+def _missing_wheels(plan: FullPlan, incoming: Path) -> Failure | None:
+    names = (path.name.partition("-")[0] for path in _wheels_in(incoming, plan.record.version))
+    made = {re.sub(r"\d", "", name).replace("_", "-") for name in names}  # jax_cuda12_pjrt is jax-cuda-pjrt.
+    if missing := [wheel for wheel in WHEELS[plan.record.options.backend] if wheel not in made]:
+        return Failure(f"build.py succeeded, but made no wheel of version {plan.record.version}: {', '.join(missing)}")
+    return None
+
+
+def _source_changed(series: Series, plan: FullPlan, tell: Callable[[str], None]) -> Failure | None:
+    """The checkout is not locked for the hours that a build takes, so it is looked at again."""
+    now = plan_build(series, replace(plan.request, dry_run=True, allow_mismatch=True), tell)
+    if isinstance(now, FullPlan) and now.record.fingerprint == plan.record.fingerprint and now.applied:
+        return None
+    return Failure("the source changed during the build, so the wheels may not be what their version says")

@@ -1,0 +1,1 @@
+"""The commits between two revisions, and each file's versions and moves along them."""

@@ -1,0 +1,66 @@
+"""What a series is carried from and onto."""
+
+from dataclasses import dataclass, field
+
+from xlapatch.carry.history.commit_range import CommitRange
+from xlapatch.carry.history.deltas import Deltas
+from xlapatch.carry.history.files import FileHistories
+from xlapatch.errors import Unavailable
+from xlapatch.repo import remote
+from xlapatch.repo.objects import Repo
+from xlapatch.system.trees import Tree
+
+
+@dataclass(frozen=True)
+class UpstreamHistory:
+    """A repository that holds the series' base."""
+
+    repo: Repo
+    url: str
+    base: str
+    _histories: dict[tuple[str, str], FileHistories] = field(default_factory=dict)
+    _deltas: Deltas = field(default_factory=Deltas)
+
+    @classmethod
+    def open(cls, repo: Repo, url: str, base: str) -> "UpstreamHistory":
+        return cls(repo, url, remote.require(repo, url, base, "base"))
+
+    def histories(self, start: str, end: str) -> FileHistories:
+        if (start, end) not in self._histories:
+            self._histories[start, end] = FileHistories(CommitRange(self.repo, start, end), self._deltas)
+        return self._histories[start, end]
+
+    def onto(self, commit: str) -> "Revisions":
+        return Revisions(self.repo.tree(self.base), self.repo.tree(commit), self, commit, self.repo)
+
+
+@dataclass(frozen=True)
+class Revisions:
+    """A source archive has no history: it stands in for its own base, and `commit` is None."""
+
+    base: Tree
+    target: Tree
+    history: UpstreamHistory | None = None
+    commit: str | None = None
+    """The commit that `target` is."""
+    blobs: Repo | None = None
+    """Where to look for the content that an `index` line names."""
+
+    @property
+    def base_commit(self) -> str | None:
+        return self.history.base if self.history else None
+
+    def find_blob(self, abbreviation: str) -> bytes | None:
+        return self.blobs.find_blob(abbreviation) if self.blobs else None
+
+    def resolve_base(self, revision: str) -> tuple[str, Tree]:
+        """The commit and tree of a patch's own `base`."""
+        if not self.history:
+            hint = "Pass --objects with a clone of XLA that has it."
+            raise Unavailable(f"a patch is written against {revision}, and this folder has no XLA history", hint)
+        commit = remote.require(self.history.repo, self.history.url, revision, "base")
+        return commit, self.history.repo.tree(commit)
+
+    def histories(self, start: str | None = None) -> FileHistories | None:
+        """From `start`, by default the series' base, to the target."""
+        return self.history.histories(start or self.history.base, self.commit) if self.history and self.commit else None

@@ -1,0 +1,1 @@
+"""Merges one file: three ways, by lists and by tokens."""

@@ -1,0 +1,91 @@
+"""Lines up two sides' edits to one text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from xlapatch.diffs.lines import Edit, diff
+from xlapatch.diffs.scopes import scope_of
+
+
+@dataclass(frozen=True)
+class Side:
+    items: Sequence[bytes]
+    edits: Sequence[Edit]
+
+    def added(self, edit: Edit) -> Sequence[bytes]:
+        return self.items[edit.new_start : edit.new_end]
+
+
+@dataclass(frozen=True)
+class Region:
+    """`base[start:end]`, and the edits that each side made within it."""
+
+    base: Sequence[bytes]
+    start: int
+    end: int
+    ours: Side
+    theirs: Side
+
+    @property
+    def old(self) -> list[bytes]:
+        return list(self.base[self.start : self.end])
+
+    def text(self, side: Side) -> list[bytes]:
+        result: list[bytes] = []
+        done = self.start
+        for edit in side.edits:
+            result += *self.base[done : edit.start], *side.added(edit)
+            done = edit.end
+        return [*result, *self.base[done : self.end]]
+
+    def split(self, *, touching: bool) -> Iterator["Region"]:
+        """Smaller regions, whose edits overlap. With `touching`, edits that only meet belong together too."""
+        sides = (self.ours, self.theirs)
+        group: tuple[list[Edit], list[Edit]] = ([], [])
+        start = end = -1
+        for edit, which in sorted((edit, which) for which, side in enumerate(sides) for edit in side.edits):
+            same_gap = edit.start == edit.end == start == end
+            if not (edit.start < end or same_gap or (touching and edit.start == end)):
+                if any(group):
+                    yield self._part(start, end, *group)
+                group, start = ([], []), edit.start
+            group[which].append(edit)
+            end = max(end, edit.end)
+        if any(group):
+            yield self._part(start, end, *group)
+
+    def _part(self, start: int, end: int, ours: list[Edit], theirs: list[Edit]) -> "Region":
+        return Region(self.base, start, end, Side(self.ours.items, ours), Side(self.theirs.items, theirs))
+
+
+def is_ambiguous(base_text: bytes, whole: Region, merged: Sequence[bytes]) -> bool:
+    return _lacks_anchor(base_text, whole) and _merge_from_the_end(whole) not in (None, list(merged))
+
+
+def _lacks_anchor(base_text: bytes, whole: Region) -> bool:
+    """Whether some edit of ours has only repeated lines, and no function's end, between it and one of upstream's."""
+    texts = (whole.base, whole.ours.items, whole.theirs.items)
+    for one, other in pairwise(whole.split(touching=True)):
+        for mine, their in ((one, other), (other, one)):
+            if mine.ours.edits and their.theirs.edits:
+                scope = scope_of(base_text, mine.ours.edits[0])
+                apart = scope and (their.start >= scope.end or their.end <= scope.start)
+                between = whole.base[one.end : other.start]
+                if not apart and not any(all(text.count(line) == 1 for text in texts) for line in between):
+                    return True
+    return False
+
+
+def _merge_from_the_end(whole: Region) -> list[bytes] | None:
+    base, ours, theirs = whole.base[::-1], whole.ours.items[::-1], whole.theirs.items[::-1]
+    mirrored = Region(base, 0, len(base), Side(ours, diff(base, ours)), Side(theirs, diff(base, theirs)))
+    lines: list[bytes] = []
+    done = 0
+    for part in mirrored.split(touching=False):
+        mine, other = part.text(part.ours), part.text(part.theirs)
+        if part.ours.edits and part.theirs.edits and mine != other:
+            return None
+        lines += *base[done : part.start], *(mine if part.ours.edits else other)
+        done = part.end
+    return [*lines, *base[done:]][::-1]

@@ -1,0 +1,1 @@
+"""Decides whether upstream took a patch, and in which commit."""

@@ -1,0 +1,161 @@
+"""Measures how much of a patch a version of the source holds, whatever its layout and comments.
+
+A patch is cut into pieces, usually one for each edit. A piece is the tokens, and pairs of tokens, that it gains and
+loses. A version holds a piece to the degree that it has gained and lost the same ones in the same function.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import filterfalse, pairwise
+
+from xlapatch.carry.text.tokens import list_item, tokens
+from xlapatch.diffs.lines import Edit, line_edits, lines_of
+from xlapatch.diffs.scopes import Scope, scope_of
+from xlapatch.system.trees import Change, FileChange
+
+Features = Counter[bytes]
+_COMMENT = (b"//", b"# ", b"#\t")
+_BRACKETS = frozenset(bytes([byte]) for byte in b"(){}[];,.:#")
+_BREAKS = frozenset((b";", b"{", b"}", b","))  # No pair spans two statements or items, so their order is free.
+_JOIN = b"\n"
+
+
+@lru_cache(maxsize=8192)
+def _features(text: bytes, comments: bool) -> Features:
+    words = [token for token in tokens(text) if comments or not token.startswith(_COMMENT)]
+    features = Counter(filterfalse(_BRACKETS.__contains__, words))
+    features.update([left + _JOIN + right for left, right in pairwise(words) if left not in _BREAKS and right != b"#"])
+    return features
+
+
+@dataclass(frozen=True, eq=False)
+class TokenHunk:
+    file: FileChange
+    edits: tuple[Edit, ...]
+    scope: Scope | None
+    gained: Features
+    lost: Features
+    comments: bool
+
+    @cached_property
+    def weight(self) -> int:
+        return self.gained.total() + self.lost.total()
+
+    @cached_property
+    def gained_words(self) -> frozenset[bytes]:
+        return frozenset(feature for feature in self.gained if _JOIN not in feature)
+
+    @cached_property
+    def lost_words(self) -> frozenset[bytes]:
+        return frozenset(feature for feature in self.lost if _JOIN not in feature)
+
+    @cached_property
+    def novel_words(self) -> frozenset[bytes]:
+        """Those that the file did not have anywhere."""
+        return frozenset(word for word in self.gained_words if word not in texts_of(self.file)[0])
+
+    @cached_property
+    def lines(self) -> tuple[Sequence[bytes], Sequence[bytes]]:
+        """Removed, and added."""
+        old, new = map(lines_of, texts_of(self.file))
+        removed = [line for edit in self.edits for line in old[edit.start : edit.end]]
+        return removed, [line for edit in self.edits for line in new[edit.new_start : edit.new_end]]
+
+    @property
+    def only_lists(self) -> bool:
+        return all(list_item(line) or not line.strip() for side in self.lines for line in side)
+
+
+@dataclass(frozen=True)
+class Held:
+    share: float
+    whole: bool
+    """Every name, number and operator of the piece is there."""
+
+
+def texts_of(file: FileChange) -> tuple[bytes, bytes]:
+    return file.old.data if file.old else b"", file.new.data if file.new else b""
+
+
+@lru_cache(maxsize=1024)
+def cut(change: Change) -> list[TokenHunk]:
+    """The pieces of `change`. Comments count only in a patch that changes nothing else."""
+    for comments in (False, True):
+        hunks = [hunk for file in change for hunk in _cut_file(file, comments)]
+        if any(hunk.weight for hunk in hunks):
+            break
+    return hunks
+
+
+def _cut_file(file: FileChange, comments: bool) -> list[TokenHunk]:
+    if not all(side.mergeable for side in (file.old, file.new) if side):
+        return []
+    old, new = map(lines_of, texts_of(file))
+    by_scope: dict[Scope | None, list[TokenHunk]] = {}
+    for edit in line_edits(*texts_of(file)):
+        before = _features(b"".join(old[edit.start : edit.end]), comments)
+        after = _features(b"".join(new[edit.new_start : edit.new_end]), comments)
+        scope = scope_of(texts_of(file)[0], edit)
+        scope = scope if scope and edit.end <= scope.end else None
+        if before != after or (before and comments):
+            _add(
+                by_scope.setdefault(scope, []),
+                TokenHunk(file, (edit,), scope, after - before, before - after, comments),
+            )
+    return [hunk for hunks in by_scope.values() for hunk in hunks]
+
+
+def _add(siblings: list[TokenHunk], hunk: TokenHunk) -> None:
+    """Edits that move or repeat the same code are one piece. Apart, one upstream line would count for both."""
+    for index, other in enumerate(siblings):
+        pairs = ((hunk.gained, other.gained), (hunk.gained, other.lost), (hunk.lost, other.gained))
+        if any(_mostly_shared(one, two) for one, two in pairs):
+            gained, lost = hunk.gained + other.gained, hunk.lost + other.lost
+            siblings[index] = replace(other, edits=other.edits + hunk.edits, gained=gained - lost, lost=lost - gained)
+            return
+    siblings.append(hunk)
+
+
+def _mostly_shared(one: Features, other: Features) -> bool:
+    smaller = min(len(one), len(other))
+    return smaller >= 2 and 3 * len(one.keys() & other.keys()) > 2 * smaller
+
+
+def held_in(hunk: TokenHunk, version: bytes, *, anywhere: bool = False) -> Held:
+    """How much of `hunk` is in this version of its file; with `anywhere`, even in another function."""
+    old_text = texts_of(hunk.file)[0]
+    if version == old_text or not hunk.weight:
+        return Held(0, False)
+    old, new = lines_of(old_text), lines_of(version)
+    start, end = hunk.edits[0].start, hunk.edits[-1].end
+    telling = sorted(hunk.novel_words or hunk.gained_words, key=lambda word: (-len(word), word))[:4]
+    gained: Features = Counter()
+    here_before: list[bytes] = []
+    here_after: list[bytes] = []
+    for edit in line_edits(old_text, version):
+        here = edit.start <= end and edit.end >= start
+        near = hunk.scope and edit.start < hunk.scope.end and edit.end > hunk.scope.start
+        if here:
+            here_before += old[edit.start : edit.end]
+            here_after += new[edit.new_start : edit.new_end]
+        elif hunk.gained and (near or anywhere or not hunk.scope):
+            added = b"".join(new[edit.new_start : edit.new_end])
+            if any(word in added for word in telling) or (near and not hunk.novel_words):
+                before = _features(b"".join(old[edit.start : edit.end]), hunk.comments)
+                gained.update(_surplus(hunk.gained, _features(added, hunk.comments), before))
+    before_here, after_here = (_features(b"".join(lines), hunk.comments) for lines in (here_before, here_after))
+    gained.update(_surplus(hunk.gained, after_here, before_here))
+    gained &= hunk.gained
+    lost = Counter(_surplus(hunk.lost, before_here, after_here)) & hunk.lost
+    # Lines that went when a whole function was moved or rewritten say nothing of a patch that only deletes them.
+    own_size = _features(b"".join(hunk.lines[0]), hunk.comments).total()
+    if not hunk.gained and before_here.total() + after_here.total() > 3 * own_size + 20:
+        lost.clear()
+    share = (gained.total() + lost.total()) / hunk.weight
+    return Held(share, share >= 0.85 and hunk.gained_words <= gained.keys() and hunk.lost_words <= lost.keys())
+
+
+def _surplus(wanted: Features, more: Features, fewer: Features) -> dict[bytes, int]:
+    return {key: count for key in wanted.keys() & more.keys() if (count := more[key] - fewer.get(key, 0)) > 0}

@@ -1,1 +1,0 @@
-"""Reading folders, and changing them all or nothing."""

@@ -1,1 +1,0 @@
-"""The nightly job: every other command in turn, on checkouts of its own, with a history of nights."""

@@ -1,0 +1,137 @@
+"""What `apply` and `unapply` did."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from xlapatch.carry.verdicts import CarriedPatch, Verdict
+from xlapatch.checkout.apply import Done
+from xlapatch.diffs.model import Leniency, describe_leniencies
+from xlapatch.errors import Problem
+from xlapatch.report import terminal
+from xlapatch.report.tables import Row, table
+from xlapatch.report.terminal import count, print_json, say, suggest, tidy_path
+from xlapatch.series.apply import Application
+from xlapatch.series.status.report import describe, summary_of
+
+_NOTHING = Done((), (), ())
+
+
+def show_as(application: Application, repeated: Sequence[str], *, json: bool, dry_run: bool) -> None:
+    if json:
+        show_json(application, dry_run=dry_run)
+    else:
+        show(application, repeated, dry_run=dry_run)
+
+
+def show(application: Application, repeated: Sequence[str], *, dry_run: bool) -> None:
+    outcomes, done, base, onto = application.outcomes, application.done, application.base, application.onto
+    if base and onto != base:
+        where = f"HEAD is {onto[:10]}, not the base {base[:10]}" if onto else f"This folder may not be at {base[:10]}"
+        say(f"{where}, so the patches are merged three ways.")
+        print()
+    if outcomes:
+        show_patches(outcomes)
+        print()
+    if not done:
+        show_refusal(outcomes)
+        terminal.show_problems(application.problems, "error")
+        if onto:
+            suggest("status", "--upstream", onto[:12], *repeated)
+        return
+
+    carried = [outcome for outcome in outcomes if outcome.change]
+    for outcome in carried:
+        if outcome.entry.caveat:
+            say(f"Caveat for {outcome.entry.name}: {outcome.entry.caveat}", hang=2, style="yellow")
+    if any(outcome.entry.caveat for outcome in carried):
+        print()
+    _show_edited(done)
+    patches, root = count(len(carried), "patch"), tidy_path(application.root)
+    if done.written or done.deleted:
+        say(f"{'Would apply' if dry_run else 'Applied'} {patches} to {root}: {_files(done)}.")
+    else:
+        say(f"Nothing to write: {root} already has the series ({patches}).")
+    if done.branch:
+        say(f"{'Would switch' if dry_run else 'Switched'} to the branch {done.branch}, with one commit a patch.")
+
+
+def show_patches(outcomes: Sequence[CarriedPatch]) -> None:
+    table([Row(outcome.entry.name, outcome.verdict, _remarks(outcome)) for outcome in outcomes])
+
+
+def _remarks(outcome: CarriedPatch) -> list[str]:
+    remarks = [summary_of(outcome)] if outcome.verdict is not Verdict.CONFLICT else []
+    if outcome.verdict is Verdict.UPSTREAMED:
+        commit = outcome.taken_by.commit if outcome.taken_by else None
+        remarks = [f"left out: {f'upstream took it in {commit[:10]}' if commit else 'the source has it already'}"]
+    leniencies = outcome.written.rebuilt.leniencies if outcome.written and outcome.change else frozenset[Leniency]()
+    return [*remarks, describe_leniencies(leniencies)] if leniencies else remarks
+
+
+def show_refusal(outcomes: Sequence[CarriedPatch]) -> None:
+    found = []
+    for outcome in outcomes:
+        name = outcome.entry.name
+        if outcome.verdict is Verdict.CONFLICT:
+            for conflict in outcome.attempt.conflicts:
+                place = conflict.path + (f":{conflict.line}" if conflict.line else "")
+                found.append(
+                    Problem(
+                        f"{name}: {conflict.why}" + (f", in {conflict.function}" if conflict.function else ""),
+                        "",
+                        place,
+                    )
+                )
+    terminal.show_problems(found, "error")
+    failed = sum(outcome.verdict.fails for outcome in outcomes)
+    doubtful = sum(outcome.verdict.wants_reading for outcome in outcomes)
+    reasons = [f"{count(failed, 'patch')} cannot be carried: rebase, correct or --skip each."] if failed else []
+    reasons += (
+        [f"{count(doubtful, 'patch')} must be read first, and then taken with --accept-review."] if doubtful else []
+    )
+    say(" ".join(["Nothing was changed.", *reasons]))
+
+
+def patches_json(outcomes: Sequence[CarriedPatch]) -> list[dict[str, object]]:
+    keys = ("name", "verdict", "summary", "caveat", "blocked_by", "notes", "conflicts", "leniencies")
+    return [{key: found[key] for key in keys} for found in (asdict(describe(outcome)) for outcome in outcomes)]
+
+
+def show_json(application: Application, *, dry_run: bool) -> None:
+    print_json(
+        {
+            "path": str(application.root),
+            "base": application.base,
+            "onto": application.onto,
+            "applied": application.done is not None and not dry_run,
+            "dry_run": dry_run,
+            "patches": patches_json(application.outcomes),
+            **asdict(application.done or _NOTHING),
+            "errors": [asdict(problem) for problem in application.problems],
+        }
+    )
+
+
+def show_unapplied(root: Path, patches: Sequence[str], done: Done, dry_run: bool) -> None:
+    if not (patches or done.written or done.deleted or done.branch):
+        say(f"Nothing to do: no series is applied to {tidy_path(root)}.")
+        return
+    _show_edited(done)
+    say(f"{'Would take' if dry_run else 'Took'} {count(len(patches), 'patch')} off {tidy_path(root)}: {_files(done)}.")
+    if done.branch:
+        say(f"{'Would switch back and delete' if dry_run else 'Switched back, and deleted'} the branch {done.branch}.")
+
+
+def show_unapplied_json(root: Path, patches: Sequence[str], done: Done, dry_run: bool) -> None:
+    print_json({"path": str(root), "dry_run": dry_run, "patches": [{"name": name} for name in patches], **asdict(done)})
+
+
+def _files(done: Done) -> str:
+    return f"{count(len(done.written), 'file')} written" + (f", {len(done.deleted)} deleted" if done.deleted else "")
+
+
+def _show_edited(done: Done) -> None:
+    terminal.show_problems(
+        [Problem("has edits of yours, which were kept", "", path) for path in done.edited], "warning"
+    )

@@ -1,0 +1,1 @@
+"""What `nightly` prints and writes, in each of its forms."""

@@ -1,0 +1,1 @@
+"""What `status` prints, in each of its forms."""

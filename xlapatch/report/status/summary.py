@@ -1,0 +1,95 @@
+"""What every form of the status report says, apart from the patches themselves."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+
+from xlapatch.carry.verdicts import Verdict
+from xlapatch.checkout.open import Condition, Holds
+from xlapatch.report.terminal import count, print_json, tidy_path
+from xlapatch.series.status.report import PatchStatus, Survey
+from xlapatch.series.upstream import Upstream
+
+_ROLES = {Verdict.CONFLICT: "Broken by", Verdict.UPSTREAMED: "Taken in"}
+
+
+@dataclass(frozen=True)
+class Status:
+    survey: Survey
+    checkout: Condition | None
+    target: Upstream
+    label: str
+    """What the user called the upstream revision."""
+    repeated: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    """What upstream does to the profiles' flags."""
+
+    @property
+    def facts(self) -> list[tuple[str, str]]:
+        survey, facts = self.survey, []
+        if survey.upstream:
+            distance = [f"{count(survey.ahead, 'commit')} later"] if survey.ahead else []
+            distance += [f"lacks {survey.behind:,} of the base's commits"] if survey.behind else []
+            name = [] if survey.upstream.startswith(self.label) else [self.label]
+            facts.append(("Base", f"{survey.base[:10]} {survey.base_date}"))
+            facts.append(("Upstream", ", ".join([f"{survey.upstream[:10]} {survey.upstream_date}", *name, *distance])))
+        if self.checkout:
+            facts.append(("Checkout", f"{tidy_path(self.checkout.path)}: {_condition(self.checkout)}"))
+        return facts
+
+    @property
+    def tally(self) -> str:
+        counts = Counter(patch.verdict for patch in self.survey.patches)
+        parts = [f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict]]
+        return f"{count(counts.total(), 'patch')}{': ' if parts else ''}{', '.join(parts)}."
+
+    def next_command(self, *, detailed: bool = False) -> list[str]:
+        """With `detailed`, the reader has seen each patch in full already."""
+        survey, target = self.survey, self.target
+        by_jax = (
+            ["--jax-ref", target.jax_ref, *(["--jax", str(target.jax_folder)] if target.jax_folder else [])]
+            if target.jax_ref
+            else []
+        )
+        worst = next((it for it in survey.patches if it.verdict.fails), None)
+        worst = worst or next((it for it in survey.patches if it.verdict.wants_reading), None)
+        stale = self.checkout and (self.checkout.state is Holds.NOT_APPLIED or self.checkout.out_of_date)
+        if worst and not detailed:
+            words = ["status", worst.name, *(by_jax or (["--upstream", target.revision] if target.revision else []))]
+        elif survey.upstream and (survey.needs_attention or (survey.upstream != survey.base and not stale)):
+            words = ["rebase", *(by_jax or ["--onto", survey.upstream[:12]])]
+            words += (
+                ["--accept", worst.name] if worst and worst.verdict.wants_reading and len(survey.patches) == 1 else []
+            )
+        else:
+            words = ["apply"] if stale or not survey.upstream else ["status", "--fetch"]
+        return [*words, *self.repeated]
+
+
+def role_of(patch: PatchStatus) -> str:
+    """What the responsible commit did, as a label for it."""
+    if patch.reverted_by and patch.reverted_by == patch.responsible:
+        return "Reverted in"
+    return _ROLES.get(patch.verdict) or ("Compare with" if patch.taken_by else "Since")
+
+
+def _condition(condition: Condition) -> str:
+    if condition.state is Holds.NOT_APPLIED:
+        return "series not applied"
+    parts = [f"{count(len(condition.patches), 'patch')} applied"]
+    parts += ["out of date"] if condition.out_of_date else []
+    if condition.edited:
+        more = len(condition.edited) - 3
+        parts.append(f"edited since: {', '.join(condition.edited[:3])}" + (f" and {more} more" if more > 0 else ""))
+    return ", ".join(parts)
+
+
+def show_json(status: Status) -> None:
+    checkout = asdict(status.checkout) if status.checkout else None
+    print_json(
+        {
+            **asdict(status.survey),
+            "checkout": checkout,
+            "flags": status.flags,
+            "next": ["xlapatch", *status.next_command()],
+        }
+    )

@@ -1,0 +1,107 @@
+"""Printing that every report shares: colour, JSON, and keeping other people's text from steering the terminal."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from typing import Literal, TextIO
+
+from xlapatch.errors import Problem, XlapatchError
+
+SCHEMA = 1
+_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "magenta": "35", "cyan": "36"}
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters and undecodable bytes spelt out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def paint(text: str, style: str, stream: TextIO | None = None) -> str:
+    """`text`, made printable, and coloured when `stream` is a terminal that wants colour."""
+    text = printable(text)
+    wanted = (stream or sys.stdout).isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if wanted and style else text
+
+
+def width() -> int:
+    """The columns to fill: the terminal's, within reason, and 80 in a pipe."""
+    return max(40, min(shutil.get_terminal_size().columns, 120)) if sys.stdout.isatty() else 80
+
+
+def say(text: str = "", *, indent: int = 0, hang: int = 0, style: str = "") -> None:
+    """Print a paragraph, wrapped between words so that paths and links stay whole."""
+    lines = textwrap.wrap(
+        printable(text),
+        width(),
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent + hang),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    print("\n".join(paint(line, style) for line in lines))
+
+
+def quote(text: str) -> None:
+    """Print another program's output, indented and unwrapped, between blank lines."""
+    print("", *(f"  {printable(line)}".rstrip() for line in text.strip("\n").split("\n")), "", sep="\n")
+
+
+def count(number: int, noun: str) -> str:
+    """'1 patch', '2 patches'."""
+    plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{number:,} {noun}{plural}"
+
+
+def print_json(report: Mapping[str, object]) -> None:
+    print(json.dumps({"schema": SCHEMA, **report}, indent=2))
+
+
+def tell(message: str) -> None:
+    """A remark that is no part of the result, so it goes to standard error."""
+    sys.stdout.flush()
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def command_line(*words: str) -> str:
+    return shlex.join(("xlapatch", *words))
+
+
+def suggest(*words: str) -> None:
+    """End with the command to run next. A long one is continued as a shell would have it, so it can be pasted."""
+    phrases: list[str] = []
+    for word in words:  # A flag stays on one line with its value.
+        phrases.append(
+            shlex.quote(word) if word.startswith("--") or not phrases else f"{phrases.pop()} {shlex.quote(word)}"
+        )
+    lines = ["Next: xlapatch"]
+    for phrase in phrases:
+        if len(lines[-1]) + len(phrase) + 3 > width():
+            lines[-1] += " \\"
+            lines.append("   ")
+        lines[-1] += f" {phrase}"
+    print("\n".join(paint(line, "bold") for line in lines))
+
+
+def tidy_path(path: str | os.PathLike[str]) -> str:
+    """The shorter of the relative and the absolute spelling."""
+    return min(os.path.relpath(path), os.path.abspath(path), key=len)
+
+
+def show_problems(problems: Iterable[Problem], level: Literal["error", "warning"]) -> None:
+    sys.stdout.flush()
+    label = paint(f"{level}:", "red" if level == "error" else "yellow", sys.stderr)
+    for problem in problems:
+        print(label, printable(str(problem)), file=sys.stderr)
+        for line in problem.hint.splitlines():
+            print(" ", printable(line), file=sys.stderr)
+
+
+def show_error_json(error: XlapatchError) -> None:
+    print_json({"exit": error.exit_code, "errors": [asdict(problem) for problem in error.problems]})

@@ -1,0 +1,1 @@
+"""Starts programs on a build: their environment, compilation cache, sharding dumps and profiler."""

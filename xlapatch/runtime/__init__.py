@@ -1,1 +1,0 @@
-"""Starts programs on a jaxlib: their environment, compilation cache, sharding dumps and profiler."""

@@ -1,0 +1,1 @@
+"""Moves a series to a new base."""

@@ -1,0 +1,1 @@
+"""Finds what upstream did to each patch of a series."""

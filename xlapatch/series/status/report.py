@@ -1,0 +1,113 @@
+"""What `status` finds. `status --json` prints these types as they are, so their fields may be added to only."""
+
+from dataclasses import dataclass
+
+from xlapatch.carry.verdicts import CarriedPatch, Conflict, Note, Verdict
+from xlapatch.diffs.write import write_diff
+
+
+@dataclass(frozen=True)
+class CommitInfo:
+    commit: str
+    subject: str
+    author: str
+    date: str
+    link: str | None
+    undone: bool = False
+    """True when the revision asked about lacks this commit, and the base has it."""
+
+
+@dataclass(frozen=True)
+class Event:
+    commit: CommitInfo
+    what: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PatchStatus:
+    name: str
+    verdict: Verdict
+    commit: str | None
+    summary: str
+    reason: str
+    caveat: str | None = None
+    alternative: str | None = None
+    files: tuple[str, ...] = ()
+    responsible: CommitInfo | None = None
+    evidence: tuple[str, ...] = ()
+    taken_by: CommitInfo | None = None
+    reverted_by: CommitInfo | None = None
+    blocked_by: str | None = None
+    notes: tuple[Note, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()
+    timeline: tuple[Event, ...] = ()
+    leniencies: tuple[str, ...] = ()
+    diff: str = ""
+    """What the patch would become, where it does not apply as written."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    base: str
+    upstream: str | None
+    """None where there is no history, and the patches were tried on the folder itself."""
+    patches: tuple[PatchStatus, ...]
+    base_date: str | None = None
+    upstream_date: str | None = None
+    ahead: int = 0
+    """First-parent commits that `upstream` has and the base lacks."""
+    behind: int = 0
+    newest_carrying: CommitInfo | None = None
+    """Given conflicts, the last commit on the way to `upstream` that the whole series carries onto."""
+    missing: tuple[str, ...] = ()
+
+    @property
+    def needs_attention(self) -> bool:
+        return any(patch.verdict.needs_attention for patch in self.patches)
+
+
+def describe(outcome: CarriedPatch) -> PatchStatus:
+    """All that can be said without history."""
+    entry, attempt, written = outcome.entry, outcome.attempt, outcome.written
+    on = outcome.verdict is not Verdict.OFF
+    paths = [file.new_path for file in outcome.change or (written.rebuilt.change if written else ())]
+    changed = outcome.verdict.carries and outcome.verdict is not Verdict.CLEAN
+    return PatchStatus(
+        name=entry.name,
+        verdict=outcome.verdict,
+        commit=entry.retired.commit if entry.retired and len(entry.retired.commit or "") == 40 else None,
+        summary=summary_of(outcome),
+        reason=entry.reason,
+        caveat=entry.caveat,
+        alternative=entry.alternative,
+        files=tuple(paths),
+        evidence=outcome.taken_by.evidence if outcome.taken_by else (),
+        blocked_by=outcome.blocked_by,
+        notes=attempt.notes if outcome.change else (),
+        conflicts=attempt.conflicts,
+        leniencies=tuple(sorted(map(str, written.rebuilt.leniencies))) if written and on else (),
+        diff=_text(write_diff(outcome.change)) if changed else "",
+    )
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def summary_of(outcome: CarriedPatch) -> str:
+    verdict, attempt, retired = outcome.verdict, outcome.attempt, outcome.entry.retired
+    if verdict is Verdict.OFF:
+        if retired:
+            return f"retired: {retired.reason}" if retired.reason else "retired"
+        return "skipped" if outcome.entry.enabled else "disabled"
+    if verdict is Verdict.BLOCKED:
+        return f"builds on {outcome.blocked_by}"
+    if verdict is Verdict.UPSTREAMED:
+        return "upstream has it"
+    if verdict is Verdict.CONFLICT:
+        first, more = attempt.conflicts[0], len(attempt.conflicts) - 1
+        place = first.function or first.path.rpartition("/")[2]
+        return f"{place}: {first.why}" + (f" (and {more} more)" if more else "")
+    if outcome.taken_by and outcome.taken_by.reverted_by and verdict.safe:
+        return "upstream took it, then reverted it"
+    return note.text if (note := attempt.leading_note) else ""

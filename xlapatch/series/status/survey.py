@@ -1,0 +1,157 @@
+"""Finds what upstream did to every patch of a series, and which commits did it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from xlapatch.carry.blame import responsible as blame
+from xlapatch.carry.blame.timeline import touches
+from xlapatch.carry.history.files import FileHistories
+from xlapatch.carry.revisions import Revisions, UpstreamHistory
+from xlapatch.carry.series import carry_series
+from xlapatch.carry.verdicts import CarriedPatch, Verdict
+from xlapatch.repo.history import is_shallow
+from xlapatch.repo.objects import MissingObject
+from xlapatch.repo.remote import commit_link
+from xlapatch.series.load import Series
+from xlapatch.series.status.report import CommitInfo, Event, PatchStatus, Survey, describe
+
+Progress = Callable[[str], None]
+"""Called twice for each patch, with its name: as it is carried, and as its history is read."""
+
+
+def survey(series: Series, revisions: Revisions, progress: Progress = lambda name: None) -> Survey:
+    carry = partial(carry_series, series.manifest.patches, series.rebuild(revisions), series.on)
+    outcomes = carry(revisions, progress)
+    history, histories = revisions.history, revisions.histories()
+    if not history or not histories:
+        missing = "This folder has no XLA history, so the patches were tried on its files alone. For drift, pass "
+        return Survey(
+            series.manifest.xla.base, None, tuple(map(describe, outcomes)), missing=(missing + "--objects CLONE.",)
+        )
+
+    patches = []
+    for index, outcome in enumerate(outcomes):
+        progress(outcome.entry.name)
+        patches.append(_with_history(outcome, outcomes[:index], revisions, history))
+    commit_range, repo = histories.commit_range, history.repo
+    return Survey(
+        base=commit_range.start,
+        upstream=commit_range.end,
+        patches=tuple(patches),
+        base_date=repo.commit(commit_range.start).date,
+        upstream_date=repo.commit(commit_range.end).date,
+        ahead=sum(bool(step.commit) and not step.undoes for step in commit_range.steps),
+        behind=sum(step.undoes for step in commit_range.steps),
+        newest_carrying=_newest_carrying(carry, patches, history, histories),
+        missing=_missing(history, histories),
+    )
+
+
+def commit_info(history: UpstreamHistory, oid: str, *, undone: bool = False) -> CommitInfo:
+    commit = history.repo.commit(oid)
+    return CommitInfo(oid, commit.subject, commit.author, commit.date, commit_link(history.url, oid), undone)
+
+
+def responsible_commit(
+    outcome: CarriedPatch, earlier: Sequence[CarriedPatch], revisions: Revisions
+) -> CommitInfo | None:
+    """The commit that took the patch, at which it stopped carrying, or at which it came to need a merge."""
+    histories = revisions.histories(outcome.written.base) if outcome.written else None
+    if not revisions.history or not histories or histories.commit_range.start == histories.commit_range.end:
+        return None
+    taken_by, position = outcome.taken_by, None
+    if outcome.verdict is Verdict.CONFLICT:
+        position = blame.breaking_position(outcome, earlier, histories)
+    elif taken_by and (oid := taken_by.reverted_by or taken_by.commit) and outcome.verdict is not Verdict.BLOCKED:
+        return commit_info(revisions.history, oid)
+    elif outcome.verdict not in (Verdict.CLEAN, Verdict.BLOCKED, Verdict.OFF):
+        position = blame.turning_position(outcome, earlier, histories)
+    step = histories.commit_range.step_to(position) if position else None
+    return commit_info(revisions.history, step.commit, undone=step.undoes) if step and step.commit else None
+
+
+def _with_history(
+    outcome: CarriedPatch, earlier: Sequence[CarriedPatch], revisions: Revisions, history: UpstreamHistory
+) -> PatchStatus:
+    status = describe(outcome)
+    histories = (
+        revisions.histories(outcome.written.base) if outcome.written and outcome.verdict is not Verdict.OFF else None
+    )
+    if not histories or not outcome.written or not histories.commit_range.steps:
+        return status
+    commit_range, taken_by = histories.commit_range, outcome.taken_by
+    responsible = responsible_commit(outcome, earlier, revisions)
+
+    events: defaultdict[int | None, list[str]] = defaultdict(list)
+    absorbed = responsible if outcome.verdict is Verdict.UPSTREAMED else None  # From there on, the code is upstream's.
+    for touch in touches(
+        outcome.written.rebuilt.change, histories, commit_range.position_of(absorbed.commit) if absorbed else None
+    ):
+        events[touch.position].append(touch.what)
+    whole = outcome.verdict is Verdict.UPSTREAMED or (taken_by and taken_by.reverted_by)
+    marks = {
+        taken_by.commit if taken_by else None: "took the patch" if whole else "took a part, or resembles it",
+        taken_by.reverted_by if taken_by else None: "took the patch out again",
+        responsible.commit if responsible and outcome.verdict.fails else None: "broke the patch",
+    }
+    for oid, what in marks.items():
+        if oid:
+            events[commit_range.position_of(oid)].insert(0, what)
+    steps = [(commit_range.step_to(position), events[position]) for position in sorted(filter(None, events))]
+    timeline = [
+        Event(commit_info(history, step.commit, undone=step.undoes), tuple(what)) for step, what in steps if step.commit
+    ]
+
+    return replace(
+        status,
+        commit=responsible.commit if responsible else None,
+        responsible=responsible,
+        taken_by=commit_info(history, taken_by.commit) if taken_by and taken_by.commit else None,
+        reverted_by=commit_info(history, taken_by.reverted_by) if taken_by and taken_by.reverted_by else None,
+        timeline=tuple(timeline),
+    )
+
+
+def _newest_carrying(
+    carry: Callable[[Revisions], list[CarriedPatch]],
+    patches: Sequence[PatchStatus],
+    history: UpstreamHistory,
+    histories: FileHistories,
+) -> CommitInfo | None:
+    """The commit before the first break. Carrying the series there is the proof, and may show an earlier break."""
+    commit_range = histories.commit_range
+    culprits = [patch.commit for patch in patches if patch.verdict is Verdict.CONFLICT]
+    limit = len(commit_range.steps) + 1
+    while culprits:
+        positions = [commit_range.position_of(commit) if commit else None for commit in culprits]
+        first = min(filter(None, positions), default=limit)
+        if first >= limit:
+            return None
+        limit, revisions = first, history.onto(commit_range.commit_at(first - 1))
+        try:
+            outcomes = carry(revisions)
+        except MissingObject:
+            return None
+        if not any(outcome.verdict.fails for outcome in outcomes):
+            return commit_info(history, commit_range.commit_at(first - 1))
+        failed = [index for index, outcome in enumerate(outcomes) if outcome.verdict is Verdict.CONFLICT]
+        found = (responsible_commit(outcomes[index], outcomes[:index], revisions) for index in failed)
+        culprits = [info.commit if info else None for info in found]
+    return None
+
+
+def _missing(history: UpstreamHistory, histories: FileHistories) -> tuple[str, ...]:
+    notes = []
+    if any(step.commit is None for step in histories.commit_range.steps) and is_shallow(history.repo):
+        notes.append(
+            "This clone is shallow and lacks commits between the base and upstream, so a responsible commit may go "
+            "unnamed and a reworked patch unrecognised. Add --fetch to download the history."
+        )
+    if history.repo.lacked:
+        notes.append(
+            f"This clone lacks {len(history.repo.lacked)} of the file versions that were needed, so a responsible "
+            "commit may go unnamed and a reworked patch unrecognised. Add --fetch to download them."
+        )
+    return tuple(notes)

@@ -1,0 +1,125 @@
+"""Runs a program, and leaves none of its processes behind. No command here passes through a shell."""
+
+import contextlib
+import ctypes
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xlapatch.errors import Unavailable
+from xlapatch.system.text import decode
+
+_POLL_SECONDS = 0.2
+_GRACE_SECONDS = 5
+_PR_SET_PDEATHSIG = 1
+# With -P, a folder named like one of our modules, where the command runs, is not imported in its place.
+XLAPATCH = (sys.executable, "-P", "-m", "xlapatch")
+
+
+def run(
+    command: Sequence[str | Path],
+    on_line: Callable[[str], None],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    stdout: int | None = None,
+    tied: bool = False,
+    cancel: threading.Event | None = None,
+) -> int | None:
+    """The exit status, negative for a signal; or None if `timeout` seconds passed, or `cancel` was set, first.
+
+    `on_line` gets the errors and the output, unless `stdout` is a file descriptor to send the output to. On Linux, a
+    `tied` program is told to stop even if this process is killed outright; do not ask for that from a thread.
+    """
+    reader, writer = os.pipe()
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, reader)
+        try:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=writer if stdout is None else stdout,
+                stderr=writer,
+                cwd=cwd,
+                env=env,
+                start_new_session=True,
+                preexec_fn=_tie if tied and sys.platform == "linux" else None,
+            )
+        except OSError as error:
+            hint = "Check that it is installed, executable and on the PATH."
+            raise Unavailable(f"cannot run {command[0]}: {error.strerror}", hint) from None
+        finally:
+            os.close(writer)
+        stack.callback(stop, child)
+        deadline = time.monotonic() + timeout if timeout else float("inf")
+        for line in _lines(reader, child, lambda: time.monotonic() >= deadline or bool(cancel and cancel.is_set())):
+            on_line(decode(line, "replace"))
+        if cancel and cancel.is_set():
+            return None
+        try:
+            return child.wait(max(0, deadline - time.monotonic()) if timeout else None)
+        except subprocess.TimeoutExpired:
+            return None
+
+
+class Captured(NamedTuple):
+    code: int | None
+    """As `run` gives it."""
+    lines: list[str]
+    """The output and the errors together."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
+
+def capture(command: Sequence[str | Path], **options: Any) -> Captured:
+    """Run a program to its end, with the options of `run`, and return what it printed."""
+    lines: list[str] = []
+    return Captured(run(command, lines.append, **options), lines)
+
+
+def find_python(given: str) -> str:
+    """`given` is an interpreter, its name on the PATH, or a virtual environment."""
+    found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
+    if not found:
+        raise Unavailable(f"there is no Python at {given}", "Give a virtual environment, or its bin/python.")
+    return os.path.abspath(found)  # Not resolved: a virtual environment's Python is a link out of it.
+
+
+def _tie() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def _lines(reader: int, child: "subprocess.Popen[bytes]", give_up: Callable[[], bool]) -> Iterator[bytes]:
+    """Ends with the child, even if a daemon of its own, such as Bazel's server, keeps the pipe open."""
+    rest = b""
+    while not give_up():
+        ended = child.poll() is not None
+        if select.select([reader], [], [], 0 if ended else _POLL_SECONDS)[0]:
+            if not (data := os.read(reader, 1 << 16)):
+                break
+            *lines, rest = (rest + data).split(b"\n")
+            yield from lines
+        elif ended:
+            break
+    if rest:
+        yield rest
+
+
+def stop(child: "subprocess.Popen[bytes]") -> None:
+    """End the process group that `child` leads. SIGTERM comes first, so that it can clean up."""
+    for way in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, way)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(_GRACE_SECONDS)

@@ -1,0 +1,83 @@
+"""Keeps dataclasses as JSON: in a file that says which version of its format it is, or in the cache.
+
+A released format keeps the key that it gave its version under, so `Format` names that key.
+"""
+
+import contextlib
+import dataclasses
+import json
+import types
+import typing
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from xlapatch.errors import Unavailable
+from xlapatch.system.folder import replace_file
+
+T = TypeVar("T")
+_hints = cache(typing.get_type_hints)
+
+
+@dataclass(frozen=True)
+class Format(Generic[T]):
+    """How one kind of record is stored. A file without the key is of version 1."""
+
+    kind: type[T]
+    version: int = 1
+    key: str = "schema"
+    damage: str = "is damaged, or was not written by xlapatch"
+    remedy: str = "Move it away."
+
+    def dump(self, value: Any) -> bytes:
+        return json.dumps({self.key: self.version, **asdict(value)}, indent=2).encode() + b"\n"
+
+    def parse(self, data: bytes, path: Path) -> T:
+        """Read a record that came from `path`, or raise Unavailable if it is damaged or too new."""
+        try:
+            stored = dict(json.loads(data))
+            if stored.get(self.key, 1) > self.version:
+                raise Unavailable("was written by a newer xlapatch", "Upgrade xlapatch.", str(path))
+            return from_json(self.kind, stored)
+        except (ValueError, LookupError, TypeError):
+            raise self.damaged(path) from None
+
+    def write(self, path: Path, value: T) -> None:
+        """Write the file so that it appears whole or not at all."""
+        replace_file(path, self.dump(value))
+
+    def read(self, path: Path) -> T | None:
+        """Read the file, if there is one."""
+        return self.parse(path.read_bytes(), path) if path.is_file() else None
+
+    def recall(self, path: Path) -> T | None:
+        """Read a file of the cache. One that is damaged counts as absent, since it can be made again."""
+        with contextlib.suppress(OSError, Unavailable):
+            return self.read(path)
+        return None
+
+    def damaged(self, path: Path) -> Unavailable:
+        return Unavailable(self.damage, self.remedy, str(path))
+
+
+def from_json(kind: type[T], value: Any) -> T:
+    """Turn JSON back into the dataclass that `asdict` made it from. Unknown keys are ignored.
+
+    Raises TypeError or ValueError when `value` has another shape.
+    """
+    return typing.cast(T, _decode(kind, value))
+
+
+def _decode(kind: Any, value: Any) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:  # Always `X | None`.
+        return None if value is None else _decode(arguments[0], value)
+    if origin is tuple:
+        return tuple(_decode(arguments[0], item) for item in value)
+    if origin is dict:
+        return {key: _decode(arguments[1], item) for key, item in dict(value).items()}
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+        fields = _hints(kind)
+        return kind(**{key: _decode(fields[key], item) for key, item in dict(value).items() if key in fields})
+    return kind(value)

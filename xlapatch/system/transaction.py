@@ -1,0 +1,191 @@
+"""Changes many files, all or nothing.
+
+The contract: if `commit` returns, every file is written. If it raises, none is. If the process dies, the next
+`recover` brings back the files as they were. The caller holds the folder's lock throughout.
+
+1. The new contents are written into a scratch folder. Only this step needs disk space.
+2. The journal is written there, listing the paths.
+3. Each old file is renamed into the scratch folder, and each new one out of it.
+4. The journal is deleted, which is the commit, and then the scratch folder.
+
+Undoing step 3 takes renames alone, so it works on a full disk, restores even times and inodes, and can itself be
+interrupted. File contents are not synced, so a power cut is not covered.
+"""
+
+import contextlib
+import errno
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from xlapatch.errors import Refused, Unavailable
+from xlapatch.system.folder import read_file
+from xlapatch.system.trees import EXECUTABLE, SYMLINK, File, parents
+
+SCRATCH = ".xlapatch-transaction"
+_JOURNAL = "journal.json"
+
+
+@dataclass(frozen=True)
+class Write:
+    file: File | None
+    permissions: int | None = None
+    """By default those of the file that is replaced, or else what the umask gives."""
+
+
+@dataclass(frozen=True)
+class _Journal:
+    inode: int
+    """Of the scratch folder."""
+    aside: str | None
+    paths: list[str]
+    new_oids: list[str | None]
+    new_folders: list[str]
+
+
+class Transaction:
+    """Paths are relative to `root`. Those that start with `aside` may be on another device, as a git folder may."""
+
+    def __init__(self, root: Path, aside: str | None = None) -> None:
+        self._root = root
+        self._aside = aside
+        self._journal = root / SCRATCH / _JOURNAL
+
+    def commit(self, writes: Mapping[str, Write]) -> None:
+        if not writes:
+            return
+        paths = list(writes)
+        folders = {folder for path in paths if writes[path].file for folder in parents(path)}
+        oids = [write.file.oid if write.file else None for write in writes.values()]
+        new_folders = sorted(folder for folder in folders if not _is_folder(self._root / folder))
+        try:
+            for scratch in self._scratches():
+                scratch.mkdir(parents=True, exist_ok=True)
+            journal = _Journal(self._journal.parent.stat().st_ino, self._aside, paths, oids, new_folders)
+            self._stage(writes, journal)
+            self._swap(journal)
+            self._journal.unlink()
+        except BaseException as error:
+            self.recover()
+            if isinstance(error, OSError):
+                cause = error.strerror or str(error)
+                hint = "Free some disk space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Fix that"
+                hint += ", then run the command again. Nothing was changed."
+                raise Unavailable(f"cannot write in {self._root}: {cause}", hint) from None
+            raise
+        with contextlib.suppress(OSError):  # The work is done, and the next `recover` clears up.
+            self._clear()
+
+    @property
+    def pending(self) -> bool:
+        """Whether `recover` has anything to do."""
+        return any(map(_is_folder, self._scratches()))
+
+    def recover(self) -> bool:
+        """Undo a commit that did not finish. Returns whether there was one."""
+        unfinished = os.path.isfile(self._journal) and not os.path.islink(self._root / SCRATCH)
+        if unfinished:
+            self._undo(self._read_journal())
+            self._journal.unlink()
+        self._clear()
+        return unfinished
+
+    def _read_journal(self) -> _Journal:
+        """A journal may have come with the source, so one that reaches out of the root must be from here."""
+        with contextlib.suppress(ValueError, TypeError, AttributeError):
+            journal = _Journal(**json.loads(self._journal.read_bytes()))
+            paths = [path for path in journal.paths + journal.new_folders if not self._is_aside(path)]
+            if journal.inode == self._journal.parent.stat().st_ino:
+                self._aside = journal.aside  # A search for the manifest may get here first, knowing nothing of git.
+                return journal
+            if journal.aside == self._aside and all(map(self._is_inside, paths)):
+                return journal
+        hint = "Delete it. Any files named *.old in it are those that a command was replacing."
+        raise Unavailable("is not the record of a command that was interrupted here", hint, str(self._journal.parent))
+
+    def _is_aside(self, path: str) -> bool:
+        return os.path.dirname(path) == self._aside or f"{self._aside}/".startswith(f"{path}/")
+
+    def _is_inside(self, path: str) -> bool:
+        folder = (self._root / path).parent.resolve()
+        return folder.is_relative_to(self._root) and ".git" not in path.lower().split("/")
+
+    def _slot(self, journal: _Journal, index: int, side: str) -> Path:
+        scratch = self._scratches()[0 if self._is_aside(journal.paths[index]) else -1]
+        return scratch / f"{index}.{side}"
+
+    def _scratches(self) -> list[Path]:
+        return [self._root / folder / SCRATCH for folder in ([self._aside] if self._aside else []) + [""]]
+
+    def _stage(self, writes: Mapping[str, Write], journal: _Journal) -> None:
+        for index, (path, write) in enumerate(writes.items()):
+            if write.file:
+                _create(self._slot(journal, index, "new"), write.file, write.permissions, self._root / path)
+        draft = self._journal.with_suffix(".draft")
+        _create(draft, File(json.dumps(asdict(journal)).encode()), None, draft)
+        draft.rename(self._journal)
+
+    def _swap(self, journal: _Journal) -> None:
+        # Deletions go first: a folder may take a file's place, and a file that of a folder.
+        for index in sorted(range(len(journal.paths)), key=lambda index: journal.new_oids[index] is not None):
+            target = self._root / journal.paths[index]
+            if os.path.lexists(target) and not _is_folder(target):
+                target.rename(self._slot(journal, index, "old"))
+            if journal.new_oids[index]:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                self._slot(journal, index, "new").rename(target)
+            else:
+                self._prune(journal.paths[index])
+
+    def _prune(self, path: str) -> None:
+        """Remove the folders that deleting `path` left empty, as git does."""
+        for folder in parents(path):
+            if folder == self._aside or not _is_folder(self._root / folder) or os.listdir(self._root / folder):
+                return
+            (self._root / folder).rmdir()
+
+    def _undo(self, journal: _Journal) -> None:
+        for index, path in enumerate(journal.paths):
+            new, present = self._slot(journal, index, "new"), read_file(self._root / path)
+            if present and present.oid == journal.new_oids[index] and not os.path.lexists(new):
+                (self._root / path).rename(new)
+        for folder in reversed(journal.new_folders):
+            if _is_folder(self._root / folder) and not os.listdir(self._root / folder):
+                (self._root / folder).rmdir()
+        for index, path in enumerate(journal.paths):
+            old = self._slot(journal, index, "old")
+            if os.path.lexists(old):
+                if read_file(self._root / path) not in (None, read_file(old)):
+                    hint = "Move it out of the way, and run the command again to get the earlier file back."
+                    raise Refused("was edited after a command was interrupted", hint, str(self._root / path))
+                (self._root / path).parent.mkdir(parents=True, exist_ok=True)
+                old.rename(self._root / path)
+
+    def _clear(self) -> None:
+        for scratch in self._scratches():
+            if _is_folder(scratch):
+                shutil.rmtree(scratch)
+        if self._aside and _is_folder(self._root / self._aside) and not os.listdir(self._root / self._aside):
+            (self._root / self._aside).rmdir()
+
+
+def _is_folder(path: Path) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _create(path: Path, file: File, permissions: int | None, replaced: Path) -> None:
+    if file.mode == SYMLINK:
+        os.symlink(file.data, os.fsencode(path))
+        return
+    executable = file.mode == EXECUTABLE
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666), "wb") as stream:
+        stream.write(file.data)
+    if permissions is None and os.path.isfile(replaced) and not os.path.islink(replaced):
+        permissions = replaced.stat().st_mode & 0o7777
+    if permissions is not None:
+        if executable != bool(permissions & 0o100):
+            permissions = permissions | (permissions & 0o444) >> 2 if executable else permissions & ~0o111
+        path.chmod(permissions)
