@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 def test_help_imports_nothing_heavy():
     probe = "import sys; from xlapatch.cli.main import build_parser; build_parser(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
-    assert "xlapatch.cli.apply" in modules
+    assert "xlapatch.cli.main" in modules and "xlapatch.cli.apply" not in modules
     assert not {"git", "jax", "yaml", "rich", "jinja2", "pytest"}.intersection(modules)
 
 

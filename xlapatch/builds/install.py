@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from xlapatch.builds import installed, places
+from xlapatch.builds import installed
 from xlapatch.builds.built import Built
 from xlapatch.builds.full.environment import FullEnvironment
 from xlapatch.builds.python import Python
@@ -12,6 +12,7 @@ from xlapatch.builds.quick.environment import QuickEnvironment
 from xlapatch.builds.record import Kind, read_record, write_record
 from xlapatch.builds.toolchain.wheel import WheelSource
 from xlapatch.errors import Unavailable
+from xlapatch.system.cache import CacheFolder
 from xlapatch.system.lock import locked
 
 
@@ -24,7 +25,7 @@ def install(built: Built, python: Python, tell: Callable[[str], None], wheel: Wh
     if python.version != record.options.python:
         hint = f"Pass --python with a Python {record.options.python}."
         raise Unavailable(f"the wheels are for Python {record.options.python}, not {python.version}", hint)
-    folder = places.environment_folder(record.fingerprint)
+    folder = CacheFolder.ENVIRONMENTS.path / record.fingerprint
     folder.parent.mkdir(parents=True, exist_ok=True)
     with locked(folder.parent, tell):
         is_quick = record.kind is Kind.QUICK

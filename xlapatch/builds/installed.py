@@ -1,13 +1,15 @@
 """Tells which build a Python environment holds, without starting that Python."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.builds import places
 from xlapatch.builds.quick import guest
 from xlapatch.builds.record import FILE_NAME, LOCAL_PREFIX, QUICK_PACKAGE, Kind, Record, read_record
+from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Manifest
+from xlapatch.system.cache import CacheFolder, name_for
 from xlapatch.system.processes import find_python
 
 RECORD_NAME = f"xlapatch-{FILE_NAME}"
@@ -38,12 +40,17 @@ def chosen(python: str | None, manifest: Manifest | None) -> Installed | None:
 
 def current(manifest: Manifest) -> Installed | None:
     """The environment that `build --install` last made for this manifest, while it still holds a build."""
-    link = places.current_link(manifest.path)
+    link = _current_link(manifest.path)
     return of_python(link.resolve()) if (link / RECORD_NAME).is_file() and (link / "bin/python").exists() else None
 
 
+def _current_link(manifest: Path) -> Path:
+    """A symbolic link to the environment that was last installed for this manifest."""
+    return CacheFolder.CURRENT.path / name_for(manifest.resolve(), 16)
+
+
 def make_current(manifest: Path, environment: Path) -> None:
-    link = places.current_link(manifest)
+    link = _current_link(manifest)
     link.parent.mkdir(parents=True, exist_ok=True)
     draft = link.with_suffix(f".{os.getpid()}")
     draft.unlink(missing_ok=True)
@@ -65,10 +72,26 @@ def of_python(python: str | Path) -> Installed | None:
     for metadata in prefix.glob("lib/python*/site-packages/jaxlib-*.dist-info"):
         version = metadata.stem.removeprefix("jaxlib-")
         fingerprint = version.partition(LOCAL_PREFIX)[2]
-        for path in (prefix / RECORD_NAME, places.build_folder(fingerprint) / FILE_NAME) if fingerprint else ():
+        for path in (prefix / RECORD_NAME, CacheFolder.BUILDS.path / fingerprint / FILE_NAME) if fingerprint else ():
             if (record := read_record(path)) and record.version == version:
                 return _installed(interpreter, record, None)
     return None
+
+
+def unpatched_python(build: Installed | None) -> str:
+    """The environment of a quick build's plugin without any patch."""
+    if not build or not build.unpatched:
+        raise BadInput("--baseline needs a PATH, unless a quick build is tested", "Give it a Python with stock JAX.")
+    return str(build.unpatched)
+
+
+def plugins_in(pythons: Iterable[str], processes: int, *, on_cpu: bool) -> dict[str, str]:
+    """The fingerprint of the quick build in each of `pythons` that has one, if it can run that many processes."""
+    builds = {python: build for python in pythons if (build := of_python(python)) and build.package}
+    if processes > 1 and any(on_cpu or build.backend == "cpu" for build in builds.values()):
+        message = "several CPU processes cannot join on a quick build, since its wheel has no CPU collectives"
+        raise Unavailable(message, "Drop --processes and --slurm, or test a full build.")
+    return {python: build.fingerprint for python, build in builds.items()}
 
 
 def quick_package(environment: Path) -> Path | None:

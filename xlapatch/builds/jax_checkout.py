@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from xlapatch.errors import Unavailable
 from xlapatch.series.jax_patches import JaxPatches, read_jax_patches
+from xlapatch.system.text import decode
 
 OLDEST = Version("0.7.0")
 SCRIPT = "build/build.py"
@@ -35,7 +36,7 @@ def open_jax(folder: Path) -> JaxCheckout:
     if not (root / SCRIPT).is_file():
         raise Unavailable(f"{folder} has no {SCRIPT}", "Pass --jax with a full checkout of JAX's repository.")
     pinned = root / ".bazelversion"
-    bazel = pinned.read_text(errors="replace").split() if pinned.is_file() else []
+    bazel = decode(pinned.read_bytes()).split() if pinned.is_file() else []
     locks = filter(None, (_LOCK.fullmatch(path.name) for path in sorted((root / "build").iterdir())))
     pythons = tuple(f"{lock[1]}.{lock[2]}{'-ft' if lock[3] else ''}" for lock in locks)
     return JaxCheckout(root, version, bazel[0] if bazel else None, pythons, read_jax_patches(root))
@@ -43,7 +44,7 @@ def open_jax(folder: Path) -> JaxCheckout:
 
 def _version(root: Path) -> Version:
     path = root / "jax" / "version.py"
-    found = _VERSION.search(path.read_text(errors="replace")) if path.is_file() else None
+    found = _VERSION.search(decode(path.read_bytes())) if path.is_file() else None
     try:
         return Version(found[1] if found else "")
     except InvalidVersion:

@@ -45,9 +45,9 @@ def find_python(given: str | None) -> Python:
     if re.fullmatch(r"3\.\d+(-ft)?", name):
         name = "python" + name.replace("-ft", "t")
     path = processes.find_python(name)
-    lines: list[str] = []
+    code, lines = processes.capture([path, "-I", "-c", _QUESTIONS], timeout=60)
     try:
-        if processes.run([path, "-I", "-c", _QUESTIONS], lines.append, timeout=60) == 0:
+        if code == 0:
             return Python(path, *json.loads(lines[-1]))
     except (ValueError, IndexError, TypeError):
         pass

@@ -11,7 +11,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xlapatch.cli import options
+from xlapatch.cli import options, toolchain_options
 from xlapatch.errors import BadInput
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     what("--dry-run", action="store_true", help="print the plan; write and download nothing")
 
     quick = parser.add_argument_group("how, with --quick")
-    options.add_toolchain(quick)
+    toolchain_options.add_toolchain(quick)
     budget = f"the most files to compile for including a changed header (default: {MOST_INCLUDERS})"
     quick.add_argument("--max-includers", type=options.positive, metavar="N", help=budget)
 
@@ -134,7 +134,7 @@ def _quick(args: argparse.Namespace) -> "tuple[Built | Application | None, Wheel
         jax=args.jax or series.manifest.sibling("jax"),
         backend=args.backend,
         most_includers=args.max_includers or MOST_INCLUDERS,
-        toolchain=options.toolchain(args),
+        toolchain=toolchain_options.toolchain(args),
         python=args.python,
         objects=options.objects(args, may_fetch=not args.dry_run),
         accept_review=args.accept_review,

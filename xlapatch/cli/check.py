@@ -8,7 +8,7 @@ changed. Exit 3 means that nothing failed, but something could not be checked.
 import argparse
 from pathlib import Path
 
-from xlapatch.cli import options
+from xlapatch.cli import options, toolchain_options
 from xlapatch.errors import BadInput
 
 EXAMPLE = "xlapatch check\n  xlapatch check --only disable-dot-merger --wheel tf-nightly"
@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_xla(parser)
     options.add_objects(parser)
     options.add_selection(parser)
-    options.add_toolchain(parser)
+    toolchain_options.add_toolchain(parser)
     add = parser.add_argument
     add("--compile-commands", type=Path, metavar="FILE", help="default: the one at the top of the checkout, if any")
     add("--no-pass-tests", action="store_true", help="only compile")
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     request = CheckRequest(
         folder=options.xla_folder(args, series.manifest),
         objects=options.objects(args, may_fetch=False),
-        toolchain=options.toolchain(args),
+        toolchain=toolchain_options.toolchain(args),
         database=args.compile_commands,
         pass_tests=not args.no_pass_tests,
         accept_review=args.accept_review,

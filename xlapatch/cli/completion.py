@@ -2,6 +2,8 @@
 
 import argparse
 
+from argcomplete.shell_integration import shellcode
+
 EXAMPLE = 'xlapatch completion fish | source\n  eval "$(xlapatch completion bash)"'
 
 
@@ -10,7 +12,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from argcomplete.shell_integration import shellcode
-
     print(shellcode(["xlapatch"], shell=args.shell))
     return 0

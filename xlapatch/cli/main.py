@@ -1,7 +1,7 @@
 """The entry point: picks the command, and turns every failure into a message and an exit code.
 
 A command is a module here with `configure(parser)`, `run(args) -> int` and an `EXAMPLE`. Its docstring is its
-description in `--help`. It imports the rest of xlapatch inside `run`, so that `--help` stays instant.
+description in `--help`. Only the chosen command's module is imported, so no command pays for another.
 """
 
 import argparse
@@ -42,7 +42,8 @@ COMMANDS = {
 INTERRUPTED = 130
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
+    """A parser that lists every command, and knows the options of the one that `words` choose."""
     parser = argparse.ArgumentParser(
         prog="xlapatch",
         description="Keep a series of patches on XLA.",
@@ -52,18 +53,16 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"xlapatch {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
+    chosen = next((word for word in words if not word.startswith("-")), None)
     for name, summary in COMMANDS.items():
-        module = importlib.import_module(f"xlapatch.cli.{name}_" if keyword.iskeyword(name) else f"xlapatch.cli.{name}")
-        command = commands.add_parser(
-            name,
-            help=summary,
-            description=module.__doc__,
-            epilog=f"example:\n  {module.EXAMPLE}",
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
-        )
-        module.configure(command)
-        command.set_defaults(run=module.run)
+        command = commands.add_parser(name, help=summary, formatter_class=parser.formatter_class, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(
+                f"xlapatch.cli.{name}_" if keyword.iskeyword(name) else f"xlapatch.cli.{name}"
+            )
+            command.description, command.epilog = module.__doc__, f"example:\n  {module.EXAMPLE}"
+            module.configure(command)
+            command.set_defaults(run=module.run)
     return parser
 
 
@@ -74,12 +73,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(100_000)  # A run makes millions of small objects and few cycles.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
-    parser = build_parser()
     if "_ARGCOMPLETE" in os.environ:  # The shell is asking for completions. This does not return.
         import argcomplete
 
-        argcomplete.autocomplete(parser)
-    args = parser.parse_args(argv)
+        argcomplete.autocomplete(build_parser(os.environ.get("COMP_LINE", "").split()[1:]))
+    args = build_parser(sys.argv[1:] if argv is None else argv).parse_args(argv)
     try:
         code: int = args.run(args)
         sys.stdout.flush()

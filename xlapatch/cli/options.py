@@ -4,18 +4,17 @@ import argparse
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from xlapatch.automation.work_folder import WorkFolder, default_folder
 from xlapatch.errors import BadInput, XlapatchError
-
-if TYPE_CHECKING:
-    from xlapatch.automation.work_folder import WorkFolder
-    from xlapatch.builds.toolchain.setup import ToolchainOptions
-    from xlapatch.manifest.schema import Manifest
-    from xlapatch.manifest.selection import Selection
-    from xlapatch.repo.objects import Repo
-    from xlapatch.series.load import Series
-    from xlapatch.series.upstream import Upstream
+from xlapatch.manifest.load import find_manifest, load_manifest
+from xlapatch.manifest.schema import Manifest
+from xlapatch.manifest.selection import Selection
+from xlapatch.repo.objects import Repo
+from xlapatch.repo.worktree import open_repository
+from xlapatch.report.terminal import tell
+from xlapatch.series.load import Series, load_series, settle
+from xlapatch.series.upstream import Upstream
 
 
 def add_manifest(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +56,6 @@ def offer_names(argument: argparse.Action) -> None:
 
 
 def _patch_names(parsed_args: argparse.Namespace, **_: object) -> list[str]:
-    from xlapatch.manifest.load import find_manifest, load_manifest
-
     try:
         return [entry.name for entry in load_manifest(find_manifest(given_manifest(parsed_args))).patches]
     except (XlapatchError, OSError):
@@ -71,34 +68,13 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--enable", "turn on these disabled patches, and those that they require")
 
 
-def add_toolchain(parser: "argparse._ActionsContainer") -> None:
-    add = parser.add_argument
-    add("--wheel", metavar="SPEC", help="tf-nightly, NAME==VERSION or a .whl file; default: check.wheel")
-    include_help = "also look for headers here; adds to $XLAPATCH_INCLUDE"
-    add("--include", type=Path, action="append", default=[], metavar="DIR", help=include_help)
-    add("--cxx", metavar="PATH", help="the compiler; default: $CXX, clang++ or g++")
-    add("--jobs", "-j", type=positive, metavar="N", help="default: one for each core and each 2 GB of memory")
-
-
-def toolchain(args: argparse.Namespace) -> "ToolchainOptions":
-    from xlapatch.builds.toolchain.setup import ToolchainOptions
-
-    includes = [*args.include, *map(Path, filter(None, os.environ.get("XLAPATCH_INCLUDE", "").split(os.pathsep)))]
-    for folder in includes:
-        if not folder.is_dir():
-            raise BadInput(f"{folder} is not a folder", "Give --include and XLAPATCH_INCLUDE folders of headers.")
-    return ToolchainOptions(args.wheel, args.cxx, tuple(folder.resolve() for folder in includes), args.jobs)
-
-
 def add_workspace(parser: argparse.ArgumentParser) -> None:
     help_text = "a clone to borrow objects from, and only read; default: $XLAPATCH_XLA, else ../xla"
     parser.add_argument("--xla", type=Path, metavar="DIR", help=help_text)
     parser.add_argument("--work", type=Path, metavar="DIR", help="for its own checkouts; default: in the cache folder")
 
 
-def workspace(args: argparse.Namespace, manifest: "Manifest") -> "WorkFolder":
-    from xlapatch.automation.work_folder import WorkFolder, default_folder
-
+def workspace(args: argparse.Namespace, manifest: Manifest) -> WorkFolder:
     folder = (args.work or default_folder(manifest, args.command)).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     jax = getattr(args, "jax", None) or manifest.sibling("jax")
@@ -110,7 +86,8 @@ def add_program(parser: argparse.ArgumentParser) -> None:
 
 
 def program(args: argparse.Namespace) -> list[str]:
-    return list(args.program[args.program[:1] == ["--"] :])
+    words = list(args.program)
+    return words[1:] if words[:1] == ["--"] else words
 
 
 def add_profiles(parser: "argparse._ActionsContainer") -> None:
@@ -145,16 +122,10 @@ def _path_in(variable: str) -> Path | None:
 
 
 def manifest_path(args: argparse.Namespace) -> Path:
-    from xlapatch.manifest.load import find_manifest
-    from xlapatch.report.terminal import tell
-    from xlapatch.series.load import settle
-
     return find_manifest(given_manifest(args), lambda folder: settle(folder, tell))
 
 
-def manifest_if_any(args: argparse.Namespace) -> "Manifest | None":
-    from xlapatch.manifest.load import load_manifest
-
+def manifest_if_any(args: argparse.Namespace) -> Manifest | None:
     try:
         path = manifest_path(args)
     except BadInput:
@@ -164,10 +135,8 @@ def manifest_if_any(args: argparse.Namespace) -> "Manifest | None":
     return load_manifest(path)
 
 
-def selection(args: argparse.Namespace) -> "Selection":
+def selection(args: argparse.Namespace) -> Selection:
     """What the flags ask for; or, when none of them is given, what XLAPATCH_SKIP and XLAPATCH_ENABLE do."""
-    from xlapatch.manifest.selection import Selection
-
     if "only" not in args:
         return Selection()
     if args.only or args.skip or args.enable:
@@ -176,9 +145,7 @@ def selection(args: argparse.Namespace) -> "Selection":
     return Selection((), names(skip), names(enable))
 
 
-def series(args: argparse.Namespace) -> "Series":
-    from xlapatch.series.load import load_series
-
+def series(args: argparse.Namespace) -> Series:
     return load_series(manifest_path(args), selection(args))
 
 
@@ -186,19 +153,15 @@ def given_xla(args: argparse.Namespace) -> Path | None:
     return args.xla or _path_in("XLAPATCH_XLA")
 
 
-def xla_folder(args: argparse.Namespace, manifest: "Manifest") -> Path:
+def xla_folder(args: argparse.Namespace, manifest: Manifest) -> Path:
     return given_xla(args) or manifest.sibling("xla")
 
 
-def objects(args: argparse.Namespace, *, may_fetch: bool) -> "Repo | None":
-    from xlapatch.repo.worktree import open_repository
-
+def objects(args: argparse.Namespace, *, may_fetch: bool) -> Repo | None:
     return open_repository(args.objects, may_fetch=may_fetch) if args.objects else None
 
 
-def target(args: argparse.Namespace, revision: str | None) -> "Upstream":
-    from xlapatch.series.upstream import Upstream
-
+def target(args: argparse.Namespace, revision: str | None) -> Upstream:
     return Upstream(revision, args.jax_ref, args.jax)
 
 

@@ -7,8 +7,15 @@ import argparse
 import os
 from pathlib import Path
 
+from xlapatch.builds import installed
 from xlapatch.cli import options
 from xlapatch.errors import BadInput
+from xlapatch.manifest.sections import RunSection
+from xlapatch.profiles.read import environment_after
+from xlapatch.report import shardings, terminal
+from xlapatch.report.terminal import tell
+from xlapatch.run import environment, origins, program
+from xlapatch.system.processes import find_python
 
 EXAMPLE = "xlapatch run --profile transformer -- python train.py\n  xlapatch run --dump-sharding dump -- python step.py"
 
@@ -28,14 +35,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.builds import installed
-    from xlapatch.manifest.sections import RunSection
-    from xlapatch.profiles.read import environment_after
-    from xlapatch.report import shardings, terminal
-    from xlapatch.report.terminal import tell
-    from xlapatch.run import environment, origins, program
-    from xlapatch.system.processes import find_python
-
     command = options.program(args)
     if not command:
         raise BadInput("there is no command to run", "Put it after --, as in: xlapatch run -- python train.py")

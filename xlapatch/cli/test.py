@@ -9,15 +9,17 @@ import argparse
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from xlapatch.builds import installed
 from xlapatch.cli import options
-from xlapatch.errors import BadInput, Unavailable
+from xlapatch.profiles.read import environment_after
+from xlapatch.report import shardings, suite_progress, test
+from xlapatch.report.terminal import print_json, tell
+from xlapatch.suite import gpus
 from xlapatch.suite.job import TARGETS, TIMEOUT, Devices
-
-if TYPE_CHECKING:
-    from xlapatch.builds.installed import Installed
-    from xlapatch.manifest.schema import Manifest
+from xlapatch.suite.launch import slurm_tasks
+from xlapatch.suite.plan import SuitePlan, probes_for, tests_for
+from xlapatch.suite.runner import dump_failures, run_suite
 
 EXAMPLE = "xlapatch test -k mlp\n  xlapatch test --python patched-venv --patched --baseline stock-venv"
 
@@ -66,35 +68,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.builds import installed
-    from xlapatch.profiles.read import environment_after
-    from xlapatch.report import shardings, suite_progress, test
-    from xlapatch.report.terminal import print_json, tell
-    from xlapatch.suite.plan import SuitePlan, probes_for, tests_for
-    from xlapatch.suite.probes import ON_BY_DEFAULT
-    from xlapatch.suite.runner import dump_failures, run_suite
-
     manifest = options.manifest_if_any(args)
     build = installed.chosen(args.python, manifest)
     environment = environment_after(args.profile, manifest, os.environ)
-    series = [entry.name for entry in manifest.patches if entry.on] if manifest else list(ON_BY_DEFAULT)
     if build:
         tell(f"Testing the build {build.version}. Its record says which patches must show their effect.")
     python = args.python or (str(build.python) if build else sys.executable)
-    baseline = _unpatched(build) if args.baseline is True else args.baseline
-    builds = {python: build, baseline: installed.of_python(baseline) if baseline else None}
-    plugins = {name: it.fingerprint for name, it in builds.items() if it and it.package}
-    has_gpus = args.target != "cpu" and all(it.backend == "cuda" for it in builds.values() if it and it.package)
-    if plugins and _processes(args) > 1 and not has_gpus:
-        message = "several CPU processes cannot join on a quick build, since its wheel has no CPU collectives"
-        raise Unavailable(message, "Drop --processes and --slurm, or test a full build.")
+    baseline = installed.unpatched_python(build) if args.baseline is True else args.baseline
+    processes = slurm_tasks(args.processes) if args.slurm else args.processes or 1
+    gpu_config = gpus.description(args.target, args.gpu, options.given_xla(args), manifest)
     plan = SuitePlan(
         python=python,
         baseline=baseline,
-        plugins=plugins,
-        devices=Devices(args.target, args.devices, _processes(args), args.slurm, _gpu_config(args, manifest)),
+        plugins=installed.plugins_in(filter(None, (python, baseline)), processes, on_cpu=args.target == "cpu"),
+        devices=Devices(args.target, args.devices, processes, args.slurm, gpu_config),
         keyword=args.k,
-        probes=probes_for(manifest, [*(series if args.patched else ()), *(build.patches if build else ())]),
+        probes=probes_for(manifest, build.patches if build else (), has_series=args.patched),
         tests=tests_for(manifest),
         root=manifest.folder if manifest else Path(),
         variables={name: environment.get(name) for name in {*environment, *os.environ}},
@@ -116,43 +105,3 @@ def run(args: argparse.Namespace) -> int:
         for folder, functions in dump_failures(plan, report, environment, args.dump_sharding, tell):
             shardings.publish(functions, folder, quietly=args.json)
     return report.exit_code
-
-
-def _unpatched(build: "Installed | None") -> str:
-    if not build or not build.unpatched:
-        raise BadInput("--baseline needs a PATH, unless a quick build is tested", "Give it a Python with stock JAX.")
-    return str(build.unpatched)
-
-
-def _processes(args: argparse.Namespace) -> int:
-    if not args.slurm:
-        return int(args.processes or 1)
-    if "SLURM_JOB_ID" not in os.environ:
-        raise Unavailable("--slurm needs an allocation", "Run this from an sbatch script, or under salloc.")
-    if os.environ.get("SLURM_PROCID", "0") != "0":
-        raise BadInput("--slurm starts its own tasks", "Run it once, without srun in front.")
-    return int(args.processes or os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", 1))
-
-
-def _gpu_config(args: argparse.Namespace, manifest: "Manifest | None") -> str:
-    from xlapatch.checkout.open import identify
-    from xlapatch.manifest.schema import FILE_NAME, sibling
-    from xlapatch.suite import gpus
-    from xlapatch.system.folder import FolderTree
-
-    if args.target != "gpu-compile":
-        if args.gpu:
-            raise BadInput("--gpu names a GPU to compile for", "Add --target gpu-compile, or drop --gpu.")
-        return ""
-    gpu = args.gpu or gpus.DEFAULT
-    if gpus.is_file_name(gpu):
-        return gpus.from_file(Path(gpu))
-    folder = options.given_xla(args) or sibling(manifest.path if manifest else Path(FILE_NAME), "xla")
-    if not folder.is_dir():
-        raise Unavailable(f"there is no XLA checkout at {folder} to describe the GPU", gpus.WHERE)
-    checkout = identify(folder)
-    # The base comes first: a later revision may describe a GPU with fields that the jaxlib cannot parse.
-    for revision in (manifest.xla.base, "HEAD") if manifest and not checkout.prefix else ("HEAD",):
-        if checkout.repo and (commit := checkout.repo.resolve(revision)):
-            return gpus.from_tree(gpu, checkout.repo.tree(commit, checkout.prefix))
-    return gpus.from_tree(gpu, FolderTree(checkout.root))

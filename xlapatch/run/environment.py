@@ -1,4 +1,7 @@
-"""Works out the environment of the user's program."""
+"""Works out the environment of the user's program.
+
+Much of that keeps JAX's persistent compilation cache from giving it another build's executables, or hiding a dump.
+"""
 
 import hashlib
 import json
@@ -15,6 +18,10 @@ from xlapatch.system.cache import CacheFolder
 NO_BUILD = "unrecorded"
 _GUEST = Path(__file__).parent / "guest"
 _VERBOSE = "shardy-verbose"
+_FOLDER = "JAX_COMPILATION_CACHE_DIR"
+_TORCH_FOLDER = "XLA_PERSISTENT_CACHE_PATH"
+_TORCH_DEBUG = ("XLA_HLO_DEBUG", "XLA_IR_DEBUG")
+_OFF = ("", "0", "false")
 
 
 @dataclass(frozen=True)
@@ -40,19 +47,18 @@ def prepare(
     dump: Path | None,
     plugin: Path | None = None,
 ) -> Launch:
-    """`start` is the environment once the profiles are sourced. `plugin` is the package of a quick build."""
+    """Make the environment from `start`, as the profiles left it. `plugin` is the package of a quick build."""
     environment = {**start, **(_activated(python, start) if python else {})}
     warnings = list(_warnings(start, profiling))
     if dump:
         environment |= dumping(start, dump)
     build = fingerprint or NO_BUILD
-    changes = kept_apart(environment, build, cache_variables)
-    if debug := debug_settings(environment):
-        changes |= turned_off()
+    changes = _kept_apart(environment, build, cache_variables)
+    if debug := _debug_settings(environment):
+        changes |= {"JAX_ENABLE_COMPILATION_CACHE": "false", _TORCH_FOLDER: None}
         message = f"the compilation cache is off, since a hit would hide the effect of {', '.join(debug)}"
-        warnings.append(
-            Problem(message, "PyTorch/XLA's initialize_cache() must be left out by hand." * _is_torch(debug))
-        )
+        hint = "PyTorch/XLA's initialize_cache() must be left out by hand." if _is_torch(debug) else ""
+        warnings.append(Problem(message, hint))
     elif profiling.mode != "off":  # Or a trace would name the source lines of whichever program was compiled first.
         changes["JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY"] = "true"
     guest = {"build": build, "cache_variables": list(cache_variables), "profiler": profiling.mode}
@@ -90,7 +96,7 @@ def _warnings(start: Mapping[str, str], profiling: Profiling) -> Iterator[Proble
 
 
 def _require_free(port: int) -> None:
-    """JAX's server returns as usual when its port is taken."""
+    """Raise if the port is taken, since JAX's server would return as usual."""
     both = socket.has_dualstack_ipv6()
     try:
         with socket.socket(socket.AF_INET6 if both else socket.AF_INET) as probe:
@@ -102,26 +108,15 @@ def _require_free(port: int) -> None:
         raise Unavailable(f"port {port} cannot be used: {error.strerror}", "Pass another --port.") from None
 
 
-_FOLDER = "JAX_COMPILATION_CACHE_DIR"
-_TORCH_FOLDER = "XLA_PERSISTENT_CACHE_PATH"
-_TORCH_DEBUG = ("XLA_HLO_DEBUG", "XLA_IR_DEBUG")
-_OFF = ("", "0", "false")
-Changes = dict[str, str | None]
-
-
-def debug_settings(environment: Mapping[str, str]) -> list[str]:
-    """Those that are on, and whose effect a hit in the cache would skip."""
+def _debug_settings(environment: Mapping[str, str]) -> list[str]:
+    """List the debugging settings that are on, and whose effect a hit in the cache would skip."""
     flags = split_flags(environment.get(VARIABLE, "")).values
     dumps = [f"--{name}" for name, value in flags.items() if name.startswith("xla_dump_") and value not in _OFF]
     return dumps + [name for name in _TORCH_DEBUG if environment.get(name, "").lower() not in _OFF]
 
 
-def turned_off() -> Changes:
-    return {"JAX_ENABLE_COMPILATION_CACHE": "false", _TORCH_FOLDER: None}
-
-
-def kept_apart(environment: Mapping[str, str], build: str, variables: Sequence[str]) -> Changes:
-    """A folder for this build and these variables' values, under the user's own if they set one."""
+def _kept_apart(environment: Mapping[str, str], build: str, variables: Sequence[str]) -> dict[str, str | None]:
+    """Name a cache folder for this build and these variables' values, under the user's own if they set one."""
     values = [(name, environment[name]) for name in sorted(variables) if name in environment]
     name = build + ("-" + hashlib.sha256(json.dumps(values).encode()).hexdigest()[:12] if values else "")
     own = str(CacheFolder.COMPILATION.path)

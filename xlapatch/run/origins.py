@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.run.shardy_dump import Module, Value, read_module
+from xlapatch.system.text import decode
 
 _DUMPS = "shardy/module_*/*after_propagation.mlir"
 _PARAMETER = re.compile(r' parameter\((\d+)\).*?op_name="((?:[^"\\]|\\.)*)"')
@@ -47,14 +48,14 @@ def functions_in(folder: Path, earlier: dict[Path, int]) -> Iterator[Function]:
     """Of the dumps that are new since `earlier`."""
     for path, written in dumps_in(folder).items():
         if earlier.get(path) != written:
-            module = read_module(path.read_text(errors="replace"), _input_names(folder, path.parent.name))
+            module = read_module(decode(path.read_bytes(), "replace"), _input_names(folder, path.parent.name))
             yield Function(path.parent.name.partition(".")[2], module.mesh, str(path), tuple(_explained(module)))
 
 
 def _input_names(folder: Path, module: str) -> dict[int, str]:
     """JAX drops unused arguments, so a number would not tell the user which one is meant. The HLO has the names."""
     path = folder / f"{module}.before_optimizations.txt"
-    entry = path.read_text(errors="replace").partition("\nENTRY ")[2] if path.is_file() else ""
+    entry = decode(path.read_bytes(), "replace").partition("\nENTRY ")[2] if path.is_file() else ""
     return {int(index): re.sub(r"\\(.)", r"\1", name) for index, name in _PARAMETER.findall(entry.partition("\n}")[0])}
 
 

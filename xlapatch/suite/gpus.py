@@ -2,32 +2,48 @@
 
 from pathlib import Path
 
+from xlapatch.checkout.open import identify
 from xlapatch.errors import BadInput, Unavailable, did_you_mean
+from xlapatch.manifest.schema import FILE_NAME, Manifest, sibling
+from xlapatch.system.folder import FolderTree
+from xlapatch.system.text import decode
 from xlapatch.system.trees import Tree
 
-DEFAULT = "h100_sxm"
-WHERE = "Name an XLA checkout with --xla DIR, or one description with --gpu FILE.txtpb."
+_DEFAULT = "h100_sxm"
+_WHERE = "Name an XLA checkout with --xla DIR, or one description with --gpu FILE.txtpb."
 _SUFFIX = ".txtpb"
 _FOLDERS = ("xla/backends/gpu/target_config/specs", "xla/tools/hlo_opt/gpu_specs")
 """Where XLA keeps them, and where it used to."""
 
 
-def is_file_name(gpu: str) -> bool:
-    return gpu.endswith(_SUFFIX) or "/" in gpu
+def description(target: str | None, gpu: str | None, xla: Path | None, manifest: Manifest | None) -> str:
+    """The text that describes `gpu`, which is a name in the checkout `xla` or a file. Only gpu-compile has one."""
+    if target != "gpu-compile":
+        if gpu:
+            raise BadInput("--gpu names a GPU to compile for", "Add --target gpu-compile, or drop --gpu.")
+        return ""
+    gpu = gpu or _DEFAULT
+    if gpu.endswith(_SUFFIX) or "/" in gpu:
+        if not Path(gpu).is_file():
+            raise BadInput(f"there is no file at {Path(gpu)}", f"Give --gpu a {_SUFFIX} file from XLA's {_FOLDERS[0]}.")
+        return decode(Path(gpu).read_bytes(), "replace")
+    folder = xla or sibling(manifest.path if manifest else Path(FILE_NAME), "xla")
+    if not folder.is_dir():
+        raise Unavailable(f"there is no XLA checkout at {folder} to describe the GPU", _WHERE)
+    checkout = identify(folder)
+    # The base comes first: a later revision may describe a GPU with fields that the jaxlib cannot parse.
+    for revision in (manifest.xla.base, "HEAD") if manifest and not checkout.prefix else ("HEAD",):
+        if checkout.repo and (commit := checkout.repo.resolve(revision)):
+            return _from_tree(gpu, checkout.repo.tree(commit, checkout.prefix))
+    return _from_tree(gpu, FolderTree(checkout.root))
 
 
-def from_file(file: Path) -> str:
-    if not file.is_file():
-        raise BadInput(f"there is no file at {file}", f"Give --gpu a {_SUFFIX} file from XLA's {_FOLDERS[0]}.")
-    return file.read_text(encoding="utf-8", errors="replace")
-
-
-def from_tree(gpu: str, xla: Tree) -> str:
+def _from_tree(gpu: str, xla: Tree) -> str:
     known = {Path(path).stem: path for folder in _FOLDERS for path in xla.files_under(folder) if path.endswith(_SUFFIX)}
     if not known:
-        raise Unavailable(f"the XLA checkout has no descriptions of GPUs in {_FOLDERS[0]}", WHERE)
+        raise Unavailable(f"the XLA checkout has no descriptions of GPUs in {_FOLDERS[0]}", _WHERE)
     file = xla.get(known[gpu]) if gpu in known else None
     if not file:
         hint = did_you_mean(gpu, known, f"It has: {', '.join(sorted(known))}.")
         raise BadInput(f"XLA describes no GPU named '{gpu}'", hint)
-    return file.data.decode(errors="replace")
+    return decode(file.data, "replace")

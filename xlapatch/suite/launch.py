@@ -68,6 +68,15 @@ class Launcher:
         return environment
 
 
+def slurm_tasks(wanted: int | None) -> int:
+    """How many processes to start in the current Slurm allocation."""
+    if "SLURM_JOB_ID" not in os.environ:
+        raise Unavailable("--slurm needs an allocation", "Run this from an sbatch script, or under salloc.")
+    if os.environ.get("SLURM_PROCID", "0") != "0":
+        raise BadInput("--slurm starts its own tasks", "Run it once, without srun in front.")
+    return int(wanted or os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", 1))
+
+
 def _check(devices: Devices) -> None:
     if devices.target == "gpu-compile" and (devices.processes > 1 or devices.slurm):
         raise BadInput("gpu-compile runs nothing, so it has no use for more processes", "Give --devices alone.")

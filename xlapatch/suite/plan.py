@@ -33,13 +33,15 @@ class SuitePlan:
     """Where the HLO and the logs go. By default a new folder, which is kept only if something fails."""
 
 
-def probes_for(manifest: Manifest | None, patched: Collection[str]) -> tuple[Probe, ...]:
-    """A probe for each patch that is on or in `patched`, the names of those that the jaxlib was built with.
+def probes_for(manifest: Manifest | None, built: Collection[str], *, has_series: bool) -> tuple[Probe, ...]:
+    """A probe for each patch that is on or in `built`, the patches of the jaxlib's record. With no manifest, Alpa's.
 
-    With no manifest, the shipped probes.
+    `has_series` says that the jaxlib has the patches that are on, whatever its record says.
     """
+    on = [entry.name for entry in manifest.patches if entry.on] if manifest else ON_BY_DEFAULT
+    patched = {*built, *on} if has_series else set(built)
     if manifest is None:
-        return tuple(Probe(name, name, name in patched) for name in SHIPPED if name in (*ON_BY_DEFAULT, *patched))
+        return tuple(Probe(name, name, name in patched) for name in SHIPPED if name in (*on, *patched))
     probes, problems = [], []
     for entry in manifest.patches:
         if not entry.on and entry.name not in patched:

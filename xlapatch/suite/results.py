@@ -1,4 +1,4 @@
-"""What a run found. The field names are those of `xlapatch test --json`."""
+"""What a run found, and how it differs from a baseline's. The field names are those of `xlapatch test --json`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +7,9 @@ from pathlib import Path
 
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.suite.probes import Shows
+
+NOISE = 1.5
+"""Steps this small are timed roughly. A time has changed only if it grew or shrank by more than this factor."""
 
 
 class Outcome(StrEnum):
@@ -107,10 +110,6 @@ class SuiteReport:
         if self.run.having(Outcome.FAILED):
             return Refused.exit_code
         return 0 if self.run.having(Outcome.PASSED) else Unavailable.exit_code
-
-
-NOISE = 1.5
-"""Steps this small are timed roughly. A time has changed only if it grew or shrank by more than this factor."""
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,7 @@ def _without_files(run: Run) -> Run:
 def dump_failures(
     plan: SuitePlan, report: SuiteReport, environment: Mapping[str, str], folder: Path, tell: Callable[[str], None]
 ) -> Iterator[tuple[Path, list[origins.Function]]]:
+    """Run each failed case again with a dump of its own, and yield that dump's folder and its functions."""
     for case in report.run.having(Outcome.FAILED):
         own = folder / re.sub(r"[^\w.-]+", "_", case.name)
         own.mkdir(parents=True, exist_ok=True)

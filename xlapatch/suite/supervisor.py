@@ -19,12 +19,18 @@ from xlapatch.suite.job import CASE_MARK, Job
 from xlapatch.suite.launch import Launcher, Workers
 from xlapatch.suite.results import Case, Environment, Outcome, Run
 from xlapatch.system.store import from_json
+from xlapatch.system.text import decode
 
 _POLL_SECONDS = 0.05
 _START_SECONDS = 300
 """The least time allowed for starting: a cold import of JAX and CUDA from a network disk is slow."""
 _GRACE_SECONDS = 10
 """For the other processes to finish a case that one has failed, and for all to exit."""
+_LINES = 12
+_STACK = re.compile(r"^(?:Fatal Python error|Current thread|Thread 0x|Stack \(most recent)", re.MULTILINE)
+_NOISE = re.compile(rf"\s*$|\s+@ |\*\*\* |{CASE_MARK}|.*GSPMD sharding propagation is going to be deprecated")
+_FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (\S+)', re.MULTILINE)
+_THREAD = re.compile(r"^(?:Current thread|Thread) 0x", re.MULTILINE)
 
 
 @dataclass
@@ -106,11 +112,11 @@ class _Attempt:
             with self._log.open("ab") as log, launcher.start(self._job, log) as workers:
                 yield from self._follow(workers)
         except _Stopped as stopped:  # By now the workers have gone, so the log is whole.
-            text = self._log.read_bytes()[self._log_start :].decode(errors="replace")
+            text = decode(self._log.read_bytes()[self._log_start :], "replace")
             if not self.left:
-                raise of_start(launcher.python, str(stopped), text) from None
+                raise _death_at_start(launcher.python, str(stopped), text) from None
             name = self.left.pop(0)
-            message = of_case(name, str(stopped), text, os.fspath(self._log))
+            message = _death_in_case(name, str(stopped), text, os.fspath(self._log))
             case = self._failure(name) or Case(name, Outcome.FAILED)  # One process may have failed it in good order.
             yield replace(case, message=f"{case.message}\n{message}".lstrip()), self.left
 
@@ -147,26 +153,20 @@ class _Attempt:
             if ready():
                 return
             if any(codes) or None not in codes:
-                raise _Stopped(ending(next(filter(None, codes), 0)))
+                raise _Stopped(_ending(next(filter(None, codes), 0)))
             if time.monotonic() > deadline:
                 raise _Stopped(f"was stopped after {seconds:g} s without an answer")
             time.sleep(_POLL_SECONDS)
 
 
-_LINES = 12
-_STACK = re.compile(r"^(?:Fatal Python error|Current thread|Thread 0x|Stack \(most recent)", re.MULTILINE)
-_NOISE = re.compile(rf"\s*$|\s+@ |\*\*\* |{CASE_MARK}|.*GSPMD sharding propagation is going to be deprecated")
-_FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (\S+)', re.MULTILINE)
-_THREAD = re.compile(r"^(?:Current thread|Thread) 0x", re.MULTILINE)
-
-
-def ending(code: int) -> str:
+def _ending(code: int) -> str:
     if code >= 0:
         return f"exited with status {code}"
     return f"was killed by signal {-code} ({signal.strsignal(-code)})"
 
 
-def of_case(name: str, how: str, log: str, path: str) -> str:
+def _death_in_case(name: str, how: str, log: str, path: str) -> str:
+    """Tell, from the log, what a worker was doing when it died in the case `name`."""
     own = log.partition(f"{CASE_MARK}{name}\n")[2]
     lines = [f"a process {how}", *(f"  {line}" for line in _last_words(own))]
     # faulthandler prints the main thread last, with its innermost frame first. Only the first crash matters.
@@ -176,7 +176,7 @@ def of_case(name: str, how: str, log: str, path: str) -> str:
     return "\n".join([*lines, f"log: {path}"])
 
 
-def of_start(python: str, how: str, log: str) -> XlapatchError:
+def _death_at_start(python: str, how: str, log: str) -> XlapatchError:
     words = "".join(f"\n    {line}" for line in _last_words(log))
     message = f"{python} {how} before the first case{words}"
     if "XLA_FLAGS" in words:

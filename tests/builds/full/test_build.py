@@ -173,7 +173,7 @@ def test_a_build_from_elsewhere_is_verified_installed_and_used_by_test(forge, mo
     assert (build.python, build.version, list(build.patches)) == (Path(environment, "bin/python"), version, SERIES[1:])
 
     plans = []
-    monkeypatch.setattr("xlapatch.suite.runner.run_suite", lambda plan, _: plans.append(plan) or os.stat("stop here"))
+    monkeypatch.setattr("xlapatch.cli.test.run_suite", lambda plan, _: plans.append(plan) or os.stat("stop here"))
     forge.run("test", code=3)
     assert plans[0].python == str(build.python)
     assert [probe.patch for probe in plans[0].probes if probe.patched] == SERIES[1:]

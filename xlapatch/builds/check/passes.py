@@ -181,7 +181,9 @@ def _runs(test: PassTest, bench: Bench, library: Library, objects: list[str], *,
             raise _Answered(PassAnswer.REFUSED, "it does not link with the wheel", output[-_TAIL:])
         for (module, execute), path in zip(calls, kept, strict=True):
             (folder / "module.hlo").write_text(module, encoding="utf-8")
-            command = ["env", "-u", "XLA_FLAGS", "./driver", "module.hlo", str(test.partitions), *["execute"] * execute]
+            command = ["env", "-u", "XLA_FLAGS", "./driver", "module.hlo", str(test.partitions)]
+            if execute:
+                command.append("execute")
             runs.append(DriverOutput(bench.compiler.run(command, folder, _RUN_SECONDS)[1]))
             if runs[-1].finished:
                 replace_file(path, runs[-1].text.encode())

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from xlapatch.builds import places
 from xlapatch.builds.jax_checkout import SCRIPT, JaxCheckout
 from xlapatch.builds.secrets import Redactor
 from xlapatch.errors import BadInput, Problem
+from xlapatch.system.cache import CacheFolder
 
 WHEELS = {
     "cpu": ("jaxlib", "jax"),
@@ -113,7 +113,7 @@ def check_paths(xla: Path, jax: Path, bazel: str | None) -> None:
         for what, path, pattern, who in (
             ("the XLA checkout", xla, _LIVE_IN_DOUBLE_QUOTES, "JAX's build would hand to a shell"),
             ("the JAX checkout", jax, re.compile(r"\s"), "the scripts that a build runs may split it at"),
-            ("the cache", places.disk_cache(), _UNQUOTABLE, "JAX's build would misread"),
+            ("the cache", CacheFolder.BAZEL.path, _UNQUOTABLE, "JAX's build would misread"),
         )
         if (found := pattern.search(str(path)))
     ]
@@ -127,7 +127,7 @@ def build_command(
     jax: JaxCheckout, xla: Path, choices: BuildChoices, *, python: str, bazel: str, suffix: str, output: Path
 ) -> tuple[str, ...]:
     """To be run in the JAX checkout."""
-    cache = [f"--disk_cache={places.disk_cache()}"] if choices.disk_cache else []
+    cache = [f"--disk_cache={CacheFolder.BAZEL.path}"] if choices.disk_cache else []
     # build.py reads the version back out of these two options to find the wheels. Set otherwise, it copies none.
     stamp = ("--repo_env=ML_WHEEL_TYPE=release", f"--repo_env=ML_WHEEL_VERSION_SUFFIX={suffix}")
     return (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from xlapatch.builds import places, sources
+from xlapatch.builds import sources
 from xlapatch.builds.built import INCOMING
 from xlapatch.builds.full import tools
 from xlapatch.builds.full.command import BuildChoices, build_command, check_choices, check_paths
@@ -21,6 +21,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.series.apply import Application, ensure_xla, stops
 from xlapatch.series.jax_patches import ensure_jax, is_jaxs
 from xlapatch.series.load import Series
+from xlapatch.system.cache import CacheFolder
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class FullPlan:
 
     @property
     def folder(self) -> Path:
-        return places.build_folder(self.record.fingerprint)
+        return CacheFolder.BUILDS.path / self.record.fingerprint
 
 
 def plan_build(series: Series, request: FullRequest, tell: Callable[[str], None]) -> FullPlan | Application:
@@ -112,7 +113,7 @@ def plan_build(series: Series, request: FullRequest, tell: Callable[[str], None]
         python=python.version,
         bazel=bazel or "bazel",
         suffix=LOCAL_PREFIX + fingerprint,
-        output=places.build_folder(fingerprint) / INCOMING,
+        output=CacheFolder.BUILDS.path / fingerprint / INCOMING,
     )
     return FullPlan(request, checkout.root, jax, python, bazel, outcomes, record, command, not pending.writes)
 

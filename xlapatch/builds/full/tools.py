@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from xlapatch.builds import places
 from xlapatch.builds.jax_checkout import JaxCheckout
 from xlapatch.builds.python import Python
 from xlapatch.errors import Problem, Unavailable
 from xlapatch.system import processes
+from xlapatch.system.cache import CacheFolder
 
 _BAZEL_SECONDS = 300  # Bazelisk may download Bazel first.
 _GIGABYTE = 10**9
@@ -32,8 +32,7 @@ def bazel_version(path: str | None, given: str | None, jax: JaxCheckout) -> str:
     hint = f"Install Bazelisk or Bazel {jax.bazel or 7}, and put it on the PATH or pass --bazel FILE."
     if not path:
         raise Unavailable(f"{given} is not a program that can be run" if given else "Bazel is not installed", hint)
-    lines: list[str] = []
-    code = processes.run([path, "--version"], lines.append, cwd=jax.root, timeout=_BAZEL_SECONDS)
+    code, lines = processes.capture([path, "--version"], cwd=jax.root, timeout=_BAZEL_SECONDS)
     found = re.search(r"^bazel (\d+\.\d+\.\d+)", "\n".join(lines), re.MULTILINE)
     if code != 0 or not found:
         raise Unavailable(f"{path} does not tell a Bazel version: {' '.join(lines[-2:]) or 'it prints nothing'}", hint)
@@ -52,7 +51,7 @@ def disk_problems(startup_options: Sequence[str], jax: Path, gigabytes: float) -
     """For the disks of Bazel's output and of the cache."""
     given = dict(option.partition("=")[::2] for option in startup_options)
     output = given.get("--output_base") or given.get("--output_user_root")
-    folders = (jax / output if output else places.disk_cache().parent.parent / "bazel", places.disk_cache())
+    folders = (jax / output if output else CacheFolder.BAZEL.path.parent.parent / "bazel", CacheFolder.BAZEL.path)
     existing = [next(path for path in (folder, *folder.parents) if path.exists()) for folder in folders]
     for folder in {path.stat().st_dev: path for path in existing}.values():
         if (free := shutil.disk_usage(folder).free / _GIGABYTE) < gigabytes:

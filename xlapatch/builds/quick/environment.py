@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.builds import installed, places
+from xlapatch.builds import installed
 from xlapatch.builds.built import Built
 from xlapatch.builds.python import PIP_INSTALL, Python, install_step
 from xlapatch.builds.quick import guest, link
@@ -23,6 +23,7 @@ from xlapatch.builds.record import QUICK_PACKAGE, Record, unpatched_twin, write_
 from xlapatch.builds.toolchain import wheel
 from xlapatch.errors import Unavailable
 from xlapatch.system import cache, processes
+from xlapatch.system.cache import CacheFolder
 
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
 _RUN = "import jax; assert jax.jit(lambda x: x + 1)(1) == 2"
@@ -36,8 +37,7 @@ Plugin(pathlib.Path.cwd(), json.loads(pathlib.Path("{guest.SETTINGS}").read_text
 def require_loading(folder: Path, settings: Mapping[str, object]) -> None:
     """Load the plugin in `folder`, without JAX, and see that the wheel's calls come to it."""
     (folder / guest.SETTINGS).write_text(json.dumps(settings))
-    lines: list[str] = []
-    code = processes.run([sys.executable, "-P", "-c", _LOAD], lines.append, cwd=folder)
+    code, lines = processes.capture([sys.executable, "-P", "-c", _LOAD], cwd=folder)
     if code != 0:
         cause = lines[-1] if code == 1 and lines else f"the process ended with status {code}: {' '.join(lines[-2:])}"
         raise Unavailable(f"the plugin does not load: {cause}", "Make a full build, without --quick.")
@@ -90,7 +90,9 @@ class QuickEnvironment:
 
     def _package_folders(self) -> list[str]:
         shared = (
-            [places.packages_folder(cache.key(self.python.version, lacking))] if (lacking := self._lacking()) else []
+            [CacheFolder.PACKAGES.path / cache.key(self.python.version, lacking)]
+            if (lacking := self._lacking())
+            else []
         )
         return [*map(str, shared), *self.python.site_folders]
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from xlapatch.builds import places, sources
+from xlapatch.builds import sources
 from xlapatch.builds.jax_checkout import JaxCheckout, open_jax
 from xlapatch.builds.python import Python, find_python
 from xlapatch.builds.quick import link
@@ -39,6 +39,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.series.apply import Application, ensure_xla, stops
 from xlapatch.series.jax_patches import PREFIX, ensure_jax, is_jaxs
 from xlapatch.series.load import Series
+from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.trees import Change, Overlay, change_between
 
@@ -81,7 +82,7 @@ class QuickPlan:
 
     @property
     def folder(self) -> Path:
-        return places.build_folder(self.record.fingerprint)
+        return CacheFolder.BUILDS.path / self.record.fingerprint
 
 
 def plan_quick(series: Series, request: QuickRequest, tell: Callable[[str], None]) -> QuickPlan | Application:

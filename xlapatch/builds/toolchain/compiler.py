@@ -119,13 +119,12 @@ class Compiler:
     def run(
         self, command: Sequence[str | Path], cwd: Path, timeout: float | None = None, stdout: int | None = None
     ) -> tuple[int | None, str]:
-        lines: list[str] = []
         env = {**os.environ, "LC_ALL": "C"}
-        code = processes.run(command, lines.append, cwd=cwd, env=env, timeout=timeout, stdout=stdout, cancel=self.stop)
+        done = processes.capture(command, cwd=cwd, env=env, timeout=timeout, stdout=stdout, cancel=self.stop)
         if self.stop.is_set():
             raise Stopped
         self.ran += 1
-        return code, "\n".join(lines)
+        return done.code, done.text
 
     def _lock(self, key: str) -> threading.Lock:
         return self._locks.setdefault(key, threading.Lock())

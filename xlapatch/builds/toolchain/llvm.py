@@ -39,8 +39,8 @@ def find(release: int | None) -> Path | None:
     if release and release_of(kept := _prefix(release) / "include") == release:
         return kept
     for program in filter(None, map(shutil.which, versioned("llvm-config"))):
-        lines: list[str] = []
-        if processes.run([program, "--includedir"], lines.append, timeout=30) == 0 and lines:
+        code, lines = processes.capture([program, "--includedir"], timeout=30)
+        if code == 0 and lines:
             folder = Path(lines[0])
             if (folder / "llvm/ADT").is_dir() and release in (None, release_of(folder)):
                 return folder

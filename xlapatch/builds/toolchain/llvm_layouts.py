@@ -11,6 +11,8 @@ import re
 from collections.abc import Collection
 from typing import IO
 
+from xlapatch.system.text import decode
+
 DUMP_FLAGS = ["-Xclang", "-fdump-record-layouts"]
 """They have clang print every class that it lays out, with all that is nested in it."""
 _STABLE = ("llvm::StringRef", "llvm::ArrayRef", "llvm::MutableArrayRef")
@@ -33,7 +35,7 @@ def dependent_classes(dump: IO[bytes]) -> tuple[str, ...]:
         for member in _MEMBER.finditer(text):
             if member[1].decode() not in _STABLE and not _HOLDS_NOTHING.search(member[2]):
                 start = text.rfind(_RECORD, 0, member.start()) + len(_RECORD)
-                heading = text[start : text.find(b"\n", start)].decode(errors="replace")
+                heading = decode(text[start : text.find(b"\n", start)], "replace")
                 holders.add(heading.partition("| ")[2].partition(" ")[2].replace(_ANONYMOUS, ""))
     plain = {name for name in holders if "<" not in name}
     # A template that holds only what it is given, as std::optional does, is judged by its arguments where it is used.

@@ -58,9 +58,7 @@ def find_compiler(given: str | None) -> str:
 
 def identify(compiler: str) -> str:
     """The compiler's file, and its version too, since it may be a script that calls another."""
-    version: list[str] = []
-    processes.run([compiler, "--version"], version.append, timeout=60)
-    return "\n".join([*version, cache.stamp(Path(compiler))])
+    return "\n".join([*processes.capture([compiler, "--version"], timeout=60).lines, cache.stamp(Path(compiler))])
 
 
 def is_clang(identity: str) -> bool:
@@ -92,6 +90,5 @@ def from_wheel(wheel: Wheel, compiler: str, includes: Sequence[Path]) -> Recipe:
 
 
 def _roots(project: Path) -> Iterator[Path]:
-    for folder in (project, project / "include", project / "src", project / "cuda"):
-        yield from [folder] if folder.is_dir() else []
+    yield from filter(Path.is_dir, (project, project / "include", project / "src", project / "cuda"))
     yield from sorted(project.glob("_virtual_includes/*"))

@@ -32,7 +32,9 @@ def run(job: Job, rank: int, target: Target, emit: Emit) -> None:
     else:
         # Any other import mode would put the folder that holds xlapatch on `sys.path`.
         options += ["--import-mode=importlib", "-c", os.devnull, f"--rootdir={_SHIPPED}", f"--confcutdir={_SHIPPED}"]
-        options += [str(_SHIPPED / name) for name in ["steps.py", "replicas.py"] + ["patches.py"] * bool(job.probes)]
+        options += [str(_SHIPPED / "steps.py"), str(_SHIPPED / "replicas.py")]
+        if job.probes:
+            options.append(str(_SHIPPED / "patches.py"))
     with contextlib.redirect_stdout(output := io.StringIO()), contextlib.redirect_stderr(output):
         code = pytest.main(options, [PytestPlugin(job, rank, target, emit)])
     text = output.getvalue().strip()
