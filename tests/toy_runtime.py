@@ -76,7 +76,7 @@ const XLA_FFI_Api* GetXlaFfiApi() {
 }
 """
 LLVM = {
-    "llvm/ADT/StringRef.h": "namespace llvm { struct StringRef { const char* p; StringRef() : p() {} };}\n",
+    "llvm/ADT/StringRef.h": 'namespace llvm { struct StringRef { const char* p; StringRef() : p("") {} }; }\n',
     "llvm/IR/Layout.h": "#pragma once\nnamespace llvm { struct Layout { int a; int Size() const { return a; } }; }\n",
 }
 _LAYOUT = '#include "llvm/IR/Layout.h"\n'
@@ -106,6 +106,7 @@ CASES = {
     "int Below() { return __LINE__ + llvm::Layout{}.Size(); }\n",
     "string_ref": '#include "llvm/ADT/StringRef.h"\nint string_ref() { return llvm::StringRef().p[0] + 1; }\n',
     "llvm_value": _LAYOUT + "int llvm_value() { return llvm::Layout{1}.Size(); }\n",
+    "llvm_variable": _LAYOUT + "int llvm_variable() {\n  llvm::Layout layout;\n  return 1;\n}\n",
     "llvm_member": _LAYOUT + "struct Holder { llvm::Layout layout; int last; int Last(); };\n"
     "int Holder::Last() { return last; }\nint llvm_member() { Holder it; it.last = 1; return it.Last(); }\n",
     "constructor": _BACKEND.replace("NAME", "Quiet") % "",

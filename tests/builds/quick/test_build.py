@@ -64,6 +64,7 @@ def test_jaxs_patches_go_underneath_where_they_can_and_the_rest_are_listed(world
     changes = {
         "fits": {path_of("helper"): ONE},
         "llvm": {"third_party/llvm/workspace.bzl": ('"a"', '"b"'), path_of("inlined"): ONE},
+        "costly": {path_of("llvm_variable"): ONE},
         "local": {path_of("hidden"): ONE, path_of("text"): ('"1"', '"2"')},
     }
     folder = "third_party/xla"
@@ -82,7 +83,8 @@ def test_jaxs_patches_go_underneath_where_they_can_and_the_rest_are_listed(world
     world.run("apply", "--jax", world.root / "jax")
     report = quick("--json").json
     assert [patch["name"] for patch in report["patches"]] == ["jax:fits", "one"]
-    assert [it["patches"] for it in report["left_out"]] == [["jax:llvm"], ["jax:local"]]
+    assert [it["patches"] for it in report["left_out"]] == [["jax:costly"], ["jax:llvm"], ["jax:local"]]
+    assert "holds a llvm::Layout" in report["left_out"][0]["why"]
     found = answers(report, "helper", "plain", "inlined", "text")
     assert found == {"helper": 2, "plain": 2, "inlined": 1, "text": 1}
     assert quick("--dry-run", "--json").json["fingerprint"] == report["fingerprint"]

@@ -20,7 +20,7 @@ from xlapatch.builds.quick.plan import FULL_BUILD, QuickPlan, without_refused
 from xlapatch.builds.quick.replacement import CompiledFile, Replacement
 from xlapatch.builds.record import Wheel, unpatched_twin
 from xlapatch.builds.toolchain import cache, recipes, units, wheel
-from xlapatch.builds.toolchain.compiler import Compiled, Compiler, would_be_here
+from xlapatch.builds.toolchain.compiler import COMMON_HEADER, Compiled, Compiler, would_be_here
 from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.setup import Progress, recipe_for, workers
 from xlapatch.builds.toolchain.views import View, make_view, numbered_like
@@ -176,9 +176,13 @@ class _Builder:
         # The patched files go first, so that an error shows soon, and so that no two of the largest run side by side.
         wanted = [(patched, path) for path in (*paths, str(link.SHIM))]
         wanted += [(stock, path) for path in paths if stock.read(path) is not None]
+        # The first precompiles the common header. Those that do not include it need not wait for that.
+        waiting = {path for path in paths if COMMON_HEADER in self._compiler.scan(self._recipe, patched, path).read}
+        wanted[1:] = sorted(wanted[1:], key=lambda job: job[1] in waiting or job[1] not in paths)
         with workers(self._compiler, plan.request.toolchain.jobs) as pool:
             jobs = {pool.submit(self._compiler.compile, self._recipe, *it): it for it in wanted}
-            self._libraries.index()  # While the first compilation precompiles a header, and the others wait for it.
+            self._libraries.index()
+            self.wheel.checksums()
             for done, job in enumerate(as_completed(jobs), 1):
                 self._progress(done, len(jobs), os.path.basename(jobs[job][1]))
         results = {(view is patched, path): job.result() for job, (view, path) in jobs.items()}

@@ -180,7 +180,9 @@ def _plan(
         left_out=tuple(left_out),
     )
     plan = QuickPlan(request, checkout.root, jax, python, source, outcomes, change, untouched, files, record, dropped)
-    return without_refused(series, plan, files.refused, tell) if files.refused else plan
+    of_jax = {path for outcome in outcomes if is_jaxs(outcome) for path in series_writes([outcome])}
+    refused = {path: why for path, why in files.unlikely.items() if path in of_jax} | files.refused
+    return without_refused(series, plan, refused, tell) if refused else plan
 
 
 def _is_left_out(outcome: Outcome, paths: Collection[str]) -> bool:

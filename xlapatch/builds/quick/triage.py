@@ -11,12 +11,14 @@ from dataclasses import dataclass, field
 from xlapatch.builds.quick.includes import CODE_FOLDERS, IncludeGraph, is_test
 from xlapatch.builds.quick.settings import BUILD_FILES, BazelMacros, Conditional, changed_flags
 from xlapatch.builds.toolchain import units
-from xlapatch.diffs.lines import line_edits
+from xlapatch.diffs.lines import line_edits, lines_of
+from xlapatch.diffs.scopes import scope_of
 from xlapatch.trees import Change, FileChange, Tree
 
 _GPU = re.compile(r"(^|[/_])(gpu|cuda|nccl|nvshmem|triton)[/_.]")
 _OTHER_DEVICE = re.compile(r"(^|[/_])(rocm|rccl|amdgpu|sycl|intel_gpu|tpu)[/_.]")
 _IN_JAXLIB = ("xla/python/", "xla/pjrt/c_api_client/", "xla/pjrt/distributed/", "xla/ffi/api/")
+_LLVM_VARIABLE = re.compile(rb"^ +((?:mlir|llvm)::(?!StringRef)[\w:]+) \w+ ?[=;({]", re.MULTILINE)
 _NOT_BUILT = re.compile(
     r"^(docs|build_tools|\.github|\.kokoro)/|\.(md|rst|png|jpg|svg|py|pyi|sh|ya?ml|hlo)$"
     r"|(^|/)(LICENSE|AUTHORS|\.gitignore|\.clang-\w+)$"
@@ -31,7 +33,11 @@ class Triage:
     """For each source, the places where Bazel's macros decide what it holds."""
     left_out: dict[str, str] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
-    """Both give the reason for each changed file, as the end of a sentence about it."""
+    unlikely: dict[str, str] = field(default_factory=dict)
+    """Sources that compiling will all but surely refuse. A patch that may be left out is not worth that time.
+
+    All three give the reason for each changed file, as the end of a sentence about it.
+    """
 
 
 def triage(change: Change, patched: Tree, backend: str, most_includers: int) -> Triage:
@@ -44,6 +50,8 @@ def triage(change: Change, patched: Tree, backend: str, most_includers: int) -> 
             result.refused[path] = why
         elif path.endswith(units.SOURCES):
             result.sources.setdefault(path, []).append(path)
+            if held := next(_llvm_objects(file), None):
+                result.unlikely[path] = f"is edited in a function that holds a {held}, whose layout depends on LLVM"
         else:
             includers = [it for it in graph.includers(path) if not _needless(it, backend, graph)]
             _add_includers(result, path, [it for it in includers if not it.startswith(_IN_JAXLIB)])
@@ -106,6 +114,15 @@ def _edits_under_macros(file: FileChange, macros: BazelMacros) -> Iterator[str]:
         for conditional in macros.conditionals(text):
             if any(start <= conditional.end and end > conditional.start for start, end in spans):
                 yield f"is edited under `#if {conditional.macro}`, and the wheel does not say whether that was set"
+
+
+def _llvm_objects(file: FileChange) -> Iterator[str]:
+    """The classes of MLIR's or LLVM's that an edited function has a variable of."""
+    if file.old and file.new:
+        for edit in line_edits(file.old.data, file.new.data):
+            if scope := scope_of(file.old.data, edit):
+                body = b"".join(lines_of(file.old.data)[scope.start : scope.end])
+                yield from map(bytes.decode, _LLVM_VARIABLE.findall(body))
 
 
 def _add_includers(result: Triage, header: str, includers: list[str]) -> None:

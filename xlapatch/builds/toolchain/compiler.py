@@ -108,7 +108,8 @@ class Compiler:
         self, command: Sequence[str | Path], cwd: Path, timeout: float | None = None, stdout: int | None = None
     ) -> tuple[int | None, str]:
         lines: list[str] = []
-        env = {**os.environ, "LC_ALL": "C"}
+        # With huge pages for its heap, a compiler is about a tenth faster.
+        env = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ, "LC_ALL": "C"}
         code = processes.run(command, lines.append, cwd=cwd, env=env, timeout=timeout, stdout=stdout, cancel=self.stop)
         if self.stop.is_set():
             raise Stopped
