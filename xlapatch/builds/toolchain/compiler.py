@@ -119,7 +119,8 @@ class Compiler:
     def run(
         self, command: Sequence[str | Path], cwd: Path, timeout: float | None = None, stdout: int | None = None
     ) -> tuple[int | None, str]:
-        env = {**os.environ, "LC_ALL": "C"}
+        # With huge pages for its heap, a compiler is about a tenth faster.
+        env = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ, "LC_ALL": "C"}
         done = processes.capture(command, cwd=cwd, env=env, timeout=timeout, stdout=stdout, cancel=self.stop)
         if self.stop.is_set():
             raise Stopped
