@@ -3,14 +3,18 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+NETWORK = "network"
+
 
 @dataclass(frozen=True)
 class Problem:
-    """One cause, where it is (`file:line`, or a path), and the next step."""
+    """One thing that is wrong, where it is (`file:line`, or a path), and the next step."""
 
     message: str
     hint: str = ""
     where: str = ""
+    network: bool = False
+    """Whether the network failed, so that the same command may work a little later."""
 
     def __str__(self) -> str:
         return f"{self.where}: {self.message}" if self.where else self.message
@@ -20,9 +24,12 @@ class XlapatchError(Exception):
     """Holds every problem that one run found, so that they can be fixed together."""
 
     exit_code: int
+    cause: str
 
-    def __init__(self, message: str, hint: str = "", where: str = "", *, more: Iterable[Problem] = ()) -> None:
-        self.problems = (Problem(message, hint, where), *more)
+    def __init__(
+        self, message: str, hint: str = "", where: str = "", *, more: Iterable[Problem] = (), network: bool = False
+    ) -> None:
+        self.problems = (Problem(message, hint, where, network), *more)
         super().__init__("\n".join(map(str, self.problems)))
 
     @classmethod
@@ -30,29 +37,56 @@ class XlapatchError(Exception):
         """Raise one error for all of `problems`, if there are any."""
         if problems:
             first, *more = problems
-            raise cls(first.message, first.hint, first.where, more=more)
+            raise cls(first.message, first.hint, first.where, more=more, network=first.network)
+
+    @classmethod
+    def json_for(cls, problems: Iterable[Problem]) -> list[dict[str, str]]:
+        """Return `problems` as the items of `errors` in a command's JSON."""
+        return [
+            {"message": it.message, "hint": it.hint, "where": it.where, "cause": NETWORK if it.network else cls.cause}
+            for it in problems
+        ]
+
+    def as_json(self) -> dict[str, object]:
+        return {"exit": self.exit_code, "errors": self.json_for(self.problems)}
 
 
 class Refused(XlapatchError):
     """The answer is no: a conflict, or an edit that would be lost."""
 
     exit_code = 1
+    cause = "refused"
 
 
 class BadInput(XlapatchError):
     """The command line, the manifest or a patch file is wrong."""
 
     exit_code = 2
+    cause = "bad-input"
 
 
 class Unavailable(XlapatchError):
     """The environment lacks something: git, a checkout, a commit, disk space."""
 
     exit_code = 3
+    cause = "unavailable"
+
+
+def is_network_error(error: Exception) -> bool:
+    """Tell whether urllib raised `error` because the network failed, and not for a wrong address or a full disk."""
+    import http.client  # These two would slow every command, and the caller has loaded them already.
+    import urllib.error
+
+    if isinstance(error, urllib.error.HTTPError):
+        return error.code >= 500 or error.code in (408, 429)
+    if isinstance(error, urllib.error.URLError):  # Its reason may also be a bad certificate, or a missing local file.
+        return isinstance(error.reason, OSError) and not isinstance(error.reason, ValueError | FileNotFoundError)
+    broke_off = isinstance(error, ConnectionError | TimeoutError | http.client.HTTPException)
+    return broke_off and not isinstance(error, http.client.InvalidURL)
 
 
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
-    """A hint that names the choice nearest to `word`."""
+    """Return a hint that names the choice nearest to `word`."""
     import difflib
 
     nearest = difflib.get_close_matches(word, list(choices), n=1)

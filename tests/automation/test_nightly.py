@@ -117,9 +117,7 @@ def test_a_network_failure_is_retried_and_is_not_drift(nights, monkeypatch):
     assert report["stages"]["fetch"]["attempts"] == 3 and "network" in report["headline"]
     assert not [change for change in report["changes"] if change["kind"] == "patch"]
 
-    monkeypatch.setattr(
-        "xlapatch.automation.steps.time.sleep", lambda _: away.exists() and away.rename(nights.forge.jax)
-    )
+    monkeypatch.setattr("time.sleep", lambda _: away.exists() and away.rename(nights.forge.jax))
     fetched = nights.run("fetch")["stages"]["fetch"]
     assert (fetched["state"], fetched["attempts"]) == ("passed", 2)
     assert nights.run("fetch", "--jax-ref", "no-such-tag", code=3)["stages"]["fetch"]["state"] == "unavailable"

@@ -1,15 +1,14 @@
 """The checkouts that `nightly` and `bisect` work in, away from the user's."""
 
-import hashlib
 import os
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo.objects import Repo
-from xlapatch.repo.own_clone import own_clone
-from xlapatch.system.cache import CacheFolder
+from xlapatch.repo.remote import own_clone
+from xlapatch.series.load import Series
+from xlapatch.system.cache import CacheFolder, name_for
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,11 @@ class WorkFolder:
     def open_jax(self, manifest: Manifest) -> Repo:
         return own_clone(self.jax, manifest.jax.url, self.jax_lender)
 
-    def variables(self, manifest: Manifest, on: Collection[str]) -> dict[str, str]:
-        """With these, any xlapatch command means this checkout, and just the patches that are `on`."""
+    def environment(self, series: Series) -> dict[str, str]:
+        """Return an environment in which any xlapatch command means this checkout, and the patches that are on."""
+        manifest, on = series.manifest, series.on
         return {
+            **os.environ,
             "XLAPATCH_MANIFEST": str(manifest.path.absolute()),
             "XLAPATCH_XLA": str(self.xla),
             "XLAPATCH_SKIP": ",".join(it.name for it in manifest.patches if it.on and it.name not in on),
@@ -44,5 +45,4 @@ class WorkFolder:
 
 
 def default_folder(manifest: Manifest, purpose: str) -> Path:
-    name = hashlib.sha256(os.fsencode(manifest.path.resolve())).hexdigest()[:12]
-    return CacheFolder.WORK.path / f"{purpose}-{name}"
+    return CacheFolder.WORK.path / f"{purpose}-{name_for(manifest.path.resolve(), 12)}"

@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlapatch.builds.diagnostics import Place, errors_in, plain
 from xlapatch.carry.blame.owners import owner_of, touching
 from xlapatch.carry.verdicts import CarriedPatch
+from xlapatch.errors import NETWORK
 from xlapatch.system.trees import Tree
 
 _IN_XLA = re.compile(r"(?:.*/)?external/xla[~+]?/(?:\./)?(.+)")
 _BAZEL_ERROR = re.compile(r"ERROR: (?:(?P<path>[^:]+):(?P<line>\d+):\d+: )?")
 _FROM_THE_ROOT = ("xla/", "third_party/tsl/")
 _TAIL = 12
+_NETWORK_FAILED = re.compile(
+    r"Error downloading|Unknown host|Could not resolve host|Connection (reset|refused|timed out)|Read timed out"
+    r"|unable to access '\w+://"
+)
+_SERVER_ANSWERED = re.compile(r"Checksum was|Error downloading.*returned 40[134]|couldn't find remote ref|not our ref")
 
 
 @dataclass(frozen=True)
@@ -26,31 +32,35 @@ class Failure:
     line: int | None = None
     patch: str | None = None
     touched_by: tuple[str, ...] = ()
+    cause: str = "build"
+    """`network` if Bazel could not reach something that the build needs."""
 
 
 def explain(message: str, log: Sequence[str], root: Path, patched: Tree, outcomes: Sequence[CarriedPatch]) -> Failure:
     """Find the first error in `log`. `root` is the checkout, and `patched` its files as the compiler saw them."""
-    text, places = _first_error(log)
+    error = next(errors_in(log), None)
+    text, places = (error.text, [error.place, *error.related]) if error else _bazel_error(log)
     inside = [Place(path, place.line) for place in places if (path := _in_xla(place.path, root, patched))]
     for place in inside:
         file = patched.get(place.path)
         if file and (patch := owner_of(outcomes, place.path, place.line, file.data)):
             return Failure(message, text, place.path, place.line, patch, touching(outcomes, place.path))
+    failure = Failure(message, text)
+    if not error and _NETWORK_FAILED.search(text) and not _SERVER_ANSWERED.search(text):
+        failure = replace(failure, cause=NETWORK)
     if inside:
-        return Failure(message, text, inside[0].path, inside[0].line, None, touching(outcomes, inside[0].path))
-    return Failure(message, text)
+        return replace(failure, path=inside[0].path, line=inside[0].line, touched_by=touching(outcomes, inside[0].path))
+    return failure
 
 
-def _first_error(log: Sequence[str]) -> tuple[str, Sequence[Place]]:
-    """The compiler's, or else Bazel's, or else the end of the log."""
-    if error := next(errors_in(log), None):
-        return error.text, (error.place, *error.related)
+def _bazel_error(log: Sequence[str]) -> tuple[str, list[Place]]:
+    """Return Bazel's first error and the place that it names, or else the end of the log."""
     lines = [plain(line) for line in log]
     for index, line in enumerate(lines):
         if found := _BAZEL_ERROR.match(line):
             places = [Place(found["path"], int(found["line"]))] if found["path"] else []
             return "\n".join(lines[index : index + _TAIL]), places
-    return "\n".join(lines[-_TAIL:]), ()
+    return "\n".join(lines[-_TAIL:]), []
 
 
 def _in_xla(path: str, root: Path, patched: Tree) -> str | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.builds.secrets import Redactor
+from xlapatch.builds.toolchain.index import pip_lost_network
 from xlapatch.errors import Unavailable, XlapatchError
 from xlapatch.system import processes
 
@@ -65,5 +66,6 @@ def install_step(command: Sequence[str | Path], error: type[XlapatchError], mess
     lines: list[str] = []
     if processes.run(command, lines.append, env={**os.environ, "JAX_PLATFORMS": "cpu"}) != 0:
         tail = Redactor(())("\n".join(lines[-_TAIL:]))
-        raise error(f"{message}:\n{tail}", "The wheels are kept. Fix that, then run the command again.")
+        hint = "The wheels are kept. Fix that, then run the command again."
+        raise error(f"{message}:\n{tail}", hint, network=pip_lost_network(lines))
     return lines

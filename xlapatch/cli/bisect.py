@@ -7,9 +7,12 @@ bisect again to go on after an interruption.
 """
 
 import argparse
-import os
 
+from xlapatch.automation.bisect.search import bisect_series
+from xlapatch.automation.bisect.trial import BisectRequest
 from xlapatch.cli import options
+from xlapatch.report import bisect
+from xlapatch.report.terminal import tell
 
 EXAMPLE = "xlapatch bisect --good 5a9e73cbd9 --bad main\n  xlapatch bisect --good v1 --bad v2 -- ./build-and-test.sh"
 
@@ -27,21 +30,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.automation.bisect.search import BisectRequest, bisect_series
-    from xlapatch.report import bisect
-    from xlapatch.report.terminal import tell
-    from xlapatch.system.lock import locked
-
     series = options.series(args)
-    workspace = options.workspace(args, series.manifest)
-    # It runs in the checkout, so a script that is named from here needs its full path.
-    command = [
-        os.path.abspath(it) if os.path.isfile(it) and (index or "/" in it) else it
-        for index, it in enumerate(options.program(args))
-    ]
-    with locked(workspace.folder, tell):
-        answer = bisect_series(
-            series, workspace, BisectRequest(args.good, args.bad, command, args.timeout, args.restart), tell
-        )
-    (bisect.show_json if args.json else bisect.show)(answer)
+    request = BisectRequest(args.good, args.bad, options.program(args), args.timeout, args.restart)
+    answer = bisect_series(series, options.workspace(args, series.manifest), request, tell)
+    if args.json:
+        bisect.show_json(answer)
+    else:
+        bisect.show(answer)
     return 0 if len(answer.candidates) == 1 else 1

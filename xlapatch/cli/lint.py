@@ -14,8 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dataclasses import asdict
-
+    from xlapatch.errors import BadInput
     from xlapatch.manifest.lint import lint
     from xlapatch.manifest.load import load_manifest
     from xlapatch.report import terminal
@@ -25,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     errors, warnings = lint(manifest)
     code = 2 if errors else 1 if warnings and args.strict else 0
     if args.json:
-        print_json({"exit": code, "errors": [*map(asdict, errors)], "warnings": [*map(asdict, warnings)]})
+        print_json({"exit": code, "errors": BadInput.json_for(errors), "warnings": BadInput.json_for(warnings)})
         return code
     terminal.show_problems(errors, "error")
     terminal.show_problems(warnings, "warning")

@@ -8,16 +8,17 @@ was killed goes on where it stopped.
 
 import argparse
 import shlex
+from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from xlapatch.automation.nightly.job import run_night
+from xlapatch.automation.nightly.night import STAGES
+from xlapatch.automation.nightly.stages import NightlyOptions
 from xlapatch.cli import options
 from xlapatch.errors import BadInput, did_you_mean
-
-if TYPE_CHECKING:
-    from collections.abc import Collection
-
-    from xlapatch.automation.nightly.job import NightlyOptions
+from xlapatch.report.nightly import formats
+from xlapatch.report.nightly.summary import NightReport
+from xlapatch.report.terminal import print_json, tell
 
 EXAMPLE = "xlapatch nightly --out night\n  xlapatch nightly --out night --stages build --with build='--backend cuda'"
 
@@ -33,14 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_workspace(parser)
     add("--jax", type=Path, metavar="DIR", help="a clone of JAX to borrow objects from; default: ../jax")
     options.add_selection(parser)
-    add(
-        "--with",
-        dest="more",
-        metavar="STAGE=ARGS",
-        help="more options for that stage's command",
-        action="append",
-        default=[],
-    )
+    with_help = "more options for that stage's command"
+    add("--with", dest="more", metavar="STAGE=ARGS", help=with_help, action="append", default=[])
     add("--time-limit", metavar="STAGE=T", help="such as build=5h", action="append", default=[])
     add("--retries", type=int, choices=range(10), default=3, metavar="N", help="when the network fails (default: 3)")
     add("--retry-wait", type=options.duration, default=30, metavar="T", help="doubled each time (default: 30s)")
@@ -50,21 +45,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.automation.nightly.job import run_night
-    from xlapatch.automation.nightly.night import Folder
-    from xlapatch.report.nightly import formats
-    from xlapatch.report.nightly.summary import NightReport
-    from xlapatch.report.terminal import print_json, tell
-    from xlapatch.system.lock import locked
-
     chosen, series, out = _options(args), options.series(args), args.out.resolve()
-    workspace = options.workspace(args, series.manifest)
-    if workspace.folder == out:
-        raise BadInput("--work and --out are the same folder", "Keep the checkouts apart from the reports.")
-    out.mkdir(parents=True, exist_ok=True)
-    with locked(out, tell), locked(workspace.folder, tell):
-        folder = Folder(out)
-        code = run_night(series, workspace, folder, chosen, tell, formats.publish)
+    folder, code = run_night(series, options.workspace(args, series.manifest), out, chosen, tell, formats.publish)
     if args.json:
         print_json({**NightReport(folder, out).as_json(), "exit": code})
     else:
@@ -72,10 +54,7 @@ def run(args: argparse.Namespace) -> int:
     return code
 
 
-def _options(args: argparse.Namespace) -> "NightlyOptions":
-    from xlapatch.automation.nightly.job import NightlyOptions
-    from xlapatch.automation.nightly.night import STAGES
-
+def _options(args: argparse.Namespace) -> NightlyOptions:
     stages = STAGES if args.stages is None else [_stage(name.strip(), STAGES) for name in args.stages.split(",")]
     more: dict[str, list[str]] = {}
     limits = {}
@@ -91,7 +70,7 @@ def _options(args: argparse.Namespace) -> "NightlyOptions":
     )
 
 
-def _stage(name: str, known: "Collection[str]") -> str:
+def _stage(name: str, known: Collection[str]) -> str:
     if name not in known:
         raise BadInput(f"'{name[:20]}' is no stage here", did_you_mean(name, known, f"Use one of: {', '.join(known)}."))
     return name

@@ -68,7 +68,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from xlapatch.builds import installed
     from xlapatch.profiles.read import environment_after
-    from xlapatch.report import shardings, suite_progress, test
+    from xlapatch.report import shardings, test
     from xlapatch.report.terminal import print_json, tell
     from xlapatch.suite.plan import SuitePlan, probes_for, tests_for
     from xlapatch.suite.probes import ON_BY_DEFAULT
@@ -104,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
     if args.junit:  # A bad path shows now rather than in minutes, and no earlier report can pass for this one.
         args.junit.parent.mkdir(parents=True, exist_ok=True)
         args.junit.write_bytes(b"")
-    with suite_progress.showing() as progress:
+    with test.progress() as progress:
         report = run_suite(plan, progress)
     if args.junit:
         args.junit.write_bytes(test.as_junit(report))

@@ -34,9 +34,8 @@ def _commit(draft: Draft, mark: int, parent: str | None) -> Iterator[bytes]:
     date = f"{draft.time} +0000"
     author, address = (re.sub(r"[<>\n]", "", text) for text in (draft.author or draft.address, draft.address))
     yield b"commit %s\nmark :%d\n" % (_SCRATCH_REF, mark)
-    yield f"author {author or OWN_NAME} <{address or OWN_ADDRESS}> {draft.author_date or date}\n".encode(
-        errors="replace"
-    )
+    signature = f"{author or OWN_NAME} <{address or OWN_ADDRESS}> {draft.author_date or date}"
+    yield f"author {signature}\n".encode(errors="replace")
     yield f"committer {OWN_NAME} <{OWN_ADDRESS}> {date}\n".encode()
     yield _data(draft.message.encode(errors="replace"))
     if parent and mark == 1:

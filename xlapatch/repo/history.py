@@ -26,11 +26,11 @@ class CommitStep:
 
 
 def steps_between(repo: Repo, start: str, end: str) -> list[CommitStep]:
-    """Back along first parents from `start` to where the two histories meet, then forward to `end`."""
+    """List the steps back along first parents from `start` to where the two histories meet, then forward to `end`."""
     if start == end:
         return []
-    back = _first_parents(repo, start, end)
-    forward = _first_parents(repo, end, start)[::-1]
+    back = _with_parents(repo, start, end, "--first-parent")
+    forward = _with_parents(repo, end, start, "--first-parent")[::-1]
     moves: list[tuple[str | None, str, str]] = [(commit, commit, parent) for commit, parent in back]
     turn, resume = back[-1][1] if back else start, forward[0][1] if forward else end
     if turn != resume:
@@ -47,8 +47,8 @@ def steps_between(repo: Repo, start: str, end: str) -> list[CommitStep]:
     ]
 
 
-def _first_parents(repo: Repo, tip: str, stop: str) -> list[tuple[str, str]]:
-    listing = repo.git.run("rev-list", "--first-parent", "--parents", tip, f"^{stop}", "--").decode()
+def _with_parents(repo: Repo, tip: str, stop: str, *options: str) -> list[tuple[str, str]]:
+    listing = repo.git.run("rev-list", *options, "--parents", tip, f"^{stop}", "--").decode()
     # A root commit, or the oldest commit of a shallow clone, has no parent to be compared with.
     return [(words[0], words[1]) for words in map(str.split, listing.splitlines()) if len(words) > 1]
 
@@ -85,16 +85,15 @@ def parents_of(repo: Repo, commit: str) -> list[str]:
 
 
 def commits_above(repo: Repo, start: str, tip: str) -> list[tuple[str, str]]:
-    """Each commit and its parent, oldest first: along first parents if those lead to `start`, else all but merges."""
-    chain = _first_parents(repo, tip, start)[::-1]
+    """List commits with their parents, oldest first: first parents if those lead to `start`, else all but merges."""
+    chain = _with_parents(repo, tip, start, "--first-parent")[::-1]
     if not chain or chain[0][1] == start:
         return chain
-    listing = repo.git.run("rev-list", "--no-merges", "--topo-order", "--reverse", "--parents", tip, f"^{start}", "--")
-    return [(words[0], words[1]) for words in map(str.split, listing.decode().splitlines()) if len(words) > 1]
+    return _with_parents(repo, tip, start, "--no-merges", "--topo-order", "--reverse")
 
 
 def change_of(repo: Repo, old: str, new: str) -> Change:
-    """From one commit's files to another's, with the renames that git sees."""
+    """Return the change from one commit's files to another's, with the renames that git sees."""
     (blobs,) = _changes(repo, [(old, new)])
     repo.want([blob.oid for pair in blobs.values() for blob in pair if blob])
     renames = {}
@@ -107,13 +106,13 @@ def change_of(repo: Repo, old: str, new: str) -> Change:
 
 
 def author_date(repo: Repo, commit: str) -> str:
-    """In git's raw form."""
+    """Return the date when `commit` was written, in git's raw form."""
     author = re.search(rb"^author .*> (\d+ [+-]\d{4})$", repo.read(commit, f"commit {commit}"), re.MULTILINE)
     return author[1].decode() if author else ""
 
 
 def versions_of(repo: Repo, path: str, tip: str, stop: str | None = None) -> list[tuple[str, Blob | None]]:
-    """Newest first along first parents: each commit that changed `path`, and what was there before it."""
+    """List each commit that changed `path`, and what was there before it, newest first along first parents."""
     form = ("--first-parent", "--diff-merges=first-parent", "--raw", "--no-abbrev", "--no-renames", "--format=%H")
     plain = ("--no-follow", "--no-show-signature", "--no-color")
     words = repo.git.run("log", *form, *plain, tip, *([f"^{stop}"] if stop else []), "--", path)

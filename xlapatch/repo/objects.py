@@ -15,20 +15,23 @@ from typing import NamedTuple
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.repo.process import Git, GitFailed, Process
 from xlapatch.system.limits import MIB
+from xlapatch.system.text import decode
 from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File
 
 FOLDER = 0o040000
 SUBMODULE = 0o160000
 _TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
 _PERSON = re.compile(rb"^(author|committer) (.*?) ?<(.*)> (\d{1,11})", re.MULTILINE)
+_CACHE_BYTES = 96 * MIB
+_MOST_PENDING = 300  # The requests must fit in the smallest pipe, or both sides would wait for each other.
 
 
 class MissingObject(Unavailable):
     """A partial or shallow clone lacks an object."""
 
-    def __init__(self, what: str, folder: Path) -> None:
+    def __init__(self, what: str, folder: Path, *, network: bool) -> None:
         hint = "If it is a partial clone, run `xlapatch status --fetch` to download what the series needs."
-        super().__init__(f"the repository at {folder} lacks {what}", hint)
+        super().__init__(f"the repository at {folder} lacks {what}", hint, network=network)
 
 
 class Blob(NamedTuple):
@@ -66,12 +69,13 @@ class Repo:
         """Whether objects that a partial clone lacks may be downloaded."""
         self.lacked: set[str] = set()
         """The objects that were asked for in vain."""
-        self._reader = Reader(self.git)
+        self._reader = _ObjectReader(self.git)
         self._present: set[str] = set()
+        self._lost_to_network: set[str] = set()
         self._listings: dict[str, dict[str, Blob]] = {}
 
     def resolve(self, revision: str) -> str | None:
-        """The full hash of the commit that `revision` names."""
+        """Return the full hash of the commit that `revision` names."""
         check_revision(revision)
         return self.git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
 
@@ -80,11 +84,11 @@ class Repo:
         people = {match[1]: match for match in _PERSON.finditer(head)}
 
         def field(role: bytes, group: int) -> str:
-            return people[role][group].decode(errors="replace") if role in people else ""
+            return decode(people[role][group], "replace") if role in people else ""
 
         author, address, committer = field(b"author", 2), field(b"author", 3), field(b"committer", 3)
         time = int(field(b"committer", 4) or 0)
-        return Commit(oid, head[5:45].decode(), author, address, committer, time, message.decode(errors="replace"))
+        return Commit(oid, head[5:45].decode(), author, address, committer, time, decode(message, "replace"))
 
     def tree(self, commit: str, prefix: str = "") -> "CommitTree":
         return CommitTree(self, self.commit(commit).tree, prefix)
@@ -93,7 +97,7 @@ class Repo:
         return File(self.read(blob.oid, f"a version of {path} ({blob.oid[:10]})"), blob.mode)
 
     def find_blob(self, abbreviation: str) -> bytes | None:
-        """The content that a patch's `index` line names, if the repository happens to have it."""
+        """Return the content that a patch's `index` line names, if the repository happens to have it."""
         if len(abbreviation) < 7 or not abbreviation.strip("0"):
             return None
         found = self._reader.get(abbreviation)
@@ -116,7 +120,7 @@ class Repo:
             found = self._reader.get(oid)
         if not found:
             self.lacked.add(oid)
-            raise MissingObject(what, self.folder)
+            raise MissingObject(what, self.folder, network=oid in self._lost_to_network)
         return found[1]
 
     @cached_property
@@ -137,17 +141,13 @@ class Repo:
     def _obtain(self, oids: set[str]) -> None:
         missing = self._missing(oids)
         if missing and self.may_fetch and self.promisor:
-            fetch = (
-                "fetch",
-                "--no-tags",
-                "--no-write-fetch-head",
-                "--filter=blob:none",
-                "--stdin",
-                "--",
-                self.promisor,
-            )
-            with contextlib.suppress(GitFailed):  # What is still missing is reported by whoever needs it.
-                self.git.run(*fetch, stdin=_lines(missing), online=True, settings=("fetch.negotiationAlgorithm=noop",))
+            options = ("--no-tags", "--no-write-fetch-head", "--filter=blob:none", "--stdin", "--", self.promisor)
+            settings = ("fetch.negotiationAlgorithm=noop",)
+            try:
+                self.git.run("fetch", *options, stdin=_lines(sorted(missing)), online=True, settings=settings)
+            except GitFailed as error:  # What is still missing is reported by whoever needs it.
+                if error.network:
+                    self._lost_to_network |= missing
             missing = self._missing(missing)
         self.lacked |= missing
         self._present |= oids - missing
@@ -156,7 +156,7 @@ class Repo:
         if not oids:
             return oids
         listing = ("rev-list", "--objects", "--no-walk", "--missing=allow-any", "--ignore-missing", "--stdin")
-        return oids - {line[:40].decode() for line in self.git.run(*listing, stdin=_lines(oids)).splitlines()}
+        return oids - {line[:40].decode() for line in self.git.run(*listing, stdin=_lines(sorted(oids))).splitlines()}
 
 
 def check_revision(revision: str) -> None:
@@ -164,12 +164,12 @@ def check_revision(revision: str) -> None:
         raise BadInput(f"'{revision}' is not a revision", "Give a commit, a tag or a branch. None starts with `-`.")
 
 
-def _lines(oids: Collection[str]) -> bytes:
-    return "".join(f"{oid}\n" for oid in sorted(oids)).encode()
+def _lines(oids: Iterable[str]) -> bytes:
+    return "".join(f"{oid}\n" for oid in oids).encode()
 
 
 def tidy_mode(text: bytes) -> int:
-    """Old trees hold modes such as 100664, which git reads as 100644."""
+    """Read a file mode as git does. Old trees hold modes such as 100664, which it takes for 100644."""
     mode = int(text, 8)
     return mode if mode in (0, FOLDER, SUBMODULE, SYMLINK) else EXECUTABLE if mode & 0o100 else REGULAR
 
@@ -204,11 +204,9 @@ class CommitTree:
                 yield from self.files_under(path) if child.mode == FOLDER else [path]
 
 
-_CACHE_BYTES = 96 * MIB
-_MOST_PENDING = 300  # The requests must fit in the smallest pipe, or both sides would wait for each other.
+class _ObjectReader:
+    """Asks one `git cat-file --batch` for objects, ahead of need where it can, and keeps the latest in memory."""
 
-
-class Reader:
     def __init__(self, git: Git) -> None:
         self._git = git
         self._process: Process | None = None
@@ -220,7 +218,7 @@ class Reader:
         return name in self._cache
 
     def get(self, name: str) -> tuple[bytes, bytes] | None:
-        """An object's type and content."""
+        """Return an object's type and content."""
         while name not in self._cache:
             if name not in self._pending:
                 self._send([name])
@@ -246,7 +244,7 @@ class Reader:
                 fcntl.fcntl(self._process.stdout, fcntl.F_SETPIPE_SZ, MIB)
         self._pending += names
         with contextlib.suppress(BrokenPipeError):  # git has died on an earlier request, which `_receive` will find.
-            self._process.send("".join(f"{name}\n" for name in names).encode())
+            os.write(self._process.stdin.fileno(), _lines(names))  # Unbuffered, so nothing is left to flush.
 
     def _receive(self) -> tuple[bytes, bytes] | None:
         assert self._process

@@ -10,14 +10,14 @@ import re
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 from xlapatch.errors import Unavailable
+from xlapatch.system.text import decode
 
-MINIMUM_VERSION = (2, 34)
+_MINIMUM_VERSION = (2, 34)
 _KEPT = re.compile(
     r"GIT_(SSH.*|SSL_.*|HTTP_.*|PROXY_.*|ASKPASS|TERMINAL_PROMPT|EXEC_PATH|ALLOW_PROTOCOL|CONFIG_(?!PARAMETERS).+)"
 )
@@ -35,20 +35,33 @@ _SETTINGS = (
     "submodule.recurse=false",
 )
 # A partial clone fetches a missing object as soon as it is asked for. Older gits know only the second way to stop it.
-_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+_OFFLINE = ("GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none")
+_NETWORK_FAILED = re.compile(
+    rb"unable to access '\w+://|unable to connect|Could not read from remote repository|promisor remote|RPC failed"
+    rb"|early EOF|remote end hung up|unexpected disconnect|Could not resolve host|Connection (reset|refused|timed out)"
+)
+_SERVER_SAID_NO = re.compile(
+    rb"couldn't find remote ref|not our ref|[Rr]epository not found|returned error: 40[134]|Permission denied \("
+)
 
 
 class GitFailed(Unavailable):
+    """git exited with an error. `reason` is what it said, and `network` is whether that means the network failed."""
+
     def __init__(self, command: str, stderr: bytes) -> None:
-        lines = [line.strip() for line in stderr.decode(errors="replace").splitlines() if line.strip()]
-        causes = [line for line in lines if line.startswith(("fatal:", "error:"))] or lines[-1:]
-        self.cause = re.sub(r"://[^/@\s]+@", "://", " ".join(causes[:2]))  # A URL may hold a password.
-        super().__init__(f"git {command} failed: {self.cause}", "Fix what git reports, then run the command again.")
+        lines = [line.strip() for line in decode(stderr, "replace").splitlines() if line.strip()]
+        reasons = [line for line in lines if line.startswith(("fatal:", "error:"))] or lines[-1:]
+        self.reason = re.sub(r"://[^/@\s]+@", "://", " ".join(reasons[:2]))  # A URL may hold a password.
+        self.network = bool(_NETWORK_FAILED.search(stderr)) and not _SERVER_SAID_NO.search(stderr)
+        hint = "Fix what git reports, then run the command again."
+        super().__init__(f"git {command} failed: {self.reason}", hint, network=self.network)
 
 
 @cache
 def _gitpython() -> Any:
-    missing = Unavailable("git is not installed, or not on PATH", "Install git 2.34 or newer.")
+    """Import GitPython, which is slow to load, and return its command class."""
+    hint = "Install git 2.34 or newer."
+    missing = Unavailable("git is not installed, or not on PATH", hint)
     try:
         import git  # Looks for the program as it is imported.
     except ImportError:
@@ -57,8 +70,8 @@ def _gitpython() -> Any:
         version = git.Git().version_info[:2]
     except git.GitError:
         raise missing from None
-    if version < MINIMUM_VERSION:
-        raise Unavailable(f"git {'.'.join(map(str, version))} is too old", "Install git 2.34 or newer.")
+    if version < _MINIMUM_VERSION:
+        raise Unavailable(f"git {'.'.join(map(str, version))} is too old", hint)
     return git.Git
 
 
@@ -71,9 +84,6 @@ class Process:
         assert self.popen.stdin and self.popen.stdout and self.popen.stderr
         self.stdin, self.stdout, self.stderr = self.popen.stdin, self.popen.stdout, self.popen.stderr
 
-    def send(self, data: bytes) -> None:
-        os.write(self.stdin.fileno(), data)  # Unbuffered, so nothing is left to flush if git dies.
-
 
 class Git:
     def __init__(self, folder: Path) -> None:
@@ -84,8 +94,7 @@ class Git:
         # GitPython can add variables to the environment but not remove them, so env(1) does that.
         dropped = [name for name in os.environ if name.startswith("GIT_") and not _KEPT.fullmatch(name)]
         command = ["env", *(word for name in dropped for word in ("-u", name))]
-        variables: Mapping[str, str] = {"GIT_OPTIONAL_LOCKS": "0", **({} if online else _OFFLINE)}
-        command += [f"{name}={value}" for name, value in variables.items()]
+        command += ["GIT_OPTIONAL_LOCKS=0", *(() if online else _OFFLINE)]
         command += [runner.GIT_PYTHON_GIT_EXECUTABLE, "-C", str(self.folder), "--no-replace-objects"]
         command += ["--literal-pathspecs", *(word for setting in _SETTINGS + settings for word in ("-c", setting))]
         return Process(runner.execute([*command, *args], as_process=True, istream=subprocess.PIPE))
@@ -98,7 +107,7 @@ class Git:
         return stdout
 
     def ask(self, *args: str) -> str | None:
-        """What git prints, or None when it answers no."""
+        """Return what git prints, or None when it answers no."""
         try:
             return os.fsdecode(self.run(*args)).removesuffix("\n")
         except GitFailed:
@@ -115,6 +124,6 @@ class Git:
             *lines, unfinished = re.split(rb"(?<=[\r\n])", unfinished + chunk)
             for line in lines:  # In a log, only the last state of each meter is of use.
                 if (line.endswith(b"\n") or sys.stderr.isatty()) and not line.startswith((b"fatal:", b"error:")):
-                    print(line.decode(errors="replace"), end="", file=sys.stderr, flush=True)
+                    print(decode(line, "replace"), end="", file=sys.stderr, flush=True)
         if process.popen.wait():
             raise GitFailed(args[0], stderr)

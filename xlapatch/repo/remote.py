@@ -1,47 +1,121 @@
-"""Everything that uses the network, and the lookup of the branch that a manifest tracks."""
+"""Clones and fetches, and looks up the branch that a manifest tracks."""
 
 import os
 import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from xlapatch.errors import BadInput, Unavailable
+from xlapatch.repo import worktree
 from xlapatch.repo.history import is_shallow
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import Git, GitFailed
 
 _OWN_REFS = "refs/xlapatch/upstream/"
 _IMPORTED_REF = "refs/xlapatch/imported"
+_OWN_MARK = ".git/xlapatch-own"
+_BORROWED = ".git/objects/info/alternates"
 # The bytes of a fresh checkout must not depend on who made it.
-EXACT_BYTES = ("core.autocrlf=false", "core.eol=lf", "core.symlinks=true", f"core.attributesFile={os.devnull}")
+_EXACT_BYTES = ("core.autocrlf=false", "core.eol=lf", "core.symlinks=true", f"core.attributesFile={os.devnull}")
+_PARTIAL = (
+    "remote.origin.promisor=true",
+    "remote.origin.partialCloneFilter=blob:none",
+    "remote.origin.fetch=+refs/heads/*:refs/remotes/origin/*",
+)
 FULL_HASH = re.compile("[0-9a-f]{40}")
 ABBREVIATED_HASH = re.compile("[0-9a-f]{7,40}")
 
 
 def clone(url: str, folder: Path, revision: str) -> None:
-    """Make a partial clone checked out at `revision`. The folder appears only when it is complete."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.xlapatch-clone-", dir=folder.parent)).absolute()
-    try:
-        options = ["--progress", "--no-checkout", "--no-local", "--filter=blob:none", "--template="]
-        options += [f"--config={setting}" for setting in EXACT_BYTES]
-        _clone(Git(scratch), url, folder.name, options)
-        repo = Repo(scratch / folder.name, may_fetch=True)
+    """Make a partial clone, checked out at `revision`."""
+    with _new_clone(folder, url, "--no-checkout") as repo:
         repo.git.run_with_progress("checkout", "--quiet", "--progress", "--detach", require(repo, url, revision), "--")
+
+
+def start_shallow_mirror(url: str, folder: Path) -> None:
+    """Make a bare clone with one commit and no file contents, from which single files of any revision can be read."""
+    if not folder.is_dir():
+        with _new_clone(folder, url, "--bare", "--depth=1", "--no-tags"):
+            pass
+
+
+def own_clone(folder: Path, url: str, lender: Path) -> Repo:
+    """Open a clone that is xlapatch's alone, so that it can be reset without asking. The caller holds a lock on it.
+
+    It starts empty, and downloads on demand whatever it cannot borrow from `lender`, which is only read.
+    """
+    if folder.exists() and not (folder / _OWN_MARK).is_file():
+        raise Unavailable(f"{folder} is not a clone that xlapatch made", "Move it away, or pass another --work DIR.")
+    borrowed = (folder / _BORROWED).read_text().splitlines() if (folder / _BORROWED).is_file() else []
+    if not all(map(os.path.isdir, borrowed)):
+        shutil.rmtree(folder)
+    if not folder.exists():
+        with _new_clone(folder, None) as repo:
+            # git would take a shallow lender's commits to come with all their history.
+            if worktree.is_repository(lender) and not is_shallow(source := Repo(lender)):
+                _borrow(repo, source)
+            (repo.folder / _OWN_MARK).touch()
+    for lock in (folder / ".git").glob("*.lock"):  # Left by a git that was killed.
+        lock.unlink()
+    repo = Repo(folder, may_fetch=True)
+    repo.git.run("config", "--", "remote.origin.url", url)
+    return repo
+
+
+def reset_to(repo: Repo, commit: str) -> None:
+    """Leave in a clone from `own_clone` only that commit's files, and those that git ignores, which a build reuses."""
+    assert (repo.folder / _OWN_MARK).is_file()
+    shutil.rmtree(repo.folder / ".git/xlapatch", ignore_errors=True)
+    repo.git.run("checkout", "--quiet", "--force", "--detach", commit, "--", online=True)
+    repo.git.run("clean", "--quiet", "--force", "--force", "-d")
+
+
+@contextmanager
+def _new_clone(folder: Path, url: str | None, *options: str) -> Iterator[Repo]:
+    """Make a partial clone, or an empty one without `url`. It appears at `folder` once the caller has finished it."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}.xlapatch-clone-", dir=folder.parent.absolute()) as scratch:
+        repo = Repo(Path(scratch, folder.name), may_fetch=True)
+        if url is None:
+            worktree.create_repository(repo.folder, "unborn")
+            for setting in (*_EXACT_BYTES, *_PARTIAL):
+                repo.git.run("config", *setting.split("=", 1))
+        else:
+            words = ["clone", "--progress", "--no-local", "--filter=blob:none", "--template=", *options]
+            words += [*(f"--config={setting}" for setting in _EXACT_BYTES), "--", url, folder.name]
+            try:
+                # As a setting, since git 2.34 refuses --origin for a bare clone.
+                Git(Path(scratch)).run_with_progress(*words, settings=("clone.defaultRemoteName=origin",))
+            except GitFailed as error:
+                hint = "Check the manifest's URL and the network, or pass the folder of a clone that you have."
+                raise Unavailable(f"cannot clone {public(url)}: {error.reason}", hint, network=error.network) from None
+        yield repo
         try:
             repo.folder.rename(folder)
         except OSError:
-            if not (folder / ".git").exists():  # Otherwise another command made the same clone meanwhile.
+            if not worktree.is_repository(folder):  # Otherwise another command made the same clone meanwhile.
                 raise
-    finally:
-        shutil.rmtree(scratch)
+
+
+def _borrow(repo: Repo, lender: Repo) -> None:
+    """Have `repo` read the objects of `lender`, and check out the same files."""
+
+    def in_lender(name: str) -> str:
+        return os.fsdecode(lender.git.run("rev-parse", "--path-format=absolute", "--git-path", name)).removesuffix("\n")
+
+    (repo.folder / _BORROWED).write_text(f"{in_lender('objects')}\n")
+    if lender.git.ask("config", "--bool", "core.sparseCheckout") == "true":
+        (repo.folder / ".git/info").mkdir(exist_ok=True)
+        shutil.copyfile(in_lender("info/sparse-checkout"), repo.folder / ".git/info/sparse-checkout")
+        repo.git.run("config", "core.sparseCheckout", "true")
 
 
 def require(repo: Repo, url: str, revision: str, role: str = "revision") -> str:
-    """The commit that `revision` names; downloaded if it is absent and `repo` may fetch."""
+    """Return the commit that `revision` names. Download it if it is absent and `repo` may fetch."""
     commit = repo.resolve(revision) or tracked(repo, url, revision)
     if commit:
         return commit
@@ -52,7 +126,7 @@ def require(repo: Repo, url: str, revision: str, role: str = "revision") -> str:
 
 
 def tracked(repo: Repo, url: str, branch: str) -> str | None:
-    """The newest known commit of upstream's `branch`. A local branch comes last: it may be stale, or the user's own."""
+    """Find the newest known commit of upstream's `branch`. A local branch may be stale, so it comes last."""
     remote = _remote_for(repo, url)
     names = [f"refs/remotes/{remote}/{branch}"] if remote else []
     names += [_OWN_REFS + branch, f"refs/remotes/upstream/{branch}", f"refs/remotes/origin/{branch}", branch]
@@ -60,7 +134,7 @@ def tracked(repo: Repo, url: str, branch: str) -> str | None:
 
 
 def branch_name(repo: Repo, url: str, revision: str) -> str:
-    """`main` for `origin/main`."""
+    """Strip the name of upstream's remote, so that `origin/main` gives `main`."""
     return revision.removeprefix(f"{_remote_for(repo, url)}/")
 
 
@@ -73,23 +147,6 @@ def is_upstream_branch(repo: Repo, url: str, revision: str) -> bool:
 
 def _can_be_fetched(repo: Repo, name: str) -> bool:
     return repo.git.ask("check-ref-format", _OWN_REFS + name) is not None
-
-
-def start_shallow_mirror(url: str, folder: Path) -> None:
-    """A bare clone with one commit and no file contents, from which single files of any revision can be read."""
-    if not folder.is_dir():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        options = ("--progress", "--bare", "--depth=1", "--filter=blob:none", "--no-local", "--no-tags", "--template=")
-        _clone(Git(folder.parent), url, folder.name, options)
-
-
-def _clone(git: Git, url: str, name: str, options: Sequence[str]) -> None:
-    try:
-        # As a setting, since git 2.34 refuses --origin for a bare clone.
-        git.run_with_progress("clone", *options, "--", url, name, settings=("clone.defaultRemoteName=origin",))
-    except GitFailed as error:
-        hint = "Check the manifest's URL and the network, or pass the folder of a clone that you have."
-        raise Unavailable(f"cannot clone {public(url)}: {error.cause}", hint) from None
 
 
 def fetch(repo: Repo, url: str, revision: str, *, with_history: bool = False, aside: bool = False) -> str:
@@ -109,7 +166,8 @@ def fetch(repo: Repo, url: str, revision: str, *, with_history: bool = False, as
         repo.git.run_with_progress("fetch", *options, "--", remote or url, f"+{revision}:{local}")
     except GitFailed as error:
         hint = f"Check the name (a commit needs its full hash) and the network: {_fetch_command(repo, url, revision)}"
-        raise Unavailable(f"cannot fetch {revision} from {public(url)}: {error.cause}", hint) from None
+        message = f"cannot fetch {revision} from {public(url)}: {error.reason}"
+        raise Unavailable(message, hint, network=error.network) from None
     commit = repo.resolve(local)
     if not commit:
         raise Unavailable(f"{revision} at {public(url)} is not a commit", "Give a branch, a tag or a commit.")
@@ -129,7 +187,7 @@ def same_project(url: str, other: str) -> bool:
 
 
 def _canonical(url: str) -> str:
-    """The same for the https and the ssh address of one repository."""
+    """Return a name that is the same for the https and the ssh address of one repository."""
     place = re.sub(r"^(\w+://)?([^/@]+@)?", "", url).replace(":", "/")
     return place.rstrip("/").removesuffix(".git").rstrip("/").lower()
 
@@ -141,12 +199,12 @@ def _fetch_command(repo: Repo, url: str, revision: str) -> str:
 
 
 def public(url: str) -> str:
-    """`url` without a user name or password."""
+    """Return `url` without a user name or password."""
     return re.sub(r"^(https?://)[^/@]+@", r"\1", url)
 
 
 def commit_link(url: str, commit: str) -> str | None:
-    """The web page of a commit, in the form that GitHub, GitLab and Gitea share."""
+    """Return the web page of a commit, in the form that GitHub, GitLab and Gitea share."""
     return f"{page}/commit/{commit}" if (page := web_page(url)) else None
 
 

@@ -20,12 +20,12 @@ class Location:
 
 
 def locate(folder: Path) -> Location | None:
-    """The repository that `folder` is in, if any."""
+    """Find the repository that `folder` is in, if any."""
     try:
         query = ("--absolute-git-dir", "--is-inside-work-tree", "--show-object-format", "--show-prefix")
         git_dir, inside, hashes, prefix = os.fsdecode(Git(folder).run("rev-parse", *query)).split("\n")[:4]
     except GitFailed as error:
-        if "not a git repository" in error.cause and not os.path.lexists(folder / ".git"):
+        if "not a git repository" in error.reason and not os.path.lexists(folder / ".git"):
             return None
         raise
     if hashes != "sha1":
@@ -34,7 +34,7 @@ def locate(folder: Path) -> Location | None:
 
 
 def open_repository(folder: Path, *, may_fetch: bool = False) -> Repo:
-    """The repository whose top is `folder`."""
+    """Open the repository whose top is `folder`."""
     if not is_repository(folder):
         raise Unavailable(f"there is no git repository at {folder}", "Give the top folder of a clone.")
     return Repo(folder, may_fetch=may_fetch)
@@ -54,12 +54,12 @@ def create_repository(folder: Path, branch: str) -> Repo:
 
 
 def check_out(repo: Repo, commit: str) -> None:
-    """Detach HEAD at `commit`. Only for a repository that xlapatch made."""
+    """Detach HEAD at `commit`. This is only for a repository that xlapatch made."""
     repo.git.run("checkout", "--quiet", "--detach", commit, "--", settings=(f"core.attributesFile={os.devnull}",))
 
 
 def current_branch(repo: Repo) -> str | None:
-    """The full name of the ref that HEAD is on."""
+    """Return the full name of the ref that HEAD is on."""
     return repo.git.ask("symbolic-ref", "--quiet", "HEAD")
 
 
@@ -68,13 +68,13 @@ def is_branch_name(repo: Repo, name: str) -> bool:
 
 
 def branches(repo: Repo) -> dict[str, str]:
-    """Each branch's full name, and the work tree that is on it, if any."""
+    """Map each branch's full name to the work tree that is on it, if any."""
     listing = os.fsdecode(repo.git.run("for-each-ref", "--format=%(refname) %(worktreepath)", "refs/heads/"))
     return {ref: path for ref, _, path in (line.partition(" ") for line in listing.splitlines())}
 
 
 def outside_sparse_checkout(repo: Repo, paths: Collection[str]) -> set[str]:
-    """Those of `paths` that git expects to be absent from the disk."""
+    """Return those of `paths` that git expects to be absent from the disk."""
     if not paths:
         return set()
     listing = repo.git.run("ls-files", "-t", "-z", "--", *paths, settings=("sparse.expectFilesOutsideOfPatterns=true",))
@@ -82,13 +82,13 @@ def outside_sparse_checkout(repo: Repo, paths: Collection[str]) -> set[str]:
 
 
 def staged(repo: Repo) -> set[str]:
-    """The paths where the index differs from HEAD."""
+    """Return the paths where the index differs from HEAD."""
     listing = repo.git.run("diff-index", "--cached", "--name-only", "--no-renames", "--relative", "-z", "HEAD", "--")
     return {os.fsdecode(path) for path in listing.split(b"\0") if path}
 
 
 def maybe_changed(repo: Repo, commit: str) -> set[str]:
-    """Every file that differs from `commit` and is not ignored; and some that were only touched."""
+    """Return every file that differs from `commit` and is not ignored, and some that were only touched."""
     tracked = repo.git.run("diff-index", "--name-only", "--no-renames", "--relative", "-z", commit, "--")
     untracked = repo.git.run("ls-files", "--others", "--exclude-standard", "-z")
     unwatched = [entry[2:] for entry in repo.git.run("ls-files", "-v", "-z").split(b"\0") if entry[:1].islower()]
@@ -96,7 +96,7 @@ def maybe_changed(repo: Repo, commit: str) -> set[str]:
 
 
 def index_entries(prefix: str, writes: Writes) -> str:
-    """`writes` in the form that `set_index` takes. Deletions come first, since a folder may replace a file."""
+    """Put `writes` in the form that `set_index` takes. Deletions come first, since a folder may replace a file."""
     return "".join(
         f"{file.mode if file else 0:o} {file.oid if file else '0' * 40}\t{prefix}{'/' if prefix else ''}{path}\0"
         for path, file in sorted(writes.items(), key=lambda item: item[1] is not None)

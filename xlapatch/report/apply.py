@@ -6,10 +6,10 @@ from pathlib import Path
 
 from xlapatch.carry.verdicts import CarriedPatch, Verdict
 from xlapatch.checkout.apply import Done
-from xlapatch.diffs.model import Leniency, describe_leniencies
-from xlapatch.errors import Problem
+from xlapatch.diffs.model import describe_leniencies
+from xlapatch.errors import Problem, Refused
 from xlapatch.report import terminal
-from xlapatch.report.tables import Row, table
+from xlapatch.report.tables import Row, place_of, table
 from xlapatch.report.terminal import count, print_json, say, suggest, tidy_path
 from xlapatch.series.apply import Application
 from xlapatch.series.status.report import describe, summary_of
@@ -19,12 +19,8 @@ _NOTHING = Done((), (), ())
 
 def show_as(application: Application, repeated: Sequence[str], *, json: bool, dry_run: bool) -> None:
     if json:
-        show_json(application, dry_run=dry_run)
-    else:
-        show(application, repeated, dry_run=dry_run)
-
-
-def show(application: Application, repeated: Sequence[str], *, dry_run: bool) -> None:
+        _show_json(application, dry_run=dry_run)
+        return
     outcomes, done, base, onto = application.outcomes, application.done, application.base, application.onto
     if base and onto != base:
         where = f"HEAD is {onto[:10]}, not the base {base[:10]}" if onto else f"This folder may not be at {base[:10]}"
@@ -41,10 +37,9 @@ def show(application: Application, repeated: Sequence[str], *, dry_run: bool) ->
         return
 
     carried = [outcome for outcome in outcomes if outcome.change]
-    for outcome in carried:
-        if outcome.entry.caveat:
-            say(f"Caveat for {outcome.entry.name}: {outcome.entry.caveat}", hang=2, style="yellow")
-    if any(outcome.entry.caveat for outcome in carried):
+    if with_caveat := [outcome.entry for outcome in carried if outcome.entry.caveat]:
+        for entry in with_caveat:
+            say(f"Caveat for {entry.name}: {entry.caveat}", hang=2, style="yellow")
         print()
     _show_edited(done)
     patches, root = count(len(carried), "patch"), tidy_path(application.root)
@@ -65,32 +60,23 @@ def _remarks(outcome: CarriedPatch) -> list[str]:
     if outcome.verdict is Verdict.UPSTREAMED:
         commit = outcome.taken_by.commit if outcome.taken_by else None
         remarks = [f"left out: {f'upstream took it in {commit[:10]}' if commit else 'the source has it already'}"]
-    leniencies = outcome.written.rebuilt.leniencies if outcome.written and outcome.change else frozenset[Leniency]()
-    return [*remarks, describe_leniencies(leniencies)] if leniencies else remarks
+    if outcome.written and outcome.change and outcome.written.rebuilt.leniencies:
+        remarks.append(describe_leniencies(outcome.written.rebuilt.leniencies))
+    return remarks
 
 
 def show_refusal(outcomes: Sequence[CarriedPatch]) -> None:
-    found = []
     for outcome in outcomes:
-        name = outcome.entry.name
         if outcome.verdict is Verdict.CONFLICT:
             for conflict in outcome.attempt.conflicts:
-                place = conflict.path + (f":{conflict.line}" if conflict.line else "")
-                found.append(
-                    Problem(
-                        f"{name}: {conflict.why}" + (f", in {conflict.function}" if conflict.function else ""),
-                        "",
-                        place,
-                    )
-                )
-    terminal.show_problems(found, "error")
-    failed = sum(outcome.verdict.fails for outcome in outcomes)
-    doubtful = sum(outcome.verdict.wants_reading for outcome in outcomes)
-    reasons = [f"{count(failed, 'patch')} cannot be carried: rebase, correct or --skip each."] if failed else []
-    reasons += (
-        [f"{count(doubtful, 'patch')} must be read first, and then taken with --accept-review."] if doubtful else []
-    )
-    say(" ".join(["Nothing was changed.", *reasons]))
+                why = f"{conflict.why}, in {conflict.function}" if conflict.function else conflict.why
+                terminal.show_problems([Problem(f"{outcome.entry.name}: {why}", "", place_of(conflict))], "error")
+    sentences = ["Nothing was changed."]
+    if failed := sum(outcome.verdict.fails for outcome in outcomes):
+        sentences.append(f"{count(failed, 'patch')} cannot be carried: rebase, correct or --skip each.")
+    if doubtful := sum(outcome.verdict.wants_reading for outcome in outcomes):
+        sentences.append(f"{count(doubtful, 'patch')} must be read first, and then taken with --accept-review.")
+    say(" ".join(sentences))
 
 
 def patches_json(outcomes: Sequence[CarriedPatch]) -> list[dict[str, object]]:
@@ -98,7 +84,7 @@ def patches_json(outcomes: Sequence[CarriedPatch]) -> list[dict[str, object]]:
     return [{key: found[key] for key in keys} for found in (asdict(describe(outcome)) for outcome in outcomes)]
 
 
-def show_json(application: Application, *, dry_run: bool) -> None:
+def _show_json(application: Application, *, dry_run: bool) -> None:
     print_json(
         {
             "path": str(application.root),
@@ -108,7 +94,7 @@ def show_json(application: Application, *, dry_run: bool) -> None:
             "dry_run": dry_run,
             "patches": patches_json(application.outcomes),
             **asdict(application.done or _NOTHING),
-            "errors": [asdict(problem) for problem in application.problems],
+            "errors": Refused.json_for(application.problems),
         }
     )
 
@@ -132,6 +118,5 @@ def _files(done: Done) -> str:
 
 
 def _show_edited(done: Done) -> None:
-    terminal.show_problems(
-        [Problem("has edits of yours, which were kept", "", path) for path in done.edited], "warning"
-    )
+    kept = [Problem("has edits of yours, which were kept", "", path) for path in done.edited]
+    terminal.show_problems(kept, "warning")

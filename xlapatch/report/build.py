@@ -19,14 +19,11 @@ _MOST_NAMES = 3
 
 
 def show_plan_as(plan: FullPlan | QuickPlan, *, json: bool, cached: bool) -> None:
-    """As JSON, only a dry run prints its plan."""
-    if json and plan.request.dry_run:
-        _show_plan_json(plan, cached=cached)
-    elif not json:
-        _show_plan(plan, cached=cached)
-
-
-def _show_plan(plan: FullPlan | QuickPlan, *, cached: bool) -> None:
+    """Print what will be built. As JSON, only a dry run prints its plan."""
+    if json:
+        if plan.request.dry_run:
+            _show_plan_json(plan, cached=cached)
+        return
     record = plan.record
     if plan.outcomes:
         show_patches(plan.outcomes)
@@ -106,7 +103,7 @@ def _show_plan_json(plan: FullPlan | QuickPlan, *, cached: bool) -> None:
 
 
 def _record_json(record: Record) -> dict[str, object]:
-    """Here `patches` is the order in which they go on, as `apply --jax` lists it."""
+    """Return the record as JSON, where `patches` is the order in which they go on, as `apply --jax` lists it."""
     fields = asdict(record)
     return {**fields, "patches": [*fields["jax_patches"], *fields["patches"]]}
 

@@ -33,20 +33,15 @@ def show(report: CheckReport) -> None:
         if test.output and not test.missing and not any(test.output == file.error for file in report.files):
             say(f"The pass test of {test.patch}:", style="bold")
             quote(test.output)
-    terminal.show_problems(
-        [
-            Problem(f"{it.patch} includes {it.include}, which {it.target} has no dependency for", hint, it.path)
-            for it in report.warnings
-            if (hint := f"Add {it.wanted} to its deps.")
-        ],
-        "warning",
-    )
+    for it in report.warnings:
+        message = f"{it.patch} includes {it.include}, which {it.target} has no dependency for"
+        terminal.show_problems([Problem(message, f"Add {it.wanted} to its deps.", it.path)], "warning")
     missing = [it.missing for results in (report.files, report.pass_tests) for it in results if it.missing]
     if report.library and report.library.lacking:
         terminal.show_problems(report.library.lacking, "warning")
     elif missing:
         say(_REMEDY)
-    say(summary(report), style="bold")
+    say(_summary(report), style="bold")
 
 
 def _show_source(report: CheckReport) -> None:
@@ -74,10 +69,11 @@ def _heading(file: FileResult) -> str:
     return f"No patch wrote {file.where}, but {file.compiled} compiles without the series:"
 
 
-def summary(report: CheckReport) -> str:
+def _summary(report: CheckReport) -> str:
     files, tests = (Counter(it.answer.value for it in results) for results in (report.files, report.pass_tests))
     parts = [f"{files[FileAnswer.COMPILES]} of {count(len(report.files), 'file')} compiled"]
-    parts += [f"{tests[PassAnswer.PASSES]} of {count(len(report.pass_tests), 'pass test')} passed"] if tests else []
+    if tests:
+        parts.append(f"{tests[PassAnswer.PASSES]} of {count(len(report.pass_tests), 'pass test')} passed")
     others = f" {count(len(report.other_files), 'other file')}: deleted, or not C++." if report.other_files else ""
     return ", and ".join(parts) + "." + others
 
@@ -88,7 +84,7 @@ def show_json(report: CheckReport) -> None:
         {
             "path": str(report.root),
             "exit": report.exit_code,
-            "summary": summary(report),
+            "summary": _summary(report),
             "compile_commands": str(report.database) if report.database else None,
             "wheel": {"name": library.wheel.name, **asdict(library.match)} if library else None,
             "cached": not report.ran,

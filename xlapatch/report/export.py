@@ -15,7 +15,7 @@ class Export:
     out: Path
     outcomes: Sequence[CarriedPatch]
     files: Sequence[str]
-    """None when the series does not carry."""
+    """Empty when the series does not carry."""
     stale: Sequence[str]
     only_checked: bool
 

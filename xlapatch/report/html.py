@@ -1,4 +1,4 @@
-"""The Jinja environment of every page. Templates sit beside this file, and share `layout.html` and `macros.html`."""
+"""Renders a page. Each template sits beside the code that uses it, and extends `layout.html`."""
 
 import jinja2
 
@@ -6,9 +6,9 @@ from xlapatch.report.tables import colour_of
 from xlapatch.report.terminal import printable
 
 
-def environment() -> jinja2.Environment:
-    """Every value is escaped, and its control characters are spelt out."""
-    made = jinja2.Environment(
+def render(template: str, **values: object) -> str:
+    """Fill in a template. Every value is escaped, and its control characters are spelt out."""
+    environment = jinja2.Environment(
         loader=jinja2.PackageLoader("xlapatch.report", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -16,8 +16,7 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_finalize,
     )
-    made.globals["colour_of"] = colour_of
-    return made
+    return environment.get_template(template).render(colour_of=colour_of, **values)
 
 
 def _finalize(value: object) -> object:

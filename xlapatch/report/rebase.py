@@ -6,9 +6,10 @@ from dataclasses import asdict
 
 from xlapatch.diffs.lines import line_edits, lines_of
 from xlapatch.report.tables import Row, commit_line, show_conflict, show_diff, table
-from xlapatch.report.terminal import count, print_json, say, suggest
+from xlapatch.report.terminal import count, heading, print_json, say, suggest
 from xlapatch.series.rebase.move import Fate, Moved, Rebase
 from xlapatch.series.status.report import describe, summary_of
+from xlapatch.system.text import spelt_out
 from xlapatch.system.trees import Change
 
 
@@ -33,11 +34,10 @@ def show(result: Rebase, flags: Sequence[str], repeated: Sequence[str], *, dry_r
     if dry_run:
         return
     if any(it.fate is Fate.NEEDS_EDITING for it in result.patches):
-        say(
-            "Edit these to what upstream's files should become, or use --skip to disable the patch:"
-            if result.to_edit
-            else "Correct the patch after --abort, or use --skip to disable it."
-        )
+        if result.to_edit:
+            say("Edit these to what upstream's files should become, or use --skip to disable the patch:")
+        else:
+            say("Correct the patch after --abort, or use --skip to disable it.")
         for path in result.to_edit:
             say(str(path), indent=2)
         suggest("rebase", "--continue" if result.to_edit else "--skip", *repeated)
@@ -60,30 +60,24 @@ def _show_details(moved: Moved, *, finished: bool) -> None:
     name = moved.outcome.entry.name
     if moved.fate is Fate.NEEDS_REVIEW:
         status = describe(moved.outcome)
-        _heading(f"{name} ({status.verdict}) would become:")
+        heading(f"{name} ({status.verdict}) would become:")
         show_diff(status.diff)
     elif moved.fate is Fate.NEEDS_EDITING and moved.outcome.attempt.conflicts:
-        _heading(f"{name} conflicts:")
+        heading(f"{name} conflicts:")
         for conflict in describe(moved.outcome).conflicts:
             show_conflict(conflict)
-    elif finished and (difference := interdiff(moved)):
-        _heading(f"How {name} changed:")
+    elif finished and (difference := _interdiff(moved)):
+        heading(f"How {name} changed:")
         show_diff(difference)
 
 
-def _heading(text: str) -> None:
-    print()
-    say(text, style="bold")
-
-
-def interdiff(moved: Moved) -> str:
-    """A diff between the lines that the patch used to add and remove, and those that it does now."""
+def _interdiff(moved: Moved) -> str:
+    """Return a diff between the lines that the patch used to add and remove, and those that it does now."""
     if moved.fate is not Fate.REWRITTEN or not moved.outcome.written:
         return ""
     before, after = _changed_lines(moved.outcome.written.rebuilt.change), _changed_lines(moved.outcome.change)
-    return "".join(
-        f"{line}\n" for line in list(difflib.unified_diff(before, after, n=1, lineterm=""))[2:] if line[0] != "@"
-    )
+    lines = list(difflib.unified_diff(before, after, n=1, lineterm=""))[2:]
+    return "".join(f"{line}\n" for line in lines if not line.startswith("@"))
 
 
 def _changed_lines(change: Change) -> list[str]:
@@ -94,7 +88,7 @@ def _changed_lines(change: Change) -> list[str]:
         for edit in line_edits(old, new):
             tagged = [b"-" + line for line in lines_of(old)[edit.start : edit.end]]
             tagged += [b"+" + line for line in lines_of(new)[edit.new_start : edit.new_end]]
-            lines += [line.rstrip(b"\r\n").decode(errors="backslashreplace") for line in tagged]
+            lines += [spelt_out(line).rstrip("\r\n") for line in tagged]
     return lines
 
 
@@ -109,14 +103,9 @@ def show_json(result: Rebase, flags: Sequence[str], *, dry_run: bool) -> None:
             "by_hand": moved.by_hand,
             "conflicts": [asdict(conflict) for conflict in status.conflicts],
             "diff": status.diff,
-            "interdiff": interdiff(moved),
+            "interdiff": _interdiff(moved),
         }
 
-    summary = {
-        "base": result.old_base,
-        "onto": result.onto,
-        "flags": list(flags),
-        "finished": result.finished,
-        "dry_run": dry_run,
-    }
-    print_json({**summary, "patches": [*map(patch, result.patches)], "to_edit": [*map(str, result.to_edit)]})
+    step = {"base": result.old_base, "onto": result.onto, "flags": list(flags)}
+    state = {"finished": result.finished, "dry_run": dry_run}
+    print_json({**step, **state, "patches": [*map(patch, result.patches)], "to_edit": [*map(str, result.to_edit)]})

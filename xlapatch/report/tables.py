@@ -1,9 +1,9 @@
-"""The pieces that terminal reports are made of: a table of patches, a commit, a conflict, a diff."""
+"""The pieces that terminal reports are made of: a table, a commit, a conflict, a diff."""
 
 import re
 import textwrap
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
 from xlapatch.carry.verdicts import Conflict
@@ -11,23 +11,12 @@ from xlapatch.report.terminal import paint, printable, say, width
 from xlapatch.series.status.report import CommitInfo
 
 _COLOURS = {
-    "green": ("clean", "merged", "unchanged", "rewritten", "compiles", "passes", "passed"),
-    "yellow": (
-        "review",
-        "partial",
-        "needs-review",
-        "left-behind",
-        "unchecked",
-        "refused",
-        "attention",
-        "network",
-        "timed-out",
-        "unavailable",
-        "interrupted",
-    ),
-    "cyan": ("upstreamed", "retired"),
-    "red": ("conflict", "blocked", "needs-editing", "waiting", "fails", "failed"),
-    "dim": ("off", "not-run"),
+    "green": "clean merged unchanged rewritten compiles passes passed",
+    "yellow": "review partial needs-review left-behind unchecked refused "
+    "attention network timed-out unavailable interrupted",
+    "cyan": "upstreamed retired",
+    "red": "conflict blocked needs-editing waiting fails failed",
+    "dim": "off not-run",
 }
 _WIDEST_NAME = 28
 _LONGEST_SIDE = 24
@@ -41,59 +30,68 @@ class Row(NamedTuple):
 
 
 def colour_of(word: str) -> str:
-    return next((colour for colour, words in _COLOURS.items() if word in words), "")
+    return next((colour for colour, words in _COLOURS.items() if word in words.split()), "")
+
+
+def table_line(cells: Sequence[str], formats: Sequence[str], styles: Sequence[str] = (), gap: str = "  ") -> str:
+    """Lay out one row of any table. Each cell has a format, such as `<12` or `>8`, and may have a style."""
+    padded = [format(cell, spec) for cell, spec in zip(cells, formats, strict=True)]
+    return gap.join(paint(cell, style) for cell, style in zip_longest(padded, styles, fillvalue="")).rstrip()
 
 
 def table(rows: Sequence[Row], header: Row | None = None) -> None:
-    """A name too long for its column gets a line to itself, so that it can still be copied whole."""
+    """Print names, each with a coloured word and wrapped text. A long name gets its own line, and so stays whole."""
     rows = [header, *rows] if header else rows
     names = max((len(row.name) for row in rows if len(row.name) <= _WIDEST_NAME), default=0)
     words = max((len(row.word) for row in rows), default=0)
-    margin = names + words + 4
+    formats, margin = (f"<{names}", f"<{words}", ""), names + words + 4
     wrapper = textwrap.TextWrapper(max(width() - margin, 20), break_on_hyphens=False)
     wrapper.wordsep_simple_re = re.compile(r"( +|(?<=/)|(?<=::))")  # A path or a C++ name breaks between its parts.
     for row in rows:
-        lines = [line for text in row.text for line in wrapper.wrap(printable(text))]
-        name, style = row.name.ljust(names), "bold" if row is header else ""
+        first, *more = [line for text in row.text for line in wrapper.wrap(printable(text))] or [""]
+        styles = ("bold", "bold", "bold") if row is header else ("", colour_of(row.word))
+        name = row.name
         if len(name) > names:
             print(name)
-            name = " " * names
-        word = paint(row.word.ljust(words) if lines else row.word, style or colour_of(row.word))
-        print(f"{paint(name, style)}  {word}" + (f"  {paint(lines[0], style)}" if lines else ""))
-        for line in lines[1:]:
-            print(" " * margin + line)
+            name = ""
+        print(table_line((name, row.word, first), formats, styles))
+        for line in more:
+            print(table_line(("", "", line), formats))
 
 
 def commit_line(commit: CommitInfo) -> str:
     return f"{'lacks ' if commit.undone else ''}{commit.commit[:10]} {commit.date} {commit.subject}"
 
 
+def place_of(conflict: Conflict) -> str:
+    return f"{conflict.path}:{conflict.line}" if conflict.line else conflict.path
+
+
 def show_conflict(conflict: Conflict) -> None:
-    place = conflict.path + (f":{conflict.line}" if conflict.line else "")
-    say(place + (f", in {conflict.function}" if conflict.function else ""), indent=2, hang=2, style="bold")
+    say(place_of(conflict) + (f", in {conflict.function}" if conflict.function else ""), indent=2, hang=2, style="bold")
     say(conflict.why, indent=4)
     if conflict.ours or conflict.theirs:
-        sides = (
-            ("base", conflict.base, "dim"),
-            ("patch", conflict.ours, "green"),
-            ("upstream", conflict.theirs, "magenta"),
-        )
         # Where upstream deleted or rewrote a long stretch, start a little above the patch's own lines.
         pairs = zip(conflict.base.splitlines(), conflict.ours.splitlines(), strict=False)
-        alike = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        for label, text, style in sides:
-            lines = text.splitlines() or ["(nothing)"]
-            if label != "upstream" and alike > 2 * _LEAD:
-                lines[: alike - _LEAD] = [f"({alike - _LEAD} lines above)"]
-            if len(lines) > _LONGEST_SIDE:
-                lines[_LONGEST_SIDE:] = [f"({len(lines) - _LONGEST_SIDE} more lines)"]
-            for number, line in enumerate(lines):
-                print(f"    {'' if number else label:>8} | {paint(line, style)}")
+        above = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs))) - _LEAD
+        _show_side("base", conflict.base, "dim", above)
+        _show_side("patch", conflict.ours, "green", above)
+        _show_side("upstream", conflict.theirs, "magenta", 0)
 
 
-def show_diff(diff: str, indent: int = 2) -> None:
+def _show_side(label: str, text: str, style: str, above: int) -> None:
+    lines = text.splitlines() or ["(nothing)"]
+    if above > _LEAD:
+        lines[:above] = [f"({above} lines above)"]
+    if len(lines) > _LONGEST_SIDE:
+        lines[_LONGEST_SIDE:] = [f"({len(lines) - _LONGEST_SIDE} more lines)"]
+    for number, line in enumerate(lines):
+        print(f"    {'' if number else label:>8} | {paint(line, style)}")
+
+
+def show_diff(diff: str) -> None:
     styles = {"+": "green", "-": "red", "@": "cyan"}
     for line in diff.split("\n")[:-1]:
         if not line.startswith(("index ", "diff --git")):
             style = "bold" if line.startswith(("+++ ", "--- ")) else styles.get(line[:1], "")
-            print(" " * indent + paint(line.removesuffix("\r"), style))
+            print("  " + paint(line.removesuffix("\r"), style))

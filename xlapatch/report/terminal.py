@@ -8,7 +8,6 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from typing import Literal, TextIO
 
 from xlapatch.errors import Problem, XlapatchError
@@ -19,33 +18,32 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def printable(text: str) -> str:
-    """`text` with control characters and undecodable bytes spelt out."""
+    """Spell out the control characters and undecodable bytes of `text`."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def paint(text: str, style: str, stream: TextIO | None = None) -> str:
-    """`text`, made printable, and coloured when `stream` is a terminal that wants colour."""
+    """Make `text` printable, and colour it when `stream` is a terminal that wants colour."""
     text = printable(text)
     wanted = (stream or sys.stdout).isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if wanted and style else text
 
 
 def width() -> int:
-    """The columns to fill: the terminal's, within reason, and 80 in a pipe."""
+    """Return the columns to fill: the terminal's, within reason, and 80 in a pipe."""
     return max(40, min(shutil.get_terminal_size().columns, 120)) if sys.stdout.isatty() else 80
 
 
 def say(text: str = "", *, indent: int = 0, hang: int = 0, style: str = "") -> None:
     """Print a paragraph, wrapped between words so that paths and links stay whole."""
-    lines = textwrap.wrap(
-        printable(text),
-        width(),
-        initial_indent=" " * indent,
-        subsequent_indent=" " * (indent + hang),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    print("\n".join(paint(line, style) for line in lines))
+    wrapper = textwrap.TextWrapper(width(), " " * indent, " " * (indent + hang))
+    wrapper.break_long_words = wrapper.break_on_hyphens = False
+    print("\n".join(paint(line, style) for line in wrapper.wrap(printable(text))))
+
+
+def heading(text: str) -> None:
+    print()
+    say(text, style="bold")
 
 
 def quote(text: str) -> None:
@@ -54,7 +52,7 @@ def quote(text: str) -> None:
 
 
 def count(number: int, noun: str) -> str:
-    """'1 patch', '2 patches'."""
+    """Put a number before a noun, as in '1 patch' and '2 patches'."""
     plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
     return f"{number:,} {noun}{plural}"
 
@@ -64,7 +62,7 @@ def print_json(report: Mapping[str, object]) -> None:
 
 
 def tell(message: str) -> None:
-    """A remark that is no part of the result, so it goes to standard error."""
+    """Print a remark that is no part of the result, and so goes to standard error."""
     sys.stdout.flush()
     print(printable(message), file=sys.stderr, flush=True)
 
@@ -77,9 +75,10 @@ def suggest(*words: str) -> None:
     """End with the command to run next. A long one is continued as a shell would have it, so it can be pasted."""
     phrases: list[str] = []
     for word in words:  # A flag stays on one line with its value.
-        phrases.append(
-            shlex.quote(word) if word.startswith("--") or not phrases else f"{phrases.pop()} {shlex.quote(word)}"
-        )
+        if word.startswith("--") or not phrases:
+            phrases.append(shlex.quote(word))
+        else:
+            phrases[-1] += f" {shlex.quote(word)}"
     lines = ["Next: xlapatch"]
     for phrase in phrases:
         if len(lines[-1]) + len(phrase) + 3 > width():
@@ -90,7 +89,7 @@ def suggest(*words: str) -> None:
 
 
 def tidy_path(path: str | os.PathLike[str]) -> str:
-    """The shorter of the relative and the absolute spelling."""
+    """Return the shorter of the relative and the absolute spelling."""
     return min(os.path.relpath(path), os.path.abspath(path), key=len)
 
 
@@ -104,4 +103,4 @@ def show_problems(problems: Iterable[Problem], level: Literal["error", "warning"
 
 
 def show_error_json(error: XlapatchError) -> None:
-    print_json({"exit": error.exit_code, "errors": [asdict(problem) for problem in error.problems]})
+    print_json(error.as_json())

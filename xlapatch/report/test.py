@@ -1,18 +1,50 @@
-"""The regression suite's report, for a terminal."""
+"""What `test` prints: its progress, and its report for a terminal, as JSON and as JUnit XML."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
-from xml.etree.ElementTree import Element
 
 from xlapatch.report import junit
-from xlapatch.report.terminal import count, paint, say, tidy_path
+from xlapatch.report.progress import can_draw_bar, gauge
+from xlapatch.report.tables import table_line
+from xlapatch.report.terminal import count, heading, paint, say, tell, tidy_path
 from xlapatch.suite.probes import Shows
 from xlapatch.suite.results import NOISE, Case, Environment, Measures, Outcome, Pair, Run, SuiteReport, pairs
+from xlapatch.suite.runner import Progress
 
 _IN_FULL = 10
 """One fault in the compiler can fail most cases alike. Those after the first few are only named."""
 _NAMED = 4
+_TAGS = {Outcome.FAILED: "failure", Outcome.SKIPPED: "skipped"}
+_COLUMNS = ("<40", ">14", ">14", ">10")
+_FIGURES: dict[str, tuple[str, Callable[[Measures], float | None], Callable[[float], str]]] = {
+    "count": ("collectives", lambda one: sum(kind.count for kind in one.collectives), "{:,}".format),
+    "bytes": ("bytes in collectives", lambda one: sum(kind.bytes for kind in one.collectives), "{:,}".format),
+    "peak_bytes": ("peak memory, bytes", lambda one: one.peak_bytes, "{:,}".format),
+    "compile_seconds": ("compile time", lambda one: one.compile_seconds, "{:.2f} s".format),
+    "step_seconds": ("step time", lambda one: one.step_seconds, lambda seconds: f"{seconds * 1000:.2f} ms"),
+}
+_Cells = tuple[str, str, str, str]
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """Show a bar on a terminal, and a line for each failed case. A log gets a line for every case."""
+    done, draws = Counter[str](), can_draw_bar()
+
+    def on_case(run: str, case: Case, left: int) -> None:
+        done[run] += 1
+        total = done[run] + left
+        text = f"[{done[run]}/{total}] {'baseline: ' if run == 'baseline' else ''}{case.name} {case.outcome}"
+        if draws:
+            show_bar(done[run], total, text)
+        if case.outcome == Outcome.FAILED or not draws:
+            tell(text)
+
+    with gauge("Testing", patience=0) as show_bar:
+        show_bar(0, 1, "starting JAX")
+        yield on_case
 
 
 def show(report: SuiteReport) -> None:
@@ -42,14 +74,9 @@ def _environment(title: str, one: Environment) -> None:
         say(f"XLA_FLAGS={one.xla_flags}", indent=2, hang=2)
 
 
-def _heading(text: str) -> None:
-    print()
-    say(text, style="bold")
-
-
 def _grouped(title: str, reasons: Sequence[tuple[str, Case]]) -> None:
     if reasons:
-        _heading(title)
+        heading(title)
     for reason, total in Counter(reason for reason, _ in reasons).items():
         names = ", ".join(case.name for why, case in reasons if why == reason)
         say(reason, indent=2, hang=2)
@@ -59,7 +86,7 @@ def _grouped(title: str, reasons: Sequence[tuple[str, Case]]) -> None:
 def _probes(run: Run) -> None:
     probes = [case.probe for case in run.cases if case.probe]
     if probes:
-        _heading("Probes")
+        heading("Probes")
     for probe in probes:
         shows = "cannot tell" if probe.shows is Shows.UNKNOWN else probe.shows
         say(f"{probe.patch}: {shows}", indent=2, style="red" if probe.missing else "yellow" if probe.may_retire else "")
@@ -78,7 +105,7 @@ def _failures(failed: Sequence[Case]) -> None:
             if text.strip("^~"):  # A traceback's underlining would point astray once lines are wrapped.
                 say(text, indent=min(2 + len(line) - len(text), 20), hang=4)
     if rest := failed[_IN_FULL:]:
-        _heading(f"{len(rest)} more failed. See why with -k NAME, --json or --junit.")
+        heading(f"{len(rest)} more failed. See why with -k NAME, --json or --junit.")
         say(", ".join(case.name for case in rest), indent=2)
 
 
@@ -97,46 +124,29 @@ def _summary(report: SuiteReport) -> None:
     print(paint(f"{tally} in {report.seconds:.0f} s", "red" if report.exit_code else "green"))
 
 
-Row = tuple[str, str, str, str]
-
-_FIGURES: dict[str, tuple[str, Callable[[Measures], float | None], Callable[[float], str]]] = {
-    "count": ("collectives", lambda one: sum(kind.count for kind in one.collectives), "{:,}".format),
-    "bytes": ("bytes in collectives", lambda one: sum(kind.bytes for kind in one.collectives), "{:,}".format),
-    "peak_bytes": ("peak memory, bytes", lambda one: one.peak_bytes, "{:,}".format),
-    "compile_seconds": ("compile time", lambda one: one.compile_seconds, "{:.2f} s".format),
-    "step_seconds": ("step time", lambda one: one.step_seconds, lambda seconds: f"{seconds * 1000:.2f} ms"),
-}
-
-
 def _show_baseline(baseline: Run, tested: Run) -> None:
     both = pairs(baseline, tested)
     measured = [(one.before.measures, one.after.measures) for one in both if one.before.measures and one.after.measures]
     changed = [pair for pair in both if pair.changed]
     print()
-    print(paint(_line(("Against the baseline", "baseline", "tested", "change"), 0), "bold"))
+    print(paint(table_line(("Against the baseline", "baseline", "tested", "change"), _COLUMNS, gap=""), "bold"))
     for pair in changed:
         _block(pair.after.name, list(_rows(pair)))
     if measured:
-        _block(
-            f"Sum over {count(len(measured), 'case')}", [row for name in _FIGURES for row in _figure(name, measured)]
-        )
+        sums = [row for name in _FIGURES for row in _figure(name, measured)]
+        _block(f"Sum over {count(len(measured), 'case')}", sums)
     say(f"{len(changed)} of {len(both)} changed. Times within a factor of {NOISE} count as noise.", indent=2)
     if failed := [pair.after.name for pair in both if pair.before.outcome == pair.after.outcome == Outcome.FAILED]:
         say(f"Failing on the baseline too: {', '.join(failed)}", indent=2, hang=2)
 
 
-def _block(title: str, rows: Sequence[Row]) -> None:
+def _block(title: str, rows: Sequence[_Cells]) -> None:
     say(title, indent=2)
-    for row in rows:
-        print(_line(row, 4))
+    for label, *figures in rows:
+        print(table_line((f"    {label}", *figures), _COLUMNS, gap=""))
 
 
-def _line(row: Row, indent: int) -> str:
-    label, before, after, change = row
-    return f"{' ' * indent + label:<40}{before:>14}{after:>14}{change:>10}".rstrip()
-
-
-def _rows(pair: Pair) -> Iterator[Row]:
+def _rows(pair: Pair) -> Iterator[_Cells]:
     before, after = pair.before, pair.after
     for name in pair.changed:
         if name == "outcome":
@@ -145,10 +155,13 @@ def _rows(pair: Pair) -> Iterator[Row]:
             yield "shows", before.probe.shows, after.probe.shows, ""
         elif before.measures and after.measures:
             sides = before.measures, after.measures
-            yield from _collectives(*sides) if name == "collectives" else _figure(name, [sides])
+            if name == "collectives":
+                yield from _collectives(*sides)
+            else:
+                yield from _figure(name, [sides])
 
 
-def _collectives(*sides: Measures) -> Iterator[Row]:
+def _collectives(*sides: Measures) -> Iterator[_Cells]:
     before, after = ({(one.kind, one.in_loop): (one.count, one.bytes) for one in side.collectives} for side in sides)
     for key in sorted({*before, *after}):
         label = key[0] + (" in a loop" if key[1] else "")
@@ -157,7 +170,7 @@ def _collectives(*sides: Measures) -> Iterator[Row]:
                 yield label + unit, f"{old:,}", f"{new:,}", _change(old, new)
 
 
-def _figure(name: str, measured: Sequence[tuple[Measures, Measures]]) -> Iterator[Row]:
+def _figure(name: str, measured: Sequence[tuple[Measures, Measures]]) -> Iterator[_Cells]:
     label, read, write = _FIGURES[name]
     if all(read(side) is not None for sides in measured for side in sides):
         old, new = (sum(read(one) or 0 for one in column) for column in zip(*measured, strict=True))
@@ -187,14 +200,11 @@ def _run(run: Run) -> dict[str, object]:
     return {"summary": run.tally, **asdict(run)}
 
 
-_TAGS = {Outcome.FAILED: "failure", Outcome.SKIPPED: "skipped"}
-
-
 def as_junit(report: SuiteReport) -> bytes:
-    run, root = report.run, Element("testsuites")
+    run = report.run
     cases = [junit.JunitCase(case.name, _TAGS.get(case.outcome), _text(case), case.seconds) for case in run.cases]
-    junit.add_suite(root, f"xlapatch.{run.environment.target}", cases, asdict(run.environment), report.seconds)
-    return junit.render(root)
+    name = f"xlapatch.{run.environment.target}"
+    return junit.render(junit.suite(name, cases, asdict(run.environment), report.seconds))
 
 
 def _text(case: Case) -> str:

@@ -1,11 +1,11 @@
 """Bisects along first parents, with the series carried onto each commit."""
 
-import bisect
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from xlapatch.automation.bisect.trial import Result, Trial, Trials
+from xlapatch.automation.bisect.trial import BisectRequest, Result, Trial, Trials
+from xlapatch.automation.steps import Tell
 from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.carry.history.commit_range import CommitRange
 from xlapatch.carry.revisions import UpstreamHistory
@@ -15,15 +15,7 @@ from xlapatch.repo.objects import Repo, check_revision
 from xlapatch.series.load import Series
 from xlapatch.series.status.report import CommitInfo
 from xlapatch.series.status.survey import commit_info
-
-
-@dataclass(frozen=True)
-class BisectRequest:
-    good: str
-    bad: str
-    command: Sequence[str]
-    timeout: float | None = None
-    restart: bool = False
+from xlapatch.system.lock import locked
 
 
 @dataclass(frozen=True)
@@ -39,24 +31,22 @@ class BisectResult:
     trials: tuple[Trial, ...]
 
 
-def bisect_series(
-    series: Series, workspace: WorkFolder, question: BisectRequest, tell: Callable[[str], None]
-) -> BisectResult:
-    """The caller holds the lock on the workspace."""
-    xla, repo = series.manifest.xla, workspace.open_xla(series.manifest)
-    good, bad, base = (_resolve(it, repo, workspace, xla.url) for it in (question.good, question.bad, xla.base))
+def bisect_series(series: Series, work: WorkFolder, request: BisectRequest, tell: Tell) -> BisectResult:
+    """Find the first bad commit, and the fewest patches that the failure needs."""
+    with locked(work.folder, tell):
+        return _bisect(series, work, request, tell)
+
+
+def _bisect(series: Series, work: WorkFolder, request: BisectRequest, tell: Tell) -> BisectResult:
+    xla, repo = series.manifest.xla, work.open_xla(series.manifest)
+    good, bad, base = (_resolve(it, repo, work, xla.url) for it in (request.good, request.bad, xla.base))
     history, commit_range = UpstreamHistory.open(repo, xla.url, base), CommitRange(repo, good, bad)
     if not commit_range.steps or any(step.undoes for step in commit_range.steps):
-        raise BadInput(f"{question.good} does not come before {question.bad}", "--good must be an ancestor of --bad.")
+        raise BadInput(f"{request.good} does not come before {request.bad}", "--good must be an ancestor of --bad.")
     series = replace(series, manifest=replace(series.manifest, xla=replace(xla, base=base)))
-    trials = Trials(series, history, workspace, question.command, question.timeout, tell)
-    trials.open(good, bad, restart=question.restart)
+    trials = Trials(series, history, work, replace(request, good=good, bad=bad), tell)
     names = [entry.name for entry in series.manifest.patches if entry.name in series.on]
-    notes = [
-        note
-        for commit, result in ((bad, Result.BAD), (good, Result.GOOD))
-        if (note := _verify(trials, commit, names, result))
-    ]
+    notes = [*_verify(trials, bad, names, Result.BAD), *_verify(trials, good, names, Result.GOOD)]
 
     def test(position: int, left: int) -> bool | range:
         trial = trials.of(commit_range.commit_at(position), names, f"({left:,} left)")
@@ -67,20 +57,17 @@ def bisect_series(
     last_good, first = first_bad(len(commit_range.steps), test)
     before, after = commit_range.commit_at(last_good), commit_range.commit_at(first)
     candidates = tuple(commit_info(history, commit_range.commit_at(it)) for it in range(last_good + 1, first + 1))
-    skipped = {
-        it.why
-        for it in trials.done
-        if it.result is Result.SKIPPED and last_good < (commit_range.position_of(it.commit) or 0) < first
-    }
+    between = {commit_range.commit_at(position) for position in range(last_good + 1, first)}
+    skipped = {it.why for it in trials.done if it.result is Result.SKIPPED and it.commit in between}
     notes += [f"Commits in that range were skipped, as {why}." for why in sorted(skipped)]
     return BisectResult(before, after, candidates, _needed(trials, before, after, names), tuple(notes), trials.done)
 
 
-def _resolve(revision: str, repo: Repo, workspace: WorkFolder, url: str) -> str:
-    """A name means what it does in the user's clone, if that knows it."""
+def _resolve(revision: str, repo: Repo, work: WorkFolder, url: str) -> str:
+    """Find the commit that `revision` names, and fetch it. A name that the user's clone knows has that meaning."""
     check_revision(revision)
-    if worktree.is_repository(workspace.xla_lender):
-        lender = Repo(workspace.xla_lender)
+    if worktree.is_repository(work.xla_lender):
+        lender = Repo(work.xla_lender)
         revision = lender.resolve(revision) or remote.tracked(lender, url, revision) or revision
     if remote.ABBREVIATED_HASH.fullmatch(revision):
         if not repo.resolve(revision) and not remote.FULL_HASH.fullmatch(revision):
@@ -89,49 +76,42 @@ def _resolve(revision: str, repo: Repo, workspace: WorkFolder, url: str) -> str:
     return remote.fetch(repo, url, revision)
 
 
-def _verify(trials: Trials, commit: str, names: Sequence[str], expected: Result) -> str | None:
-    trial = trials.of(commit, names, f"(--{expected})")
+def _verify(trials: Trials, commit: str, names: Sequence[str], expected: Result) -> list[str]:
+    """Raise unless an end of the range is as the user said. Return a note if it cannot be tested."""
+    trial, end = trials.of(commit, names, f"(--{expected})"), f"--{expected} {commit[:10]}"
     if trial.result is Result.SKIPPED:
-        return f"--{expected} {commit[:10]} was taken on your word, as {trial.why}."
+        return [f"{end} was taken on your word, as {trial.why}."]
     if trial.result is not expected:
         hint = f"Read {trial.log}. Then give another commit, or fix the cause and add --restart."
-        raise Refused(
-            f"the command {'fails' if expected is Result.GOOD else 'passes'} at --{expected} {commit[:10]}", hint
-        )
-    return None
+        raise Refused(f"the command {'fails' if expected is Result.GOOD else 'passes'} at {end}", hint)
+    return []
 
 
 def _unchanged_around(commit_range: CommitRange, position: int, paths: Sequence[str]) -> range:
-    """The positions at which `paths` are as they are at `position`, so that the series cannot carry there either."""
-    changes = [
-        0,
-        *sorted({it for path in paths for it in commit_range.positions.get(path, ())}),
-        len(commit_range.steps) + 1,
-    ]
-    index = bisect.bisect_right(changes, position)
-    return range(changes[index - 1], changes[index])
+    """Return the positions at which `paths` are as at `position`, so that the series cannot carry there either."""
+    changes = [it for path in paths for it in commit_range.positions.get(path, ())]
+    start = max((it for it in changes if it <= position), default=0)
+    return range(start, min((it for it in changes if it > position), default=len(commit_range.steps) + 1))
 
 
 def _needed(trials: Trials, good: str, bad: str, names: list[str]) -> tuple[str, ...] | None:
-    """It must pass before as well as fail after: a command may well fail for lack of a patch at any commit."""
+    """Find the fewest patches with which `bad` fails and `good` passes. Without one, any commit may well fail."""
 
     def breaks(patches: list[str]) -> bool:
         entries = (entry for entry in trials.series.manifest.patches if entry.name in patches)
         if any(name in names and name not in patches for entry in entries for name in entry.requires):
             return False
         label = f"with {', '.join(patches) or 'no patch'}" if len(patches) < 4 else f"with {len(patches)} patches"
-        return (
-            trials.of(bad, patches, label).result is Result.BAD
-            and trials.of(good, patches, label).result is Result.GOOD
-        )
+        fails_after = trials.of(bad, patches, label).result is Result.BAD
+        return fails_after and trials.of(good, patches, label).result is Result.GOOD
 
     return tuple(fewest(names, breaks)) if breaks(names) else None
 
 
 def first_bad(count: int, test: Callable[[int, int], bool | range]) -> tuple[int, int]:
-    """The last position known to be good and the first known to be bad, given that 0 is good and `count` is bad.
+    """Find the last position known to be good and the first known to be bad. 0 is good, and `count` is bad.
 
-    `test` gets a position and how many are still in question. It tells whether that one is bad, or else gives the
+    `test` gets a position and how many are still in request. It tells whether that one is bad, or else gives the
     positions around it that cannot be tested.
     """
     good, bad, skipped = 0, count, set[int]()
@@ -149,12 +129,14 @@ def first_bad(count: int, test: Callable[[int, int], bool | range]) -> tuple[int
 
 
 def fewest(items: Sequence[str], suffices: Callable[[list[str]], bool]) -> list[str]:
-    """Some of `items` that suffice, and of which none can be dropped. All of them together are known to."""
+    """Return some of `items` that suffice, and of which none can be dropped. All of them together are known to."""
     kept, size = list(items), len(items)
-    while size:
+    while kept:
         before = len(kept)
         for chunk in [kept[start : start + size] for start in range(0, len(kept), size)][::-1]:
             if suffices(rest := [item for item in kept if item not in chunk]):
                 kept = rest
-        size = (size + 1) // 2 if size > 1 else int(0 < len(kept) < before)
+        if size == 1 and len(kept) == before:
+            break
+        size = (size + 1) // 2
     return kept

@@ -1,26 +1,34 @@
 """Tries one commit with some of the patches, or recalls how that went before the bisection was interrupted."""
 
 import hashlib
-import json
 import os
 import shutil
-import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
+from xlapatch.automation.steps import Json, Tell, run_step, xlapatch_command
 from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.carry.revisions import UpstreamHistory
-from xlapatch.errors import Unavailable
-from xlapatch.repo.own_clone import reset_to
+from xlapatch.errors import NETWORK, Unavailable
+from xlapatch.repo.remote import reset_to
 from xlapatch.series.apply import ApplyRequest, apply, stops
 from xlapatch.series.load import Series
-from xlapatch.system import processes
+from xlapatch.system import cache
 from xlapatch.system.store import Format
 
-CANNOT_TEST = 125
-CHECK = (*processes.XLAPATCH, "check", "--json", "--accept-review")
+_CANNOT_TEST = 125
+_CHECK = xlapatch_command("check", "--accept-review")
+
+
+@dataclass(frozen=True)
+class BisectRequest:
+    good: str
+    bad: str
+    command: Sequence[str]
+    timeout: float | None = None
+    restart: bool = False
 
 
 class Result(StrEnum):
@@ -41,92 +49,68 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class _Trials:
+class _Journal:
     question: str
-    trials: tuple[Trial, ...] = ()
+    """A hash of all that the results depend on."""
+    trials: tuple[Trial, ...]
 
 
-@dataclass
 class Trials:
-    series: Series
-    history: UpstreamHistory
-    workspace: WorkFolder
-    command: Sequence[str]
-    timeout: float | None
-    tell: Callable[[str], None]
-    _journal: _Trials = field(init=False)
+    """Runs the trials of one bisection, and keeps their results in the work folder. `request` names full hashes."""
 
-    def open(self, good: str, bad: str, *, restart: bool) -> None:
-        asked = (good, bad, self.series.digest, list(self.command), self.timeout, [_content(it) for it in self.command])
-        question = hashlib.sha256(json.dumps(asked).encode()).hexdigest()
-        earlier = None if restart else Format(_Trials).read(self._file)
-        self._journal = earlier if earlier and earlier.question == question else _Trials(question)
-        if self._journal.trials:
-            self.tell(f"Going on from {len(self._journal.trials)} earlier results. --restart forgets them.")
+    def __init__(
+        self, series: Series, history: UpstreamHistory, work: WorkFolder, request: BisectRequest, tell: Tell
+    ) -> None:
+        self.series, self._history, self._work, self._tell = series, history, work, tell
+        self._file, self._logs = work.folder / "bisect.json", work.folder / "bisect-logs"
+        self._command, self._timeout = _with_full_paths(request.command), request.timeout
+        scripts = [_content(word) for word in self._command]
+        self._question = cache.key(request.good, request.bad, series.digest, self._command, self._timeout, scripts)
+        earlier = None if request.restart else Format(_Journal).read(self._file)
+        self.done = earlier.trials if earlier and earlier.question == self._question else ()
+        if self.done:
+            tell(f"Going on from {len(self.done)} earlier results. --restart forgets them.")
         else:
             shutil.rmtree(self._logs, ignore_errors=True)
         self._logs.mkdir(exist_ok=True)
 
-    @property
-    def _file(self) -> Path:
-        return self.workspace.folder / "bisect.json"
-
-    @property
-    def _logs(self) -> Path:
-        return self.workspace.folder / "bisect-logs"
-
-    @property
-    def done(self) -> tuple[Trial, ...]:
-        return self._journal.trials
-
     def of(self, commit: str, patches: Sequence[str], label: str) -> Trial:
+        """Try `commit` with just `patches`, unless that was done before."""
         if known := next((it for it in self.done if (it.commit, it.patches) == (commit, tuple(patches))), None):
             return known
         trial = self._try(Trial(commit, tuple(patches), Result.SKIPPED))
-        self._journal = replace(self._journal, trials=(*self.done, trial))
-        Format(_Trials).write(self._file, self._journal)
-        self.tell(f"{commit[:10]} {label}: {trial.result}" + (f", as {trial.why}" if trial.why else ""))
+        self.done = (*self.done, trial)
+        Format(_Journal).write(self._file, _Journal(self._question, self.done))
+        self._tell(f"{commit[:10]} {label}: {trial.result}" + (f", as {trial.why}" if trial.why else ""))
         return trial
 
     def _try(self, trial: Trial) -> Trial:
         series = replace(self.series, on=frozenset(trial.patches))
-        outcomes = series.carry(self.history.onto(trial.commit))
+        outcomes = series.carry(self._history.onto(trial.commit))
         if stops(outcomes, accept_review=True):
-            changes = [
-                change for it in outcomes if it.written for change in (it.written.rebuilt.change, it.attempt.change)
-            ]
+            changes = [it.written.rebuilt.change + it.attempt.change for it in outcomes if it.written]
             paths = {path for change in changes for file in change for path in (file.old_path, file.new_path)}
             paths.update(conflict.path for it in outcomes for conflict in it.attempt.conflicts)
-            stuck = ", ".join(it.entry.name for it in outcomes if it.verdict.fails)
-            return replace(trial, why=f"{stuck} cannot be carried", files=tuple(sorted(paths)))
-        reset_to(self.history.repo, trial.commit)
-        apply(series, ApplyRequest(self.workspace.xla, accept_review=True), self.tell)
+            failed = ", ".join(it.entry.name for it in outcomes if it.verdict.fails)
+            return replace(trial, why=f"{failed} cannot be carried", files=tuple(sorted(paths)))
+        reset_to(self._history.repo, trial.commit)
+        apply(series, ApplyRequest(self._work.xla, accept_review=True), self._tell)
 
         log = self._logs / f"{len(self.done):03}-{trial.commit[:10]}.log"
-        environment = {**os.environ, **self.workspace.variables(series.manifest, series.on)}
-        with log.open("w", encoding="utf-8", buffering=1) as stream, tempfile.TemporaryFile() as output:
-            code = processes.run(
-                self.command or CHECK,
-                lambda line: print(line, file=stream),
-                cwd=self.workspace.xla,
-                env=environment,
-                timeout=self.timeout,
-                stdout=None if self.command else output.fileno(),
-                tied=True,
-            )
-            output.seek(0)
-            stream.write(report := output.read().decode(errors="replace"))
+        log.unlink(missing_ok=True)
+        command, environment = self._command or _CHECK, self._work.environment(series)
+        step = run_step(command, log, environment, self._timeout, cwd=self._work.xla, prints_json=not self._command)
         trial = replace(trial, log=str(log))
-        if code is None:
+        if step.code is None:
             return replace(trial, result=Result.BAD, why="it ran out of time")
-        return _by_status(trial, code) if self.command else self._by_check(trial, code, report)
+        return _by_status(trial, step.code) if self._command else self._by_check(trial, step.code, step.report or {})
 
-    def _by_check(self, trial: Trial, code: int, text: str) -> Trial:
-        """A file that cannot be checked matters only if it is one that failed elsewhere."""
-        report = json.loads(text) if text.startswith("{") else {}
+    def _by_check(self, trial: Trial, code: int, report: Json) -> Trial:
+        """Judge a trial by the report of `check`. A file that cannot be checked matters only if it failed elsewhere."""
         if "files" not in report:
             first = next(iter(report.get("errors", ())), {"message": f"it exited with status {code}", "hint": ""})
-            raise Unavailable(f"`xlapatch check` cannot run: {first['message']}", first["hint"], trial.log or "")
+            message = f"`xlapatch check` cannot run: {first['message']}"
+            raise Unavailable(message, first["hint"], trial.log or "", network=first.get("cause") == NETWORK)
         answers = [(os.path.basename(it["path"]), it["answer"]) for it in report["files"]]
         answers += [(f"the pass test of {it['patch']}", it["answer"]) for it in report["pass_tests"]]
         if failed := tuple(name for name, answer in answers if answer == "fails"):
@@ -138,17 +122,24 @@ class Trials:
 
 
 def _by_status(trial: Trial, code: int) -> Trial:
-    """As for `git bisect run`, except that a crash is a failure like any other."""
+    """Judge a trial as `git bisect run` does, except that a crash is a failure like any other."""
     if code in (126, 127, -2, -9, -15):
         how = f"exited with status {code}" if code > 0 else f"was stopped by signal {-code}"
         hint = "That says nothing of the commit. Fix the cause, and run the same bisect again to go on."
         raise Unavailable(f"the command {how}", hint, trial.log or "")
-    if code == CANNOT_TEST:
-        return replace(trial, why=f"the command exited with status {CANNOT_TEST}")
+    if code == _CANNOT_TEST:
+        return replace(trial, why=f"the command exited with status {_CANNOT_TEST}")
     return replace(trial, result=Result.BAD if code else Result.GOOD)
 
 
+def _with_full_paths(command: Sequence[str]) -> list[str]:
+    """Give each word that names a file its full path, since the command runs in the checkout and not here."""
+    return [
+        os.path.abspath(it) if os.path.isfile(it) and (index or "/" in it) else it for index, it in enumerate(command)
+    ]
+
+
 def _content(word: str) -> str:
-    """So that editing the script that is named makes it another question."""
+    """Hash the script that `word` names, if any, so that editing it starts the bisection anew."""
     is_script = os.path.isabs(word) and os.path.isfile(word) and os.path.getsize(word) < 1 << 20
     return hashlib.sha256(Path(word).read_bytes()).hexdigest() if is_script else ""

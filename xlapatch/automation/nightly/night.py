@@ -2,15 +2,22 @@
 
 import re
 import shutil
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
+from typing import Self
 
 from xlapatch.errors import Problem, Refused
 from xlapatch.series.status.report import CommitInfo
 from xlapatch.system.store import Format
 
 STAGES = ("fetch", "status", "flags", "apply", "check", "build", "test", "report")
+PAGE, SUMMARY, REPORT, JUNIT = _REPORTS = ("index.html", "summary.md", "report.json", "junit.xml")
+STATUS_PAGE, REBASE_DIFF, WHEELS, TESTS_JUNIT = "status.html", "rebase.diff", "wheels", "tests.xml"
+_HISTORY_FILE = "nights.json"
+_REMEMBERED = 30
+_ID = re.compile(r"\d{8}-\d{6}(-\d+)?")
 
 
 class StageState(StrEnum):
@@ -72,22 +79,13 @@ class Night:
     patches: tuple[NightPatch, ...] = ()
     failed_tests: tuple[str, ...] = ()
 
-    @property
-    def exit_code(self) -> int:
-        return exit_code_of([stage.state for stage in self.stages.values()])
+    def exit_code(self, stages: Iterable[str] = STAGES) -> int:
+        """Return the exit status that `stages` give. A stage that says no outweighs one that could not run."""
+        codes = {self.stages[name].state.exit_code for name in stages}
+        return 1 if 1 in codes else max(codes, default=0)
 
-
-def exit_code_of(states: list[StageState]) -> int:
-    codes = {state.exit_code for state in states}
-    return 1 if 1 in codes else max(codes, default=0)
-
-
-SCHEMA = 1
-HISTORY_FILE = "nights.json"
-PAGE, SUMMARY, REPORT, JUNIT = REPORTS = ("index.html", "summary.md", "report.json", "junit.xml")
-STATUS_PAGE, REBASE_DIFF, WHEELS, TESTS_JUNIT = "status.html", "rebase.diff", "wheels", "tests.xml"
-REMEMBERED = 30
-_ID = re.compile(r"\d{8}-\d{6}(-\d+)?")
+    def with_stage(self, name: str, stage: Stage) -> Self:
+        return replace(self, stages={**self.stages, name: stage})
 
 
 @dataclass(frozen=True)
@@ -95,20 +93,17 @@ class _History:
     nights: tuple[Night, ...]
 
 
-_FORMAT = Format(_History, SCHEMA)
-
-
-class Folder:
-    """The caller holds the lock on it."""
+class NightlyFolder:
+    """The folder that --out names: the history of nights, and each run's files. The caller holds the lock on it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        history = _FORMAT.read(path / HISTORY_FILE)
+        history = Format(_History).read(path / _HISTORY_FILE)
         self.nights = list(history.nights) if history else []
         """Oldest first."""
         if not all(_ID.fullmatch(night.id) for night in self.nights):
-            raise _FORMAT.damaged(path / HISTORY_FILE)
-        in_the_way = [path / name for name in ("runs", *REPORTS) if not history and (path / name).exists()]
+            raise Format(_History).damaged(path / _HISTORY_FILE)
+        in_the_way = [path / name for name in ("runs", *_REPORTS) if not history and (path / name).exists()]
         hint = "Give --out another folder, or move that away."
         Refused.raise_for([Problem("is not from an earlier nightly run", hint, str(it)) for it in in_the_way])
 
@@ -120,9 +115,9 @@ class Folder:
         return f"{wanted}-{earlier + 1}" if earlier else wanted
 
     def save(self, night: Night) -> None:
-        """`night` is the latest, or becomes it."""
-        self.nights = [*(it for it in self.nights if it.id != night.id), night][-REMEMBERED:]
-        _FORMAT.write(self.path / HISTORY_FILE, _History(tuple(self.nights)))
+        """Record `night` as the latest."""
+        self.nights = [*(it for it in self.nights if it.id != night.id), night][-_REMEMBERED:]
+        Format(_History).write(self.path / _HISTORY_FILE, _History(tuple(self.nights)))
         (self.of(night) / "logs").mkdir(parents=True, exist_ok=True)
 
     def prune(self, keep: int) -> None:

@@ -16,7 +16,7 @@ from xlapatch.bazel.files import BazelWorkspace
 from xlapatch.bazel.values import texts_in
 from xlapatch.builds.toolchain.views import View
 from xlapatch.diffs.paths import refusal
-from xlapatch.errors import Unavailable
+from xlapatch.errors import Unavailable, is_network_error
 from xlapatch.repo.remote import public
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.lock import locked
@@ -52,14 +52,17 @@ def download(archive: Archive, tell: Callable[[str], None]) -> Path:
     file = archive.headers.with_suffix(".tar.gz")
     with locked(file.parent, tell):
         if not archive.headers.is_dir():
-            causes = []
+            causes, network = [], False
             for url in archive.urls:
                 if not _is_right(file, archive):
-                    causes.append(f"{public(url)}: {_fetch(url, file, archive, tell)}")
+                    why, lost = _fetch(url, file, archive, tell)
+                    causes.append(f"{public(url)}: {why}")
+                    network = network or lost
             if not _is_right(file, archive):
                 command = shlex.join(["curl", "--location", "--output", str(file), public(archive.urls[-1])])
                 hint = f"Run: {command}\nOr pass --include with a folder that has them."
-                raise Unavailable(f"the headers of {archive.project} are missing: {'; '.join(causes)}", hint)
+                message = f"the headers of {archive.project} are missing: {'; '.join(causes)}"
+                raise Unavailable(message, hint, network=network)
             _unpack(file, archive)
             file.unlink()
     return archive.headers
@@ -69,8 +72,8 @@ def _is_right(file: Path, archive: Archive) -> bool:
     return file.is_file() and hashlib.sha256(file.read_bytes()).hexdigest() == archive.sha256
 
 
-def _fetch(url: str, file: Path, archive: Archive, tell: Callable[[str], None]) -> str:
-    """Download `url`. The return value says why, should `file` then be absent or wrong."""
+def _fetch(url: str, file: Path, archive: Archive, tell: Callable[[str], None]) -> tuple[str, bool]:
+    """Download `url`. Return why, should `file` then be absent or wrong, and whether the network failed."""
     try:
         with urllib.request.urlopen(url, timeout=_SECONDS) as response:
             length = response.headers.get("Content-Length")
@@ -79,8 +82,8 @@ def _fetch(url: str, file: Path, archive: Archive, tell: Callable[[str], None]) 
             with file.open("wb") as stream:
                 shutil.copyfileobj(response, stream)
     except (OSError, ValueError, http.client.HTTPException) as error:
-        return str(getattr(error, "reason", error))
-    return "it does not have the SHA-256 that XLA's workspace.bzl gives"
+        return str(getattr(error, "reason", error)), is_network_error(error)
+    return "it does not have the SHA-256 that XLA's workspace.bzl gives", False
 
 
 def _unpack(file: Path, archive: Archive) -> None:

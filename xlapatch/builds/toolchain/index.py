@@ -12,18 +12,19 @@ from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import replace_file
 
 _SIZE = re.compile(r"(?:Downloading|Using cached) \S+\.whl \((.+)\)")
-_HINT = "Check the network. Old nightlies get deleted: pass --wheel with another version, or with a .whl file."
+_NETWORK_FAILED = re.compile(r"connection broken|Max retries exceeded|Read timed out|HTTP error (5\d\d|429)", re.I)
+_INDEX_ANSWERED = re.compile(r"from versions: \d|DO NOT MATCH THE HASHES|ResolutionImpossible")
 
 
 def nightly_of(package: str, day: str) -> str:
-    """`NAME==VERSION` for the first nightly from `day` on, which is an ISO date; or else for the newest."""
+    """Return `NAME==VERSION` for the first nightly from `day` on, which is an ISO date, or else for the newest."""
     remembered, wanted = CacheFolder.ANSWERS.path / f"{package}-{day}", day.replace("-", "")
     if remembered.is_file():
         return remembered.read_text()
     lines = _pip(["index", "versions", "--pre", package])
     nightlies = sorted((found[1], found[0]) for found in re.finditer(r"[\d.]+\.dev(\d{8})\b", " ".join(lines)))
     if not nightlies:
-        raise Unavailable(f"pip cannot download a list of nightlies of {package}: {_cause(lines)}", _HINT)
+        raise _cannot_download(f"a list of nightlies of {package}", lines)
     date, version = next((nightly for nightly in nightlies if nightly[0] >= wanted), nightlies[-1])
     if date >= wanted:  # No later upload can be a better answer.
         replace_file(remembered, f"{package}=={version}".encode())
@@ -38,7 +39,7 @@ def download(requirement: str, folder: Path, tell: Callable[[str], None]) -> Pat
     options = ("--no-deps", "--only-binary=:all:", "--progress-bar=off", f"--dest={folder}")
     lines = _pip(["download", *options, requirement], announce)
     if not (wheel := next(folder.glob("*.whl"), None)):
-        raise Unavailable(f"pip cannot download {requirement}: {_cause(lines)}", _HINT)
+        raise _cannot_download(requirement, lines)
     return wheel
 
 
@@ -54,5 +55,12 @@ def _pip(words: Sequence[str], watch: Callable[[str], None] = lambda line: None)
     return lines
 
 
-def _cause(lines: Sequence[str]) -> str:
-    return re.sub(r"https?://\S+", lambda url: public(url[0]), lines[-1] if lines else "")
+def _cannot_download(what: str, lines: Sequence[str]) -> Unavailable:
+    reason = re.sub(r"https?://\S+", lambda url: public(url[0]), lines[-1] if lines else "")
+    hint = "Check the network. Old nightlies get deleted: pass --wheel with another version, or with a .whl file."
+    return Unavailable(f"pip cannot download {what}: {reason}", hint, network=pip_lost_network(lines))
+
+
+def pip_lost_network(lines: Sequence[str]) -> bool:
+    """Tell from pip's output whether it failed because the network did."""
+    return any(map(_NETWORK_FAILED.search, lines)) and not any(map(_INDEX_ANSWERED.search, lines))

@@ -20,11 +20,18 @@ from xlapatch.system.lock import locked
 
 FOLDERS = ("llvm", "llvm-c")
 _CONDAS = ("micromamba", "mamba", "conda")
+_NETWORK_FAILED = re.compile(
+    r"failure resolving|(Could not|Couldn't|Unable to) (connect|resolve)|CONNECTION FAILED", re.I
+)
 _Announce = Callable[[str, int], None]
 
 
 class _NotFetched(Exception):
     """One package manager cannot supply the headers."""
+
+
+class _Unreachable(_NotFetched):
+    """That is because the network failed."""
 
 
 def release_of(folder: Path) -> int | None:
@@ -49,7 +56,7 @@ def find(release: int | None) -> Path | None:
 
 def download(release: int, tell: Callable[[str], None]) -> Path:
     """Put the headers of `release` in the cache, and return their folder."""
-    prefix, causes = _prefix(release), []
+    prefix, causes, network = _prefix(release), [], False
 
     def announce(package: str, size: int) -> None:
         tell(f"Downloading {package} for LLVM's headers: {size / 1e6:,.0f} MB. They are kept in {prefix}.")
@@ -63,10 +70,11 @@ def download(release: int, tell: Callable[[str], None]) -> Path:
                     _keep(list(fetch(release, Path(scratch), announce)), Path(scratch), prefix)
                 except _NotFetched as cause:
                     causes.append(str(cause))
+                    network = network or isinstance(cause, _Unreachable)
     if release_of(prefix / "include") != release:
         command = shlex.join(["micromamba", *_conda_words(release, prefix)])
         hint = f"Run: {command}\nOr pass --include with a folder that has them."
-        raise Unavailable(f"the headers of LLVM {release} are missing: {'; '.join(causes)}", hint)
+        raise Unavailable(f"the headers of LLVM {release} are missing: {'; '.join(causes)}", hint, network=network)
     return prefix / "include"
 
 
@@ -122,5 +130,6 @@ def _run(command: Sequence[str], folder: Path) -> str:
     if processes.run(command, lines.append, cwd=folder, env={**os.environ, "LC_ALL": "C"}) != 0:
         errors = [line.strip() for line in lines if re.match(r"E: |error|critical", line, re.IGNORECASE)]
         cause = re.sub(r"\w+://\S+ *", "", errors[0]) if errors else "it failed"  # An address may hold a password.
-        raise _NotFetched(f"{command[0]}: {cause}")
+        kind = _Unreachable if any(map(_NETWORK_FAILED.search, lines)) else _NotFetched
+        raise kind(f"{command[0]}: {cause}")
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""The nightly report in a terminal."""
+"""The nightly report for a terminal, and as Markdown, JUnit XML and a page."""
 
 import contextlib
 import json
@@ -6,20 +6,23 @@ from collections.abc import Iterator
 from xml.etree import ElementTree
 
 from xlapatch.automation.nightly import night as names
-from xlapatch.automation.nightly.night import Folder, StageState
+from xlapatch.automation.nightly.night import NightlyFolder, NightPatch, Stage, StageState
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.report import html, junit, markdown
-from xlapatch.report.nightly.summary import NightReport, change_line
+from xlapatch.report.nightly.summary import NightReport
 from xlapatch.report.tables import Row, colour_of, commit_line, table
 from xlapatch.report.terminal import say, tidy_path
 from xlapatch.system.folder import replace_file
+
+_MOST_FINDINGS = 10
+_NIGHTS_SHOWN = 14
 
 
 def show(report: NightReport, *, published: bool) -> None:
     say(report.headline, style=colour_of(report.state) or "bold")
     print()
     for change in report.changes:
-        say(change_line(change) + (f": {commit_line(change.responsible)}" if change.responsible else "."), hang=2)
+        say(change.line + (f": {commit_line(change.responsible)}" if change.responsible else "."), hang=2)
     if report.changes:
         print()
     rows = [Row(name, stage.state, [stage.summary, *stage.findings[:3]]) for name, stage in report.stages.items()]
@@ -29,17 +32,13 @@ def show(report: NightReport, *, published: bool) -> None:
     say(f"{'The report is' if published else 'The logs are in'} {tidy_path(where)}")
 
 
-_MOST_FINDINGS = 10
-
-
-def markdown_lines(report: NightReport) -> Iterator[str]:
+def _markdown_lines(report: NightReport) -> Iterator[str]:
     night, text = report.night, markdown.text
     yield f"# {text(report.headline)}\n\n## Since the last run\n"
     for change in report.changes:
-        yield f"- {text(change_line(change))}" + (
-            f": {markdown.commit(change.responsible)}" if change.responsible else "."
-        )
-    yield from [] if report.changes else [report.no_change]
+        yield f"- {text(change.line)}" + (f": {markdown.commit(change.responsible)}" if change.responsible else ".")
+    if not report.changes:
+        yield report.no_change
     if report.troubled:
         yield "\n## Patches to look at\n"
     for patch in report.troubled:
@@ -53,64 +52,51 @@ def markdown_lines(report: NightReport) -> Iterator[str]:
         if stage.findings or stage.output:
             yield f"\n### {name}\n"
             yield from (f"- {text(finding)}" for finding in stage.findings[:_MOST_FINDINGS])
-            yield from [f"- And {len(stage.findings) - _MOST_FINDINGS} more."] * (len(stage.findings) > _MOST_FINDINGS)
-            yield from ["", markdown.block(stage.output)] if stage.output else []
+            if len(stage.findings) > _MOST_FINDINGS:
+                yield f"- And {len(stage.findings) - _MOST_FINDINGS} more."
+            if stage.output:
+                yield f"\n{markdown.block(stage.output)}"
     if report.files:
         yield "\n## Files\n"
     yield from (f"- `{link}`: {what}." for link, what in report.files.items())
 
 
-def render_junit(report: NightReport) -> bytes:
-    root = ElementTree.Element("testsuites")
-    tags = {0: None, 1: "failure", 3: "error"}
-    stages = [
-        junit.JunitCase(
-            name,
-            "skipped" if stage.state in (StageState.NOT_RUN, StageState.PARTIAL) else tags[stage.state.exit_code],
-            "\n".join((f"{stage.state}: {stage.summary}", *stage.findings, stage.output)).strip(),
-            stage.seconds or 0,
-        )
-        for name, stage in report.stages.items()
-    ]
-    junit.add_suite(
-        root, "xlapatch.stages", stages, {"since the last run": "; ".join(map(change_line, report.changes))}
-    )
-    patches = [
-        junit.JunitCase(
-            patch.name,
-            "skipped"
-            if patch.verdict == Verdict.OFF
-            else "failure"
-            if Verdict(patch.verdict).needs_attention
-            else None,
-            "\n".join(
-                (f"{patch.verdict}: {patch.summary}", commit_line(patch.responsible) if patch.responsible else "")
-            ),
-        )
-        for patch in report.night.patches
-    ]
-    junit.add_suite(root, "xlapatch.patches", patches, {})
+def _junit(report: NightReport) -> bytes:
+    stages = [_stage_case(name, stage) for name, stage in report.stages.items()]
+    changes = {"since the last run": "; ".join(change.line for change in report.changes)}
+    patches = [_patch_case(patch) for patch in report.night.patches]
+    suites = [junit.suite("xlapatch.stages", stages, changes), junit.suite("xlapatch.patches", patches, {})]
     if report.stages["test"].state.is_answer:
         with contextlib.suppress(OSError, ElementTree.ParseError):
-            root.extend(ElementTree.parse(report.folder.of(report.night) / names.TESTS_JUNIT).getroot())
-    return junit.render(root)
+            suites.extend(ElementTree.parse(report.folder.of(report.night) / names.TESTS_JUNIT).getroot())
+    return junit.render(*suites)
 
 
-_NIGHTS_SHOWN = 14
+def _stage_case(name: str, stage: Stage) -> junit.JunitCase:
+    is_skipped = stage.state in (StageState.NOT_RUN, StageState.PARTIAL)
+    tag = "skipped" if is_skipped else {0: None, 1: "failure", 3: "error"}[stage.state.exit_code]
+    text = "\n".join((f"{stage.state}: {stage.summary}", *stage.findings, stage.output)).strip()
+    return junit.JunitCase(name, tag, text, stage.seconds or 0)
 
 
-def publish(folder: Folder) -> None:
-    """At the top, and again in the run's own folder, where it stays after the next night."""
+def _patch_case(patch: NightPatch) -> junit.JunitCase:
+    verdict, commit = Verdict(patch.verdict), commit_line(patch.responsible) if patch.responsible else ""
+    tag = "skipped" if verdict is Verdict.OFF else "failure" if verdict.needs_attention else None
+    return junit.JunitCase(patch.name, tag, f"{verdict}: {patch.summary}\n{commit}")
+
+
+def publish(folder: NightlyFolder) -> None:
+    """Write the reports at the top of `folder`, and again in the run's own folder, where they outlast the night."""
     for place in (folder.of(folder.nights[-1]), folder.path):
         report = NightReport(folder, place)
         texts = {
             names.PAGE: _page(report),
-            names.SUMMARY: "\n".join(markdown_lines(report)) + "\n",
+            names.SUMMARY: "\n".join(_markdown_lines(report)) + "\n",
             names.REPORT: json.dumps(report.as_json(), indent=2) + "\n",
         }
         for name, text in texts.items():
             replace_file(place / name, text.encode(errors="backslashreplace"))
-        replace_file(place / names.JUNIT, render_junit(report))
+        replace_file(place / names.JUNIT, _junit(report))
 
 
 def _page(report: NightReport) -> str:
@@ -118,5 +104,4 @@ def _page(report: NightReport) -> str:
     verdicts = [{patch.name: patch.verdict for patch in night.patches} for night in nights]
     shown = next((night.patches for night in reversed(nights) if night.patches), ())
     history = {patch.name: [known.get(patch.name, StageState.NOT_RUN) for known in verdicts] for patch in shown}
-    template = html.environment().get_template("night.html")
-    return template.render(report=report, night=report.night, nights=nights, history=history, change_line=change_line)
+    return html.render("nightly/page.html", report=report, night=report.night, nights=nights, history=history)

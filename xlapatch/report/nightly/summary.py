@@ -1,14 +1,15 @@
-"""What every form of the nightly report says."""
+"""What every form of the nightly report says: the night's state, and what changed since the last run."""
 
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from xlapatch.automation.nightly import night as names
-from xlapatch.automation.nightly.changes import Change, changes_in
-from xlapatch.automation.nightly.night import Folder, Night, NightPatch, Stage, StageState
+from xlapatch.automation.nightly.night import STAGES, Night, NightlyFolder, StageState
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.report.terminal import SCHEMA
+from xlapatch.series.status.report import CommitInfo
 
 _FOLLOWS = {"jax": "the XLA that JAX pins", "xla": "XLA's tip", "base": "the series' base"}
 _FILES = {
@@ -17,117 +18,100 @@ _FILES = {
     names.WHEELS: "The wheels, their record and Bazel's log",
     "tests": "The HLO and the logs of the tests",
 }
+# The worst comes first.
+_TROUBLES = {
+    StageState.FAILED: "The {} stage failed",
+    StageState.NETWORK: "The network failed in the {} stage",
+    StageState.TIMED_OUT: "The {} stage ran out of time",
+    StageState.INTERRUPTED: "The {} stage was interrupted",
+    StageState.ATTENTION: "The {} stage needs a person",
+    StageState.UNAVAILABLE: "The {} stage cannot run here",
+}
+_PROVING_STAGES = ("status", "apply", "check", "build", "test")
 
 
 @dataclass(frozen=True)
+class NightChange:
+    """One thing that is different tonight."""
+
+    kind: str
+    """patch, stage or test."""
+    name: str
+    before: str | None
+    after: str | None
+    responsible: CommitInfo | None = None
+
+    @property
+    def line(self) -> str:
+        if self.kind == "test":
+            return f"The test {self.name} {'now fails' if self.after else 'no longer fails'}"
+        if not self.after:
+            return f"{self.name} has left the series"
+        if not self.before:
+            return f"{self.name} is new, with the verdict {self.after}"
+        name = f"The {self.name} stage" if self.kind == "stage" else self.name
+        return f"{name} went from {self.before} to {self.after}"
+
+
 class NightReport:
-    folder: Folder
-    at: Path
-    """Where the report will lie, since its links are relative."""
+    """The report on the last night in `folder`. Its links are relative to `at`, where it will lie."""
 
-    @property
-    def night(self) -> Night:
-        return self.folder.nights[-1]
+    def __init__(self, folder: NightlyFolder, at: Path) -> None:
+        *earlier, night = folder.nights
+        self.folder, self.night, self.stages, self._at = folder, night, night.stages, at
+        self.follows = _FOLLOWS.get(night.follows, night.follows)
+        self.changes = sorted(_changes(earlier, night), key=lambda change: change.after != Verdict.CONFLICT)
+        self.no_change = "This is the first run."
+        if earlier:
+            self.no_change = f"No verdict has changed since {earlier[-1].started[:10]}."
+        self.troubled = [patch for patch in night.patches if Verdict(patch.verdict).needs_attention]
+        self.troubled.sort(key=lambda patch: (patch.verdict != Verdict.CONFLICT, not Verdict(patch.verdict).fails))
+        self.state, self.headline = self._judge()
+        self.files = {link: what for name, what in _FILES.items() if (link := self.link(name))}
 
-    @property
-    def stages(self) -> dict[str, Stage]:
-        return self.night.stages
-
-    @property
-    def follows(self) -> str:
-        return _FOLLOWS.get(self.night.follows, self.night.follows)
-
-    @property
-    def changes(self) -> list[Change]:
-        return changes_in(self.folder.nights)
-
-    @property
-    def no_change(self) -> str:
-        nights = self.folder.nights
-        return (
-            f"No verdict has changed since {nights[-2].started[:10]}." if len(nights) > 1 else "This is the first run."
-        )
-
-    @property
-    def troubled(self) -> list[NightPatch]:
-        """The worst first."""
-        patches = (patch for patch in self.night.patches if Verdict(patch.verdict).needs_attention)
-        return sorted(patches, key=lambda patch: (patch.verdict != Verdict.CONFLICT, not Verdict(patch.verdict).fails))
-
-    @property
-    def state(self) -> StageState:
-        """The worst of the stages'. A night is `passed` only if every stage with work to do was."""
-        states = [stage.state for stage in self.stages.values()]
-        worst = (
-            StageState.FAILED,
-            StageState.NETWORK,
-            StageState.TIMED_OUT,
-            StageState.INTERRUPTED,
-            StageState.ATTENTION,
-            StageState.UNAVAILABLE,
-        )
-        return next(
-            (state for state in worst if state in states), StageState.PARTIAL if self._untried else StageState.PASSED
-        )
-
-    @property
-    def _untried(self) -> list[str]:
-        return [
-            name
-            for name in ("status", "apply", "check", "build", "test")
-            if self.stages[name].state is not StageState.PASSED
-        ]
-
-    @property
-    def headline(self) -> str:
-        state = self.state
-        name = next((name for name, stage in self.stages.items() if stage.state is state), "")
-        if name == "status" and state.is_answer and self.troubled:
-            patch, more = self.troubled[0], len(self.troubled) - 1
-            since = f" since {patch.responsible.commit[:10]}" if patch.responsible else ""
-            return f"{patch.name}: {patch.verdict}{since}" + (f", and {more} more to look at" if more else "")
-        return {
-            StageState.PASSED: "The series survives today's upstream",
-            StageState.PARTIAL: f"Nothing failed, but these are not proven: {', '.join(self._untried)}",
-            StageState.FAILED: f"The {name} stage failed",
-            StageState.NETWORK: f"The network failed in the {name} stage",
-            StageState.TIMED_OUT: f"The {name} stage ran out of time",
-            StageState.INTERRUPTED: f"The {name} stage was interrupted",
-            StageState.ATTENTION: f"The {name} stage needs a person",
-            StageState.UNAVAILABLE: f"The {name} stage cannot run here",
-        }[state]
+    def _judge(self) -> tuple[StageState, str]:
+        """Return the worst state of a stage, and a headline. A night passes only if every stage that proves it did."""
+        for state, headline in _TROUBLES.items():
+            name = next((name for name, stage in self.stages.items() if stage.state is state), None)
+            if name == "status" and state.is_answer and self.troubled:
+                patch, more = self.troubled[0], len(self.troubled) - 1
+                since = f" since {patch.responsible.commit[:10]}" if patch.responsible else ""
+                return state, f"{patch.name}: {patch.verdict}{since}" + (
+                    f", and {more} more to look at" if more else ""
+                )
+            if name:
+                return state, headline.format(name)
+        if untried := [name for name in _PROVING_STAGES if self.stages[name].state is not StageState.PASSED]:
+            return StageState.PARTIAL, f"Nothing failed, but these are not proven: {', '.join(untried)}"
+        return StageState.PASSED, "The series survives today's upstream"
 
     def link(self, name: str, night: Night | None = None) -> str | None:
         path = self.folder.of(night or self.night) / name
-        return os.path.relpath(path, self.at) if path.exists() else None
-
-    @property
-    def files(self) -> dict[str, str]:
-        """Each link, and what it leads to."""
-        return {link: what for name, what in _FILES.items() if (link := self.link(name))}
+        return os.path.relpath(path, self._at) if path.exists() else None
 
     def as_json(self) -> dict[str, object]:
-        lead = {"state": self.state, "headline": self.headline, "exit": self.night.exit_code}
+        lead = {"schema": SCHEMA, "state": self.state, "headline": self.headline, "exit": self.night.exit_code()}
         stages = {name: {**asdict(stage), "log": self.link(f"logs/{name}.log")} for name, stage in self.stages.items()}
         changes = [asdict(change) for change in self.changes]
-        return {
-            "schema": SCHEMA,
-            **lead,
-            "changes": changes,
-            **asdict(self.night),
-            "stages": stages,
-            "files": self.files,
-        }
+        return {**lead, "changes": changes, **asdict(self.night), "stages": stages, "files": self.files}
 
 
-def change_line(change: Change) -> str:
-    if change.kind == "test":
-        return f"The test {change.name} {'now fails' if change.after else 'no longer fails'}"
-    if not change.before or not change.after:
-        return (
-            f"{change.name} is new, with the verdict {change.after}"
-            if change.after
-            else f"{change.name} has left the series"
-        )
-    name = f"The {change.name} stage" if change.kind == "stage" else change.name
-    return f"{name} went from {change.before} to {change.after}"
+def _changes(earlier: Sequence[Night], night: Night) -> Iterator[NightChange]:
+    """Compare `night` with earlier ones. A night on which a stage gave no answer is passed over, to hide no change."""
+
+    def last_answer(stage: str) -> Night | None:
+        answered = [it for it in earlier if it.stages[stage].state.is_answer]
+        return answered[-1] if answered and night.stages[stage].state.is_answer else None
+
+    if last := last_answer("status"):
+        before = {patch.name: patch.verdict for patch in last.patches}
+        for patch in night.patches:
+            if (was := before.pop(patch.name, None)) != patch.verdict:
+                yield NightChange("patch", patch.name, was, patch.verdict, patch.responsible)
+        yield from (NightChange("patch", name, verdict, None) for name, verdict in before.items())
+    for name in STAGES[:-1]:
+        if earlier and (was := earlier[-1].stages[name].state) != night.stages[name].state:
+            yield NightChange("stage", name, was, night.stages[name].state)
+    if last := last_answer("test"):
+        yield from (NightChange("test", it, None, "failed") for it in night.failed_tests if it not in last.failed_tests)
+        yield from (NightChange("test", it, "failed", None) for it in last.failed_tests if it not in night.failed_tests)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from xlapatch.report import markdown
 from xlapatch.report.status.summary import Status, role_of
+from xlapatch.report.tables import place_of
 from xlapatch.report.terminal import command_line
 from xlapatch.series.status.report import PatchStatus
 
@@ -40,14 +41,13 @@ def _details(patch: PatchStatus) -> Iterator[str]:
     yield from (f"- Evidence: {markdown.text(text)}" for text in patch.evidence)
     yield from (f"- Finding: {markdown.text(note.text)}" for note in patch.notes)
     for conflict in patch.conflicts:
-        place = conflict.path + (f":{conflict.line}" if conflict.line else "")
-        yield f"\nIn {markdown.text(place)}, {markdown.text(conflict.why)}.\n"
+        yield f"\nIn {markdown.text(place_of(conflict))}, {markdown.text(conflict.why)}.\n"
         for label, text in (("Base", conflict.base), ("Patch", conflict.ours), ("Upstream", conflict.theirs)):
-            yield from [f"{label}:\n\n{markdown.block(text)}"] if text else []
+            if text:
+                yield f"{label}:\n\n{markdown.block(text)}"
     if patch.diff and patch.verdict.wants_reading:
         yield f"\nAs it would be carried:\n\n{markdown.block(patch.diff, 'diff')}"
     if patch.timeline:
         yield "\nUpstream commits that touched it:\n"
-        yield from (
-            f"- {markdown.commit(event.commit)} ({markdown.text('; '.join(event.what))})" for event in patch.timeline
-        )
+        for event in patch.timeline:
+            yield f"- {markdown.commit(event.commit)} ({markdown.text('; '.join(event.what))})"

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from unidiff.patch import PatchSet
 
-from xlapatch.report.html import environment
+from xlapatch.report import html
 from xlapatch.report.status.summary import Status, role_of
 from xlapatch.report.terminal import command_line
 
 
-class DiffLine(NamedTuple):
+class _DiffLine(NamedTuple):
     kind: str
     old: int | None
     new: int | None
@@ -19,7 +19,6 @@ class DiffLine(NamedTuple):
 
 
 def render_page(status: Status) -> str:
-    template = environment().get_template("page.html")
     survey = status.survey
     dates = [event.commit.date for patch in survey.patches for event in patch.timeline]
     dates = sorted(filter(None, (survey.base_date, survey.upstream_date, *dates)))
@@ -30,25 +29,23 @@ def render_page(status: Status) -> str:
 
     next_command = command_line(*status.next_command(detailed=True))
     helpers = {"along": along, "role_of": role_of, "diff_lines": _diff_lines}
-    return template.render(status=status, survey=survey, dates=dates, next_command=next_command, **helpers)
+    return html.render(
+        "status/page.html", status=status, survey=survey, dates=dates, next_command=next_command, **helpers
+    )
 
 
-def _diff_lines(diff: str) -> Iterator[DiffLine]:
-    """The lines of a diff that xlapatch wrote, numbered. unidiff sees hunks alone, as it misreads some file headers."""
+def _diff_lines(diff: str) -> Iterator[_DiffLine]:
+    """Number the lines of a diff that xlapatch wrote. unidiff sees hunks alone, as it misreads some file headers."""
     for section in f"\n{diff}".split("\ndiff --git ")[1:]:
         header, mark, hunks = section.partition("\n@@ ")
-        title = [
-            line
-            for line in header.partition("GIT binary")[0].split("\n")
-            if not line.startswith(("index", "---", "+++"))
-        ]
-        yield DiffLine("file", None, None, ", ".join(filter(None, title)))
+        lines = header.partition("GIT binary")[0].split("\n")
+        title = [line for line in lines if not line.startswith(("index", "---", "+++"))]
+        yield _DiffLine("file", None, None, ", ".join(filter(None, title)))
         for file in PatchSet(f"--- a\n+++ b{mark}{hunks}\n") if hunks else ():
             for hunk in file:
-                yield DiffLine("hunk", None, None, hunk.section_header or "...")
+                yield _DiffLine("hunk", None, None, hunk.section_header or "...")
                 for line in hunk:
                     if line.source_line_no or line.target_line_no:
                         kind = "added" if line.is_added else "removed" if line.is_removed else "context"
-                        yield DiffLine(
-                            kind, line.source_line_no, line.target_line_no, line.line_type + line.value.rstrip("\r\n")
-                        )
+                        text = line.line_type + line.value.rstrip("\r\n")
+                        yield _DiffLine(kind, line.source_line_no, line.target_line_no, text)

@@ -4,7 +4,7 @@ import textwrap
 
 from xlapatch.report.status.summary import Status, role_of
 from xlapatch.report.tables import Row, colour_of, commit_line, show_conflict, show_diff, table
-from xlapatch.report.terminal import count, paint, printable, say, suggest, width
+from xlapatch.report.terminal import count, heading, paint, printable, say, suggest, width
 from xlapatch.series.status.report import CommitInfo, PatchStatus
 
 _LABEL = 12
@@ -56,14 +56,14 @@ def show_one(status: Status) -> None:
     _field("Evidence", *patch.evidence)
 
     if patch.conflicts:
-        _heading("Conflicts")
+        heading("Conflicts")
     for conflict in patch.conflicts:
         show_conflict(conflict)
     if patch.diff:
-        _heading("As it would be carried")
+        heading("As it would be carried")
         show_diff(patch.diff)
     if patch.timeline:
-        _heading("Upstream commits that touched it")
+        heading("Upstream commits that touched it")
     for event in patch.timeline:
         print("  " + printable(textwrap.shorten(commit_line(event.commit), width() - 2, placeholder=" ...")))
         say("; ".join(event.what), indent=13, style="dim")
@@ -80,11 +80,6 @@ def _commit(label: str, commit: CommitInfo) -> None:
     _field(label, commit_line(commit), f"by {commit.author}")
     if commit.link:
         print(printable(commit.link).rjust(min(width(), _LABEL + 1 + len(commit.link))))
-
-
-def _heading(text: str) -> None:
-    print()
-    say(text, style="bold")
 
 
 def _finish(status: Status, *, detailed: bool) -> None:

@@ -15,7 +15,7 @@ from xlapatch.bazel.pins import MODULE_SOURCE, read_pin, reader_of
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.read import parse_patch, read_patch, split_messages
-from xlapatch.errors import BadInput, Problem, Unavailable
+from xlapatch.errors import BadInput, Problem, Unavailable, is_network_error
 from xlapatch.series.importing.enter import Found, Incoming, name_from_file, name_from_subject
 from xlapatch.system import limits
 
@@ -114,5 +114,5 @@ def download(url: str) -> Patch:
     except (OSError, ValueError, http.client.HTTPException) as error:
         cause = f"HTTP {error.code}" if isinstance(error, urllib.error.HTTPError) else getattr(error, "reason", error)
         hint = "Check the address and the network. For a private one, download it yourself and pipe it to `import -`."
-        raise Unavailable(f"cannot download {shown(url)}: {cause}", hint) from None
+        raise Unavailable(f"cannot download {shown(url)}: {cause}", hint, network=is_network_error(error)) from None
     return parse_patch(data, shown(url))
