@@ -13,7 +13,7 @@ from pathlib import Path
 from xlapatch.builds import installed
 from xlapatch.cli import options
 from xlapatch.profiles.read import environment_after
-from xlapatch.report import shardings, suite_progress, test
+from xlapatch.report import shardings, test
 from xlapatch.report.terminal import print_json, tell
 from xlapatch.suite import gpus
 from xlapatch.suite.job import TARGETS, TIMEOUT, Devices
@@ -93,7 +93,7 @@ def run(args: argparse.Namespace) -> int:
     if args.junit:  # A bad path shows now rather than in minutes, and no earlier report can pass for this one.
         args.junit.parent.mkdir(parents=True, exist_ok=True)
         args.junit.write_bytes(b"")
-    with suite_progress.showing() as progress:
+    with test.progress() as progress:
         report = run_suite(plan, progress)
     if args.junit:
         args.junit.write_bytes(test.as_junit(report))
