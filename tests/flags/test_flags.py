@@ -162,9 +162,39 @@ def test_what_upstream_does_to_the_profiles_flags_is_told_by_flags_status_and_re
 
 def test_a_broken_profile_stops_flags_but_not_status(world):
     world.upstream("Later", {FILE: ("A mode.", "The mode.")})
-    listed(world, "'$(hostname)'")
+    listed(world, "'\"")
     assert "p.env:2" in world.run("flags", code=2).text
     assert "were not compared" in world.run("status").text
+
+
+def test_what_could_not_be_known_is_told_by_flags_status_and_rebase(world):
+    world.upstream("Later", {FILE: ("A mode.", "The mode.")})
+    listed(world, "--xla_fuse --xla_level='$(nproc)'")
+    (profile,) = world.run("flags", "--json").json["profiles"]
+    assert profile["settings"] == {"xla_fuse": None, "xla_level": "<unknown>"} and profile["findings"] == []
+    assert [Path(it["where"]).name for it in profile["unknowns"]] == ["p.env:2"]
+    said = world.run("flags").text
+    assert "not checked: `$(nproc)`" in said and "Checked only in part: p." in said
+    for command in (["status"], ["rebase", "--onto", "main"]):
+        assert "Compared only in part" in world.run(*command).text
+
+
+@pytest.mark.parametrize(
+    ("flags", "kinds"),
+    [
+        ("--xla_gone=$(date)", ["unknown"]),
+        ("$(more) --xla_gone", ["unknown"]),
+        ("$(more)--xla_level=x", ["bad-value"]),
+        ("--xla_path=$(pwd -W)/a stray --xla_fuse", ["misread"]),
+        ("--xla_level=1$(more) --xla_$(name)=1 --xla_fuse$(value) $(more)x", []),
+        ("/etc/$(hostname).txt", []),
+    ],
+)
+def test_the_known_flags_around_an_unknown_part_are_checked(world, flags, kinds):
+    write(world.root, {"launch.sh": f'RUN=$(date)\nexport XLA_FLAGS="{flags}"\npython3 train.py "$RUN"\n'})
+    world.save()
+    (profile,) = world.run("flags", "launch.sh", "--json", code=1 if kinds else 0).json["profiles"]
+    assert [it["kind"] for it in profile["findings"]] == kinds and profile["unknowns"]
 
 
 def jaxlib_says(flags):

@@ -29,8 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from xlapatch.checkout.place import open_checkout
     from xlapatch.flags.audit import audit, flags_with
-    from xlapatch.flags.blame import with_commits
-    from xlapatch.profiles.find import find_profile, listed_profiles
+    from xlapatch.flags.history import with_commits
+    from xlapatch.flags.profiles import find_profile, listed_profiles
     from xlapatch.report import flags as report
     from xlapatch.report.output import tell
     from xlapatch.series.upstream import ground_for

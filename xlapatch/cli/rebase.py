@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from xlapatch.disk.lock import locked
-    from xlapatch.flags.drift_lines import drift_lines
+    from xlapatch.flags.audit import drift_lines
     from xlapatch.report import rebased
     from xlapatch.report.output import print_json, say, tell
     from xlapatch.report.progress import meter

@@ -29,9 +29,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from xlapatch.builds import installed
+    from xlapatch.flags.profiles import environment_after
     from xlapatch.manifest.run_section import RunSection
     from xlapatch.processes import find_python
-    from xlapatch.profiles.read import environment_after
     from xlapatch.report import problems, shardings
     from xlapatch.report.output import tell
     from xlapatch.runtime import launch, origins, program

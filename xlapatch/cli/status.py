@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 def _find(args: argparse.Namespace) -> "Status":
     from dataclasses import replace
 
-    from xlapatch.flags.drift_lines import drift_lines
+    from xlapatch.flags.audit import drift_lines
     from xlapatch.manifest.selection import check_names
     from xlapatch.report.output import tell
     from xlapatch.report.progress import meter

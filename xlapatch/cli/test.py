@@ -67,7 +67,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from xlapatch.builds import installed
-    from xlapatch.profiles.read import environment_after
+    from xlapatch.flags.profiles import environment_after
     from xlapatch.report import shardings, suite, suite_json, suite_junit, suite_progress
     from xlapatch.report.output import print_json, tell
     from xlapatch.suite.plan import Plan, probes_for, tests_for

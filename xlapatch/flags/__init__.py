@@ -1,1 +1,1 @@
-"""XLA's flags as its source defines them at any revision, and the profiles that use them."""
+"""Reads the flags that XLA's source defines, sources or reads the profiles that set them, and compares the two."""

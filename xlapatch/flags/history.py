@@ -1,17 +1,59 @@
-"""Names the upstream commit that removed a flag, or changed its default."""
+"""Names the upstream commits that removed or changed the flags in an audit."""
 
 import bisect
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from dataclasses import replace
 
-from xlapatch.flags.source import FLAGS_FILE, Flag, defines, read_flags
+from xlapatch.carry.ground import Ground
+from xlapatch.errors import Unavailable
+from xlapatch.flags.audit import FlagAudit, FlagDrift, FlagFinding
+from xlapatch.flags.definitions import FLAGS_FILE, defines, read_flags
 from xlapatch.repo.history import versions_of
 from xlapatch.repo.objects import Repo
+from xlapatch.series.findings import CommitInfo
+from xlapatch.series.survey import commit_info
 
 _BATCH = 100
 
 
-def removals(repo: Repo, revision: str, names: Collection[str]) -> dict[str, str]:
-    """For each of `names` that existed before `revision`, the last commit that removed it."""
+def with_commits(result: FlagAudit, base: Ground) -> FlagAudit:
+    """Return the audit with the commit behind each removed or changed flag, as far as the clone can tell."""
+    try:
+        return _blamed(result, base)
+    except Unavailable:
+        lack = f"The clone lacks older versions of {FLAGS_FILE}. Add --fetch to name commits."
+        return replace(result, missing=(lack,))
+
+
+def _blamed(result: FlagAudit, base: Ground) -> FlagAudit:
+    if not base.history or not result.base:
+        return result
+    known, start = base.history, result.base
+
+    def info(commit: str | None) -> CommitInfo | None:
+        return commit_info(known, commit) if commit else None
+
+    unknown = {it.flag for profile in result.profiles for it in profile.findings if it.kind == "unknown" and it.flag}
+    gone = _removals(known.repo, start, unknown)
+
+    def explained(finding: FlagFinding) -> FlagFinding:
+        if finding.kind != "unknown" or finding.flag not in gone:
+            return finding
+        message, commit = f"--{finding.flag} was removed, so XLA stops at start", gone[finding.flag]
+        return replace(finding, message=message, hint="Remove it.", commit=commit, responsible=info(commit))
+
+    changes = []
+    if upstream := result.upstream:
+        removed = _removals(known.repo, upstream, [it.flag for it in result.changes if it.kind == "removed"])
+        for it in result.changes:
+            commit = removed.get(it.flag) if it.kind == "removed" else _changer(known.repo, start, upstream, it)
+            changes.append(replace(it, commit=commit, responsible=info(commit)))
+    profiles = tuple(replace(it, findings=tuple(map(explained, it.findings))) for it in result.profiles)
+    return replace(result, profiles=profiles, changes=tuple(changes))
+
+
+def _removals(repo: Repo, revision: str, names: Collection[str]) -> dict[str, str]:
+    """Find the last commit that removed each of `names` that existed before `revision`."""
     found, left = dict[str, str](), set(names)
     versions = versions_of(repo, FLAGS_FILE, revision) if left else []
     for index, (commit, before) in enumerate(versions):
@@ -25,11 +67,19 @@ def removals(repo: Repo, revision: str, names: Collection[str]) -> dict[str, str
     return found
 
 
-def changer(repo: Repo, base: str, upstream: str, name: str, has_changed: Callable[[Flag | None], bool]) -> str | None:
-    """The commit from which the flag has its new form, if that came with an edit of the flags' own file."""
-    commits = [commit for commit, _ in versions_of(repo, FLAGS_FILE, upstream, base)][::-1]
-    first = bisect.bisect_left(commits, True, key=lambda commit: has_changed(read_flags(repo.tree(commit)).get(name)))
-    if first == len(commits):
+def _changer(repo: Repo, base: str, upstream: str, drift: FlagDrift) -> str | None:
+    """Find the commit from which a flag has its new form, if that came with an edit of the flags' own file."""
+
+    def has_changed(commit: str) -> bool:
+        flag = read_flags(repo.tree(commit)).get(drift.flag)
+        if not flag:
+            return False
+        if drift.kind in ("type", "default"):
+            return drift.after == (flag.type if drift.kind == "type" else flag.default)
+        return flag.no_op if drift.kind == "no-op" else flag.deprecated
+
+    commits = [commit for commit, _ in reversed(versions_of(repo, FLAGS_FILE, upstream, base))]
+    first = bisect.bisect_left(commits, True, key=has_changed)
+    if first == len(commits) or has_changed(repo.resolve(f"{commits[first]}^") or base):
         return None
-    earlier = read_flags(repo.tree(repo.resolve(f"{commits[first]}^") or base)).get(name)
-    return None if has_changed(earlier) else commits[first]
+    return commits[first]

@@ -1,24 +1,25 @@
-"""What `flags` found."""
+"""Prints what `flags` found."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from xlapatch.errors import Problem
-from xlapatch.flags.audit import Audit, Checked
-from xlapatch.flags.findings import Finding
-from xlapatch.flags.source import Flag
+from xlapatch.flags.audit import CheckedProfile, FlagAudit, FlagFinding
+from xlapatch.flags.definitions import FlagDefinition
 from xlapatch.report import problems
 from xlapatch.report.output import count, print_json, printable, say, tidy_path
 from xlapatch.report.parts import commit_line
 
 
-def show(audit: Audit) -> None:
+def show(audit: FlagAudit) -> None:
     for profile in audit.profiles:
         _show_profile(profile)
     # A profile that sources another repeats its findings.
     findings = dict.fromkeys(finding for profile in audit.profiles for finding in profile.findings)
     problems.show([_problem(finding) for finding in findings if finding.is_error], "error")
     problems.show([_problem(finding) for finding in findings if not finding.is_error], "warning")
+    unknowns = dict.fromkeys(unknown for profile in audit.profiles for unknown in profile.unknowns)
+    problems.show([replace(unknown, message=f"not checked: {unknown.message}") for unknown in unknowns], "warning")
     for change in audit.changes:
         say(f"Upstream: --{change.flag} {change.summary}.", style="red" if change.needs_attention else "yellow", hang=2)
         if change.responsible:
@@ -29,36 +30,44 @@ def show(audit: Audit) -> None:
     say(summary(audit), style="bold")
 
 
-def _show_profile(profile: Checked) -> None:
+def _show_profile(profile: CheckedProfile) -> None:
     say(f"{profile.name} ({tidy_path(profile.path)})", style="bold")
     lines = [f"--{name}" + ("" if value is None else f"={value}") for name, value in profile.settings.items()]
     lines += [f"unset {name}" if value is None else f"{name}={value}" for name, value in profile.variables.items()]
-    print(*(f"  {printable(line)}" for line in lines or ["It sets nothing."]), "", sep="\n")
+    if not lines:
+        lines = ["It sets nothing that is known." if profile.unknowns else "It sets nothing."]
+    print(*(f"  {printable(line)}" for line in lines), "", sep="\n")
 
 
-def _problem(finding: Finding) -> Problem:
+def _problem(finding: FlagFinding) -> Problem:
     hint = f"Removed by {commit_line(finding.responsible)}" if finding.responsible else finding.hint
     return Problem(finding.message, hint, finding.where)
 
 
-def summary(audit: Audit) -> str:
+def summary(audit: FlagAudit) -> str:
     findings = {finding for profile in audit.profiles for finding in profile.findings}
     errors = sum(finding.is_error for finding in findings)
     text = f"{count(len(audit.profiles), 'profile')}: {count(errors, 'error')} and "
     text += f"{count(len(findings) - errors, 'warning')} at the base."
+    if audit.checked_in_part:
+        text += f" Checked only in part: {', '.join(audit.checked_in_part)}."
     if audit.upstream:
         text += f" Upstream {audit.upstream[:10]} changes {len(audit.changes) or 'none'} of their flags."
     return text
 
 
-def show_json(audit: Audit) -> None:
+def show_json(audit: FlagAudit) -> None:
     print_json({**asdict(audit), "needs_attention": audit.needs_attention, "summary": summary(audit)})
 
 
-def show_list(flags: Mapping[str, Flag], *, json: bool) -> None:
+def show_list(flags: Mapping[str, FlagDefinition], *, json: bool) -> None:
     if json:
         print_json({"flags": [asdict(flag) for flag in flags.values()]})
         return
     for name, flag in sorted(flags.items()):
-        state = ", no-op" if flag.no_op else ", deprecated" if flag.deprecated else ""
+        state = ""
+        if flag.no_op:
+            state = ", no-op"
+        elif flag.deprecated:
+            state = ", deprecated"
         print(printable(f"--{name}={flag.default}  ({flag.type}{state})"))

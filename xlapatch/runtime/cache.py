@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from xlapatch.disk.cache import cache_root
-from xlapatch.profiles.xla_flags import VARIABLE, split_flags
+from xlapatch.flags.arguments import VARIABLE, split_flags
 
 _FOLDER = "JAX_COMPILATION_CACHE_DIR"
 _TORCH_FOLDER = "XLA_PERSISTENT_CACHE_PATH"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.errors import Problem, Unavailable
-from xlapatch.profiles.xla_flags import VARIABLE, join_flags, split_flags
+from xlapatch.flags.arguments import VARIABLE, join_flags, split_flags
 from xlapatch.runtime import cache
 
 NO_BUILD = "unrecorded"

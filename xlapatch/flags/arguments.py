@@ -10,9 +10,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xlapatch.errors import BadInput
-from xlapatch.profiles.files import FILE_BYTES
+from xlapatch.limits import MIB
 
 VARIABLE = "XLA_FLAGS"
+FILE_BYTES = MIB
+UNKNOWN = "\0"
+"""Stands for text that is only known when a profile runs. No real variable can hold this character."""
 _BLANKS = " \t\r\n"
 _ARGUMENT = re.compile(
     r"""(?P<start>-[-\w]*=)(?:'(?P<single>[^']*)'?|"(?P<double>(?:\\.|[^"])*+)"?)|-[^ \t\r\n]*""", re.ASCII | re.DOTALL
@@ -20,7 +23,7 @@ _ARGUMENT = re.compile(
 
 
 @dataclass(frozen=True)
-class Argument:
+class FlagArgument:
     """One argument, without its quotes. `start` and `end` place it in the text."""
 
     text: str
@@ -37,11 +40,11 @@ class Argument:
 
 
 @dataclass(frozen=True)
-class Split:
-    """`text` is the variable's value, or the contents of `file`. XLA ignores it from `stop` on."""
+class SplitFlags:
+    """The arguments in `text`, which is the variable's value or the contents of `file`. XLA stops at `stop`."""
 
     text: str
-    arguments: tuple[Argument, ...]
+    arguments: tuple[FlagArgument, ...]
     stop: int
     file: str | None = None
 
@@ -51,16 +54,16 @@ class Split:
 
     @property
     def values(self) -> dict[str, str | None]:
-        """By name, without dashes. The last duplicate wins, and a bare `--flag` has None."""
+        """The values by name, without dashes. The last duplicate wins, and a bare `--flag` has None."""
         return {argument.name: argument.value for argument in self.arguments}
 
 
-def split_flags(value: str, where: str = "") -> Split:
-    """Raises BadInput where XLA would die because `value` names a file that it cannot open."""
+def split_flags(value: str, where: str = "") -> SplitFlags:
+    """Split a value of XLA_FLAGS, or the file that it names. Raise BadInput if XLA could not open that file."""
     if not value or value.lstrip(_BLANKS).startswith("-"):
         return split_text(value)
     try:
-        with open(value, "rb") as stream:
+        with open(value, "rb") as stream:  # Not `decode`: XLA does not skip a byte order mark.
             return split_text(os.fsdecode(stream.read(FILE_BYTES)), file=value)
     except OSError as error:
         message = f"XLA takes {VARIABLE}={value[:80]!r} for a file name, and cannot open it: {error.strerror}"
@@ -68,21 +71,21 @@ def split_flags(value: str, where: str = "") -> Split:
         raise BadInput(message, hint, where) from None
 
 
-def split_text(text: str, file: str | None = None) -> Split:
-    arguments: list[Argument] = []
+def split_text(text: str, file: str | None = None) -> SplitFlags:
+    arguments: list[FlagArgument] = []
     at = 0
     while True:
         while at < len(text) and text[at] in _BLANKS:
             at += 1
         if not (found := _ARGUMENT.match(text, at)):
-            return Split(text, tuple(arguments), at, file)
+            return SplitFlags(text, tuple(arguments), at, file)
         unquoted = found["single"] or re.sub(r"\\(.)", r"\1", found["double"] or "", flags=re.DOTALL)
-        arguments.append(Argument(found["start"] + unquoted if found["start"] else found[0], at, found.end()))
+        arguments.append(FlagArgument(found["start"] + unquoted if found["start"] else found[0], at, found.end()))
         at = found.end()
 
 
 def join_flags(arguments: Iterable[str]) -> str:
-    """A value for XLA_FLAGS that XLA splits into these `--name=value` arguments, whatever the values hold."""
+    """Return a value for XLA_FLAGS that XLA splits into these `--name=value` arguments, whatever the values hold."""
 
     def quote(argument: str) -> str:
         name, _, value = argument.partition("=")

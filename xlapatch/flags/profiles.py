@@ -1,0 +1,148 @@
+"""Finds a profile by name or by path, and sources profiles with bash."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlapatch.errors import BadInput, Unavailable, did_you_mean
+from xlapatch.flags.arguments import FILE_BYTES
+from xlapatch.manifest.schema import Manifest
+from xlapatch.text import decode
+
+SUFFIX = ".env"
+_QUOTED_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+"|(?<![^\s;])#[^\n]*""", re.DOTALL)
+_BASHS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")
+# bash gets a scratch folder and the profiles as arguments, so only numbers are ever put into its code. It writes the
+# environment to a file at the start and after each profile. Each profile starts in the same folder, with no arguments.
+_START = 'readonly -a __xlapatch=("$PWD" "$@"); set --; /usr/bin/env -0 > "${__xlapatch[1]}/0"\n'
+_SOURCE = """\
+builtin source "${__xlapatch[INDEX + 1]}"
+{ builtin cd -- "${__xlapatch[0]}"; /usr/bin/env -0 >| "${__xlapatch[1]}/INDEX"; } 2> /dev/null
+"""
+_END = "{ builtin trap - EXIT; } 2> /dev/null\n"  # What a profile would clean up must last while the program runs.
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    path: Path
+
+
+def listed_profiles(manifest: Manifest) -> list[Profile]:
+    """Return the manifest's profiles. Each is named after its file, with as many folders as tell it from the others."""
+    files = list(dict.fromkeys(os.path.normpath(file) for file in manifest.profiles))
+    names = [file.removesuffix(SUFFIX) for file in files]
+
+    def shortest(name: str) -> str:
+        parts = name.split("/")
+        endings = ("/".join(parts[start:]) for start in reversed(range(len(parts))))
+        return next((end for end in endings if sum(f"/{other}".endswith(f"/{end}") for other in names) == 1), name)
+
+    return [Profile(shortest(name), manifest.folder / file) for name, file in zip(names, files, strict=True)]
+
+
+def find_profile(given: str, manifest: Manifest | None) -> Profile:
+    """Find a profile by its listed name, else by its path, else by the end of a listed file's path."""
+    listed = listed_profiles(manifest) if manifest else []
+    if named := [profile for profile in listed if profile.name == given]:
+        return named[0]
+    if os.path.isfile(given):
+        same = (profile for profile in listed if os.path.realpath(profile.path) == os.path.realpath(given))
+        return next(same, Profile(given, Path(given)))
+    ending = f"/{given.removesuffix(SUFFIX)}"
+    found = [profile for profile in listed if f"/{profile.path}".removesuffix(SUFFIX).endswith(ending)]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise BadInput(f"several profiles are named '{given}'", f"Give one of {', '.join(p.name for p in found)}.")
+    names = [profile.name for profile in listed]
+    hint = f"Give a file's path, or one of {', '.join(names)}."
+    if not names:
+        hint = "Give a file's path, or list the file under `profiles:` in the manifest."
+    if manifest and os.path.isfile(manifest.folder / "profiles" / f"{given}{SUFFIX}"):
+        raise BadInput(f"the manifest does not list '{given}'", f"Add profiles/{given}{SUFFIX} under `profiles:`.")
+    raise BadInput(f"there is no profile '{given}'", did_you_mean(given, names, hint))
+
+
+def profile_text(path: str | Path, shown: str, where: str = "") -> str:
+    """Read a profile's text, and refuse a file that bash would misread."""
+    try:
+        with open(path, "rb") as stream:
+            data = stream.read(FILE_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {shown}: {error.strerror}", "Check the path and its permissions.", where) from None
+    if len(data) > FILE_BYTES:
+        raise BadInput("is larger than the limit of 1 MiB", "Check that this is the file that you meant.", shown)
+    if data.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+        hint = "Save it as UTF-8 without one."
+        raise BadInput("the profile starts with a byte order mark, which bash cannot read", hint, f"{shown}:1")
+    text = decode(data)
+    code = _QUOTED_OR_COMMENT.sub(lambda found: found[0].replace("\r", " "), text)
+    for number, line in enumerate(code.split("\n"), start=1):
+        if "\0" in line:
+            raise BadInput("the profile holds a NUL byte", "Save it as plain UTF-8 text.", f"{shown}:{number}")
+        if line.endswith("\r"):
+            hint = "bash would keep the carriage returns. Save the file with Unix line ends."
+            raise BadInput("the profile has Windows line ends", hint, f"{shown}:{number}")
+    return text
+
+
+def source_argument(path: Path) -> str:
+    """Spell a path so that `source` takes it neither for an option nor for a name to look for on PATH."""
+    return str(path) if len(path.parts) > 1 and not str(path).startswith("-") else os.path.join(".", path)
+
+
+def environment_after(profiles: Iterable[str], manifest: Manifest | None, start: Mapping[str, str]) -> dict[str, str]:
+    """Source profiles, given by name or path, in one bash, and return the whole environment afterwards.
+
+    What they print goes to standard error, and they cannot read standard input, which belongs to the user's program.
+    """
+    paths = [source_argument(find_profile(given, manifest).path) for given in profiles]
+    if not paths:
+        return dict(start)
+    bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
+    if not bash:
+        raise Unavailable("there is no bash to source the profiles with", "Install bash, or put it on the PATH.")
+    environment = {name: value for name, value in start.items() if name != "BASH_ENV"}
+    for path in paths:
+        _check_syntax(bash, path, environment)
+    before, after = _source(bash, paths, environment)
+    # Only the difference is taken over, since bash adds and drops some variables of its own when it starts.
+    changed = {name for name in before | after if before.get(name) != after.get(name) and name not in _BASHS_OWN}
+    kept = {name: value for name, value in start.items() if name not in changed}
+    return kept | {name: value for name, value in after.items() if name in changed}
+
+
+def _check_syntax(bash: str, path: str, environment: Mapping[str, str]) -> None:
+    """Refuse a file with a syntax error, of which `source` would run the first part and then go on."""
+    shown = os.path.normpath(path)
+    profile_text(path, shown)
+    checked = subprocess.run([bash, "--norc", "-O", "extglob", "-n", path], env=environment, capture_output=True)
+    if checked.returncode:
+        said = decode(checked.stderr).partition("\n")[0].removeprefix(f"{path}: ")
+        raise BadInput(f"bash cannot parse the profile: {said}", "Correct it, and check it with `bash -n`.", shown)
+
+
+def _source(bash: str, paths: Sequence[str], environment: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return bash's environment before the first profile and after the last."""
+    steps = (_SOURCE.replace("INDEX", str(index)) for index in range(1, len(paths) + 1))
+    with tempfile.TemporaryDirectory(prefix="xlapatch-") as folder:
+        command = [bash, "--norc", "-c", _START + "".join(steps) + _END, "bash", folder, *paths]
+        status = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=2).returncode
+        for index, path in enumerate(paths, start=1):
+            dump = Path(folder, str(index))
+            if not dump.is_file() or not dump.stat().st_size:
+                ending = f"signal {-status}" if status < 0 else f"status {status}"
+                hint = "See what it printed above, or trace it with `bash -x`. To leave a profile early, use `return`."
+                raise BadInput(f"bash ended with {ending} in this profile", hint, os.path.normpath(path))
+        return _read_environment(Path(folder, "0")), _read_environment(Path(folder, str(len(paths))))
+
+
+def _read_environment(dump: Path) -> dict[str, str]:
+    entries = (entry.partition("=") for entry in os.fsdecode(dump.read_bytes()).split("\0") if entry)
+    return {name: value for name, _, value in entries}

@@ -1,0 +1,632 @@
+"""Works out what sourcing a profile would set, without starting a program or writing a file.
+
+Only what is certain is evaluated. Anything else is stepped over, and each value that it may have changed gets an
+unknown piece that says why. Statements that may or may not run, such as a loop's body, are followed "in doubt": every
+branch is taken, and whatever they assign is unknown. An exit status is True, False, or None for unknown.
+"""
+
+import contextlib
+import copy
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tree_sitter import Node
+
+from xlapatch.errors import BadInput, Problem
+from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN, VARIABLE
+from xlapatch.flags.profiles import profile_text, source_argument
+from xlapatch.flags.shell_syntax import (
+    ASSIGNMENT,
+    NAME,
+    SIMPLE_COMMANDS,
+    ShellScript,
+    ShellWord,
+    WordPart,
+    assigned_in,
+    calculate,
+)
+
+_STEPS = 1_000_000
+_BASHS_OWN = re.compile(
+    r"BASH(_\w+|OPTS|PID)?|COMP_WORDBREAKS|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO"
+    r"|OLDPWD|OPT(ERR|IND)|PIPESTATUS|PPID|PS[1-4]|S?RANDOM|SECONDS|SHELLOPTS|SHLVL|_|[^A-Za-z_]"
+)
+_SET_BY_BASH_IF_ABSENT = ("HOSTNAME", "HOSTTYPE", "MACHTYPE", "OSTYPE", "SHELL", "TERM")
+_DECLARING = ("declare", "typeset", "local", "readonly")
+_FOLLOWED = ("export", "unset", "set", "source", ".")
+_MAY_SET_ANYTHING = (*_FOLLOWED, *_DECLARING, "eval", "let", "alias", "builtin", "command", "time", "enable", "shopt")
+_SETTING_THEIR_ARGUMENTS = ("read", "mapfile", "readarray", "getopts", "wait", "printf", *_DECLARING)
+_HARMLESS_REDIRECTIONS = re.compile(r"(\s*(&>|[12]?>)\s*(/dev/null|&[12])( [^<>]*)?)+")
+_FILE_TESTS = {"-e": os.path.exists, "-f": os.path.isfile, "-d": os.path.isdir}
+_COMPARISONS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
+
+
+@dataclass(frozen=True)
+class ValuePiece:
+    """A piece of a value, with the line that wrote it. If its text is UNKNOWN, `reason` says why."""
+
+    text: str
+    where: str = ""
+    quoted: bool = True
+    reason: str = ""
+
+
+ShellValue = tuple[ValuePiece, ...]
+
+
+def text_of(value: Iterable[ValuePiece]) -> str:
+    return "".join(piece.text for piece in value)
+
+
+def _unknown(written: str, where: str, why: str = "is known only when the profile runs") -> ValuePiece:
+    first_line = written.strip().partition("\n")[0]
+    shown = first_line[:60] if first_line[:60] == written.strip() else f"{first_line[:60]} ..."
+    return ValuePiece(UNKNOWN, where, reason=f"`{shown}` {why}")
+
+
+class _Returned(Exception):
+    """Ends the file that is being sourced."""
+
+
+class ShellVariables:
+    """The variables of a shell. `touched` has the last `file:line` that set, exported or unset each."""
+
+    def __init__(self, start: Mapping[str, str]) -> None:
+        self.values: dict[str, ShellValue | None] = {name: (ValuePiece(text),) for name, text in start.items()}
+        self.exported = set(start)
+        self.touched: dict[str, str] = {}
+        self.options: set[str] = set()
+        self.declared: dict[str, ValuePiece] = {}  # These may have an attribute that changes what is assigned.
+        self.doubt: ValuePiece | None = None  # Why the current statement may not run.
+        self.lost: ValuePiece | None = None  # Why a variable that was never set may have a value.
+
+    @property
+    def environment(self) -> dict[str, str]:
+        values = {name: value for name, value in self.values.items() if name in self.exported}
+        return {name: text_of(value) for name, value in values.items() if value is not None}
+
+    def copy(self) -> "ShellVariables":
+        other = copy.copy(self)
+        vars(other).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return other
+
+    def get(self, name: str, where: str) -> ShellValue | None:
+        if _BASHS_OWN.fullmatch(name) or (name in _SET_BY_BASH_IF_ABSENT and name not in self.values):
+            return (_unknown(f"${name}", where),)
+        return self.values.get(name, (self.lost,) if self.lost else None)
+
+    def assign(self, name: str, value: ShellValue | None, where: str) -> None:
+        """Set a variable, or unset it with None. In doubt, only a start that both values share stays known."""
+        old = self.get(name, where) or ()
+        if doubt := self.doubt or self.declared.get(name):
+            if value and value[: len(old)] == old:
+                blanks = itertools.takewhile(lambda piece: piece.text.isspace(), value[len(old) :])
+                value = (*old, *blanks, doubt)
+            else:
+                value = (doubt,)
+        self.values[name], self.touched[name] = value, where
+        if value is None:
+            self.exported.discard(name)
+        elif "allexport" in self.options:
+            self.exported.add(name)
+
+    def forget(self, names: Iterable[str], why: ValuePiece) -> None:
+        with self.in_doubt(why):
+            for name in names:
+                self.assign(name, None, why.where)
+
+    def lose_track(self, why: ValuePiece) -> None:
+        """Make every variable unknown. The flags that were written so far are kept, since they are worth checking."""
+        flags = self.values.get(VARIABLE) or ()
+        if not flags or flags[-1] is not self.lost:
+            flags = (*flags, ValuePiece(" "), why) if flags else (why,)
+        self.values = {**dict.fromkeys(self.values, (why,)), VARIABLE: flags}
+        self.lost = flags[-1]
+
+    @contextlib.contextmanager
+    def in_doubt(self, why: ValuePiece | None) -> Iterator[None]:
+        outer, self.doubt = self.doubt, self.doubt or why
+        try:
+            yield
+        finally:
+            self.doubt = outer
+
+
+class ProfileReader:
+    """Follows the statements of profiles, and keeps the variables that they set."""
+
+    def __init__(self, start: Mapping[str, str]) -> None:
+        self.variables = ShellVariables(start)
+        inherited = start.get("PWD", "")
+        is_current = os.path.isabs(inherited) and os.path.realpath(inherited) == os.getcwd()
+        self._folder: str | None = os.path.normpath(inherited) if is_current else os.getcwd()
+        self._caveats: list[ValuePiece] = []  # What limits the check of XLA_FLAGS without being a piece of it.
+        self._script = ShellScript("", "", "")
+        self._sourcing: tuple[str, ...] = ()
+        self._functions: dict[str, list[tuple[ShellScript, Node]]] = {}
+        self._calling: tuple[str, ...] = ()
+        self._output: list[str] | None = None  # Collected only inside $( ).
+        self._status: bool | None = True
+        self._files_may_differ = False
+        self._steps = itertools.count()
+
+    @property
+    def unknowns(self) -> tuple[Problem, ...]:
+        """Everything that XLA_FLAGS depends on and that could not be known."""
+        pieces = (*self._caveats, *(self.variables.values.get(VARIABLE) or ()))
+        return tuple(dict.fromkeys(Problem(piece.reason, "", piece.where) for piece in pieces if piece.reason))
+
+    def source(self, path: str, where: str = "") -> bool | None:
+        real = os.path.realpath(os.path.join(self._folder or "", path))
+        if real in self._sourcing:
+            cycle = " -> ".join(map(os.path.basename, (*self._sourcing[self._sourcing.index(real) :], real)))
+            raise BadInput(f"profiles source each other in a cycle: {cycle}", "Remove one `source` line.", where)
+        outer, shown = (self._script, self._sourcing), os.path.normpath(path)
+        try:
+            self._script = ShellScript(profile_text(real, shown, where), path, shown)
+            self._sourcing += (real,)
+            return self._statements(self._script.root.children)
+        except _Returned:
+            return self._status
+        except RecursionError:
+            hint = "Look for a variable that names itself in $(( )), or for runaway nesting."
+            raise BadInput("the profile nests too deeply", hint, where or path) from None
+        finally:
+            self._script, self._sourcing = outer
+
+    def _spend(self, where: str) -> None:
+        if next(self._steps) > _STEPS:
+            raise BadInput("the profile takes too long to read", "Look for a file that is sourced many times.", where)
+
+    def _because(self, node: Node, why: str) -> ValuePiece:
+        return _unknown(self._script.written(node), self._script.where(node.start_byte), why)
+
+    # Statements
+
+    def _statements(self, nodes: Sequence[Node]) -> bool | None:
+        status: bool | None = True
+        for node in nodes:
+            if node.is_named and node.type != "comment":
+                in_background = node.next_sibling is not None and node.next_sibling.type == "&"
+                status = self._status = self._step_over(node) if in_background else self._statement(node)
+        return None if self.variables.doubt else status
+
+    def _statement(self, node: Node) -> bool | None:
+        if node.type in SIMPLE_COMMANDS or node.type == "test_command":
+            return self._command(node)
+        if node.type == "redirected_statement":
+            return self._redirected(node)
+        if node.type == "negated_command":
+            status = self._statements(node.children)
+            return None if status is None else not status
+        if node.type == "list":
+            left = self._statements(node.children[:1])
+            if left is None:
+                with self.variables.in_doubt(self._because(node, "depends on a status that is not known")):
+                    return self._statements(node.children[1:])
+            return self._statements(node.children[1:]) if left == (node.children[1].type == "&&") else left
+        if node.type == "if_statement":
+            return self._if(node.children)
+        if node.type == "compound_statement" and node.children[0].type == "{":
+            return self._statements(node.children)
+        if node.type == "function_definition":
+            self._functions.setdefault(self._script.written(node.named_children[0]), []).append((self._script, node))
+        if node.type in ("function_definition", "pipeline", "subshell"):
+            return self._step_over(node)
+        with self.variables.in_doubt(self._because(node, "is not followed")):
+            self._visit(node)
+        return None
+
+    def _if(self, nodes: Sequence[Node]) -> bool | None:
+        """Follow the children of an `if` or `elif`, and the clauses after them."""
+        then = [node.type for node in nodes].index("then")
+        clauses = [node for node in nodes if node.type in ("elif_clause", "else_clause")]
+        condition = self._statements(nodes[:then])
+        doubt = self._because(nodes[1], "is a condition that is not known") if condition is None else None
+        status: bool | None = True
+        with self.variables.in_doubt(doubt):
+            if condition is not False:
+                status = self._statements([node for node in nodes[then:] if node not in clauses])
+            if condition is not True and clauses and clauses[0].type == "elif_clause":
+                status = self._if([*clauses[0].children, *clauses[1:]])
+            elif condition is not True and clauses:
+                status = self._statements(clauses[0].children)
+        return status
+
+    def _visit(self, node: Node) -> None:
+        """Find whatever a loop, a `case`, a function or `(( ))` may assign. This is only called in doubt."""
+        written = self._script.written(node)
+        names = re.findall(rf"\$\{{({NAME}):?=", written)
+        if node.type == "for_statement":
+            names.append(self._script.written(node.named_children[0]))
+        for expression in re.findall(r"\(\((.*?)\)\)", written, re.DOTALL):
+            names += assigned_in(expression)
+        self.variables.forget(names, self._because(node, "is not followed"))
+        for child in node.named_children:
+            if child.type in (*SIMPLE_COMMANDS, "pipeline", "subshell", "function_definition"):
+                self._statement(child)
+            elif child.type != "command_substitution":
+                self._visit(child)
+
+    def _redirected(self, node: Node) -> bool | None:
+        """Follow a statement with redirections. Its status is known only if they just hide or move its output."""
+        body = node.child_by_field_name("body")
+        status = self._statements([body]) if body else None
+        if body and _HARMLESS_REDIRECTIONS.fullmatch(self._script.text, body.end_byte, node.end_byte):
+            return status
+        for child in node.children:
+            if child.type == "heredoc_redirect":  # The parser puts what follows `<<END &&` in here.
+                with self.variables.in_doubt(self._because(node, "is not followed")):
+                    self._visit(child)
+        return self._step_over(None)
+
+    def _step_over(self, node: Node | None) -> bool | None:
+        """Pass a program or a subshell. It cannot change a variable, but it may print, write files or fail."""
+        if node and re.search(rf"\b{VARIABLE} *\+?=", self._script.written(node)):
+            self._caveats.append(self._because(node, f"may set {VARIABLE} in a way that is not followed"))
+        self._print(UNKNOWN)
+        self._files_may_differ = True
+        return None
+
+    def _print(self, line: str, command: Node | None = None) -> None:
+        """Add a line to the output of `$( )`, unless the command's output is redirected."""
+        statement = command  # The parser hangs the redirections of a list's last command on the whole list.
+        while statement and command and statement.end_byte == command.end_byte:
+            statement = statement.parent
+        if statement and command and statement.type == "redirected_statement":
+            redirections = self._script.text[command.end_byte : statement.end_byte]
+            if re.search(r"(?<!2)>\s*(/dev/null|&2)", redirections):
+                return
+            if not re.fullmatch(r"(\s*2>\s*(/dev/null|&1))+", redirections):
+                line = UNKNOWN
+        if self._output is not None:
+            self._output.append(UNKNOWN if self.variables.doubt else line + "\n")
+
+    # Commands
+
+    def _command(self, node: Node) -> bool | None:
+        words, where = self._script.words(node), self._script.where(node.start_byte)
+        self._spend(where)
+        command = list(itertools.dropwhile(lambda word: ASSIGNMENT.match(word.written), words))
+        if not command:
+            self._status = True  # Unless a $( ) in it fails.
+            for word in words:
+                self._assign(self._expand(word.parts), word.where)
+            return self._status
+        if command[0].written == "[[":
+            if any(part.text in "<>&|" and not part.quoted for word in command for part in word.parts):
+                return None
+            return self._test([self._expand(word.parts) for word in command[1:-1]], where, is_double=True)
+        if command[0].written.startswith("--xla"):
+            hint = 'Put flags in a variable, with quotes, as in export XLA_FLAGS="--one --two".'
+            raise BadInput(f"bash would run `{command[0].written[:60]}` as a command", hint, where)
+        before, is_declaration = self._status, command[0].written in ("export", *_DECLARING)
+        values = [value for word in command for value in self._fields(word, where, is_declaration)]
+        name, *arguments = [text_of(value) for value in values] or [":"]
+        if name in self._functions:
+            return self._call(name, node)
+        if name in ("return", "exit"):
+            return self._leave(node, name, arguments, before)
+        if name in _FOLLOWED and (len(command) < len(words) or _has_words_after_redirection(node)):
+            return self._other_command(node, name, arguments)
+        return self._builtin(node, name, values[1:])
+
+    def _builtin(self, node: Node, name: str, values: Sequence[ShellValue]) -> bool | None:
+        """Carry out a command if it is used in a way that is followed, and step over it otherwise."""
+        where, arguments = self._script.where(node.start_byte), [text_of(value) for value in values]
+        if name in (":", "true", "false"):
+            return name != "false"
+        if name == "export" and not any(re.match(rf"-[fp]|[^=]*{UNKNOWN}", word) for word in arguments):
+            return self._export(values, where)
+        if name == "unset" and all(re.fullmatch(f"-v|{NAME}", word) for word in arguments):
+            for variable in arguments:
+                if variable != "-v":
+                    self.variables.assign(variable, None, where)
+            return True
+        if name == "set" and not (self.variables.doubt and "a" in "".join(arguments).replace("pipefail", "")):
+            return self._set(arguments)
+        if name in ("source", ".") and arguments and (path := self._find_sourced(arguments[0], node)):
+            return self.source(path, where)
+        if name == "test" or (name == "[" and arguments[-1:] == ["]"]):
+            return self._test(values[:-1] if name == "[" else values, where, is_double=False)
+        if name == "echo" or (name == "printf" and "-v" not in arguments):
+            is_plain = name == "echo" and not re.match(r"-[neE]+( |$)", " ".join(arguments))
+            self._print(" ".join(arguments) if is_plain else UNKNOWN, node)
+            return True
+        if name in ("cd", "pushd", "popd", "pwd", "dirname", "basename", "realpath", "readlink"):
+            return self._path_command(node, name, arguments)
+        return self._other_command(node, name, arguments)
+
+    def _other_command(self, node: Node, name: str, arguments: Sequence[str]) -> bool | None:
+        """Step over a command, and forget the variables that it may set."""
+        is_indirect = "-n" in arguments or any(word.startswith(UNKNOWN) for word in arguments)
+        if name in _SETTING_THEIR_ARGUMENTS and not (is_indirect and name in _DECLARING):
+            why = self._because(node, "is not followed")
+            names = [found[0] for word in arguments if (found := re.match(NAME, word))]
+            self.variables.forget([*names, "REPLY", "MAPFILE", "OPTARG"], why)
+            if name in _DECLARING:
+                self.variables.declared |= dict.fromkeys(names, why)
+            return self._step_over(None)
+        is_look_up = name == "command" and "-v" in arguments[:1]
+        if (name in _MAY_SET_ANYTHING and not is_look_up) or (UNKNOWN in name and "/" not in name):
+            self.variables.lose_track(self._because(node, "may set any variable"))
+        return self._step_over(node)
+
+    def _call(self, name: str, call: Node) -> bool | None:
+        """Forget whatever a function may assign."""
+        outer = (self._script, self._calling)
+        if name not in self._calling:
+            self._calling += (name,)
+            with self.variables.in_doubt(self._because(call, "calls a function, which is not followed")):
+                for script, definition in list(self._functions[name]):
+                    self._script = script
+                    self._visit(definition)
+            self._script, self._calling = outer
+        return self._step_over(call)
+
+    def _leave(self, node: Node, name: str, arguments: Sequence[str], before: bool | None) -> bool | None:
+        """Follow a `return` that is certain. After any other way out, the rest of the file is still worth reading."""
+        if self._calling or self._output is not None or (name == "exit" and self.variables.doubt):
+            return self._step_over(None)
+        if name == "exit" or self.variables.doubt:
+            self._caveats.append(self._because(node, "may end the profile, and what follows is read as if it did not"))
+            return None
+        self._status = before
+        if arguments:
+            self._status = int(arguments[0]) % 256 == 0 if re.fullmatch("[0-9]{1,9}", arguments[0]) else None
+        raise _Returned
+
+    def _assign(self, assignment: ShellValue, where: str) -> str:
+        """Carry out an expanded `NAME=VALUE` or `NAME+=VALUE`, and return the name."""
+        target, _, _ = text_of(assignment).partition("=")
+        name, value, skipped = target.removesuffix("+"), [], len(target) + 1
+        for piece in assignment:
+            if len(piece.text) > skipped:
+                value.append(replace(piece, text=piece.text[skipped:]) if skipped else piece)
+            skipped = max(0, skipped - len(piece.text))
+        old = self.variables.get(name, where) if target.endswith("+") else None
+        self.variables.assign(name, _bounded((*(old or ()), *value), where), where)
+        return name
+
+    def _export(self, values: Sequence[ShellValue], where: str) -> bool:
+        variables, undo = self.variables, "-n" in map(text_of, values)
+        for value in values:
+            name = text_of(value)
+            if name in ("-n", "--"):
+                continue
+            if ASSIGNMENT.match(name):
+                name = self._assign(value, where)
+            elif not re.fullmatch(NAME, name):
+                hint = "Write NAME=VALUE with no space around `=`, and put quotes around a value with spaces."
+                raise BadInput(f"'{name[:60]}' is not a variable name", hint, where)
+            elif variables.doubt:
+                variables.assign(name, variables.get(name, where), where)
+            variables.touched[name] = where
+            if undo and not variables.doubt:
+                variables.exported.discard(name)
+            else:
+                variables.exported.add(name)
+        return True
+
+    def _set(self, arguments: Sequence[str]) -> bool:
+        """Follow the two options that bear on variables."""
+        for word, following in itertools.pairwise([*arguments, ""]):
+            if word == "--":
+                break
+            for letter, option in (("a", "allexport"), ("u", "nounset")):
+                is_named = letter in word or (word.endswith("o") and following == option)
+                if is_named and word.startswith("-"):
+                    self.variables.options.add(option)
+                elif is_named and word.startswith("+"):
+                    self.variables.options.discard(option)
+        return True
+
+    def _find_sourced(self, given: str, node: Node) -> str | None:
+        """Look on PATH for a bare name, and then in the current folder. Return None if the file is not known."""
+        where = self._script.where(node.start_byte)
+        folders = [] if "/" in given else text_of(self.variables.get("PATH", where) or ()).split(":")
+        if UNKNOWN in given or not (self._folder or os.path.isabs(given)):
+            return None
+        for folder in (*folders, ""):
+            path = os.path.join(folder, given)
+            if os.path.isfile(full := os.path.join(self._folder or "", path)):
+                may_be_guarded = self.variables.doubt and os.path.realpath(full) in self._sourcing
+                return None if may_be_guarded else path
+        if self.variables.doubt or self._files_may_differ or node.parent != self._script.root:
+            return None
+        hint = 'For a file beside this one, write source "$(dirname -- "${BASH_SOURCE[0]}")/NAME.env".'
+        raise BadInput(f"there is no file {given} to source", hint, where)
+
+    def _path_command(self, node: Node, name: str, arguments: Sequence[str]) -> bool | None:
+        """Follow the commands with which a file finds its own folder."""
+        options = " ".join([name, *(word for word in arguments if word.startswith("-") and word != "--")])
+        operands = [word for word in arguments if not word.startswith("-")]
+        folder = self._folder
+        if name in ("cd", "pushd", "popd"):
+            self._folder = None
+        if not folder or UNKNOWN in "".join(arguments) or len(operands) != (0 if name == "pwd" else 1):
+            return self._step_over(node)
+        path = operands[0] if operands else ""
+        full = os.path.join(folder, path)
+        if options in ("cd", "cd -P") and not self.variables.doubt and os.path.isdir(full):
+            self._folder = os.path.normpath(full) if options == "cd" else os.path.realpath(full)
+        elif options in ("cd", "cd -P") and not self.variables.doubt and not self._files_may_differ:
+            self._folder = folder
+            return False
+        elif options in ("pwd", "pwd -L", "pwd -P"):
+            self._print(os.path.realpath(folder) if options == "pwd -P" else folder, node)
+        elif options == "dirname":
+            self._print(os.path.dirname(path.rstrip("/")).rstrip("/") or ("/" if path.startswith("/") else "."), node)
+        elif options == "basename":
+            self._print(os.path.basename(path.rstrip("/")) or path[:1], node)
+        elif (
+            options in ("realpath", "readlink -f") and path and os.path.isdir(os.path.dirname(full.rstrip("/")) or "/")
+        ):
+            self._print(os.path.realpath(full), node)
+        else:
+            return self._step_over(node)
+        return True
+
+    def _test(self, values: Sequence[ShellValue], where: str, *, is_double: bool) -> bool | None:
+        """Decide one test of `[ ]`, or of `[[ ]]`, which has patterns and arithmetic."""
+        words = [text_of(value) for value in values]
+        if UNKNOWN in "".join(words):
+            return None
+        if len(words) < 2:
+            return any(words)
+        if len(words) == 3 and words[1] in ("=", "==", "!="):
+            pattern = _pattern(values[2]) if is_double else re.compile(re.escape(words[2]))
+            return bool(pattern.fullmatch(words[0])) != (words[1] == "!=") if pattern else None
+        if len(words) == 3 and words[1] in _COMPARISONS:
+            left, right = (self._calculate(word, where) if is_double else _integer(word) for word in words[::2])
+            is_known = left is not None and right is not None
+            return bool(self._calculate(f"{left} {_COMPARISONS[words[1]]} {right}", where)) if is_known else None
+        if words[0] == "!":
+            result = self._test(values[1:], where, is_double=is_double)
+            return None if result is None else not result
+        if len(words) == 2 and words[0] in ("-n", "-z"):
+            return bool(words[1]) == (words[0] == "-n")
+        if len(words) == 2 and words[0] in _FILE_TESTS and self._folder and not self._files_may_differ:
+            return bool(words[1]) and _FILE_TESTS[words[0]](os.path.join(self._folder, words[1]))
+        return None
+
+    # Words
+
+    def _fields(self, word: ShellWord, where: str, is_declaration: bool) -> list[ShellValue]:
+        """Expand a command's word, and split it at the blanks that are not quoted."""
+        value = self._expand(word.parts)
+        if is_declaration and ASSIGNMENT.match(word.written):
+            return [value]
+        bare = "".join("_" if piece.quoted else piece.text for piece in value)
+        has_own_separators = "IFS" in self.variables.touched and "$" in word.written and bare.strip("_")
+        if re.search(r"[*?]|\[.*\]|\{.*(,|\.\.).*\}", bare) or has_own_separators:
+            return [(_unknown(word.written, word.where),)]
+        fields: list[list[ValuePiece]] = [[]]
+        for piece in value:
+            for index, text in enumerate([piece.text] if piece.quoted else re.split("[ \t\n]", piece.text)):
+                if index:
+                    fields.append([])
+                if text or piece.quoted:
+                    fields[-1].append(replace(piece, text=text, where=piece.where if piece.reason else where))
+        return [tuple(field) for field in fields if field]
+
+    def _expand(self, parts: Iterable[WordPart]) -> ShellValue:
+        pieces: list[ValuePiece] = []
+        for part in parts:
+            self._spend(part.where)
+            if part.kind == "text":
+                pieces.append(ValuePiece(part.text, part.where, part.quoted))
+            elif part.kind == "parameter":
+                pieces += [ValuePiece("", part.where, part.quoted), *self._parameter(part)]
+            elif (text := self._evaluate(part)) is not None:
+                pieces.append(ValuePiece(text, part.where, part.quoted))
+            else:
+                pieces.append(_unknown(part.text, part.where))
+        return tuple(pieces)
+
+    def _evaluate(self, part: WordPart) -> str | None:
+        """Return the text of `$(( ))` or `$( )`, if it is known."""
+        if part.kind == "arithmetic":
+            number = self._calculate(text_of(self._expand(part.operand)), part.where)
+            return None if number is None else str(number)
+        self._status = None
+        if not part.statements:
+            return None
+        subshell = copy.copy(self)
+        subshell.variables, subshell._functions, subshell._output = self.variables.copy(), {**self._functions}, []
+        with contextlib.suppress(_Returned):
+            self._status = subshell._statements(part.statements.children)
+        self._files_may_differ = subshell._files_may_differ
+        output = "".join(subshell._output)
+        return None if UNKNOWN in output else output.rstrip("\n")
+
+    def _calculate(self, expression: str, where: str) -> int | None:
+        def variable(name: str) -> str:
+            self._spend(where)
+            return text_of(self._parameter(WordPart("parameter", name, where, True)))
+
+        self.variables.forget(assigned_in(expression), _unknown(expression.replace(UNKNOWN, "..."), where))
+        return None if UNKNOWN in expression else calculate(expression, variable)
+
+    def _parameter(self, part: WordPart) -> ShellValue:
+        name, where, sign = part.text, part.where, part.operator.lstrip(":")
+        value = self.variables.get(name, where)
+        if name == "BASH_SOURCE" or (name == "PWD" and name not in self.variables.touched):
+            path = self._folder if name == "PWD" else self._script.path
+            value = (ValuePiece(path, where) if path else _unknown("$PWD", where),)
+        text = text_of(value or ())
+        is_missing = value is None or (":" in part.operator and not text)
+        if sign in ("-", "=", "+", "?") and text and not text.strip(UNKNOWN):  # It may be missing or not.
+            with self.variables.in_doubt(_unknown(f"${name}", where)):
+                self._expand(part.operand)
+        elif (sign == "-" and is_missing) or (sign == "+" and not is_missing):
+            return self._expand(part.operand)
+        elif sign == "=" and is_missing:
+            self.variables.assign(name, self._expand(part.operand), where)
+            value = self.variables.get(name, where)
+        elif is_missing and (sign == "?" or (sign != "+" and "nounset" in self.variables.options)):
+            value = (_unknown(f"${name}", where, "is not set, and bash would stop there"),)
+            if not self.variables.doubt:
+                self._caveats += value
+        elif sign.startswith(("#", "%", "/")) and value is not None:
+            edited = _edit(text, sign, self._expand(part.operand), self._expand(part.replacement))
+            value = (_unknown(f"${{{name}{sign}...}}", where) if edited is None else ValuePiece(edited, where),)
+        return _bounded(tuple(replace(it, quoted=part.quoted or bool(it.reason)) for it in value or ()), where)
+
+
+def read_profiles(paths: Iterable[Path], start: Mapping[str, str]) -> ProfileReader:
+    """Read profiles in order, starting from an environment, and return the reader with what they set."""
+    reader = ProfileReader(start)
+    for path in paths:
+        reader.source(source_argument(path))
+    return reader
+
+
+def _has_words_after_redirection(command: Node) -> bool:
+    following = command.next_named_sibling
+    return bool(following and following.type == "file_redirect" and following.children_by_field_name("destination")[1:])
+
+
+def _bounded(value: ShellValue, where: str) -> ShellValue:
+    if len(text_of(value)) > FILE_BYTES:
+        raise BadInput("a value is longer than the limit of 1 MiB", "Look for a variable that repeats itself.", where)
+    return value
+
+
+def _integer(word: str) -> int | None:
+    return int(word) if re.fullmatch(r" *[-+]?[0-9]{1,18} *", word) else None
+
+
+def _pattern(value: ShellValue) -> re.Pattern[str] | None:
+    """Translate a shell pattern, if it has no wildcards but `*` and `?`."""
+    translated = []
+    for piece in value:
+        if piece.reason or (not piece.quoted and re.search(r"[\[(\\]", piece.text)):
+            return None
+        escaped = re.escape(piece.text)
+        translated.append(escaped if piece.quoted else escaped.replace(r"\*", ".*").replace(r"\?", "."))
+    return re.compile("".join(translated), re.DOTALL)
+
+
+def _edit(text: str, sign: str, operand: ShellValue, replacement: ShellValue) -> str | None:
+    """Work out `${text#operand}`, `${text%operand}`, `${text/operand/replacement}` or their doubled forms."""
+    pattern, new = _pattern(operand), text_of(replacement)
+    if not pattern or UNKNOWN in text + new:
+        return None
+    if "/" in sign:
+        # An anchored pattern is not followed, and the meaning of `&` in a replacement changed in bash 5.2.
+        if text_of(operand).startswith(("#", "%")) and not operand[0].quoted:
+            return None
+        if any(not piece.quoted and re.search(r"[&\\]", piece.text) for piece in replacement):
+            return None
+        if not pattern.pattern:
+            return text
+        return pattern.sub(lambda found: new if found[0] or not text else "", text, count=1 if sign == "/" else 0)
+    cuts = range(len(text) + 1) if sign in ("#", "%%") else range(len(text), -1, -1)
+    if "#" in sign:
+        return next((text[cut:] for cut in cuts if pattern.fullmatch(text, 0, cut)), text)
+    return next((text[:cut] for cut in cuts if pattern.fullmatch(text, cut)), text)

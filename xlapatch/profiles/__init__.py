@@ -1,1 +1,0 @@
-"""Flag profiles: shell files that are read, never executed."""
