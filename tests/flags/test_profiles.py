@@ -119,6 +119,8 @@ def profile(tmp_path, monkeypatch):
         "[ 2 -lt 10 ] && ! test -f absent && X=1 || X=2",
         "X=1; [[ -n $A ]] && return; X=2",
         'X=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")" &> /dev/null && pwd)/$(basename a/b)',
+        'echo == a ==; B=a42; X="${B%$((6 * 7))}$(basename -- -b)"',
+        "X=${N:-$((2 * (3 + 4)))},$(($(echo 1) + $((2))))",
         "X=$(echo a && echo b >/dev/null)",
         # These step over something that has no bearing on X.
         "B=$(uname); for C in 1 2; do D=$C; done; X=1",
@@ -140,6 +142,8 @@ def test_what_is_certain_is_read_as_bash_reads_it(text, profile):
         "X=$(touch ran)",
         "X=`touch ran`",
         "X=$RANDOM",
+        "X=$(<ran)",
+        "X=$({ echo a; } >/dev/null)",
         "X=${A:1:2}",
         "X=$1",
         "X=(a b)",

@@ -31,6 +31,7 @@ from xlapatch.flags.shell_syntax import (
 )
 
 _STEPS = 1_000_000
+_PIECES = 100_000
 _BASHS_OWN = re.compile(
     r"BASH(_\w+|OPTS|PID)?|COMP_WORDBREAKS|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO"
     r"|OLDPWD|OPT(ERR|IND)|PIPESTATUS|PPID|PS[1-4]|S?RANDOM|SECONDS|SHELLOPTS|SHLVL|_|[^A-Za-z_]"
@@ -219,7 +220,7 @@ class ProfileReader:
             return self._step_over(node)
         with self.variables.in_doubt(self._because(node, "is not followed")):
             self._visit(node)
-        return None
+        return self._step_over(None)
 
     def _if(self, nodes: Sequence[Node]) -> bool | None:
         """Follow the children of an `if` or `elif`, and the clauses after them."""
@@ -257,6 +258,8 @@ class ProfileReader:
         body = node.child_by_field_name("body")
         status = self._statements([body]) if body else None
         if body and _HARMLESS_REDIRECTIONS.fullmatch(self._script.text, body.end_byte, node.end_byte):
+            if body.type not in (*SIMPLE_COMMANDS, "list"):  # Its commands could not tell that they are redirected.
+                self._print(UNKNOWN)
             return status
         for child in node.children:
             if child.type == "heredoc_redirect":  # The parser puts what follows `<<END &&` in here.
@@ -443,8 +446,9 @@ class ProfileReader:
 
     def _path_command(self, node: Node, name: str, arguments: Sequence[str]) -> bool | None:
         """Follow the commands with which a file finds its own folder."""
-        options = " ".join([name, *(word for word in arguments if word.startswith("-") and word != "--")])
-        operands = [word for word in arguments if not word.startswith("-")]
+        leading = list(itertools.takewhile(lambda word: word.startswith("-") and word != "--", arguments))
+        options = " ".join([name, *leading])
+        operands = [word for word in arguments[len(leading) :] if word != "--"]
         folder = self._folder
         if name in ("cd", "pushd", "popd"):
             self._folder = None
@@ -592,8 +596,8 @@ def _has_words_after_redirection(command: Node) -> bool:
 
 
 def _bounded(value: ShellValue, where: str) -> ShellValue:
-    if len(text_of(value)) > FILE_BYTES:
-        raise BadInput("a value is longer than the limit of 1 MiB", "Look for a variable that repeats itself.", where)
+    if len(value) > _PIECES or len(text_of(value)) > FILE_BYTES:
+        raise BadInput("a value is too long", "Look for a variable that repeats itself.", where)
     return value
 
 
@@ -615,11 +619,13 @@ def _pattern(value: ShellValue) -> re.Pattern[str] | None:
 def _edit(text: str, sign: str, operand: ShellValue, replacement: ShellValue) -> str | None:
     """Work out `${text#operand}`, `${text%operand}`, `${text/operand/replacement}` or their doubled forms."""
     pattern, new = _pattern(operand), text_of(replacement)
+    if not text and "/" not in sign:
+        return text
     if not pattern or UNKNOWN in text + new:
         return None
     if "/" in sign:
         # An anchored pattern is not followed, and the meaning of `&` in a replacement changed in bash 5.2.
-        if text_of(operand).startswith(("#", "%")) and not operand[0].quoted:
+        if text_of(operand).startswith(("#", "%")) and not next(it for it in operand if it.text).quoted:
             return None
         if any(not piece.quoted and re.search(r"[&\\]", piece.text) for piece in replacement):
             return None

@@ -25,11 +25,13 @@ _MASKED = re.compile(
     r"""
       \\[^'\n]\#* | [^\t\n -~]                                    # An escape, or a character that is not plain ASCII
     | \$ (?: \{[^{}'"`()\\\n]*\} | \w+ | [-#?@*!$] | (?![({']) )  # A simple parameter, or a lone dollar sign
-    | (?<![\s;&|()<>]) \#\w*                                      # A hash that starts no comment
-    | (?P<kept> <<-?\ *\\ | \$\{[#\w\[\]@]* )                     # These only look like one of the above
+    | (?<=[^\s;&|()<>]) \#\w*                                     # A hash that starts no comment
+    | (?P<kept> <<-?\ *\\ | \$\{\# )                              # These only look like one of the above
     """,
     re.ASCII | re.VERBOSE,
 )
+# Inside `${ }`, the parser takes `$((` for a subshell. This matches arithmetic with up to four levels of brackets.
+_PLAIN_ARITHMETIC = re.compile(r"\$\(\(" + r"(?:[^()'\"`\n]|(?<!\$)\(" * 4 + r"[^()'\"`\n]*" + r"\))*+" * 4 + r"\)\)")
 _PARAMETER = re.compile(
     rf"\$(?:({NAME}|[-0-9#?@*!$])|\{{({NAME})(?:(?<=BASH_SOURCE)\[0\])?(:?[-=+?]|##?|%%?|//?|(?=\}})))"
 )
@@ -90,7 +92,10 @@ class ShellScript:
         return words
 
     def _parse(self) -> None:
-        masked = _MASKED.sub(lambda found: found["kept"] or "0" * len(found[0]), self.text)
+        # The parser looks for no expansion in a pattern, and wants an operand after `==` even in `echo ==`.
+        masked = re.sub(r"(\$\{\w+(?:\[\w*\])?)[#%/]", r"\1-", self.text).replace(" ==", " !=")
+        masked = _PLAIN_ARITHMETIC.sub(lambda found: "0" * len(found[0]), masked)
+        masked = _MASKED.sub(lambda found: found["kept"] or "0" * len(found[0]), masked)
         self.root = _PARSER.parse(masked.encode("ascii")).root_node
 
     def _syntax_error(self, offset: int) -> BadInput:
@@ -175,11 +180,10 @@ class ShellScript:
             return WordPart("unknown", text[at:end], where, quoted), end
         if text.startswith(("$(", "`"), at) or (not quoted and text.startswith(("<(", ">("), at)):
             node = self._node_at(at).parent or self.root
-            if node.type == "arithmetic_expansion":
-                expression = self._parts(at + 3, node.end_byte - 2, "", quoted=True)[0]
-                return WordPart(
-                    "arithmetic", text[at : node.end_byte], where, quoted, operand=expression
-                ), node.end_byte
+            if (found := _PLAIN_ARITHMETIC.match(text, at)) or node.type == "arithmetic_expansion":
+                end = found.end() if found else node.end_byte
+                expression = self._parts(at + 3, end - 2, "", quoted=True)[0]
+                return WordPart("arithmetic", text[at:end], where, quoted, operand=expression), end
             if node.type == "command_substitution" and text[at] == "$":
                 return WordPart("substitution", text[at : node.end_byte], where, quoted, statements=node), node.end_byte
             end = node.end_byte if node.type.endswith("substitution") else limit
