@@ -6,8 +6,15 @@ It exits 1 on a flag that XLA would refuse or misread, or that upstream removes.
 
 import argparse
 
+from xlapatch.checkout.open import open_checkout
 from xlapatch.cli import options
 from xlapatch.errors import BadInput
+from xlapatch.flags.audit import audit, flags_with
+from xlapatch.flags.history import with_commits
+from xlapatch.flags.profiles import find_profile, listed_profiles
+from xlapatch.report import flags as report
+from xlapatch.report.terminal import tell
+from xlapatch.series.upstream import revisions_for
 
 EXAMPLE = "xlapatch flags\n  xlapatch flags transformer --upstream main"
 
@@ -27,14 +34,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.checkout.open import open_checkout
-    from xlapatch.flags.audit import audit, flags_with
-    from xlapatch.flags.blame import with_commits
-    from xlapatch.profiles.find import find_profile, listed_profiles
-    from xlapatch.report import flags as report
-    from xlapatch.report.terminal import tell
-    from xlapatch.series.upstream import revisions_for
-
     series = options.series(args)
     manifest, objects = series.manifest, options.objects(args, may_fetch=args.fetch)
     profiles = [find_profile(given, manifest) for given in args.profiles] or listed_profiles(manifest)

@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.flags.drift_lines import drift_lines
+    from xlapatch.flags.audit import drift_lines
     from xlapatch.report import rebase as rebased
     from xlapatch.report.progress import meter
     from xlapatch.report.terminal import print_json, say, tell

@@ -10,8 +10,8 @@ from pathlib import Path
 from xlapatch.builds import installed
 from xlapatch.cli import options
 from xlapatch.errors import BadInput
+from xlapatch.flags.profiles import environment_after
 from xlapatch.manifest.sections import RunSection
-from xlapatch.profiles.read import environment_after
 from xlapatch.report import shardings, terminal
 from xlapatch.report.terminal import tell
 from xlapatch.run import environment, origins, program

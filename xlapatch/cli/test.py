@@ -12,7 +12,7 @@ from pathlib import Path
 
 from xlapatch.builds import installed
 from xlapatch.cli import options
-from xlapatch.profiles.read import environment_after
+from xlapatch.flags.profiles import environment_after
 from xlapatch.report import shardings, test
 from xlapatch.report.terminal import print_json, tell
 from xlapatch.suite import gpus
