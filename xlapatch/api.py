@@ -7,14 +7,14 @@ from os import PathLike
 from pathlib import Path
 
 from xlapatch.carry.verdicts import Verdict
-from xlapatch.checkout.apply import require_work_tree, unapply_series
-from xlapatch.checkout.open import open_checkout
+from xlapatch.checkout.apply import open_work_tree, unapply_series
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable, XlapatchError
 from xlapatch.manifest.load import find_manifest
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import Selection
 from xlapatch.series import apply as applying
 from xlapatch.series.load import Series, load_series, settle
+from xlapatch.series.prepare import DoesNotCarry, stops
 from xlapatch.series.status.ask import StatusRequest, find_status
 from xlapatch.series.status.report import PatchStatus, Survey, describe
 from xlapatch.series.upstream import Upstream
@@ -57,26 +57,24 @@ def load(
 
 def status(series: Series, xla: _Path, *, upstream: str | None = None, fetch: bool = False) -> Survey:
     """What `upstream`, by default the tracked branch, did to each patch."""
-    return find_status(
-        series, StatusRequest(Path(xla), Upstream(upstream), fetch=fetch), _tell, lambda name: None
-    ).survey
+    request = StatusRequest(Path(xla), Upstream(upstream), fetch=fetch)
+    return find_status(series, request, _tell, lambda name: None).survey
 
 
 def apply(series: Series, xla: _Path, *, accept_review: bool = False, dry_run: bool = False) -> Applied:
     """Apply all of the series, or raise Refused and change nothing."""
-    result = applying.apply(
-        series, applying.ApplyRequest(Path(xla), accept_review=accept_review, dry_run=dry_run), _tell
-    )
-    if not result.done:
-        stopping = (describe(it) for it in result.outcomes if applying.stops([it], accept_review=accept_review))
-        problems = [Problem(f"{it.name}: {it.verdict}: {it.summary}", "See status().") for it in stopping]
-        first, *more = (*problems, *result.problems)
-        raise Refused(first.message, first.hint, more=more)
+    request = applying.ApplyRequest(Path(xla), accept_review=accept_review, dry_run=dry_run)
+    try:
+        result = applying.apply(series, request, _tell)
+    except DoesNotCarry as error:
+        stopping = (describe(it) for it in error.application.outcomes if stops([it], accept_review=accept_review))
+        first, *more = (Problem(f"{it.name}: {it.verdict}: {it.summary}", "See status().") for it in stopping)
+        raise Refused(first.message, first.hint, more=(*more, *error.application.problems)) from None
+    assert result.done
     return Applied(tuple(map(describe, result.outcomes)), result.done.written, result.done.deleted)
 
 
 def unapply(xla: _Path) -> None:
     """Take off whatever series the checkout holds, and keep the user's edits."""
-    with open_checkout(Path(xla), _tell, may_fetch=True) as checkout:
-        require_work_tree(checkout)
+    with open_work_tree(Path(xla), _tell, may_fetch=True) as checkout:
         unapply_series(checkout, dry_run=False)

@@ -1,4 +1,4 @@
-"""The calls that a workspace's Starlark files make, with their arguments as far as reading alone gives them."""
+"""Reads a workspace's Starlark files: their variables, their calls and their labels, as far as reading alone tells."""
 
 import ast
 import posixpath
@@ -13,11 +13,17 @@ from typing import Any
 from xlapatch.bazel.values import Unknown, evaluate
 from xlapatch.errors import BadInput
 from xlapatch.system import limits
+from xlapatch.system.text import decode
 
 Read = Callable[[str], bytes | None]
 """Gives the content of a file, from its path in the workspace."""
 Names = dict[str, Any]
 
+BUILD_FILES = ("BUILD", "BUILD.bazel")
+ROOT_MARKS = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel", "REPO.bazel")
+"""The files by which Bazel knows a workspace's root."""
+_NAMING_FILES = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel", "WORKSPACE.bzlmod")
+_LABEL = re.compile(r"(?:(?:@@?(?P<repo>[^/:]*))?//(?P<package>[^:]*))?(?::?(?P<name>[^@:][^:]*))?")
 _STRING = r""""[^"\n]*"|'[^'\n]*'"""
 _LOAD = re.compile(rf"""^load\((?:{_STRING}|#[^\n]*\n|[^"'#)])*\)""", re.MULTILINE)
 _ALIAS = re.compile(rf"(\w+) *= *({_STRING})")
@@ -29,7 +35,7 @@ _MUTATORS = ("append", "extend", "insert", "remove", "pop", "clear", "update", "
 class Call:
     function: str
     named: dict[str, Any]
-    """Under the empty key, a `**arguments` that could not be read."""
+    """The named arguments. A `**arguments` that could not be read is under the empty key."""
     path: str
     line: int
 
@@ -47,6 +53,27 @@ class StarlarkFile:
     """The files of this workspace that it loads, includes or takes an extension from."""
 
 
+@dataclass(frozen=True)
+class Target:
+    """A call with a `name` in a BUILD file. Its arguments are kept as written, since select() has no one value."""
+
+    rule: str
+    name: str
+    """The expression that names it, with any quotes."""
+    is_top_level: bool
+    arguments: dict[str, list[ast.AST]]
+    """The syntax nodes of each argument, and of the variables that it uses."""
+
+    def texts(self, *keys: str) -> list[str]:
+        """Every string in these arguments, whatever select() or macro surrounds it."""
+        nodes = (node for key in keys for node in self.arguments.get(key, ()))
+        return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+
+    def syntax(self, key: str) -> list[str]:
+        """An argument in a form to compare, which ignores layout and comments."""
+        return [ast.dump(node) for node in self.arguments.get(key, ())]
+
+
 class BazelWorkspace:
     def __init__(self, read: Read) -> None:
         self.read = read
@@ -54,13 +81,13 @@ class BazelWorkspace:
 
     @cached_property
     def _own_names(self) -> set[str]:
-        return {name.decode() for file in ROOT_FILES for name in _OWN_NAME.findall(self.read(file) or b"")}
+        return {decode(name, "replace") for file in _NAMING_FILES for name in _OWN_NAME.findall(self.read(file) or b"")}
 
     def path_of(self, label: str, written_in: str) -> str | None:
         return path_of(label, posixpath.dirname(written_in), self._own_names if label.startswith("@") else ())
 
     def source(self, path: str) -> StarlarkFile:
-        """A file that does not exist is empty."""
+        """Read the file at `path`, once. A file that does not exist is empty."""
         if path not in self._sources:
             body = _parse(self.read(path) or b"", path)
             source = self._sources[path] = StarlarkFile(path)  # Entered first, so that a cycle of loads ends.
@@ -103,8 +130,11 @@ class BazelWorkspace:
         if function in ("load", "use_extension", "include") and node.args:
             label, *symbols = map(value, node.args)
             path = self.path_of(label, source.path) if isinstance(label, str) else None
-            source.uses += [path] if path else []
-            for symbol in symbols if function == "load" else ():
+            if path:
+                source.uses.append(path)
+            if function != "load":
+                return
+            for symbol in symbols:
                 alias, name = symbol[:2] if isinstance(symbol, list) and len(symbol) == 2 else (symbol, symbol)
                 names[str(alias)] = partial(self._loaded, path, str(name))
         elif node.keywords:
@@ -118,6 +148,26 @@ class BazelWorkspace:
     def _loaded(self, path: str | None, name: str) -> Any:
         value = self.source(path).names.get(name) if path else None
         return Unknown(name) if value is None or callable(value) else value
+
+
+def read_targets(data: bytes) -> Iterator[Target]:
+    """Read the targets of a BUILD file. Raises BadInput if it is not Starlark."""
+    body = _parse(data, "BUILD")
+    variables = {ast.unparse(it.targets[0]): it.value for it in body if isinstance(it, ast.Assign)}
+    top_level = {it.value for it in body if isinstance(it, ast.Expr)}
+    for call in (node for statement in body for node in ast.walk(statement) if isinstance(node, ast.Call)):
+        given = {keyword.arg or "": keyword.value for keyword in call.keywords}
+        if "name" in given:
+            arguments = {key: _with_variables(value, dict(variables)) for key, value in given.items()}
+            yield Target(ast.unparse(call.func), ast.unparse(given["name"]), call in top_level, arguments)
+
+
+def _with_variables(expression: ast.expr, unread: dict[str, ast.expr]) -> list[ast.AST]:
+    nodes = list(ast.walk(expression))
+    for node in nodes:
+        if isinstance(node, ast.Name) and node.id in unread:
+            nodes.extend(ast.walk(unread.pop(node.id)))
+    return nodes
 
 
 def _look_up(names: Names, name: str) -> Any:
@@ -144,21 +194,13 @@ def _parse(data: bytes, path: str) -> list[ast.stmt]:
     if len(data) > limits.MANIFEST_BYTES:
         raise BadInput(f"is larger than the limit of {limits.MANIFEST_BYTES // limits.MIB} MiB", hint, path)
     # Only in a `load` may a plain argument follow a named one, which Python's grammar refuses.
-    text = _LOAD.sub(lambda load: _ALIAS.sub(r'("\1", \2)', load[0]), data.decode("utf-8-sig", errors="replace"))
+    text = _LOAD.sub(lambda load: _ALIAS.sub(r'("\1", \2)', load[0]), decode(data, "replace"))
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text).body
     except (SyntaxError, ValueError, MemoryError, RecursionError) as error:
         cause, line = getattr(error, "msg", "it cannot be parsed"), getattr(error, "lineno", None) or 1
         raise BadInput(f"not valid Starlark: {cause}", hint, f"{path}:{line}") from None
-
-
-# Those in which a workspace may give itself a name.
-ROOT_FILES = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel", "WORKSPACE.bzlmod")
-_LABEL = re.compile(r"(?:(?:@@?(?P<repo>[^/:]*))?//(?P<package>[^:]*))?(?::?(?P<name>[^@:][^:]*))?")
-
-# Those by which Bazel knows a workspace's root.
-ROOT_MARKS = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel", "REPO.bazel")
 
 
 def path_of(label: str, package: str, own_names: Collection[str] = ()) -> str | None:
@@ -173,9 +215,8 @@ def path_of(label: str, package: str, own_names: Collection[str] = ()) -> str | 
 
 def workspace_root(file: Path) -> Path | None:
     """The folder from which the labels in `file`, an absolute path, start."""
-    marked = (folder for marks in (ROOT_MARKS, (".git",)) for folder in file.parents if _has_any(folder, marks))
-    return next(marked, None)
-
-
-def _has_any(folder: Path, names: tuple[str, ...]) -> bool:
-    return any((folder / name).exists() for name in names)
+    for marks in (ROOT_MARKS, (".git",)):
+        for folder in file.parents:
+            if any((folder / name).exists() for name in marks):
+                return folder
+    return None

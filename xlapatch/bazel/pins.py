@@ -33,7 +33,7 @@ class Pin:
     revision: str
     """A commit's hash, unless the project follows a tag or a branch."""
     url: str | None
-    """Of the git repository, also when an archive of it is what is fetched."""
+    """The address of the git repository, also when an archive of it is what is fetched."""
     patches: tuple[str, ...]
     """Paths in the workspace, in the order in which they apply."""
     strip: int
@@ -42,12 +42,12 @@ class Pin:
     """The names of any other arguments that change XLA's files."""
     rule: str
     where: str
-    """`file:line` of the rule."""
+    """The rule's place, as `file:line`."""
 
 
-def read_pin(path: str, files: Tree | Read) -> Pin:
+def read_pin(path: str, read: Read) -> Pin:
     """The pin in the file at `path`, or else in the nearest file that it loads. Paths start at the workspace's root."""
-    workspace = BazelWorkspace(files if callable(files) else _reader(files))
+    workspace = BazelWorkspace(read)
     if workspace.read(path) is None:
         raise BadInput("does not exist", "Give a WORKSPACE, MODULE.bazel or .bzl file.", path)
     try:
@@ -68,13 +68,16 @@ def read_pin(path: str, files: Tree | Read) -> Pin:
     raise BadInput("no rule here, or in the files that it loads, fetches XLA", hint, path)
 
 
+def read_commit(tree: Tree, path: str, variable: str) -> str | None:
+    """Read the full hash that a variable of the Starlark file at `path` is set to, whatever rule then uses it."""
+    workspace = BazelWorkspace(lambda name: file.data if (file := tree.get(name)) else None)
+    value = workspace.source(path).names.get(variable)
+    return value if isinstance(value, str) and re.fullmatch("[0-9a-f]{40}", value) else None
+
+
 def reader_of(root: Path) -> Read:
-    """For a workspace on disk. It follows symbolic links, as Bazel does."""
+    """Make a reader of the workspace on disk at `root`. It follows symbolic links, as Bazel does."""
     return lambda path: (root / path).read_bytes() if (root / path).is_file() else None
-
-
-def _reader(tree: Tree) -> Read:
-    return lambda path: file.data if (file := tree.get(path)) else None
 
 
 def _calls_by_file(workspace: BazelWorkspace, start: str) -> Iterator[list[Call]]:

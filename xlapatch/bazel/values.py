@@ -82,7 +82,7 @@ def _call(function: ast.expr, arguments: list[Any], named: dict[str, Any], looku
 
 
 def _format(text: str, arguments: list[Any], named: dict[str, Any]) -> str:
-    """Python's own `format` would also take widths and attributes, which Starlark's does not."""
+    """Format as Starlark does. Python's own `format` would also take widths and attributes."""
     unnumbered = iter(range(len(text)))
 
     def field(match: re.Match[str]) -> str:

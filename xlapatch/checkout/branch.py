@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from xlapatch.carry.verdicts import CarriedPatch
-from xlapatch.checkout.head import HeadMove
 from xlapatch.checkout.open import Checkout
-from xlapatch.checkout.state import Branch
+from xlapatch.checkout.state import Branch, HeadMove
+from xlapatch.diffs.mail import Origin, origin_of
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
 from xlapatch.repo import worktree
 from xlapatch.repo.commits import OWN_ADDRESS, Draft, write_commits
@@ -28,7 +28,7 @@ def refuse_user_commits(checkout: Checkout) -> None:
 
 
 def check_branch(checkout: Checkout, name: str, writes: Writes) -> tuple[Repo, str]:
-    """Raise unless the series can be committed to the branch `name`. Gives the repository, and where to start."""
+    """Raise unless the series can be committed to the branch `name`. Return the repository and the start."""
     repo, origin, current = checkout.repo, checkout.stock_commit, checkout.branch
     if not repo or not origin:
         raise Unavailable(f"--commit needs a git checkout, and {checkout.root} is none", "Leave out --commit.")
@@ -39,9 +39,8 @@ def check_branch(checkout: Checkout, name: str, writes: Writes) -> tuple[Repo, s
         tip = repo.resolve(ref) if ref in branches else None
         nested = [other for other in branches if other.startswith(ref + "/") or ref.startswith(other + "/")]
         if nested or (tip and (branches[ref] or repo.commit(tip).committer_address != OWN_ADDRESS)):
-            message = (
-                f"the branch {short(nested[0]) if nested else name} is in the way: it is in use, or not xlapatch's"
-            )
+            other = short(nested[0]) if nested else name
+            message = f"the branch {other} is in the way: it is in use, or not xlapatch's"
             raise Refused(message, "Give another name with --branch.")
     _refuse_staged(repo, [*writes, *(current.paths if current else ())])
     return repo, origin
@@ -61,9 +60,8 @@ def commit_series(
     stock = checkout.stock()
     index = {path: stock.get(path) for path in (current.paths if current else ())} | dict(writes)
     renamed = current.ref if current and current.ref != branch.ref else None
-    return branch, HeadMove(
-        checkout.head or origin, tip, branch.ref, worktree.index_entries(checkout.prefix, index), renamed
-    )
+    entries = worktree.index_entries(checkout.prefix, index)
+    return branch, HeadMove(checkout.head or origin, tip, branch.ref, entries, renamed)
 
 
 def leave_branch(checkout: Checkout) -> HeadMove | None:
@@ -87,8 +85,6 @@ def _refuse_staged(repo: Repo, paths: Iterable[str]) -> None:
 
 
 def _draft(outcome: CarriedPatch, prefix: str, time: int) -> Draft:
-    from xlapatch.diffs.mail import Origin, origin_of
-
     entry = outcome.entry
     origin = origin_of(outcome.written.patch) if outcome.written else Origin()
     subject, body = (origin.subject, origin.body) if origin.address else (entry.name, entry.reason)

@@ -1,4 +1,7 @@
-"""Opens whatever `--xla` names: a clone, a bare repository, XLA inside another repository, or a plain folder."""
+"""Opens whatever `--xla` names, and tells what it holds.
+
+That may be a clone, a bare repository, XLA inside another repository, or a plain folder.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -8,9 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from xlapatch.carry.revisions import Revisions, UpstreamHistory
-from xlapatch.checkout import head, state
-from xlapatch.checkout.reconcile import same_content
-from xlapatch.checkout.state import Branch, CheckoutState
+from xlapatch.checkout.state import HEAD_MOVE, HEAD_MOVE_FILE, STATE_FILE, Branch, CheckoutState, load_state
 from xlapatch.diffs.paths import refusal
 from xlapatch.errors import Unavailable
 from xlapatch.manifest.schema import Xla
@@ -20,7 +21,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.lock import locked
 from xlapatch.system.transaction import Transaction
-from xlapatch.system.trees import Overlay, Tree
+from xlapatch.system.trees import File, Overlay, Tree
 
 _INSIDE_TENSORFLOW = "third_party/xla"
 
@@ -64,14 +65,14 @@ class Checkout:
         return UpstreamHistory.open(repo, xla.url, xla.base) if repo else None
 
     def at_base(self, xla: Xla, objects: Repo | None = None) -> Revisions:
-        """From the series' base onto itself."""
+        """The revisions that carry a series from its base onto that same base."""
         if history := self.history(xla, objects):
             return history.onto(history.base)
         revisions = self.revisions(xla)
         return replace(revisions, target=revisions.base)
 
     def revisions(self, xla: Xla, objects: Repo | None = None) -> Revisions:
-        """From the series' base onto this checkout."""
+        """The revisions that carry a series from its base onto this checkout."""
         stock, history, commit = self.stock(), self.history(xla, objects), self.stock_commit
         if history and commit and not self.prefix and history.repo.resolve(commit):
             return history.onto(commit)
@@ -83,13 +84,31 @@ class Checkout:
         return Revisions(stock, stock, blobs=self.repo)
 
 
+class Holds(StrEnum):
+    NOT_APPLIED = "not-applied"
+    APPLIED = "applied"
+    OUT_OF_DATE = "out-of-date"
+    EDITED = "edited"
+
+
+@dataclass(frozen=True)
+class Condition:
+    path: str
+    head: str | None
+    state: Holds
+    patches: tuple[str, ...] = ()
+    edited: tuple[str, ...] = ()
+    out_of_date: bool = False
+    """A checkout can be both edited and out of date. `state` then says edited."""
+
+
 def is_absent(folder: Path) -> bool:
     return not os.path.lexists(folder) or (folder.is_dir() and not any(folder.iterdir()))
 
 
 @contextmanager
 def open_checkout(folder: Path, tell: Callable[[str], None], *, may_fetch: bool = False) -> Iterator[Checkout]:
-    """Locks the checkout, and finishes or undoes whatever an interrupted command left."""
+    """Lock the checkout, and finish or undo whatever an interrupted command left."""
     checkout = identify(folder, may_fetch=may_fetch)
     if checkout.own_folder is None:
         yield checkout
@@ -98,16 +117,32 @@ def open_checkout(folder: Path, tell: Callable[[str], None], *, may_fetch: bool 
         if checkout.transaction.recover():
             tell("An earlier command was interrupted. Its changes were rolled back.")
         own = checkout.root / checkout.own_folder
-        if checkout.repo and head.finish(checkout.repo, own):
+        if checkout.repo and finish_head_move(checkout.repo, own):
             tell("An earlier command was interrupted. Its change of branch was finished.")
-        recorded = state.load_state(own / state.FILE_NAME)
+        recorded = load_state(own / STATE_FILE)
         if any(map(refusal, recorded.files)):
-            raise Unavailable("names a path outside the checkout", "Delete it.", str(own / state.FILE_NAME))
+            raise Unavailable("names a path outside the checkout", "Delete it.", str(own / STATE_FILE))
         yield replace(checkout, head=checkout.repo.resolve("HEAD") if checkout.repo else None, state=recorded)
 
 
+def finish_head_move(repo: Repo, own_folder: Path) -> bool:
+    """Carry out the move of HEAD that is written down, and return whether there was one."""
+    move = HEAD_MOVE.read(own_folder / HEAD_MOVE_FILE)
+    if not move:
+        return False
+    if repo.resolve("HEAD") in (move.leaves, move.commit):  # Otherwise the user has gone elsewhere since.
+        worktree.set_index(repo, move.index_entries)
+        worktree.set_ref(repo, move.ref or "HEAD", move.commit)
+        if move.ref:
+            worktree.attach_head(repo, move.ref)
+        if move.deletes:
+            worktree.set_ref(repo, move.deletes, None)
+    (own_folder / HEAD_MOVE_FILE).unlink()
+    return True
+
+
 def identify(folder: Path, *, may_fetch: bool = False) -> Checkout:
-    """Enough to read history, with no lock taken and no state read."""
+    """Find out what kind of checkout `folder` is. This takes no lock and reads no state, so it serves for history."""
     if is_absent(folder) or not folder.is_dir():
         hint = "Pass --xla DIR or set XLAPATCH_XLA; or run `xlapatch apply`, which clones XLA there."
         raise Unavailable(f"there is no XLA checkout at {folder}", hint)
@@ -129,26 +164,8 @@ def identify(folder: Path, *, may_fetch: bool = False) -> Checkout:
     return Checkout(root, repo, location.prefix, os.path.relpath(own, root))
 
 
-class Holds(StrEnum):
-    NOT_APPLIED = "not-applied"
-    APPLIED = "applied"
-    OUT_OF_DATE = "out-of-date"
-    EDITED = "edited"
-
-
-@dataclass(frozen=True)
-class Condition:
-    path: str
-    head: str | None
-    state: Holds
-    patches: tuple[str, ...] = ()
-    edited: tuple[str, ...] = ()
-    out_of_date: bool = False
-    """A checkout can be both edited and out of date. `state` then says edited."""
-
-
 def condition_of(checkout: Checkout, digest_of: Callable[[Selection], str | None]) -> Condition | None:
-    """None for a repository with no work tree. `digest_of` gives the digest that the series has today."""
+    """Tell whether the work tree, if there is one, holds the series. `digest_of` gives the series' digest today."""
     if checkout.own_folder is None:
         return None
     applied, files = checkout.state.applied, checkout.state.files
@@ -162,3 +179,16 @@ def condition_of(checkout: Checkout, digest_of: Callable[[Selection], str | None
     stale = moved or digest_of(applied.selection) != applied.digest
     holds = Holds.EDITED if edited else Holds.OUT_OF_DATE if stale else Holds.APPLIED
     return Condition(str(checkout.root), checkout.head, holds, applied.patches, edited, stale)
+
+
+def same_content(present: File | None, expected: File | None) -> bool:
+    """Whether a file on disk is `expected`, but for what git or the file system does to modes and line ends."""
+    if not present or not expected:
+        return present == expected
+    return expected.data in (present.data, as_stored(present.data, expected))
+
+
+def as_stored(data: bytes, like: File) -> bytes:
+    """Return `data` without the CRLF line ends that `core.autocrlf` gives a checked-out file."""
+    converted = like.mergeable and b"\r\n" not in like.data and 0 < data.count(b"\r\n") == data.count(b"\n")
+    return data.replace(b"\r\n", b"\n") if converted else data

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from xlapatch.carry.text.merge import merge
 from xlapatch.carry.verdicts import Method
-from xlapatch.checkout.open import Checkout
+from xlapatch.checkout.open import Checkout, as_stored, same_content
 from xlapatch.checkout.state import Touched
 from xlapatch.errors import Problem
 from xlapatch.repo import worktree
@@ -28,7 +28,7 @@ class _InTheWay(Exception):
 
 
 def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
-    """`wanted` is the series, as changes to the stock files. With none, the plan takes the series off."""
+    """Plan the writes that put `wanted` on the stock files. If it is empty, the plan takes the series off."""
     plan, disk, stock_tree, recorded = CheckoutPlan(), FolderTree(checkout.root), checkout.stock(), checkout.state.files
     paths = sorted({*wanted, *recorded})
     found = {path: disk.get(path) for path in paths}
@@ -55,30 +55,15 @@ def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
             result = None  # git still expects no file here.
         if result != present:
             recreated = not present or (result and result.mode != present.mode)
-            plan.writes[path] = Write(
-                result, last.permissions if recreated and stock and result and stock.mode == result.mode else None
-            )
+            has_stock_mode = stock and result and stock.mode == result.mode
+            plan.writes[path] = Write(result, last.permissions if recreated and has_stock_mode else None)
 
     after = Overlay(disk, {path: write.file for path, write in plan.writes.items()})
     for path, write in plan.writes.items():
         if write.file and not found[path] and (why := obstacle(after, path)):
-            plan.problems.append(
-                Problem(f"cannot be written: {why}", "Move that out of the way.", str(checkout.root / path))
-            )
+            hint = "Move that out of the way."
+            plan.problems.append(Problem(f"cannot be written: {why}", hint, str(checkout.root / path)))
     return plan
-
-
-def same_content(present: File | None, expected: File | None) -> bool:
-    """Whether a file on disk is `expected`, but for what git or the file system does to modes and line ends."""
-    if not present or not expected:
-        return present == expected
-    return expected.data in (present.data, as_stored(present.data, expected))
-
-
-def as_stored(data: bytes, like: File) -> bytes:
-    """`data` without the CRLF line ends that `core.autocrlf` gives a checked-out file."""
-    converted = like.mergeable and b"\r\n" not in like.data and 0 < data.count(b"\r\n") == data.count(b"\n")
-    return data.replace(b"\r\n", b"\n") if converted else data
 
 
 def _result(path: str, present: File | None, last: Touched, stock: File | None, goal: File | None) -> File | None:
@@ -94,7 +79,7 @@ def _result(path: str, present: File | None, last: Touched, stock: File | None, 
 
     known = [file for file in (last.patched, stock, last.stock) if file]
     data = as_stored(present.data, known[0]) if known else present.data
-    if not any(file.data in (data, present.data) for file in [*known, *([goal] if goal else [])]):
+    if not any(file.data in (data, present.data) for file in (*known, goal) if file):
         merged = _keep_edits(path, replace(present, data=data), _ancestor(path, data, last, stock), goal, stock)
         goal = replace(goal, data=merged) if goal else File(merged, present.mode)
     if not goal:
@@ -104,7 +89,7 @@ def _result(path: str, present: File | None, last: Touched, stock: File | None, 
 
 
 def _mode(present: File, goal: File, last: Touched, stock: File | None) -> int:
-    """The file keeps its own executable bit unless the series sets one, or used to."""
+    """Choose the file's mode. It keeps its own executable bit unless the series sets one, or used to."""
     modes = {file.mode for file in (goal, last.patched, stock) if file}
     return present.mode if len(modes) == 1 and SYMLINK not in (present.mode, goal.mode) else goal.mode
 
@@ -119,14 +104,12 @@ def _ancestor(path: str, data: bytes, last: Touched, stock: File | None) -> File
 
 
 def _keep_edits(path: str, present: File, ancestor: File | None, goal: File | None, stock: File | None) -> bytes:
-    if ancestor == goal:
+    if ancestor == goal or (ancestor and goal and ancestor.data == goal.data):
         return present.data
     if not ancestor:
         raise _InTheWay("exists, and the series would overwrite it")
     if not goal:
         raise _InTheWay("has edits of yours, and would be deleted")
-    if ancestor.data == goal.data:
-        return present.data
     if all(file.mergeable for file in (present, ancestor, goal)):
         merged = merge(path, ancestor.data, goal.data, present.data)
         if merged.safe and (merged.data == present.data or goal == stock):

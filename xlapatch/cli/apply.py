@@ -8,6 +8,10 @@ import argparse
 from pathlib import Path
 
 from xlapatch.cli import options
+from xlapatch.report import apply as applied
+from xlapatch.report.terminal import tell
+from xlapatch.series.apply import ApplyRequest, apply
+from xlapatch.series.jax_patches import ensure_jax, read_jax_patches
 
 EXAMPLE = "xlapatch apply --xla ../xla --skip replicate-rng"
 BRANCH = "xlapatch/series"
@@ -27,15 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.report import apply as applied
-    from xlapatch.report.terminal import tell
-    from xlapatch.series.apply import ApplyRequest, apply
-
     series = options.series(args)
     under = None
     if args.jax:
-        from xlapatch.series.jax_patches import ensure_jax, read_jax_patches
-
         ensure_jax(series.manifest, args.jax, tell, dry_run=args.dry_run)
         under = read_jax_patches(args.jax)
     request = ApplyRequest(
@@ -48,4 +46,4 @@ def run(args: argparse.Namespace) -> int:
     )
     application = apply(series, request, tell)
     applied.show_as(application, options.repeated(args), json=args.json, dry_run=args.dry_run)
-    return 0 if application.done else 1
+    return 0

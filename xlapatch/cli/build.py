@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from xlapatch.builds.full.plan import FullRequest
     from xlapatch.builds.toolchain.wheel import WheelSource
     from xlapatch.manifest.schema import Manifest
-    from xlapatch.series.apply import Application
 
 EXAMPLE = "xlapatch build --quick --install\n  xlapatch build --backend cuda --install -- --jobs=32"
 MIN_FREE = {"cpu": 20, "cuda": 50, "rocm": 50}
@@ -73,21 +72,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from xlapatch.builds import built, install, installed
     from xlapatch.builds.python import find_python
-    from xlapatch.report import apply
     from xlapatch.report import build as report
     from xlapatch.report.terminal import tell
-    from xlapatch.series.apply import Application
 
     _check_options(args)
     manifest = options.manifest_path(args)
     if args.source:
-        result: Built | Application | None = built.read_copy(args.source)
+        result: Built | None = built.read_copy(args.source)
         wheel = _wheel_for_copy(args)
     else:
         result, wheel = _quick(args) if args.quick else (_full(args), None)
-    if isinstance(result, Application):
-        apply.show_as(result, options.repeated(args), json=args.json, dry_run=args.dry_run)
-        return 1
     if result is None:
         return 0
     if args.out:
@@ -119,11 +113,11 @@ def _wheel_for_copy(args: argparse.Namespace) -> "WheelSource | None":
     return locate(args.wheel, Path(), None) if args.wheel else None
 
 
-def _quick(args: argparse.Namespace) -> "tuple[Built | Application | None, WheelSource | None]":
-    """The build, the reasons why there can be none, or None after a dry run; and the wheel that it is on."""
+def _quick(args: argparse.Namespace) -> "tuple[Built | None, WheelSource | None]":
+    """The build, or None after a dry run; and the wheel that it is on."""
     from xlapatch.builds import built
     from xlapatch.builds.quick.build import build_quick
-    from xlapatch.builds.quick.plan import QuickPlan, QuickRequest, plan_quick
+    from xlapatch.builds.quick.plan import QuickRequest, plan_quick
     from xlapatch.report import build as report
     from xlapatch.report.progress import gauge
     from xlapatch.report.terminal import tell
@@ -141,8 +135,6 @@ def _quick(args: argparse.Namespace) -> "tuple[Built | Application | None, Wheel
         dry_run=args.dry_run,
     )
     plan = plan_quick(series, request, tell)
-    if not isinstance(plan, QuickPlan):
-        return plan, None
     cached = None if args.rebuild else built.find(plan.folder)
     report.show_plan_as(plan, json=args.json, cached=bool(cached))
     if args.dry_run:
@@ -153,11 +145,11 @@ def _quick(args: argparse.Namespace) -> "tuple[Built | Application | None, Wheel
         return cached or build_quick(series, plan, tell, progress, again=args.rebuild), plan.wheel
 
 
-def _full(args: argparse.Namespace) -> "Built | Application | None":
-    """The build, the reasons why there can be none, or None after a dry run."""
+def _full(args: argparse.Namespace) -> "Built | None":
+    """The build, or None after a dry run."""
     from xlapatch.builds import built
     from xlapatch.builds.full.build import build
-    from xlapatch.builds.full.plan import FullPlan, plan_build
+    from xlapatch.builds.full.plan import plan_build
     from xlapatch.builds.python import require_environments
     from xlapatch.report import build as report
     from xlapatch.report.progress import gauge
@@ -165,8 +157,6 @@ def _full(args: argparse.Namespace) -> "Built | Application | None":
 
     series = options.series(args)
     plan = plan_build(series, _request(args, series.manifest), tell)
-    if not isinstance(plan, FullPlan):
-        return plan
     cached = None if args.rebuild else built.find(plan.folder)
     report.show_plan_as(plan, json=args.json, cached=bool(cached))
     if args.dry_run:

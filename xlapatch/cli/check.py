@@ -28,8 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.builds.check.check import CheckReport, CheckRequest, check
-    from xlapatch.report import apply
+    from xlapatch.builds.check.check import CheckRequest, check
     from xlapatch.report import check as checked
     from xlapatch.report.progress import gauge
     from xlapatch.report.terminal import tell
@@ -47,8 +46,5 @@ def run(args: argparse.Namespace) -> int:
     )
     with gauge("Checking") as progress:
         report = check(series, request, tell, progress)
-    if not isinstance(report, CheckReport):
-        apply.show_as(report, options.repeated(args), json=args.json, dry_run=True)
-        return 1
     (checked.show_json if args.json else checked.show)(report)
     return report.exit_code

@@ -5,7 +5,17 @@ you to play in.
 """
 
 import argparse
+import contextlib
+import itertools
+import os
+import shlex
 from pathlib import Path
+
+from xlapatch.checkout.open import is_absent
+from xlapatch.cli.main import main
+from xlapatch.demo import write_sample
+from xlapatch.errors import Refused
+from xlapatch.report.terminal import say
 
 EXAMPLE = "xlapatch demo --dir /tmp/xlapatch-demo"
 # Each step: what to say first, the command, and the exit code that shows it did what is said.
@@ -28,18 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import contextlib
-    import itertools
-    import os
-    import shlex
-
-    from xlapatch.checkout.open import is_absent
-    from xlapatch.cli.main import main
-    from xlapatch.demo.sample import write_sample
-    from xlapatch.errors import Refused
-    from xlapatch.report.terminal import say
-
-    names = (Path("xlapatch-demo" + (f"-{number}" if number > 1 else "")) for number in itertools.count(1))
+    names = (Path(f"xlapatch-demo-{number}" if number > 1 else "xlapatch-demo") for number in itertools.count(1))
     folder = args.dir or next(filter(is_absent, names))
     if not is_absent(folder):
         raise Refused(f"{folder} is not empty", "Give a new or empty folder with --dir.")
@@ -53,9 +52,8 @@ def run(args: argparse.Namespace) -> int:
                 say(remark, style="cyan")
                 say(f"$ xlapatch {shlex.join(command)}", style="bold")
                 if (code := main(command)) != expected:
-                    raise Refused(
-                        f"the demo expected exit code {expected}, and got {code}", "The output above says why."
-                    )
+                    hint = "The output above says why."
+                    raise Refused(f"the demo expected exit code {expected}, and got {code}", hint)
     finally:
         if set_aside is not None:
             os.environ["XLAPATCH_XLA"] = set_aside

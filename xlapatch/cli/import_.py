@@ -15,6 +15,10 @@ from pathlib import Path
 
 from xlapatch.cli import options
 from xlapatch.errors import BadInput
+from xlapatch.manifest.schema import FILE_NAME, sibling
+from xlapatch.report import import_
+from xlapatch.report.terminal import tell
+from xlapatch.series.importing.enter import ImportRequest, import_patches
 
 EXAMPLE = "xlapatch import WORKSPACE\n  xlapatch import 0be9bbf396 --revert --reason 'It slows our all-gathers.'"
 
@@ -35,11 +39,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.manifest.schema import FILE_NAME, sibling
-    from xlapatch.report import import_
-    from xlapatch.report.terminal import tell
-    from xlapatch.series.importing.adopt import ImportRequest, import_patches
-
     try:
         path = options.manifest_path(args)
     except BadInput:

@@ -4,6 +4,9 @@ import argparse
 from pathlib import Path
 
 from xlapatch.cli import options
+from xlapatch.manifest import schema
+from xlapatch.report.terminal import print_json, say, suggest
+from xlapatch.series import init
 
 EXAMPLE = "xlapatch init --alpa"
 
@@ -19,10 +22,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.manifest import schema
-    from xlapatch.report.terminal import print_json, say, suggest
-    from xlapatch.series import init
-
     path = args.manifest or Path(schema.FILE_NAME)
     if args.alpa:
         files = init.alpa_files(path.name)

@@ -16,7 +16,7 @@ import threading
 from collections.abc import Sequence
 
 from xlapatch import __version__
-from xlapatch.errors import Unavailable, XlapatchError
+from xlapatch.errors import Refused, Unavailable, XlapatchError
 
 COMMANDS = {
     "demo": "try xlapatch on a small upstream, with no network",
@@ -81,7 +81,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         argcomplete.autocomplete(parser)
     args = parser.parse_args(argv)
     try:
-        code: int = args.run(args)
+        code = _run(args)
         sys.stdout.flush()
     except XlapatchError as error:
         return _fail(args, error)
@@ -96,6 +96,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         hint = "Check the path, its permissions and the free disk space, then run the command again."
         return _fail(args, Unavailable(error.strerror or str(error), hint, os.fsdecode(error.filename or "")))
     return code
+
+
+def _run(args: argparse.Namespace) -> int:
+    """Run the command. A series that does not carry is reported by its verdicts, whichever command met it."""
+    try:
+        return int(args.run(args))
+    except Refused as error:
+        from xlapatch.cli import options
+        from xlapatch.report import apply
+        from xlapatch.series.prepare import DoesNotCarry
+
+        if not isinstance(error, DoesNotCarry):
+            raise
+        apply.show_as(error.application, options.repeated(args), json=args.json, dry_run=error.dry_run)
+        return error.exit_code
 
 
 def _fail(args: argparse.Namespace, error: XlapatchError) -> int:

@@ -8,6 +8,10 @@ as they are, and from now on `unapply` takes these edits off too.
 import argparse
 
 from xlapatch.cli import options
+from xlapatch.manifest.schema import sibling
+from xlapatch.report import import_
+from xlapatch.report.terminal import tell
+from xlapatch.series.save import SaveRequest, save
 
 EXAMPLE = "xlapatch save faster-cse --reason 'CSE is quadratic on our models.'\n  xlapatch save faster-cse xla/service"
 
@@ -21,27 +25,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_objects(parser)
     add("--reason", metavar="R", help="why the patch exists; needed for a new one")
     add("--kind", choices=["incompatible", "improvement", "backport", "revert"])
-    add(
-        "--context", type=int, choices=range(10), default=3, metavar="N", help="lines of it in a new patch (default: 3)"
-    )
+    context_help = "lines of it in a new patch (default: 3)"
+    add("--context", type=int, choices=range(10), default=3, metavar="N", help=context_help)
     add("--dry-run", action="store_true", help="say what would be saved, and write nothing")
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.checkout.open import open_checkout
-    from xlapatch.report import import_
-    from xlapatch.report.terminal import tell
-    from xlapatch.series.load import load_series
-    from xlapatch.series.save import SaveRequest, save
-    from xlapatch.system.lock import locked
-
     path, objects = options.manifest_path(args), options.objects(args, may_fetch=not args.dry_run)
     request = SaveRequest(args.name, args.paths, args.reason, args.kind, args.context, objects, args.dry_run)
-    with locked(path.parent, tell):
-        series = load_series(path)
-        with open_checkout(options.xla_folder(args, series.manifest), tell, may_fetch=not args.dry_run) as checkout:
-            saved = save(series, checkout, request)
+    saved = save(path, options.given_xla(args) or sibling(path, "xla"), request, tell)
     if args.json:
         import_.show_saved_json(saved, dry_run=args.dry_run)
     else:

@@ -5,7 +5,11 @@ This undoes what was applied, whatever the manifest says now; with --xla it need
 
 import argparse
 
+from xlapatch.checkout.apply import open_work_tree, unapply_series
 from xlapatch.cli import options
+from xlapatch.manifest.schema import sibling
+from xlapatch.report import apply
+from xlapatch.report.terminal import tell
 
 EXAMPLE = "xlapatch unapply --xla ../xla"
 
@@ -18,16 +22,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.checkout.apply import require_work_tree, unapply_series
-    from xlapatch.checkout.open import open_checkout
-    from xlapatch.manifest.schema import sibling
-    from xlapatch.report import apply
-    from xlapatch.report.terminal import tell
-
     folder = options.given_xla(args) or sibling(options.manifest_path(args), "xla")
-    with open_checkout(folder, tell, may_fetch=not args.dry_run) as checkout:
-        require_work_tree(checkout)
+    with open_work_tree(folder, tell, may_fetch=not args.dry_run) as checkout:
         done = unapply_series(checkout, dry_run=args.dry_run)
     patches = checkout.state.applied.patches if checkout.state.applied else ()
-    (apply.show_unapplied_json if args.json else apply.show_unapplied)(checkout.root, patches, done, args.dry_run)
+    show = apply.show_unapplied_json if args.json else apply.show_unapplied
+    show(checkout.root, patches, done, args.dry_run)
     return 0

@@ -11,7 +11,7 @@ from xlapatch.errors import Problem
 from xlapatch.report import terminal
 from xlapatch.report.tables import Row, table
 from xlapatch.report.terminal import count, print_json, say, suggest, tidy_path
-from xlapatch.series.apply import Application
+from xlapatch.series.prepare import Application
 from xlapatch.series.status.report import describe, summary_of
 
 _NOTHING = Done((), (), ())

@@ -1,23 +1,8 @@
 """What `export` wrote, or found out of date."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-
-from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.report import apply
 from xlapatch.report.terminal import count, print_json, say
-from xlapatch.series.export.formats import SNIPPET_FILE
-
-
-@dataclass(frozen=True)
-class Export:
-    out: Path
-    outcomes: Sequence[CarriedPatch]
-    files: Sequence[str]
-    """None when the series does not carry."""
-    stale: Sequence[str]
-    only_checked: bool
+from xlapatch.series.export import SNIPPET_FILE, Export
 
 
 def show(export: Export) -> None:

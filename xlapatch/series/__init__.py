@@ -1,1 +1,1 @@
-"""Work on a series as a whole: starting, applying, surveying, exporting and rebasing it."""
+"""Work on a series as a whole: starting, importing, applying, saving, surveying, exporting and rebasing it."""

@@ -1,22 +1,21 @@
 """Applies a series to a checkout, cloning one first if need be."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from xlapatch.carry.verdicts import CarriedPatch
-from xlapatch.checkout.apply import Done, apply_series, plan_series, require_work_tree
-from xlapatch.checkout.open import is_absent, open_checkout
-from xlapatch.checkout.state import AppliedSeries
-from xlapatch.errors import Problem, Unavailable, XlapatchError
+from xlapatch.carry.revisions import UpstreamHistory
+from xlapatch.checkout import branch
+from xlapatch.checkout.apply import Done, open_work_tree, series_writes, write_checkout
+from xlapatch.checkout.open import is_absent
+from xlapatch.checkout.state import AppliedSeries, CheckoutState
+from xlapatch.errors import Unavailable, XlapatchError
 from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
+from xlapatch.series.jax_patches import JaxPatches
 from xlapatch.series.load import Series
-
-if TYPE_CHECKING:
-    from xlapatch.series.jax_patches import JaxPatches
+from xlapatch.series.prepare import Application, prepare
 
 
 @dataclass(frozen=True)
@@ -26,60 +25,45 @@ class ApplyRequest:
     branch: str | None = None
     accept_review: bool = False
     dry_run: bool = False
-    under: "JaxPatches | None" = None
+    under: JaxPatches | None = None
 
 
-@dataclass(frozen=True)
-class Application:
-    root: Path
-    base: str | None
-    """None where the checkout has no history, and stood in for the base."""
-    onto: str | None
-    outcomes: Sequence[CarriedPatch]
-    done: Done | None
-    """None when nothing was changed, because of the outcomes or of `problems`."""
-    problems: Sequence[Problem] = ()
+def apply(series: Series, request: ApplyRequest, tell: Callable[[str], None]) -> Application:
+    """Apply all of the series, or raise and change nothing."""
+    dry_run = request.dry_run
+    ensure_xla(series, request.folder, tell, dry_run=dry_run)
+    with open_work_tree(request.folder, tell, may_fetch=not dry_run) as checkout:
+        revisions, outcomes, plan = prepare(
+            series, checkout, request.objects, request.under, accept_review=request.accept_review, dry_run=dry_run
+        )
+        made, move = checkout.branch, None
+        if request.branch and dry_run:
+            branch.check_branch(checkout, request.branch, series_writes(outcomes))
+        elif request.branch:
+            made, move = branch.commit_series(checkout, request.branch, outcomes, series_writes(outcomes))
+        if not dry_run:
+            names = tuple(outcome.entry.name for outcome in outcomes if outcome.verdict.carries)
+            applied = AppliedSeries(series.digest, names, series.selection, made)
+            write_checkout(checkout, plan, CheckoutState(applied, plan.files), move)
+    done = Done.of(plan, request.branch if move or dry_run else None)
+    return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, done)
 
 
 def ensure_xla(series: Series, folder: Path, tell: Callable[[str], None], *, dry_run: bool) -> None:
     """Clone XLA at the series' base if `folder` is absent."""
+    if not is_absent(folder):
+        return
     xla = series.manifest.xla
-    if is_absent(folder):
-        if dry_run:
-            hint = f"Run it without --dry-run to clone {remote.public(xla.url)} there, or pass --xla DIR."
-            raise Unavailable(f"there is no XLA checkout at {folder}", hint)
-        tell(f"Cloning {remote.public(xla.url)} into {folder}, at {xla.base[:12]}.")
-        remote.clone(xla.url, folder, xla.base)
-        tell("Downloading the history of the files that the series touches.")
-        _prepare_for_status(series, folder)
-
-
-def apply(series: Series, request: ApplyRequest, tell: Callable[[str], None]) -> Application:
-    ensure_xla(series, request.folder, tell, dry_run=request.dry_run)
-    with open_checkout(request.folder, tell, may_fetch=not request.dry_run) as checkout:
-        require_work_tree(checkout)
-        revisions = checkout.revisions(series.manifest.xla, request.objects)
-        outcomes = series.carry(revisions, request.under)
-        done, problems = None, []
-        if stops(outcomes, accept_review=request.accept_review):
-            problems = plan_series(checkout, outcomes).problems
-        else:
-            names = tuple(outcome.entry.name for outcome in outcomes if outcome.verdict.carries)
-            applied = AppliedSeries(series.digest, names, series.selection)
-            done = apply_series(checkout, outcomes, applied, to_branch=request.branch, dry_run=request.dry_run)
-        return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, done, problems)
-
-
-def stops(outcomes: Sequence[CarriedPatch], *, accept_review: bool) -> bool:
-    return any(it.verdict.fails or (it.verdict.wants_reading and not accept_review) for it in outcomes)
-
-
-def _prepare_for_status(series: Series, folder: Path) -> None:
-    """Download the history of the series' files now, since `status` stays off the network."""
-    from xlapatch.carry.revisions import UpstreamHistory
+    if dry_run:
+        hint = f"Run it without --dry-run to clone {remote.public(xla.url)} there, or pass --xla DIR."
+        raise Unavailable(f"there is no XLA checkout at {folder}", hint)
+    tell(f"Cloning {remote.public(xla.url)} into {folder}, at {xla.base[:12]}.")
+    remote.clone(xla.url, folder, xla.base)
+    # Imported late, since only a first `apply` needs it, and it would slow every other.
     from xlapatch.series.status.survey import survey
 
-    xla, repo = series.manifest.xla, Repo(folder, may_fetch=True)
+    tell("Downloading the history of the files that the series touches.")  # `status` stays off the network.
+    repo = Repo(folder, may_fetch=True)
     with contextlib.suppress(XlapatchError):  # Whatever is wrong, `status` will say.
         if tip := remote.tracked(repo, xla.url, xla.track):
             survey(series, UpstreamHistory.open(repo, xla.url, xla.base).onto(tip))

@@ -33,7 +33,7 @@ patches:
 
 
 def shipped_manifest() -> Manifest:
-    """A wheel holds the series inside the package. A source tree holds it at the top."""
+    """Load Alpa's manifest. A wheel holds it inside the package, and a source tree at the top."""
     package = Path(xlapatch.__file__).parent
     return load_manifest((package / "alpa" if (package / "alpa").is_dir() else package.parent) / schema.FILE_NAME)
 
@@ -45,12 +45,13 @@ def alpa_files(manifest_name: str) -> dict[str, bytes]:
 
 def empty_manifest(revision: str | None, checkout: Path, url: str | None = None) -> bytes:
     base = json.dumps(fixed_revision(revision, checkout))
-    url = url if url and re.fullmatch(r"\w[\w:/.@+-]*\w", url) else json.dumps(url) if url else schema.XLA_URL
-    return _EMPTY.format(version=schema.VERSION, url=url, base=base, track=schema.TRACK).encode()
+    if url and not re.fullmatch(r"\w[\w:/.@+-]*\w", url):
+        url = json.dumps(url)
+    return _EMPTY.format(version=schema.VERSION, url=url or schema.XLA_URL, base=base, track=schema.TRACK).encode()
 
 
 def fixed_revision(revision: str | None, checkout: Path) -> str:
-    """A base that is a branch would move under the patches, so a name is resolved to its commit now."""
+    """Resolve a base to its commit, since a branch would move under the patches."""
     repo = Repo(checkout) if is_repository(checkout) else None
     if revision is None:
         return (repo.resolve("HEAD") if repo else None) or shipped_manifest().xla.base
@@ -59,9 +60,8 @@ def fixed_revision(revision: str | None, checkout: Path) -> str:
         return commit
     if ABBREVIATED_HASH.fullmatch(revision):
         return revision
-    raise Unavailable(
-        f"cannot find {revision} in {checkout}", "Give the commit's hash, or pass --xla with a clone that has it."
-    )
+    hint = "Give the commit's hash, or pass --xla with a clone that has it."
+    raise Unavailable(f"cannot find {revision} in {checkout}", hint)
 
 
 def write_new(folder: Path, files: dict[str, bytes]) -> None:

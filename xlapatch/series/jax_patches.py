@@ -1,4 +1,4 @@
-"""JAX's pin of XLA, and the patches that JAX itself puts on it.
+"""Reads JAX's pin of XLA, and the patches that JAX itself puts on it.
 
 Bazel applies those only to the archive that it downloads. A build from a local XLA drops them without a word.
 """
@@ -33,7 +33,7 @@ class JaxPatches:
         return JaxPatches(self.pin, entries, {entry.name: self.patches[entry.name] for entry in entries})
 
     def rebuild(self, revisions: Revisions) -> dict[str, RebuiltPatch]:
-        """At the pin if its commit is at hand, and otherwise on the files that they are to go on."""
+        """Rebuild the patches at the pin if its commit is at hand, and otherwise on the files that they go on."""
         if revisions.history and revisions.history.repo.resolve(self.pin):
             entries = [replace(entry, base=self.pin) for entry in self.entries]
             return rebuild_series(entries, self.patches, self.patches, revisions)
@@ -46,25 +46,24 @@ def is_jaxs(outcome: CarriedPatch) -> bool:
 
 def ensure_jax(manifest: Manifest, folder: Path, tell: Callable[[str], None], *, dry_run: bool) -> None:
     """Clone JAX at the manifest's `jax.ref` if `folder` is absent."""
-    if is_absent(folder):
-        url, ref = manifest.jax.url, manifest.jax.ref
-        if not ref:
-            raise Unavailable(
-                f"there is no JAX checkout at {folder}", "Pass --jax DIR, or set `jax.ref` in the manifest to clone it."
-            )
-        if dry_run:
-            hint = f"Run it without --dry-run to clone {remote.public(url)} there, or pass --jax DIR."
-            raise Unavailable(f"there is no JAX checkout at {folder}", hint)
-        tell(f"Cloning {remote.public(url)} into {folder}, at {ref}.")
-        remote.clone(url, folder, ref)
+    if not is_absent(folder):
+        return
+    url, ref, absent = manifest.jax.url, manifest.jax.ref, f"there is no JAX checkout at {folder}"
+    if not ref:
+        raise Unavailable(absent, "Pass --jax DIR, or set `jax.ref` in the manifest to clone it.")
+    if dry_run:
+        raise Unavailable(absent, f"Run it without --dry-run to clone {remote.public(url)} there, or pass --jax DIR.")
+    tell(f"Cloning {remote.public(url)} into {folder}, at {ref}.")
+    remote.clone(url, folder, ref)
 
 
 def read_jax_patches(folder: Path) -> JaxPatches:
-    """From the work tree, since that is what Bazel would read."""
+    """Read the pin and the patches from the work tree, since that is what Bazel would read."""
     if not (folder / PIN_FILE).is_file():
         raise Unavailable(f"{folder} is not a checkout of JAX: it has no {PIN_FILE}", "Pass --jax with a JAX checkout.")
     pin = read_pin(PIN_FILE, reader_of(folder))
-    if edits := [*(["patch_cmds"] if pin.patch_cmds else []), *pin.other_edits]:
+    edits = ("patch_cmds", *pin.other_edits) if pin.patch_cmds else pin.other_edits
+    if edits:
         hint = "Put those edits in a patch, and list it there or in the manifest."
         raise BadInput(f"this JAX edits XLA with {', '.join(edits)}, which a local XLA would lose", hint, pin.where)
     entries, patches = [], {}

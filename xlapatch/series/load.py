@@ -1,11 +1,10 @@
-"""A manifest together with its patch files and the choice of which are on."""
+"""Loads a series, which is a manifest, its patch files and the choice of which are on, and writes changes to it."""
 
 import hashlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from xlapatch.carry.rebuild import rebuild_series
 from xlapatch.carry.revisions import Revisions
@@ -17,12 +16,10 @@ from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
+from xlapatch.series.jax_patches import JaxPatches
 from xlapatch.system.lock import locked
 from xlapatch.system.transaction import Transaction, Write
 from xlapatch.system.trees import File
-
-if TYPE_CHECKING:
-    from xlapatch.series.jax_patches import JaxPatches
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Series:
 
     @property
     def digest(self) -> str:
-        """Changes whenever the patched source may."""
+        """A hash that changes whenever the patched source may."""
         digest = hashlib.sha256(self.manifest.xla.base.encode())
         for entry in self.manifest.patches:
             if entry.name in self.on and entry.name in self.patches:
@@ -51,16 +48,13 @@ class Series:
     def rebuild(self, revisions: Revisions) -> dict[str, RebuiltPatch]:
         return rebuild_series(self.manifest.patches, self.patches, self.on, revisions)
 
-    def carry(self, revisions: Revisions, under: "JaxPatches | None" = None) -> list[CarriedPatch]:
-        """The outcomes of the patches `under` the series come first."""
-        entries, written, on = self.manifest.patches, self.rebuild(revisions), self.on
-        if under:
-            entries, written, on = (
-                (*under.entries, *entries),
-                under.rebuild(revisions) | written,
-                on.union(under.patches),
-            )
-        return carry_series(entries, written, on, revisions)
+    def carry(self, revisions: Revisions, under: JaxPatches | None = None) -> list[CarriedPatch]:
+        """Carry each patch onto the target, and give it a verdict. The patches `under` the series come first."""
+        entries, rebuilt = self.manifest.patches, self.rebuild(revisions)
+        if not under:
+            return carry_series(entries, rebuilt, self.on, revisions)
+        on = self.on.union(under.patches)
+        return carry_series((*under.entries, *entries), under.rebuild(revisions) | rebuilt, on, revisions)
 
 
 def settle(folder: Path, tell: Callable[[str], None]) -> None:
@@ -73,7 +67,7 @@ def settle(folder: Path, tell: Callable[[str], None]) -> None:
 
 
 def writes_in(manifest: Manifest, files: Mapping[Path, bytes]) -> dict[str, Write]:
-    """For a transaction on the manifest's folder: those of `files` that change. A symbolic link stays one."""
+    """The writes, from the manifest's folder, of those `files` that change. A symbolic link stays one."""
     root = manifest.folder.resolve()
     changed = ((path, data) for path, data in files.items() if not path.is_file() or path.read_bytes() != data)
     return {os.path.relpath(path.resolve(), root): Write(File(data)) for path, data in changed}

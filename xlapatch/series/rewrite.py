@@ -26,15 +26,16 @@ def prose_of(patch: Patch) -> bytes:
 
 
 def rewrite(written: RebuiltPatch, change: Change, stack: Overlay) -> bytes:
-    """A patch file that makes `change` on `stack`, which is the new base with the earlier patches on it."""
+    """Write a patch file that makes `change` on `stack`, which is the new base with the earlier patches on it."""
     patch = written.patch
     if _makes(patch, written, change, stack):
         return patch.raw
+    # A hunk may need more context than the patch had, to tell its place from a look-alike.
+    forms = [(change, patch.context), (change, max(patch.context, FULL_CONTEXT))]
     # A patch without context is tied to exact files. Tied to the base's, it outlives any change to its neighbours.
     alone = carry_change(change, TargetTree(stack.below, None)) if patch.context == 0 else None
-    forms = [(alone.change, 0)] if alone and alone.verdict.safe else []
-    # A hunk may need more context than the patch had, to tell its place from a look-alike.
-    forms += [(change, patch.context), (change, max(patch.context, FULL_CONTEXT))]
+    if alone and alone.verdict.safe:
+        forms.insert(0, (alone.change, 0))
     strip = written.strip if written.entry.strip is not None else min(written.strip, 1)
     for form, context in forms:
         data = prose_of(patch) + write_diff(form, context=context, strip=strip) + patch.signature

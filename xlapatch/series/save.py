@@ -1,7 +1,7 @@
 """Turns a checkout's edits into a patch, or into more of one. No file of the work tree changes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,9 +11,9 @@ from xlapatch.carry.series import Carrier
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, MergeResult, RebuiltPatch, Verdict
-from xlapatch.checkout.apply import record_state, require_work_tree, series_writes
-from xlapatch.checkout.open import Checkout
-from xlapatch.checkout.reconcile import as_stored
+from xlapatch.checkout.apply import open_work_tree, series_writes, write_checkout
+from xlapatch.checkout.open import Checkout, as_stored
+from xlapatch.checkout.reconcile import CheckoutPlan
 from xlapatch.checkout.state import AppliedSeries, CheckoutState, Touched
 from xlapatch.diffs.mail import quoted
 from xlapatch.diffs.read import parse_patch
@@ -26,11 +26,14 @@ from xlapatch.manifest.selection import Selection, select
 from xlapatch.repo import worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.series.importing.enter import check_name
-from xlapatch.series.load import Series, writes_in
+from xlapatch.series.load import Series, load_series, writes_in
 from xlapatch.series.rewrite import rewrite
 from xlapatch.system.folder import FolderTree
+from xlapatch.system.lock import locked
 from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import Change, File, Overlay, Tree, change_between, writes_of
+
+_NOTHING_SAVED = "Nothing was changed, and your edits are as they were."
 
 
 @dataclass(frozen=True)
@@ -54,25 +57,26 @@ class Saved:
     """The later patches whose files were rewritten."""
 
 
-def save(series: Series, checkout: Checkout, request: SaveRequest) -> Saved:
-    """The caller holds the locks on the checkout and on the manifest's folder."""
-    require_work_tree(checkout)
+def save(path: Path, xla: Path, request: SaveRequest, tell: Callable[[str], None]) -> Saved:
+    """Save the edits of the checkout `xla` in the series whose manifest is at `path`."""
+    with locked(path.parent, tell):
+        series = load_series(path)
+        with open_work_tree(xla, tell, may_fetch=not request.dry_run) as checkout:
+            return _save(series, checkout, request)
+
+
+def _save(series: Series, checkout: Checkout, request: SaveRequest) -> Saved:
     old, name = series.manifest, request.name
     manifest, entry = _with_entry(old, request)
-    edits = find_edits(checkout, request.paths)
+    edits = _find_edits(checkout, request.paths)
     if not edits:
-        raise Refused(
-            f"{checkout.root} has no edits to save", "Edit its files first. Those that git ignores must be named."
-        )
+        hint = "Edit its files first. Those that git ignores must be named."
+        raise Refused(f"{checkout.root} has no edits to save", hint)
     revisions = checkout.revisions(old.xla, request.objects)
-    back = (
-        revisions.history.histories(revisions.commit, revisions.history.base)
-        if revisions.history and revisions.commit
-        else None
-    )
+    history, commit = revisions.history, revisions.commit
+    back = history.histories(commit, history.base) if history and commit else None
     series = replace(series, on=series.on | _on(old, checkout, name))
-    header = quoted(entry.reason.encode(errors="replace")) + b"\n\n"
-    files = fold(series, checkout.at_base(old.xla, request.objects), back, edits, entry, header, request.context)
+    files = _fold(series, checkout.at_base(old.xla, request.objects), back, edits, entry, request.context)
 
     paths = {it.name: manifest.folder / it.file for it in manifest.patches if it.file and it.name in files}
     patches = series.patches | {it: parse_patch(data, str(paths[it])) for it, data in files.items()}
@@ -81,7 +85,7 @@ def save(series: Series, checkout: Checkout, request: SaveRequest) -> Saved:
     if not request.dry_run:
         contents = {paths[it]: data for it, data in files.items()} | {manifest.path: manifest.raw}
         Transaction(manifest.folder.resolve()).commit(writes_in(manifest, contents))
-        record_state(checkout, _adopting(checkout, edits, series, new, name))
+        write_checkout(checkout, CheckoutPlan(), _adopting(checkout, edits, series, new, name))
     created = len(manifest.patches) > len(old.patches)
     return Saved(name, entry.file or "", created, tuple(writes_of(edits)), tuple(it for it in files if it != name))
 
@@ -113,14 +117,14 @@ def _on(manifest: Manifest, checkout: Checkout, name: str) -> set[str]:
 
 
 def _prove(old: Series, new: Series, revisions: Revisions, checkout: Checkout, edits: Change, name: str) -> None:
-    """What the new series does to this checkout, beyond what the old one did, must be exactly the edits."""
+    """Raise unless what the new series does to this checkout, beyond what the old one did, is exactly the edits."""
     before, after = old.carry(revisions), new.carry(revisions)
     failed = {it.entry.name for it in after if it.verdict.fails} - {it.entry.name for it in before if it.verdict.fails}
     was, now = (Overlay(revisions.target, series_writes(outcomes)) for outcomes in (before, after))
     difference = change_between(was, {path: now.get(path) for path in (*was.writes, *now.writes)})
-    again = carry_change(difference, TargetTree(as_applied(checkout), None))
+    again = carry_change(difference, TargetTree(_as_applied(checkout), None))
     if failed or again.conflicts or writes_of(again.change) != writes_of(edits):
-        hint = f"{NOTHING_SAVED} Save them as a new patch, or run `xlapatch rebase` onto the checkout's commit first."
+        hint = f"{_NOTHING_SAVED} Save them as a new patch, or run `xlapatch rebase` onto the checkout's commit first."
         raise Refused(f"saved in {name}, the edits would not come back the same when the series is applied", hint)
 
 
@@ -143,14 +147,17 @@ def _adopting(checkout: Checkout, edits: Change, old: Series, new: Series, name:
     return CheckoutState(replace(applied, digest=digest, patches=names, selection=selection), kept)
 
 
-def as_applied(checkout: Checkout) -> Overlay:
+def _as_applied(checkout: Checkout) -> Overlay:
     """The checkout as xlapatch left it. A file that the user has put back to stock then counts as edited."""
     return Overlay(checkout.stock(), {path: touched.patched for path, touched in checkout.state.files.items()})
 
 
-def find_edits(checkout: Checkout, only: Sequence[str]) -> Change:
-    """`only` are files or folders: from the current folder if that leads into the checkout, or else from its root."""
-    applied, disk, paths = as_applied(checkout), FolderTree(checkout.root), set(checkout.state.files)
+def _find_edits(checkout: Checkout, only: Sequence[str]) -> Change:
+    """Find the user's edits, in the files and folders `only` if any are given.
+
+    Those start at the current folder if that leads into the checkout, or else at its root.
+    """
+    applied, disk, paths = _as_applied(checkout), FolderTree(checkout.root), set(checkout.state.files)
     if checkout.repo and (commit := checkout.stock_commit):
         paths |= {path for path in worktree.maybe_changed(checkout.repo, commit) if not path.endswith("/")}
     elif not only:
@@ -195,15 +202,12 @@ def _renames(applied: Tree, writes: dict[str, File | None]) -> dict[str, str]:
     return {path: gone[file.oid] for path, file in writes.items() if file and file.oid in gone}
 
 
-NOTHING_SAVED = "Nothing was changed, and your edits are as they were."
-
-
-def fold(
-    series: Series, base: Revisions, back: FileHistories | None, edits: Change, into: Entry, header: bytes, context: int
+def _fold(
+    series: Series, base: Revisions, back: FileHistories | None, edits: Change, into: Entry, context: int
 ) -> dict[str, bytes]:
-    """The new content of each patch that changes. `back` leads from the checkout to the base.
+    """Return the new content of each patch that changes when the edits go into the patch `into`.
 
-    `header` and `context` are for a new patch, which is one that the manifest does not list yet.
+    `back` leads from the checkout to the base. `context` is for a new patch, which the manifest does not list yet.
     """
     written, carrier, files = series.rebuild(base), Carrier(base), dict[str, bytes]()
     tree = carrier.target_tree.tree
@@ -217,11 +221,12 @@ def fold(
         elif files and not patch.base and outcome.verdict.carries:
             files[entry.name] = rewrite(patch, outcome.change, tree)
         elif files and not patch.base and entry.name in series.on and outcome.verdict.fails:
-            hint = f"{NOTHING_SAVED} Save them into {entry.name}, or as a new patch."
+            hint = f"{_NOTHING_SAVED} Save them into {entry.name}, or as a new patch."
             raise Refused(f"with these edits in {into.name}, the later patch {entry.name} no longer fits", hint)
         is_on = entry.on or entry.name in (into.name, *into.requires)
         carrier.accept(outcome if is_on else replace(outcome, verdict=Verdict.OFF))
     if not files:
+        header = quoted(into.reason.encode(errors="replace")) + b"\n\n"
         files[into.name] = header + write_diff(_carried(edits, tree, back, "the series"), context=context)
     return {name: data for name, data in files.items() if name not in written or data != written[name].patch.raw}
 
@@ -231,25 +236,25 @@ def _with_edits(
 ) -> CarriedPatch:
     name = outcome.entry.name
     if not outcome.verdict.carries:
-        raise Refused(f"{name} does not apply to the base", f"{NOTHING_SAVED} See `xlapatch status {name}`.")
+        raise Refused(f"{name} does not apply to the base", f"{_NOTHING_SAVED} See `xlapatch status {name}`.")
     carried = _carried(edits, Overlay(tree, writes_of(outcome.change)), back, name)
     renames = {file.new_path: file.old_path for file in (*outcome.change, *carried) if file.new_path != file.old_path}
     change = change_between(tree, writes_of(outcome.change) | writes_of(carried), renames)
     if not change:
-        raise Refused(f"the edits undo all of {name}", f"{NOTHING_SAVED} Retire or delete its entry instead.")
+        raise Refused(f"the edits undo all of {name}", f"{_NOTHING_SAVED} Retire or delete its entry instead.")
     return CarriedPatch(outcome.entry, Verdict.CLEAN, patch, MergeResult(change))
 
 
 def _carried(edits: Change, tree: Overlay, back: FileHistories | None, onto: str) -> Change:
-    """A bold merge will do, since the caller proves that the result gives the edited files back."""
-    attempt = carry_change(edits, TargetTree(tree, back))
-    if attempt.conflicts:
-        conflict = attempt.conflicts[0]
+    """Merge the edits onto `tree`. A merge that needs review will do, since `_prove` checks the result."""
+    merged = carry_change(edits, TargetTree(tree, back))
+    if merged.conflicts:
+        conflict = merged.conflicts[0]
         hint = (
-            f"{NOTHING_SAVED} They change lines that come from a later patch, or from upstream since the base."
+            f"{_NOTHING_SAVED} They change lines that come from a later patch, or from upstream since the base."
             " Save them into that patch, or run `xlapatch rebase` onto the checkout's commit first."
         )
         raise Refused(f"the edits do not fit {onto} at the base: {conflict.why}", hint, conflict.path)
-    if not attempt.change:
-        raise Refused(f"{onto} has these edits already", f"{NOTHING_SAVED} `xlapatch apply` takes them over.")
-    return attempt.change
+    if not merged.change:
+        raise Refused(f"{onto} has these edits already", f"{_NOTHING_SAVED} `xlapatch apply` takes them over.")
+    return merged.change

@@ -1,10 +1,10 @@
 """Turns what the user asked about (a revision, a JAX release, or nothing) into a commit of XLA."""
 
-import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from xlapatch.bazel.pins import read_commit
 from xlapatch.carry.revisions import Revisions, UpstreamHistory
 from xlapatch.checkout.open import Checkout
 from xlapatch.errors import BadInput, Unavailable
@@ -12,12 +12,11 @@ from xlapatch.manifest.schema import Manifest
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.history import is_shallow
 from xlapatch.repo.objects import Repo, check_revision
-from xlapatch.system.cache import CacheFolder
+from xlapatch.system.cache import CacheFolder, name_for
 from xlapatch.system.trees import Tree
 
 # The pin moved to the first file at JAX 0.7.0. MODULE.bazel repeats it, but has been wrong.
 _PIN_FILES = ("third_party/xla/revision.bzl", "third_party/xla/workspace.bzl")
-_PIN = re.compile(rb'^XLA_COMMIT\s*=\s*["\']([0-9a-f]{40})["\']', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -31,19 +30,18 @@ class Upstream:
 
 
 def revisions_for(target: Upstream, manifest: Manifest, checkout: Checkout, objects: Repo | None) -> Revisions:
-    """From the series' base onto `target`; or, for a folder with no history and no target, onto that folder."""
+    """The revisions from the series' base onto `target`; or, with no history and no target, onto the folder."""
     history = checkout.history(manifest.xla, objects)
     if history:
         return history.onto(_resolve(target, manifest, history))
     if target.revision is not None or target.jax_ref is not None:
-        raise Unavailable(
-            f"{checkout.root} has no XLA history to find a revision in", "Pass --xla with a clone of XLA."
-        )
+        hint = "Pass --xla with a clone of XLA."
+        raise Unavailable(f"{checkout.root} has no XLA history to find a revision in", hint)
     return checkout.revisions(manifest.xla)
 
 
 def _resolve(target: Upstream, manifest: Manifest, history: UpstreamHistory) -> str:
-    """With `repo.may_fetch`, a branch is brought up to date first."""
+    """Find the commit that `target` names. With `repo.may_fetch`, a branch is brought up to date first."""
     repo, url = history.repo, history.url
     for given in (target.revision, target.jax_ref):
         if given is not None:
@@ -67,21 +65,20 @@ def _jax_pin(target: Upstream, manifest: Manifest, may_fetch: bool) -> str:
     if not worktree.is_repository(folder):
         if target.jax_folder:
             raise Unavailable(f"there is no JAX clone at {folder}", "Pass --jax DIR; or leave it out, and add --fetch.")
-        folder = CacheFolder.JAX_CLONES.path / hashlib.sha256(url.encode()).hexdigest()[:16]
+        folder = CacheFolder.JAX_CLONES.path / name_for(url, 16)
         if not folder.is_dir() and not may_fetch:
             hint = "Pass --jax with a clone of JAX, or add --fetch to download that one revision."
             raise Unavailable(f"there is no JAX clone to read {ref} from", hint)
         remote.start_shallow_mirror(url, folder)
     repo = Repo(folder, may_fetch=may_fetch)
     moves = may_fetch and not repo.resolve(f"refs/tags/{ref}") and not re.fullmatch("[0-9a-f]{7,39}", ref)
-    return pin_in(
-        repo.tree(remote.fetch(repo, url, ref) if moves else remote.require(repo, url, ref, "JAX revision")), ref
-    )
+    commit = remote.fetch(repo, url, ref) if moves else remote.require(repo, url, ref, "JAX revision")
+    return pin_in(repo.tree(commit), ref)
 
 
 def pin_in(jax: Tree, ref: str) -> str:
-    """Only the variable is read, so that this works for releases whose rule is of any form."""
+    """Read the XLA commit that a tree of JAX pins. Only the variable is read, so the rule may be of any form."""
     for path in _PIN_FILES:
-        if (file := jax.get(path)) and (pin := _PIN.search(file.data)):
-            return pin[1].decode()
+        if commit := read_commit(jax, path, "XLA_COMMIT"):
+            return commit
     raise BadInput(f"JAX {ref} has no XLA_COMMIT in {' or '.join(_PIN_FILES)}", "Give the XLA commit itself instead.")

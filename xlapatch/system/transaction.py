@@ -14,19 +14,19 @@ interrupted. File contents are not synced, so a power cut is not covered.
 
 import contextlib
 import errno
-import json
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.system.folder import read_file
+from xlapatch.system.store import Format
 from xlapatch.system.trees import EXECUTABLE, SYMLINK, File, parents
 
-SCRATCH = ".xlapatch-transaction"
-_JOURNAL = "journal.json"
+_SCRATCH = ".xlapatch-transaction"
+_JOURNAL_FILE = "journal.json"
 
 
 @dataclass(frozen=True)
@@ -39,28 +39,36 @@ class Write:
 @dataclass(frozen=True)
 class _Journal:
     inode: int
-    """Of the scratch folder."""
+    """The inode of the scratch folder, which shows that the journal was written here."""
     aside: str | None
-    paths: list[str]
-    new_oids: list[str | None]
-    new_folders: list[str]
+    paths: tuple[str, ...]
+    new_oids: tuple[str | None, ...]
+    new_folders: tuple[str, ...]
+
+
+_JOURNAL = Format(
+    _Journal,
+    key="version",
+    damage="is not the record of a command that was interrupted here",
+    remedy="Delete it. Any files named *.old in it are those that a command was replacing.",
+)
 
 
 class Transaction:
-    """Paths are relative to `root`. Those that start with `aside` may be on another device, as a git folder may."""
+    """Writes files by their paths from `root`. Those in `aside` may be on another device, as a git folder may."""
 
     def __init__(self, root: Path, aside: str | None = None) -> None:
         self._root = root
         self._aside = aside
-        self._journal = root / SCRATCH / _JOURNAL
+        self._journal = root / _SCRATCH / _JOURNAL_FILE
 
     def commit(self, writes: Mapping[str, Write]) -> None:
         if not writes:
             return
-        paths = list(writes)
+        paths = tuple(writes)
         folders = {folder for path in paths if writes[path].file for folder in parents(path)}
-        oids = [write.file.oid if write.file else None for write in writes.values()]
-        new_folders = sorted(folder for folder in folders if not _is_folder(self._root / folder))
+        oids = tuple(write.file.oid if write.file else None for write in writes.values())
+        new_folders = tuple(sorted(folder for folder in folders if not _is_folder(self._root / folder)))
         try:
             for scratch in self._scratches():
                 scratch.mkdir(parents=True, exist_ok=True)
@@ -86,7 +94,7 @@ class Transaction:
 
     def recover(self) -> bool:
         """Undo a commit that did not finish. Returns whether there was one."""
-        unfinished = os.path.isfile(self._journal) and not os.path.islink(self._root / SCRATCH)
+        unfinished = os.path.isfile(self._journal) and not os.path.islink(self._root / _SCRATCH)
         if unfinished:
             self._undo(self._read_journal())
             self._journal.unlink()
@@ -94,17 +102,17 @@ class Transaction:
         return unfinished
 
     def _read_journal(self) -> _Journal:
-        """A journal may have come with the source, so one that reaches out of the root must be from here."""
-        with contextlib.suppress(ValueError, TypeError, AttributeError):
-            journal = _Journal(**json.loads(self._journal.read_bytes()))
-            paths = [path for path in journal.paths + journal.new_folders if not self._is_aside(path)]
-            if journal.inode == self._journal.parent.stat().st_ino:
-                self._aside = journal.aside  # A search for the manifest may get here first, knowing nothing of git.
-                return journal
+        """Read the journal. It may have come with the source, so one that reaches out of the root must be from here."""
+        scratch = self._journal.parent
+        journal = _JOURNAL.parse(self._journal.read_bytes(), scratch)
+        if journal.inode == scratch.stat().st_ino:
+            self._aside = journal.aside  # A search for the manifest may get here first, knowing nothing of git.
+            return journal
+        paths = [path for path in journal.paths + journal.new_folders if not self._is_aside(path)]
+        with contextlib.suppress(ValueError):  # A path holds a null byte.
             if journal.aside == self._aside and all(map(self._is_inside, paths)):
                 return journal
-        hint = "Delete it. Any files named *.old in it are those that a command was replacing."
-        raise Unavailable("is not the record of a command that was interrupted here", hint, str(self._journal.parent))
+        raise _JOURNAL.damaged(scratch)
 
     def _is_aside(self, path: str) -> bool:
         return os.path.dirname(path) == self._aside or f"{self._aside}/".startswith(f"{path}/")
@@ -118,14 +126,15 @@ class Transaction:
         return scratch / f"{index}.{side}"
 
     def _scratches(self) -> list[Path]:
-        return [self._root / folder / SCRATCH for folder in ([self._aside] if self._aside else []) + [""]]
+        folders = [self._aside, ""] if self._aside else [""]
+        return [self._root / folder / _SCRATCH for folder in folders]
 
     def _stage(self, writes: Mapping[str, Write], journal: _Journal) -> None:
         for index, (path, write) in enumerate(writes.items()):
             if write.file:
                 _create(self._slot(journal, index, "new"), write.file, write.permissions, self._root / path)
         draft = self._journal.with_suffix(".draft")
-        _create(draft, File(json.dumps(asdict(journal)).encode()), None, draft)
+        _create(draft, File(_JOURNAL.dump(journal)), None, draft)
         draft.rename(self._journal)
 
     def _swap(self, journal: _Journal) -> None:

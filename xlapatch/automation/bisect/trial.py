@@ -14,8 +14,9 @@ from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.carry.revisions import UpstreamHistory
 from xlapatch.errors import Unavailable
 from xlapatch.repo.own_clone import reset_to
-from xlapatch.series.apply import ApplyRequest, apply, stops
+from xlapatch.series.apply import ApplyRequest, apply
 from xlapatch.series.load import Series
+from xlapatch.series.prepare import stops
 from xlapatch.system import processes
 from xlapatch.system.store import Format
 

@@ -1,14 +1,15 @@
 """Finds includes that a patch adds without the BUILD dependency that Bazel's layering check will want."""
 
-import ast
+import contextlib
 import posixpath
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from xlapatch.bazel.files import read_targets
 from xlapatch.builds.toolchain.units import HEADERS, SOURCES, TSL, includes_in
 from xlapatch.builds.toolchain.views import View
 from xlapatch.carry.verdicts import CarriedPatch
+from xlapatch.errors import BadInput
 from xlapatch.system.trees import parents
 
 
@@ -23,7 +24,7 @@ class MissingDependency:
 
 
 @dataclass(frozen=True)
-class _Target:
+class _Library:
     package: str
     name: str
     files: frozenset[str]
@@ -36,7 +37,7 @@ class _Target:
 
 
 def missing_dependencies(outcomes: Sequence[CarriedPatch], view: View) -> Iterator[MissingDependency]:
-    """Where a BUILD file is too clever to read, as with glob(), nothing is said."""
+    """Find each added include that its target has no dependency for. A file that only a glob() lists is skipped."""
     for outcome in outcomes:
         for file in outcome.change:
             if not file.new or not file.new_path.endswith((*SOURCES, *HEADERS)):
@@ -44,7 +45,9 @@ def missing_dependencies(outcomes: Sequence[CarriedPatch], view: View) -> Iterat
             added = set(includes_in(file.new.data)) - set(includes_in(file.old.data if file.old else b""))
             added &= set(includes_in(view.read(file.new_path) or b""))
             users = [target for target in _targets_near(file.new_path, view) if file.new_path in target.files]
-            for include in sorted(added) if users else ():
+            if not users:
+                continue
+            for include in sorted(added):
                 providers = _providers(include, view)
                 for user in users:
                     if providers and not {user.label, *user.deps} & set(providers) and include not in user.files:
@@ -61,7 +64,7 @@ def _providers(include: str, view: View) -> list[str]:
     return [target.label for target in _targets_near(path, view) if path in target.headers]
 
 
-def _targets_near(path: str, view: View) -> list[_Target]:
+def _targets_near(path: str, view: View) -> list[_Library]:
     for package in (*parents(path), ""):
         for name in ("BUILD.bazel", "BUILD"):
             if (text := view.read(posixpath.join(package, name))) is not None:
@@ -69,35 +72,22 @@ def _targets_near(path: str, view: View) -> list[_Target]:
     return []
 
 
-def _targets(package: str, text: bytes) -> Iterator[_Target]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError):
-        return
-    variables = {ast.unparse(it.targets[0]): it.value for it in tree.body if isinstance(it, ast.Assign)}
-
-    def texts(node: ast.AST | None, depth: int = 0) -> Iterator[str]:
-        """Every string inside, whatever select() or macro surrounds it."""
-        for part in ast.walk(node) if node and depth < 5 else ():
-            if isinstance(part, ast.Constant) and isinstance(part.value, str):
-                yield part.value
-            elif isinstance(part, ast.Name):
-                yield from texts(variables.get(part.id), depth + 1)
-
-    for call in (it.value for it in tree.body if isinstance(it, ast.Expr) and isinstance(it.value, ast.Call)):
-        given = {keyword.arg or "": list(texts(keyword.value)) for keyword in call.keywords}
-        if len(given.get("name", ())) == 1 and ast.unparse(call.func) != "filegroup":
-            headers, sources = (
-                frozenset(posixpath.join(package, it.lstrip(":")) for key in keys for it in given.get(key, ()))
-                for keys in (("hdrs", "textual_hdrs"), ("srcs",))
-            )
-            deps = (_label(it, package) for key, labels in given.items() if key.endswith("deps") for it in labels)
-            yield _Target(package, given["name"][0], headers | sources, headers, frozenset(deps))
+def _targets(package: str, text: bytes) -> Iterator[_Library]:
+    with contextlib.suppress(BadInput, RecursionError):
+        for target in read_targets(text):
+            names = target.texts("name")
+            if target.is_top_level and len(names) == 1 and target.rule != "filegroup":
+                headers, sources = (
+                    frozenset(posixpath.join(package, it.lstrip(":")) for it in texts)
+                    for texts in (target.texts("hdrs", "textual_hdrs"), target.texts("srcs"))
+                )
+                labels = target.texts(*(key for key in target.arguments if key.endswith("deps")))
+                deps = frozenset(_label(label, package) for label in labels)
+                yield _Library(package, names[0], headers | sources, headers, deps)
 
 
 def _label(text: str, package: str) -> str:
-    """In full, but without its repository."""
+    """Write a label in full, but without its repository."""
     _, absolute, rest = text.partition("//")
     if not absolute:
         return f"//{package.removeprefix(TSL)}:{text.lstrip(':')}"

@@ -18,13 +18,12 @@ from xlapatch.builds.toolchain.compiler import Compiler, forget_old_results
 from xlapatch.builds.toolchain.database import Database
 from xlapatch.builds.toolchain.setup import Progress, ToolchainOptions, recipe_for, workers
 from xlapatch.builds.toolchain.views import make_view
-from xlapatch.checkout.apply import plan_series, require_work_tree, series_writes
-from xlapatch.checkout.open import open_checkout
-from xlapatch.errors import Refused, Unavailable
+from xlapatch.checkout.apply import open_work_tree, series_writes
+from xlapatch.errors import Unavailable
 from xlapatch.manifest.pass_test import PassTest, read_pass_test
 from xlapatch.repo.objects import Repo
-from xlapatch.series.apply import Application, stops
 from xlapatch.series.load import Series
+from xlapatch.series.prepare import prepare
 from xlapatch.system.folder import read_file
 
 DATABASE = "compile_commands.json"
@@ -49,7 +48,7 @@ class CheckReport:
     pass_tests: Sequence[PassResult]
     warnings: Sequence[MissingDependency]
     other_files: Sequence[str]
-    """Touched, but not code to compile."""
+    """The files that the series touches, and that are not code to compile."""
     ran: int
     """How many programs were run. None are when the cache has every answer."""
 
@@ -59,31 +58,23 @@ class CheckReport:
         return 1 if FileAnswer.FAILS in answers else 3 if answers & {FileAnswer.UNCHECKED, PassAnswer.REFUSED} else 0
 
 
-def check(
-    series: Series, request: CheckRequest, tell: Callable[[str], None], progress: Progress
-) -> CheckReport | Application:
-    """The report; or, if the series cannot be carried, the reasons."""
+def check(series: Series, request: CheckRequest, tell: Callable[[str], None], progress: Progress) -> CheckReport:
+    """Compile the files that the series touches and run its pass tests, without changing the checkout."""
     manifest = series.manifest
     named = (entry for entry in manifest.patches if entry.name in series.on and request.pass_tests)
     tests = {entry.name: read_pass_test(manifest.folder / entry.pass_test) for entry in named if entry.pass_test}
+    with open_work_tree(request.folder, tell) as checkout:
+        revisions, outcomes, plan = prepare(
+            series, checkout, request.objects, accept_review=request.accept_review, purpose="check"
+        )
+        # What `apply` would leave, so the user's own edits count. Without the series, they are left out too.
+        wanted = series_writes(outcomes)
+        paths = {*wanted, *checkout.state.files}
+        stock = {path: revisions.target.get(path) for path in paths}
+        now = {it: plan.writes[it].file if it in plan.writes else read_file(checkout.root / it) for it in paths}
+        day = checkout.repo.commit(at).date if checkout.repo and (at := checkout.stock_commit) else None
+    forget_old_results()
     with tempfile.TemporaryDirectory(prefix="xlapatch-check-") as scratch:
-        with open_checkout(request.folder, tell) as checkout:
-            require_work_tree(checkout)
-            revisions = checkout.revisions(manifest.xla, request.objects)
-            outcomes = series.carry(revisions)
-            if stops(outcomes, accept_review=request.accept_review):
-                return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, None)
-            plan, wanted = plan_series(checkout, outcomes), series_writes(outcomes)
-            Refused.raise_for(plan.problems)
-            # What `apply` would leave, so the user's own edits count. Without the series, they are left out too.
-            paths = {*wanted, *checkout.state.files}
-            stock = {path: revisions.target.get(path) for path in paths}
-            now = {
-                path: plan.writes[path].file if path in plan.writes else read_file(checkout.root / path)
-                for path in paths
-            }
-            day = checkout.repo.commit(at).date if checkout.repo and (at := checkout.stock_commit) else None
-        forget_old_results()
         views = (make_view(checkout.root, files, Path(scratch, name)) for name, files in (("a", stock), ("b", now)))
         compiler = Compiler([path for path, file in wanted.items() if file and not stock[path]])
         bench = Bench(compiler, next(views), next(views), outcomes, frozenset(wanted), day)

@@ -4,7 +4,7 @@ import re
 import shlex
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from xlapatch.builds.record import BuiltWheel
 from xlapatch.errors import Unavailable
 from xlapatch.series import apply
 from xlapatch.series.load import Series
+from xlapatch.series.prepare import DoesNotCarry
 from xlapatch.system import processes
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.lock import locked
@@ -102,7 +103,8 @@ def _missing_wheels(plan: FullPlan, incoming: Path) -> Failure | None:
 
 def _source_changed(series: Series, plan: FullPlan, tell: Callable[[str], None]) -> Failure | None:
     """The checkout is not locked for the hours that a build takes, so it is looked at again."""
-    now = plan_build(series, replace(plan.request, dry_run=True, allow_mismatch=True), tell)
-    if isinstance(now, FullPlan) and now.record.fingerprint == plan.record.fingerprint and now.applied:
-        return None
+    with suppress(DoesNotCarry):
+        now = plan_build(series, replace(plan.request, dry_run=True, allow_mismatch=True), tell)
+        if now.record.fingerprint == plan.record.fingerprint and now.applied:
+            return None
     return Failure("the source changed during the build, so the wheels may not be what their version says")

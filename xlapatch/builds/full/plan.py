@@ -13,14 +13,15 @@ from xlapatch.builds.jax_checkout import JaxCheckout, open_jax
 from xlapatch.builds.python import Python, find_python
 from xlapatch.builds.record import LOCAL_PREFIX, BuildOptions, BuiltPatch, BuiltSource, Record, fingerprint_of
 from xlapatch.carry.verdicts import CarriedPatch, Verdict
-from xlapatch.checkout.apply import plan_series, require_work_tree, series_writes
-from xlapatch.checkout.open import is_absent, open_checkout
+from xlapatch.checkout.apply import open_work_tree, series_writes
+from xlapatch.checkout.open import is_absent
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
-from xlapatch.series.apply import Application, ensure_xla, stops
+from xlapatch.series.apply import ensure_xla
 from xlapatch.series.jax_patches import ensure_jax, is_jaxs
 from xlapatch.series.load import Series
+from xlapatch.series.prepare import prepare
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class FullRequest:
     accept_review: bool = False
     dry_run: bool = False
     min_free: float = 0
-    """In gigabytes."""
+    """The free disk space to insist on, in gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class FullPlan:
     bazel: str | None
     outcomes: Sequence[CarriedPatch]
     record: Record
-    """As yet without wheels."""
+    """The record that the build will have, as yet without wheels."""
     command: tuple[str, ...]
-    """With the credentials in it."""
+    """The command line of build.py, with any credentials still in it."""
     applied: bool
     """Whether the checkout holds the patches already."""
 
@@ -58,8 +59,8 @@ class FullPlan:
         return places.build_folder(self.record.fingerprint)
 
 
-def plan_build(series: Series, request: FullRequest, tell: Callable[[str], None]) -> FullPlan | Application:
-    """The plan; or, if the series cannot be applied, the reasons."""
+def plan_build(series: Series, request: FullRequest, tell: Callable[[str], None]) -> FullPlan:
+    """Check the checkouts and the tools, carry the series over JAX's patches, and work out the record and command."""
     manifest, bazel = series.manifest, tools.locate_bazel(request.bazel)
     check_choices(request.choices)
     check_paths(request.xla.resolve(), request.jax.resolve(), bazel)
@@ -72,16 +73,12 @@ def plan_build(series: Series, request: FullRequest, tell: Callable[[str], None]
         tools.bazel_version(bazel, request.bazel, jax)
     ensure_xla(series, request.xla, tell, dry_run=request.dry_run)
 
-    with open_checkout(request.xla, tell, may_fetch=not request.dry_run) as checkout:
-        require_work_tree(checkout)
+    with open_work_tree(request.xla, tell, may_fetch=not request.dry_run) as checkout:
         check_paths(checkout.root, jax.root, bazel)
         _require_pin(None if checkout.prefix else checkout.stock_commit, jax, request)
-        revisions = checkout.revisions(manifest.xla, request.objects)
-        outcomes = series.carry(revisions, jax.patches)
-        pending = plan_series(checkout, outcomes)
-        if stops(outcomes, accept_review=request.accept_review):
-            return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, None, pending.problems)
-        Refused.raise_for(pending.problems)
+        revisions, outcomes, pending = prepare(
+            series, checkout, request.objects, jax.patches, accept_review=request.accept_review, dry_run=request.dry_run
+        )
         writes = {path: write.file for path, write in pending.writes.items()}
         xla = sources.of_xla(checkout, series_writes(outcomes), writes, checkout.stock_commit)
 

@@ -25,7 +25,6 @@ from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.setup import Progress, recipe_for, workers
 from xlapatch.builds.toolchain.views import View, make_view, numbered_like
 from xlapatch.errors import Unavailable
-from xlapatch.series.apply import Application
 from xlapatch.series.load import Series
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.lock import locked
@@ -36,8 +35,8 @@ _GPU_TABLE = "_ZN4pjrt10gpu_plugin13GetGpuPjrtApiEv"
 
 def build_quick(
     series: Series, plan: QuickPlan, tell: Callable[[str], None], progress: Progress, *, again: bool
-) -> Built | Application:
-    """The build; or the reasons, if the series cannot be applied once some of JAX's patches are left out."""
+) -> Built:
+    """Build the plugin. Raises DoesNotCarry if the series needs one of JAX's patches that has to be left out."""
     started = time.monotonic()
     _require_programs(plan.request.toolchain.compiler)
     plan.folder.mkdir(parents=True, exist_ok=True)
@@ -49,10 +48,7 @@ def build_quick(
         builder = _PluginBuilder(wheel.obtain(plan.wheel, tell), plan, Path(scratch), tell, progress)
         try:
             while isinstance(result := builder.replacements(plan), _Refusals):
-                smaller = without_refused(series, plan, result.reasons, tell)
-                if isinstance(smaller, Application):
-                    return smaller
-                plan = smaller
+                plan = without_refused(series, plan, result.reasons, tell)
         finally:
             (folder / built.LOG_NAME).write_text("\n".join(builder.log), encoding="utf-8")
         if isinstance(result, Failure):

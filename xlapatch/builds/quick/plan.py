@@ -30,15 +30,16 @@ from xlapatch.builds.toolchain import units, wheel
 from xlapatch.builds.toolchain.setup import ToolchainOptions
 from xlapatch.carry.blame.owners import touching
 from xlapatch.carry.verdicts import CarriedPatch, Verdict
-from xlapatch.checkout.apply import plan_series, require_work_tree, series_writes
-from xlapatch.checkout.open import Checkout, is_absent, open_checkout
-from xlapatch.errors import Problem, Refused, Unavailable
+from xlapatch.checkout.apply import open_work_tree, series_writes
+from xlapatch.checkout.open import Checkout, is_absent
+from xlapatch.errors import Problem, Unavailable
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo import history, remote, worktree
 from xlapatch.repo.objects import Repo
-from xlapatch.series.apply import Application, ensure_xla, stops
+from xlapatch.series.apply import ensure_xla
 from xlapatch.series.jax_patches import PREFIX, ensure_jax, is_jaxs
 from xlapatch.series.load import Series
+from xlapatch.series.prepare import prepare
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.trees import Change, Overlay, change_between
 
@@ -70,12 +71,12 @@ class QuickPlan:
     wheel: wheel.WheelSource
     outcomes: Sequence[CarriedPatch]
     change: Change
-    """From the XLA that the wheel stands for, to the checkout with the series and the user's edits."""
+    """The change from the XLA that the wheel stands for, to the checkout with the series and the user's edits."""
     untouched: Change
     """Files that are stock in the build, and not on the disk, as those of a patch that is applied but skipped."""
     files: Triage
     record: Record
-    """As yet without wheels."""
+    """The record that the build will have, as yet without wheels."""
     dropped: Mapping[str, str]
     """JAX's patches that are left out, and why."""
 
@@ -84,8 +85,8 @@ class QuickPlan:
         return places.build_folder(self.record.fingerprint)
 
 
-def plan_quick(series: Series, request: QuickRequest, tell: Callable[[str], None]) -> QuickPlan | Application:
-    """The plan; or, if the series cannot be applied, the reasons."""
+def plan_quick(series: Series, request: QuickRequest, tell: Callable[[str], None]) -> QuickPlan:
+    """Carry the series, sort the changed files into those to compile and those to leave out, and make the record."""
     python = find_python(request.python)
     if request.backend not in ("cpu", "cuda"):
         raise Unavailable(f"TensorFlow's wheels have no code for {request.backend}", f"{FULL_BUILD.capitalize()}.")
@@ -100,7 +101,7 @@ def plan_quick(series: Series, request: QuickRequest, tell: Callable[[str], None
 
 def without_refused(
     series: Series, plan: QuickPlan, refused: Mapping[str, str], tell: Callable[[str], None]
-) -> QuickPlan | Application:
+) -> QuickPlan:
     """Plan again without those of JAX's patches that changed a `refused` file. If none did, raise the refusal."""
     dropped, problems = dict(plan.dropped), []
     for path, why in refused.items():
@@ -112,12 +113,9 @@ def without_refused(
         more = Problem(f"{len(problems) - _MOST_REFUSALS:,} more files cannot be built either", _moved_on(plan))
         Unavailable.raise_for(problems if len(problems) <= _MOST_REFUSALS else [*problems[:_MOST_REFUSALS], more])
     again = _plan(series, plan.request, plan.python, plan.jax, dropped, tell)
-    if isinstance(again, Application):
-        return again
     # Which of JAX's patches fit follows from the source that the first plan saw, so its fingerprint stands.
-    return replace(
-        again, record=replace(again.record, fingerprint=plan.record.fingerprint, version=plan.record.version)
-    )
+    record = replace(again.record, fingerprint=plan.record.fingerprint, version=plan.record.version)
+    return replace(again, record=record)
 
 
 def _problem(path: str, why: str, patches: Sequence[str]) -> Problem:
@@ -137,22 +135,19 @@ def _plan(
     jax: JaxCheckout | None,
     dropped: Mapping[str, str],
     tell: Callable[[str], None],
-) -> QuickPlan | Application:
+) -> QuickPlan:
     manifest, given = series.manifest, request.toolchain.wheel
     spec = given or manifest.check.wheel or ""
-    with open_checkout(request.xla, tell, may_fetch=not request.dry_run) as checkout:
-        require_work_tree(checkout)
-        revisions = checkout.revisions(manifest.xla, request.objects)
+    with open_work_tree(request.xla, tell, may_fetch=not request.dry_run) as checkout:
+        checkout.history(manifest.xla, request.objects)  # This fetches the base, if the clone lacks it.
         repo, commit = _stock_commit(checkout, manifest, is_the_bases=not (given or wheel.follows_commit(spec)))
         if jax and jax.patches.pin != commit:
             why = f"it is for XLA {jax.patches.pin[:12]}, which this JAX pins"
             dropped = {entry.name: why for entry in jax.patches.entries}
         kept = jax.patches.without(dropped) if jax else None
-        outcomes = series.carry(revisions, kept)
-        pending = plan_series(checkout, outcomes)
-        if stops(outcomes, accept_review=request.accept_review):
-            return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, None, pending.problems)
-        Refused.raise_for(pending.problems)
+        revisions, outcomes, pending = prepare(
+            series, checkout, request.objects, kept, accept_review=request.accept_review, dry_run=request.dry_run
+        )
         writes = {path: write.file for path, write in pending.writes.items()}
         xla = sources.of_xla(checkout, series_writes(outcomes), writes, commit)
         disk, stock = FolderTree(checkout.root), repo.tree(commit, checkout.prefix)
@@ -172,7 +167,8 @@ def _plan(
     )
     built = [it for it in outcomes if it.verdict is not Verdict.OFF and not _is_left_out(it, files.left_out)]
     left_out = [LeftOut(None, (name,), why) for name, why in dropped.items()]
-    left_out += [] if jax else [LeftOut(None, (f"{PREFIX}*",), "there is no checkout of JAX to take them from")]
+    if not jax:
+        left_out.append(LeftOut(None, (f"{PREFIX}*",), "there is no checkout of JAX to take them from"))
     left_out += [LeftOut(path, touching(outcomes, path), why) for path, why in files.left_out.items()]
     record = Record(
         fingerprint,
@@ -197,7 +193,7 @@ def _is_left_out(outcome: CarriedPatch, paths: Collection[str]) -> bool:
 
 
 def _open_jax(manifest: Manifest, request: QuickRequest, tell: Callable[[str], None]) -> JaxCheckout | None:
-    """The checkout only gives JAX's patches, so a build can do without it."""
+    """Open the checkout of JAX, if one can be had. It only gives JAX's patches, so a build can do without it."""
     try:
         ensure_jax(manifest, request.jax, tell, dry_run=request.dry_run)
     except Unavailable as error:

@@ -4,18 +4,17 @@ A wheel does not say which macros each of its files was compiled with. So code u
 here neither on nor off, and a patch that changes a target's flags cannot be followed.
 """
 
-import ast
 import posixpath
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from xlapatch.bazel.files import BUILD_FILES, read_targets
 from xlapatch.builds.quick.includes import CODE_FOLDERS
+from xlapatch.errors import BadInput
 from xlapatch.system.trees import Tree
 
-BUILD_FILES = ("BUILD", "BUILD.bazel")
 _FLAG_KEYS = ("copts", "cxxopts", "defines", "local_defines", "alwayslink")
 _DEFINED_BY_BAZEL = re.compile(rb'"(?:-D)?([A-Z][A-Z0-9]*_[A-Z0-9_]+)["=]')
 _SETTLED = re.compile(r"PLATFORM_\w+|IS_MOBILE_PLATFORM")
@@ -45,7 +44,7 @@ class BazelMacros:
         return {name.decode() for file in files if file for name in _DEFINED_BY_BAZEL.findall(file.data)}
 
     def conditionals(self, text: bytes) -> Iterator[Conditional]:
-        """Those in `text` that test such a macro."""
+        """Find the conditionals in `text` that test such a macro."""
         open_ones: list[tuple[int, list[str]]] = []
         for directive in _DIRECTIVE.finditer(text):
             line = text.count(b"\n", 0, directive.start())
@@ -63,29 +62,11 @@ class BazelMacros:
 def changed_flags(old: bytes, new: bytes) -> str | None:
     """How two versions of a BUILD file compile a target differently, as `copts of NAME`; or None if they do not."""
     try:
-        before, after = _flags(old), _flags(new)
-    except (SyntaxError, ValueError, RecursionError):
+        before, after = ({target.name: target for target in read_targets(text)} for text in (old, new))
+        for name in sorted(before.keys() & after.keys()):
+            for key in _FLAG_KEYS:
+                if before[name].syntax(key) != after[name].syntax(key):
+                    return f"`{key}` of {name}"
+    except (BadInput, RecursionError):
         return "what cannot be read"
-    for target in sorted(before.keys() & after.keys()):
-        for key in _FLAG_KEYS:
-            if before[target].get(key) != after[target].get(key):
-                return f"`{key}` of {target}"
     return None
-
-
-def _flags(text: bytes) -> dict[str, dict[str, list[str]]]:
-    """For each target, the values of its `_FLAG_KEYS`, with those of the variables that they use."""
-    with warnings.catch_warnings(action="ignore"):
-        module = ast.parse(text)
-    variables = {ast.unparse(it.targets[0]): it.value for it in module.body if isinstance(it, ast.Assign)}
-
-    def meaning(value: ast.expr) -> list[str]:
-        used = (variables[it.id] for it in ast.walk(value) if isinstance(it, ast.Name) and it.id in variables)
-        return [ast.dump(node) for node in (value, *used)]
-
-    targets = {}
-    for call in (node for node in ast.walk(module) if isinstance(node, ast.Call)):
-        given = {keyword.arg: keyword.value for keyword in call.keywords}
-        if "name" in given:
-            targets[ast.unparse(given["name"])] = {key: meaning(given[key]) for key in _FLAG_KEYS if key in given}
-    return targets

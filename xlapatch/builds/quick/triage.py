@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from xlapatch.bazel.files import BUILD_FILES
 from xlapatch.builds.quick.includes import CODE_FOLDERS, IncludeGraph, is_test
-from xlapatch.builds.quick.settings import BUILD_FILES, BazelMacros, Conditional, changed_flags
+from xlapatch.builds.quick.settings import BazelMacros, Conditional, changed_flags
 from xlapatch.builds.toolchain import units
 from xlapatch.diffs.lines import line_edits
 from xlapatch.system.trees import Change, FileChange, Tree

@@ -1,60 +1,42 @@
-"""What a source of patches holds, before it has a place in the manifest."""
+"""Carries out `import`: reads the source, starts a manifest if there is none, and enters the patches in it."""
 
+import contextlib
+import functools
 import itertools
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xlapatch.diffs.model import Patch
+from xlapatch.checkout.open import identify
 from xlapatch.diffs.paths import detect_strip
-from xlapatch.errors import BadInput, Refused
+from xlapatch.errors import BadInput, Refused, Unavailable
 from xlapatch.manifest.edit import extended
-from xlapatch.manifest.load import NAME_PATTERN
-from xlapatch.manifest.schema import Entry, Manifest
+from xlapatch.manifest.load import NAME_PATTERN, load_manifest, parse_manifest
+from xlapatch.manifest.schema import Entry, Manifest, Xla
+from xlapatch.repo import worktree
+from xlapatch.repo.objects import Repo
+from xlapatch.series.importing.sources import Commits, Found, Incoming, read_source
 from xlapatch.series.importing.tensorflow import to_xla
+from xlapatch.series.init import empty_manifest, fixed_revision
 from xlapatch.series.load import writes_in
+from xlapatch.system.lock import locked
 from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import Tree
 
-_LONGEST_NAME = 52
-
 
 @dataclass(frozen=True)
-class Incoming:
-    patch: Patch
-    name: str
-    reason: str
-    kind: str | None = None
-    upstream: str | None = None
+class ImportRequest:
+    source: str
+    xla: Path
+    name: str | None = None
+    reason: str | None = None
     base: str | None = None
-    """Where it is not the same for the whole source."""
-    strip: int | None = None
-    listed_at: Path | None = None
-    """The file, if another tool's list names it. Beside the manifest, it is used where it lies."""
-
-
-@dataclass(frozen=True)
-class Found:
-    what: str
-    """The source, in words."""
-    patches: list[Incoming]
-    base: str | None = None
-    """What the patches were written against, if the source says."""
-    url: str | None = None
-    notes: list[str] = field(default_factory=list)
-
-
-def name_from_subject(subject: str) -> str:
-    words = re.findall(r"[a-z0-9]+", re.sub(r"^PR #\d+:|\(#\d+\)$", "", subject).lower())
-    name = "-".join(words)
-    return (name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME + 1].rsplit("-", 1)[0]) or "patch"
-
-
-def name_from_file(name: str) -> str:
-    stem = re.sub(r"^\d{4,}-(?=.)", "", re.sub(r"\.(patch|diff|mbox|txt)$", "", name))
-    return re.sub(r"[^A-Za-z0-9._+-]+", "-", stem).lstrip(".+-")[:190] or "patch"
+    remote: str | None = None
+    revert: bool = False
+    fetch: bool = False
+    dry_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,23 +48,53 @@ class Imported:
     notes: list[str]
 
 
+def import_patches(path: Path, request: ImportRequest, tell: Callable[[str], None]) -> tuple[str, Imported]:
+    """Add the source's patches to the manifest at `path`. Return the source in words, and what came of it."""
+    if request.name is not None:
+        check_name(request.name)
+    xla = load_manifest(path).xla if path.exists() else Xla("")
+    has_clone = worktree.is_repository(request.xla)
+
+    def commits() -> Commits:
+        if not has_clone:
+            hint = "If it is a file, check its path. For a commit, a branch or a pull request, pass --xla with a clone."
+            raise Unavailable(f"{request.source} is not a file, and there is no clone of XLA at {request.xla}", hint)
+        return Commits(Repo(request.xla, may_fetch=request.fetch), xla, request.remote)
+
+    found = read_source(request.source, commits, xla.url if has_clone else None, revert=request.revert)
+    if request.base and (found.base or any(patch.base for patch in found.patches)):
+        raise BadInput(f"{found.what} says what its patches were written against", "Leave --base out.")
+    if base := request.base or found.base:
+        found = replace(found, base=fixed_revision(base, request.xla))
+
+    if not request.dry_run:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.nullcontext() if request.dry_run else locked(path.parent, tell):
+        if path.exists():  # Read again, since a download may have taken a while.
+            manifest = load_manifest(path)
+        else:
+            manifest = parse_manifest(empty_manifest(found.base, request.xla, found.url), path)
+        written_on = replace(manifest.xla, base=found.base or manifest.xla.base)
+        tree = functools.cache(lambda: identify(request.xla, may_fetch=request.fetch).at_base(written_on).base)
+        return found.what, _enter(manifest, found, tree, request)
+
+
 def check_name(name: str) -> None:
     if not re.fullmatch(NAME_PATTERN, name):
         raise BadInput(f"a patch cannot be named '{name}'", "Use letters, digits and . _ + -, and start with a letter.")
 
 
-def enter(
-    manifest: Manifest, found: Found, base: Callable[[], Tree], name: str | None, reason: str | None, *, dry_run: bool
-) -> Imported:
-    """`name` is the patch's; or for several, what their names start with. The caller holds the folder's lock."""
+def _enter(manifest: Manifest, found: Found, base: Callable[[], Tree], request: ImportRequest) -> Imported:
+    """Give each patch an entry and a file. The requested name is the patch's, or for several the start of theirs."""
+    name, reason = request.name, (request.reason or "").strip()
     left_out, notes, patches = list[str](), list(found.notes), []
     for incoming in found.patches:
         patch, foreign = to_xla(incoming.patch, incoming.strip, base)
         left_out += foreign
-        if patch:
-            patches.append(
-                incoming if patch is incoming.patch else replace(incoming, patch=patch, strip=1, listed_at=None)
-            )
+        if patch is incoming.patch:
+            patches.append(incoming)
+        elif patch:
+            patches.append(replace(incoming, patch=patch, strip=1, listed_at=None))
     if left_out and not patches:
         raise Refused(f"{found.what} changes no file of XLA: {', '.join(left_out)}", "Nothing was imported.")
 
@@ -97,12 +109,10 @@ def enter(
         entry = _entry(manifest, entries, incoming, wanted, must_keep_name=wanted == name)
         own_base = incoming.base or found.base
         is_other = own_base and not own_base.startswith(manifest.xla.base)
-        entries.append(
-            replace(entry, reason=(reason or "").strip() or entry.reason, base=own_base if is_other else None)
-        )
+        entries.append(replace(entry, reason=reason or entry.reason, base=own_base if is_other else None))
         files[manifest.folder / (entry.file or "")] = incoming.patch.raw
     new = extended(manifest, entries) if entries else manifest
-    if not dry_run:
+    if not request.dry_run:
         Transaction(manifest.folder.resolve()).commit(writes_in(manifest, {**files, manifest.path: new.raw}))
     return Imported(new, entries, list(dict.fromkeys(left_out)), notes)
 

@@ -26,7 +26,7 @@ _MENTION = re.compile(rb"(?<![\w/])tensorflow/(?:compiler/xla|tsl|core/platform)
 
 
 def to_xla(patch: Patch, strip: int | None, base: Callable[[], Tree]) -> tuple[Patch | None, list[str]]:
-    """The patch, if anything is left of it, and the files that XLA has no counterpart of."""
+    """Move a patch to XLA's layout. Return what is left of it, and the files that XLA has no counterpart of."""
     stripped = strip_paths(patch, detect_strip(patch) if strip is None else strip)
     if not any(file.path.startswith((_VENDORED, "tensorflow/")) for file in stripped.files):
         return patch, []
@@ -55,9 +55,9 @@ class _Layout:
         hunks = tuple(replace(hunk, body=tuple(map(self._line, hunk.body))) for hunk in file.hunks)
         moved = replace(file, old_path=old, new_path=new, hunks=hunks)
         # The `index` line names TensorFlow's copy, which is XLA's only in the new layout, and not always then.
-        return (
-            moved if hunks == file.hunks and file.path.startswith(_VENDORED) else replace(moved, old_oid="", new_oid="")
-        )
+        if hunks == file.hunks and file.path.startswith(_VENDORED):
+            return moved
+        return replace(moved, old_oid="", new_oid="")
 
     def _path(self, path: str, *, is_new: bool = False) -> str | None:
         if path.startswith(_VENDORED):

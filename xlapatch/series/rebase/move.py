@@ -30,7 +30,7 @@ class Fate(StrEnum):
     REWRITTEN = "rewritten"
     RETIRED = "retired"
     LEFT_BEHIND = "left-behind"
-    """Disabled, with the old base in its entry."""
+    """It is disabled, with the old base in its entry."""
     NEEDS_REVIEW = "needs-review"
     NEEDS_EDITING = "needs-editing"
     WAITING = "waiting"
@@ -63,15 +63,15 @@ class Rebase:
 def rebase(
     series: Series, revisions: Revisions, session: Session, progress: Callable[[str], None], *, dry_run: bool = False
 ) -> Rebase:
-    """The caller holds the lock on the manifest's folder."""
+    """Move each patch, and write the new series or else the scratch folder. The caller holds the folder's lock."""
     assert revisions.history
-    folder, run = series.manifest.folder, _Run(series, revisions, session)
+    folder, old_base, run = series.manifest.folder, revisions.history.base, _Run(series, revisions, session)
     for entry in series.manifest.patches:
         progress(entry.name)
         run.move(entry)
     moved = _leave_chains_whole(run.moved)
     finished = not any(it.fate in (Fate.NEEDS_REVIEW, Fate.NEEDS_EDITING, Fate.WAITING) for it in moved)
-    final = _final_writes(series, moved, revisions.history.base, session) if finished else {}
+    final = _final_writes(series, moved, old_base, session) if finished else {}
     if finished:
         writes = final | scratch.closing_writes(folder)
     else:
@@ -84,15 +84,8 @@ def rebase(
             scratch.discard(folder)
     to_edit = () if dry_run else [folder / path for path in run.to_edit]
     anew = ["--jax-ref", session.jax_ref] if session.jax_ref else ["--onto", session.onto[:12]]
-    return Rebase(
-        revisions.history.base,
-        session.onto,
-        moved,
-        finished,
-        to_edit,
-        ["--continue"] if session.opened else anew,
-        final,
-    )
+    again = ["--continue"] if session.opened else anew
+    return Rebase(old_base, session.onto, moved, finished, to_edit, again, final)
 
 
 class _Run:
@@ -109,9 +102,8 @@ class _Run:
     def move(self, entry: Entry) -> None:
         written = self._written.get(entry.name)
         if not written:
-            self.moved.append(
-                Moved(CarriedPatch(entry, Verdict.OFF), Fate.UNCHANGED if entry.retired else Fate.LEFT_BEHIND)
-            )
+            fate = Fate.UNCHANGED if entry.retired else Fate.LEFT_BEHIND
+            self.moved.append(Moved(CarriedPatch(entry, Verdict.OFF), fate))
             return
         outcome = self._carrier.attempt(written)
         moved = self._decide(outcome, written)
@@ -121,9 +113,9 @@ class _Run:
 
     def _decide(self, outcome: CarriedPatch, written: RebuiltPatch) -> Moved:
         entry, session = outcome.entry, self.session
-        if entry.name in session.skipped or (
-            entry.on and outcome.blocked_by in entry.requires and self._left(outcome.blocked_by)
-        ):
+        left_behind = {it.outcome.entry.name for it in self.moved if it.fate is Fate.LEFT_BEHIND}
+        needs_one_left = entry.on and outcome.blocked_by in left_behind and outcome.blocked_by in entry.requires
+        if entry.name in session.skipped or needs_one_left:
             return Moved(outcome, Fate.LEFT_BEHIND)
         if entry.name in session.opened:
             return self._carried(self._resolved(outcome), written, by_hand=True)
@@ -138,9 +130,6 @@ class _Run:
             return replace(self._carried(outcome, written), commit=commit)
         return Moved(outcome, Fate.NEEDS_REVIEW if entry.on else Fate.LEFT_BEHIND, commit=commit)
 
-    def _left(self, name: str | None) -> bool:
-        return any(it.outcome.entry.name == name and it.fate is Fate.LEFT_BEHIND for it in self.moved)
-
     def _carried(self, outcome: CarriedPatch, written: RebuiltPatch, *, by_hand: bool = False) -> Moved:
         if not outcome.change:
             return Moved(outcome, Fate.RETIRED, by_hand=by_hand)
@@ -148,7 +137,7 @@ class _Run:
         return Moved(outcome, Fate.UNCHANGED if data == written.patch.raw else Fate.REWRITTEN, data, by_hand=by_hand)
 
     def _stop(self, outcome: CarriedPatch) -> Fate:
-        """Hand the first such patch to the user. What becomes of a later one may depend on the answer."""
+        """Hand the first patch that needs editing to the user. What becomes of a later one may depend on the answer."""
         if any(it.fate is Fate.NEEDS_EDITING for it in self.moved):
             return Fate.WAITING
         name, attempt, tree = outcome.entry.name, outcome.attempt, self._carrier.target_tree.tree
@@ -177,7 +166,7 @@ class _Run:
 
 
 def _leave_chains_whole(moved: list[Moved]) -> list[Moved]:
-    """A disabled patch stays at the old base if one that builds on it does, or that one could never be read again."""
+    """Leave a disabled patch at the old base if one that builds on it stays, or that one could not be read again."""
     needed: set[str | None] = set()
     result = []
     for it in reversed(moved):

@@ -1,4 +1,4 @@
-"""The sample's source, patches and history. It borrows XLA's layout, and none of its code."""
+"""Writes the small upstream and series of `xlapatch demo`. They borrow XLA's layout, and none of its code."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +14,8 @@ SHARDER = "xla/service/spmd/sharder.cc"
 COMBINER = "xla/service/gpu/combiner.cc"
 CHECKER = "xla/service/graph_checker.cc"
 BUILD = "xla/service/BUILD"
+_FIRST_DAY = 1_780_315_200  # Fixed, so that the commits have the same hashes for everyone.
+_WEEK = 7 * 24 * 3600
 
 FILES = {
     "README.md": "A toy compiler, laid out like XLA, for trying xlapatch.\n",
@@ -122,7 +124,7 @@ class SampleCommit:
     title: str
     reason: str = ""
     replaces: tuple[tuple[str, str, str], ...] = ()
-    """In a file, one text by another."""
+    """For each edit: the file, the old text and the new."""
     moves: dict[str, str] = field(default_factory=dict)
 
 
@@ -156,6 +158,8 @@ _REVIEWED_CHECK = """\
     return "a replica group is empty";
   }
 """
+_OLD_MESSAGE = '"operand count differs from parameter count"'
+_NEW_MESSAGE = 'std::to_string(operands) + " operands do not fit"'
 HISTORY = (
     SampleCommit(
         "Loop over shards on two devices too",
@@ -173,25 +177,12 @@ HISTORY = (
         "Describe the layout", replaces=(("README.md", "xlapatch.\n", "xlapatch.\nPasses are under xla/hlo.\n"),)
     ),
     SampleCommit("Lower the combiner's threshold to overlap more", replaces=((COMBINER, "30 * 1024", "8 * 1024"),)),
-    SampleCommit(
-        "Say how many operands there were",
-        replaces=(
-            (
-                CHECKER,
-                '"operand count differs from parameter count"',
-                'std::to_string(operands) + " operands do not fit"',
-            ),
-        ),
-    ),
+    SampleCommit("Say how many operands there were", replaces=((CHECKER, _OLD_MESSAGE, _NEW_MESSAGE),)),
 )
 
 
-_FIRST_DAY = 1_780_315_200  # Fixed, so that the commits have the same hashes for everyone.
-_WEEK = 7 * 24 * 3600
-
-
 def write_sample(folder: Path) -> Path:
-    """Returns the folder that holds the manifest."""
+    """Write the upstream and the series under `folder`, and return the folder that holds the manifest."""
     texts = dict(FILES)
     drafts = [Draft("Start a toy compiler\n", {path: File(text.encode()) for path, text in texts.items()}, _FIRST_DAY)]
     for week, step in enumerate(HISTORY, 1):

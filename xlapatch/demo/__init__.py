@@ -1,1 +1,0 @@
-"""The small upstream and series that `xlapatch demo` writes."""

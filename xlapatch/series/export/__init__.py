@@ -1,1 +1,0 @@
-"""Writes a series in forms that other tools apply."""
