@@ -54,7 +54,7 @@ class StarlarkFile:
 
 
 @dataclass(frozen=True)
-class Target:
+class BuildTarget:
     """A call with a `name` in a BUILD file. Its arguments are kept as written, since select() has no one value."""
 
     rule: str
@@ -150,7 +150,7 @@ class BazelWorkspace:
         return Unknown(name) if value is None or callable(value) else value
 
 
-def read_targets(data: bytes) -> Iterator[Target]:
+def read_targets(data: bytes) -> Iterator[BuildTarget]:
     """Read the targets of a BUILD file. Raises BadInput if it is not Starlark."""
     body = _parse(data, "BUILD")
     variables = {ast.unparse(it.targets[0]): it.value for it in body if isinstance(it, ast.Assign)}
@@ -159,7 +159,7 @@ def read_targets(data: bytes) -> Iterator[Target]:
         given = {keyword.arg or "": keyword.value for keyword in call.keywords}
         if "name" in given:
             arguments = {key: _with_variables(value, dict(variables)) for key, value in given.items()}
-            yield Target(ast.unparse(call.func), ast.unparse(given["name"]), call in top_level, arguments)
+            yield BuildTarget(ast.unparse(call.func), ast.unparse(given["name"]), call in top_level, arguments)
 
 
 def _with_variables(expression: ast.expr, unread: dict[str, ast.expr]) -> list[ast.AST]:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import Branch, HeadMove
-from xlapatch.diffs.mail import Origin, origin_of
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
 from xlapatch.repo import worktree
 from xlapatch.repo.commits import OWN_ADDRESS, Draft, write_commits
@@ -85,6 +84,8 @@ def _refuse_staged(repo: Repo, paths: Iterable[str]) -> None:
 
 
 def _draft(outcome: CarriedPatch, prefix: str, time: int) -> Draft:
+    from xlapatch.diffs.mail import Origin, origin_of  # Here, since `email` would slow every `apply`.
+
     entry = outcome.entry
     origin = origin_of(outcome.written.patch) if outcome.written else Origin()
     subject, body = (origin.subject, origin.body) if origin.address else (entry.name, entry.reason)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from xlapatch.bazel.pins import read_pin, reader_of
 from xlapatch.carry.rebuild import rebuild_series
 from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch
@@ -59,6 +58,8 @@ def ensure_jax(manifest: Manifest, folder: Path, tell: Callable[[str], None], *,
 
 def read_jax_patches(folder: Path) -> JaxPatches:
     """Read the pin and the patches from the work tree, since that is what Bazel would read."""
+    from xlapatch.bazel.pins import read_pin, reader_of  # Here, since it would slow every `apply`.
+
     if not (folder / PIN_FILE).is_file():
         raise Unavailable(f"{folder} is not a checkout of JAX: it has no {PIN_FILE}", "Pass --jax with a JAX checkout.")
     pin = read_pin(PIN_FILE, reader_of(folder))

@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.bazel.pins import read_commit
 from xlapatch.carry.revisions import Revisions, UpstreamHistory
 from xlapatch.checkout.open import Checkout
 from xlapatch.errors import BadInput, Unavailable
@@ -78,6 +77,8 @@ def _jax_pin(target: Upstream, manifest: Manifest, may_fetch: bool) -> str:
 
 def pin_in(jax: Tree, ref: str) -> str:
     """Read the XLA commit that a tree of JAX pins. Only the variable is read, so the rule may be of any form."""
+    from xlapatch.bazel.pins import read_commit  # Here, since it would slow every `apply` and `status`.
+
     for path in _PIN_FILES:
         if commit := read_commit(jax, path, "XLA_COMMIT"):
             return commit

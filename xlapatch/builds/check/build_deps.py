@@ -24,7 +24,7 @@ class MissingDependency:
 
 
 @dataclass(frozen=True)
-class _Library:
+class _Target:
     package: str
     name: str
     files: frozenset[str]
@@ -64,7 +64,7 @@ def _providers(include: str, view: View) -> list[str]:
     return [target.label for target in _targets_near(path, view) if path in target.headers]
 
 
-def _targets_near(path: str, view: View) -> list[_Library]:
+def _targets_near(path: str, view: View) -> list[_Target]:
     for package in (*parents(path), ""):
         for name in ("BUILD.bazel", "BUILD"):
             if (text := view.read(posixpath.join(package, name))) is not None:
@@ -72,7 +72,7 @@ def _targets_near(path: str, view: View) -> list[_Library]:
     return []
 
 
-def _targets(package: str, text: bytes) -> Iterator[_Library]:
+def _targets(package: str, text: bytes) -> Iterator[_Target]:
     with contextlib.suppress(BadInput, RecursionError):
         for target in read_targets(text):
             names = target.texts("name")
@@ -83,7 +83,7 @@ def _targets(package: str, text: bytes) -> Iterator[_Library]:
                 )
                 labels = target.texts(*(key for key in target.arguments if key.endswith("deps")))
                 deps = frozenset(_label(label, package) for label in labels)
-                yield _Library(package, names[0], headers | sources, headers, deps)
+                yield _Target(package, names[0], headers | sources, headers, deps)
 
 
 def _label(text: str, package: str) -> str:
