@@ -9,17 +9,22 @@ a fingerprint that was built before is not built again.
 
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from xlapatch.builds import built, install, installed
+from xlapatch.builds.built import Built
+from xlapatch.builds.full.build import build
+from xlapatch.builds.full.command import BuildChoices, joined
+from xlapatch.builds.full.plan import FullRequest, plan_build
+from xlapatch.builds.python import find_python, require_environments
+from xlapatch.builds.quick.build import build_quick
+from xlapatch.builds.quick.plan import QuickRequest, plan_quick
+from xlapatch.builds.toolchain.wheel import WheelSource, locate
 from xlapatch.cli import options, toolchain_options
 from xlapatch.errors import BadInput
-
-if TYPE_CHECKING:
-    from xlapatch.builds.built import Built
-    from xlapatch.builds.full.plan import FullRequest
-    from xlapatch.builds.toolchain.wheel import WheelSource
-    from xlapatch.manifest.schema import Manifest
-    from xlapatch.series.apply import Application
+from xlapatch.manifest.schema import Manifest
+from xlapatch.report import build as report
+from xlapatch.report.progress import gauge
+from xlapatch.report.terminal import tell
 
 EXAMPLE = "xlapatch build --quick --install\n  xlapatch build --backend cuda --install -- --jobs=32"
 MIN_FREE = {"cpu": 20, "cuda": 50, "rocm": 50}
@@ -71,23 +76,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.builds import built, install, installed
-    from xlapatch.builds.python import find_python
-    from xlapatch.report import apply
-    from xlapatch.report import build as report
-    from xlapatch.report.terminal import tell
-    from xlapatch.series.apply import Application
-
     _check_options(args)
     manifest = options.manifest_path(args)
     if args.source:
-        result: Built | Application | None = built.read_copy(args.source)
+        result: Built | None = built.read_copy(args.source)
         wheel = _wheel_for_copy(args)
     else:
         result, wheel = _quick(args) if args.quick else (_full(args), None)
-    if isinstance(result, Application):
-        apply.show_as(result, options.repeated(args), json=args.json, dry_run=args.dry_run)
-        return 1
     if result is None:
         return 0
     if args.out:
@@ -106,28 +101,19 @@ def run(args: argparse.Namespace) -> int:
 def _check_options(args: argparse.Namespace) -> None:
     if args.source and (not args.install or args.dry_run):
         raise BadInput("--from only installs a finished build", "Use it with --install, and without --dry-run.")
-    for name in () if args.source else _ONLY_FULL if args.quick else _ONLY_QUICK:
-        if getattr(args, name):
+    for name in _ONLY_FULL if args.quick else _ONLY_QUICK:
+        if getattr(args, name) and not args.source:
             flag = "an option after `--`" if name == "passed" else f"--{name.replace('_', '-')}"
             kind, step = ("full", "drop --quick") if args.quick else ("quick", "add --quick")
             raise BadInput(f"{flag} is only for a {kind} build", f"Leave it out, or {step}.")
 
 
-def _wheel_for_copy(args: argparse.Namespace) -> "WheelSource | None":
-    from xlapatch.builds.toolchain.wheel import locate
-
+def _wheel_for_copy(args: argparse.Namespace) -> WheelSource | None:
     return locate(args.wheel, Path(), None) if args.wheel else None
 
 
-def _quick(args: argparse.Namespace) -> "tuple[Built | Application | None, WheelSource | None]":
-    """The build, the reasons why there can be none, or None after a dry run; and the wheel that it is on."""
-    from xlapatch.builds import built
-    from xlapatch.builds.quick.build import build_quick
-    from xlapatch.builds.quick.plan import QuickPlan, QuickRequest, plan_quick
-    from xlapatch.report import build as report
-    from xlapatch.report.progress import gauge
-    from xlapatch.report.terminal import tell
-
+def _quick(args: argparse.Namespace) -> tuple[Built | None, WheelSource | None]:
+    """The build, or None after a dry run; and the wheel that it is on."""
     series = options.series(args)
     request = QuickRequest(
         xla=options.xla_folder(args, series.manifest),
@@ -141,8 +127,6 @@ def _quick(args: argparse.Namespace) -> "tuple[Built | Application | None, Wheel
         dry_run=args.dry_run,
     )
     plan = plan_quick(series, request, tell)
-    if not isinstance(plan, QuickPlan):
-        return plan, None
     cached = None if args.rebuild else built.find(plan.folder)
     report.show_plan_as(plan, json=args.json, cached=bool(cached))
     if args.dry_run:
@@ -153,20 +137,10 @@ def _quick(args: argparse.Namespace) -> "tuple[Built | Application | None, Wheel
         return cached or build_quick(series, plan, tell, progress, again=args.rebuild), plan.wheel
 
 
-def _full(args: argparse.Namespace) -> "Built | Application | None":
-    """The build, the reasons why there can be none, or None after a dry run."""
-    from xlapatch.builds import built
-    from xlapatch.builds.full.build import build
-    from xlapatch.builds.full.plan import FullPlan, plan_build
-    from xlapatch.builds.python import require_environments
-    from xlapatch.report import build as report
-    from xlapatch.report.progress import gauge
-    from xlapatch.report.terminal import tell
-
+def _full(args: argparse.Namespace) -> Built | None:
+    """The build, or None after a dry run."""
     series = options.series(args)
     plan = plan_build(series, _request(args, series.manifest), tell)
-    if not isinstance(plan, FullPlan):
-        return plan
     cached = None if args.rebuild else built.find(plan.folder)
     report.show_plan_as(plan, json=args.json, cached=bool(cached))
     if args.dry_run:
@@ -179,10 +153,7 @@ def _full(args: argparse.Namespace) -> "Built | Application | None":
         return cached or build(series, plan, tell, progress, again=args.rebuild)
 
 
-def _request(args: argparse.Namespace, manifest: "Manifest") -> "FullRequest":
-    from xlapatch.builds.full.command import BuildChoices, joined
-    from xlapatch.builds.full.plan import FullRequest
-
+def _request(args: argparse.Namespace, manifest: Manifest) -> FullRequest:
     remote = {"--remote_cache": args.remote_cache, "--remote_executor": args.remote_executor}
     bazel = (*(f"{name}={url}" for name, url in remote.items() if url), *args.bazel_option, *joined(args.passed))
     startup, build = tuple(args.bazel_startup_option), tuple(args.build_option)

@@ -8,8 +8,12 @@ changed. Exit 3 means that nothing failed, but something could not be checked.
 import argparse
 from pathlib import Path
 
+from xlapatch.builds.check.check import CheckRequest, check
 from xlapatch.cli import options, toolchain_options
 from xlapatch.errors import BadInput
+from xlapatch.report import check as checked
+from xlapatch.report.progress import gauge
+from xlapatch.report.terminal import tell
 
 EXAMPLE = "xlapatch check\n  xlapatch check --only disable-dot-merger --wheel tf-nightly"
 
@@ -28,12 +32,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.builds.check.check import CheckReport, CheckRequest, check
-    from xlapatch.report import apply
-    from xlapatch.report import check as checked
-    from xlapatch.report.progress import gauge
-    from xlapatch.report.terminal import tell
-
     series = options.series(args)
     if args.compile_commands and not args.compile_commands.is_file():
         raise BadInput(f"{args.compile_commands} is not a file", "Give --compile-commands a compile_commands.json.")
@@ -47,8 +45,5 @@ def run(args: argparse.Namespace) -> int:
     )
     with gauge("Checking") as progress:
         report = check(series, request, tell, progress)
-    if not isinstance(report, CheckReport):
-        apply.show_as(report, options.repeated(args), json=args.json, dry_run=True)
-        return 1
     (checked.show_json if args.json else checked.show)(report)
     return report.exit_code

@@ -16,7 +16,8 @@ import threading
 from collections.abc import Sequence
 
 from xlapatch import __version__
-from xlapatch.errors import Unavailable, XlapatchError
+from xlapatch.errors import Refused, Unavailable, XlapatchError
+from xlapatch.report import terminal
 
 COMMANDS = {
     "demo": "try xlapatch on a small upstream, with no network",
@@ -79,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         argcomplete.autocomplete(build_parser(os.environ.get("COMP_LINE", "").split()[1:]))
     args = build_parser(sys.argv[1:] if argv is None else argv).parse_args(argv)
     try:
-        code: int = args.run(args)
+        code = _run(args)
         sys.stdout.flush()
     except XlapatchError as error:
         return _fail(args, error)
@@ -96,9 +97,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     return code
 
 
-def _fail(args: argparse.Namespace, error: XlapatchError) -> int:
-    from xlapatch.report import terminal
+def _run(args: argparse.Namespace) -> int:
+    """Run the command. A series that does not carry is reported by its verdicts, whichever command met it."""
+    try:
+        return int(args.run(args))
+    except Refused as error:
+        from xlapatch.cli import options  # The command has loaded these by now, and `--help` need not.
+        from xlapatch.report import apply
+        from xlapatch.series.prepare import DoesNotCarry
 
+        if not isinstance(error, DoesNotCarry):
+            raise
+        apply.show_as(error.application, options.repeated(args), json=args.json, dry_run=error.dry_run)
+        return error.exit_code
+
+
+def _fail(args: argparse.Namespace, error: XlapatchError) -> int:
     terminal.show_problems(error.problems, "error")
     if getattr(args, "json", False):
         terminal.show_error_json(error)

@@ -13,8 +13,9 @@ from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.carry.revisions import UpstreamHistory
 from xlapatch.errors import NETWORK, Unavailable
 from xlapatch.repo.remote import reset_to
-from xlapatch.series.apply import ApplyRequest, apply, stops
+from xlapatch.series.apply import ApplyRequest, apply
 from xlapatch.series.load import Series
+from xlapatch.series.prepare import stops
 from xlapatch.system import cache
 from xlapatch.system.store import Format
 

@@ -13,7 +13,8 @@ from xlapatch.errors import Unavailable
 from xlapatch.system import cache
 from xlapatch.system.cache import CacheFolder
 
-HINT = "Use the Linux x86-64 wheel of tensorflow or tf-nightly, not the CPU one."
+_GPU_TABLE = "_ZN4pjrt10gpu_plugin13GetGpuPjrtApiEv"
+_HINT = "Use the Linux x86-64 wheel of tensorflow or tf-nightly, not the CPU one."
 _Row = tuple[int, int, bool, bool, int | None]
 
 
@@ -36,14 +37,15 @@ class Libraries:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths, self._files = paths, [_open(path) for path in paths]
         self._index: sqlite3.Connection | None = None
+        offsets = {path.name: file.address_of(_GPU_TABLE) for path, file in zip(paths, self._files, strict=True)}
+        if not any(offsets.values()):
+            raise Unavailable("the wheel does not hold the PJRT C API", _HINT)
+        self.api = next(Address(library, offset) for library, offset in offsets.items() if offset)
+        """The function that gives the wheel's table of the PJRT C API. It is local, so only its address finds it."""
 
     def source_names(self) -> set[str]:
         """The names, without their folders, of the files that the libraries were compiled from."""
         return {symbol.name for file in self._files for symbol in file.symbols(local=True, of_type=elf.FILE)}
-
-    def address_of(self, name: str) -> Address | None:
-        found = ((path.name, file.address_of(name)) for path, file in zip(self._paths, self._files, strict=True))
-        return next((Address(library, offset) for library, offset in found if offset), None)
 
     def symbol(self, name: str) -> WheelSymbol:
         query = "SELECT library, exported, local, slot FROM symbols WHERE name = ?"
@@ -81,9 +83,9 @@ def _open(path: Path) -> elf.Elf:
     try:
         file = elf.Elf(path)
     except ValueError as error:
-        raise Unavailable(str(error), HINT) from None
+        raise Unavailable(str(error), _HINT) from None
     if not file.first(elf.SYMTAB):
-        raise Unavailable(f"{path} is stripped, so it does not tell which functions are local to it", HINT)
+        raise Unavailable(f"{path} is stripped, so it does not tell which functions are local to it", _HINT)
     return file
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from xlapatch.builds.quick import guest
 from xlapatch.builds.quick.guest.plugin import LIBRARIES
-from xlapatch.builds.quick.libraries import Address, Libraries
+from xlapatch.builds.quick.libraries import Libraries
 from xlapatch.builds.quick.replacement import Replacement
 from xlapatch.builds.record import QUICK_PACKAGE, Record, unpatched_twin
 from xlapatch.builds.toolchain.compiler import Compiler
@@ -59,7 +59,7 @@ class Linker:
 
 
 def settings_of(
-    record: Record, wheel: Wheel, libraries: Libraries, api: Address, replacements: Sequence[Replacement]
+    record: Record, wheel: Wheel, libraries: Libraries, replacements: Sequence[Replacement]
 ) -> dict[str, object]:
     """What `guest` needs to load either plugin, and to see that it is in effect."""
     exported = sorted({symbol for it in replacements for symbol in it.exported})
@@ -68,7 +68,7 @@ def settings_of(
         "backend": record.options.backend,
         "wheel": wheel.name,
         "libraries": {library.name: library.stat().st_size for library in wheel.libraries},
-        "api": astuple(api),
+        "api": astuple(libraries.api),
         "plugins": {
             PATCHED: {"fingerprint": record.fingerprint, "slots": slots},
             guest.UNPATCHED: {"fingerprint": unpatched_twin(record).fingerprint, "slots": []},
