@@ -191,3 +191,8 @@ def test_no_added_line_of_either_side_vanishes_or_doubles():
             bold += not merged.safe
             assert all(merged.data.count(line.strip()) == 1 for line in our_lines + their_lines), (base, ours, theirs)
     assert bold > 500
+
+
+def test_the_sides_of_a_conflict_keep_a_byte_order_mark():
+    [conflict] = merge("f", b"one\n", b"two \xff\n", "\ufeffthree\n".encode()).conflicts
+    assert (conflict.base, conflict.ours, conflict.theirs) == ("one\n", "two \\xff\n", "\ufeffthree\n")

@@ -1,6 +1,7 @@
 """Rebuilds a patch against the files that it was written for, giving each file whole, before and after.
 
-A patch means something only against its base. From here on nothing depends on context lines or line numbers.
+A patch means something only against its base, with the earlier patches on top. So its hunks are placed there, once,
+and nothing that follows depends on context lines or line numbers.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -24,8 +25,32 @@ FindBlob = Callable[[str], bytes | None]
 _DOUBTFUL = frozenset({Leniency.STALE_CONTEXT, Leniency.NO_TRAILING_CONTEXT})
 
 
+def rebuild_series(
+    entries: Collection[Entry], patches: Mapping[str, Patch], needed: Collection[str], revisions: Revisions
+) -> dict[str, RebuiltPatch]:
+    """Rebuild each patch. One that cannot be rebuilt is an error if it is `needed`, and is otherwise left out.
+
+    What a patch was written on does not depend on which patches this run turns on.
+    """
+    _prefetch(patches.values(), revisions)
+    stack = _Stack(revisions)
+    result, problems = {}, list[Problem]()
+    for entry in entries:
+        try:
+            if entry.name in patches:
+                result[entry.name] = stack.push(entry, patches[entry.name])
+        except BadInput as error:
+            if entry.name in needed:
+                problems += error.problems
+        except Unavailable:
+            if entry.name in needed:
+                raise
+    BadInput.raise_for(problems)
+    return result
+
+
 def rebuild(patch: Patch, trees: Sequence[Tree], find_blob: FindBlob) -> RebuiltChange:
-    """`patch`, whose paths are stripped, on the first of `trees` that it fits.
+    """Rebuild `patch`, whose paths are stripped, on the first of `trees` that it fits.
 
     The later trees are other things that it may have been written on, such as the bare base.
     """
@@ -61,19 +86,15 @@ class _Rebuilder:
         self._refuse_links()
         change = change_between(self._before, self._after.writes, self._renames)
         if not change and not misfits:
-            raise BadInput(
-                "holds no change: its hunks cancel out", "Remove it from the series.", f"{self._patch.source}:1"
-            )
+            message = "holds no change: its hunks cancel out"
+            raise BadInput(message, "Remove it from the series.", f"{self._patch.source}:1")
         return RebuiltChange(change, frozenset(self._leniencies), tuple(misfits))
 
     def _refuse_links(self) -> None:
         for diff in self._patch.files:
             for folder in {folder for path in (diff.old_path, diff.new_path) for folder in parents(path or "")}:
-                if (
-                    (file := self._after.get(folder))
-                    and file.mode == SYMLINK
-                    and self._after.writes.get(diff.path, file)
-                ):
+                link = self._after.get(folder)
+                if link and link.mode == SYMLINK and self._after.writes.get(diff.path, link):
                     message = f"the path {diff.path} passes through the symbolic link {folder}"
                     raise BadInput(message, "Name the file by its real path.", f"{self._patch.source}:{diff.line}")
 
@@ -97,7 +118,8 @@ class _Rebuilder:
                 self._renames[target] = self._renames.pop(source, source) if source not in written else source
             if target:
                 self._after.write({target: new})
-        written.update([target] if target and source != target else [])
+        if target and source != target:
+            written.add(target)
 
     def _paths(self, diff: FileDiff) -> tuple[str | None, str | None]:
         source, target = diff.old_path, diff.new_path
@@ -121,7 +143,7 @@ class _Rebuilder:
         self._after.write({path: new})
 
     def _absent(self, diff: FileDiff, source: str, target: str | None) -> None:
-        """The file is missing. That is in order only if the base has this rename already."""
+        """Handle a section whose file is missing, which is in order only if the base has this rename already."""
         present = self._after.get(target) if target and diff.renames else None
         old = None if not present else self._unapplied(diff, present.data) if diff.hunks else present.data
         if not target or not present or old is None:
@@ -174,7 +196,7 @@ class _Rebuilder:
         return merged.data
 
     def _exact_origin(self, diff: FileDiff, path: str, old: File) -> bytes:
-        """The very text that line numbers or a binary delta refer to."""
+        """Find the very text that line numbers or a binary delta refer to."""
         versions = [old, *filter(None, (tree.get(path) for tree in self._trees))]
         if not diff.old_oid.strip("0"):
             if diff.binary or all(version.data == old.data for version in versions) or not old.data:
@@ -183,9 +205,8 @@ class _Rebuilder:
         for data in self._candidates(diff, versions):
             if data is not None and File(data).oid.startswith(diff.old_oid):
                 return data
-        raise Misfit(
-            diff.line, f"it has no context, and was written for another version of the file ({diff.old_oid[:10]})"
-        )
+        why = f"it has no context, and was written for another version of the file ({diff.old_oid[:10]})"
+        raise Misfit(diff.line, why)
 
     def _candidates(self, diff: FileDiff, versions: list[File]) -> Iterator[bytes | None]:
         yield from (version.data for version in versions)
@@ -206,7 +227,7 @@ class _Rebuilder:
 
     @staticmethod
     def _unapplied(diff: FileDiff, data: bytes) -> bytes | None:
-        """`data` as it was before the section, if it has plainly been applied already."""
+        """Return `data` as it was before the section, if it has plainly been applied already."""
         hunks = [hunk.reversed() for hunk in diff.hunks]
         # A bare deletion with context on one side at most would look applied to any text that has that context.
         if any(not all(hunk.margins) and len(hunk.side(REMOVED)) == sum(hunk.margins) for hunk in hunks):
@@ -219,30 +240,7 @@ class _Rebuilder:
         return placed.data if placed.leniencies.isdisjoint(loose) and placed.data != data else None
 
 
-def rebuild_series(
-    entries: Collection[Entry], patches: Mapping[str, Patch], needed: Collection[str], revisions: Revisions
-) -> dict[str, RebuiltPatch]:
-    """Each patch by name. One that cannot be rebuilt is an error if it is `needed`, and is otherwise left out.
-
-    What a patch was written on does not depend on which patches this run turns on.
-    """
-    _announce_reads(patches.values(), revisions)
-    stack = _Stack(revisions)
-    result, problems = {}, list[Problem]()
-    for entry in entries:
-        try:
-            if entry.name in patches:
-                result[entry.name] = stack.push(entry, patches[entry.name])
-        except BadInput as error:
-            problems += error.problems if entry.name in needed else ()
-        except Unavailable:
-            if entry.name in needed:
-                raise
-    BadInput.raise_for(problems)
-    return result
-
-
-def _announce_reads(patches: Collection[Patch], revisions: Revisions) -> None:
+def _prefetch(patches: Collection[Patch], revisions: Revisions) -> None:
     if revisions.history and isinstance(revisions.base, CommitTree) and revisions.history.repo.promisor:
         paths = {file.old_path for patch in patches for file in patch.files if file.old_path}
         blobs = (revisions.base.blob(spelling) for path in paths for spelling in (path, path.partition("/")[2]))
@@ -250,6 +248,8 @@ def _announce_reads(patches: Collection[Patch], revisions: Revisions) -> None:
 
 
 class _Stack:
+    """The base with the patches so far on top: the trees that the next patch may have been written on."""
+
     def __init__(self, revisions: Revisions) -> None:
         self._revisions = revisions
         self._enabled = Overlay(revisions.base)
@@ -257,8 +257,7 @@ class _Stack:
         self._own_bases: dict[str, Overlay] = {}
 
     def push(self, entry: Entry, patch: Patch) -> RebuiltPatch:
-        stacks = [self._enabled, *([self._everything] if self._everything else [])]
-        trees: list[Tree] = [*stacks, self._revisions.base]
+        trees: list[Tree] = [it for it in (self._enabled, self._everything, self._revisions.base) if it is not None]
         base, tree = self._revisions.resolve_base(entry.base) if entry.base else (None, None)
         if self._revisions.history and base == self._revisions.history.base:
             base = None
@@ -281,6 +280,6 @@ class _Stack:
     def _add(self, stack: Overlay, written: RebuiltPatch) -> None:
         history = self._revisions.history
         histories = history.histories(written.base, history.base) if history and written.base else None
-        attempt = carry_change(written.rebuilt.change, TargetTree(stack, histories))
-        if not attempt.conflicts:
-            stack.write(writes_of(attempt.change))
+        result = carry_change(written.rebuilt.change, TargetTree(stack, histories))
+        if not result.conflicts:
+            stack.write(writes_of(result.change))

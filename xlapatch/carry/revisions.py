@@ -1,9 +1,8 @@
-"""What a series is carried from and onto."""
+"""Holds the two revisions that a series is carried between, and the repository that has the commits between them."""
 
 from dataclasses import dataclass, field
 
-from xlapatch.carry.history.commit_range import CommitRange
-from xlapatch.carry.history.deltas import Deltas
+from xlapatch.carry.history.commit_range import CommitRange, KnownDeltas
 from xlapatch.carry.history.files import FileHistories
 from xlapatch.errors import Unavailable
 from xlapatch.repo import remote
@@ -19,7 +18,7 @@ class UpstreamHistory:
     url: str
     base: str
     _histories: dict[tuple[str, str], FileHistories] = field(default_factory=dict)
-    _deltas: Deltas = field(default_factory=Deltas)
+    _deltas: KnownDeltas = field(default_factory=dict)
 
     @classmethod
     def open(cls, repo: Repo, url: str, base: str) -> "UpstreamHistory":
@@ -36,7 +35,7 @@ class UpstreamHistory:
 
 @dataclass(frozen=True)
 class Revisions:
-    """A source archive has no history: it stands in for its own base, and `commit` is None."""
+    """The base and the target. A source archive has no history: it is its own base, and `commit` is None."""
 
     base: Tree
     target: Tree
@@ -54,7 +53,7 @@ class Revisions:
         return self.blobs.find_blob(abbreviation) if self.blobs else None
 
     def resolve_base(self, revision: str) -> tuple[str, Tree]:
-        """The commit and tree of a patch's own `base`."""
+        """Find the commit and tree of a patch's own `base`."""
         if not self.history:
             hint = "Pass --objects with a clone of XLA that has it."
             raise Unavailable(f"a patch is written against {revision}, and this folder has no XLA history", hint)
@@ -62,5 +61,5 @@ class Revisions:
         return commit, self.history.repo.tree(commit)
 
     def histories(self, start: str | None = None) -> FileHistories | None:
-        """From `start`, by default the series' base, to the target."""
+        """Return the files' histories from `start`, by default the series' base, to the target."""
         return self.history.histories(start or self.history.base, self.commit) if self.history and self.commit else None

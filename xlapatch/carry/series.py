@@ -1,4 +1,8 @@
-"""Carries a series, one patch after another, and gives each a verdict. Every command is a view of this."""
+"""Carries a series onto the target and gives each patch a verdict. Every command is a view of this.
+
+Each patch is merged on top of the earlier ones that carried. One that needs an earlier patch which is off or did not
+carry is `blocked`, so that its own conflicts are not blamed on upstream.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
@@ -8,10 +12,10 @@ from xlapatch.carry.text.merge import merge
 from xlapatch.carry.text.tokens import substance
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
-from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, Note, RebuiltPatch, TakenBy, Verdict
+from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, RebuiltPatch, TakenBy, Verdict
 from xlapatch.diffs.model import Leniency
 from xlapatch.manifest.schema import Entry
-from xlapatch.system.trees import Change, FileChange
+from xlapatch.system.trees import FileChange
 
 _NOT_AS_WRITTEN = frozenset({Leniency.STALE_CONTEXT, Leniency.OTHER_BLOB})
 
@@ -26,19 +30,19 @@ def carry_series(
     carrier = Carrier(revisions)
     if histories := revisions.histories():
         histories.commit_range.download({file.old_path for name in on for file in written[name].rebuilt.change})
-    outcomes = []
+    results = []
     for entry in entries:
         progress(entry.name)
         if entry.name in on:
-            outcomes.append(carrier.attempt(written[entry.name]))
+            results.append(carrier.attempt(written[entry.name]))
         else:
-            outcomes.append(CarriedPatch(entry, Verdict.OFF, written.get(entry.name)))
-        carrier.accept(outcomes[-1])
-    return outcomes
+            results.append(CarriedPatch(entry, Verdict.OFF, written.get(entry.name)))
+        carrier.accept(results[-1])
+    return results
 
 
 class Carrier:
-    """For each patch in order, call `attempt`, and then `accept` with that outcome or an amended one."""
+    """Carries patches in order. For each, call `attempt`, and then `accept` with its result or an amended one."""
 
     def __init__(self, revisions: Revisions) -> None:
         self._revisions = revisions
@@ -57,47 +61,41 @@ class Carrier:
         target_tree = self._target_tree_for(written)
         histories = target_tree.histories
         if histories and histories.commit_range.start != histories.commit_range.end:
-            # Imported late: with its mail parser and token counts, this is not needed to apply at the base.
-            from xlapatch.carry.upstreamed.candidates import Links
+            # Imported late: its mail parser would slow `apply` at the base, which does not need it.
             from xlapatch.carry.upstreamed.judge import carry_unless_taken
 
-            attempt, taken_by = carry_unless_taken(
-                rebuilt.change, Links(written.entry, written.patch), target_tree, histories
-            )
+            result, taken_by = carry_unless_taken(written, target_tree, histories)
         else:
-            attempt, taken_by = carry_change(rebuilt.change, target_tree), None
-        if attempt.change and not rebuilt.leniencies.isdisjoint(_NOT_AS_WRITTEN):
-            note = Note(Method.THREE_WAY, "", "it does not apply to its base as written")
-            attempt = replace(attempt, notes=(*attempt.notes, note))
-        return self._judge(written, attempt, taken_by)
+            result, taken_by = carry_change(rebuilt.change, target_tree), None
+        if result.change and not rebuilt.leniencies.isdisjoint(_NOT_AS_WRITTEN):
+            result = result.noting(Method.THREE_WAY, "it does not apply to its base as written")
+        return self._judge(written, result, taken_by)
 
-    def accept(self, outcome: CarriedPatch) -> None:
-        if outcome.verdict.carries and outcome.written:
-            self._target_tree_for(outcome.written).accept(outcome.written.rebuilt.change, outcome.change)
-        elif outcome.verdict is not Verdict.UPSTREAMED and outcome.written:
-            self._absent.append(outcome)
+    def accept(self, carried: CarriedPatch) -> None:
+        if carried.verdict.carries and carried.written:
+            self._target_tree_for(carried.written).accept(carried.original, carried.change)
+        elif carried.verdict is not Verdict.UPSTREAMED and carried.written:
+            self._absent.append(carried)
 
     def _target_tree_for(self, written: RebuiltPatch) -> TargetTree:
         return self.target_tree.following(self._revisions.histories(written.base)) if written.base else self.target_tree
 
-    def _judge(self, written: RebuiltPatch, attempt: MergeResult, taken_by: TakenBy | None) -> CarriedPatch:
-        verdict = attempt.verdict
-        outcome = CarriedPatch(written.entry, verdict, written, attempt, taken_by)
+    def _judge(self, written: RebuiltPatch, result: MergeResult, taken_by: TakenBy | None) -> CarriedPatch:
+        verdict = result.verdict
+        carried = CarriedPatch(written.entry, verdict, written, result, taken_by)
         if verdict is Verdict.UPSTREAMED and taken_by and taken_by.commit:
-            return outcome
+            return carried
         for earlier in reversed(self._absent):
             required = earlier.entry.name in written.entry.requires
-            if required or (not verdict.safe and earlier.written and _builds_on(written, attempt, earlier.written)):
-                return replace(outcome, verdict=Verdict.BLOCKED, blocked_by=earlier.entry.name)
-        return outcome
+            if required or (not verdict.safe and _builds_on(carried, earlier)):
+                return replace(carried, verdict=Verdict.BLOCKED, blocked_by=earlier.entry.name)
+        return carried
 
 
-def _builds_on(written: RebuiltPatch, attempt: MergeResult, earlier: RebuiltPatch) -> bool:
-    """Whether the trouble with `written` is that it edits lines or files which `earlier` made."""
-    change: Change = written.rebuilt.change
-    if attempt.conflicts:
-        change = tuple(file for file in change if file.old_path in attempt.stuck)
-    made = {file.new_path: file for file in earlier.rebuilt.change}
+def _builds_on(carried: CarriedPatch, earlier: CarriedPatch) -> bool:
+    """Tell whether the trouble with `carried` is that it edits lines or files which `earlier` made."""
+    result, made = carried.attempt, {file.new_path: file for file in earlier.original}
+    change = [file for file in carried.original if not result.conflicts or file.old_path in result.unmerged]
     return any(_needs(file, made[file.old_path]) for file in change if file.old_path in made)
 
 
@@ -112,10 +110,7 @@ def _needs(file: FileChange, earlier: FileChange) -> bool:
     if without.data == file.old.data:
         return False  # It was not written on top of the earlier patch.
     if without.conflicts:  # A patch between the two reworked some of those lines, so ask of the others.
-        return not _only_in(file.old.data, file.new.data).isdisjoint(_only_in(earlier.new.data, earlier.old.data))
+        removed = substance(file.old.data) - substance(file.new.data)
+        return not removed.isdisjoint(substance(earlier.new.data) - substance(earlier.old.data))
     alone = merge("", file.old.data, file.new.data, without.data)
     return bool(alone.conflicts) or any(note.method in (Method.ALREADY_THERE, Method.TOKENS) for note in alone.notes)
-
-
-def _only_in(one: bytes, other: bytes) -> frozenset[bytes]:
-    return substance(one) - substance(other)

@@ -1,6 +1,12 @@
-"""A patch on its way: as it was written, as it merges, and the verdict on that."""
+"""Defines what carrying a patch yields. Each type adds one thing to the one before it.
 
-from dataclasses import dataclass, field
+A `RebuiltPatch` is a patch as whole files at its base. A `MergeResult` is one change merged onto one tree, and knows
+nothing of patches; blame makes many for one patch. A `CarriedPatch` is a patch with its merge onto the target and its
+verdict in the series. `series.status.report.PatchStatus` is what is printed and stored of that: plain data, which
+shares `Note` and `Conflict`, so their fields are those of `status --json`.
+"""
+
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from xlapatch.diffs.model import Leniency, Patch
@@ -41,7 +47,7 @@ class Verdict(StrEnum):
 
 
 class Method(StrEnum):
-    """How a piece of a patch was carried. A patch's verdict is the worst that its methods allow."""
+    """How a part of a patch was carried. A patch's verdict is the worst that its methods allow."""
 
     THREE_WAY = "three-way"
     MOVED_FILE = "moved-file"
@@ -74,7 +80,7 @@ class RebuiltChange:
 
 @dataclass(frozen=True)
 class RebuiltPatch:
-    """A patch as its author meant it."""
+    """A patch as its author meant it: each file that it changes, whole, before and after."""
 
     entry: Entry
     patch: Patch
@@ -93,7 +99,7 @@ class Note:
 
 @dataclass(frozen=True)
 class Conflict:
-    """A place where a patch cannot be carried."""
+    """A place where a patch cannot be carried, with the three sides' text there."""
 
     path: str
     why: str
@@ -107,16 +113,16 @@ class Conflict:
 
 @dataclass(frozen=True)
 class MergeResult:
-    """A change after merging onto a tree."""
+    """One change, merged onto one tree."""
 
     change: Change = ()
     """Against that tree. Files that need no change are left out."""
     notes: tuple[Note, ...] = ()
     conflicts: tuple[Conflict, ...] = ()
     marked: Writes = field(default_factory=dict)
-    """The files that clash, with conflict markers."""
-    stuck: frozenset[str] = frozenset()
-    """The files that clash, by their paths in the patch."""
+    """The files that conflict, with conflict markers."""
+    unmerged: frozenset[str] = frozenset()
+    """The files that conflict, by their paths in the patch."""
 
     @property
     def verdict(self) -> Verdict:
@@ -129,10 +135,14 @@ class MergeResult:
 
     @property
     def leading_note(self) -> Note | None:
-        """The one that best explains the verdict: on the patch as a whole, else on a move, else the first."""
+        """The note that best explains the verdict: on the patch as a whole, else on a move, else the first."""
         moves = (Method.MOVED_FUNCTION, Method.GUESSED_MOVE, Method.MOVED_FILE)
         notes = (note for note in self.notes if note.method.verdict is self.verdict)
         return min(notes, key=lambda note: (bool(note.path), note.method not in moves), default=None)
+
+    def noting(self, method: Method, text: str) -> "MergeResult":
+        """Return this result with one more note, on the patch as a whole."""
+        return replace(self, notes=(*self.notes, Note(method, "", text)))
 
 
 @dataclass(frozen=True)
@@ -146,12 +156,19 @@ class TakenBy:
 
 @dataclass(frozen=True)
 class CarriedPatch:
+    """A patch and its verdict. That is the verdict of its merge, `attempt`, unless the patch is off or blocked."""
+
     entry: Entry
     verdict: Verdict
     written: RebuiltPatch | None = None
     attempt: MergeResult = field(default_factory=MergeResult)
     taken_by: TakenBy | None = None
     blocked_by: str | None = None
+
+    @property
+    def original(self) -> Change:
+        """What the patch does to its base."""
+        return self.written.rebuilt.change if self.written else ()
 
     @property
     def change(self) -> Change:

@@ -1,8 +1,12 @@
 """Check the manifest and every patch file, without a checkout, and name patch files that no entry lists."""
 
 import argparse
+from dataclasses import asdict
 
 from xlapatch.cli import options
+from xlapatch.manifest.lint import lint
+from xlapatch.manifest.load import load_manifest
+from xlapatch.report.terminal import count, print_json, say, show_problems
 
 EXAMPLE = "xlapatch lint"
 
@@ -14,21 +18,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dataclasses import asdict
-
-    from xlapatch.manifest.lint import lint
-    from xlapatch.manifest.load import load_manifest
-    from xlapatch.report import terminal
-    from xlapatch.report.terminal import count, print_json, say
-
     manifest = load_manifest(options.manifest_path(args))
     errors, warnings = lint(manifest)
     code = 2 if errors else 1 if warnings and args.strict else 0
     if args.json:
         print_json({"exit": code, "errors": [*map(asdict, errors)], "warnings": [*map(asdict, warnings)]})
         return code
-    terminal.show_problems(errors, "error")
-    terminal.show_problems(warnings, "warning")
+    show_problems(errors, "error")
+    show_problems(warnings, "warning")
     found = (count(len(manifest.patches), "patch"), count(len(errors), "error"), count(len(warnings), "warning"))
     say(f"{manifest.path}: {', '.join(found)}.")
     return code

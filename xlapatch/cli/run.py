@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from xlapatch.builds import installed
-    from xlapatch.manifest.sections import RunSection
+    from xlapatch.manifest.schema import RunSection
     from xlapatch.profiles.read import environment_after
     from xlapatch.report import shardings, terminal
     from xlapatch.report.terminal import tell

@@ -1,6 +1,9 @@
 """Print the JSON Schema of manifest.yaml, with which an editor can check and complete it."""
 
 import argparse
+import json
+
+from xlapatch.manifest.keys import json_schema
 
 EXAMPLE = "xlapatch schema > manifest.schema.json"
 
@@ -10,9 +13,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    import json
-
-    from xlapatch.manifest.json_schema import manifest_schema
-
-    print(json.dumps(manifest_schema(), indent=2))
+    print(json.dumps(json_schema(), indent=2))
     return 0

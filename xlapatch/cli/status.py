@@ -4,13 +4,19 @@ This only reads, and uses the network only with --fetch. It exits 1 when a patch
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from xlapatch.cli import options
-
-if TYPE_CHECKING:
-    from xlapatch.report.status.summary import Status
+from xlapatch.flags.drift_lines import drift_lines
+from xlapatch.manifest.selection import check_names
+from xlapatch.report.progress import meter
+from xlapatch.report.status.markdown import render_markdown
+from xlapatch.report.status.page import render_page
+from xlapatch.report.status.summary import Status, show_json
+from xlapatch.report.status.terminal import show_all, show_one
+from xlapatch.report.terminal import tell
+from xlapatch.series.status.ask import StatusRequest, find_status
 
 EXAMPLE = "xlapatch status --fetch\n  xlapatch status disable-dot-merger --jax-ref jax-v0.11.0"
 
@@ -33,48 +39,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xlapatch.report.terminal import tell
-
     status = _find(args)
     if args.html:
-        from xlapatch.report.status.page import render_page
-
         args.html.parent.mkdir(parents=True, exist_ok=True)
         args.html.write_text(render_page(status), encoding="utf-8", errors="backslashreplace")
         tell(f"Wrote {args.html}")
     if args.json:
-        from xlapatch.report.status.summary import show_json
-
         show_json(status)
     elif args.markdown:
-        from xlapatch.report.status.markdown import render_markdown
-
         print(render_markdown(status), end="")
+    elif args.name:
+        show_one(status)
     else:
-        from xlapatch.report.status import terminal
-
-        (terminal.show_one if args.name else terminal.show_all)(status)
+        show_all(status)
     return int(status.survey.needs_attention)
 
 
-def _find(args: argparse.Namespace) -> "Status":
-    from dataclasses import replace
-
-    from xlapatch.flags.drift_lines import drift_lines
-    from xlapatch.manifest.selection import check_names
-    from xlapatch.report.progress import meter
-    from xlapatch.report.status.summary import Status
-    from xlapatch.report.terminal import tell
-    from xlapatch.series.status.ask import StatusRequest, find_status
-
+def _find(args: argparse.Namespace) -> Status:
     series, target = options.series(args), options.target(args, args.upstream)
     manifest = series.manifest
     check_names(manifest, [args.name] if args.name else [])
     folder, objects = options.xla_folder(args, manifest), options.objects(args, may_fetch=args.fetch)
+    request = StatusRequest(folder, target, objects, args.fetch, use_cache=not args.no_cache)
     with meter("Reading upstream", 2 * len(manifest.patches)) as progress:
-        answer = find_status(
-            series, StatusRequest(folder, target, objects, args.fetch, not args.no_cache), tell, progress
-        )
+        answer = find_status(series, request, tell, progress)
     found = answer.survey
     if args.name:
         found = replace(found, patches=tuple(patch for patch in found.patches if patch.name == args.name))

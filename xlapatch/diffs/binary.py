@@ -1,55 +1,31 @@
-"""git's binary patches: zlib data in base 85, holding the new content or a delta against the old."""
+"""Decodes and encodes git's binary patches: zlib data in base 85, holding the new content or a delta to it."""
 
 import base64
-import re
 import string
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from xlapatch.diffs.hunks import Cursor
 from xlapatch.diffs.model import BinaryPayload
 from xlapatch.system import limits
 
-_START = re.compile(rb"(literal|delta) (\d{1,18})\s*$")
 _LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()  # A line's first letter gives its length.
 _STORED_BLOCK = 0xFFFF
 
 
-def read_payload(cursor: Cursor) -> BinaryPayload:
-    """Read from the `GIT binary patch` line on. The second payload, which undoes the first, is not needed."""
-    cursor.take()
-    payload = _read_one(cursor)
-    if _START.match(cursor.peek()):
-        _read_one(cursor)
-    return payload
-
-
-def _read_one(cursor: Cursor) -> BinaryPayload:
-    damaged = cursor.error("this binary payload is damaged", "Write the patch again with `git diff --binary`.")
-    start = _START.match(cursor.peek())
-    if not start:
-        raise damaged
-    size = int(start[2])
-    if size > limits.BINARY_FILE_BYTES:
-        message = f"this binary file is larger than the limit of {limits.BINARY_FILE_BYTES // limits.MIB} MiB"
-        raise cursor.error(message, "Keep it outside the series.")
-    cursor.take()
+def inflate(lines: Iterable[bytes], size: int) -> bytes | None:
+    """Decode the lines of a payload that should hold `size` bytes. Return None if they are damaged."""
+    inflater = zlib.decompressobj()
     try:
-        chunks = []
-        while line := cursor.take().rstrip():
-            chunks.append(base64.b85decode(line[1:])[: _LENGTHS.index(line[0]) + 1])
-        inflater = zlib.decompressobj()
+        chunks = [base64.b85decode(line[1:])[: _LENGTHS.index(line[0]) + 1] for line in lines]
         data = inflater.decompress(b"".join(chunks), size + 1)
     except (ValueError, zlib.error):
-        raise damaged from None
-    if len(data) != size or not inflater.eof:
-        raise damaged
-    return BinaryPayload(start[1] == b"delta", data)
+        return None
+    return data if len(data) == size and inflater.eof else None
 
 
 def apply_payload(payload: BinaryPayload, old: bytes) -> bytes | None:
-    """The new content, or None when a delta does not fit `old`."""
+    """Return the new content, or None when a delta does not fit `old`."""
     if not payload.is_delta:
         return payload.data
     stream, new = iter(payload.data), bytearray()
@@ -81,16 +57,13 @@ def _varint(stream: Iterator[int]) -> int:
     return value
 
 
-def write_payloads(old: bytes, new: bytes) -> bytes:
-    return b"GIT binary patch\n" + _write_literal(new) + _write_literal(old)
+def write_payloads(*payloads: BinaryPayload) -> bytes:
+    """Write a payload, and after it the one that undoes it, if that is given."""
+    return b"GIT binary patch\n" + b"".join(map(_write_payload, payloads))
 
 
-def write_payload(payload: BinaryPayload) -> bytes:
-    return b"GIT binary patch\n" + _write_literal(payload.data, b"delta" if payload.is_delta else b"literal")
-
-
-def _write_literal(data: bytes, kind: bytes = b"literal") -> bytes:
-    packed, lines = _store(data), [b"%s %d" % (kind, len(data))]
+def _write_payload(payload: BinaryPayload) -> bytes:
+    packed, lines = _store(payload.data), [b"%s %d" % (b"delta" if payload.is_delta else b"literal", len(payload.data))]
     for start in range(0, len(packed), len(_LENGTHS)):
         chunk = packed[start : start + len(_LENGTHS)]
         lines.append(_LENGTHS[len(chunk) - 1 : len(chunk)] + base64.b85encode(chunk, pad=True))
@@ -98,7 +71,7 @@ def _write_literal(data: bytes, kind: bytes = b"literal") -> bytes:
 
 
 def _store(data: bytes) -> bytes:
-    """An uncompressed zlib stream: builds of zlib compress differently, and our output is the same everywhere."""
+    """Make a zlib stream with no compression, which would differ between builds of zlib."""
     stream = [b"\x78\x01"]
     for start in range(0, len(data) or 1, _STORED_BLOCK):
         block = data[start : start + _STORED_BLOCK]

@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import compress, count
 from typing import NamedTuple
 
+from xlapatch.system.trees import FileChange
+
 _LARGEST_GAP = 100_000_000  # Cells of the table that a common subsequence needs; a bit each.
 
 
@@ -20,21 +22,26 @@ class Edit(NamedTuple):
 
 
 def split_lines(data: bytes) -> list[bytes]:
-    """Lines with their ends. Unlike `bytes.splitlines`, only LF ends a line, as in git."""
+    """Split into lines with their ends. Unlike `bytes.splitlines`, only LF ends a line, as in git."""
     return io.BytesIO(data).readlines()
 
 
 def join_lines(lines: Sequence[bytes]) -> bytes:
-    """The inverse of `split_lines`, for lines of mixed origin: one that used to be last may lack its newline."""
+    """Join lines of mixed origin, adding the newline that one lacks if it used to be last."""
     data = b"".join(lines)
     if data.count(b"\n") >= len(lines) - (not data.endswith(b"\n")):
         return data
     return b"".join(line if line.endswith(b"\n") else line + b"\n" for line in lines[:-1]) + lines[-1]
 
 
+def texts_of(file: FileChange) -> tuple[bytes, bytes]:
+    """Return the old and the new content. That of an absent file is empty."""
+    return file.old.data if file.old else b"", file.new.data if file.new else b""
+
+
 @lru_cache(maxsize=128)
 def lines_of(data: bytes) -> Sequence[bytes]:
-    """`split_lines`, shared between the many readers of one file."""
+    """Split into lines once, for the many readers of one file."""
     return split_lines(data)
 
 
@@ -44,7 +51,7 @@ def line_edits(old: bytes, new: bytes) -> Sequence[Edit]:
 
 
 def diff(old: Sequence[bytes], new: Sequence[bytes]) -> list[Edit]:
-    """Patience diff, which anchors on items that are unique to both sides and so pairs a function with itself.
+    """Find the edits by patience diff, which anchors on items unique to both sides and so pairs a function with itself.
 
     What lies between anchors is matched by longest common subsequence. An insertion or deletion that could sit in
     several places takes the last, as it does in git's merges.
@@ -102,7 +109,7 @@ def _slide_down(old: Sequence[bytes], new: Sequence[bytes], edits: list[Edit]) -
 
 
 def map_range(edits: Sequence[Edit], start: int, end: int) -> tuple[int, int]:
-    """Where `old[start:end]` is in the new sequence. An edit that crosses either end is taken in whole."""
+    """Find where `old[start:end]` is in the new sequence. An edit that crosses either end is taken in whole."""
     new_start, new_end = start, end
     for edit in edits:
         if edit.end <= start:
@@ -116,11 +123,17 @@ def map_range(edits: Sequence[Edit], start: int, end: int) -> tuple[int, int]:
 
 
 def keep_edits(old: bytes, new: bytes, edits: Sequence[Edit]) -> bytes:
-    """`old` with only `edits`, which are some of those that lead to `new`."""
-    old_lines, new_lines = lines_of(old), lines_of(new)
+    """Make in `old` only `edits`, which are some of those that lead to `new`."""
+    added = lines_of(new)
+    return join_lines(splice(lines_of(old), ((it.start, it.end, added[it.new_start : it.new_end]) for it in edits)))
+
+
+def splice(
+    items: Sequence[bytes], parts: Iterable[tuple[int, int, Sequence[bytes]]], start: int = 0, end: int | None = None
+) -> list[bytes]:
+    """Copy `items[start:end]` with some parts replaced. Each is a range of `items` and its new items, in order."""
     result: list[bytes] = []
-    done = 0
-    for edit in edits:
-        result += *old_lines[done : edit.start], *new_lines[edit.new_start : edit.new_end]
-        done = edit.end
-    return join_lines([*result, *old_lines[done:]])
+    for first, past, new in parts:
+        result += *items[start:first], *new
+        start = past
+    return [*result, *items[start:end]]

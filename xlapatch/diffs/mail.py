@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from xlapatch.diffs.model import Patch
+from xlapatch.system.text import decode
 
 _NAME_FIELD = "X-Xlapatch-Name"
 _OF_A_DIFF = (
@@ -36,8 +37,8 @@ class Origin:
 
 
 def origin_of(patch: Patch) -> Origin:
-    """The origin of the patch's first message. Prose that is no mail gives a subject and a body alone."""
-    prose = _AFTER_MESSAGE.sub("", patch.parts[0].prose.decode(errors="replace")).replace("\0", "").strip()
+    """Read the origin of the patch's first message. Prose that is no mail gives a subject and a body alone."""
+    prose = _AFTER_MESSAGE.sub("", decode(patch.parts[0].prose, "replace")).replace("\0", "").strip()
     head, _, body = prose.partition("\n\n")
     fields = {key.lower(): value for key, value in re.findall(r"^([\w-]+): +(.*(?:\n[ \t].*)*)", head, re.MULTILINE)}
     if "subject" not in fields:
@@ -57,7 +58,7 @@ def origin_of(patch: Patch) -> Origin:
 
 
 def write_mail(origin: Origin) -> bytes:
-    """What `git format-patch` puts above the diff."""
+    """Write what `git format-patch` puts above the diff."""
     author = " ".join(origin.author.split())
     fields = {
         "From": email.utils.formataddr((author, origin.address.encode("ascii", "backslashreplace").decode())),
@@ -72,7 +73,7 @@ def write_mail(origin: Origin) -> bytes:
 
 
 def quoted(prose: bytes, *, is_mail: bool = False) -> bytes:
-    """With `> ` before each line that git, quilt, patch or Bazel would take for part of a diff or for a mail's edge."""
+    """Put `> ` before each line that git, quilt, patch or Bazel would take for part of a diff or for a mail's edge."""
     return (_DIFF_LIKE if is_mail else _DIFF_OR_MAIL_LIKE).sub(b"> ", prose)
 
 

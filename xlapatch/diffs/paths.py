@@ -35,7 +35,7 @@ def quote(path: str) -> bytes:
 
 
 def detect_strip(patch: Patch, tree: Tree | None = None) -> int:
-    """How many leading folders are not part of the paths. Only a diff not made by git needs `tree` to tell."""
+    """Tell how many leading folders are not part of the paths. Only a diff not made by git needs `tree`."""
     files = patch.files
     prefixed = _has_prefixes(files)
     guess = int(prefixed)
@@ -61,7 +61,7 @@ def _has_prefixes(files: list[FileDiff]) -> bool:
 
 
 def strip_paths(patch: Patch, level: int) -> Patch:
-    """`patch` with paths relative to the checkout. Raises BadInput for any path that must not be written."""
+    """Make the paths relative to the checkout. Raises BadInput for any path that must not be written."""
     problems = []
 
     def stripped(file: FileDiff, path: str | None) -> str | None:
@@ -86,7 +86,7 @@ def _strip(path: str, level: int) -> str:
 
 
 def refusal(path: str) -> str | None:
-    """Why a patch may not name `path`, as the end of a sentence."""
+    """Tell why a patch may not name `path`, as the end of a sentence."""
     names = path.split("/")
     if not path or path.endswith("/"):
         return "names no file"

@@ -6,7 +6,7 @@ The leniency here is for patch files that were typed or saved badly. Following u
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from xlapatch.diffs.lines import join_lines, split_lines
+from xlapatch.diffs.lines import join_lines, splice, split_lines
 from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, Hunk, Leniency
 
 _MOST_STALE_LINES = 2  # At each end of a hunk, as in GNU patch.
@@ -40,14 +40,12 @@ def place(data: bytes, hunks: Sequence[Hunk]) -> Placed:
     for hunk in hunks:
         start, needed = text.find(hunk, hunk.old_start + offset)
         offset = start - hunk.old_start
-        leniencies |= needed | ({Leniency.OFFSET} if offset else set())
+        if offset:
+            needed.add(Leniency.OFFSET)
+        leniencies |= needed
         edits += text.claim(hunk, start, adopt_line_ends=Leniency.LINE_ENDS in needed)
-
-    result, done = [], 0
-    for start, end, added in sorted(edits, key=lambda edit: edit[:2]):
-        result += text.lines[done:start] + added
-        done = end
-    return Placed(join_lines(result + text.lines[done:]), frozenset(leniencies))
+    edits.sort(key=lambda edit: edit[:2])
+    return Placed(join_lines(splice(text.lines, edits)), frozenset(leniencies))
 
 
 class _Text:
@@ -105,7 +103,7 @@ class _Text:
         return not self._claimed or all(self._claimed.isdisjoint(_cells(*run[:2])) for run in _runs(hunk, start))
 
     def claim(self, hunk: Hunk, start: int, *, adopt_line_ends: bool) -> list[tuple[int, int, list[bytes]]]:
-        """The edits that `hunk` makes at `start`. Context lines stay as the file has them."""
+        """Return the edits that `hunk` makes at `start`. Context lines stay as the file has them."""
         edits = list(_runs(hunk, start))
         for first, end, added in edits:
             self._claimed.update(_cells(first, end))
@@ -120,7 +118,7 @@ def _cells(start: int, end: int) -> range:
 
 
 def _runs(hunk: Hunk, start: int) -> Iterator[tuple[int, int, list[bytes]]]:
-    """Each run of changed lines, as the range that it replaces and the lines that it adds."""
+    """Give each run of changed lines, as the range that it replaces and the lines that it adds."""
     end = start
     added: list[bytes] = []
     for line in (*hunk.body, b" "):

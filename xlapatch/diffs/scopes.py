@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache
 from operator import itemgetter
 
 from xlapatch.diffs.lines import Edit, lines_of
+from xlapatch.system.text import decode
 
 # What a line's first character makes it: the start of a definition, its end, its inside, or nothing.
 _OPEN, _CLOSE, _INSIDE, _OTHER = b"o", b"c", b"i", b"."
@@ -40,17 +41,18 @@ class Scope:
     name: str
     start: int
     end: int
+    is_class: bool = False
 
 
 def scope_at(data: bytes, index: int, *, between: bool = False) -> Scope | None:
-    """The definition that holds line `index`; with `between`, the one that holds the gap above that line."""
+    """Find the definition that holds line `index`; with `between`, the one that holds the gap above that line."""
     outline = _outline(data)
     scopes = outline.around(index) if index < len(outline.lines) else ()
     return next((scope for scope in scopes if not (between and scope.start == index)), None)
 
 
 def scope_of(data: bytes, edit: Edit) -> Scope | None:
-    """The definition in which `edit` starts."""
+    """Find the definition in which `edit` starts."""
     return scope_at(data, edit.start, between=edit.start == edit.end)
 
 
@@ -60,7 +62,7 @@ def last_word(name: str) -> str:
 
 
 def scopes_named(data: bytes, name: str, *, any_class: bool = False) -> Iterator[Scope]:
-    """Every definition called `name`; C++ may have overloads."""
+    """Find every definition called `name`; C++ may have overloads."""
     word, outline, seen = last_word(name) or name, _outline(data), set()
     for index in _line_numbers(data, re.compile(re.escape(word.encode()) + rb"(?!\w)")):
         if outline.may_be_head(index):
@@ -90,7 +92,7 @@ class _Outline:
         self._data = data
         self.lines = lines_of(data)
         self._kinds = bytearray(map(itemgetter(0), self.lines)).translate(_KINDS)
-        self._known: dict[tuple[int, int], tuple[Scope, bool] | None] = {}
+        self._known: dict[tuple[int, int], Scope | None] = {}
         for first, last in self._raw_strings:  # HLO in a test is written from the first column, but defines nothing.
             self._kinds[first + 1 : last + 1] = _INSIDE * (last - first)
         for index in _line_numbers(data, _STATIC):
@@ -107,7 +109,7 @@ class _Outline:
 
     @cached_property
     def _member_kinds(self) -> bytearray:
-        """The same, two columns in."""
+        """The kind of each line two columns in, where the members of a class start."""
         indent = b" " * _MEMBER_INDENT
         firsts = (line[_MEMBER_INDENT] if line.startswith(indent) and line != indent else 0 for line in self.lines)
         kinds = bytearray(firsts).translate(_KINDS)
@@ -116,25 +118,21 @@ class _Outline:
         return kinds
 
     def may_be_head(self, index: int) -> bool:
-        """False for most lines that only use a name."""
+        """Tell cheaply whether a line may name a definition. Most lines that only use a name cannot."""
         return _OPEN in self._kinds[max(index - 2, 0) : index + 1] or not self.lines[index].startswith(b"   ")
 
     def around(self, index: int) -> list[Scope]:
-        """The definitions that hold a line, innermost first: a member of a class, and then the class."""
+        """Find the definitions that hold a line, innermost first: a member of a class, and then the class."""
         outer = self._enclosing(self._kinds, index, 0, 0, len(self.lines))
         if not outer:
             return []
-        scope, is_class = outer
-        inner = (
-            self._enclosing(self._member_kinds, index, _MEMBER_INDENT, scope.start + 1, scope.end) if is_class else None
-        )
-        if inner and inner[0].end - inner[0].start > 1:
-            return [Scope(f"{scope.name}::{inner[0].name}", inner[0].start, inner[0].end), scope]
-        return [scope]
+        if outer.is_class:
+            inner = self._enclosing(self._member_kinds, index, _MEMBER_INDENT, outer.start + 1, outer.end)
+            if inner and inner.end - inner.start > 1:
+                return [Scope(f"{outer.name}::{inner.name}", inner.start, inner.end), outer]
+        return [outer]
 
-    def _enclosing(
-        self, kinds: bytearray, index: int, indent: int, floor: int, ceiling: int
-    ) -> tuple[Scope, bool] | None:
+    def _enclosing(self, kinds: bytearray, index: int, indent: int, floor: int, ceiling: int) -> Scope | None:
         start = kinds.rfind(_OPEN, floor, index + 1)
         while start >= 0 and _LABEL.match(self.lines[start]):
             start = kinds.rfind(_OPEN, floor, start)
@@ -143,11 +141,9 @@ class _Outline:
         if (start, indent) not in self._known:
             self._known[start, indent] = self._definition(kinds, start, indent, floor, ceiling)
         found = self._known[start, indent]
-        return found if found and index < found[0].end else None
+        return found if found and index < found.end else None
 
-    def _definition(
-        self, kinds: bytearray, first: int, indent: int, floor: int, ceiling: int
-    ) -> tuple[Scope, bool] | None:
+    def _definition(self, kinds: bytearray, first: int, indent: int, floor: int, ceiling: int) -> Scope | None:
         def is_prefix(index: int) -> bool:
             return kinds[index : index + 2] == _OPEN * 2 and _is_prefix(self.lines[index][indent:])
 
@@ -158,7 +154,7 @@ class _Outline:
             start -= 1
         end = self._end(kinds, first, ceiling)
         named = _name(b"".join(self.lines[first : min(first + _HEAD_LINES, end)])[:2000])
-        return (Scope(named[0], start, end), named[1]) if named else None
+        return Scope(named[0], start, end, named[1]) if named else None
 
     def _end(self, kinds: bytearray, first: int, ceiling: int) -> int:
         for match in _BOUNDARY.finditer(kinds, first + 1, ceiling):
@@ -185,7 +181,7 @@ def _name(head: bytes) -> tuple[str, bool] | None:
     if test := _TEST.match(head):
         return b".".join(test.groups()).decode(), False
     if target := _TARGET.match(head):
-        return target[1].decode(errors="replace"), False
+        return decode(target[1], "replace"), False
     head = _NOISE.sub(b"", head)
     while b"<" in head and (shorter := _TEMPLATE_ARGUMENTS.sub(b"", head)) != head:
         head = shorter
@@ -196,4 +192,4 @@ def _name(head: bytes) -> tuple[str, bool] | None:
     if not found or head.lstrip().startswith(b"namespace"):
         return None
     name = min(found, key=lambda match: match.start())[1]
-    return None if name in _STATEMENTS else (name.decode(errors="replace"), False)
+    return None if name in _STATEMENTS else (decode(name, "replace"), False)

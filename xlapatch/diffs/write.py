@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from xlapatch.diffs.binary import write_payload, write_payloads
-from xlapatch.diffs.lines import Edit, line_edits, lines_of
-from xlapatch.diffs.model import ADDED, REMOVED, FileDiff
+from xlapatch.diffs.binary import write_payloads
+from xlapatch.diffs.lines import Edit, line_edits, lines_of, texts_of
+from xlapatch.diffs.model import ADDED, REMOVED, BinaryPayload, FileDiff
 from xlapatch.diffs.paths import quote
 from xlapatch.diffs.scopes import scope_of
 from xlapatch.system.trees import REGULAR, SYMLINK, Change, FileChange
 
 FULL_CONTEXT = 3
 _NO_OID = "0" * 40
+_PREFIXES = ("a/", "b/")
 
 
 def write_diff(change: Change, *, context: int = FULL_CONTEXT, strip: int = 1) -> bytes:
@@ -19,23 +20,14 @@ def write_diff(change: Change, *, context: int = FULL_CONTEXT, strip: int = 1) -
 
 
 def write_file_diff(file: FileDiff) -> bytes:
-    """A section that was read from a patch, with no source at hand."""
-    old_path, new_path = file.old_path or file.path, file.new_path or file.path
-    lines = [b"diff --git %s %s" % (quote(f"a/{old_path}"), quote(f"b/{new_path}"))]
-    if not file.old_path:
-        lines.append(b"new file mode %o" % (file.new_mode or REGULAR))
-    elif not file.new_path:
-        lines.append(b"deleted file mode %o" % (file.old_mode or REGULAR))
-    elif file.old_mode and file.new_mode and file.old_mode != file.new_mode:
-        lines += [b"old mode %o" % file.old_mode, b"new mode %o" % file.new_mode]
-    if file.renames or file.copies:
-        verb = b"copy" if file.copies else b"rename"
-        lines += [b"%s from %s" % (verb, quote(old_path)), b"%s to %s" % (verb, quote(new_path))]
+    """Write a section that was read from a patch, with no source at hand."""
+    text = b"".join(_header(file, _PREFIXES))
     if file.old_oid and file.new_oid:
-        lines.append(f"index {file.old_oid}..{file.new_oid}".encode())
-    text = b"\n".join(lines) + b"\n" + (write_payload(file.binary) if file.binary else b"")
+        text += f"index {file.old_oid}..{file.new_oid}\n".encode()
+    if file.binary:
+        text += write_payloads(file.binary)
     if file.hunks:
-        text += _names(file.old_path and f"a/{old_path}", file.new_path and f"b/{new_path}")
+        text += b"".join(_names(file, _PREFIXES))
     for hunk in file.hunks:
         old_end, new_end = hunk.old_start + len(hunk.side(REMOVED)), hunk.new_start + len(hunk.side(ADDED))
         text += b"@@ -%s +%s @@\n" % (_range(hunk.old_start, old_end), _range(hunk.new_start, new_end))
@@ -43,13 +35,28 @@ def write_file_diff(file: FileDiff) -> bytes:
     return text
 
 
-def _names(old: str | None, new: str | None) -> bytes:
-    names = ((mark, quote(path) if path else b"/dev/null") for mark, path in ((b"---", old), (b"+++", new)))
-    return b"".join(b"%s %s%s\n" % (mark, name, b"\t" if b" " in name else b"") for mark, name in names)
+def _header(file: FileDiff, prefixes: tuple[str, str]) -> Iterator[bytes]:
+    old_path, new_path = file.old_path or file.path, file.new_path or file.path
+    yield b"diff --git %s %s\n" % (quote(prefixes[0] + old_path), quote(prefixes[1] + new_path))
+    if not file.old_path:
+        yield b"new file mode %o\n" % (file.new_mode or REGULAR)
+    elif not file.new_path:
+        yield b"deleted file mode %o\n" % (file.old_mode or REGULAR)
+    elif file.old_mode and file.new_mode and file.old_mode != file.new_mode:
+        yield b"old mode %o\nnew mode %o\n" % (file.old_mode, file.new_mode)
+    if file.renames or file.copies:
+        verb = b"copy" if file.copies else b"rename"
+        yield b"%s from %s\n%s to %s\n" % (verb, quote(old_path), verb, quote(new_path))
+
+
+def _names(file: FileDiff, prefixes: tuple[str, str]) -> Iterator[bytes]:
+    for mark, prefix, path in zip((b"---", b"+++"), prefixes, (file.old_path, file.new_path), strict=True):
+        name = quote(prefix + path) if path else b"/dev/null"
+        yield b"%s %s%s\n" % (mark, name, b"\t" if b" " in name else b"")
 
 
 def _split_type_changes(change: Change) -> Iterator[FileChange]:
-    """git spells a file that becomes a symbolic link, or the reverse, as a deletion and a creation."""
+    """Spell a file that becomes a symbolic link, or the reverse, as git does: as a deletion and a creation."""
     for file in change:
         if file.old and file.new and (file.old.mode == SYMLINK) != (file.new.mode == SYMLINK):
             yield FileChange(file.old_path, file.old_path, file.old, None)
@@ -60,26 +67,20 @@ def _split_type_changes(change: Change) -> Iterator[FileChange]:
 
 def _section(file: FileChange, context: int, prefixes: tuple[str, str]) -> Iterator[bytes]:
     old, new = file.old, file.new
-    old_name, new_name = quote(prefixes[0] + file.old_path), quote(prefixes[1] + file.new_path)
-    yield b"diff --git %s %s\n" % (old_name, new_name)
-    if new and not old:
-        yield b"new file mode %o\n" % new.mode
-    elif old and not new:
-        yield b"deleted file mode %o\n" % old.mode
-    elif old and new and old.mode != new.mode:
-        yield b"old mode %o\nnew mode %o\n" % (old.mode, new.mode)
-    if file.old_path != file.new_path:
-        yield b"rename from %s\nrename to %s\n" % (quote(file.old_path), quote(file.new_path))
+    paths = file.old_path if old else None, file.new_path if new else None
+    old_mode, new_mode = old.mode if old else None, new.mode if new else None
+    diff = FileDiff(0, *paths, renames=file.old_path != file.new_path, old_mode=old_mode, new_mode=new_mode)
+    yield from _header(diff, prefixes)
     if old and new and old.data == new.data:
         return
 
-    mode = f" {old.mode:o}" if old and new and old.mode == new.mode else ""
+    mode = f" {old_mode:o}" if old_mode == new_mode else ""
     yield f"index {old.oid if old else _NO_OID}..{new.oid if new else _NO_OID}{mode}\n".encode()
-    old_data, new_data = old.data if old else b"", new.data if new else b""
+    old_data, new_data = texts_of(file)
     if (old and old.binary) or (new and new.binary):
-        yield write_payloads(old_data, new_data)
+        yield write_payloads(BinaryPayload(False, new_data), BinaryPayload(False, old_data))
     elif old_data or new_data:
-        yield _names(prefixes[0] + file.old_path if old else None, prefixes[1] + file.new_path if new else None)
+        yield from _names(diff, prefixes)
         for group in _groups(line_edits(old_data, new_data), context):
             yield from _hunk(old_data, new_data, group, context)
 

@@ -1,4 +1,4 @@
-"""Typed reading of one YAML mapping. Mistakes are collected rather than raised, so that one run reports them all."""
+"""Reads typed values from one YAML mapping. Mistakes are collected, not raised, so that one run reports them all."""
 
 import re
 from collections.abc import Collection
@@ -13,7 +13,7 @@ class Fields:
     def __init__(self, node: Node, what: str, keys: Collection[str], source: str, problems: list[Problem]) -> None:
         self.line = node.line
         self._what = what
-        self._source = source
+        self.source = source
         self._problems = problems
         self._values: dict[str, Node] = {}
         self._misspelt: set[str] = set()
@@ -30,11 +30,10 @@ class Fields:
             name = key.text if isinstance(key, Scalar) else "?"
             if name == "<<":
                 for parent in value.items if isinstance(value, Items) else [value]:
-                    inherited = Fields(parent, "`<<`", keys, self._source, self._problems)._values | inherited
+                    inherited = self.within(parent, "`<<`", keys)._values | inherited
             elif name in own:
-                self.complain(
-                    key.line, f"duplicate key '{name}'", f"Keep this one or the one at line {own[name].line}."
-                )
+                hint = f"Keep this one or the one at line {own[name].line}."
+                self.complain(key.line, f"duplicate key '{name}'", hint)
             elif name not in keys:
                 hint = did_you_mean(name.lower(), keys, f"The keys are: {', '.join(keys)}.")
                 self._misspelt.update(known for known in keys if f"'{known}'" in hint)
@@ -44,7 +43,7 @@ class Fields:
         return inherited | own
 
     def complain(self, line: int, message: str, hint: str) -> None:
-        self._problems.append(Problem(message, hint, f"{self._source}:{line}"))
+        self._problems.append(Problem(message, hint, f"{self.source}:{line}"))
 
     def node(self, key: str) -> Node | None:
         node = self._values.get(key)
@@ -59,39 +58,41 @@ class Fields:
         if absent and self._is_mapping and key not in self._misspelt:
             self.complain(self.line_of(key), f"{self._what} has no '{key}'", f"Add `{key}: {example}`.")
 
+    def within(self, node: Node, what: str, keys: Collection[str]) -> "Fields":
+        """Read another mapping of the same file, whose mistakes join this one's."""
+        return Fields(node, what, keys, self.source, self._problems)
+
     def child(self, key: str, keys: Collection[str]) -> "Fields | None":
         node = self.node(key)
-        return Fields(node, f"'{key}'", keys, self._source, self._problems) if node else None
+        return self.within(node, f"'{key}'", keys) if node else None
 
-    def text(self, key: str) -> str | None:
+    def text(self, key: str, pattern: str = "", hint: str = "") -> str | None:
+        """Return the key's text, or None if it is absent, blank or does not match `pattern`."""
         node = self.node(key)
-        if isinstance(node, Scalar):
-            return node.text.strip() or None
-        if node:
+        if node and not isinstance(node, Scalar):
             self.complain(node.line, f"'{key}' must be text", "Put the value in quotes.")
-        return None
-
-    def matching(self, key: str, pattern: str, hint: str) -> str | None:
-        text = self.text(key)
-        if text is None or re.fullmatch(pattern, text):
-            return text
-        self.complain(self.line_of(key), f"'{key}' cannot be '{text}'", hint)
-        return None
+        text = node.text.strip() if isinstance(node, Scalar) else ""
+        if text and pattern and not re.fullmatch(pattern, text):
+            self.complain(self.line_of(key), f"'{key}' cannot be '{text}'", hint)
+            return None
+        return text or None
 
     def choice(self, key: str, choices: Collection[str]) -> str | None:
-        hint = did_you_mean(text, choices, f"Use one of: {', '.join(choices)}.") if (text := self.text(key)) else ""
-        return self.matching(key, "|".join(choices), hint) if text else None
+        text = self.text(key)
+        if not text or text in choices:
+            return text
+        return self.text(key, "|".join(choices), did_you_mean(text, choices, f"Use one of: {', '.join(choices)}."))
 
     def number(self, key: str) -> int | None:
-        text = self.matching(key, "[0-9]{1,2}", "Use a small whole number.")
-        return None if text is None else int(text)
+        text = self.text(key, "[0-9]{1,2}", "Use a small whole number.")
+        return int(text) if text else None
 
-    def flag(self, key: str, default: bool) -> bool:
-        text = self.matching(key, f"(?ai:{'|'.join(_BOOLEANS)})", "Use true or false.")
-        return default if text is None else _BOOLEANS[text.lower()]
+    def flag(self, key: str) -> bool | None:
+        text = self.text(key, f"(?ai:{'|'.join(_BOOLEANS)})", "Use true or false.")
+        return _BOOLEANS[text.lower()] if text else None
 
     def texts(self, key: str) -> tuple[str, ...]:
-        """A list of texts. One text alone is a list of one."""
+        """Return the key's list of texts. One text alone is a list of one."""
         node = self.node(key)
         items = node.items if isinstance(node, Items) else [node] if node else []
         if not all(isinstance(item, Scalar) for item in items):

@@ -1,4 +1,4 @@
-"""Reads the patch files that a manifest lists."""
+"""Reads the patch files that a manifest lists, and finds what is wrong with them and with its other files."""
 
 import os
 from collections.abc import Collection
@@ -12,6 +12,8 @@ from xlapatch.manifest.pass_test import read_pass_test
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
 
+_SUFFIXES = (".patch", ".diff", ".mbox")
+
 
 @dataclass(frozen=True)
 class PatchFiles:
@@ -21,7 +23,7 @@ class PatchFiles:
 
 
 def read_patches(manifest: Manifest, needed: Collection[str]) -> PatchFiles:
-    """Every patch that is not retired. One that cannot be read is a problem only if it is `needed`."""
+    """Read every patch that is not retired. One that cannot be read is a problem only if it is `needed`."""
     patches, problems = {}, list[Problem]()
     for entry in manifest.patches:
         if entry.retired or not entry.file:
@@ -32,15 +34,13 @@ def read_patches(manifest: Manifest, needed: Collection[str]) -> PatchFiles:
             strip_paths(patch, detect_strip(patch) if entry.strip is None else entry.strip)
             patches[entry.name] = patch
         except BadInput as error:
-            problems += error.problems if entry.name in needed else ()
+            if entry.name in needed:
+                problems += error.problems
     return PatchFiles(patches, problems)
 
 
-_SUFFIXES = (".patch", ".diff", ".mbox")
-
-
 def lint(manifest: Manifest) -> tuple[list[Problem], list[Problem]]:
-    """The errors, and the warnings."""
+    """Check every file that the manifest names, and return the errors and the warnings."""
     files = read_patches(manifest, {entry.name for entry in manifest.patches})
     errors = list(files.problems)
     try:
@@ -73,7 +73,7 @@ def _warnings(patch: Patch) -> list[Problem]:
 
 
 def _unlisted(manifest: Manifest) -> list[str]:
-    """Patch files under `patches/`, or beside a listed patch."""
+    """Find the patch files that no entry lists, under `patches/` or beside a listed patch."""
     listed = [entry.file for entry in manifest.patches if entry.file]
     found = set((manifest.folder / "patches").rglob("*"))
     for folder in {os.path.dirname(os.path.normpath(file)) for file in listed}:

@@ -1,10 +1,9 @@
-"""YAML as a tree of text with positions.
+"""Parses YAML into a tree of text with positions.
 
 No scalar is given a type here, so a hash such as `1234e56` or `0012345` stays what was typed. Aliases are shared
 rather than copied, and the limits are checked as the text is read.
 """
 
-import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ import yaml
 
 from xlapatch.errors import BadInput
 from xlapatch.system import limits
+from xlapatch.system.text import decode
 
 _FASTEST_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _MOST_NODES = 2_000_000
@@ -50,21 +50,17 @@ class Pairs(Node):
     flow: bool
 
 
-def encoding_of(raw: bytes) -> str:
-    """The codec that reads `raw` and writes it back the same, its byte order mark included."""
-    return {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}.get(raw[:2], "utf-8")
-
-
-def decode(raw: bytes, source: str) -> str:
+def read(raw: bytes, source: str) -> Node | None:
+    """Parse the bytes of a file, which messages call `source`."""
     try:
-        return raw.decode(encoding_of(raw))
+        return parse(decode(raw, "strict"), source)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput("this line is not UTF-8", "Save the file as UTF-8.", f"{source}:{line}") from None
 
 
 def parse(text: str, source: str, *, exact_offsets: bool = False) -> Node | None:
-    """The document in `text`. libyaml is ten times faster, but its offsets are not indexes into `text`."""
+    """Parse the document in `text`. libyaml is ten times faster, but its offsets are not indexes into `text`."""
     try:
         events = yaml.parse(text, Loader=yaml.BaseLoader if exact_offsets else _FASTEST_LOADER)
         return _Builder(events, source).document()
@@ -106,9 +102,8 @@ class _Builder:
         line, start = event.start_mark.line + 1, event.start_mark.index
         node: Node
         if isinstance(event, yaml.ScalarEvent):
-            node = Scalar(
-                line, start, event.end_mark.index if event.end_mark else start, event.value, event.style or ""
-            )
+            end = event.end_mark.index if event.end_mark else start
+            node = Scalar(line, start, end, event.value, event.style or "")
         else:
             children = []
             while not isinstance(last := next(self._events), yaml.CollectionEndEvent):
@@ -131,9 +126,8 @@ class _Builder:
         if self._aliases > limits.YAML_ALIASES:
             raise self._error(event, f"there are more aliases than the limit of {limits.YAML_ALIASES:,}", "Use fewer.")
         if event.anchor not in self._anchors:
-            raise self._error(
-                event, f"the alias *{event.anchor} has no finished anchor above it", "Quote it if it is text."
-            )
+            message = f"the alias *{event.anchor} has no finished anchor above it"
+            raise self._error(event, message, "Quote it if it is text.")
         return self._anchors[event.anchor]
 
     def _error(self, event: Any, message: str, hint: str) -> BadInput:

@@ -49,7 +49,7 @@ def read_pass_test(path: Path) -> PassTest:
     source, problems = str(path), list[Problem]()
     if not path.is_file():
         raise BadInput("this pass test does not exist", "Give `pass_test` a path relative to the manifest.", source)
-    root = nodes.parse(nodes.decode(path.read_bytes(), source), source)
+    root = nodes.read(path.read_bytes(), source)
     if root is None:
         raise BadInput("the pass test is empty", "Give it `include`, `pass` and `cases`.", source)
     top = Fields(root, "the pass test", ("include", "pass", "partitions", "link", "cases"), source, problems)
@@ -59,19 +59,17 @@ def read_pass_test(path: Path) -> PassTest:
         for name in (name for name in top.texts(key) if not _PATH.fullmatch(name) or ".." in name):
             top.complain(top.line_of(key), f"'{name}' is not a path in XLA", "Start at the checkout's root.")
     listed = top.node("cases")
-    cases = tuple(_case(node, source, problems) for node in listed.items) if isinstance(listed, Items) else ()
+    cases = tuple(_case(top, node) for node in listed.items) if isinstance(listed, Items) else ()
     if not problems and all(case.stock == case.patched for case in cases):
         message = "no case expects stock and patched XLA to differ"
         top.complain(top.line_of("cases"), message, "List `cases`, each with `module`, `stock` and `patched`.")
-    test = PassTest(
-        top.texts("include"), top.text("pass") or "", top.number("partitions") or 1, top.texts("link"), cases
-    )
+    expression, partitions = top.text("pass") or "", top.number("partitions") or 1
     BadInput.raise_for(problems)
-    return test
+    return PassTest(top.texts("include"), expression, partitions, top.texts("link"), cases)
 
 
-def _case(node: Node, source: str, problems: list[Problem]) -> PassCase:
-    fields = Fields(node, "a case", ("name", "module", "stock", "patched", "numbers"), source, problems)
+def _case(top: Fields, node: Node) -> PassCase:
+    fields = top.within(node, "a case", ("name", "module", "stock", "patched", "numbers"))
     fields.require("module", "|")
     stock, patched = (_expectation(fields, side) for side in ("stock", "patched"))
     name = fields.text("name") or f"the case at line {node.line}"

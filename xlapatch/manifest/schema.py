@@ -1,14 +1,13 @@
-"""What a manifest holds. docs/manifest.md describes each key."""
+"""What a manifest holds, once it is read. keys.py says how each key is checked, and docs/manifest.md what it means."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-
-from xlapatch.manifest.sections import CheckSection, RunSection
 
 FILE_NAME = "manifest.yaml"
 VERSION = 1
 KINDS = ("incompatible", "improvement", "backport", "revert")
+PROFILERS = ("off", "trace", "signal", "server")
 XLA_URL = "https://github.com/openxla/xla"
 JAX_URL = "https://github.com/jax-ml/jax"
 TRACK = "main"
@@ -60,16 +59,27 @@ class Jax:
 
 
 @dataclass(frozen=True)
+class CheckSection:
+    wheel: str | None = None
+
+
+@dataclass(frozen=True)
+class RunSection:
+    profiler: str = "off"
+    cache_variables: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Manifest:
     path: Path
     raw: bytes
     xla: Xla
-    jax: Jax
-    patches: tuple[Entry, ...]
+    jax: Jax = Jax()
+    patches: tuple[Entry, ...] = ()
     tests: tuple[str, ...] = ()
     profiles: tuple[str, ...] = ()
-    check: CheckSection = field(default_factory=CheckSection)
-    run: RunSection = field(default_factory=RunSection)
+    check: CheckSection = CheckSection()
+    run: RunSection = RunSection()
 
     @property
     def folder(self) -> Path:
@@ -86,6 +96,6 @@ class Manifest:
 
 
 def sibling(manifest: Path, name: str) -> Path:
-    """`../name` from a manifest, where the XLA and JAX checkouts are by default."""
+    """Return `../name` from a manifest, where the XLA and JAX checkouts are by default."""
     folder = manifest.parent.resolve().parent / name
     return folder if manifest.is_absolute() else Path(os.path.relpath(folder))

@@ -17,7 +17,7 @@ class Selection:
 
 
 def select(manifest: Manifest, selection: Selection) -> frozenset[str]:
-    """The names of the patches that are on. One that is asked for brings those that it requires."""
+    """Return the names of the patches that are on. One that is asked for brings those that it requires."""
     entries = {entry.name: entry for entry in manifest.patches}
     check_names(manifest, (*selection.only, *selection.skip, *selection.enable))
     asked = {*selection.only, *selection.enable}
@@ -44,7 +44,7 @@ def check_names(manifest: Manifest, names: Iterable[str]) -> None:
 
 
 def ordering_problems(manifest: Manifest) -> Iterator[Problem]:
-    """`requires` and `conflicts` that name no patch, or one that cannot come first."""
+    """Find the `requires` and `conflicts` that name no patch, or one that cannot come first."""
     positions = {entry.name: index for index, entry in enumerate(manifest.patches)}
     for index, entry in enumerate(manifest.patches):
         where = _where(manifest, entry)

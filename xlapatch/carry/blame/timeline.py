@@ -1,26 +1,27 @@
-"""Lists the upstream commits that changed the functions a patch edits. A merge can be clean and still wrong."""
+"""Lists the upstream commits that changed the functions which a patch edits.
 
+A merge can be clean and still wrong, so the reader is shown these. Each function is followed from one version of its
+file to the next, and a commit is listed when the function's text differs.
+"""
+
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from xlapatch.carry.history.commit_range import FileVersion
 from xlapatch.carry.history.files import FileHistories
-from xlapatch.diffs.lines import line_edits, lines_of, map_range
+from xlapatch.diffs.lines import line_edits, lines_of, map_range, texts_of
 from xlapatch.diffs.scopes import scope_at, scope_of, scopes_named
 from xlapatch.diffs.write import FULL_CONTEXT
 from xlapatch.repo.objects import MissingObject
 from xlapatch.system.trees import Change, FileChange
 
-
-@dataclass(frozen=True)
-class Touch:
-    position: int
-    what: str
+Touch = tuple[int, str]  # A position, and what the commit there did.
 
 
 @dataclass(frozen=True)
-class _Watch:
+class _Excerpt:
     """The text of a function, or of the lines around an edit that is in none."""
 
     name: str | None
@@ -28,69 +29,65 @@ class _Watch:
 
 
 def touches(change: Change, histories: FileHistories, until: int | None = None) -> list[Touch]:
-    found: dict[Touch, None] = {}
+    found: list[Touch] = []
     for file in change:
         versions = [version for version in histories.of(file.old_path) if until is None or version.position <= until]
-        found |= dict.fromkeys(_moves(versions))
+        found += _moves(versions)
         if len(versions) > 1 and file.old and file.new and file.old.mergeable and file.new.mergeable:
-            try:
-                for touch in _edits(file, versions, histories):
-                    found[touch] = None
-            except MissingObject:
-                continue
-    return sorted(found, key=lambda touch: touch.position)
+            with contextlib.suppress(MissingObject):  # Those found so far are kept.
+                found += _edits(file, versions, histories)
+    return sorted(dict.fromkeys(found), key=lambda touch: touch[0])
 
 
 def _moves(versions: Sequence[FileVersion]) -> Iterator[Touch]:
     for before, after in pairwise(versions):
         if before.path != after.path:
-            yield Touch(after.position, f"moved {before.path} to {after.path}")
+            yield after.position, f"moved {before.path} to {after.path}"
         elif not (before.blob and after.blob):
-            yield Touch(after.position, f"{'added' if after.blob else 'deleted'} {after.path}")
+            yield after.position, f"{'added' if after.blob else 'deleted'} {after.path}"
 
 
 def _edits(file: FileChange, versions: Sequence[FileVersion], histories: FileHistories) -> Iterator[Touch]:
-    assert file.old and file.new
-    previous, watches = file.old.data, _watches(file.old.data, file.new.data)
+    previous, patched = texts_of(file)
+    excerpts = _excerpts(previous, patched)
     for index, version in enumerate(versions):  # The first differs from `file.old` by earlier patches alone.
         if not version.blob:
             continue
         text = histories.commit_range.text(version)
-        followed = [watch if watch.text in text else _follow(watch, previous, text) for watch in watches]
-        for watch, now in zip(watches, followed, strict=True):
-            if index and now != watch:
-                yield Touch(
-                    version.position, f"changed {watch.name or 'nearby lines of ' + version.path.rpartition('/')[2]}"
-                )
-        previous, watches = text, [watch for watch in followed if watch.text.strip()]
-        if not watches:
+        followed = [it if it.text in text else _follow(it, previous, text) for it in excerpts]
+        for excerpt, now in zip(excerpts, followed, strict=True):
+            if index and now != excerpt:
+                what = excerpt.name or f"nearby lines of {version.path.rpartition('/')[2]}"
+                yield version.position, f"changed {what}"
+        previous, excerpts = text, [excerpt for excerpt in followed if excerpt.text.strip()]
+        if not excerpts:
             return
 
 
-def _watches(old: bytes, new: bytes) -> list[_Watch]:
-    lines, watches = lines_of(old), dict[_Watch, None]()
+def _excerpts(old: bytes, new: bytes) -> list[_Excerpt]:
+    lines, excerpts = lines_of(old), dict[_Excerpt, None]()
     for edit in line_edits(old, new):
         scope = scope_of(old, edit)
         start, end = (scope.start, scope.end) if scope else (max(edit.start - FULL_CONTEXT, 0), edit.end + FULL_CONTEXT)
-        watches[_Watch(scope.name if scope else None, b"".join(lines[start:end]))] = None
-    return list(watches)
+        excerpts[_Excerpt(scope.name if scope else None, b"".join(lines[start:end]))] = None
+    return list(excerpts)
 
 
-def _follow(watch: _Watch, old: bytes, new: bytes) -> _Watch:
-    if watch.name and (text := _between_same_ends(watch.text, new)):
-        return _Watch(watch.name, text)
+def _follow(excerpt: _Excerpt, old: bytes, new: bytes) -> _Excerpt:
+    if excerpt.name and (text := _between_same_ends(excerpt.text, new)):
+        return _Excerpt(excerpt.name, text)
     lines = lines_of(new)
-    named = list(scopes_named(new, watch.name)) if watch.name else []
+    named = list(scopes_named(new, excerpt.name)) if excerpt.name else []
     if len(named) == 1:
-        return _Watch(watch.name, b"".join(lines[named[0].start : named[0].end]))
-    first = old.count(b"\n", 0, old.find(watch.text))
-    start, end = map_range(line_edits(old, new), first, first + len(watch.text.splitlines()))
-    scope = scope_at(new, start) if watch.name and start < end else None
-    return _Watch(scope.name if scope else watch.name, b"".join(lines[start:end]))
+        return _Excerpt(excerpt.name, b"".join(lines[named[0].start : named[0].end]))
+    first = old.count(b"\n", 0, old.find(excerpt.text))
+    start, end = map_range(line_edits(old, new), first, first + len(excerpt.text.splitlines()))
+    scope = scope_at(new, start) if excerpt.name and start < end else None
+    return _Excerpt(scope.name if scope else excerpt.name, b"".join(lines[start:end]))
 
 
 def _between_same_ends(definition: bytes, new: bytes) -> bytes | None:
-    """A short cut for the usual change, which leaves a definition's first and last lines as they were."""
+    """Find a definition in `new` by its first and last lines, which the usual change leaves as they were."""
     head, end = definition.partition(b"\n")[0], definition[-3:]
     if end not in (b"\n}\n", b"\n)\n"):
         return None

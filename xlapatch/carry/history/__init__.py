@@ -1,1 +1,1 @@
-"""The commits between two revisions, and each file's versions and moves along them."""
+"""Lists the commits between two revisions, and follows each file's versions and moves through them."""

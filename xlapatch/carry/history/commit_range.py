@@ -1,14 +1,17 @@
-"""The way through history from one commit to another, and what each path held along it.
+"""Lists the commits that lead from one revision to another, what each path held at each, and what each changed.
 
-A position is a number of steps taken: 0 is the start, and `len(steps)` is the end.
+A position is a number of steps taken: 0 is the start, and `len(steps)` is the end. The steps are read once, so finding
+a path at any position reads no folder listings.
 """
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from xlapatch.carry.text.tokens import WORD
 from xlapatch.repo.history import CommitStep, steps_between
 from xlapatch.repo.objects import Blob, Repo
 from xlapatch.system.trees import File
@@ -51,7 +54,7 @@ class CommitRange:
         return self.step_to(position).arrives_at if position else self.start
 
     def position_of(self, commit: str) -> int | None:
-        """Where the step that makes, or undoes, `commit` ends."""
+        """Find where the step that makes, or undoes, `commit` ends."""
         return self._commit_positions.get(commit)
 
     @cached_property
@@ -64,7 +67,7 @@ class CommitRange:
         return FileVersion(position, path, blob)
 
     def versions_after(self, version: FileVersion) -> list[FileVersion]:
-        """The later versions at the same path."""
+        """List the later versions at the same path."""
         positions = self.positions.get(version.path, [])
         later = positions[bisect_right(positions, version.position) :]
         return [FileVersion(at, version.path, self.step_to(at).changes[version.path][1], version.sure) for at in later]
@@ -72,25 +75,75 @@ class CommitRange:
     def download(self, paths: Iterable[str]) -> None:
         """In a partial clone that may fetch, get every version at `paths` in one request rather than one a file."""
         if self.repo.may_fetch:
-            versions = (version for path in paths for version in self.versions_after(FileVersion(0, path, None)))
-            self.repo.want([version.blob.oid for version in versions if version.blob])
+            self.prefetch(version for path in paths for version in self.versions_after(FileVersion(0, path, None)))
 
-    def file(self, version: FileVersion) -> File | None:
-        return self.repo.file(version.blob, version.path) if version.blob else None
+    def prefetch(self, versions: Iterable[FileVersion]) -> None:
+        self.repo.want([version.blob.oid for version in versions if version.blob])
 
     def text(self, version: FileVersion) -> bytes:
         return self.repo.file(version.blob, version.path).data if version.blob else b""
 
 
-class Waypoint:
-    """The tree at a position on a route. Finding a file in it reads no folder listings."""
+class TreeAt(NamedTuple):
+    """The tree at a position in a commit range."""
 
-    def __init__(self, commit_range: CommitRange, position: int) -> None:
-        self._commit_range = commit_range
-        self._position = position
+    commit_range: CommitRange
+    position: int
 
     def get(self, path: str) -> File | None:
-        return self._commit_range.file(self._commit_range.version_at(path, self._position))
+        blob = self.commit_range.version_at(path, self.position).blob
+        return self.commit_range.repo.file(blob, path) if blob else None
 
     def files_under(self, folder: str) -> Iterator[str]:
-        return self._commit_range.repo.tree(self._commit_range.commit_at(self._position)).files_under(folder)
+        return self.commit_range.repo.tree(self.commit_range.commit_at(self.position)).files_under(folder)
+
+
+@dataclass(frozen=True)
+class Lines:
+    lines: frozenset[bytes]
+
+    @cached_property
+    def terms(self) -> frozenset[bytes]:
+        """The lines without their indentation, and their words."""
+        return frozenset((*map(bytes.strip, self.lines), *WORD.findall(b"\n".join(self.lines))))
+
+
+@dataclass(frozen=True)
+class Delta:
+    """The lines that one commit left a file with more of, and fewer of.
+
+    This is far cheaper than a diff, and serves to choose which of thousands of commits deserve a closer look.
+    """
+
+    added: Lines
+    removed: Lines
+
+    @classmethod
+    def between(cls, old: bytes, new: bytes) -> "Delta":
+        # Most paragraphs are the same in both, and there are far fewer of them than of lines.
+        paragraphs = _surpluses(_paragraphs(old), _paragraphs(new))
+        removed, added = _surpluses(*(Counter(b"\n".join(side).splitlines()) for side in paragraphs))
+        return cls(Lines(frozenset(added) - {b""}), Lines(frozenset(removed) - {b""}))
+
+    @property
+    def inverse(self) -> "Delta":
+        return Delta(self.removed, self.added)
+
+    def shares_half_of(self, other: "Delta") -> bool:
+        shared = len(self.added.lines & other.added.lines) + len(self.removed.lines & other.removed.lines)
+        return 2 * shared >= len(other.added.lines) + len(other.removed.lines)
+
+
+KnownDeltas = dict[tuple[Blob | None, Blob | None], Delta]
+
+
+@lru_cache(maxsize=2)  # What comes after one commit comes before the next.
+def _paragraphs(text: bytes) -> Counter[bytes]:
+    return Counter(text.split(b"\n\n"))
+
+
+def _surpluses(old: Counter[bytes], new: Counter[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """List what each side has more of than the other, as many times as it has more."""
+    growth = {item: new.get(item, 0) - old.get(item, 0) for item, _ in old.items() ^ new.items()}
+    fewer, more = ([item for item, count in growth.items() for _ in range(sign * count)] for sign in (-1, 1))
+    return fewer, more

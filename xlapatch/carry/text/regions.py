@@ -1,10 +1,13 @@
-"""Lines up two sides' edits to one text."""
+"""Lines up two sides' edits to one sequence of lines or tokens, and groups those that overlap into regions.
+
+Among repeated lines the edits can be lined up in several ways, so this also tells when a merge depends on that choice.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from xlapatch.diffs.lines import Edit, diff
+from xlapatch.diffs.lines import Edit, diff, splice
 from xlapatch.diffs.scopes import scope_of
 
 
@@ -32,15 +35,11 @@ class Region:
         return list(self.base[self.start : self.end])
 
     def text(self, side: Side) -> list[bytes]:
-        result: list[bytes] = []
-        done = self.start
-        for edit in side.edits:
-            result += *self.base[done : edit.start], *side.added(edit)
-            done = edit.end
-        return [*result, *self.base[done : self.end]]
+        """Return the region as `side` has it."""
+        return splice(self.base, ((it.start, it.end, side.added(it)) for it in side.edits), self.start, self.end)
 
     def split(self, *, touching: bool) -> Iterator["Region"]:
-        """Smaller regions, whose edits overlap. With `touching`, edits that only meet belong together too."""
+        """Split into regions whose edits overlap. With `touching`, edits that only meet belong together too."""
         sides = (self.ours, self.theirs)
         group: tuple[list[Edit], list[Edit]] = ([], [])
         start = end = -1
@@ -60,6 +59,7 @@ class Region:
 
 
 def is_ambiguous(base_text: bytes, whole: Region, merged: Sequence[bytes]) -> bool:
+    """Tell whether lining the edits up from the end of the text would give another result than `merged`."""
     return _lacks_anchor(base_text, whole) and _merge_from_the_end(whole) not in (None, list(merged))
 
 
@@ -80,12 +80,10 @@ def _lacks_anchor(base_text: bytes, whole: Region) -> bool:
 def _merge_from_the_end(whole: Region) -> list[bytes] | None:
     base, ours, theirs = whole.base[::-1], whole.ours.items[::-1], whole.theirs.items[::-1]
     mirrored = Region(base, 0, len(base), Side(ours, diff(base, ours)), Side(theirs, diff(base, theirs)))
-    lines: list[bytes] = []
-    done = 0
+    parts = []
     for part in mirrored.split(touching=False):
         mine, other = part.text(part.ours), part.text(part.theirs)
         if part.ours.edits and part.theirs.edits and mine != other:
             return None
-        lines += *base[done : part.start], *(mine if part.ours.edits else other)
-        done = part.end
-    return [*lines, *base[done:]][::-1]
+        parts.append((part.start, part.end, mine if part.ours.edits else other))
+    return splice(base, parts)[::-1]

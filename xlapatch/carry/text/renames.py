@@ -11,12 +11,10 @@ _MOST_LINES = 30
 
 
 def find_renames(base_text: bytes, their_text: bytes, ours: Side, theirs: Side) -> dict[bytes, bytes]:
-    """A name counts as renamed when upstream's file has lost it, and one new name stands wherever it stood."""
+    """Map each name that upstream's file has lost to the new one, where the same one stands wherever it stood."""
     base = lines_of(base_text)
     added = b"".join(line for edit in ours.edits for line in ours.added(edit))
-    edits = [
-        edit for edit in theirs.edits if 0 < edit.end - edit.start <= _MOST_LINES and edit.new_start < edit.new_end
-    ]
+    edits = [it for it in theirs.edits if 0 < it.end - it.start <= _MOST_LINES and it.new_start < it.new_end]
     removed = b"".join(line for edit in edits for line in base[edit.start : edit.end])
     suspects = set(IDENTIFIER.findall(removed)).intersection(tokens(added)) if removed else set()
     lost = {name for name in suspects if not _uses(their_text, name)}
@@ -49,6 +47,6 @@ def _uses(text: bytes, name: bytes) -> bool:
     return False
 
 
-def rename(line: bytes, renames: dict[bytes, bytes]) -> bytes:
-    renamed = b"".join(gap + renames.get(token, token) for gap, token in spaced_tokens(line))
+def rename(line: bytes, old: bytes, new: bytes) -> bytes:
+    renamed = b"".join(gap + (new if token == old else token) for gap, token in spaced_tokens(line))
     return renamed + line[len(line.rstrip()) :]

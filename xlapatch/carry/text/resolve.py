@@ -1,4 +1,8 @@
-"""The bolder methods, for regions where a line merge gives up. Nothing that they return is trusted unread."""
+"""Merges a region that both sides edited, where a merge of lines would give up.
+
+The two may have made the same edit, changed one list, changed neighbouring lines or changed different words of a line.
+Each of these is a guess at what they meant, so the method is returned too, and most lead to the verdict `review`.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -8,37 +12,27 @@ from xlapatch.carry.text.regions import Region
 from xlapatch.carry.text.token_merge import merge_tokens
 from xlapatch.carry.text.tokens import list_item, tokens
 from xlapatch.carry.verdicts import Method
-from xlapatch.diffs.lines import split_lines
+from xlapatch.diffs.lines import splice, split_lines
 from xlapatch.diffs.scopes import scope_at
 
 
 class Resolution(NamedTuple):
+    methods: set[Method]
     lines: list[bytes]
-    methods: frozenset[Method]
 
 
 def resolve(region: Region) -> Resolution | None:
-    """Both sides' edits to `region` together, or None when they cannot both hold."""
+    """Make both sides' edits to `region`, or return None when they cannot both hold."""
     if whole := _same_edit(region) or _merge_lists(region):
         return whole
-    lines: list[bytes] = []
-    methods: set[Method] = set()
-    done = region.start
+    parts, methods = [], set[Method]()
     for part in region.split(touching=False):
-        lines += region.base[done : part.start]
-        done = part.end
-        if not part.ours.edits:
-            lines += part.text(part.theirs)
-        elif found := _beside(part, region) if not part.theirs.edits else _overlapping(part):
-            lines += found.lines
-            methods |= found.methods
-        else:
+        found = _overlapping(part) if part.ours.edits and part.theirs.edits else _beside(part, region)
+        if not found:
             return None
-    return Resolution(lines + list(region.base[done : region.end]), frozenset(methods))
-
-
-def _by(method: Method, lines: list[bytes]) -> Resolution:
-    return Resolution(lines, frozenset({method}))
+        parts.append((part.start, part.end, found.lines))
+        methods |= found.methods
+    return Resolution(methods, splice(region.base, parts, region.start, region.end))
 
 
 def _words(lines: Sequence[bytes]) -> list[bytes]:
@@ -55,9 +49,9 @@ def _same_edit(region: Region) -> Resolution | None:
     ours, theirs = region.text(region.ours), region.text(region.theirs)
     if ours == theirs and not any(map(_is_statement, ours + region.old)):
         # Two people adding the same include, dep, guard or comment is no sign that upstream took the patch.
-        return _by(Method.THREE_WAY, theirs)
+        return Resolution({Method.THREE_WAY}, theirs)
     same = ours == theirs or _words(ours) == _words(theirs) != _words(region.old)
-    return _by(Method.ALREADY_THERE, theirs) if same else None
+    return Resolution({Method.ALREADY_THERE}, theirs) if same else None
 
 
 def _is_statement(line: bytes) -> bool:
@@ -66,11 +60,13 @@ def _is_statement(line: bytes) -> bool:
 
 
 def _beside(part: Region, whole: Region) -> Resolution:
-    """Our edit only borders on upstream's."""
+    """Take the edit of one side, which only borders on the other's."""
+    if not part.ours.edits:
+        return Resolution(set(), part.text(part.theirs))
     ours = part.text(part.ours)
     if not part.old and _holds(whole.text(whole.theirs), ours) and not _holds(whole.old, ours):
-        return _by(Method.ALREADY_THERE, [])
-    return _by(Method.ADJACENT, ours)
+        return Resolution({Method.ALREADY_THERE}, [])
+    return Resolution({Method.ADJACENT}, ours)
 
 
 def _overlapping(part: Region) -> Resolution | None:
@@ -82,26 +78,27 @@ def _overlapping(part: Region) -> Resolution | None:
         if first[:2] == second[:2] and (found := _one_within_other(ours, theirs)):
             return found
         if not part.old:
-            return None if _defined(ours) & _defined(theirs) else _by(Method.ADJACENT, theirs + ours)
+            return None if _defined(ours) & _defined(theirs) else Resolution({Method.ADJACENT}, theirs + ours)
         if first.start < second.start < first.end < second.end and not _words(part.base[second.start : first.end]):
+            # The two edits share only white space.
             sides = (part.ours, part.theirs) if first is part.ours.edits[0] else (part.theirs, part.ours)
-            return _by(Method.ADJACENT, [*sides[0].added(first), *sides[1].added(second)])  # They share only a gap.
+            return Resolution({Method.ADJACENT}, [*sides[0].added(first), *sides[1].added(second)])
     merged = merge_tokens(part)
     if merged is None:
         return None
     lines = split_lines(merged)
-    return _by(Method.ALREADY_THERE if lines == theirs else Method.TOKENS, lines)
+    return Resolution({Method.ALREADY_THERE if lines == theirs else Method.TOKENS}, lines)
 
 
 def _one_within_other(ours: list[bytes], theirs: list[bytes]) -> Resolution | None:
-    """Both sides put the same lines in one place, and one side put more."""
+    """Take the longer side, if both put the same lines in one place and one put more."""
     if _holds(theirs, ours):
-        return _by(Method.ALREADY_THERE, theirs)
-    return Resolution(ours, frozenset({Method.ALREADY_THERE, Method.ADJACENT})) if _holds(ours, theirs) else None
+        return Resolution({Method.ALREADY_THERE}, theirs)
+    return Resolution({Method.ALREADY_THERE, Method.ADJACENT}, ours) if _holds(ours, theirs) else None
 
 
 def _defined(lines: list[bytes]) -> set[str]:
-    """The functions and variables that the outermost of `lines` define or set."""
+    """Name the functions and variables that the outermost of `lines` define or set."""
     margin = min((len(line) - len(line.lstrip()) for line in lines if line.strip()), default=0)
     lines = [line[margin:] or line for line in lines]
     defining = (index for index, line in enumerate(lines) if b"=" in line or line.rstrip().endswith((b"{", b":")))
@@ -109,7 +106,7 @@ def _defined(lines: list[bytes]) -> set[str]:
 
 
 def _merge_lists(region: Region) -> Resolution | None:
-    """Includes and BUILD deps are sets, usually sorted, so each side's additions and removals simply add up."""
+    """Add up each side's additions to and removals from a list. Includes and BUILD deps are sets, usually sorted."""
     old, ours, theirs = region.old, region.text(region.ours), region.text(region.theirs)
     if not all(list_item(line) or not line.strip() for line in old + ours + theirs):
         return None
@@ -127,8 +124,8 @@ def _merge_lists(region: Region) -> Resolution | None:
             last = max((index + 1 for index, other in enumerate(lines) if other.strip()), default=0)
             lines.insert(next(later, last), line)
     if lines == theirs:
-        return _by(Method.ALREADY_THERE, lines)
-    return Resolution(lines, frozenset({Method.LIST, Method.ALREADY_THERE} if added & present else {Method.LIST}))
+        return Resolution({Method.ALREADY_THERE}, lines)
+    return Resolution({Method.LIST, Method.ALREADY_THERE} if added & present else {Method.LIST}, lines)
 
 
 def _sorts_after(other: bytes | None, item: bytes) -> bool:

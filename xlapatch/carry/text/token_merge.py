@@ -1,4 +1,7 @@
-"""A three-way merge of tokens: for two edits to one line, and for code that upstream has laid out anew."""
+"""Merges a region three ways by tokens, for two edits to one line and for code that upstream has reformatted.
+
+White space takes no part in the merge. It is put back afterwards, as upstream has it unless the patch changed it.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -88,9 +91,9 @@ def _compatible(part: Region, base: _Stream, ours: _Stream, theirs: _Stream) -> 
     """Whether edits that meet can stand together: they are the same, or ours inserts whole lines between theirs."""
     if not (part.ours.edits and part.theirs.edits):
         return True
-    hunks = list(part.split(touching=False))
-    if any(hunk.ours.edits and hunk.theirs.edits for hunk in hunks):
-        return len(hunks) == 1 and part.text(part.ours) == part.text(part.theirs)
+    overlaps = list(part.split(touching=False))
+    if any(overlap.ours.edits and overlap.theirs.edits for overlap in overlaps):
+        return len(overlaps) == 1 and part.text(part.ours) == part.text(part.theirs)
     return all(
         edit.start == edit.end
         and base.starts_line(edit.start)

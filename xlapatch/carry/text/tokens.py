@@ -1,4 +1,4 @@
-"""Source text as tokens, so that it can be compared whatever its layout."""
+"""Splits source into tokens and telling lines, so that two texts can be compared whatever their layout."""
 
 import re
 from functools import lru_cache
@@ -10,11 +10,13 @@ _TOKEN = re.compile(rb"\s*+(%s)" % _ANY)
 _SPACED_TOKEN = re.compile(rb"(\s*+)(%s)" % _ANY)
 WORD = re.compile(rb"\w+")
 IDENTIFIER = re.compile(rb"[A-Za-z_]\w*")
-LIST_ITEM = re.compile(rb"""\s*(?:(#\s*include\s*["<][^">]+[">])\s*(?://.*)?|("[^"]*"),\s*(?:#.*)?)\s*""")
+_LIST_ITEM = re.compile(rb"""\s*(?:(#\s*include\s*["<][^">]+[">])\s*(?://.*)?|("[^"]*"),\s*(?:#.*)?)\s*""")
+# Every XLA file shares its licence and much of its preamble, and a move rewrites includes and guards.
+_BOILERPLATE = (b"#", b"//", b"namespace", b"using ", b"}", b"import ", b"from ", b"load(")
 
 
 def spaced_tokens(text: bytes) -> list[tuple[bytes, bytes]]:
-    """Each token with the white space before it. What follows the last token is left out."""
+    """List each token with the white space before it. What follows the last token is left out."""
     return _SPACED_TOKEN.findall(text.rstrip())
 
 
@@ -23,18 +25,14 @@ def tokens(text: bytes) -> list[bytes]:
 
 
 def list_item(line: bytes) -> bytes | None:
-    """The item on an `#include` line, or on a line of a list of strings such as BUILD deps."""
-    match = LIST_ITEM.fullmatch(line)
+    """Return the item on an `#include` line, or on a line of a list of strings such as BUILD deps."""
+    match = _LIST_ITEM.fullmatch(line)
     return match[1] or match[2] if match else None
-
-
-# Every XLA file shares its licence and much of its preamble, and a move rewrites includes and guards.
-_BOILERPLATE = (b"#", b"//", b"namespace", b"using ", b"}", b"import ", b"from ", b"load(")
 
 
 @lru_cache(maxsize=256)
 def substance(data: bytes) -> frozenset[bytes]:
-    """The lines that make a text what it is."""
+    """Return the lines that tell a text from others, which leaves out comments and boilerplate."""
     if data.startswith(b"/*"):
         data = data.partition(b"*/")[2]
     lines = frozenset(map(bytes.strip, data.splitlines()))
@@ -42,12 +40,12 @@ def substance(data: bytes) -> frozenset[bytes]:
 
 
 def similarity(one: bytes, other: bytes) -> float:
-    """From 0, for no line in common, to 1."""
+    """Score two texts from 0, for no line in common, to 1."""
     left, right = substance(one), substance(other)
     return 2 * len(left & right) / (len(left) + len(right)) if left or right else 0
 
 
 def kept(old: bytes, new: bytes) -> float:
-    """The share of `old` that is still in `new`."""
+    """Measure the share of `old` that is still in `new`."""
     before = substance(old)
     return len(before & substance(new)) / len(before) if before else 1

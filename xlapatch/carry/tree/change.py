@@ -1,25 +1,27 @@
-"""Carries one patch's change onto a tree, file by file: edits, new files, deletions, renames and modes."""
+"""Merges one patch's change onto a tree, file by file: edits, new files, deletions, renames and modes.
+
+Each file is first looked for where upstream has moved it. If its text then conflicts, or the file is gone, the
+functions that the patch edits are looked for elsewhere before that counts as a conflict.
+"""
 
 from dataclasses import replace
 
-from xlapatch.carry.text.merge import markers, merge
+from xlapatch.carry.text.merge import markers, merge, side_text
 from xlapatch.carry.tree.relocate import relocate
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import Conflict, MergeResult, Method, Note
-from xlapatch.diffs.lines import line_edits
-from xlapatch.system.text import spelt_out
 from xlapatch.system.trees import Change, File, FileChange, Overlay, change_between, obstacle
 
 
 def carry_change(change: Change, target_tree: TargetTree) -> MergeResult:
-    """`target_tree` is left as it is."""
-    carrier = _Carrier(target_tree)
+    """Merge a change onto the target tree and return the result. The tree is not modified."""
+    merger = _ChangeMerger(target_tree)
     for file in sorted(change, key=lambda file: file.new is not None):  # Deletions may make room.
-        carrier.carry(file)
-    return carrier.finish()
+        merger.carry(file)
+    return merger.finish()
 
 
-class _Carrier:
+class _ChangeMerger:
     def __init__(self, target_tree: TargetTree) -> None:
         self._target_tree = target_tree
         self._tree = Overlay(target_tree.tree)
@@ -27,7 +29,7 @@ class _Carrier:
         self._notes: list[Note] = []
         self._conflicts: list[Conflict] = []
         self._marked: dict[str, File | None] = {}
-        self._stuck: set[str] = set()
+        self._unmerged: set[str] = set()
 
     def carry(self, file: FileChange) -> None:
         conflicts = len(self._conflicts)
@@ -38,22 +40,22 @@ class _Carrier:
         elif file.old:
             self._delete(file, file.old)
         if len(self._conflicts) > conflicts:
-            self._stuck.add(file.old_path)
+            self._unmerged.add(file.old_path)
 
     def finish(self) -> MergeResult:
         change = change_between(self._target_tree.tree, self._tree.writes, self._renames)
         for file in change:
             if file.takes_new_path and (why := obstacle(self._tree, file.new_path)):
                 self._conflicts.append(Conflict(file.new_path, why))
-                self._stuck.add(file.old_path)
+                self._unmerged.add(file.old_path)
         notes = tuple(dict.fromkeys(self._notes))
-        return MergeResult(change, notes, tuple(self._conflicts), self._marked, frozenset(self._stuck))
+        return MergeResult(change, notes, tuple(self._conflicts), self._marked, frozenset(self._unmerged))
 
     def _create(self, file: FileChange, new: File) -> None:
         place = self._target_tree.place_new(file)
         present = self._tree.get(place.path)
         if not place.sure:
-            self._notes.append(Note(Method.GUESSED_MOVE, place.path, f"its folder moved, so {file.new_path} goes too"))
+            self._note(Method.GUESSED_MOVE, place.path, f"its folder moved, so {file.new_path} goes too")
         if not present:
             self._tree.write({place.path: new})
         elif present.data == new.data:
@@ -68,7 +70,7 @@ class _Carrier:
             self._already_there(file.old_path)
             return
         if present.data != old.data:
-            self._notes.append(Note(Method.EDITED_DELETION, path, "upstream edited this file, which the patch deletes"))
+            self._note(Method.EDITED_DELETION, path, "upstream edited this file, which the patch deletes")
         self._tree.write({path: None})
 
     def _edit(self, file: FileChange, old: File, new: File) -> None:
@@ -89,7 +91,7 @@ class _Carrier:
                 self._conflict(destination, "upstream has another file at this path", old, new, taken)
                 return
             if path != file.old_path:
-                self._notes.append(Note(Method.GUESSED_MOVE, path, f"the patch renames it to {destination} instead"))
+                self._note(Method.GUESSED_MOVE, path, f"the patch renames it to {destination} instead")
             self._renames[destination] = path
             self._tree.write({path: None, destination: present})
         if old.mode != new.mode:
@@ -120,12 +122,8 @@ class _Carrier:
     def _relocate(self, file: FileChange, path: str | None, old: File, new: File) -> bool:
         if not (old.mergeable and new.mergeable):
             return False
-        present = self._tree.get(path) if path else None
-        stuck = (
-            merge(path, old.data, new.data, present.data).stuck if path and present else line_edits(old.data, new.data)
-        )
         trial = Overlay(self._tree)
-        notes = relocate(self._target_tree, trial, file.old_path, path, old.data, new.data, stuck)
+        notes = relocate(self._target_tree, trial, file, path)
         if notes is not None:
             self._tree.write(trial.writes)
             self._notes += notes
@@ -139,22 +137,23 @@ class _Carrier:
         if not version or not present:
             return file.old_path, None
         if not version.sure:
-            self._notes.append(
-                Note(Method.GUESSED_MOVE, version.path, f"{file.old_path} probably moved to {version.path}")
-            )
+            self._note(Method.GUESSED_MOVE, version.path, f"{file.old_path} probably moved to {version.path}")
         elif version.path != file.old_path:
-            self._notes.append(Note(Method.MOVED_FILE, version.path, f"{file.old_path} moved to {version.path}"))
+            self._note(Method.MOVED_FILE, version.path, f"{file.old_path} moved to {version.path}")
         return version.path, present
 
+    def _note(self, method: Method, path: str, text: str) -> None:
+        self._notes.append(Note(method, path, text))
+
     def _already_there(self, path: str) -> None:
-        self._notes.append(Note(Method.ALREADY_THERE, path, "upstream already has this file's change"))
+        self._note(Method.ALREADY_THERE, path, "upstream already has this file's change")
 
     def _conflict(self, path: str, why: str, old: File | None, new: File, present: File | None) -> None:
-        """A clash over a whole file."""
+        """Record a conflict over a whole file."""
         sides = (old, new, present)
         if all(side.mergeable for side in sides if side):
             base, ours, theirs = (side.data if side else b"" for side in sides)
-            self._conflicts.append(Conflict(path, why, 0, "", *map(spelt_out, (base, ours, theirs))))
+            self._conflicts.append(Conflict(path, why, 0, "", *map(side_text, (base, ours, theirs))))
             self._marked[path] = replace(new, data=markers(base, ours, theirs))
         else:
             self._conflicts.append(Conflict(path, why))

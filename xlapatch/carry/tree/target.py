@@ -1,11 +1,14 @@
-"""The tree that a series is being carried onto, and where each of the series' files is in it."""
+"""Holds the tree that a series is being merged onto, and finds the series' files and functions in it.
+
+A patch names a file by its path at the base. Upstream or an earlier patch may have put it elsewhere since.
+"""
 
 import posixpath
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
-from xlapatch.carry.history.commit_range import FileVersion, Waypoint
+from xlapatch.carry.history.commit_range import FileVersion, TreeAt
 from xlapatch.carry.history.files import ALIKE, FileHistories
 from xlapatch.carry.text.tokens import similarity
 from xlapatch.diffs.scopes import last_word, scopes_named
@@ -16,33 +19,33 @@ _SOURCES = (".cc", ".h", ".cu", ".c", ".inc")
 
 
 class TargetTree:
-    """`tree` is what lies at `position` on the route of `histories`. Without history, files stay at their paths."""
+    """The tree at `position` in the range of `histories`, by default its end. With no history, no file has moved."""
 
     def __init__(self, tree: Tree, histories: FileHistories | None, position: int | None = None) -> None:
         self.tree = Overlay(tree)
         self.histories = histories
         self._position = position
         self._placed: dict[str, str] = {}
-        self._homes: dict[tuple[str, str], list[str]] = {}
+        self._gained_by: dict[tuple[str, str], list[str]] = {}
 
     @classmethod
-    def along(cls, histories: FileHistories, position: int) -> "TargetTree":
-        return cls(Waypoint(histories.commit_range, position), histories, position)
+    def at_position(cls, histories: FileHistories, position: int) -> "TargetTree":
+        return cls(TreeAt(histories.commit_range, position), histories, position)
 
     def following(self, histories: FileHistories | None) -> "TargetTree":
-        """The same tree, reached by another route: for a patch that has a base of its own."""
+        """Return the same tree as reached through other commits, for a patch that has a base of its own."""
         other = TargetTree(self.tree.below, histories)
         other.tree, other._placed = self.tree, self._placed
         return other
 
     @property
     def position(self) -> int:
-        return (
-            len(self.histories.commit_range.steps) if self._position is None and self.histories else self._position or 0
-        )
+        if self._position is not None:
+            return self._position
+        return len(self.histories.commit_range.steps) if self.histories else 0
 
     def accept(self, written: Change, carried: Change) -> None:
-        """Add a patch, so that later ones land on top of it and find the files that it made or renamed."""
+        """Add a patch, so that later ones merge on top of it and find the files that it made or renamed."""
         self.tree.write(writes_of(carried))
         made = {file.new_path for file in carried if file.takes_new_path}
         for file in written:
@@ -52,14 +55,14 @@ class TargetTree:
                     self._placed[file.new_path] = path
 
     def find(self, path: str) -> FileVersion | None:
-        """Where the file that the series knows as `path` is; None if upstream deleted it."""
+        """Find the file that the series knows as `path`. Return None if upstream deleted it."""
         if path in self._placed or not self.histories:
             return FileVersion(0, self._placed.get(path, path), None)
         version = self.histories.at(path, self.position)
         return version if version.blob else None
 
     def place_new(self, file: FileChange) -> FileVersion:
-        """Where a new file belongs: where upstream has it already, or where the rest of its folder went."""
+        """Tell where a new file belongs: where upstream has it already, or where the rest of its folder went."""
         here = FileVersion(0, file.new_path, None)
         if not self.histories or not file.new or not self.histories.commit_range.steps or self.tree.get(file.new_path):
             return here
@@ -70,18 +73,18 @@ class TargetTree:
         if not folder or any(self.tree.below.files_under(folder)):
             return here
         siblings = (path for path in commit_range.start_tree.files_under(folder) if posixpath.dirname(path) == folder)
-        along = [self.histories.at(path, self.position) for path in islice(siblings, 8)]
-        folders = Counter(posixpath.dirname(version.path) for version in along if version.blob).most_common(1)
+        moved = [self.histories.at(path, self.position) for path in islice(siblings, 8)]
+        folders = Counter(posixpath.dirname(version.path) for version in moved if version.blob).most_common(1)
         return FileVersion(0, posixpath.join(folders[0][0], name), None, sure=False) if folders else here
 
-    def homes_of(self, path: str, function: str) -> list[str]:
-        """The other files that `function` may have moved to from `path`."""
-        if (path, function) not in self._homes:
-            self._homes[path, function] = list(self._search(path, 0, function))
-        return self._homes[path, function]
+    def files_that_gained(self, path: str, function: str) -> list[str]:
+        """List the other files that `function` may have moved to from `path`."""
+        if (path, function) not in self._gained_by:
+            self._gained_by[path, function] = list(self._search(path, 0, function))
+        return self._gained_by[path, function]
 
     def _search(self, path: str, since: int, function: str) -> Iterator[str]:
-        """A function has moved only if the commit that took it from one file gave it to another."""
+        """Follow a function from file to file. It moved only if the commit that took it from one gave it to another."""
         if not self.histories:
             return
         commit_range = self.histories.commit_range
@@ -91,25 +94,27 @@ class TargetTree:
             text = commit_range.text(version)
             return word in text and any(scopes_named(text, function, any_class=True))
 
-        along = [version for version in self.histories.of(path, since) if version.position <= self.position]
-        if has(along[-1]):
-            yield from [along[-1].path] if since else []
+        versions = [version for version in self.histories.of(path, since) if version.position <= self.position]
+        if has(versions[-1]):
+            if since:
+                yield versions[-1].path
             return
-        before, after = next(((one, other) for one, other in reversed(list(pairwise(along))) if has(one)), (None, None))
-        if not before or not after:
+        loss = next((pair for pair in reversed(list(pairwise(versions))) if has(pair[0])), None)
+        if not loss:
             return
+        before, after = loss
         kinds = _SOURCES if before.path.endswith(_SOURCES) else (posixpath.splitext(path)[1] or "BUILD",)
         others = [other for other in commit_range.step_to(after.position).changes if other.endswith(kinds)]
         others.sort(key=lambda other: -len(posixpath.commonprefix([other, before.path])))
-        versions = [
+        changed = [
             (commit_range.version_at(other, after.position - 1), commit_range.version_at(other, after.position))
             for other in others[:_MOST_FILES_SEARCHED]
             if other not in (before.path, after.path)
         ]
-        commit_range.repo.want([new.blob.oid for _, new in versions if new.blob])
-        for gainer in (new for old, new in versions if has(new) and not has(old)):
+        commit_range.prefetch(new for _, new in changed)
+        for gainer in (new for old, new in changed if has(new) and not has(old)):
             # If a namesake left another file in the same commit, the one that arrived may be that.
-            losers = (old for old, new in versions if not has(new) and has(old))
+            losers = (old for old, new in changed if not has(new) and has(old))
             score = similarity(commit_range.text(before), commit_range.text(gainer))
             if all(similarity(commit_range.text(loser), commit_range.text(gainer)) < score for loser in losers):
                 yield from self._search(gainer.path, after.position, function)

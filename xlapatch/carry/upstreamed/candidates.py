@@ -6,39 +6,21 @@ patch that upstream has edited since.
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from xlapatch.carry.history.files import FileHistories
 from xlapatch.carry.text.tokens import WORD
-from xlapatch.carry.upstreamed.hunks import Held, TokenHunk, cut, held_in
+from xlapatch.carry.upstreamed.hunks import Presence, TokenHunk, cut, held_in
+from xlapatch.carry.verdicts import RebuiltPatch
 from xlapatch.diffs.mail import origin_of
-from xlapatch.diffs.model import Patch
-from xlapatch.manifest.schema import Entry
 from xlapatch.repo.objects import Commit, MissingObject
-from xlapatch.system.trees import Change
 
 _LEAST_OVERLAP = 0.4
 _MOST_CANDIDATES = 3
-
-
-@dataclass(frozen=True)
-class Presence:
-    hunks: Sequence[TokenHunk]
-    held: Sequence[Held]
-
-    @property
-    def share(self) -> float:
-        total = sum(hunk.weight for hunk in self.hunks)
-        return sum(hunk.weight * held.share for hunk, held in self.pairs()) / total if total else 0
-
-    @property
-    def whole(self) -> bool:
-        return bool(self.held) and all(held.whole for held in self.held)
-
-    def pairs(self) -> Iterator[tuple[TokenHunk, Held]]:
-        return zip(self.hunks, self.held, strict=True)
+_TAGS = re.compile(r"^(?:\s*(?:\[[^]]*\]:?|PR #\d+:|fixup!))+|(?:\s*\(#\d+\))+\s*$")
+_SHORTEST_SUBJECT = 8
+_REVERT = re.compile(r"^(\[.*\] *)?(Reverts?|Roll(ing)? ?back)\b|^This reverts commit", re.M | re.I)
 
 
 @dataclass(frozen=True)
@@ -60,17 +42,19 @@ def _plain(text: str) -> str:
     return " " + " ".join(re.findall(r"\w+", text.lower())) + " "
 
 
-class Links:
-    def __init__(self, entry: Entry, patch: Patch) -> None:
-        self._origin = origin = origin_of(patch)
+class _Links:
+    """What ties a commit to a patch apart from its content: a hash, a pull request, the subject or the author."""
+
+    def __init__(self, written: RebuiltPatch) -> None:
+        self._origin = origin = origin_of(written.patch)
         self._subject = _plain(_TAGS.sub("", origin.subject))
-        link = entry.upstream or ""
+        link = written.entry.upstream or ""
         picked = re.findall(r"cherry picked from commit ([0-9a-f]{7,40})", origin.body)
         self._commits = tuple(filter(None, (origin.commit, *picked, *re.findall(r"\b[0-9a-f]{7,40}\b", link))))
         self._pulls = {*re.findall(r"/pull/(\d+)", link), *re.findall(r"^PR #(\d+):", origin.subject)}
 
     def strong(self, commit: Commit) -> str | None:
-        """In words, how `commit` names this very patch."""
+        """Say in words how `commit` names this very patch."""
         if self._commits and commit.oid.startswith(self._commits):
             return "the patch was taken from this commit"
         if any(oid in commit.message for oid in self._commits if len(oid) == 40) and not is_revert(commit):
@@ -87,30 +71,28 @@ class Links:
 
 
 def is_revert(commit: Commit) -> bool:
-    return bool(
-        re.search(r"^(\[.*\] *)?(Reverts?|Roll(ing)? ?back)\b|^This reverts commit", commit.message, re.M | re.I)
-    )
+    return bool(_REVERT.search(commit.message))
 
 
 class Search:
-    def __init__(self, change: Change, links: Links, histories: FileHistories) -> None:
-        self.hunks = cut(change)
-        self._change = change
-        self._links = links
-        self._histories = histories
+    """Looks for one patch in one range of commits."""
+
+    def __init__(self, written: RebuiltPatch, histories: FileHistories) -> None:
+        self.change = written.rebuilt.change
+        self.hunks = cut(self.change)
+        self.histories = histories
+        self._links = _Links(written)
         self._commit_range = histories.commit_range
 
     def presence(self, position: int, *, anywhere: bool = False) -> Presence:
-        def version(hunk: TokenHunk) -> bytes:
-            version = self._histories.at(hunk.file.old_path, position)
-            return self._commit_range.text(
-                version if version.blob else self._histories.at(hunk.file.new_path, position)
-            )
+        def text(hunk: TokenHunk) -> bytes:
+            found = self.histories.at(hunk.file.old_path, position)
+            return self._commit_range.text(found if found.blob else self.histories.at(hunk.file.new_path, position))
 
-        return Presence(self.hunks, [held_in(hunk, version(hunk), anywhere=anywhere) for hunk in self.hunks])
+        return Presence({hunk: held_in(hunk, text(hunk), anywhere=anywhere) for hunk in self.hunks})
 
     def candidates(self) -> list[Candidate]:
-        """The commits that brought in some of the patch, the likeliest first."""
+        """List the commits that brought in some of the patch, the likeliest first."""
         overlaps = self.overlaps()
         steps = {at: step for at in overlaps if not (step := self._commit_range.step_to(at)).undoes}
         ranked = sorted(steps, key=lambda position: (-overlaps[position], -position))
@@ -132,17 +114,16 @@ class Search:
         return sorted(found, key=lambda found: -found.gain - (0.25 if found.link else 0))
 
     def overlaps(self, *, undoing: bool = False) -> dict[int, float]:
-        """For each position where one of the patch's files changed, the share of the patch's words in that change."""
+        """Map each position where one of the patch's files changed to the share of the patch's words in the change."""
         overlaps: defaultdict[int, float] = defaultdict(float)
         total = 0.0
-        for file in self._change:
+        for file in self.change:
             hunks = [hunk for hunk in self.hunks if hunk.file == file]
-            gained = _weights(hunks, lambda hunk: hunk.gained_words, 1)
-            lost = _weights(hunks, lambda hunk: hunk.lost_words, 0)
+            gained, lost = _weights(hunks, gained=True), _weights(hunks, gained=False)
             total += sum(gained.values()) + sum(lost.values())
-            for before, after in pairwise(self._histories.of(file.old_path)):
+            for before, after in pairwise(self.histories.of(file.old_path)):
                 try:
-                    delta = self._histories.delta(before, after)
+                    delta = self.histories.delta(before, after)
                 except MissingObject:
                     overlaps[after.position] += 0
                     continue
@@ -152,17 +133,12 @@ class Search:
         return {position: overlap / total if total else 0 for position, overlap in overlaps.items()}
 
 
-def _weights(
-    hunks: list[TokenHunk], words_of: Callable[[TokenHunk], frozenset[bytes]], side: int
-) -> dict[bytes, float]:
-    """Words and whole lines to look for. A word that is new to the file tells most."""
+def _weights(hunks: list[TokenHunk], *, gained: bool) -> dict[bytes, float]:
+    """Weigh the words and whole lines to look for. A word that is new to the file tells most."""
     weights: dict[bytes, float] = {}
     for hunk in hunks:
-        for token in words_of(hunk):
+        removed, added = hunk.lines
+        for token in hunk.gained_words if gained else hunk.lost_words:
             weights |= dict.fromkeys(WORD.findall(token), 3 if token in hunk.novel_words else 0.5)
-        weights |= {text: 1 for line in hunk.lines[side] if len(text := line.strip()) > 8}
+        weights |= {text: 1 for line in (added if gained else removed) if len(text := line.strip()) > 8}
     return weights
-
-
-_TAGS = re.compile(r"^(?:\s*(?:\[[^]]*\]:?|PR #\d+:|fixup!))+|(?:\s*\(#\d+\))+\s*$")
-_SHORTEST_SUBJECT = 8

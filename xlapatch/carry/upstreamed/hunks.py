@@ -1,7 +1,7 @@
 """Measures how much of a patch a version of the source holds, whatever its layout and comments.
 
-A patch is cut into pieces, usually one for each edit. A piece is the tokens, and pairs of tokens, that it gains and
-loses. A version holds a piece to the degree that it has gained and lost the same ones in the same function.
+A patch is cut into hunks, usually one for each edit. A hunk is the tokens, and pairs of tokens, that it gains and
+loses. A version holds a hunk to the degree that it has gained and lost the same ones in the same function.
 """
 
 from collections import Counter
@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from itertools import filterfalse, pairwise
 
 from xlapatch.carry.text.tokens import list_item, tokens
-from xlapatch.diffs.lines import Edit, line_edits, lines_of
+from xlapatch.diffs.lines import Edit, line_edits, lines_of, texts_of
 from xlapatch.diffs.scopes import Scope, scope_of
 from xlapatch.system.trees import Change, FileChange
 
@@ -53,12 +53,12 @@ class TokenHunk:
 
     @cached_property
     def novel_words(self) -> frozenset[bytes]:
-        """Those that the file did not have anywhere."""
+        """The gained words that the file did not have anywhere."""
         return frozenset(word for word in self.gained_words if word not in texts_of(self.file)[0])
 
     @cached_property
     def lines(self) -> tuple[Sequence[bytes], Sequence[bytes]]:
-        """Removed, and added."""
+        """The removed lines and the added lines."""
         old, new = map(lines_of, texts_of(self.file))
         removed = [line for edit in self.edits for line in old[edit.start : edit.end]]
         return removed, [line for edit in self.edits for line in new[edit.new_start : edit.new_end]]
@@ -72,16 +72,31 @@ class TokenHunk:
 class Held:
     share: float
     whole: bool
-    """Every name, number and operator of the piece is there."""
+    """Every name, number and operator of the hunk is there."""
 
 
-def texts_of(file: FileChange) -> tuple[bytes, bytes]:
-    return file.old.data if file.old else b"", file.new.data if file.new else b""
+@dataclass(frozen=True)
+class Presence:
+    """How much of each hunk of a patch one version of the source holds."""
+
+    hunks: dict[TokenHunk, Held]
+
+    @property
+    def weight(self) -> int:
+        return sum(hunk.weight for hunk in self.hunks)
+
+    @property
+    def share(self) -> float:
+        return sum(hunk.weight * held.share for hunk, held in self.hunks.items()) / self.weight if self.weight else 0
+
+    @property
+    def whole(self) -> bool:
+        return bool(self.hunks) and all(held.whole for held in self.hunks.values())
 
 
 @lru_cache(maxsize=1024)
 def cut(change: Change) -> list[TokenHunk]:
-    """The pieces of `change`. Comments count only in a patch that changes nothing else."""
+    """Cut `change` into hunks. Comments count only in a patch that changes nothing else."""
     for comments in (False, True):
         hunks = [hunk for file in change for hunk in _cut_file(file, comments)]
         if any(hunk.weight for hunk in hunks):
@@ -100,15 +115,13 @@ def _cut_file(file: FileChange, comments: bool) -> list[TokenHunk]:
         scope = scope_of(texts_of(file)[0], edit)
         scope = scope if scope and edit.end <= scope.end else None
         if before != after or (before and comments):
-            _add(
-                by_scope.setdefault(scope, []),
-                TokenHunk(file, (edit,), scope, after - before, before - after, comments),
-            )
+            hunk = TokenHunk(file, (edit,), scope, after - before, before - after, comments)
+            _add(by_scope.setdefault(scope, []), hunk)
     return [hunk for hunks in by_scope.values() for hunk in hunks]
 
 
 def _add(siblings: list[TokenHunk], hunk: TokenHunk) -> None:
-    """Edits that move or repeat the same code are one piece. Apart, one upstream line would count for both."""
+    """Add a hunk, or join it to one with the same code. Apart, one upstream line would count for both."""
     for index, other in enumerate(siblings):
         pairs = ((hunk.gained, other.gained), (hunk.gained, other.lost), (hunk.lost, other.gained))
         if any(_mostly_shared(one, two) for one, two in pairs):
@@ -124,7 +137,7 @@ def _mostly_shared(one: Features, other: Features) -> bool:
 
 
 def held_in(hunk: TokenHunk, version: bytes, *, anywhere: bool = False) -> Held:
-    """How much of `hunk` is in this version of its file; with `anywhere`, even in another function."""
+    """Measure how much of `hunk` is in this version of its file; with `anywhere`, even in another function."""
     old_text = texts_of(hunk.file)[0]
     if version == old_text or not hunk.weight:
         return Held(0, False)

@@ -4,15 +4,16 @@ This is asked before a merge is believed, since a patch that upstream took in an
 """
 
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 from xlapatch.carry.history.files import FileHistories
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
-from xlapatch.carry.upstreamed.candidates import Candidate, Links, Presence, Search, is_revert
-from xlapatch.carry.upstreamed.hunks import TokenHunk, held_in, texts_of
-from xlapatch.carry.verdicts import MergeResult, Method, Note, TakenBy, Verdict
-from xlapatch.diffs.lines import keep_edits
+from xlapatch.carry.upstreamed.candidates import Candidate, Search, is_revert
+from xlapatch.carry.upstreamed.hunks import Held, Presence, TokenHunk, held_in
+from xlapatch.carry.verdicts import MergeResult, Method, RebuiltPatch, TakenBy, Verdict
+from xlapatch.diffs.lines import keep_edits, texts_of
 from xlapatch.repo.objects import MissingObject
 from xlapatch.system.trees import Change
 
@@ -27,36 +28,36 @@ _LEAST_TELLING = 12
 
 
 def carry_unless_taken(
-    change: Change, links: Links, target_tree: TargetTree, histories: FileHistories
+    written: RebuiltPatch, target_tree: TargetTree, histories: FileHistories
 ) -> tuple[MergeResult, TakenBy | None]:
-    """Carry what upstream does not already have of `change`, and give the evidence for what it has."""
-    search = Search(change, links, histories)
-    candidates = search.candidates()
+    """Carry what upstream does not already have of a patch, and give the evidence for what it has."""
+    search = Search(written, histories)
+    change, candidates = search.change, search.candidates()
     takers = [candidate for candidate in candidates if _took(candidate)]
-    # A patch that landed, was reverted and landed again is credited to the landing that stands.
+    # A patch that was taken, reverted and taken again is credited to the later commit.
     taker = max((one for one in takers if one.gain >= 0.8 * takers[0].gain), key=lambda one: one.position, default=None)
     best = taker or next((candidate for candidate in candidates if candidate.gain > 0), None)
     now = _presence_in(target_tree, search.hunks if best else [])
     if taker and now.share >= taker.before.share + taker.gain / 2:
         return _rest(change, taker, target_tree, histories), _taken_by(taker)
 
-    attempt = carry_change(change, target_tree)
-    if attempt.verdict is Verdict.UPSTREAMED:
-        return attempt, _taken_by(best, "the upstream source already has every line of it")
+    result = carry_change(change, target_tree)
+    if result.verdict is Verdict.UPSTREAMED:
+        return result, _taken_by(best, "the upstream source already has every line of it")
     if not taker:
-        return _short_of_taken(change, attempt, target_tree, now, best)
-    undone = _find_undoing(change, search, taker, histories)
-    if undone or attempt.verdict.carries:
-        return _after_undoing(attempt, taker, undone, histories)
+        return _short_of_taken(change, result, target_tree, now, best)
+    undone = _find_undoing(search, taker)
+    if undone or result.verdict.carries:
+        return _after_undoing(result, taker, undone, histories)
     return _rest(change, taker, target_tree, histories), _taken_by(taker, "upstream has reworked it since")
 
 
 def _rest(change: Change, taker: Candidate, target_tree: TargetTree, histories: FileHistories) -> MergeResult:
-    """What `taker` left out. A part that clashes with `taker` itself was not left out, but reworked in review."""
-    rest = _without(change, taker.after, target_tree, spare_lists=bool(taker.link))
-    if rest.conflicts:
-        then = _without(change, taker.after, TargetTree.along(histories, taker.position), spare_lists=bool(taker.link))
-        return rest if then.verdict.carries else MergeResult()
+    """Merge what `taker` left out. A part that conflicts with `taker` itself was reworked in review instead."""
+    merge_onto = partial(_without, change, taker.after, spare_lists=bool(taker.link))
+    rest = merge_onto(target_tree)
+    if rest.conflicts and not merge_onto(TargetTree.at_position(histories, taker.position)).verdict.carries:
+        return MergeResult()
     return rest
 
 
@@ -65,49 +66,46 @@ def _took(candidate: Candidate) -> bool:
     if after.whole:
         return candidate.gain > 0.1 and not candidate.before.whole
     least_share, least_gain = _NAMED if candidate.link else _SAME_AUTHOR if candidate.same_author else _UNNAMED
-    large = sum(hunk.weight for hunk in after.hunks) >= _LARGE
+    large = after.weight >= _LARGE
     return bool(candidate.link or large) and after.share >= least_share and candidate.gain >= least_gain
 
 
 def _presence_in(target_tree: TargetTree, hunks: list[TokenHunk]) -> Presence:
-    def version(hunk: TokenHunk) -> bytes:
+    def text(hunk: TokenHunk) -> bytes:
         version = target_tree.find(hunk.file.old_path)
         file = target_tree.tree.get(version.path if version else hunk.file.new_path)
         return file.data if file else b""
 
-    return Presence(hunks, [held_in(hunk, version(hunk)) for hunk in hunks])
+    return Presence({hunk: held_in(hunk, text(hunk)) for hunk in hunks})
 
 
 def _short_of_taken(
-    change: Change, attempt: MergeResult, target_tree: TargetTree, now: Presence, best: Candidate | None
+    change: Change, result: MergeResult, target_tree: TargetTree, now: Presence, best: Candidate | None
 ) -> tuple[MergeResult, TakenBy | None]:
-    """No one commit took the patch. Several may have between them, or one may have taken a part."""
-    if best and now.whole and sum(hunk.weight for hunk in now.hunks) >= _LEAST_TELLING:
+    """Judge a patch that no one commit took. Several may have between them, or one may have taken a part."""
+    if best and now.whole and now.weight >= _LEAST_TELLING:
         return _without(change, now, target_tree), _taken_by(best, "with other commits, the source has all of it")
-    if best and any(held.whole and hunk.weight >= _LEAST_TELLING for hunk, held in best.after.pairs()):
-        sure = [
-            held if held.whole and hunk.weight >= _LEAST_TELLING else replace(held, share=0)
-            for hunk, held in now.pairs()
-        ]
-        rest = _without(change, Presence(now.hunks, sure), target_tree)
-        if rest.change and not rest.conflicts and rest.change != attempt.change:
+    if best and any(held.whole and hunk.weight >= _LEAST_TELLING for hunk, held in best.after.hunks.items()):
+        unsure = {hunk for hunk, held in now.hunks.items() if not held.whole or hunk.weight < _LEAST_TELLING}
+        rest = _without(change, Presence(now.hunks | dict.fromkeys(unsure, Held(0, False))), target_tree)
+        if rest.change and not rest.conflicts and rest.change != result.change:
             return rest, _taken_by(best)
-    if any(note.method is Method.ALREADY_THERE for note in attempt.notes):
-        return attempt, _taken_by(best) if best else None
+    if any(note.method is Method.ALREADY_THERE for note in result.notes):
+        return result, _taken_by(best) if best else None
     if best and _resembles(best) and now.share >= _RESEMBLES * best.after.share:
-        note = Note(Method.RESEMBLANCE, "", "an upstream commit resembles it; check that it is still needed")
-        return replace(attempt, notes=(*attempt.notes, note)), _taken_by(best)
-    return attempt, None
+        note = "an upstream commit resembles it; check that it is still needed"
+        return result.noting(Method.RESEMBLANCE, note), _taken_by(best)
+    return result, None
 
 
 def _resembles(candidate: Candidate) -> bool:
-    code = [held.share for hunk, held in candidate.after.pairs() if not hunk.only_lists]
+    code = [held.share for hunk, held in candidate.after.hunks.items() if not hunk.only_lists]
     return candidate.gain >= (_NAMED[1] if candidate.link else _RESEMBLES) and (not code or any(code))
 
 
 def _without(change: Change, presence: Presence, target_tree: TargetTree, *, spare_lists: bool = False) -> MergeResult:
-    """Carry only the pieces that `presence` lacks. `spare_lists` forgives an include or a dep dropped in review."""
-    held = {hunk for hunk, held in presence.pairs() if held.share >= _HELD}
+    """Merge only the hunks that `presence` lacks. `spare_lists` forgives an include or a dep dropped in review."""
+    held = {hunk for hunk, it in presence.hunks.items() if it.share >= _HELD}
     lacking = set(presence.hunks) - held
     if spare_lists and all(hunk.only_lists for hunk in lacking):
         lacking.clear()
@@ -122,26 +120,25 @@ def _without(change: Change, presence: Presence, target_tree: TargetTree, *, spa
             continue
         if file.old != file.new or file.old_path != file.new_path:
             rest.append(file)
-    attempt = carry_change(tuple(rest), target_tree)
-    note = Note(Method.ALREADY_THERE, "", f"upstream has {len(held)} of its {len(presence.hunks)} edits")
-    return replace(attempt, notes=(*attempt.notes, note)) if attempt.change else attempt
+    result = carry_change(tuple(rest), target_tree)
+    note = f"upstream has {len(held)} of its {len(presence.hunks)} edits"
+    return result.noting(Method.ALREADY_THERE, note) if result.change else result
 
 
-def _find_undoing(change: Change, search: Search, taker: Candidate, histories: FileHistories) -> int | None:
-    """The position of the later commit that took the patch out again, and did not merely rework or move it."""
-    overlaps = search.overlaps(undoing=True)
+def _find_undoing(search: Search, taker: Candidate) -> int | None:
+    """Find the position of the later commit that took the patch out again, and did not merely rework or move it."""
+    change, histories, overlaps = search.change, search.histories, search.overlaps(undoing=True)
     later = sorted((at for at in overlaps if at > taker.position), key=lambda at: (-overlaps[at], at))
     for position in later[:3]:
         try:
             left = search.presence(position).share
-            if (
-                left > taker.before.share + taker.gain / 4
-                or search.presence(position - 1).share - left < taker.gain / 2
-            ):
+            if left > taker.before.share + taker.gain / 4:
+                continue
+            if search.presence(position - 1).share - left < taker.gain / 2:
                 continue
             if _is_revert(change, taker, position, histories):
                 return position
-            if carry_change(change, TargetTree.along(histories, position)).verdict.safe:
+            if carry_change(change, TargetTree.at_position(histories, position)).verdict.safe:
                 return position
         except MissingObject:
             continue
@@ -160,23 +157,20 @@ def _is_revert(change: Change, taker: Candidate, position: int, histories: FileH
 
 
 def _after_undoing(
-    attempt: MergeResult, taker: Candidate, undone: int | None, histories: FileHistories
+    result: MergeResult, taker: Candidate, undone: int | None, histories: FileHistories
 ) -> tuple[MergeResult, TakenBy]:
     change = tuple(dict.fromkeys(hunk.file for hunk in taker.after.hunks))
     taken_by = replace(_taken_by(taker), reverted_by=histories.commit_range.step_to(undone).commit if undone else None)
     if undone and _is_revert(change, taker, undone, histories):
-        return attempt, taken_by
-    note = Note(Method.RESEMBLANCE, "", "upstream took it, and later replaced it; check that it is still needed")
-    return replace(attempt, notes=(*attempt.notes, note)), taken_by
+        return result, taken_by
+    note = "upstream took it, and later replaced it; check that it is still needed"
+    return result.noting(Method.RESEMBLANCE, note), taken_by
 
 
 def _taken_by(candidate: Candidate | None, *more: str) -> TakenBy:
     if not candidate:
         return TakenBy(None, more)
     shares = f"{candidate.after.share:.0%} of the patch after it, and {candidate.before.share:.0%} before"
-    evidence = [
-        f"the source holds {shares}",
-        candidate.link,
-        "it has the same author" if candidate.same_author else None,
-    ]
+    author = "it has the same author" if candidate.same_author else None
+    evidence = [f"the source holds {shares}", candidate.link, author]
     return TakenBy(candidate.commit.oid if candidate.commit else None, (*filter(None, evidence), *more))

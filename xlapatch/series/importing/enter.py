@@ -11,7 +11,7 @@ from xlapatch.diffs.model import Patch
 from xlapatch.diffs.paths import detect_strip
 from xlapatch.errors import BadInput, Refused
 from xlapatch.manifest.edit import extended
-from xlapatch.manifest.load import NAME_PATTERN
+from xlapatch.manifest.keys import NAME_PATTERN
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.series.importing.tensorflow import to_xla
 from xlapatch.series.load import writes_in

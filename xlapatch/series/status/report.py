@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from xlapatch.carry.verdicts import CarriedPatch, Conflict, Note, Verdict
 from xlapatch.diffs.write import write_diff
+from xlapatch.system.text import spelt_out
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Event:
 
 @dataclass(frozen=True)
 class PatchStatus:
+    """What is printed and cached of a `CarriedPatch`: plain data, with the commits responsible and no files."""
+
     name: str
     verdict: Verdict
     commit: str | None
@@ -66,48 +69,44 @@ class Survey:
         return any(patch.verdict.needs_attention for patch in self.patches)
 
 
-def describe(outcome: CarriedPatch) -> PatchStatus:
-    """All that can be said without history."""
-    entry, attempt, written = outcome.entry, outcome.attempt, outcome.written
-    on = outcome.verdict is not Verdict.OFF
-    paths = [file.new_path for file in outcome.change or (written.rebuilt.change if written else ())]
-    changed = outcome.verdict.carries and outcome.verdict is not Verdict.CLEAN
+def describe(carried: CarriedPatch) -> PatchStatus:
+    """Report all that can be said of a patch without reading history."""
+    entry, result, written = carried.entry, carried.attempt, carried.written
+    on = carried.verdict is not Verdict.OFF
+    paths = [file.new_path for file in carried.change or carried.original]
+    changed = carried.verdict.carries and carried.verdict is not Verdict.CLEAN
     return PatchStatus(
         name=entry.name,
-        verdict=outcome.verdict,
+        verdict=carried.verdict,
         commit=entry.retired.commit if entry.retired and len(entry.retired.commit or "") == 40 else None,
-        summary=summary_of(outcome),
+        summary=summary_of(carried),
         reason=entry.reason,
         caveat=entry.caveat,
         alternative=entry.alternative,
         files=tuple(paths),
-        evidence=outcome.taken_by.evidence if outcome.taken_by else (),
-        blocked_by=outcome.blocked_by,
-        notes=attempt.notes if outcome.change else (),
-        conflicts=attempt.conflicts,
+        evidence=carried.taken_by.evidence if carried.taken_by else (),
+        blocked_by=carried.blocked_by,
+        notes=result.notes if carried.change else (),
+        conflicts=result.conflicts,
         leniencies=tuple(sorted(map(str, written.rebuilt.leniencies))) if written and on else (),
-        diff=_text(write_diff(outcome.change)) if changed else "",
+        diff=spelt_out(write_diff(carried.change)) if changed else "",
     )
 
 
-def _text(data: bytes) -> str:
-    return data.decode(errors="backslashreplace")
-
-
-def summary_of(outcome: CarriedPatch) -> str:
-    verdict, attempt, retired = outcome.verdict, outcome.attempt, outcome.entry.retired
+def summary_of(carried: CarriedPatch) -> str:
+    verdict, result, retired = carried.verdict, carried.attempt, carried.entry.retired
     if verdict is Verdict.OFF:
         if retired:
             return f"retired: {retired.reason}" if retired.reason else "retired"
-        return "skipped" if outcome.entry.enabled else "disabled"
+        return "skipped" if carried.entry.enabled else "disabled"
     if verdict is Verdict.BLOCKED:
-        return f"builds on {outcome.blocked_by}"
+        return f"builds on {carried.blocked_by}"
     if verdict is Verdict.UPSTREAMED:
         return "upstream has it"
     if verdict is Verdict.CONFLICT:
-        first, more = attempt.conflicts[0], len(attempt.conflicts) - 1
+        first, more = result.conflicts[0], len(result.conflicts) - 1
         place = first.function or first.path.rpartition("/")[2]
         return f"{place}: {first.why}" + (f" (and {more} more)" if more else "")
-    if outcome.taken_by and outcome.taken_by.reverted_by and verdict.safe:
+    if carried.taken_by and carried.taken_by.reverted_by and verdict.safe:
         return "upstream took it, then reverted it"
-    return note.text if (note := attempt.leading_note) else ""
+    return note.text if (note := result.leading_note) else ""

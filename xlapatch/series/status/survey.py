@@ -17,24 +17,23 @@ from xlapatch.repo.remote import commit_link
 from xlapatch.series.load import Series
 from xlapatch.series.status.report import CommitInfo, Event, PatchStatus, Survey, describe
 
-Progress = Callable[[str], None]
-"""Called twice for each patch, with its name: as it is carried, and as its history is read."""
+_NO_HISTORY = (
+    "This folder has no XLA history, so the patches were tried on its files alone. For drift, pass --objects CLONE."
+)
 
 
-def survey(series: Series, revisions: Revisions, progress: Progress = lambda name: None) -> Survey:
+def survey(series: Series, revisions: Revisions, progress: Callable[[str], None] = lambda name: None) -> Survey:
+    """Survey the series. `progress` gets each name twice: as the patch is carried, and as its history is read."""
     carry = partial(carry_series, series.manifest.patches, series.rebuild(revisions), series.on)
-    outcomes = carry(revisions, progress)
+    results = carry(revisions, progress)
     history, histories = revisions.history, revisions.histories()
     if not history or not histories:
-        missing = "This folder has no XLA history, so the patches were tried on its files alone. For drift, pass "
-        return Survey(
-            series.manifest.xla.base, None, tuple(map(describe, outcomes)), missing=(missing + "--objects CLONE.",)
-        )
+        return Survey(series.manifest.xla.base, None, tuple(map(describe, results)), missing=(_NO_HISTORY,))
 
     patches = []
-    for index, outcome in enumerate(outcomes):
-        progress(outcome.entry.name)
-        patches.append(_with_history(outcome, outcomes[:index], revisions, history))
+    for index, carried in enumerate(results):
+        progress(carried.entry.name)
+        patches.append(_with_history(carried, results[:index], revisions, history))
     commit_range, repo = histories.commit_range, history.repo
     return Survey(
         base=commit_range.start,
@@ -55,46 +54,45 @@ def commit_info(history: UpstreamHistory, oid: str, *, undone: bool = False) -> 
 
 
 def responsible_commit(
-    outcome: CarriedPatch, earlier: Sequence[CarriedPatch], revisions: Revisions
+    carried: CarriedPatch, earlier: Sequence[CarriedPatch], revisions: Revisions
 ) -> CommitInfo | None:
-    """The commit that took the patch, at which it stopped carrying, or at which it came to need a merge."""
-    histories = revisions.histories(outcome.written.base) if outcome.written else None
+    """Find the commit that took the patch, that broke it, or that made it need a merge."""
+    histories = revisions.histories(carried.written.base) if carried.written else None
     if not revisions.history or not histories or histories.commit_range.start == histories.commit_range.end:
         return None
-    taken_by, position = outcome.taken_by, None
-    if outcome.verdict is Verdict.CONFLICT:
-        position = blame.breaking_position(outcome, earlier, histories)
-    elif taken_by and (oid := taken_by.reverted_by or taken_by.commit) and outcome.verdict is not Verdict.BLOCKED:
+    taken_by, position = carried.taken_by, None
+    if carried.verdict is Verdict.CONFLICT:
+        position = blame.breaking_position(carried, earlier, histories)
+    elif taken_by and (oid := taken_by.reverted_by or taken_by.commit) and carried.verdict is not Verdict.BLOCKED:
         return commit_info(revisions.history, oid)
-    elif outcome.verdict not in (Verdict.CLEAN, Verdict.BLOCKED, Verdict.OFF):
-        position = blame.turning_position(outcome, earlier, histories)
+    elif carried.verdict not in (Verdict.CLEAN, Verdict.BLOCKED, Verdict.OFF):
+        position = blame.turning_position(carried, earlier, histories)
     step = histories.commit_range.step_to(position) if position else None
     return commit_info(revisions.history, step.commit, undone=step.undoes) if step and step.commit else None
 
 
 def _with_history(
-    outcome: CarriedPatch, earlier: Sequence[CarriedPatch], revisions: Revisions, history: UpstreamHistory
+    carried: CarriedPatch, earlier: Sequence[CarriedPatch], revisions: Revisions, history: UpstreamHistory
 ) -> PatchStatus:
-    status = describe(outcome)
-    histories = (
-        revisions.histories(outcome.written.base) if outcome.written and outcome.verdict is not Verdict.OFF else None
-    )
-    if not histories or not outcome.written or not histories.commit_range.steps:
+    status = describe(carried)
+    if not carried.written or carried.verdict is Verdict.OFF:
         return status
-    commit_range, taken_by = histories.commit_range, outcome.taken_by
-    responsible = responsible_commit(outcome, earlier, revisions)
+    histories = revisions.histories(carried.written.base)
+    if not histories or not histories.commit_range.steps:
+        return status
+    commit_range, taken_by = histories.commit_range, carried.taken_by
+    responsible = responsible_commit(carried, earlier, revisions)
 
     events: defaultdict[int | None, list[str]] = defaultdict(list)
-    absorbed = responsible if outcome.verdict is Verdict.UPSTREAMED else None  # From there on, the code is upstream's.
-    for touch in touches(
-        outcome.written.rebuilt.change, histories, commit_range.position_of(absorbed.commit) if absorbed else None
-    ):
-        events[touch.position].append(touch.what)
-    whole = outcome.verdict is Verdict.UPSTREAMED or (taken_by and taken_by.reverted_by)
+    taken = carried.verdict is Verdict.UPSTREAMED  # From then on the code is upstream's, so the timeline ends there.
+    until = commit_range.position_of(responsible.commit) if responsible and taken else None
+    for position, what in touches(carried.original, histories, until):
+        events[position].append(what)
+    whole = taken or (taken_by and taken_by.reverted_by)
     marks = {
         taken_by.commit if taken_by else None: "took the patch" if whole else "took a part, or resembles it",
         taken_by.reverted_by if taken_by else None: "took the patch out again",
-        responsible.commit if responsible and outcome.verdict.fails else None: "broke the patch",
+        responsible.commit if responsible and carried.verdict.fails else None: "broke the patch",
     }
     for oid, what in marks.items():
         if oid:
@@ -120,7 +118,7 @@ def _newest_carrying(
     history: UpstreamHistory,
     histories: FileHistories,
 ) -> CommitInfo | None:
-    """The commit before the first break. Carrying the series there is the proof, and may show an earlier break."""
+    """Find the commit before the first break. Carrying the series there is the proof, and may show an earlier one."""
     commit_range = histories.commit_range
     culprits = [patch.commit for patch in patches if patch.verdict is Verdict.CONFLICT]
     limit = len(commit_range.steps) + 1
@@ -131,13 +129,13 @@ def _newest_carrying(
             return None
         limit, revisions = first, history.onto(commit_range.commit_at(first - 1))
         try:
-            outcomes = carry(revisions)
+            results = carry(revisions)
         except MissingObject:
             return None
-        if not any(outcome.verdict.fails for outcome in outcomes):
+        if not any(carried.verdict.fails for carried in results):
             return commit_info(history, commit_range.commit_at(first - 1))
-        failed = [index for index, outcome in enumerate(outcomes) if outcome.verdict is Verdict.CONFLICT]
-        found = (responsible_commit(outcomes[index], outcomes[:index], revisions) for index in failed)
+        failed = [index for index, carried in enumerate(results) if carried.verdict is Verdict.CONFLICT]
+        found = (responsible_commit(results[index], results[:index], revisions) for index in failed)
         culprits = [info.commit if info else None for info in found]
     return None
 
