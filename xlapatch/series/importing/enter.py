@@ -13,7 +13,8 @@ from xlapatch.checkout.open import identify
 from xlapatch.diffs.paths import detect_strip
 from xlapatch.errors import BadInput, Refused, Unavailable
 from xlapatch.manifest.edit import extended
-from xlapatch.manifest.load import NAME_PATTERN, load_manifest, parse_manifest
+from xlapatch.manifest.keys import NAME_PATTERN
+from xlapatch.manifest.load import load_manifest, parse_manifest
 from xlapatch.manifest.schema import Entry, Manifest, Xla
 from xlapatch.repo import worktree
 from xlapatch.repo.objects import Repo
