@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.cli import options
-from xlapatch.flags.drift_lines import drift_lines
+from xlapatch.flags.audit import drift_lines
 from xlapatch.manifest.selection import check_names
 from xlapatch.report.progress import meter
 from xlapatch.report.status.markdown import render_markdown
