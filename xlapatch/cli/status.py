@@ -12,7 +12,6 @@ from xlapatch.flags.audit import drift_lines
 from xlapatch.manifest.selection import check_names
 from xlapatch.report.progress import meter
 from xlapatch.report.status.markdown import render_markdown
-from xlapatch.report.status.page import render_page
 from xlapatch.report.status.summary import Status, show_json
 from xlapatch.report.status.terminal import show_all, show_one
 from xlapatch.report.terminal import tell
@@ -41,6 +40,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     status = _find(args)
     if args.html:
+        from xlapatch.report.status.page import render_page  # Here, since Jinja would slow every `status`.
+
         args.html.parent.mkdir(parents=True, exist_ok=True)
         args.html.write_text(render_page(status), encoding="utf-8", errors="backslashreplace")
         tell(f"Wrote {args.html}")
