@@ -6,6 +6,7 @@ verdict in the series. `series.status.report.PatchStatus` is what is printed and
 shares `Note` and `Conflict`, so their fields are those of `status --json`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -62,12 +63,36 @@ class Method(StrEnum):
     EDITED_DELETION = "edited-deletion"
     RESEMBLANCE = "resemblance"
     ALREADY_THERE = "already-there"
+    STALE_NAME = "stale-name"
+    MERGE_DRIVER = "merge-driver"
 
     @property
     def verdict(self) -> Verdict:
         if self is Method.ALREADY_THERE:
             return Verdict.PARTIAL
         return Verdict.MERGED if self in (Method.THREE_WAY, Method.MOVED_FILE) else Verdict.REVIEW
+
+
+class Suggestion(StrEnum):
+    RETIRE = "retire"
+
+
+class NameKind(StrEnum):
+    IDENTIFIER = "identifier"
+    INCLUDE = "include"
+    LABEL = "label"
+
+
+@dataclass(frozen=True)
+class StaleName:
+    """A name that a patch's added lines use, and that the target lacks."""
+
+    name: str
+    kind: NameKind
+    path: str
+    replacement: str | None = None
+    commit: str | None = None
+    """The commit that removed the name or, for a backport, the one that adds it."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +148,7 @@ class MergeResult:
     """The files that conflict, with conflict markers."""
     unmerged: frozenset[str] = frozenset()
     """The files that conflict, by their paths in the patch."""
+    stale_names: tuple[StaleName, ...] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -130,8 +156,17 @@ class MergeResult:
             return Verdict.CONFLICT
         if not self.change:
             return Verdict.UPSTREAMED
-        verdicts = {note.method.verdict for note in self.notes}
-        return next((v for v in (Verdict.PARTIAL, Verdict.REVIEW, Verdict.MERGED) if v in verdicts), Verdict.CLEAN)
+        return _worst(self.notes)
+
+    @property
+    def file_verdicts(self) -> dict[str, Verdict]:
+        """Each file's own verdict, by its path in the target. A conflict in one file says nothing of the others."""
+        changed = [file.new_path for file in self.change]
+        verdicts = {path: _worst(note for note in self.notes if note.path == path) for path in changed}
+        for note in self.notes:
+            if note.method is Method.ALREADY_THERE and note.path:
+                verdicts.setdefault(note.path, Verdict.UPSTREAMED)
+        return verdicts | {conflict.path: Verdict.CONFLICT for conflict in self.conflicts}
 
     @property
     def leading_note(self) -> Note | None:
@@ -145,6 +180,11 @@ class MergeResult:
         return replace(self, notes=(*self.notes, Note(method, "", text)))
 
 
+def _worst(notes: Iterable[Note]) -> Verdict:
+    verdicts = {note.method.verdict for note in notes}
+    return next((v for v in (Verdict.PARTIAL, Verdict.REVIEW, Verdict.MERGED) if v in verdicts), Verdict.CLEAN)
+
+
 @dataclass(frozen=True)
 class TakenBy:
     """The evidence that an upstream commit took a patch, or some of it."""
@@ -152,11 +192,17 @@ class TakenBy:
     commit: str | None
     evidence: tuple[str, ...]
     reverted_by: str | None = None
+    difference: str = ""
+    """A short diff from the patch's edits to upstream's, where the two are not the same."""
 
 
 @dataclass(frozen=True)
 class CarriedPatch:
-    """A patch and its verdict. That is the verdict of its merge, `attempt`, unless the patch is off or blocked."""
+    """A patch and its verdict.
+
+    That is the verdict of its merge, `attempt`, unless the patch is off or blocked, or there is a suggestion to retire
+    it. It is then `review`, and accepting it changes nothing in the target. `kept` declines the suggestion.
+    """
 
     entry: Entry
     verdict: Verdict
@@ -164,6 +210,12 @@ class CarriedPatch:
     attempt: MergeResult = field(default_factory=MergeResult)
     taken_by: TakenBy | None = None
     blocked_by: str | None = None
+    suggestion: Suggestion | None = None
+
+    @property
+    def kept(self) -> "CarriedPatch":
+        """This patch as it is carried if the user does not retire it. It may then conflict."""
+        return replace(self, verdict=self.attempt.verdict, suggestion=None) if self.suggestion else self
 
     @property
     def original(self) -> Change:
@@ -173,4 +225,4 @@ class CarriedPatch:
     @property
     def change(self) -> Change:
         """What the patch does to the target."""
-        return self.attempt.change if self.verdict.carries else ()
+        return self.attempt.change if self.verdict.carries and not self.suggestion else ()

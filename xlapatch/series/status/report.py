@@ -1,8 +1,8 @@
 """What `status` finds. `status --json` prints these types as they are, so their fields may be added to only."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from xlapatch.carry.verdicts import CarriedPatch, Conflict, Note, Verdict
+from xlapatch.carry.verdicts import CarriedPatch, Conflict, Note, StaleName, Suggestion, Verdict
 from xlapatch.diffs.write import write_diff
 from xlapatch.system.text import spelt_out
 
@@ -47,6 +47,11 @@ class PatchStatus:
     leniencies: tuple[str, ...] = ()
     diff: str = ""
     """What the patch would become, where it does not apply as written."""
+    suggestion: Suggestion | None = None
+    difference: str = ""
+    """With the suggestion to retire it, a short diff from the patch's edits to upstream's."""
+    stale_names: tuple[StaleName, ...] = ()
+    file_verdicts: dict[str, Verdict] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -86,10 +91,14 @@ def describe(carried: CarriedPatch) -> PatchStatus:
         files=tuple(paths),
         evidence=carried.taken_by.evidence if carried.taken_by else (),
         blocked_by=carried.blocked_by,
-        notes=result.notes if carried.change else (),
+        notes=result.notes if result.change or result.conflicts else (),
         conflicts=result.conflicts,
         leniencies=tuple(sorted(map(str, written.rebuilt.leniencies))) if written and on else (),
         diff=spelt_out(write_diff(carried.change)) if changed else "",
+        suggestion=carried.suggestion,
+        difference=carried.taken_by.difference if carried.taken_by else "",
+        stale_names=result.stale_names,
+        file_verdicts=result.file_verdicts,
     )
 
 
