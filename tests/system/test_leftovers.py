@@ -1,7 +1,52 @@
 from xlapatch.system.leftovers import is_leftover
 
-LEFTOVERS = ["a.cc~", "a.cc.~2~", ".#a.cc", "#a.cc#", ".a.cc.swp", ".a.cc.swn", "4913", "a.cc.save.1", ".a.cc.kate-swp", "a.cc___jb_tmp___", "a.cc.orig", "a.cc.rej", "a.cc.bak", "a_LOCAL_1234.cc", "BUILD_BASE_77", "._a.cc", ".DS_Store", "Thumbs.db", ".nfs000000000123abcd", ".idea/x.xml", ".vscode/settings.json", ".pc/p/a.cc", ".cache/clangd/index/a.idx", "__pycache__/a.pyc"]
-SOURCES = ["a.cc", "BUILD", ".bazelrc", ".clang-format", "_a.py", "orig.cc", "a.orig.cc", "a_rej", "save.h", "a.swift", "a.swg", "49130", "a#1.hlo", "a~b.txt", "local_client.cc", "a_BASE_test.cc", "cache/clangd/a.h", "pc/a.cc", "a.pc"]
+LEFTOVERS = [
+    "a.cc~",
+    "a.cc.~2~",
+    ".#a.cc",
+    "#a.cc#",
+    ".a.cc.swp",
+    ".a.cc.swn",
+    "4913",
+    "a.cc.save.1",
+    ".a.cc.kate-swp",
+    "a.cc___jb_tmp___",
+    "a.cc.orig",
+    "a.cc.rej",
+    "a.cc.bak",
+    "a_LOCAL_1234.cc",
+    "BUILD_BASE_77",
+    "._a.cc",
+    ".DS_Store",
+    "Thumbs.db",
+    ".nfs000000000123abcd",
+    ".idea/x.xml",
+    ".vscode/settings.json",
+    ".pc/p/a.cc",
+    ".cache/clangd/index/a.idx",
+    "__pycache__/a.pyc",
+]
+SOURCES = [
+    "a.cc",
+    "BUILD",
+    ".bazelrc",
+    ".clang-format",
+    "_a.py",
+    "orig.cc",
+    "a.orig.cc",
+    "a_rej",
+    "save.h",
+    "a.swift",
+    "a.swg",
+    "49130",
+    "a#1.hlo",
+    "a~b.txt",
+    "local_client.cc",
+    "a_BASE_test.cc",
+    "cache/clangd/a.h",
+    "pc/a.cc",
+    "a.pc",
+]
 
 
 def test_what_tools_leave_behind_is_recognised_in_any_folder():
