@@ -22,7 +22,7 @@ from xlapatch.repo.objects import CommitTree
 from xlapatch.system.trees import REGULAR, SYMLINK, File, Overlay, Tree, change_between, parents, writes_of
 
 FindBlob = Callable[[str], bytes | None]
-_DOUBTFUL = frozenset({Leniency.STALE_CONTEXT, Leniency.NO_TRAILING_CONTEXT})
+_DOUBTFUL = frozenset({Leniency.STALE_CONTEXT, Leniency.NO_TRAILING_CONTEXT, Leniency.UNCERTAIN_PLACE})
 
 
 def rebuild_series(
@@ -57,7 +57,8 @@ def rebuild(patch: Patch, trees: Sequence[Tree], find_blob: FindBlob) -> Rebuilt
     attempts = []
     for tree in trees:
         attempts.append(_Rebuilder(patch, tree, trees, find_blob).run())
-        if not attempts[-1].misfits and attempts[-1].leniencies.isdisjoint(_DOUBTFUL):
+        doubts = attempts[-1].leniencies if patch.strict else attempts[-1].leniencies & _DOUBTFUL
+        if not attempts[-1].misfits and not doubts:
             return attempts[-1]
     return min(attempts, key=lambda attempt: len(attempt.misfits))
 
@@ -236,7 +237,7 @@ class _Rebuilder:
             placed = place(data, hunks)
         except Misfit:
             return None
-        loose = {Leniency.STALE_CONTEXT, Leniency.REPEATED_CONTEXT}
+        loose = {Leniency.STALE_CONTEXT, Leniency.REPEATED_CONTEXT, Leniency.UNCERTAIN_PLACE}
         return placed.data if placed.leniencies.isdisjoint(loose) and placed.data != data else None
 
 
@@ -266,6 +267,7 @@ class _Stack:
 
         strip = detect_strip(patch, trees[0]) if entry.strip is None else entry.strip
         rebuilt = rebuild(strip_paths(patch, strip), trees, self._revisions.find_blob)
+        patch.refuse_if_strict(rebuilt.leniencies)
         written = RebuiltPatch(entry, patch, strip, rebuilt, base)
         if not rebuilt.misfits:
             if base:

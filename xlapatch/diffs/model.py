@@ -1,8 +1,10 @@
 """A patch file as it was read, before it meets any source."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
+
+from xlapatch.errors import BadInput
 
 CONTEXT, ADDED, REMOVED = b" +-"
 
@@ -22,6 +24,7 @@ class Leniency(StrEnum):
     REPEATED_CONTEXT = "context that matches in several places (the nearest was taken)"
     WHITESPACE = "context that differs in whitespace"
     STALE_CONTEXT = "stale context"
+    UNCERTAIN_PLACE = "a hunk that may belong elsewhere in its file"
     OTHER_BLOB = "been written against another version of a file"
 
 
@@ -38,6 +41,8 @@ class Hunk:
     new_start: int
     body: tuple[bytes, ...]
     """Each line with its tag in front, and without a newline only where the patch says so."""
+    heading: bytes = b""
+    """The text after the header's second `@@`, which names the function that the hunk is in."""
 
     def side(self, tag: int) -> list[bytes]:
         """The old lines for REMOVED, the new lines for ADDED."""
@@ -102,9 +107,17 @@ class Patch:
     source: str
     """The file's name, for messages."""
     raw: bytes
+    """The file's bytes, which may be compressed or encoded."""
     parts: tuple[Part, ...]
     signature: bytes
     leniencies: frozenset[Leniency]
+    strict: bool = False
+    """Whether nothing may be forgiven, here or when the patch is placed."""
+
+    def refuse_if_strict(self, leniencies: Collection[Leniency]) -> None:
+        if self.strict and leniencies:
+            hint = "Write it again with `git diff`. Where `strict` is off, `xlapatch export` writes an exact copy."
+            raise BadInput(f"`strict` forgives nothing, and it has {', '.join(sorted(leniencies))}", hint, self.source)
 
     @property
     def files(self) -> list[FileDiff]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.diffs.binary import inflate
+from xlapatch.diffs.compression import decompressed
 from xlapatch.diffs.lines import split_lines
 from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, BinaryPayload, FileDiff, Hunk, Leniency, Part, Patch
 from xlapatch.diffs.paths import QUOTED, unquote
@@ -77,22 +78,25 @@ class _Cursor:
         return BadInput(message, hint, f"{self.source}:{line or self.line_number}")
 
 
-def read_patch(path: Path, source: str) -> Patch:
-    """Read the patch file at `path`, which messages call `source`."""
+def read_patch(path: Path, source: str, *, strict: bool = False) -> Patch:
+    """Read the patch file at `path`, which messages call `source`. With `strict`, nothing is forgiven."""
     try:
         with path.open("rb") as stream:
             raw = stream.read(limits.PATCH_BYTES + 1)
     except OSError as error:
         raise BadInput(f"cannot be read: {error.strerror}", "Check its path and permissions.", source) from None
-    return parse_patch(raw, source)
+    patch = replace(parse_patch(raw, source), strict=strict)
+    patch.refuse_if_strict(patch.leniencies)
+    return patch
 
 
 def parse_patch(raw: bytes, source: str) -> Patch:
-    if len(raw) > limits.PATCH_BYTES:
+    text = decompressed(raw, source)
+    if max(len(raw), len(text)) > limits.PATCH_BYTES:
         message = f"is larger than the limit of {limits.PATCH_BYTES // limits.MIB} MiB"
         raise BadInput(message, "Split it into several patches.", source)
     leniencies: set[Leniency] = set()
-    cursor = _Cursor(source, split_lines(_normalise(raw, source, leniencies)), leniencies)
+    cursor = _Cursor(source, split_lines(_normalise(text, source, leniencies)), leniencies)
     parts, signature = [], b""
     while cursor.peek():
         prose = _read_prose(cursor)
@@ -110,7 +114,7 @@ def split_messages(patch: Patch) -> list[Patch]:
     if sum(bool(part.files) for part in patch.parts) == 1:
         return [patch]
     messages: list[list[bytes]] = [[]]
-    for line in split_lines(_normalise(patch.raw, patch.source, set())):
+    for line in split_lines(_normalise(decompressed(patch.raw, patch.source), patch.source, set())):
         if _MAIL_START.match(line):
             messages.append([])
         messages[-1].append(line)
@@ -341,7 +345,8 @@ def _read_hunk(cursor: _Cursor, from_git: bool) -> Hunk:
         cursor.leniencies.add(Leniency.BARE_CONTEXT)
     if (old_lines, new_lines) != (old_count, new_count):
         _accept_wrong_counts(cursor, body, old_count - old_lines, new_count - new_lines, line_number)
-    return Hunk(line_number, max(old_start - bool(old_count), 0), max(new_start - bool(new_count), 0), tuple(body))
+    old_index, new_index = max(old_start - bool(old_count), 0), max(new_start - bool(new_count), 0)
+    return Hunk(line_number, old_index, new_index, tuple(body), header.string[header.end() :].strip())
 
 
 def _ends_hunk(cursor: _Cursor, old_left: int, new_left: int, from_git: bool) -> bool:

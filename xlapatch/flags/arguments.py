@@ -14,6 +14,7 @@ from xlapatch.system.limits import MIB
 
 VARIABLE = "XLA_FLAGS"
 FILE_BYTES = MIB
+PASS_LISTS = ("xla_disable_hlo_passes", "xla_enable_hlo_passes_only")
 UNKNOWN = "\0"
 """Stands for text that is only known when a profile runs. No real variable can hold this character."""
 _BLANKS = " \t\r\n"

@@ -5,12 +5,12 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.errors import BadInput, Unavailable, did_you_mean
-from xlapatch.flags.arguments import FILE_BYTES
+from xlapatch.errors import BadInput, Problem, Unavailable, did_you_mean
+from xlapatch.flags.arguments import FILE_BYTES, PASS_LISTS, VARIABLE, FlagArgument, split_flags
 from xlapatch.manifest.schema import Manifest
 from xlapatch.system.text import decode
 
@@ -97,10 +97,16 @@ def source_argument(path: Path) -> str:
     return str(path) if len(path.parts) > 1 and not str(path).startswith("-") else os.path.join(".", path)
 
 
-def environment_after(profiles: Iterable[str], manifest: Manifest | None, start: Mapping[str, str]) -> dict[str, str]:
+def environment_after(
+    profiles: Iterable[str],
+    manifest: Manifest | None,
+    start: Mapping[str, str],
+    warn: Callable[[Problem], object] = lambda warning: None,
+) -> dict[str, str]:
     """Source profiles, given by name or path, in one bash, and return the whole environment afterwards.
 
     What they print goes to standard error, and they cannot read standard input, which belongs to the user's program.
+    `warn` is called for each profile that discards flags which an earlier one, or the caller, had set.
     """
     paths = [source_argument(find_profile(given, manifest).path) for given in profiles]
     if not paths:
@@ -111,11 +117,43 @@ def environment_after(profiles: Iterable[str], manifest: Manifest | None, start:
     environment = {name: value for name, value in start.items() if name != "BASH_ENV"}
     for path in paths:
         _check_syntax(bash, path, environment)
-    before, after = _source(bash, paths, environment)
+    steps = _source(bash, paths, environment)
+    for warning in _discarded(paths, [step.get(VARIABLE, "") for step in steps]):
+        warn(warning)
+    before, after = steps[0], steps[-1]
     # Only the difference is taken over, since bash adds and drops some variables of its own when it starts.
     changed = {name for name in before | after if before.get(name) != after.get(name) and name not in _BASHS_OWN}
     kept = {name: value for name, value in start.items() if name not in changed}
     return kept | {name: value for name, value in after.items() if name in changed}
+
+
+def _discarded(paths: Sequence[str], values: Sequence[str]) -> Iterator[Problem]:
+    """Find the flags that each profile drops for good. `values` has XLA_FLAGS before the first and after each."""
+    steps = [_arguments_in(value) for value in values]
+    setters = {argument.text: "the environment" for argument in steps[0]}
+    for path, before, after in zip(map(os.path.normpath, paths), steps, steps[1:], strict=False):
+        lost: dict[str, list[str]] = {}
+        for argument in before:
+            if not any(_stands_in_for(other, argument) for other in (*after, *steps[-1])):
+                lost.setdefault(setters[argument.text], []).append(argument.text)
+        for setter, flags in lost.items():
+            hint = f'To keep them, write export {VARIABLE}="${{{VARIABLE}:-}} --more".'
+            yield Problem(f"this profile discards flags that {setter} set: {' '.join(flags)}", hint, path)
+        setters = {argument.text: setters.get(argument.text, path) for argument in after}
+
+
+def _arguments_in(value: str) -> Sequence[FlagArgument]:
+    try:
+        return split_flags(value).arguments
+    except BadInput:
+        return ()  # It names no file of flags. If it is still set at the end, the caller says so.
+
+
+def _stands_in_for(later: FlagArgument, earlier: FlagArgument) -> bool:
+    """Tell whether XLA ends up the same with and without `earlier`. Lists of passes add up, and other values do not."""
+    if later.name == earlier.name and later.name in PASS_LISTS:
+        return set((earlier.value or "").split(",")) <= set((later.value or "").split(","))
+    return later.name == earlier.name
 
 
 def _check_syntax(bash: str, path: str, environment: Mapping[str, str]) -> None:
@@ -128,8 +166,8 @@ def _check_syntax(bash: str, path: str, environment: Mapping[str, str]) -> None:
         raise BadInput(f"bash cannot parse the profile: {said}", "Correct it, and check it with `bash -n`.", shown)
 
 
-def _source(bash: str, paths: Sequence[str], environment: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """Return bash's environment before the first profile and after the last."""
+def _source(bash: str, paths: Sequence[str], environment: Mapping[str, str]) -> list[dict[str, str]]:
+    """Return bash's environment before the first profile, and after each."""
     steps = (_SOURCE.replace("INDEX", str(index)) for index in range(1, len(paths) + 1))
     with tempfile.TemporaryDirectory(prefix="xlapatch-") as folder:
         command = [bash, "--norc", "-c", _START + "".join(steps) + _END, "bash", folder, *paths]
@@ -140,7 +178,7 @@ def _source(bash: str, paths: Sequence[str], environment: Mapping[str, str]) -> 
                 ending = f"signal {-status}" if status < 0 else f"status {status}"
                 hint = "See what it printed above, or trace it with `bash -x`. To leave a profile early, use `return`."
                 raise BadInput(f"bash ended with {ending} in this profile", hint, os.path.normpath(path))
-        return _read_environment(Path(folder, "0")), _read_environment(Path(folder, str(len(paths))))
+        return [_read_environment(Path(folder, str(index))) for index in range(len(paths) + 1)]
 
 
 def _read_environment(dump: Path) -> dict[str, str]:
