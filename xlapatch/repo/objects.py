@@ -15,6 +15,7 @@ from typing import NamedTuple
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.repo.process import Git, GitFailed, Process
 from xlapatch.system.limits import MIB
+from xlapatch.system.memo import Memo
 from xlapatch.system.text import decode
 from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File
 
@@ -69,6 +70,8 @@ class Repo:
         """Whether objects that a partial clone lacks may be downloaded."""
         self.lacked: set[str] = set()
         """The objects that were asked for in vain."""
+        self.memo = Memo()
+        """What has been worked out about this repository's commits and blobs."""
         self._reader = _ObjectReader(self.git)
         self._present: set[str] = set()
         self._lost_to_network: set[str] = set()
