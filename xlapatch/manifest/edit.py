@@ -1,10 +1,16 @@
-"""Changes a manifest's values in place. Comments, order, quoting, line ends and encoding stay as they are."""
+"""Changes a manifest in place. Comments, order, quoting, line ends and encoding stay as they are.
+
+Each change is a splice of the text. The result is read back, and refused unless it means what was asked for: an alias
+shares its value, so one splice may change two entries.
+"""
 
 import contextlib
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import zip_longest
 
 import yaml
 
@@ -14,72 +20,135 @@ from xlapatch.manifest.load import parse_manifest
 from xlapatch.manifest.nodes import Items, Node, Pairs, Scalar
 from xlapatch.manifest.schema import Entry, Manifest, Retired
 
-_Value = str | bool | Mapping[str, str]
+_Value = str | int | tuple[str, ...] | Retired | Mapping[str, "_Value"]
 _Splice = tuple[int, int, str]  # The range of the text to replace, and what to put there.
+_Step = Callable[[str, Pairs], list[_Splice]]
+_Setting = tuple[str | int, str, _Value | None]  # A section's name or an entry's position, a key, and its new value.
+_SECTIONS = ("xla", "jax", "check")
+_FIRST_KEYS = ("name", "file", "kind", "reason")
 # Text that no YAML reader takes for a number, a boolean or syntax.
 _PLAIN = re.compile(r"(?!(?i:true|false|yes|no|on|off|null|y|n)$)(?!\d+(e\d+)?$|0[box])\w[\w./+-]*(?: [\w./+()'-]+)*")
 
 
-def updated(old: Manifest, new: Manifest) -> bytes:
-    """Return the text of `old` with the values of `new`, which lists the same patches."""
-    if result := _edit(old, new, lambda text, root: list(_changes(text, root, old, new))):
-        return result.raw
-    hint = "Nothing was changed. Write `base`, `enabled` and `retired` without YAML anchors or merges."
+def rewritten(old: Manifest, new: Manifest) -> Manifest:
+    """Return `old` with its text edited to mean `new`. The patch files need not exist yet.
+
+    Entries are matched by name, and may be changed, added, removed and reordered. An entry's comments go with it.
+    """
+    encoding = yaml.reader.Reader(old.raw).encoding or "utf-8"
+    text = old.raw.decode(encoding)  # A byte order mark stays in the text, and so is written back.
+    newline = "\r\n" if "\r\n" in text else "\n"
+    with contextlib.suppress(BadInput):
+        for step in _steps(old, new):
+            root = nodes.parse(text, str(old.path), exact_offsets=True)
+            assert isinstance(root, Pairs)
+            for start, end, replacement in sorted(step(text, root), key=lambda splice: splice[:2])[::-1]:
+                text = text[:start] + re.sub(r"\r?\n", newline, replacement) + text[end:]
+        result = parse_manifest(text.encode(encoding), old.path, new.files)
+        if _meaning(result) == _meaning(new):
+            return result
+    hint = "Nothing was changed. Write it as plain `key: value` lines and lists, with no YAML anchors or merges."
     raise Refused("cannot be edited in place without changing its meaning", hint, str(old.path))
+
+
+def updated(old: Manifest, new: Manifest) -> bytes:
+    """Return the text of `old`, edited to mean `new`."""
+    return rewritten(old, new).raw
 
 
 def extended(old: Manifest, entries: Sequence[Entry]) -> Manifest:
     """Return `old` with `entries` at the end. Their files need not exist yet."""
-    plain, new = Entry("", ""), replace(old, patches=(*old.patches, *entries))
-    keys = ("name", "file", "kind", "reason", "strip", "upstream", "base")
-    given = [{key: str(getattr(it, key)) for key in keys if getattr(it, key) != getattr(plain, key)} for it in entries]
-    if result := _edit(old, new, lambda text, root: [_append(text, root, given)], new.files):
-        return result
-    hint = "Nothing was changed. Write `patches` as a plain list, with no YAML anchors or merges."
-    raise Refused("cannot be added to in place without changing its meaning", hint, str(old.path))
-
-
-def _edit(
-    old: Manifest, new: Manifest, plan: Callable[[str, Pairs], list[_Splice]], coming: Collection[str] = ()
-) -> Manifest | None:
-    """Make the planned splices and read the result back. It may not mean `new`, as an alias shares its value."""
-    encoding = yaml.reader.Reader(old.raw).encoding or "utf-8"
-    text = old.raw.decode(encoding)  # A byte order mark stays in the text, and so is written back.
-    root = nodes.parse(text, str(old.path), exact_offsets=True)
-    assert isinstance(root, Pairs)
-    newline = "\r\n" if "\r\n" in text else "\n"
-    for start, end, replacement in sorted(plan(text, root), key=lambda splice: splice[:2])[::-1]:
-        text = text[:start] + replacement.replace("\n", newline) + text[end:]
-    with contextlib.suppress(BadInput):
-        result = parse_manifest(text.encode(encoding), old.path, coming)
-        if _meaning(result) == _meaning(new):
-            return result
-    return None
+    return rewritten(old, replace(old, patches=(*old.patches, *entries)))
 
 
 def _meaning(manifest: Manifest) -> Manifest:
     return replace(manifest, raw=b"", patches=tuple(replace(entry, line=0) for entry in manifest.patches))
 
 
-def _changes(text: str, root: Pairs, old: Manifest, new: Manifest) -> Iterator[_Splice]:
-    """Plan a splice for each value of `xla`, `jax` and the patches that differs."""
-    xla, jax, patches = (pair[1] if (pair := _pair_of(root, name)) else None for name in ("xla", "jax", "patches"))
-    listed = patches.items if isinstance(patches, Items) else [None for _ in old.patches]
-    places = [("xla", xla), ("jax", jax), *(("", item) for item in listed)]
-    versions = (old.xla, old.jax, *old.patches), (new.xla, new.jax, *new.patches)
-    for (section, mapping), before, after in zip(places, *versions, strict=True):
-        for key, value in vars(after).items():
-            if value == getattr(before, key):
-                continue
-            if isinstance(value, Retired):
-                value = {name: given for name, given in asdict(value).items() if given}
-            if isinstance(mapping, Pairs) and mapping.pairs:
-                yield _remove(text, mapping, key) if value is None else _set(text, mapping, key, value)
-            elif section and isinstance(value, str):  # A section that is absent or empty is set as a whole.
-                yield _set(text, root, section, {key: value})
-            else:
-                hint = "Write that part out as plain `key: value` lines, then run the command again."
-                raise BadInput(f"cannot find where to put '{key}'", hint, str(old.path))
+def _steps(old: Manifest, new: Manifest) -> Iterator[_Step]:
+    """Plan the edit as steps, each of which works on the text that the one before it left."""
+    wanted = {entry.name: entry for entry in new.patches}
+    changes = [_settings(name, getattr(old, name), getattr(new, name)) for name in _SECTIONS]
+    changes += [_settings(index, it, wanted.get(it.name, it)) for index, it in enumerate(old.patches)]
+    for settings in zip_longest(*changes):  # One key of a mapping at a time, so that no two splices overlap.
+        yield partial(_assign, settings=[setting for setting in settings if setting])
+
+    positions = {entry.name: index for index, entry in enumerate(old.patches)}
+    if added := [entry for entry in new.patches if entry.name not in positions]:
+        yield lambda text, root: [_append(text, root, [_keys_of(entry) for entry in added])]
+        positions |= {entry.name: index for index, entry in enumerate(added, len(old.patches))}
+    order = [positions[entry.name] for entry in new.patches]
+    if order != list(range(len(positions))):
+        yield partial(_arrange, order=order)
+
+
+def _settings(place: str | int, before: object, after: object) -> list[_Setting]:
+    changed = ((key, value) for key, value in vars(after).items() if key != "line" and value != getattr(before, key))
+    return [(place, key, None if value == () else value) for key, value in changed]
+
+
+def _keys_of(entry: Entry) -> dict[str, _Value]:
+    given = {key: value for _, key, value in _settings("", Entry("", ""), entry) if value is not None}
+    return {key: given[key] for key in _FIRST_KEYS if key in given} | given
+
+
+def _assign(text: str, root: Pairs, settings: Sequence[_Setting]) -> list[_Splice]:
+    splices = []
+    for place, key, value in settings:
+        mapping = _listed(root)[place] if isinstance(place, int) else _value_of(root, place)
+        if isinstance(mapping, Pairs) and mapping.pairs:
+            splices.append(_remove(text, mapping, key) if value is None else _set(text, mapping, key, value))
+        elif isinstance(place, str) and value is not None:  # A section that is absent or empty is set as a whole.
+            splices.append(_set(text, root, place, {key: value}))
+    return splices
+
+
+def _arrange(text: str, root: Pairs, order: Sequence[int]) -> list[_Splice]:
+    """Keep only the entries at the positions in `order`, in that order. What stands between two entries stays put."""
+    listed = _value_of(root, "patches")
+    assert isinstance(listed, Items)
+    spans = [(item.start, item.end) for item in listed.items] if listed.flow else _lines_of_items(text, root, listed)
+    start, end = spans[0][0], spans[-1][1]
+    entries = (text[slice(*spans[index])] for index in order)
+    result, kept, is_first = "", set(order), True
+    for index, (first, _) in enumerate(spans):
+        gap = text[spans[index - 1][1] : first] if index else ""
+        if index in kept and not is_first:
+            result += gap
+        elif gap.strip() and not listed.flow:  # A comment that stands alone is no part of an entry.
+            result += gap.rstrip() if index not in kept else gap
+        if index in kept:
+            result, is_first = result + next(entries), False
+    if not listed.flow and (not result or result.startswith(("\r", "\n"))):
+        start = len(text[:start].removesuffix("\n").removesuffix("\r"))
+    return [(start, end, result)]
+
+
+def _lines_of_items(text: str, root: Pairs, listed: Items) -> list[tuple[int, int]]:
+    """Find each entry's lines, with the comments right above it and those that are indented under it."""
+    key = next(key for key, value in root.pairs if value is listed)
+    spans, done = [], _line_end_at(text, key.end)
+    for item in listed.items:
+        dash = re.compile(r"^(?:[ \t]*#.*\n)*( *)-(?=\s)", re.MULTILINE).search(text, done)
+        assert dash
+        end = _line_end_at(text, _end_of_item(text, item))
+        below = re.compile(rf"(?:\r?\n{dash[1]} +#[^\r\n]*)*").match(text, end)
+        done = below.end() if below else end
+        spans.append((dash.start(), done))
+    return spans
+
+
+def _end_of_item(text: str, item: Node) -> int:
+    return _end_of(text, *item.pairs[-1]) if isinstance(item, Pairs) and not item.flow else item.end
+
+
+def _listed(root: Pairs) -> list[Node]:
+    listed = _value_of(root, "patches")
+    return listed.items if isinstance(listed, Items) else []
+
+
+def _value_of(mapping: Pairs, name: str) -> Node | None:
+    return pair[1] if (pair := _pair_of(mapping, name)) else None
 
 
 def _indent_of(text: str, mapping: Pairs) -> str:
@@ -98,6 +167,8 @@ def _set(text: str, mapping: Pairs, name: str, new: _Value) -> _Splice:
         end = _end_of(text, key, value)
         rendered = _render(new, indent, flow=True, style=value.style if isinstance(value, Scalar) else "")
         in_place = key.end < value.start < end  # Not an alias, whose node lies elsewhere, and not an empty value.
+        if isinstance(value, Items) and not value.flow:
+            in_place = False
         return (value.start, end, rendered) if in_place else (key.end, end, f": {rendered}")
     end, rendered = _end_of(text, *mapping.pairs[-1]), _render(new, indent, flow=mapping.flow)
     if mapping.flow:
@@ -135,17 +206,22 @@ def _line_end_at(text: str, position: int) -> int:
 def _render(value: _Value, indent: str, *, flow: bool, style: str = "") -> str:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, tuple):
+        return "[" + ", ".join(_render(item, indent, flow=True) for item in value) + "]"
+    if isinstance(value, Retired):
+        value = {name: given for name, given in asdict(value).items() if given}
+        flow = flow or not value
     if not isinstance(value, str):
         pairs = [f"{key}: {_render(item, indent, flow=flow)}" for key, item in value.items()]
         return "{" + ", ".join(pairs) + "}" if flow else "".join(f"\n{indent}  {pair}" for pair in pairs)
-    if re.fullmatch("[0-9]", value):  # A strip level.
-        return value
     if not _PLAIN.fullmatch(value) or re.fullmatch(r"[\d._+-]+", value):
         return json.dumps(value, ensure_ascii=not value.isprintable())
     return f"{style}{value}{style}" if style == '"' or (style == "'" and "'" not in value) else value
 
 
-def _append(text: str, root: Pairs, entries: Sequence[Mapping[str, str]]) -> _Splice:
+def _append(text: str, root: Pairs, entries: Sequence[Mapping[str, _Value]]) -> _Splice:
     """Put `entries` at the end of `patches`, laid out like those before them."""
     pair = _pair_of(root, "patches")
     listed = pair[1] if pair and isinstance(pair[1], Items) and pair[1].items else None
@@ -158,8 +234,7 @@ def _append(text: str, root: Pairs, entries: Sequence[Mapping[str, str]]) -> _Sp
             new = f": [{new}]" if pair else f", patches: [{new}]"
     elif listed:
         last = listed.items[-1]
-        last_end = _end_of(text, *last.pairs[-1]) if isinstance(last, Pairs) and not last.flow else last.end
-        start = end = _line_end_at(text, last_end)
+        start = end = _lines_of_items(text, root, listed)[-1][1]
         dashes = list(re.finditer(r"(\n[ \r]*)?\n( *- +)(?:#.*)?", text[: last.start]))
         is_spaced = len(listed.items) > 1 and any(dash[1] for dash in dashes if dash.start() > listed.items[0].start)
         gap, lead = "\n" if is_spaced else "", dashes[-1][2] if dashes else "  - "
@@ -173,6 +248,6 @@ def _append(text: str, root: Pairs, entries: Sequence[Mapping[str, str]]) -> _Sp
     return start, end, new
 
 
-def _block(entry: Mapping[str, str], lead: str) -> str:
-    lines = (f"{key}: {_render(value, '', flow=False)}" for key, value in entry.items())
+def _block(entry: Mapping[str, _Value], lead: str) -> str:
+    lines = (f"{key}: {_render(value, '', flow=True)}" for key, value in entry.items())
     return f"\n{lead}" + f"\n{' ' * len(lead)}".join(lines)

@@ -1,11 +1,18 @@
-"""Writes commits without a work tree, an index or the user's identity, so the same input gives the same hashes."""
+"""Writes commits and moves branches, without a work tree or an index.
 
+A commit is xlapatch's own unless it names a committer, so the same input gives the same hashes for every user.
+"""
+
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xlapatch.diffs.paths import quote
+from xlapatch.errors import Unavailable
 from xlapatch.repo.objects import Repo
+from xlapatch.repo.process import GitFailed
+from xlapatch.system.text import decode
 from xlapatch.system.trees import Writes
 
 OWN_NAME = "xlapatch"
@@ -21,6 +28,27 @@ class Draft:
     author: str = ""
     address: str = ""
     author_date: str = ""
+    committer: str = ""
+    """A name, an address and a date, as `git var` prints them."""
+
+
+def user_identity(repo: Repo) -> tuple[str, str, str]:
+    """Return the name, the address and the date that `git commit` would give as the author. None is guessed."""
+    given = {key: os.environ.get(f"GIT_AUTHOR_{key.upper()}") for key in ("name", "email")}  # `Git` drops these.
+    settings = ("user.useConfigOnly=true", *(f"author.{key}={value}" for key, value in given.items() if value))
+    try:
+        identity = decode(repo.git.run("var", "GIT_AUTHOR_IDENT", settings=settings), "replace")
+    except GitFailed:
+        hint = "Run `git config --global user.name NAME` and `git config --global user.email ADDRESS`."
+        raise Unavailable("git does not know your name and address", hint) from None
+    name, address, date = re.split(" <|> ", identity.strip())
+    return name, address, date
+
+
+def move_ref(repo: Repo, ref: str, old: str | None, new: str | None) -> None:
+    """Make, move or delete a ref. None stands for its absence. git refuses unless the ref is still at `old`."""
+    change = (ref, new) if new else ("-d", ref)
+    repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", *change, old or "")
 
 
 def write_commits(repo: Repo, parent: str | None, drafts: Sequence[Draft]) -> list[str]:
@@ -36,7 +64,8 @@ def _commit(draft: Draft, mark: int, parent: str | None) -> Iterator[bytes]:
     yield b"commit %s\nmark :%d\n" % (_SCRATCH_REF, mark)
     signature = f"{author or OWN_NAME} <{address or OWN_ADDRESS}> {draft.author_date or date}"
     yield f"author {signature}\n".encode(errors="replace")
-    yield f"committer {OWN_NAME} <{OWN_ADDRESS}> {date}\n".encode()
+    committer = draft.committer or f"{OWN_NAME} <{OWN_ADDRESS}> {date}"
+    yield f"committer {committer}\n".encode(errors="replace")
     yield _data(draft.message.encode(errors="replace"))
     if parent and mark == 1:
         yield f"from {parent}\n".encode()
