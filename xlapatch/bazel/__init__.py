@@ -1,1 +1,1 @@
-"""Reads what a Bazel project says about XLA. Nothing is executed."""
+"""Reads and edits what a Bazel project says about XLA. Nothing is executed."""

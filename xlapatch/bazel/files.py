@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from xlapatch.bazel.values import Unknown, evaluate
+from xlapatch.bazel.values import Scope, Unknown, evaluate
 from xlapatch.errors import BadInput
 from xlapatch.system import limits
 from xlapatch.system.text import decode
@@ -27,7 +27,7 @@ _LABEL = re.compile(r"(?:(?:@@?(?P<repo>[^/:]*))?//(?P<package>[^:]*))?(?::?(?P<
 _STRING = r""""[^"\n]*"|'[^'\n]*'"""
 _LOAD = re.compile(rf"""^load\((?:{_STRING}|#[^\n]*\n|[^"'#)])*\)""", re.MULTILINE)
 _ALIAS = re.compile(rf"(\w+) *= *({_STRING})")
-_OWN_NAME = re.compile(rb"""^(?:workspace|module)\([^)]*?\bname *= *["']([^"']+)""", re.MULTILINE)
+_OWN_NAME = re.compile(r"""^(?:workspace|module)\([^)]*?\bname *= *["']([^"']+)""", re.MULTILINE)
 _MUTATORS = ("append", "extend", "insert", "remove", "pop", "clear", "update", "setdefault")
 
 
@@ -38,6 +38,7 @@ class Call:
     """The named arguments. A `**arguments` that could not be read is under the empty key."""
     path: str
     line: int
+    node: ast.Call | None = field(default=None, compare=False)
 
     @property
     def where(self) -> str:
@@ -81,10 +82,19 @@ class BazelWorkspace:
 
     @cached_property
     def _own_names(self) -> set[str]:
-        return {decode(name, "replace") for file in _NAMING_FILES for name in _OWN_NAME.findall(self.read(file) or b"")}
+        return {name for file in _NAMING_FILES for name in _OWN_NAME.findall(decode(self.read(file) or b"", "replace"))}
 
     def path_of(self, label: str, written_in: str) -> str | None:
         return path_of(label, posixpath.dirname(written_in), self._own_names if label.startswith("@") else ())
+
+    def path_of_argument(self, label: str, written_in: str) -> str | None:
+        """Find the file that a repository rule's argument names.
+
+        Bazel reads a relative label there from the root, unless `Label()` has tied it to the package of its file.
+        """
+        from_root = self.path_of(label, "")
+        in_package = self.path_of(label, written_in)
+        return from_root if from_root != in_package and from_root and self.read(from_root) is not None else in_package
 
     def source(self, path: str) -> StarlarkFile:
         """Read the file at `path`, once. A file that does not exist is empty."""
@@ -105,7 +115,7 @@ class BazelWorkspace:
 
     def _read_statement(self, statement: ast.stmt, names: Names, source: StarlarkFile) -> None:
         def value(node: ast.expr) -> Any:
-            return evaluate(node, partial(_look_up, names))
+            return evaluate(node, Scope(source.path, partial(_look_up, names)))
 
         if isinstance(statement, ast.If | ast.For):
             for block in (statement.body, statement.orelse):
@@ -143,7 +153,7 @@ class BazelWorkspace:
             named = {keyword.arg or "": value(keyword.value) for keyword in node.keywords}
             if isinstance(named.get(""), dict):
                 named |= named.pop("")
-            source.calls.append(Call(function, named, source.path, node.lineno))
+            source.calls.append(Call(function, named, source.path, node.lineno, node))
 
     def _loaded(self, path: str | None, name: str) -> Any:
         value = self.source(path).names.get(name) if path else None
@@ -189,13 +199,18 @@ def _changed_names(statement: ast.stmt) -> Iterator[str]:
                 yield name
 
 
+def starlark_text(data: bytes) -> str:
+    """Decode a file for the parser. Each byte that does not fit becomes one character, so positions stay true."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", decode(data))
+
+
 def _parse(data: bytes, path: str) -> list[ast.stmt]:
     hint = "Give a WORKSPACE, MODULE.bazel or .bzl file that Bazel accepts."
     if len(data) > limits.MANIFEST_BYTES:
         raise BadInput(f"is larger than the limit of {limits.MANIFEST_BYTES // limits.MIB} MiB", hint, path)
     # Only in a `load` may a plain argument follow a named one, which Python's grammar refuses.
-    text = _LOAD.sub(lambda load: _ALIAS.sub(r'("\1", \2)', load[0]), decode(data, "replace"))
     try:
+        text = _LOAD.sub(lambda load: _ALIAS.sub(r'("\1", \2)', load[0]), starlark_text(data))
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text).body
     except (SyntaxError, ValueError, MemoryError, RecursionError) as error:

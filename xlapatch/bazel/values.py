@@ -1,14 +1,16 @@
-"""Works out the value of a plain Starlark expression: text, numbers, lists and dicts, joined and formatted."""
+"""Works out the value of a plain Starlark expression: text, numbers, lists and dicts, joined and formatted.
+
+Texts and lists remember where they were written, so that the rule that uses them can be edited there.
+"""
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from xlapatch.system.limits import MIB
 
-Lookup = Callable[[str], Any]
 _SAME_VALUE = ("Label", "str", "list", "tuple")
 _TEXT_METHODS = ("lower", "upper", "strip", "lstrip", "rstrip", "removeprefix", "removesuffix", "split")
 
@@ -22,29 +24,71 @@ class Unknown:
     """The arguments, if it is the result of a call."""
 
 
-def evaluate(node: ast.expr, lookup: Lookup) -> Any:
+class Scope(NamedTuple):
+    path: str
+    """The file that the expression is in."""
+    look_up: Callable[[str], Any]
+
+
+class Literal(NamedTuple):
+    """A quoted text in a file."""
+
+    path: str
+    node: ast.Constant
+
+
+class Brackets(NamedTuple):
+    """A list or a tuple that is written out in a file."""
+
+    path: str
+    node: ast.List | ast.Tuple
+
+
+class Text(str):
+    """A text, with the literals that it was made from and, for an item of a list, its place there."""
+
+    literals: tuple[Literal, ...] = ()
+    item_of: tuple[Brackets, int] | None = None
+
+
+class Items(list[Any]):
+    """A list, with the brackets that it was joined from."""
+
+    brackets: tuple[Brackets, ...] = ()
+
+
+def evaluate(node: ast.expr, scope: Scope) -> Any:
+    parts: list[Any] = []
+
+    def of(child: ast.expr) -> Any:
+        parts.append(evaluate(child, scope))
+        return parts[-1]
+
     try:
-        value = _evaluate(node, lookup)
+        value = _evaluate(node, scope, of)
     except (TypeError, ValueError, LookupError, AttributeError):
         return Unknown(ast.unparse(node))
-    return Unknown(ast.unparse(node)) if isinstance(value, str | list) and len(value) > MIB else value
+    if isinstance(value, str | list) and len(value) > MIB:
+        return Unknown(ast.unparse(node))
+    return _text_from(value, literals_in(parts)) if type(value) is str else value
 
 
-def _evaluate(node: ast.expr, lookup: Lookup) -> Any:
-    def of(child: ast.expr) -> Any:
-        return evaluate(child, lookup)
-
+def _evaluate(node: ast.expr, scope: Scope, of: Callable[[ast.expr], Any]) -> Any:
     match node:
         case ast.Constant(value):
-            return value
+            return _text_from(value, [Literal(scope.path, node)]) if isinstance(value, str) else value
         case ast.Name(name):
-            return lookup(name)
+            return scope.look_up(name)
         case ast.List(items) | ast.Tuple(items):
-            return [of(item) for item in items]
+            values = [of(item) for item in items]
+            if not hasattr(node, "lineno"):  # It stands for a call of `append`.
+                return values
+            brackets = Brackets(scope.path, node)
+            return _items_from((_placed(value, (brackets, index)) for index, value in enumerate(values)), [brackets])
         case ast.Dict(keys, values):
             return {of(key): of(value) for key, value in zip(keys, values, strict=True) if key}
         case ast.BinOp(left, ast.Add(), right):
-            return of(left) + of(right)
+            return _sum(of(left), of(right))
         case ast.BinOp(left, ast.Mod(), right):
             return _percent(of(left), of(right))
         case ast.Subscript(value, ast.Slice(lower, upper, None)):
@@ -56,24 +100,53 @@ def _evaluate(node: ast.expr, lookup: Lookup) -> Any:
         case ast.IfExp(test, yes, no) if isinstance(choice := of(test), int | str | list):
             return of(yes if choice else no)
         case ast.ListComp(item, [ast.comprehension(ast.Name(name), source, [])]):
-            return [evaluate(item, _with(lookup, name, value)) for value in of(source)]
+            made = ((evaluate(item, _with(scope, name, value)), value) for value in of(source))
+            return [_placed(result, getattr(value, "item_of", None)) for result, value in made]
         case ast.Call(function, arguments, keywords):
             named = {keyword.arg or "": of(keyword.value) for keyword in keywords}
-            return _call(function, [of(argument) for argument in arguments], named, lookup)
+            return _call(function, [of(argument) for argument in arguments], named, of)
     raise ValueError(node)
 
 
-def _with(lookup: Lookup, name: str, value: Any) -> Lookup:
-    return lambda asked: value if asked == name else lookup(asked)
+def _text_from(value: str, literals: Iterable[Literal]) -> Text:
+    text = Text(value)
+    text.literals = tuple(dict.fromkeys(literals))
+    return text
 
 
-def _call(function: ast.expr, arguments: list[Any], named: dict[str, Any], lookup: Lookup) -> Any:
+def _items_from(values: Iterable[Any], brackets: Iterable[Brackets]) -> Items:
+    items = Items(values)
+    items.brackets = tuple(dict.fromkeys(brackets))
+    return items
+
+
+def _placed(value: Any, place: tuple[Brackets, int] | None) -> Any:
+    if not isinstance(value, Text):
+        return value
+    text = _text_from(value, value.literals)
+    text.item_of = place
+    return text
+
+
+def _sum(left: Any, right: Any) -> Any:
+    """Add two values. Joined to a list, an unknown value becomes one unknown item, so the known ones are kept."""
+    if not isinstance(left, list) and not isinstance(right, list):
+        return left + right
+    one, other = ([side] if isinstance(side, Unknown) else side for side in (left, right))
+    return _items_from(one + other, (*getattr(left, "brackets", ()), *getattr(right, "brackets", ())))
+
+
+def _with(scope: Scope, name: str, value: Any) -> Scope:
+    return Scope(scope.path, lambda asked: value if asked == name else scope.look_up(asked))
+
+
+def _call(function: ast.expr, arguments: list[Any], named: dict[str, Any], of: Callable[[ast.expr], Any]) -> Any:
     match function:
         case ast.Name(name) if name in _SAME_VALUE and len(arguments) == 1:
             return arguments[0]
         case ast.Name("struct" | "dict") if not arguments:
             return named
-        case ast.Attribute(owner, method) if isinstance(text := evaluate(owner, lookup), str):
+        case ast.Attribute(owner, method) if isinstance(text := of(owner), str):
             if method == "format":
                 return _format(text, arguments, named)
             if method in _TEXT_METHODS:
@@ -111,3 +184,8 @@ def texts_in(value: Any) -> list[str]:
     if isinstance(value, list):
         return [text for item in value for text in texts_in(item)]
     return [value] if isinstance(value, str) else []
+
+
+def literals_in(value: Any) -> list[Literal]:
+    """List the literals that the texts in `value` were made from."""
+    return list(dict.fromkeys(literal for text in texts_in(value) for literal in getattr(text, "literals", ())))

@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path = args.manifest or Path(schema.FILE_NAME)
+    path = options.new_manifest_path(args.manifest)
     if args.alpa:
         files = init.alpa_files(path.name)
     else:

@@ -1,4 +1,7 @@
-"""Check the manifest and every patch file, without a checkout, and name patch files that no entry lists."""
+"""Check the manifest and every patch file, without a checkout.
+
+It warns of a patch file that no entry lists, an entry that has no reason yet, and a rule that disagrees.
+"""
 
 import argparse
 
@@ -7,6 +10,7 @@ from xlapatch.errors import BadInput
 from xlapatch.manifest.lint import lint
 from xlapatch.manifest.load import load_manifest
 from xlapatch.report.terminal import count, print_json, say, show_problems
+from xlapatch.series import rule
 
 EXAMPLE = "xlapatch lint"
 
@@ -20,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     manifest = load_manifest(options.manifest_path(args))
     errors, warnings = lint(manifest)
+    warnings += rule.disagreements(manifest)
     code = 2 if errors else 1 if warnings and args.strict else 0
     if args.json:
         print_json({"exit": code, "errors": BadInput.json_for(errors), "warnings": BadInput.json_for(warnings)})

@@ -4,17 +4,22 @@ import argparse
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xlapatch.automation.work_folder import WorkFolder, default_folder
+from xlapatch.diffs.invisible import invisible_characters
 from xlapatch.errors import BadInput, XlapatchError
-from xlapatch.manifest.load import find_manifest, load_manifest
-from xlapatch.manifest.schema import Manifest
+from xlapatch.manifest.load import find_manifest, is_foreign, load_manifest
+from xlapatch.manifest.schema import FILE_NAME, OTHER_FILE_NAME, Manifest
 from xlapatch.manifest.selection import Selection
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.worktree import open_repository
-from xlapatch.report.terminal import tell
+from xlapatch.report.terminal import show_problems, tell
 from xlapatch.series.load import Series, load_series, settle
 from xlapatch.series.upstream import Upstream
+
+if TYPE_CHECKING:
+    from xlapatch.series.bump import BumpOptions
 
 
 def add_manifest(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +48,34 @@ def add_fetch(parser: argparse.ArgumentParser) -> None:
 def add_jax_ref(parser: argparse.ArgumentParser, group: "argparse._ActionsContainer") -> None:
     group.add_argument("--jax-ref", metavar="TAG", help="use the XLA commit that this revision of JAX pins")
     parser.add_argument("--jax", type=Path, metavar="DIR", help="the JAX clone for --jax-ref; default: ../jax")
+
+
+def add_checksum(parser: argparse.ArgumentParser) -> None:
+    help_text = "the SHA-256 of XLA's archive, for the Bazel rule; --fetch downloads the archive to compute it"
+    parser.add_argument("--checksum", metavar="SHA256", help=help_text)
+
+
+def add_bump(parser: argparse.ArgumentParser) -> None:
+    add_checksum(parser)
+    parser.add_argument("--delete-retired", action="store_true", help="delete the files of retired patches")
+    parser.add_argument("--pr-text", type=Path, metavar="FILE", help="write the pull request's text, in Markdown")
+
+
+def bump(args: argparse.Namespace) -> "BumpOptions":
+    from xlapatch.bazel.checksums import parse_checksum  # These two would slow `apply` and `status`.
+    from xlapatch.series.bump import BumpOptions
+
+    if args.pr_text and (args.pr_text.is_dir() or not args.pr_text.parent.is_dir()):
+        raise BadInput(f"cannot write a file at {args.pr_text}", "Give --pr-text a file in a folder that exists.")
+    checksum = None if args.checksum is None else parse_checksum(args.checksum).hex()
+    return BumpOptions(checksum, args.fetch, args.delete_retired, args.pr_text and str(args.pr_text.absolute()))
+
+
+def nightly_of(package: str, day: str) -> str:
+    """Ask the package index for the nightly wheel of a day."""
+    from xlapatch.builds.toolchain import index  # Here, since it would slow `apply` and `status`.
+
+    return index.nightly_of(package, day)
 
 
 def add_names(parser: argparse.ArgumentParser, flag: str, help_text: str) -> None:
@@ -125,6 +158,22 @@ def manifest_path(args: argparse.Namespace) -> Path:
     return find_manifest(given_manifest(args), lambda folder: settle(folder, tell))
 
 
+def manifest_to_write(args: argparse.Namespace) -> Path:
+    """Find the manifest, or else choose where a new one goes."""
+    try:
+        return manifest_path(args)
+    except BadInput:
+        return new_manifest_path(given_manifest(args))
+
+
+def new_manifest_path(given: Path | None) -> Path:
+    """Choose the file of a new manifest. Where another tool has the usual name, it gets the other one."""
+    if given and not given.is_dir():
+        return given
+    usual = (given or Path()) / FILE_NAME
+    return usual.with_name(OTHER_FILE_NAME) if is_foreign(usual) else usual
+
+
 def manifest_if_any(args: argparse.Namespace) -> Manifest | None:
     try:
         path = manifest_path(args)
@@ -146,7 +195,10 @@ def selection(args: argparse.Namespace) -> Selection:
 
 
 def series(args: argparse.Namespace) -> Series:
-    return load_series(manifest_path(args), selection(args))
+    loaded = load_series(manifest_path(args), selection(args))
+    patches = (patch for name, patch in loaded.patches.items() if name in loaded.on)
+    show_problems([warning for patch in patches for warning in invisible_characters(patch)], "warning")
+    return loaded
 
 
 def given_xla(args: argparse.Namespace) -> Path | None:

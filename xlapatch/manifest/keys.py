@@ -142,11 +142,13 @@ MANIFEST = {
         url=_url("Where to clone and fetch from.", schema.XLA_URL),
         base=_text("The commit that the patches are written against.", _REVISION, "COMMIT"),
         track=_text("The branch that status compares with.", _REVISION, default=schema.TRACK),
+        rule=_text("The Bazel file or quilt series that patches XLA for the project's own build.", _PATH),
     ),
     "jax": _section(
         schema.Jax, url=_url("Where to clone JAX from.", schema.JAX_URL), ref=_text("The JAX for the base.", _REVISION)
     ),
     "patches": _key(Fields.node, "In the order in which they apply.", type=["array", "null"], items=_object(ENTRY)),
+    "strict": _key(Fields.flag, "Refuse a patch in which anything has to be forgiven.", type=["boolean", "string"]),
     "tests": _texts("Your own pytest files or folders."),
     "profiles": _texts("Shell files that set XLA_FLAGS."),
     "check": _section(schema.CheckSection, wheel=_text("A TensorFlow wheel: NAME==VERSION, or a file.")),

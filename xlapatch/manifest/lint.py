@@ -1,18 +1,23 @@
 """Reads the patch files that a manifest lists, and finds what is wrong with them and with its other files."""
 
 import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from xlapatch.diffs import compression
+from xlapatch.diffs.invisible import invisible_characters
 from xlapatch.diffs.model import Patch, describe_leniencies
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import read_patch
 from xlapatch.errors import BadInput, Problem
 from xlapatch.manifest.pass_test import read_pass_test
-from xlapatch.manifest.schema import Manifest
+from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import Selection, select
 
-_SUFFIXES = (".patch", ".diff", ".mbox")
+_SUFFIXES = tuple(kind + packed for kind in (".patch", ".diff", ".mbox") for packed in ("", *compression.SUFFIXES))
+# Release 1 wrote "Imported from FILE." where a patch had no prose.
+_NO_REASON = re.compile(r"(TODO|FIXME|TBD)\b.*|Imported from (\S+|standard input|commit \w+)\.|\W*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ def read_patches(manifest: Manifest, needed: Collection[str]) -> PatchFiles:
             continue
         path = manifest.folder / entry.file
         try:
-            patch = read_patch(path, str(path))
+            patch = read_patch(path, str(path), strict=manifest.strict)
             strip_paths(patch, detect_strip(patch) if entry.strip is None else entry.strip)
             patches[entry.name] = patch
         except BadInput as error:
@@ -56,12 +61,29 @@ def lint(manifest: Manifest) -> tuple[list[Problem], list[Problem]]:
         except BadInput as error:
             errors += error.problems
     warnings = [warning for patch in files.patches.values() for warning in _warnings(patch)]
+    for entry in manifest.patches:
+        where = f"{manifest.path}:{entry.line}"
+        if lacks_reason(entry) and not entry.retired:
+            warnings.append(Problem(f"{entry.name} has no reason yet", "Say in `reason` why the patch exists.", where))
+        if entry.strip == 0 and entry.name in files.patches and has_git_prefixes(files.patches[entry.name]):
+            hint = "Set `strip: 1`, or its new files land in a folder named b."
+            warnings.append(Problem(f"{entry.name} has a/ and b/ in its paths, but `strip` is 0", hint, where))
     hint = "Add an entry for it, or delete it."
     return errors, warnings + [Problem("no entry lists this patch file", hint, path) for path in _unlisted(manifest)]
 
 
+def lacks_reason(entry: Entry) -> bool:
+    return bool(_NO_REASON.fullmatch(entry.reason))
+
+
+def has_git_prefixes(patch: Patch) -> bool:
+    """Tell whether every old path starts with `a/`, and every new one with `b/`."""
+    sides = [(file.old_path or "a/", file.new_path or "b/") for file in patch.files]
+    return all(old.startswith("a/") and new.startswith("b/") for old, new in sides)
+
+
 def _warnings(patch: Patch) -> list[Problem]:
-    warnings = []
+    warnings = invisible_characters(patch)
     if patch.leniencies:
         hint = "Other tools may refuse it; `xlapatch export` writes a strict copy."
         warnings.append(Problem(describe_leniencies(patch.leniencies), hint, patch.source))
@@ -79,4 +101,4 @@ def _unlisted(manifest: Manifest) -> list[str]:
     for folder in {os.path.dirname(os.path.normpath(file)) for file in listed}:
         found.update((manifest.folder / folder).glob("*"))
     known = {(manifest.folder / file).resolve() for file in listed}
-    return sorted(str(path) for path in found if path.suffix in _SUFFIXES and path.resolve() not in known)
+    return sorted(str(path) for path in found if path.name.endswith(_SUFFIXES) and path.resolve() not in known)

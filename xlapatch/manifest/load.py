@@ -1,6 +1,7 @@
 """Finds a manifest, reads it, and reports everything that is wrong with it."""
 
 import os
+import re
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from xlapatch.manifest.fields import Fields
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import ordering_problems
 from xlapatch.system import limits
+from xlapatch.system.text import decode
 
 _INIT_HINT = "Run `xlapatch init` to start one, or `xlapatch init --alpa` for Alpa's series; or pass --manifest FILE."
+_USUAL_START = re.compile(r"^xla:.*\n(?:(?:[ #].*|\r?)\n)*? +base:", re.MULTILINE)
 TOP_KEYS, ENTRY_KEYS = tuple(keys.MANIFEST), tuple(keys.ENTRY)
 
 
@@ -20,18 +23,44 @@ def find_manifest(given: Path | None, prepare: Callable[[Path], None] = lambda f
 
     `prepare` is called on each folder first, since an interrupted command may have moved its manifest aside.
     """
-    if given:
-        path = given / schema.FILE_NAME if given.is_dir() else given
-        prepare(path.parent)
-        if not path.is_file():
-            raise BadInput(f"there is no manifest at {path}", _INIT_HINT)
-        return path
-    here = Path.cwd()
-    for folder in (here, *here.parents):
+    if given and not given.is_dir():
+        prepare(given.parent)
+        if not given.is_file():
+            raise BadInput(f"there is no manifest at {given}", _INIT_HINT)
+        return given
+    here, passed = Path.cwd(), []
+    for folder in [given] if given else (here, *here.parents):
         prepare(folder)
-        if (folder / schema.FILE_NAME).is_file():
-            return Path(os.path.relpath(folder / schema.FILE_NAME))
-    raise BadInput(f"there is no {schema.FILE_NAME} in {here} or above it", _INIT_HINT)
+        for path in (folder / schema.FILE_NAME, folder / schema.OTHER_FILE_NAME):
+            if is_foreign(path):
+                passed.append(os.path.relpath(path))
+            elif path.is_file():
+                return path if given else Path(os.path.relpath(path))
+    message = f"no manifest at {given / schema.FILE_NAME}" if given else f"no {schema.FILE_NAME} in {here} or above it"
+    if passed:
+        message = f"no manifest of xlapatch's here: {passed[0]} has other keys, so it is taken for another tool's"
+    raise BadInput(f"there is {message}", _INIT_HINT)
+
+
+def is_foreign(path: Path) -> bool:
+    """Tell whether `path` is another tool's file. One that is empty, damaged or misspelt may be ours, and is not."""
+    if not path.is_file() or path.stat().st_size > limits.MANIFEST_BYTES:
+        return False
+    text = decode(path.read_bytes(), "replace")
+    if _USUAL_START.search(text):  # This spares nearly every command a second parse.
+        return False
+    try:
+        root = nodes.parse(text, str(path))
+    except BadInput:  # Kubernetes puts several documents in a file, and Helm templates.
+        names = set(re.findall(r"^([\w.-]+):", text, re.MULTILINE))
+        return bool(names) and names.isdisjoint(TOP_KEYS)
+    if not isinstance(root, nodes.Pairs):
+        return isinstance(root, nodes.Items) and "patch" not in text.lower()
+    values = {key.text: value for key, value in root.pairs if isinstance(key, nodes.Scalar)}
+    xla = values.get("xla")
+    has_base = isinstance(xla, nodes.Pairs) and any(getattr(key, "text", "") == "base" for key, _ in xla.pairs)
+    own = sum(key in TOP_KEYS for key in values)
+    return not has_base and not isinstance(values.get("patches"), nodes.Items) and own * 2 < len(values)
 
 
 def load_manifest(path: Path) -> Manifest:

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FILE_NAME = "manifest.yaml"
+OTHER_FILE_NAME = "xlapatch.yaml"
+"""The manifest's name in a folder where another tool has the usual one."""
 VERSION = 1
 KINDS = ("incompatible", "improvement", "backport", "revert")
 PROFILERS = ("off", "trace", "signal", "server")
 XLA_URL = "https://github.com/openxla/xla"
 JAX_URL = "https://github.com/jax-ml/jax"
 TRACK = "main"
+NO_REASON = "TODO: say why this patch is needed."
+"""The reason of a new entry whose source gives none."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Xla:
     base: str
     url: str = XLA_URL
     track: str = TRACK
+    rule: str | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,7 @@ class Manifest:
     profiles: tuple[str, ...] = ()
     check: CheckSection = CheckSection()
     run: RunSection = RunSection()
+    strict: bool = False
 
     @property
     def folder(self) -> Path:

@@ -252,7 +252,7 @@ def _from_bazel(path: Path) -> Found:
     file = Path(os.path.abspath(path))
     root = workspace_root(file) or file.parent
     pin = read_pin(str(file.relative_to(root)), reader_of(root))
-    notes = [f"Not imported, from patch_cmds: {command}" for command in pin.patch_cmds]
+    notes = [f"Not imported, from patch_cmds: {getattr(command, 'text', command)}" for command in pin.patch_cmds]
     notes += [f"Not imported: the edits that {name} makes." for name in pin.other_edits]
     patches = _listed([(Path(os.path.relpath(root / it)), pin.strip) for it in pin.patches])
     return Found(f"the {pin.rule} at {pin.where}", patches, pin.revision, pin.url, notes)

@@ -1,0 +1,133 @@
+import hashlib
+import json
+
+import pytest
+
+from xlapatch.bazel.checksums import parse_checksum, spell
+from xlapatch.bazel.edit import RuleEditor
+from xlapatch.errors import BadInput
+
+OLD, NEW = "1234567890abcdef1234567890abcdef12345678", "fedcba0987654321fedcba0987654321fedcba09"
+ARCHIVE = f'urls = ["https://example.invalid/o/xla/archive/{OLD}.tar.gz"]'
+DIGEST = hashlib.sha256(b"new").digest()
+
+
+def editor(files, start="WORKSPACE"):
+    files = files if isinstance(files, dict) else {"WORKSPACE": files}
+    files = {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
+    return RuleEditor(start, files.get)
+
+
+def rule(arguments):
+    return f'http_archive(name = "xla", {ARCHIVE}, patch_args = ["-p1"], {arguments})\n'
+
+
+def test_the_pin_moves_wherever_the_rule_reads_it_and_nowhere_else():
+    text = """# Was {kept}.
+LAST_GOOD = "{kept}"
+PINS = {{"other": "{kept}", "xla": '{pin}'}}
+archive(name = "é", url = "https://example.invalid/llvm/archive/0000000.zip", note = "{kept}")
+archive(name = "xla", note = "é", url = "https://example.invalid/tarball/%s" % PINS["xla"], strip_prefix = "o-{short}")
+archive(name = "tsl", url = "https://example.invalid/xla/archive/{pin}.zip", strip_prefix = "xla-{pin}/tsl")
+"""
+    it = editor(text.format(kept=OLD, pin=OLD, short=OLD[:7]))
+    assert it.move_pin(NEW)
+    assert it.files == {"WORKSPACE": text.format(kept=OLD, pin=NEW, short=NEW[:7]).encode()}
+
+
+def test_a_loaded_pin_and_its_twin_in_module_bazel_move_with_their_checksums():
+    def files(pin, digest):
+        return {
+            "deps/pin.bzl": f'COMMIT = "{pin}"\nSUM = "{digest.hex()}"\n'.encode(),
+            "MODULE.bazel": f'archive_override(module_name = "xla", integrity = "{spell(digest, "integrity")}",'
+            f' urls = ["https://example.invalid/xla/archive/{pin}.tar.gz"])'.encode(),
+        }
+
+    start = 'load(":pin.bzl", "COMMIT", "SUM")\nf(name = "xla", sha256 = SUM, urls = g("h://x/archive/{}.zip".format(COMMIT)))'
+    it = editor({**files(OLD, bytes(32)), "deps/xla.bzl": start}, "deps/xla.bzl")
+    assert it.move_pin(NEW) and it.set_checksum(0, DIGEST) and it.set_checksum(1, DIGEST)
+    assert it.files == files(NEW, DIGEST)
+
+
+def test_a_pin_that_is_put_together_from_halves_is_left_as_it_is():
+    it = editor(f'git_repository(name = "xla", remote = "r", commit = "{OLD[:20]}" + "{OLD[20:]}")')
+    assert not it.move_pin(NEW) and not it.files
+
+
+@pytest.mark.parametrize(
+    ("before", "wanted", "after"),
+    [
+        ('["//p:a", "//p:b", "//p:c"]', "ac", '["//p:a", "//p:c"]'),
+        ('["//p:a", "//p:b"]', "a", '["//p:a"]'),
+        ('["//p:a"]', "", "[]"),
+        ("['//p:b']", "abc", "['//p:a', '//p:b', '//p:c']"),
+        ('[Label("//p:a")]', "ab", '[Label("//p:a"), Label("//p:b")]'),
+        ('["//p:%s" % it for it in ("a", "b")]', "b", '["//p:%s" % it for it in ("b",)]'),
+        ('["//p:%s" % it for it in ["a"]]', "ab", '["//p:%s" % it for it in ["a", "b"]]'),
+        ('["//p:a"] + ["//p:b"]', "bc", '[] + ["//p:b", "//p:c"]'),
+        ('[\n  # Ours.\n  "//p:a",  # One.\n  "//p:b"\n]', "bc", '[\n  # Ours.\n  "//p:b",\n  "//p:c",\n]'),
+        ('[\n  "//p:a",  # One.\n  "//p:b",  # Two.\n]', "ba", '[\n  "//p:b",  # Two.\n  "//p:a",  # One.\n]'),
+        ('[\n    # "//p:off\n]', "a", '[\n    # "//p:off\n    "//p:a",\n]'),
+        ('["//p:a",\n  "//p:b"]', "a", '["//p:a"]'),
+    ],
+)
+def test_the_list_is_edited_in_its_own_layout(before, wanted, after):
+    it = editor({"WORKSPACE": rule(f"patches = {before}"), "p/BUILD": ""})
+    assert it.set_patches([f"p/{name}" for name in wanted], 1)
+    assert it.files == {"WORKSPACE": rule(f"patches = {after}").encode()}
+
+
+def test_a_list_that_is_built_by_statements_is_left_as_it_is():
+    it = editor('FIXES = ["//p:a"]\nFIXES.append("//p:b")\n' + rule("patches = FIXES"))
+    assert not it.set_patches([], 1) and not it.files
+
+
+@pytest.mark.parametrize(
+    ("function", "added"),
+    [
+        ("http_archive", 'patches = ["//p:a"], patch_args = ["-p1"]'),
+        ("archive_override", 'patches = ["//p:a"], patch_strip = 1'),
+        ("tf_http_archive", 'patch_file = ["//p:a"]'),
+    ],
+)
+def test_a_rules_first_patch_brings_the_argument_the_strip_level_and_a_package(function, added):
+    it = editor(f'{function}(name = "xla", {ARCHIVE})')
+    assert it.set_patches(["p/a"], 1)
+    assert it.files == {"WORKSPACE": f'{function}(name = "xla", {ARCHIVE}, {added})'.encode(), "p/BUILD": b""}
+
+
+def test_a_new_label_starts_from_the_nearest_package():
+    it = editor({"WORKSPACE": rule("patches = []"), "deps/BUILD.bazel": ""})
+    assert it.set_patches(["deps/xla/a"], 1)
+    assert it.files == {"WORKSPACE": rule('patches = ["//deps:xla/a"]').encode()}
+
+
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\n")])
+def test_encoding_and_line_ends_stay(encoding, end):
+    def saved(pin, *names):
+        items = "".join(f'  "//p:{name}",\n' for name in names)
+        text = "# Grüße\n" + rule(f'x = "ü", patches = [\n{items}]').replace(OLD, pin)
+        return text.replace("\n", end).encode(encoding)
+
+    it = editor(saved(OLD, "a", "b"))
+    assert it.move_pin(NEW) and it.set_patches(["p/b", "p/c"], 1)
+    assert it.files == {"WORKSPACE": saved(NEW, "b", "c")}
+
+
+def test_a_registrys_description_gets_the_checksum_of_each_patch():
+    def described(pin, digest, patches):
+        url = f"https://example.invalid/xla/archive/{pin}.tar.gz"
+        named = {"url": url, "integrity": spell(digest, "integrity"), "patches": patches, "patch_strip": 1}
+        return json.dumps(named, indent=4).encode()
+
+    files = {"m/source.json": described(OLD, bytes(32), {"a": "x", "b": "y"}), "m/patches/b": "new"}
+    it = editor(files, "m/source.json")
+    assert it.move_pin(NEW) and it.set_checksum(0, DIGEST) and it.set_patches(["m/patches/b"], 1)
+    assert it.files == {"m/source.json": described(NEW, DIGEST, {"b": spell(DIGEST, "integrity")})}
+
+
+def test_a_checksum_is_read_as_people_paste_it():
+    for text in (DIGEST.hex().upper(), f"{DIGEST.hex()}  -\n", spell(DIGEST, "integrity")):
+        assert parse_checksum(text) == DIGEST
+    with pytest.raises(BadInput, match="not a SHA-256"):
+        parse_checksum(DIGEST.hex()[1:])
