@@ -53,7 +53,7 @@ def is_foreign(path: Path) -> bool:
         root = nodes.parse(text, str(path))
     except BadInput:  # Kubernetes puts several documents in a file, and Helm templates.
         names = set(re.findall(r"^([\w.-]+):", text, re.MULTILINE))
-        return bool(names) and names.isdisjoint(TOP_KEYS)
+        return ("\n---" in text or "{{" in text) and bool(names) and names.isdisjoint(TOP_KEYS)
     if not isinstance(root, nodes.Pairs):
         return isinstance(root, nodes.Items) and "patch" not in text.lower()
     values = {key.text: value for key, value in root.pairs if isinstance(key, nodes.Scalar)}
