@@ -25,6 +25,7 @@ class CacheFolder(Enum):
     """A folder of the cache: its path, and how many entries it keeps or for how many days. None means no limit."""
 
     STATUS = "status", 200, None
+    MEMOS = "memos", 20, None
     JAX_CLONES = "jax", None, None
     WORK = "work", None, None
     BUILDS = "builds", None, None
