@@ -43,11 +43,25 @@ PJRT_Error* AddFingerprint(PJRT_Error* error, Args* args) {
   return nullptr;
 }
 
-const char* MessageOf(XLA_FFI_Error* error) {
-  if (!error) return nullptr;
-  XLA_FFI_Error_GetMessage_Args args = {XLA_FFI_Error_GetMessage_Args_STRUCT_SIZE, nullptr, error};
-  xla::ffi::GetXlaFfiApi()->XLA_FFI_Error_GetMessage(&args);
+// XLA renamed this entry of its table in the summer of 2026. Only the overload whose name exists is compiled.
+template <typename Api>
+auto MessageReader(const Api* api) -> decltype(api->XLA_FFI_Error_GetMessage) {
+  return api->XLA_FFI_Error_GetMessage;
+}
+template <typename Api>
+auto MessageReader(const Api* api) -> decltype(api->XLA_FFI_Error_GetDetails) {
+  return api->XLA_FFI_Error_GetDetails;
+}
+
+template <typename Args>
+const char* ReadMessage(void (*read)(Args*), XLA_FFI_Error* error) {
+  Args args = {sizeof(Args), nullptr, error};
+  read(&args);
   return args.message;
+}
+
+const char* MessageOf(XLA_FFI_Error* error) {
+  return error ? ReadMessage(MessageReader(xla::ffi::GetXlaFfiApi()), error) : nullptr;
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 The package manager does the download, since it knows the user's mirror and checks the package's checksum.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -52,6 +53,25 @@ def find(release: int | None) -> Path | None:
             if (folder / "llvm/ADT").is_dir() and release in (None, release_of(folder)):
                 return folder
     return None
+
+
+def obtain(release: int, tell: Callable[[str], None]) -> Path:
+    """Return the folder of the headers of `release`, or of the release before it if nobody has packaged that one.
+
+    LLVM's main branch takes a new number weeks before the release that it leaves behind is made. The older headers are
+    no less safe, since code that depends on the layout of LLVM's classes is never run.
+    """
+    try:
+        return download(release, tell)
+    except Unavailable as error:
+        older = find(release - 1)
+        if not older and not error.problems[0].network:
+            with contextlib.suppress(Unavailable):
+                older = download(release - 1, tell)
+        if not older:
+            raise
+    tell(f"The headers of LLVM {release} cannot be had, so those of LLVM {release - 1} are used.")
+    return older
 
 
 def download(release: int, tell: Callable[[str], None]) -> Path:

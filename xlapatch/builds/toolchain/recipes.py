@@ -86,6 +86,9 @@ def from_wheel(wheel: Wheel, compiler: str, includes: Sequence[Path]) -> Recipe:
     flags += ["-mavx"] if os.uname().machine == "x86_64" else []
     # With these, two objects of one file can be compared function by function, whichever folder each was made in.
     flags += ["-ffunction-sections", "-fdata-sections", f"-fmacro-prefix-map={ROOT}/="]
+    # Nested functions that must be inlined get their stack slots in an order that depends on the rest of the file, so
+    # their callers would look changed. The system's headers spell the attribute with underscores, and so keep it.
+    flags.append("-Dalways_inline=unused")
     return Recipe((compiler, *flags, *search), wheel.root, identify(compiler), links=True, bridged=bool(bridging))
 
 

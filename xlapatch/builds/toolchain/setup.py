@@ -90,7 +90,7 @@ def _at_hand(view: View, wheel: Wheel, given: Sequence[Path], tell: Callable[[st
 
 def _download(project: str, view: View, wheel: Wheel, tell: Callable[[str], None]) -> list[Path]:
     if project == "llvm" and wheel.llvm_release:
-        return [llvm.download(wheel.llvm_release, tell)]
+        return [llvm.obtain(wheel.llvm_release, tell)]
     if project in archives.PROJECTS and (archive := archives.named_by(view, project)):
         return [archives.download(archive, tell)]
     return []
