@@ -27,7 +27,7 @@ DIALECTS = {
     "a bare blank line": (PATCH.replace("\n \n", "\n\n"), "without their leading space"),
     "counts too small": (PATCH.replace("-1,7 +1,8", "-1,4 +1,4"), "wrong line counts"),
     "counts too large": (PATCH.replace("-1,7 +1,8", "-1,9 +1,12") + "-- \n2.39.5\n", "wrong line counts"),
-    "no trailing context": (PATCH.partition(" four")[0], "no trailing context"),
+    "no trailing context": (PATCH.partition(" four")[0].replace("-1,7 +1,8", "-1,4 +1,5"), "no trailing context"),
     "far from its line": (PATCH.replace("-1,7 +1,8", "-2900,7 +2900,8"), "away from their stated lines"),
     "stale context": (PATCH.replace(" one", " zero").replace(" six", " ten"), "stale context"),
     "other whitespace": (PATCH.replace(" two", " \ttwo  "), "differs in whitespace"),

@@ -13,12 +13,14 @@ from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import RebuiltChange, RebuiltPatch
 from xlapatch.diffs.binary import apply_payload
+from xlapatch.diffs.damage import check_whole
 from xlapatch.diffs.model import REMOVED, FileDiff, Leniency, Patch
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.place import Misfit, Placed, place
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.manifest.schema import Entry
 from xlapatch.repo.objects import CommitTree
+from xlapatch.system import limits
 from xlapatch.system.trees import REGULAR, SYMLINK, File, Overlay, Tree, change_between, parents, writes_of
 
 FindBlob = Callable[[str], bytes | None]
@@ -72,12 +74,15 @@ class _Rebuilder:
         self._after = Overlay(self._before)
         self._renames: dict[str, str] = {}
         self._leniencies = set(patch.leniencies)
+        self._vacated = {it.old_path for it in patch.files if it.old_path != it.new_path and not it.copies}
+        self._binary_bytes = 0
 
     def run(self) -> RebuiltChange:
         misfits = []
         for part in self._patch.parts:
             # Within one diff, git reads the source of a rename or a copy as it was before any section applied.
-            start = Overlay(self._before, self._after.writes)
+            sources = {diff.old_path or "" for diff in part.files if diff.renames or diff.copies}
+            start = Overlay(self._before, {it: self._after.writes[it] for it in sources if it in self._after.writes})
             written: set[str] = set()
             for diff in part.files:
                 try:
@@ -111,7 +116,7 @@ class _Rebuilder:
             new = self._patched(diff, source, old)
             if target is None and new.data and diff.hunks:
                 raise Misfit(diff.line, "the file has more lines than the patch deletes")
-            if moves and target and self._after.get(target) and not self._vacated(target):
+            if moves and target and self._after.get(target) and target not in self._vacated:
                 raise Misfit(diff.line, "the new path is taken")
             if source != target and not diff.copies and source not in written:
                 self._after.write({source: None})
@@ -131,13 +136,10 @@ class _Rebuilder:
             return None if creates and not self._after.get(path) else path, path
         return source, target
 
-    def _vacated(self, path: str) -> bool:
-        return any(diff.old_path == path != diff.new_path and not diff.copies for diff in self._patch.files)
-
     def _create(self, diff: FileDiff, path: str) -> None:
         new = File(self._content(diff, b"").data, diff.new_mode or REGULAR)
         present = self._after.get(path)
-        if present and not self._vacated(path):
+        if present and path not in self._vacated:
             if present.data != new.data or path in self._after.writes:
                 raise Misfit(diff.line, "the patch creates this file, but it exists")
             self._before.write({path: None})  # The base has this already.
@@ -217,13 +219,18 @@ class _Rebuilder:
         self._leniencies.add(Leniency.OTHER_BLOB)
         yield self._find_blob(diff.old_oid)
 
-    @staticmethod
-    def _content(diff: FileDiff, old: bytes) -> Placed:
+    def _content(self, diff: FileDiff, old: bytes) -> Placed:
         if not diff.binary:
-            return place(old, diff.hunks)
+            placed = place(old, diff.hunks)
+            self._leniencies |= check_whole(self._patch, diff, old, placed)
+            return placed
         data = apply_payload(diff.binary, old)
         if data is None:
             raise Misfit(diff.line, "the binary delta is for another file")
+        self._binary_bytes += len(data)
+        if self._binary_bytes > limits.BINARY_FILE_BYTES:
+            message = f"this binary file takes the patch past the limit of {limits.BINARY_FILE_BYTES // limits.MIB} MiB"
+            raise BadInput(message, "Keep it outside the series.", f"{self._patch.source}:{diff.line}")
         return Placed(data)
 
     @staticmethod

@@ -16,6 +16,10 @@ class Leniency(StrEnum):
     BYTE_ORDER_MARK = "a byte order mark"
     LINE_ENDS = "other line ends than the source"
     WINDOWS_LINE_ENDS = "CRLF or CR line ends"
+    COLOUR = "a terminal's colour codes"
+    SHIFTED = "an indent or `>` before every line"
+    FEWER_FILES = "fewer files than its diffstat counts (it was cut off or trimmed)"
+    OTHER_RESULT = "another result than its `index` line names (it was edited or damaged)"
     NO_FINAL_NEWLINE = "no final newline"
     BARE_CONTEXT = "context lines without their leading space"
     WRONG_COUNTS = "wrong line counts in a hunk header"
@@ -43,6 +47,15 @@ class Hunk:
     """Each line with its tag in front, and without a newline only where the patch says so."""
     heading: bytes = b""
     """The text after the header's second `@@`, which names the function that the hunk is in."""
+    recounted: bool = False
+    """Whether the header's counts are wrong."""
+    is_last: bool = False
+    """Whether the patch file ends with this hunk, with no signature to show that it is whole."""
+    missing: int = 0
+    """How many more context lines the header counts, where the patch file ends before them."""
+
+    def has_only(self, tag: int) -> bool:
+        return all(line[0] == tag for line in self.body)
 
     def side(self, tag: int) -> list[bytes]:
         """The old lines for REMOVED, the new lines for ADDED."""
@@ -83,6 +96,10 @@ class FileDiff:
     new_oid: str = ""
     hunks: tuple[Hunk, ...] = ()
     binary: BinaryPayload | None = None
+    absent_path: str | None = None
+    """The name that `diff -N` gave the side where the file does not exist. It is never stripped."""
+    note: bytes = b""
+    """The lines between the previous file's section and this one."""
 
     @property
     def path(self) -> str:
@@ -91,7 +108,7 @@ class FileDiff:
     @property
     def unanchored(self) -> bool:
         """Whether some hunk has nothing but a line number to place it by."""
-        return self.old_path is not None and any(all(line[0] == ADDED for line in hunk.body) for hunk in self.hunks)
+        return self.old_path is not None and any(hunk.has_only(ADDED) for hunk in self.hunks)
 
 
 @dataclass(frozen=True)
@@ -100,6 +117,8 @@ class Part:
 
     prose: bytes
     files: tuple[FileDiff, ...]
+    trailer: bytes = b""
+    """The lines after the last file's section, short of the mail's signature."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ _ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
 _UNESCAPES = {letter: byte for byte, letter in _ESCAPES.items()}
 # Other spellings of `.git` that macOS and Windows file systems take for it.
 _IGNORED_BY_FILE_SYSTEMS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]|[. ]+$|:.*")
+_TREE_NAME = re.compile(r".+(-v?\d[\w.]*|-[0-9a-f]{7,40}|\.(new|orig|patched))")
 _LONGEST_NAME = 255
 _LONGEST_PATH = 2048
 
@@ -37,27 +38,45 @@ def quote(path: str) -> bytes:
 def detect_strip(patch: Patch, tree: Tree | None = None) -> int:
     """Tell how many leading folders are not part of the paths. Only a diff not made by git needs `tree`."""
     files = patch.files
-    prefixed = _has_prefixes(files)
-    guess = int(prefixed)
-    edited = [file for file in files if file.old_path and file.new_path]
+    guess = _evident_level(files)
     conventional = all(file.from_git or file.path.startswith(("a/", "b/")) for file in files)
-    if tree is None or conventional or not edited or any(refusal(_strip(file.path, guess)) for file in files):
+    if tree is None or conventional or any(refusal(_strip(file.path, guess)) for file in files):
         return guess
 
     def exists(file: FileDiff, level: int) -> bool:
         paths = [_strip(path or "", level) for path in (file.old_path, file.new_path)]
         return any(not refusal(path) and tree.get(path) for path in paths)
 
+    present = [file for file in files if file.old_path and not file.unanchored] or [it for it in files if it.old_path]
+    if not present:
+        return guess or int(all(_starts_with_the_trees_name(file.path, tree) for file in files))
     deepest = min(file.path.count("/") for file in files)
-    return next((level for level in range(deepest + 1) if all(exists(file, level) for file in edited)), guess)
+    levels = (*range(guess, deepest + 1), *range(guess))
+    return next((level for level in levels if all(exists(file, level) for file in present)), guess)
 
 
-def _has_prefixes(files: list[FileDiff]) -> bool:
+def _evident_level(files: list[FileDiff]) -> int:
+    """Count the leading folders in which a file's two names differ. Those name the trees that were compared."""
     for file in files:
-        if file.old_path and file.new_path and not (file.renames or file.copies):
-            return "/" in file.path and file.old_path.split("/")[0] != file.new_path.split("/")[0]
+        old, new = file.old_path or file.absent_path, file.new_path or file.absent_path
+        if old and new and not (file.renames or file.copies):
+            folders = [re.split("/+", path)[:-1] for path in (old, new)]
+            if file.from_git or len(folders[0]) != len(folders[1]) or file.path.startswith(("a/", "b/")):
+                return int("/" in file.path and old.split("/")[0] != new.split("/")[0])
+            pairs = enumerate(zip(*folders, strict=True), start=1)
+            return max((depth for depth, (one, other) in pairs if one != other), default=0)
     # Only new, deleted and renamed files: go by the letters that git uses, with and without diff.mnemonicPrefix.
-    return all(re.match("[abciow12]/", file.path) for file in files)
+    return int(all(re.match("[abciow12]/", file.path) for file in files))
+
+
+def _starts_with_the_trees_name(path: str, tree: Tree) -> bool:
+    """Tell whether a new file's path starts with the folder that held the whole source, as in quilt's patches."""
+    first, *rest = _strip(path, 0).split("/")
+    if not rest or refusal("/".join(rest)):
+        return False
+    if any(tree.files_under(first)):  # XLA has a folder `xla`, and its clone is usually called that too.
+        return len(rest) > 1 and rest[0] == first and not any(tree.files_under(f"{first}/{first}"))
+    return bool(_TREE_NAME.fullmatch(first)) or (len(rest) > 1 and any(tree.files_under(rest[0])))
 
 
 def strip_paths(patch: Patch, level: int) -> Patch:

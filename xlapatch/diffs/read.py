@@ -1,4 +1,4 @@
-"""Reads a patch file from the outside in: its encoding, its mails and prose, each file's header, and its hunks.
+"""Reads a patch file from the outside in: its mails and prose, and each file's header and content.
 
 unidiff is not used here. It accepts a hunk count that is too small, loses binary payloads and reads a web page as an
 empty patch; each of those would apply part of a file in silence.
@@ -10,23 +10,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.diffs.binary import inflate
-from xlapatch.diffs.compression import decompressed
+from xlapatch.diffs.cursor import Cursor
+from xlapatch.diffs.hunks import read_hunks
 from xlapatch.diffs.lines import split_lines
-from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, BinaryPayload, FileDiff, Hunk, Leniency, Part, Patch
+from xlapatch.diffs.model import ADDED, REMOVED, BinaryPayload, FileDiff, Leniency, Part, Patch
 from xlapatch.diffs.paths import QUOTED, unquote
+from xlapatch.diffs.unwrap import MAIL_START, REGENERATE, no_change_in, split_mails, unwrap
 from xlapatch.errors import BadInput
 from xlapatch.system import limits
 from xlapatch.system.text import decode
-from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK
+from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File
 
-_REGENERATE = "Write the patch again with `git diff --binary` or `git format-patch`."
-_MAIL_START = re.compile(rb"From \S+ +\w{3} \w{3} +\d+ [\d:]+ ")
+_NUMBERED_SUBJECT = re.compile(rb"^Subject: \[[^]\n]*PATCH[^]\n]*\b0*[1-9]\d*/\d", re.MULTILINE)
+_FILES_CHANGED = re.compile(rb"^ (\d{1,9}) files changed, ", re.MULTILINE)
+_LEAD_IN = re.compile(rb"diff -|Index: |={67}$")
+_LINE_STARTS = (b"diff --git", b"Index: ", b"@@", b"From ")
 _DIFFSTAT = re.compile(rb" .+ \| +(\d+|Bin)")
 _UNSUPPORTED = (
     (re.compile(rb"@@+ ?-\d"), "this hunk has no file header", "Put `--- a/PATH` and `+++ b/PATH` lines above it."),
     (re.compile(rb"diff --(cc|combined) "), "this is the combined diff of a merge", "Diff against one parent."),
-    (re.compile(rb"\*{15}$|\d+(,\d+)?[acd]\d+(,\d+)?$"), "this is not a unified diff", _REGENERATE),
-    (re.compile(rb"(Binary files|Files) .+ and .+ differ$"), "a binary change has no content", _REGENERATE),
+    (re.compile(rb"\*{15}$|\d+(,\d+)?[acd]\d+(,\d+)?$"), "this is not a unified diff", REGENERATE),
+    (re.compile(rb"(Binary files|Files) .+ and .+ differ$"), "a binary change has no content", REGENERATE),
     (re.compile(rb"Only in .+: \S"), "a file that was added or deleted has no content", "Run diff again with -N."),
 )
 _EXTENDED = re.compile(
@@ -34,48 +38,16 @@ _EXTENDED = re.compile(
     rb"|similarity index|dissimilarity index|index) (.*)"
 )
 _INDEX = re.compile(rb"([0-9a-f]+)\.\.([0-9a-f]+)(?: ([0-7]+))?")
-_TIMESTAMP = re.compile(rb"\t.*|(?<! ) +\d{4}-\d\d-\d\d \d\d:\d\d:\d\d.*")
-# How `diff -N` dates a file that does not exist, in any time zone.
-_EPOCH = re.compile(rb"\s(1970-01-01|1969-12-31) \d\d:\d\d:00(\.0+)? [+-]\d{4}$")
+_TIMESTAMP = re.compile(
+    rb"\t.*|(?<! ) +(\d{4}-\d\d-\d\d|(Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} +\d\d?) \d\d:\d\d.*"
+)
+# How the diffs of GNU, macOS and BSD date a file that does not exist, in any time zone, and how Subversion marks it.
+_ABSENT = re.compile(
+    rb"\s((1970-01-01|1969-12-31)[ T]\d\d:\d\d|(Thu Jan +0?1 [\d:]+ 1970|Wed Dec 31 [\d:]+ 1969)|\(nonexistent\))"
+)
 _LONGEST_HEADER = 10_000
-_HUNK_HEADER = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
-_BLANK = (b"\n", b"\r\n")
-_NO_NEWLINE = ord("\\")
-_TAB = ord("\t")
+_EMPTY_BLOB = File(b"").oid
 _PAYLOAD_HEADER = re.compile(rb"(literal|delta) (\d{1,18})\s*$")
-
-
-class _Cursor:
-    """The position in a patch file, and the leniencies that were needed to get there."""
-
-    def __init__(self, source: str, lines: list[bytes], leniencies: set[Leniency]) -> None:
-        self.source = source
-        self.lines = lines
-        self.leniencies = leniencies
-        self.index = 0
-
-    def peek(self, ahead: int = 0) -> bytes:
-        """Return a line with its newline, or nothing past the end."""
-        index = self.index + ahead
-        return self.lines[index] if index < len(self.lines) else b""
-
-    def take(self) -> bytes:
-        line = self.peek()
-        self.index += 1
-        return line
-
-    @property
-    def line_number(self) -> int:
-        return self.index + 1
-
-    def at_plain_header(self, ahead: int = 0) -> bool:
-        return self.peek(ahead).startswith(b"--- ") and self.peek(ahead + 1).startswith(b"+++ ")
-
-    def at_file_header(self) -> bool:
-        return self.peek().startswith(b"diff --git ") or self.at_plain_header()
-
-    def error(self, message: str, hint: str, line: int | None = None) -> BadInput:
-        return BadInput(message, hint, f"{self.source}:{line or self.line_number}")
 
 
 def read_patch(path: Path, source: str, *, strict: bool = False) -> Patch:
@@ -91,70 +63,54 @@ def read_patch(path: Path, source: str, *, strict: bool = False) -> Patch:
 
 
 def parse_patch(raw: bytes, source: str) -> Patch:
-    text = decompressed(raw, source)
-    if max(len(raw), len(text)) > limits.PATCH_BYTES:
-        message = f"is larger than the limit of {limits.PATCH_BYTES // limits.MIB} MiB"
-        raise BadInput(message, "Split it into several patches.", source)
     leniencies: set[Leniency] = set()
-    cursor = _Cursor(source, split_lines(_normalise(text, source, leniencies)), leniencies)
-    parts, signature = [], b""
-    while cursor.peek():
-        prose = _read_prose(cursor)
-        files, signature = _read_files(cursor)
-        parts.append(Part(prose, files))
-    if not any(part.files for part in parts):
-        web_page = re.search(rb"<(!doctype html|html)", raw[:2000], re.IGNORECASE)
-        hint = "It looks like a web page. Download the raw patch instead." if web_page else _REGENERATE
-        raise cursor.error("holds no change", hint, line=1)
-    return Patch(source, raw, tuple(parts), signature, frozenset(leniencies))
+    text = unwrap(raw, source, leniencies)
+    patch = _parse(text, source, leniencies)
+    if not patch.files:
+        raise no_change_in(text, source)
+    return replace(patch, raw=raw)
 
 
 def split_messages(patch: Patch) -> list[Patch]:
     """Make a patch of each mail of an mbox that holds a change."""
     if sum(bool(part.files) for part in patch.parts) == 1:
         return [patch]
-    messages: list[list[bytes]] = [[]]
-    for line in split_lines(_normalise(decompressed(patch.raw, patch.source), patch.source, set())):
-        if _MAIL_START.match(line):
-            messages.append([])
-        messages[-1].append(line)
     patches = []
-    for message in messages:
+    for mail in split_mails(unwrap(patch.raw, patch.source, set())):
         with contextlib.suppress(BadInput):  # The whole was read, so this is a cover letter or an empty commit.
-            patches.append(parse_patch(b"".join(message), patch.source))
-    return patches
+            patches.append(_parse(mail, patch.source, set()))
+    return [message for message in patches if message.files]
 
 
-def _normalise(data: bytes, source: str, leniencies: set[Leniency]) -> bytes:
-    """Undo what an editor did to the whole file. The bytes of the lines themselves are never decoded."""
-    if data and not decode(data[:2]):  # A byte order mark decodes to nothing. It has two bytes in UTF-16.
-        leniencies.add(Leniency.UTF16)
-        try:
-            data = decode(data, "strict").encode()
-        except UnicodeError:
-            raise BadInput("starts as UTF-16, but is not", "Save it as UTF-8.", f"{source}:1") from None
-    elif data and not decode(data[:3]):
-        leniencies.add(Leniency.BYTE_ORDER_MARK)
-        data = data[3:]
-
-    # A diff of a CRLF source has CRLF in its hunks alone. CRLF in a header means that the patch was converted.
-    header = re.search(rb"^(?:diff --git|\+\+\+) [^\n]*", data, re.MULTILINE)
-    if header and header[0].endswith(b"\r"):
-        leniencies.add(Leniency.WINDOWS_LINE_ENDS)
-        data = data.replace(b"\r\n", b"\n")
-    elif b"\r" in data and b"\n" not in data:
-        leniencies.add(Leniency.WINDOWS_LINE_ENDS)
-        data = data.replace(b"\r", b"\n")
-
-    if data and not data.endswith(b"\n"):
-        leniencies.add(Leniency.NO_FINAL_NEWLINE)
-        data += b"\n"
-    return data
+def _parse(text: bytes, source: str, leniencies: set[Leniency]) -> Patch:
+    cursor = Cursor(source, split_lines(text), leniencies)
+    parts, signature = list[Part](), b""
+    while cursor.peek():
+        start = cursor.line_number
+        part, signature = _read_part(cursor)
+        is_unfinished = not (part.files or cursor.peek() or b"\n-- \n" in part.prose)
+        if parts and is_unfinished and _NUMBERED_SUBJECT.search(part.prose):
+            raise cursor.cut_off("in this mail, before its diff", start, "If the mail has no diff, delete it.")
+        parts.append(part)
+    if parts and parts[-1].files:
+        _check_ending(cursor, parts[-1], is_signed=bool(signature))
+    return Patch(source, text, tuple(parts), signature, frozenset(leniencies))
 
 
-def _read_prose(cursor: _Cursor) -> bytes:
+def _check_ending(cursor: Cursor, part: Part, *, is_signed: bool) -> None:
+    """Look for signs that the file was cut off between two files' sections."""
+    last = cursor.lines[-1]
+    is_part_of_a_line = Leniency.NO_FINAL_NEWLINE in cursor.leniencies and not is_signed
+    if _LEAD_IN.match(last) or (is_part_of_a_line and any(it.startswith(last[:-1]) for it in _LINE_STARTS)):
+        raise cursor.cut_off("in this header", len(cursor.lines))
+    # People also delete a file's section and leave the diffstat, so this is no proof.
+    if not is_signed and (stat := _FILES_CHANGED.findall(part.prose)) and int(stat[-1]) > len(part.files):
+        cursor.leniencies.add(Leniency.FEWER_FILES)
+
+
+def _read_prose(cursor: Cursor) -> bytes:
     start = cursor.index
-    if _MAIL_START.match(cursor.peek()):
+    if MAIL_START.match(cursor.peek()):
         _skip_commit_message(cursor)
     while cursor.peek() and not cursor.at_file_header():
         _refuse_unsupported(cursor)
@@ -162,77 +118,102 @@ def _read_prose(cursor: _Cursor) -> bytes:
     return b"".join(cursor.lines[start : cursor.index])
 
 
-def _skip_commit_message(cursor: _Cursor) -> None:
+def _skip_commit_message(cursor: Cursor) -> None:
     """Skip to the diffstat, if one marks the end of the commit message, since the message may quote a diff."""
     ahead = 1
-    while (line := cursor.peek(ahead)) and not _MAIL_START.match(line) and line != b"-- \n":
+    while (line := cursor.peek(ahead)) and not MAIL_START.match(line) and line != b"-- \n":
         if line == b"---\n" and _DIFFSTAT.match(cursor.peek(ahead + 1)):
             cursor.index += ahead
             return
         ahead += 1
 
 
-def _read_files(cursor: _Cursor) -> tuple[tuple[FileDiff, ...], bytes]:
-    """Read the file sections up to the next mail, and the mail's signature."""
-    files, signature = [], b""
-    while (line := cursor.peek()) and not _MAIL_START.match(line):
+def _read_part(cursor: Cursor) -> tuple[Part, bytes]:
+    """Read the prose and the file sections up to the next mail, and that mail's signature."""
+    prose, files = _read_prose(cursor), []
+    note, signature = list[bytes](), list[bytes]()
+    while (line := cursor.peek()) and not MAIL_START.match(line):
         if cursor.at_file_header():
-            files.append(_read_file_diff(cursor))
-            signature = b""
+            files.append(replace(_read_file_diff(cursor), note=b"".join(note + signature)))
+            note, signature = [], []
             continue
         _refuse_unsupported(cursor)
-        if signature or line.rstrip() == b"--":
-            signature += line
         if line.startswith((b"+", b"-")) and line.rstrip() not in (b"--", b"---"):
             hint = "Give each line of the hunk above it a leading space, + or -, or delete this line if it is prose."
             raise cursor.error("this changed line belongs to no hunk", hint)
-        cursor.take()
-    return tuple(files), signature
+        (signature if signature or line.rstrip() == b"--" else note).append(cursor.take())
+    return Part(prose, tuple(files), b"".join(note)), b"".join(signature)
 
 
-def _refuse_unsupported(cursor: _Cursor) -> None:
+def _refuse_unsupported(cursor: Cursor) -> None:
     for pattern, message, hint in _UNSUPPORTED:
         if pattern.match(cursor.peek()):
             raise cursor.error(message, hint)
 
 
-def _read_file_diff(cursor: _Cursor) -> FileDiff:
+def _read_file_diff(cursor: Cursor) -> FileDiff:
     if len(cursor.peek()) > _LONGEST_HEADER:
         raise cursor.error("this file header is too long to name a path", "Correct the header.")
     if cursor.peek().startswith(b"diff --git "):
         diff = _read_git_header(cursor)
     else:
         diff = FileDiff(cursor.line_number, _marked_path(cursor.take()), _marked_path(cursor.take()))
+    headers = cursor.peek(-2), cursor.peek(-1)
     if cursor.peek().rstrip() == b"GIT binary patch":
         cursor.take()
         diff = replace(diff, binary=_read_payload(cursor))
+        cursor.binary_bytes += len(diff.binary.data) if diff.binary else 0
         if _PAYLOAD_HEADER.match(cursor.peek()):
-            _read_payload(cursor)  # The second payload undoes the first, and is not needed.
+            _read_payload(cursor, is_kept=False)  # The second payload undoes the first, and is not needed.
     elif cursor.peek().startswith(b"Binary files ") and diff.from_git and diff.new_path is None:
         cursor.take()  # A deletion needs no content.
     elif cursor.peek().startswith(b"Binary files "):
         raise cursor.error("a binary change has no content", "Write the patch again with `git diff --binary`.")
     else:
-        diff = replace(diff, hunks=_read_hunks(cursor, diff.from_git))
+        diff = replace(diff, hunks=read_hunks(cursor, diff.from_git))
+        if diff.hunks:
+            diff = _without_absent_side(diff, *headers)
 
     if not diff.path:
         raise cursor.error("this file header names no file", "Correct the `---` and `+++` lines.", diff.line)
     changes_metadata = diff.renames or diff.copies or diff.old_mode != diff.new_mode
+    if changes_metadata and not (diff.hunks or diff.binary or cursor.peek(1)) and _lacks_content(cursor, diff):
+        raise cursor.cut_off(f"before the content of {diff.path}", diff.line)
     if not (diff.hunks or diff.binary or changes_metadata):
-        hint = "Restore its hunks, or delete the header."
+        hint = "If the patch was cut off or wrapped, fetch it again. Otherwise restore the hunks, or delete the header."
         raise cursor.error(f"the section for {diff.path} holds no change", hint, diff.line)
     return diff
 
 
+def _lacks_content(cursor: Cursor, diff: FileDiff) -> bool:
+    """Tell whether a header that ends the patch file promises more than an empty file, a move or a mode."""
+    if diff.new_oid.strip("0"):
+        return diff.new_oid != diff.old_oid and not _EMPTY_BLOB.startswith(diff.new_oid)
+    return diff.old_path is None and Leniency.NO_FINAL_NEWLINE in cursor.leniencies
+
+
 def _marked_path(line: bytes) -> str | None:
     """Read the path on a `---` or `+++` line."""
-    text = line[4:].rstrip(b"\r\n")
     # git ends a name that holds a space with a tab, so spaces at the end of any other line are an editor's.
-    name = _TIMESTAMP.sub(b"", text.rstrip(b" ")).lstrip(b" ")
-    return None if name == b"/dev/null" or _EPOCH.search(text) else unquote(name)
+    name = _TIMESTAMP.sub(b"", line[4:].rstrip(b"\r\n").rstrip(b" ")).lstrip(b" ")
+    return None if name == b"/dev/null" else unquote(name)
 
 
-def _read_git_header(cursor: _Cursor) -> FileDiff:
+def _without_absent_side(diff: FileDiff, old_header: bytes, new_header: bytes) -> FileDiff:
+    """Make a creation or a deletion of a section from `diff -N`, which names both files and dates one of them 1970.
+
+    A file that exists may have that date too, so its side of the hunks must also be empty.
+    """
+    if not (diff.old_path and diff.new_path):
+        return diff
+    if _ABSENT.search(old_header) and all(hunk.old_start == 0 and hunk.has_only(ADDED) for hunk in diff.hunks):
+        return replace(diff, old_path=None, absent_path=diff.old_path)
+    if _ABSENT.search(new_header) and all(hunk.new_start == 0 and hunk.has_only(REMOVED) for hunk in diff.hunks):
+        return replace(diff, new_path=None, absent_path=diff.new_path)
+    return diff
+
+
+def _read_git_header(cursor: Cursor) -> FileDiff:
     line = cursor.line_number
     names = cursor.take().removeprefix(b"diff --git ").rstrip(b"\r\n")
     fields: dict[bytes, bytes] = {}
@@ -252,7 +233,8 @@ def _read_git_header(cursor: _Cursor) -> FileDiff:
     elif paths := _split_names(names, source, target):
         old_path, new_path = paths
     else:
-        raise cursor.error("cannot tell which file this header names", "Add `---` and `+++` lines below it.", line)
+        hint = "If a mail program wrapped the line, get the patch again. Otherwise add `---` and `+++` lines below it."
+        raise cursor.error("cannot tell which file this header names", hint, line)
 
     return FileDiff(
         line,
@@ -285,7 +267,7 @@ def _split_names(names: bytes, source: bytes | None, target: bytes | None) -> tu
     return None
 
 
-def _mode(cursor: _Cursor, text: bytes, line: int) -> int:
+def _mode(cursor: Cursor, text: bytes, line: int) -> int:
     if text.strip() == b"120000":
         return SYMLINK
     if re.fullmatch(rb"100[0-7]{3}", text.strip()):
@@ -294,93 +276,14 @@ def _mode(cursor: _Cursor, text: bytes, line: int) -> int:
     raise cursor.error(f"mode {decode(text, 'replace')} is not a file's", hint, line)
 
 
-def _read_hunks(cursor: _Cursor, from_git: bool) -> tuple[Hunk, ...]:
-    hunks = []
-    while cursor.peek().startswith(b"@@"):
-        hunk = _read_hunk(cursor, from_git)
-        if any(line[0] != CONTEXT for line in hunk.body):
-            hunks.append(hunk)
-    return tuple(hunks)
-
-
-def _read_hunk(cursor: _Cursor, from_git: bool) -> Hunk:
-    header = _HUNK_HEADER.match(cursor.peek())
-    if not header:
-        raise cursor.error("this hunk header is malformed", "Write it as `@@ -START,COUNT +START,COUNT @@`.")
-    line_number = cursor.line_number
-    cursor.take()
-    old_start, old_count, new_start, new_count = (int(number or 1) for number in header.groups())
-
-    body: list[bytes] = []
-    old_left, new_left = old_count, new_count
-    needed = 0  # Context past both the counts and the last change is padding, and is dropped.
-    first_bare = None
-    while line := cursor.peek():
-        tag, counted = line[0], old_left > 0 or new_left > 0
-        if tag == _NO_NEWLINE and body:
-            body[-1] = body[-1].removesuffix(b"\n")
-            cursor.take()
-            continue
-        if line in _BLANK or (tag == _TAB and counted):
-            first_bare = len(body) if first_bare is None else first_bare
-            line, tag = b" " + line, CONTEXT
-        if tag not in (CONTEXT, ADDED, REMOVED):
-            break
-        if line.startswith(b"--") and _ends_hunk(cursor, old_left, new_left, from_git):
-            break
-        body.append(line)
-        old_left -= tag != ADDED
-        new_left -= tag != REMOVED
-        if counted or tag != CONTEXT:
-            needed = len(body)
-        cursor.take()
-
-    del body[needed:]
-    unfinished = min(old_left, new_left) > 0 and all(text[0] == CONTEXT for text in body)
-    if unfinished and line and not line.startswith((b"@@", b"diff ", b"--")):
-        hint = "Give it a leading space if it is context."
-        raise cursor.error("this line has no leading space, + or -, so what follows belongs to no hunk", hint)
-    old_lines, new_lines = (sum(line[0] != tag for line in body) for tag in (ADDED, REMOVED))
-    if first_bare is not None and first_bare < needed:
-        cursor.leniencies.add(Leniency.BARE_CONTEXT)
-    if (old_lines, new_lines) != (old_count, new_count):
-        _accept_wrong_counts(cursor, body, old_count - old_lines, new_count - new_lines, line_number)
-    old_index, new_index = max(old_start - bool(old_count), 0), max(new_start - bool(new_count), 0)
-    return Hunk(line_number, old_index, new_index, tuple(body), header.string[header.end() :].strip())
-
-
-def _ends_hunk(cursor: _Cursor, old_left: int, new_left: int, from_git: bool) -> bool:
-    """Whether a line that starts with `--` is a file header, a separator or a signature, and not a removed line."""
-    exhausted = old_left <= 0 and new_left <= 0
-    if cursor.at_plain_header():
-        # In a patch of a patch file, this is also how `-- x` is replaced by `++ y` at the end of a hunk.
-        completes_hunk = from_git and (old_left, new_left) == (1, 1)
-        return exhausted or (cursor.peek(2).startswith(b"@@ -") and not completes_hunk)
-    if cursor.peek().rstrip() in (b"--", b"---"):
-        return exhausted or cursor.peek(1)[:1].isdigit()  # git's version follows its signature mark
-    return False
-
-
-def _accept_wrong_counts(cursor: _Cursor, body: list[bytes], old_short: int, new_short: int, line_number: int) -> None:
-    lacks_changes = old_short != new_short and max(old_short, new_short) > 0
-    stops_dead = not body or body[-1][0] != CONTEXT or Leniency.NO_FINAL_NEWLINE in cursor.leniencies
-    lacks_margin = min(old_short, new_short) > 0 or Leniency.NO_FINAL_NEWLINE in cursor.leniencies
-    if not body or (not cursor.peek() and lacks_changes and stops_dead and lacks_margin):
-        hint = "Fetch or write the patch again. If it is whole, correct the counts in the hunk header."
-        raise cursor.error("the patch is cut off inside this hunk", hint, line_number)
-    while old_short > 0 and len(body) > 1 and body[-1] == b" \n":
-        body.pop()  # With counts in doubt, a blank line at the end may only separate two sections.
-    cursor.leniencies.add(Leniency.WRONG_COUNTS)
-
-
-def _read_payload(cursor: _Cursor) -> BinaryPayload:
+def _read_payload(cursor: Cursor, *, is_kept: bool = True) -> BinaryPayload:
     damaged = cursor.error("this binary payload is damaged", "Write the patch again with `git diff --binary`.")
     header = _PAYLOAD_HEADER.match(cursor.peek())
     if not header:
         raise damaged
     size = int(header[2])
-    if size > limits.BINARY_FILE_BYTES:
-        message = f"this binary file is larger than the limit of {limits.BINARY_FILE_BYTES // limits.MIB} MiB"
+    if size + (cursor.binary_bytes if is_kept else 0) > limits.BINARY_FILE_BYTES:
+        message = f"this binary file takes the patch past the limit of {limits.BINARY_FILE_BYTES // limits.MIB} MiB"
         raise cursor.error(message, "Keep it outside the series.")
     cursor.take()
     data = inflate(iter(lambda: cursor.take().rstrip(), b""), size)

@@ -1,0 +1,137 @@
+"""Reads a file's hunks, and tells counts that are merely wrong from a patch that was cut off or wrapped."""
+
+import re
+from dataclasses import replace
+
+from xlapatch.diffs.cursor import Cursor
+from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, Hunk, Leniency
+from xlapatch.diffs.unwrap import FROM_THE_SOURCE, NO_BREAK_SPACE
+
+_HEADER = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
+_BLANK = (b"\n", b"\r\n")
+_NO_NEWLINE = ord("\\")
+_TAB = ord("\t")
+# What diff programs, `git log` and Markdown put straight after a hunk. Any other line there may be the rest of one.
+_AFTER_A_HUNK = re.compile(
+    rb"@@|diff |--|Index: |={20}|From \S+ +\w{3} \w{3} |Only in |Binary files |Files |Common subdirectories: "
+    rb"|Submodule |Property changes |# HG |commit [0-9a-f]{7}|[0-9a-f]{7,40} |```|~~~|_{20}|base-commit: |EOF$|\x1a"
+)
+
+
+def read_hunks(cursor: Cursor, from_git: bool) -> tuple[Hunk, ...]:
+    """Read the hunks at the cursor. One that changes nothing is left out."""
+    hunks = []
+    while cursor.peek().startswith(b"@@"):
+        hunk = _read_hunk(cursor, from_git)
+        if not hunk.has_only(CONTEXT):
+            hunks.append(hunk)
+    return tuple(hunks)
+
+
+def _read_hunk(cursor: Cursor, from_git: bool) -> Hunk:
+    header = _HEADER.match(cursor.peek())
+    if not header and not cursor.peek(1):
+        raise cursor.cut_off("in this hunk header")
+    if not header:
+        raise cursor.error("this hunk header is malformed", "Write it as `@@ -START,COUNT +START,COUNT @@`.")
+    line_number, heading = cursor.line_number, cursor.take()[header.end() :].strip()
+    old_start, old_count, new_start, new_count = (int(number or 1) for number in header.groups())
+    body = _read_body(cursor, old_count, new_count, from_git)
+    old_short = old_count - sum(line[0] != ADDED for line in body)
+    new_short = new_count - sum(line[0] != REMOVED for line in body)
+    _refuse_stray_line(cursor, body, is_short=max(old_short, new_short) > 0)
+
+    old_index, new_index = max(old_start - bool(old_count), 0), max(new_start - bool(new_count), 0)
+    hunk = Hunk(line_number, old_index, new_index, tuple(body), heading, is_last=cursor.at_end())
+    return _recounted(cursor, hunk, old_short, new_short) if old_short or new_short else hunk
+
+
+def _read_body(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> list[bytes]:
+    """Read a hunk's lines, which may be more or fewer than its header counts."""
+    body: list[bytes] = []
+    needed = 0  # Context past both the counts and the last change is padding, and is dropped.
+    first_bare = None
+    while line := cursor.peek():
+        tag, counted = line[0], old_left > 0 or new_left > 0
+        if tag == _NO_NEWLINE and body:
+            body[-1] = body[-1].removesuffix(b"\n")
+            cursor.take()
+            continue
+        if line in _BLANK or (tag == _TAB and counted):
+            first_bare = len(body) if first_bare is None else first_bare
+            line, tag = b" " + line, CONTEXT
+        if tag not in (CONTEXT, ADDED, REMOVED):
+            break
+        if line.startswith(b"--") and _ends_hunk(cursor, old_left, new_left, from_git):
+            break
+        # Text straight after the last added line may be the wrapped rest of it, so it has to match the source.
+        follows_addition = bool(body) and body[-1][0] == ADDED and not line.isspace()
+        body.append(line)
+        old_left -= tag != ADDED
+        new_left -= tag != REMOVED
+        if counted or tag != CONTEXT or follows_addition:
+            needed = len(body)
+        cursor.take()
+    if first_bare is not None and first_bare < needed:
+        cursor.leniencies.add(Leniency.BARE_CONTEXT)
+    del body[needed:]
+    return body
+
+
+def _ends_hunk(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> bool:
+    """Whether a line that starts with `--` is a file header, a separator or a signature, and not a removed line."""
+    exhausted = old_left <= 0 and new_left <= 0
+    if cursor.at_plain_header():
+        # In a patch of a patch file, this is also how `-- x` is replaced by `++ y` at the end of a hunk.
+        completes_hunk = from_git and (old_left, new_left) == (1, 1)
+        return exhausted or (cursor.peek(2).startswith(b"@@ -") and not completes_hunk)
+    if cursor.peek().rstrip() in (b"--", b"---"):
+        return exhausted or cursor.peek(1)[:1].isdigit()  # git's version follows its signature mark
+    if exhausted and cursor.peek().startswith(b"--- ") and not cursor.peek(2):
+        raise cursor.cut_off("in this header")
+    return False
+
+
+def _refuse_stray_line(cursor: Cursor, body: list[bytes], *, is_short: bool) -> None:
+    """Refuse a line without a tag that breaks a hunk off, or that may be the end of its last added line."""
+    line, previous = cursor.peek(), cursor.peek(-1)
+    if not line or _AFTER_A_HUNK.match(line):
+        return
+    has_change = any(text[0] != CONTEXT for text in body)
+    if not (previous.startswith(b"+") or (is_short and (previous not in _BLANK or not has_change))):
+        return
+    if line.startswith(NO_BREAK_SPACE):
+        raise cursor.error("this line starts with a no-break space (U+00A0), and not a space", FROM_THE_SOURCE)
+    hint = (
+        "If a mail program or an editor wrapped the line above, get the patch again. "
+        "If this is context, give it a leading space; if it is prose, put a blank line above it."
+    )
+    raise cursor.error("this line has no leading space, + or -, so it belongs to no hunk", hint)
+
+
+def _recounted(cursor: Cursor, hunk: Hunk, old_short: int, new_short: int) -> Hunk:
+    """Accept a hunk that has fewer lines than its header counts, or more, unless it is cut off."""
+    is_mid_line = Leniency.NO_FINAL_NEWLINE in cursor.leniencies and not cursor.peek()
+    if not hunk.body or (hunk.is_last and _lacks_changes(hunk, old_short, new_short, is_mid_line=is_mid_line)):
+        raise cursor.cut_off("inside this hunk", hunk.line, "If it is whole, correct the counts in the hunk header.")
+    body = list(hunk.body)
+    while old_short > 0 and len(body) > 1 and body[-1] == b" \n":
+        body.pop()  # With counts in doubt, a blank line at the end may only separate two sections.
+    cursor.leniencies.add(Leniency.WRONG_COUNTS)
+    missing = old_short + len(hunk.body) - len(body) if hunk.is_last and old_short == new_short > 0 else 0
+    return replace(hunk, body=tuple(body), recounted=True, missing=missing)
+
+
+def _lacks_changes(hunk: Hunk, old_short: int, new_short: int, *, is_mid_line: bool) -> bool:
+    """Tell whether the hunk that ends the file has lost lines that would change the source.
+
+    Where it lacks as many old lines as new ones, they may be context alone, and only the source can tell.
+    """
+    if max(old_short, new_short) <= 0:
+        return False
+    if hunk.has_only(CONTEXT):
+        return True
+    if old_short == new_short:
+        return False
+    # A line that was deleted by hand leaves one side short, and the context after it in place.
+    return min(old_short, new_short) > 0 or hunk.body[-1][0] != CONTEXT or is_mid_line
