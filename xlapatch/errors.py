@@ -72,6 +72,13 @@ class Unavailable(XlapatchError):
     cause = "unavailable"
 
 
+class Internal(XlapatchError):
+    """xlapatch itself failed, so the run says nothing about the series."""
+
+    exit_code = 70  # EX_SOFTWARE in sysexits.h.
+    cause = "internal"
+
+
 def is_network_error(error: Exception) -> bool:
     """Tell whether urllib raised `error` because the network failed, and not for a wrong address or a full disk."""
     import http.client  # These two would slow every command, and the caller has loaded them already.

@@ -4,19 +4,21 @@ That may be a clone, a bare repository, XLA inside another repository, or a plai
 """
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
 from xlapatch.carry.revisions import Revisions, UpstreamHistory
-from xlapatch.checkout.state import HEAD_MOVE, HEAD_MOVE_FILE, STATE_FILE, Branch, CheckoutState, load_state
-from xlapatch.diffs.paths import refusal
+from xlapatch.checkout.contents import PatchedFile, Presence, same_content
+from xlapatch.checkout.head_move import finish_head_move
+from xlapatch.checkout.state import EARLIER_STATE_FILE, HEAD_MOVE_FILE, STATE_FILE, Branch, CheckoutState, load_state
 from xlapatch.errors import Unavailable
 from xlapatch.manifest.schema import Xla
 from xlapatch.manifest.selection import Selection
 from xlapatch.repo import worktree
+from xlapatch.repo.conversion import as_added
 from xlapatch.repo.objects import Repo
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.lock import locked
@@ -37,6 +39,13 @@ class Checkout:
     """Where xlapatch keeps its state, from `root`. None when there is no work tree."""
     head: str | None = None
     state: CheckoutState = CheckoutState()  # noqa: RUF009  (frozen)
+    interrupted: bool = False
+    """Whether a command stopped halfway, and none that writes has run since. `state` may then be wrong."""
+
+    @property
+    def own_path(self) -> Path:
+        assert self.own_folder is not None
+        return self.root / self.own_folder
 
     @property
     def transaction(self) -> Transaction:
@@ -58,6 +67,46 @@ class Checkout:
         if self.repo and (commit := self.stock_commit):
             return self.repo.tree(commit, self.prefix)
         return Overlay(FolderTree(self.root), {path: touched.stock for path, touched in self.state.files.items()})
+
+    def as_git_sees(
+        self, files: Mapping[str, File | None], known: Mapping[str, Sequence[File | None]]
+    ) -> dict[str, File | None]:
+        """Undo what git's settings and attributes did to the work tree's `files`.
+
+        `known` gives versions of each, the likeliest first. git is asked only about a file that is none of them.
+        """
+        unknown = {
+            path: file
+            for path, file in files.items()
+            if file and not any(it and it.mode == file.mode and same_content(file, it) for it in known[path])
+        }
+        before = {path: next(filter(None, known[path]), None) for path in unknown}
+        return {**files, **(as_added(self.repo, self.prefix, unknown, before) if self.repo else {})}
+
+    def patched_files(self) -> dict[str, PatchedFile]:
+        """Compare each file of the record with the work tree and with HEAD."""
+        disk, stock, files = FolderTree(self.root), self.stock(), self.state.files
+        known = {path: (it.patched, it.stock, stock.get(path)) for path, it in files.items()}
+        present = self.as_git_sees({path: disk.get(path) for path in files}, known)
+        return {path: PatchedFile(path, it, known[path][-1], present[path]) for path, it in files.items()}
+
+    def committed(self, files: Iterable[PatchedFile]) -> tuple[str, ...]:
+        """Return the files whose change the user has committed. A change that came with a pull does not count."""
+        paths = tuple(it.path for it in files if it.is_in_head)
+        return paths if self.repo and worktree.has_local_commits(self.repo, paths) else ()
+
+    def with_returned_series(self) -> "Checkout":
+        """Take up again the record that `unapply` ended, if a stash or a branch has brought that series back."""
+        if self.state.applied or not self.repo:
+            return self
+        with suppress(Unavailable):  # Nothing depends on this record, so a damaged one is as good as none.
+            earlier = load_state(self.own_path / EARLIER_STATE_FILE)
+            files = {path: replace(it, reset=True) for path, it in earlier.files.items()}
+            then = replace(self, state=replace(earlier, files=files))
+            back = [it for it in then.patched_files().values() if it.presence is Presence.WHOLE] if files else []
+            if any(not it.is_in_head for it in back) or then.committed(back):
+                return then
+        return self
 
     def history(self, xla: Xla, objects: Repo | None = None) -> UpstreamHistory | None:
         """XLA's history: from `objects` if given, else from this repository if it is XLA's own."""
@@ -89,6 +138,7 @@ class Holds(StrEnum):
     APPLIED = "applied"
     OUT_OF_DATE = "out-of-date"
     EDITED = "edited"
+    INTERRUPTED = "interrupted"
 
 
 @dataclass(frozen=True)
@@ -100,6 +150,10 @@ class Condition:
     edited: tuple[str, ...] = ()
     out_of_date: bool = False
     """A checkout can be both edited and out of date. `state` then says edited."""
+    missing: tuple[str, ...] = ()
+    """Those of `edited` that lack the series' change altogether, so that the series is only partly applied."""
+    committed: tuple[str, ...] = ()
+    """Files whose change is in a commit of the user's."""
 
 
 def is_absent(folder: Path) -> bool:
@@ -107,38 +161,30 @@ def is_absent(folder: Path) -> bool:
 
 
 @contextmanager
-def open_checkout(folder: Path, tell: Callable[[str], None], *, may_fetch: bool = False) -> Iterator[Checkout]:
-    """Lock the checkout, and finish or undo whatever an interrupted command left."""
+def open_checkout(
+    folder: Path, tell: Callable[[str], None], *, may_fetch: bool = False, repair: bool = False
+) -> Iterator[Checkout]:
+    """Lock the checkout, and read its state. With `repair`, first finish or undo what an interrupted command left."""
     checkout = identify(folder, may_fetch=may_fetch)
     if checkout.own_folder is None:
         yield checkout
         return
     with locked(checkout.root, tell):
-        if checkout.transaction.recover():
+        repo, own = checkout.repo, checkout.own_path
+        if repair and checkout.transaction.recover():
             tell("An earlier command was interrupted. Its changes were rolled back.")
-        own = checkout.root / checkout.own_folder
-        if checkout.repo and finish_head_move(checkout.repo, own):
-            tell("An earlier command was interrupted. Its change of branch was finished.")
-        recorded = load_state(own / STATE_FILE)
-        if any(map(refusal, recorded.files)):
-            raise Unavailable("names a path outside the checkout", "Delete it.", str(own / STATE_FILE))
-        yield replace(checkout, head=checkout.repo.resolve("HEAD") if checkout.repo else None, state=recorded)
+        if repair and repo and (remark := finish_head_move(repo, checkout.prefix, own)):
+            tell(f"An earlier command was interrupted. {remark}")
+        interrupted = checkout.transaction.interrupted or (own / HEAD_MOVE_FILE).is_file()
+        if interrupted and not repo:  # Without git, even the stock files are known only from the record.
+            raise interruption_in(checkout)
+        head = repo.resolve("HEAD") if repo else None
+        yield replace(checkout, head=head, state=load_state(own / STATE_FILE), interrupted=interrupted)
 
 
-def finish_head_move(repo: Repo, own_folder: Path) -> bool:
-    """Carry out the move of HEAD that is written down, and return whether there was one."""
-    move = HEAD_MOVE.read(own_folder / HEAD_MOVE_FILE)
-    if not move:
-        return False
-    if repo.resolve("HEAD") in (move.leaves, move.commit):  # Otherwise the user has gone elsewhere since.
-        worktree.set_index(repo, move.index_entries)
-        worktree.set_ref(repo, move.ref or "HEAD", move.commit)
-        if move.ref:
-            worktree.attach_head(repo, move.ref)
-        if move.deletes:
-            worktree.set_ref(repo, move.deletes, None)
-    (own_folder / HEAD_MOVE_FILE).unlink()
-    return True
+def interruption_in(checkout: Checkout) -> Unavailable:
+    hint = "This command only reads. Run `xlapatch apply` or `xlapatch unapply`, which first clear that up."
+    return Unavailable(f"an earlier command was interrupted while it changed {checkout.root}", hint)
 
 
 def identify(folder: Path, *, may_fetch: bool = False) -> Checkout:
@@ -168,27 +214,15 @@ def condition_of(checkout: Checkout, digest_of: Callable[[Selection], str | None
     """Tell whether the work tree, if there is one, holds the series. `digest_of` gives the series' digest today."""
     if checkout.own_folder is None:
         return None
-    applied, files = checkout.state.applied, checkout.state.files
-    disk, stock = FolderTree(checkout.root), checkout.stock()
-    present = {path: disk.get(path) for path in files}
-    edited = tuple(path for path, touched in files.items() if not same_content(present[path], touched.patched))
-    reset = len(edited) == len(files) > 0 and all(same_content(present[path], stock.get(path)) for path in files)
-    if not applied or reset:
+    if checkout.interrupted:
+        return Condition(str(checkout.root), checkout.head, Holds.INTERRUPTED)
+    checkout = checkout.with_returned_series()
+    applied, files = checkout.state.applied, checkout.patched_files().values()
+    missing, committed = tuple(it.path for it in files if it.is_missing), checkout.committed(files)
+    if not applied or (missing and not committed and all(it.is_missing or it.is_in_head for it in files)):
         return Condition(str(checkout.root), checkout.head, Holds.NOT_APPLIED)
-    moved = any(stock.get(path) not in (touched.stock, touched.patched) for path, touched in files.items())
+    edited = tuple(it.path for it in files if it.is_edited or it.path in missing)
+    moved = any(it.stock not in (it.recorded.stock, it.recorded.patched) for it in files)
     stale = moved or digest_of(applied.selection) != applied.digest
     holds = Holds.EDITED if edited else Holds.OUT_OF_DATE if stale else Holds.APPLIED
-    return Condition(str(checkout.root), checkout.head, holds, applied.patches, edited, stale)
-
-
-def same_content(present: File | None, expected: File | None) -> bool:
-    """Whether a file on disk is `expected`, but for what git or the file system does to modes and line ends."""
-    if not present or not expected:
-        return present == expected
-    return expected.data in (present.data, as_stored(present.data, expected))
-
-
-def as_stored(data: bytes, like: File) -> bytes:
-    """Return `data` without the CRLF line ends that `core.autocrlf` gives a checked-out file."""
-    converted = like.mergeable and b"\r\n" not in like.data and 0 < data.count(b"\r\n") == data.count(b"\n")
-    return data.replace(b"\r\n", b"\n") if converted else data
+    return Condition(str(checkout.root), checkout.head, holds, applied.patches, edited, stale, missing, committed)

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field, replace
 
 from xlapatch.carry.text.merge import merge
-from xlapatch.carry.verdicts import Method
-from xlapatch.checkout.open import Checkout, as_stored, same_content
+from xlapatch.checkout.contents import Presence, as_stored, on_stock, presence, same_content
+from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import Touched
 from xlapatch.errors import Problem
 from xlapatch.repo import worktree
+from xlapatch.repo.conversion import as_checked_out
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.transaction import Write
 from xlapatch.system.trees import SYMLINK, File, Overlay, Writes, obstacle
@@ -34,16 +35,22 @@ def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
     found = {path: disk.get(path) for path in paths}
     doubtful = [path for path in paths if (recorded[path].sparse if path in recorded else not found[path])]
     sparse = worktree.outside_sparse_checkout(checkout.repo, doubtful) if checkout.repo else set()
+    stocks = {path: stock_tree.get(path) for path in paths}
+    known = {
+        path: (*((it.patched, it.stock) if (it := recorded.get(path)) else ()), stocks[path], wanted.get(path))
+        for path in paths
+    }
+    seen = checkout.as_git_sees(found, known)
 
     for path in paths:
-        stock, present = stock_tree.get(path), found[path]
+        stock, present = stocks[path], _to_merge_with(found[path], seen[path])
         goal = wanted.get(path, stock)
         first = Touched(stock, stock, disk.permissions(path) if present else None, path in sparse)
         last = recorded.get(path, first)
         if path in wanted and goal != stock:
-            plan.files[path] = replace(last, stock=stock, patched=goal)
+            plan.files[path] = replace(last, stock=stock, patched=goal, reset=False)
         try:
-            result = goal if path in sparse and not present else _result(path, present, last, stock, goal)
+            result = goal if path in sparse and not present else _result_on_stock(path, present, last, stock, goal)
         except _InTheWay as error:
             remedy = "Save your edit elsewhere and undo it" if present else "Check it out with git"
             hint = f"{remedy}, then run the command again. Nothing was changed."
@@ -54,6 +61,8 @@ def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
         elif path in sparse and goal == stock:
             result = None  # git still expects no file here.
         if result != present:
+            if result and result.mergeable and present != found[path] and checkout.repo:
+                result = replace(result, data=as_checked_out(checkout.repo, path, result))
             recreated = not present or (result and result.mode != present.mode)
             has_stock_mode = stock and result and stock.mode == result.mode
             plan.writes[path] = Write(result, last.permissions if recreated and has_stock_mode else None)
@@ -64,6 +73,27 @@ def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
             hint = "Move that out of the way."
             plan.problems.append(Problem(f"cannot be written: {why}", hint, str(checkout.root / path)))
     return plan
+
+
+def _to_merge_with(found: File | None, seen: File | None) -> File | None:
+    """Choose git's view of a file only if more than CRLF line ends sets it apart, since those are kept exactly."""
+    return replace(found, data=seen.data) if found and seen and not same_content(found, seen) else found
+
+
+def _result_on_stock(
+    path: str, present: File | None, last: Touched, stock: File | None, goal: File | None
+) -> File | None:
+    """What `path` should become, when HEAD may have another version of it than the series was applied to.
+
+    What the earlier version had beyond today's may be the user's work, as it is after `git reset HEAD~`.
+    """
+    if moved := on_stock(path, last, stock):
+        return _result(path, present, moved, stock, goal)
+    has_series = presence(last, present) in (Presence.WHOLE, Presence.PART)
+    is_committed = presence(last, stock) is Presence.PART
+    if has_series and not is_committed and not same_content(present, stock) and not same_content(present, goal):
+        present = _result(path, present, last, last.stock, last.stock) or stock
+    return _result(path, present, replace(last, stock=stock, patched=stock), stock, goal)
 
 
 def _result(path: str, present: File | None, last: Touched, stock: File | None, goal: File | None) -> File | None:
@@ -77,10 +107,10 @@ def _result(path: str, present: File | None, last: Touched, stock: File | None, 
     if goal and present.data == goal.data:
         return replace(present, mode=_mode(present, goal, last, stock))
 
-    known = [file for file in (last.patched, stock, last.stock) if file]
+    known = [file for file in (last.patched, stock) if file]
     data = as_stored(present.data, known[0]) if known else present.data
     if not any(file.data in (data, present.data) for file in (*known, goal) if file):
-        merged = _keep_edits(path, replace(present, data=data), _ancestor(path, data, last, stock), goal, stock)
+        merged = _keep_edits(path, replace(present, data=data), _ancestor(data, last, stock), goal, stock)
         goal = replace(goal, data=merged) if goal else File(merged, present.mode)
     if not goal:
         return None
@@ -94,13 +124,10 @@ def _mode(present: File, goal: File, last: Touched, stock: File | None) -> int:
     return present.mode if len(modes) == 1 and SYMLINK not in (present.mode, goal.mode) else goal.mode
 
 
-def _ancestor(path: str, data: bytes, last: Touched, stock: File | None) -> File | None:
+def _ancestor(data: bytes, last: Touched, stock: File | None) -> File | None:
     """What the user's edits were made to: the patched file, unless they had put the stock one back first."""
-    if stock and last.patched and last.stock and last.patched != last.stock and stock.mergeable:
-        again = merge(path, last.stock.data, last.patched.data, data)
-        if again.safe and again.data != data and all(note.method is not Method.ALREADY_THERE for note in again.notes):
-            return stock
-    return last.patched
+    was_reset = stock and last.patched and presence(last, File(data, last.patched.mode)) is Presence.NONE
+    return stock if was_reset else last.patched
 
 
 def _keep_edits(path: str, present: File, ancestor: File | None, goal: File | None, stock: File | None) -> bytes:

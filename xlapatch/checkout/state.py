@@ -5,18 +5,37 @@ objects.
 """
 
 import io
+import re
+import struct
 import zipfile
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from xlapatch.diffs.paths import refusal
 from xlapatch.manifest.selection import Selection
 from xlapatch.system.store import Format
-from xlapatch.system.trees import File
+from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File
 
 STATE_FILE = "state.zip"
+EARLIER_STATE_FILE = "unapplied.zip"
+"""The state that `unapply` last ended. A stash or a branch may still bring that series back."""
 HEAD_MOVE_FILE = "head.json"
 _INDEX_FILE = "state.json"
+_BAD_ARCHIVE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    ValueError,
+    LookupError,
+    TypeError,
+    EOFError,
+    RuntimeError,
+)
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_BRANCH = re.compile(r"refs/heads/[^\0- \ud800-\udc7f\udd00-\udfff]+")
+_INDEX_ENTRIES = re.compile(r"([0-7]+ [0-9a-f]{40}\t[^\0\ud800-\udc7f\udd00-\udfff]+\0)*")
 
 
 @dataclass(frozen=True)
@@ -27,6 +46,8 @@ class Touched:
     """Those that the file had before it was first written."""
     sparse: bool = False
     """Whether a sparse checkout had left the file out."""
+    reset: bool = False
+    """Whether the series was seen to be gone from the file, by no edit of the user's."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +59,10 @@ class Branch:
     paths: tuple[str, ...]
     origin: str
     origin_ref: str | None
+
+    @property
+    def is_well_formed(self) -> bool:
+        return _are_well_formed((self.tip, self.origin), (self.ref, self.origin_ref))
 
 
 @dataclass(frozen=True)
@@ -60,7 +85,7 @@ class HeadMove:
     """A move of HEAD and the index onto or off xlapatch's branch, which follows the change of the files.
 
     git cannot make the move part of the file transaction. So the transaction writes it down, and it is then carried out
-    by steps that can all be repeated. If the process dies, the next command finishes them.
+    by steps that can all be repeated. If the process dies, the next command that writes finishes them.
     """
 
     leaves: str
@@ -69,6 +94,20 @@ class HeadMove:
     """The branch to be on, which is made or moved to `commit`. None detaches HEAD."""
     index_entries: str
     deletes: str | None = None
+    """A branch to delete, if it is still at `leaves`."""
+    leaves_ref: str | None = None
+    """The branch that HEAD was on, or `HEAD` if it was detached. Release 1 recorded neither this nor `replaces`."""
+    replaces: str | None = None
+    """Where `ref` was, if it existed."""
+
+    @property
+    def is_well_formed(self) -> bool:
+        names_fit = _are_well_formed((self.leaves, self.commit), (self.ref, self.deletes))
+        return names_fit and bool(_INDEX_ENTRIES.fullmatch(self.index_entries))
+
+
+def _are_well_formed(commits: tuple[str, ...], branches: tuple[str | None, ...]) -> bool:
+    return all(map(_COMMIT.fullmatch, commits)) and all(it is None or _BRANCH.fullmatch(it) for it in branches)
 
 
 @dataclass(frozen=True)
@@ -79,6 +118,7 @@ class _IndexedFile:
     patched: list[Any] | None
     permissions: int | None
     sparse: bool
+    reset: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,7 +127,12 @@ class _Index:
     files: dict[str, _IndexedFile]
 
 
-HEAD_MOVE = Format(HeadMove, key="version")
+HEAD_MOVE = Format(
+    HeadMove,
+    key="version",
+    damage="the record of an interrupted change of branch is damaged",
+    remedy="Delete it, and look at `git status` in the checkout: you may have to switch branches yourself.",
+)
 _INDEX = Format(
     _Index,
     key="version",
@@ -106,7 +151,7 @@ def dump_state(state: CheckoutState) -> File:
         return [file.oid, file.mode]
 
     files = {
-        path: _IndexedFile(store(it.stock), store(it.patched), it.permissions, it.sparse)
+        path: _IndexedFile(store(it.stock), store(it.patched), it.permissions, it.sparse, it.reset)
         for path, it in sorted(state.files.items())
     }
     buffer = io.BytesIO()
@@ -119,17 +164,23 @@ def dump_state(state: CheckoutState) -> File:
 def load_state(path: Path) -> CheckoutState:
     if not path.exists():
         return CheckoutState()
+    stream = io.BytesIO(path.read_bytes())
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(stream) as archive:
             index = _INDEX.parse(archive.read(_INDEX_FILE), path)
 
             def fetch(stored: list[Any] | None) -> File | None:
-                return File(archive.read(stored[0]), stored[1]) if stored else None
+                if stored and stored[1] not in (REGULAR, EXECUTABLE, SYMLINK):
+                    raise _INDEX.damaged(path)
+                return File(archive.read(stored[0]), int(stored[1])) if stored else None
 
             files = {
-                name: Touched(fetch(it.stock), fetch(it.patched), it.permissions, it.sparse)
+                name: Touched(fetch(it.stock), fetch(it.patched), it.permissions, it.sparse, it.reset)
                 for name, it in index.files.items()
             }
-            return CheckoutState(index.applied, files)
-    except (zipfile.BadZipFile, ValueError, LookupError, TypeError, EOFError, NotImplementedError):
+    except _BAD_ARCHIVE:
         raise _INDEX.damaged(path) from None
+    branch = index.applied.branch if index.applied else None
+    if any(map(refusal, (*files, *(branch.paths if branch else ())))) or (branch and not branch.is_well_formed):
+        raise _INDEX.damaged(path)
+    return CheckoutState(index.applied, files)

@@ -44,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
         raise Refused(f"{folder} is not empty", "Give a new or empty folder with --dir.")
     fork = write_sample(folder)
     say(f"Wrote a small upstream in {folder / 'xla'}, and a series of four patches in {fork}.")
-    set_aside = os.environ.pop("XLAPATCH_XLA", None)  # It names the user's real checkout.
+    # These name the user's real series and checkout.
+    set_aside = {name: os.environ.pop(name) for name in sorted(os.environ) if name.startswith("XLAPATCH_")}
     try:
         with contextlib.chdir(fork):
             for remark, command, expected in _TOUR:
@@ -55,10 +56,9 @@ def run(args: argparse.Namespace) -> int:
                     hint = "The output above says why."
                     raise Refused(f"the demo expected exit code {expected}, and got {code}", hint)
     finally:
-        if set_aside is not None:
-            os.environ["XLAPATCH_XLA"] = set_aside
+        os.environ.update(set_aside)
     print()
     say("The folder is yours to play in. To resolve the conflict:", style="cyan")
-    print(f"  cd {shlex.quote(str(fork))}" + (" && unset XLAPATCH_XLA" if set_aside else ""))
+    print(f"  cd {shlex.quote(str(fork))}" + (f" && unset {shlex.join(set_aside)}" if set_aside else ""))
     print("  xlapatch rebase --onto main")
     return 0

@@ -5,6 +5,7 @@ description in `--help`. Only the chosen command's module is imported, so no com
 """
 
 import argparse
+import contextlib
 import gc
 import importlib
 import io
@@ -16,7 +17,7 @@ import threading
 from collections.abc import Sequence
 
 from xlapatch import __version__
-from xlapatch.errors import Refused, Unavailable, XlapatchError
+from xlapatch.errors import Internal, Refused, Unavailable, XlapatchError
 from xlapatch.report import terminal
 
 COMMANDS = {
@@ -41,6 +42,7 @@ COMMANDS = {
     "completion": "print the shell's completion script",
 }
 INTERRUPTED = 130
+_READ_ONLY = frozenset({"lint", "show", "status", "flags", "check", "test", "run"})
 
 
 def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
@@ -78,8 +80,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         import argcomplete
 
         argcomplete.autocomplete(build_parser(os.environ.get("COMP_LINE", "").split()[1:]))
-    args = build_parser(sys.argv[1:] if argv is None else argv).parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    args = argparse.Namespace(json="--json" in words)  # Loading the command may already fail.
     try:
+        args = build_parser(words).parse_args(words)
+        args.read_only = args.command in _READ_ONLY or getattr(args, "dry_run", False)
         code = _run(args)
         sys.stdout.flush()
     except XlapatchError as error:
@@ -94,6 +99,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         hint = "Check the path, its permissions and the free disk space, then run the command again."
         return _fail(args, Unavailable(error.strerror or str(error), hint, os.fsdecode(error.filename or "")))
+    except Exception as error:
+        if os.environ.get("XLAPATCH_TRACEBACK"):
+            raise
+        return _fail(args, _unexpected(error))
     return code
 
 
@@ -110,6 +119,28 @@ def _run(args: argparse.Namespace) -> int:
             raise
         apply.show_as(error.application, options.repeated(args), json=args.json, dry_run=error.dry_run)
         return error.exit_code
+
+
+def _unexpected(error: Exception) -> Internal:
+    """Log the traceback, and describe `error` in one line. The log omits the arguments, which may hold secrets."""
+    import tempfile  # No run that goes well needs these.
+    import traceback
+
+    from xlapatch.system.cache import cache_root
+
+    details = f"xlapatch {__version__}, Python {sys.version}\n\n{''.join(traceback.format_exception(error))}"
+    where = "Set XLAPATCH_TRACEBACK=1 for the details."
+    for folder in (cache_root() / "logs", None):
+        with contextlib.suppress(OSError):
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+            descriptor, log = tempfile.mkstemp(".log", "xlapatch-error-", folder)
+            with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
+                stream.write(details)
+            where = f"Please report it with {log}"
+            break
+    summary = " ".join(f"{type(error).__name__}: {error}".split())[:200].rstrip(".:")
+    return Internal(f"xlapatch failed unexpectedly: {summary}. {where}")
 
 
 def _fail(args: argparse.Namespace, error: XlapatchError) -> int:

@@ -1,15 +1,16 @@
 """Turn your edits of the checkout into a new patch, or fold them into the patch NAME.
 
-New files count, unless git ignores them. The patch is written against the
-series' base, and later patches are carried over it. The checkout's files stay
-as they are, and from now on `unapply` takes these edits off too.
+New files count, unless git ignores them or they are an editor's leftovers. The
+patch is written against the series' base, and later patches are carried over
+it. The checkout's files stay as they are, and from now on `unapply` takes these
+edits off too.
 """
 
 import argparse
 
 from xlapatch.cli import options
 from xlapatch.manifest.schema import sibling
-from xlapatch.report import import_
+from xlapatch.report import save as report
 from xlapatch.report.terminal import tell
 from xlapatch.series.save import SaveRequest, save
 
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     request = SaveRequest(args.name, args.paths, args.reason, args.kind, args.context, objects, args.dry_run)
     saved = save(path, options.given_xla(args) or sibling(path, "xla"), request, tell)
     if args.json:
-        import_.show_saved_json(saved, dry_run=args.dry_run)
+        report.show_json(saved, dry_run=args.dry_run)
     else:
-        import_.show_saved(saved, options.repeated(args), dry_run=args.dry_run)
+        report.show(saved, options.repeated(args), dry_run=args.dry_run)
     return 0

@@ -9,7 +9,7 @@ from xlapatch.checkout.apply import open_work_tree, unapply_series
 from xlapatch.cli import options
 from xlapatch.manifest.schema import sibling
 from xlapatch.report import apply
-from xlapatch.report.terminal import tell
+from xlapatch.report.terminal import show_problems, tell
 
 EXAMPLE = "xlapatch unapply --xla ../xla"
 
@@ -23,9 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     folder = options.given_xla(args) or sibling(options.manifest_path(args), "xla")
-    with open_work_tree(folder, tell, may_fetch=not args.dry_run) as checkout:
-        done = unapply_series(checkout, dry_run=args.dry_run)
-    patches = checkout.state.applied.patches if checkout.state.applied else ()
+    with open_work_tree(folder, tell, may_fetch=not args.dry_run, read_only=args.dry_run) as checkout:
+        unapplied = unapply_series(checkout, dry_run=args.dry_run)
+    show_problems(unapplied.warnings, "warning")
     show = apply.show_unapplied_json if args.json else apply.show_unapplied
-    show(checkout.root, patches, done, args.dry_run)
+    show(checkout.root, unapplied.patches, unapplied.done, args.dry_run)
     return 0

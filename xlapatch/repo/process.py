@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import threading
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -40,8 +41,10 @@ _NETWORK_FAILED = re.compile(
     rb"unable to access '\w+://|unable to connect|Could not read from remote repository|promisor remote|RPC failed"
     rb"|early EOF|remote end hung up|unexpected disconnect|Could not resolve host|Connection (reset|refused|timed out)"
 )
-_SERVER_SAID_NO = re.compile(
+_NOT_THE_NETWORK = re.compile(
     rb"couldn't find remote ref|not our ref|[Rr]epository not found|returned error: 40[134]|Permission denied \("
+    rb"|could not read (Username|Password)|Authentication failed|terminal prompts disabled|Host key verification failed"
+    rb"|HTTP 40[134]|certificate|No space left on device|Disk quota exceeded|File too large|Read-only file system"
 )
 
 
@@ -52,7 +55,7 @@ class GitFailed(Unavailable):
         lines = [line.strip() for line in decode(stderr, "replace").splitlines() if line.strip()]
         reasons = [line for line in lines if line.startswith(("fatal:", "error:"))] or lines[-1:]
         self.reason = re.sub(r"://[^/@\s]+@", "://", " ".join(reasons[:2]))  # A URL may hold a password.
-        self.network = bool(_NETWORK_FAILED.search(stderr)) and not _SERVER_SAID_NO.search(stderr)
+        self.network = bool(_NETWORK_FAILED.search(stderr)) and not _NOT_THE_NETWORK.search(stderr)
         hint = "Fix what git reports, then run the command again."
         super().__init__(f"git {command} failed: {self.reason}", hint, network=self.network)
 
@@ -86,15 +89,16 @@ class Process:
 
 
 class Git:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, variables: Mapping[str, str] | None = None) -> None:
         self.folder = folder.absolute()
+        self._variables = [f"{name}={value}" for name, value in (variables or {}).items()]
 
     def start(self, *args: str, online: bool = False, settings: tuple[str, ...] = ()) -> Process:
         runner = _gitpython()()
         # GitPython can add variables to the environment but not remove them, so env(1) does that.
         dropped = [name for name in os.environ if name.startswith("GIT_") and not _KEPT.fullmatch(name)]
         command = ["env", *(word for name in dropped for word in ("-u", name))]
-        command += ["GIT_OPTIONAL_LOCKS=0", *(() if online else _OFFLINE)]
+        command += ["GIT_OPTIONAL_LOCKS=0", *(() if online else _OFFLINE), *self._variables]
         command += [runner.GIT_PYTHON_GIT_EXECUTABLE, "-C", str(self.folder), "--no-replace-objects"]
         command += ["--literal-pathspecs", *(word for setting in _SETTINGS + settings for word in ("-c", setting))]
         return Process(runner.execute([*command, *args], as_process=True, istream=subprocess.PIPE))

@@ -1,6 +1,7 @@
 """What git knows of a work tree: where it is, its HEAD, its index and its branches."""
 
 import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,15 @@ from xlapatch.errors import Unavailable
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import Git, GitFailed
 from xlapatch.system.trees import Writes
+
+_INDEX_ENTRY = re.compile(r"\d{6} (\w{40}) 0\t([^\0]+)\0(?:\s*ctime: \S+\s+mtime: (\d+):(\d+))?")
+
+
+@dataclass(frozen=True)
+class IndexEntry:
+    oid: str
+    written: int
+    """The file's time, in nanoseconds, when git last wrote or read it. It is 0 if git did not note one."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +97,32 @@ def staged(repo: Repo) -> set[str]:
     return {os.fsdecode(path) for path in listing.split(b"\0") if path}
 
 
+def unmerged(repo: Repo) -> set[str]:
+    """Return the paths where a merge, a rebase or `git stash pop` has left a conflict."""
+    listing = os.fsdecode(repo.git.run("ls-files", "--unmerged", "-z"))
+    return {entry.partition("\t")[2] for entry in listing.split("\0") if entry}
+
+
+def read_index(repo: Repo, paths: Collection[str]) -> dict[str, IndexEntry]:
+    """Return the index's entries for those of `paths` that it has without a conflict."""
+    listing = os.fsdecode(repo.git.run("ls-files", "--stage", "--debug", "-z", "--", *paths)) if paths else ""
+    return {
+        path: IndexEntry(oid, int(seconds or 0) * 10**9 + int(nanoseconds or 0))
+        for oid, path, seconds, nanoseconds in _INDEX_ENTRY.findall(listing)
+    }
+
+
+def has_local_commits(repo: Repo, paths: Collection[str]) -> bool:
+    """Tell whether one of `paths` is changed by a commit that HEAD has and no remote's branch does."""
+    return bool(paths and repo.git.run("rev-list", "-1", "HEAD", "--not", "--remotes", "--", *paths))
+
+
+def locks(repo: Repo) -> list[Path]:
+    """Return the lock files that would stop git from changing the index or HEAD."""
+    location = locate(repo.folder)
+    return [lock for name in ("index", "HEAD") if location and (lock := location.git_dir / f"{name}.lock").exists()]
+
+
 def maybe_changed(repo: Repo, commit: str) -> set[str]:
     """Return every file that differs from `commit` and is not ignored, and some that were only touched."""
     tracked = repo.git.run("diff-index", "--name-only", "--no-renames", "--relative", "-z", commit, "--")
@@ -111,6 +147,12 @@ def set_index(repo: Repo, entries: str) -> None:
 def set_ref(repo: Repo, ref: str, commit: str | None) -> None:
     change = (ref, commit) if commit else ("-d", ref)
     repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", *change)
+
+
+def swap_ref(repo: Repo, ref: str, old: str | None, new: str | None) -> None:
+    """Move, make or delete `ref`, and fail unless it is at `old`. None stands for no ref."""
+    change = (ref, new) if new else ("-d", ref)
+    repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", *change, old or "")
 
 
 def attach_head(repo: Repo, ref: str) -> None:

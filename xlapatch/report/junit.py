@@ -23,7 +23,9 @@ def suite(
     tags = Counter(case.tag for case in cases)
     time = sum(case.seconds for case in cases) if seconds is None else seconds
     counts = {"tests": len(cases), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
-    made = Element("testsuite", {"name": name, "time": f"{time:.3f}", **{key: str(it) for key, it in counts.items()}})
+    made = Element(
+        "testsuite", {"name": printable(name), "time": f"{time:.3f}", **{key: str(it) for key, it in counts.items()}}
+    )
     listed = _add(made, "properties")
     for key, value in properties.items():
         _add(listed, "property", name=key, value=value)

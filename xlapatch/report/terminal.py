@@ -14,11 +14,11 @@ from xlapatch.errors import Problem, XlapatchError
 
 SCHEMA = 1
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "magenta": "35", "cyan": "36"}
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
-    """Spell out the control characters and undecodable bytes of `text`."""
+    """Spell out the control characters and undecodable bytes of `text`, and whatever else XML cannot hold."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -1,15 +1,16 @@
 """Applies a series to a checkout, cloning one first if need be."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.carry.revisions import UpstreamHistory
+from xlapatch.carry.verdicts import CarriedPatch, Verdict
 from xlapatch.checkout import branch
 from xlapatch.checkout.apply import Done, open_work_tree, series_writes, write_checkout
-from xlapatch.checkout.open import is_absent
-from xlapatch.checkout.state import AppliedSeries, CheckoutState
+from xlapatch.checkout.open import Checkout, is_absent
+from xlapatch.checkout.state import AppliedSeries, CheckoutState, Touched
 from xlapatch.errors import Unavailable, XlapatchError
 from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
@@ -32,7 +33,7 @@ def apply(series: Series, request: ApplyRequest, tell: Callable[[str], None]) ->
     """Apply all of the series, or raise and change nothing."""
     dry_run = request.dry_run
     ensure_xla(series, request.folder, tell, dry_run=dry_run)
-    with open_work_tree(request.folder, tell, may_fetch=not dry_run) as checkout:
+    with open_work_tree(request.folder, tell, may_fetch=not dry_run, read_only=dry_run) as checkout:
         revisions, outcomes, plan = prepare(
             series, checkout, request.objects, request.under, accept_review=request.accept_review, dry_run=dry_run
         )
@@ -42,11 +43,24 @@ def apply(series: Series, request: ApplyRequest, tell: Callable[[str], None]) ->
         elif request.branch:
             made, move = branch.commit_series(checkout, request.branch, outcomes, series_writes(outcomes))
         if not dry_run:
-            names = tuple(outcome.entry.name for outcome in outcomes if outcome.verdict.carries)
+            held, files = _committed(checkout, outcomes)
+            names = tuple(it.entry.name for it in outcomes if it.verdict.carries or it.entry.name in held)
             applied = AppliedSeries(series.digest, names, series.selection, made)
-            write_checkout(checkout, plan, CheckoutState(applied, plan.files), move)
+            write_checkout(checkout, plan, CheckoutState(applied, files | plan.files), move)
     done = Done.of(plan, request.branch if move or dry_run else None)
     return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, done)
+
+
+def _committed(checkout: Checkout, outcomes: Sequence[CarriedPatch]) -> tuple[set[str], dict[str, Touched]]:
+    """Find the patches that need no applying because the user committed them, and the record of their files.
+
+    They stay in the record, since the checkout still has them, and `git reset` may turn them into edits again.
+    """
+    there = {it.entry.name for it in outcomes if it.verdict is Verdict.UPSTREAMED}
+    state = (checkout := checkout.with_returned_series()).state if there else CheckoutState()
+    names = there.intersection(state.applied.patches if state.applied else ())
+    paths = checkout.committed(checkout.patched_files().values()) if names else ()
+    return (names if paths else set()), {path: state.files[path] for path in paths}
 
 
 def ensure_xla(series: Series, folder: Path, tell: Callable[[str], None], *, dry_run: bool) -> None:

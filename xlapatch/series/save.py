@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xlapatch.carry.history.files import FileHistories
@@ -11,27 +11,27 @@ from xlapatch.carry.series import Carrier
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, MergeResult, RebuiltPatch, Verdict
-from xlapatch.checkout.apply import open_work_tree, series_writes, write_checkout
-from xlapatch.checkout.open import Checkout, as_stored
-from xlapatch.checkout.reconcile import CheckoutPlan
+from xlapatch.checkout.apply import open_work_tree, series_writes, write_with_state
+from xlapatch.checkout.edits import Edits, find_edits
+from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import AppliedSeries, CheckoutState, Touched
 from xlapatch.diffs.mail import quoted
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import FULL_CONTEXT, write_diff
-from xlapatch.errors import BadInput, Problem, Refused, Unavailable, did_you_mean
+from xlapatch.errors import BadInput, Refused, did_you_mean
 from xlapatch.manifest.edit import extended, updated
 from xlapatch.manifest.load import parse_manifest
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import Selection, select
-from xlapatch.repo import worktree
 from xlapatch.repo.objects import Repo
+from xlapatch.series import rule
 from xlapatch.series.importing.enter import check_name
 from xlapatch.series.load import Series, load_series, writes_in
 from xlapatch.series.rewrite import rewrite
+from xlapatch.series.rule.update import RuleUpdate
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.lock import locked
-from xlapatch.system.transaction import Transaction
-from xlapatch.system.trees import Change, File, Overlay, Tree, change_between, writes_of
+from xlapatch.system.trees import Change, Overlay, change_between, parents, writes_of
 
 _NOTHING_SAVED = "Nothing was changed, and your edits are as they were."
 
@@ -55,39 +55,66 @@ class Saved:
     paths: tuple[str, ...]
     carried: tuple[str, ...]
     """The later patches whose files were rewritten."""
+    left_out: tuple[str, ...] = ()
+    """New files that an editor or `patch` made."""
+    reset: tuple[str, ...] = ()
+    """Files that the series is no longer in. Its absence was not saved."""
+    rule: RuleUpdate = field(default_factory=RuleUpdate)
 
 
 def save(path: Path, xla: Path, request: SaveRequest, tell: Callable[[str], None]) -> Saved:
     """Save the edits of the checkout `xla` in the series whose manifest is at `path`."""
     with locked(path.parent, tell):
         series = load_series(path)
-        with open_work_tree(xla, tell, may_fetch=not request.dry_run) as checkout:
+        with open_work_tree(xla, tell, may_fetch=not request.dry_run, read_only=request.dry_run) as checkout:
+            returned = checkout.with_returned_series()
+            if (applied := returned.state.applied) and applied.digest == series.digest_with(applied.selection):
+                checkout = returned
             return _save(series, checkout, request)
 
 
 def _save(series: Series, checkout: Checkout, request: SaveRequest) -> Saved:
     old, name = series.manifest, request.name
     manifest, entry = _with_entry(old, request)
-    edits = _find_edits(checkout, request.paths)
-    if not edits:
-        hint = "Edit its files first. Those that git ignores must be named."
+    created = len(manifest.patches) > len(old.patches)
+    edits = find_edits(checkout, request.paths, _files_of(old, checkout), amending=not created)
+    if not edits.change:
+        hint = "Edit its files first. Those that git ignores, and editors' leftovers, must be named."
+        if edits.reset:
+            hint += f" That the series is gone from {edits.reset[0]} is no edit: `xlapatch apply` puts it back."
         raise Refused(f"{checkout.root} has no edits to save", hint)
     revisions = checkout.revisions(old.xla, request.objects)
     history, commit = revisions.history, revisions.commit
     back = history.histories(commit, history.base) if history and commit else None
     series = replace(series, on=series.on | _on(old, checkout, name))
-    files = _fold(series, checkout.at_base(old.xla, request.objects), back, edits, entry, request.context)
+    context = max(request.context, FULL_CONTEXT) if old.xla.rule else request.context  # Bazel misplaces bare hunks.
+    files = _fold(series, checkout.at_base(old.xla, request.objects), back, edits.change, entry, context)
 
     paths = {it.name: manifest.folder / it.file for it in manifest.patches if it.file and it.name in files}
     patches = series.patches | {it: parse_patch(data, str(paths[it])) for it, data in files.items()}
     new = replace(series, manifest=manifest, patches=patches, on=series.on | {name})
-    _prove(series, new, revisions, checkout, edits, name)
+    _prove(series, new, revisions, edits, name)
+    contents = {paths[it]: data for it, data in files.items()}
+    update = rule.keep_in_step(old, manifest, contents)
     if not request.dry_run:
-        contents = {paths[it]: data for it, data in files.items()} | {manifest.path: manifest.raw}
-        Transaction(manifest.folder.resolve()).commit(writes_in(manifest, contents))
-        write_checkout(checkout, CheckoutPlan(), _adopting(checkout, edits, series, new, name))
-    created = len(manifest.patches) > len(old.patches)
-    return Saved(name, entry.file or "", created, tuple(writes_of(edits)), tuple(it for it in files if it != name))
+        writes = writes_in(manifest, contents | {manifest.path: manifest.raw}) | update.writes
+        write_with_state(checkout, manifest.folder, writes, _adopting(checkout, edits, series, new, name))
+    edited, carried = tuple(writes_of(edits.change)), tuple(it for it in files if it != name)
+    return Saved(name, entry.file or "", created, edited, carried, edits.leftovers, edits.reset, update)
+
+
+def _files_of(manifest: Manifest, checkout: Checkout) -> Callable[[str], bool]:
+    """Make a test for the paths in the checkout that are the series' own, where the manifest is kept inside it."""
+    listed = [name for entry in manifest.patches for name in (entry.file, entry.pass_test) if name]
+    listed += [manifest.xla.rule] if manifest.xla.rule else []
+    names = [manifest.path.name, "patches", "profiles", ".xlapatch-rebase", ".xlapatch-transaction", *listed]
+    folder = manifest.folder.resolve()
+    own = {os.path.relpath(folder / name, checkout.root) for name in names}
+    if folder != checkout.root and folder.is_relative_to(checkout.root):
+        inside = str(folder.relative_to(checkout.root))
+        if all(path.startswith(tuple(own)) for path in checkout.stock().files_under(inside)):  # XLA has no such folder.
+            own.add(inside)
+    return lambda path: not own.isdisjoint((path, *parents(path)))
 
 
 def _with_entry(manifest: Manifest, request: SaveRequest) -> tuple[Manifest, Entry]:
@@ -104,7 +131,7 @@ def _with_entry(manifest: Manifest, request: SaveRequest) -> tuple[Manifest, Ent
         known = [entry.name for entry in manifest.patches]
         hint = did_you_mean(name, known, "") + " For a new patch, add --reason 'WHY IT EXISTS'."
         raise BadInput(f"no patch is named {name} yet", hint.strip())
-    entry = Entry(name, reason, file=f"patches/{name}.patch", kind=request.kind)
+    entry = Entry(name, reason, file=rule.new_patch_file(manifest, name), kind=request.kind)
     if os.path.lexists(manifest.folder / (entry.file or "")):
         raise Refused(f"{entry.file} exists, and is not that patch", "Use another name, or move the file away.")
     return extended(manifest, [entry]), entry
@@ -116,26 +143,33 @@ def _on(manifest: Manifest, checkout: Checkout, name: str) -> set[str]:
     return {entry.name for entry in manifest.patches if entry.name in (name, *applied) and not entry.retired}
 
 
-def _prove(old: Series, new: Series, revisions: Revisions, checkout: Checkout, edits: Change, name: str) -> None:
+def _prove(old: Series, new: Series, revisions: Revisions, edits: Edits, name: str) -> None:
     """Raise unless what the new series does to this checkout, beyond what the old one did, is exactly the edits."""
     before, after = old.carry(revisions), new.carry(revisions)
     failed = {it.entry.name for it in after if it.verdict.fails} - {it.entry.name for it in before if it.verdict.fails}
     was, now = (Overlay(revisions.target, series_writes(outcomes)) for outcomes in (before, after))
     difference = change_between(was, {path: now.get(path) for path in (*was.writes, *now.writes)})
-    again = carry_change(difference, TargetTree(_as_applied(checkout), None))
-    if failed or again.conflicts or writes_of(again.change) != writes_of(edits):
+    again = carry_change(difference, TargetTree(edits.before, None))
+    if failed or again.conflicts or writes_of(again.change) != writes_of(edits.change):
         hint = f"{_NOTHING_SAVED} Save them as a new patch, or run `xlapatch rebase` onto the checkout's commit first."
         raise Refused(f"saved in {name}, the edits would not come back the same when the series is applied", hint)
 
 
-def _adopting(checkout: Checkout, edits: Change, old: Series, new: Series, name: str) -> CheckoutState:
+def _adopting(checkout: Checkout, edits: Edits, old: Series, new: Series, name: str) -> CheckoutState:
     """The state in which the edits are xlapatch's work, so that `unapply` takes them off."""
     files, stock, disk = dict(checkout.state.files), checkout.stock(), FolderTree(checkout.root)
-    for path, file in writes_of(edits).items():
-        first = Touched(stock.get(path), file, disk.permissions(path) if file else None)
-        files[path] = replace(files.get(path, first), patched=file)
+    files = {path: replace(touched, reset=path in edits.reset) for path, touched in files.items()}
+    writes = writes_of(edits.change)
+    for path, file in writes.items():
+        last = files.get(path) or Touched(None, None, disk.permissions(path) if file else None)
+        files[path] = replace(last, stock=stock.get(path), patched=file, reset=False)
     applied = checkout.state.applied or AppliedSeries("", (), Selection())
-    was_current = applied.digest == old.digest_with(applied.selection) if checkout.state.applied else not old.on
+    if checkout.state.applied:
+        was_current = applied.digest == old.digest_with(applied.selection) and writes.keys().isdisjoint(edits.reset)
+    else:
+        was_current = not old.on
+    if edits.reset and len(edits.reset) == len(checkout.state.files):
+        applied, was_current = replace(applied, patches=()), False
     selection = applied.selection
     if selection.only and name not in old.patches:
         selection = replace(selection, only=(*selection.only, name))
@@ -145,61 +179,6 @@ def _adopting(checkout: Checkout, edits: Change, old: Series, new: Series, name:
     names = tuple(dict.fromkeys((*applied.patches, name)))
     kept = {path: touched for path, touched in files.items() if touched.stock != touched.patched}
     return CheckoutState(replace(applied, digest=digest, patches=names, selection=selection), kept)
-
-
-def _as_applied(checkout: Checkout) -> Overlay:
-    """The checkout as xlapatch left it. A file that the user has put back to stock then counts as edited."""
-    return Overlay(checkout.stock(), {path: touched.patched for path, touched in checkout.state.files.items()})
-
-
-def _find_edits(checkout: Checkout, only: Sequence[str]) -> Change:
-    """Find the user's edits, in the files and folders `only` if any are given.
-
-    Those start at the current folder if that leads into the checkout, or else at its root.
-    """
-    applied, disk, paths = _as_applied(checkout), FolderTree(checkout.root), set(checkout.state.files)
-    if checkout.repo and (commit := checkout.stock_commit):
-        paths |= {path for path in worktree.maybe_changed(checkout.repo, commit) if not path.endswith("/")}
-    elif not only:
-        hint = "Use a git checkout. Here only files that the series has changed can be saved, and only by name."
-        raise Unavailable(f"{checkout.root} has no history to tell your edits by", hint)
-    wanted = [_inside(checkout.root, path) for path in only]
-    if checkout.repo:  # A file that git ignores is taken if it is named.
-        paths.update(path for path in wanted if path != "." and not applied.get(path) and disk.get(path))
-    writes = {
-        path: _stored(disk.get(path), applied.get(path))
-        for path in paths
-        if not wanted or any(_covers(it, path) for it in wanted)
-    }
-    change = change_between(applied, writes, _renames(applied, writes))
-    edited = [path for file in change for path in (file.old_path, file.new_path)]
-    hint = "Nothing was saved. `git status` in the checkout lists the files."
-    idle = [path for path in wanted if not any(_covers(path, it) for it in edited)]
-    BadInput.raise_for([Problem(f"{path} has no edits to save", hint) for path in idle])
-    return change
-
-
-def _inside(root: Path, given: str) -> str:
-    path = Path(os.path.abspath(given))
-    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    is_from_here = path.is_relative_to(root) and (os.path.lexists(path) or Path.cwd().is_relative_to(root))
-    inside = os.path.normpath(path.relative_to(root) if is_from_here else given)
-    if os.path.isabs(inside) or inside.split("/")[0] == "..":
-        raise BadInput(f"{given} is not in the checkout at {root}", "Give a path inside it.")
-    return inside
-
-
-def _covers(folder: str, path: str) -> bool:
-    return folder in (".", path) or path.startswith(f"{folder}/")
-
-
-def _stored(present: File | None, before: File | None) -> File | None:
-    return replace(present, data=as_stored(present.data, before)) if present and before else present
-
-
-def _renames(applied: Tree, writes: dict[str, File | None]) -> dict[str, str]:
-    gone = {old.oid: path for path, file in writes.items() if not file and (old := applied.get(path)) and old.data}
-    return {path: gone[file.oid] for path, file in writes.items() if file and file.oid in gone}
 
 
 def _fold(

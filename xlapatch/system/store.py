@@ -40,7 +40,7 @@ class Format(Generic[T]):
             if stored.get(self.key, 1) > self.version:
                 raise Unavailable("was written by a newer xlapatch", "Upgrade xlapatch.", str(path))
             return from_json(self.kind, stored)
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             raise self.damaged(path) from None
 
     def write(self, path: Path, value: T) -> None:

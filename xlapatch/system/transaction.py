@@ -15,18 +15,21 @@ interrupted. File contents are not synced, so a power cut is not covered.
 import contextlib
 import errno
 import os
-import shutil
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.system.folder import read_file
+from xlapatch.system.lock import locked
 from xlapatch.system.store import Format
 from xlapatch.system.trees import EXECUTABLE, SYMLINK, File, parents
 
 _SCRATCH = ".xlapatch-transaction"
 _JOURNAL_FILE = "journal.json"
+_ROOT_FILE = "root"
+_SCRATCH_FILE = re.compile(r"\d+\.(new|old)|journal\.draft|root")
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,10 @@ _JOURNAL = Format(
 
 
 class Transaction:
-    """Writes files by their paths from `root`. Those in `aside` may be on another device, as a git folder may."""
+    """Writes files by their paths from `root`. Those in `aside` may be on another device, as a git folder may.
+
+    Transactions of two roots may share one `aside`, under its own root's lock. Each can then recover the other.
+    """
 
     def __init__(self, root: Path, aside: str | None = None) -> None:
         self._root = root
@@ -65,6 +71,8 @@ class Transaction:
     def commit(self, writes: Mapping[str, Write]) -> None:
         if not writes:
             return
+        if self.pending:
+            self.recover()
         paths = tuple(writes)
         folders = {folder for path in paths if writes[path].file for folder in parents(path)}
         oids = tuple(write.file.oid if write.file else None for write in writes.values())
@@ -73,6 +81,8 @@ class Transaction:
             for scratch in self._scratches():
                 scratch.mkdir(parents=True, exist_ok=True)
             journal = _Journal(self._journal.parent.stat().st_ino, self._aside, paths, oids, new_folders)
+            if self._aside:
+                (self._scratches()[0] / _ROOT_FILE).symlink_to(self._root)
             self._stage(writes, journal)
             self._swap(journal)
             self._journal.unlink()
@@ -92,24 +102,49 @@ class Transaction:
         """Whether `recover` has anything to do."""
         return any(map(_is_folder, self._scratches()))
 
+    @property
+    def interrupted(self) -> bool:
+        """Whether a commit stopped halfway, so that the files are neither as before nor as after."""
+        return self._has_journal or self._interrupted_sharer() is not None
+
     def recover(self) -> bool:
         """Undo a commit that did not finish. Returns whether there was one."""
-        unfinished = os.path.isfile(self._journal) and not os.path.islink(self._root / _SCRATCH)
-        if unfinished:
+        unfinished = self.interrupted
+        if self._has_journal:
             self._undo(self._read_journal())
             self._journal.unlink()
+        elif sharer := self._interrupted_sharer():
+            with locked(sharer._root, lambda message: None):
+                sharer.recover()
         self._clear()
         return unfinished
+
+    @property
+    def _has_journal(self) -> bool:
+        return os.path.isfile(self._journal) and not os.path.islink(self._root / _SCRATCH)
+
+    def _interrupted_sharer(self) -> "Transaction | None":
+        """Find the transaction of another root that stopped while it had files in `aside`."""
+        link = self._scratches()[0] / _ROOT_FILE
+        if not self._aside or not os.path.islink(link):
+            return None
+        sharer = Transaction(link.readlink())
+        journal = _JOURNAL.recall(sharer._journal) if sharer._has_journal else None
+        if not journal or not journal.aside or journal.inode != sharer._journal.parent.stat().st_ino:
+            return None
+        return sharer if (sharer._root / journal.aside).resolve() == (self._root / self._aside).resolve() else None
 
     def _read_journal(self) -> _Journal:
         """Read the journal. It may have come with the source, so one that reaches out of the root must be from here."""
         scratch = self._journal.parent
         journal = _JOURNAL.parse(self._journal.read_bytes(), scratch)
+        if len(journal.paths) != len(journal.new_oids) or "\0" in "".join((*journal.paths, *journal.new_folders)):
+            raise _JOURNAL.damaged(scratch)
         if journal.inode == scratch.stat().st_ino:
             self._aside = journal.aside  # A search for the manifest may get here first, knowing nothing of git.
             return journal
         paths = [path for path in journal.paths + journal.new_folders if not self._is_aside(path)]
-        with contextlib.suppress(ValueError):  # A path holds a null byte.
+        with contextlib.suppress(ValueError):  # A path cannot be encoded.
             if journal.aside == self._aside and all(map(self._is_inside, paths)):
                 return journal
         raise _JOURNAL.damaged(scratch)
@@ -174,9 +209,11 @@ class Transaction:
                 old.rename(self._root / path)
 
     def _clear(self) -> None:
-        for scratch in self._scratches():
-            if _is_folder(scratch):
-                shutil.rmtree(scratch)
+        for scratch in filter(_is_folder, self._scratches()):
+            for name in filter(_SCRATCH_FILE.fullmatch, os.listdir(scratch)):  # Anything else is somebody else's.
+                (scratch / name).unlink()
+            if not os.listdir(scratch):
+                scratch.rmdir()
         if self._aside and _is_folder(self._root / self._aside) and not os.listdir(self._root / self._aside):
             (self._root / self._aside).rmdir()
 

@@ -1,0 +1,146 @@
+"""Compares the record of an applied series with what the work tree and HEAD hold now.
+
+The record says what xlapatch wrote. The user may since have stashed, reset, committed, switched or pulled, so whether a
+file has the series' change is always read from the file.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from xlapatch.carry.text.merge import merge
+from xlapatch.checkout.state import Touched
+from xlapatch.diffs.lines import line_edits, lines_of
+from xlapatch.system.trees import File
+
+_WORD = re.compile(rb"\w")
+
+
+class Presence(Enum):
+    """How much of the series' change a version of a file has."""
+
+    WHOLE = auto()
+    PART = auto()
+    NONE = auto()
+    UNCLEAR = auto()
+    """The lines in question are neither the stock ones nor the patched ones."""
+
+
+@dataclass(frozen=True)
+class PatchedFile:
+    """A file that xlapatch recorded patching, as it is today."""
+
+    path: str
+    recorded: Touched
+    stock: File | None
+    """The version in the commit that the series goes on top of."""
+    present: File | None
+    """The version in the work tree, as git sees it."""
+
+    @property
+    def presence(self) -> Presence:
+        return presence(self.recorded, self.present)
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether the work tree lacks all of the series' change."""
+        found = self.presence
+        return found is Presence.NONE or (found is Presence.UNCLEAR and same_content(self.present, self.stock))
+
+    @property
+    def is_in_head(self) -> bool:
+        """Whether the series' change is there because a commit has it, so that taking the series off leaves it."""
+        if self.stock == self.recorded.stock or self.is_missing:
+            return False
+        return presence(self.recorded, self.stock) in (Presence.WHOLE, Presence.PART)
+
+    @property
+    def expected(self) -> File | None:
+        """What the file would be with the series and no edit of the user's."""
+        if moved := on_stock(self.path, self.recorded, self.stock):
+            return moved.patched
+        return self.stock if self.is_in_head else self.recorded.patched
+
+    @property
+    def is_edited(self) -> bool:
+        return not same_content(self.present, self.expected)
+
+
+def presence(touched: Touched, file: File | None) -> Presence:
+    """Tell how much of the change from `touched.stock` to `touched.patched` is in `file`."""
+    stock, patched = touched.stock, touched.patched
+    if file and stock and patched and stock.data == patched.data:
+        return Presence.WHOLE if file.mode == patched.mode else Presence.NONE
+    if same_content(file, patched):
+        return Presence.WHOLE
+    if same_content(file, stock) or not patched:
+        return Presence.NONE
+    if not file or not all(it.mergeable for it in (file, stock, patched) if it):
+        return Presence.UNCLEAR
+    data = as_stored(file.data, patched)
+    if not stock:
+        made, found = (set(filter(bytes.strip, it.splitlines())) for it in (patched.data, data))
+        return Presence.UNCLEAR if made.isdisjoint(found) else Presence.WHOLE if made <= found else Presence.PART
+    return _presence_of_hunks(stock.data, patched.data, data)
+
+
+def _presence_of_hunks(stock: bytes, patched: bytes, data: bytes) -> Presence:
+    """Look at the place of each hunk, and see whether `data` agrees there with the patched text or the stock one."""
+    from_stock, from_patched = _Differences(stock, data), _Differences(patched, data)
+    lines, found = lines_of(patched), set()
+    for hunk in line_edits(stock, patched):
+        added = range(hunk.new_start, hunk.new_end)
+        is_patched, is_stock = from_patched.spares(added), from_stock.spares(range(hunk.start, hunk.end))
+        if is_patched and is_stock:  # Among repeated lines both can seem so. The nearer text decides.
+            found.add(Presence.WHOLE if from_patched.size < from_stock.size else Presence.NONE)
+        elif is_patched or is_stock:
+            found.add(Presence.WHOLE if is_patched else Presence.NONE)
+        elif any(index not in from_patched.changed and _WORD.search(lines[index]) for index in added):
+            found.add(Presence.PART)
+        else:
+            found.add(Presence.UNCLEAR)
+    if len(found) == 1:
+        return found.pop()
+    return Presence.UNCLEAR if found <= {Presence.NONE, Presence.UNCLEAR} else Presence.PART
+
+
+class _Differences:
+    """The lines of one text that another changes, and the gaps between lines where it adds some."""
+
+    def __init__(self, old: bytes, new: bytes) -> None:
+        edits = line_edits(old, new)
+        growing = [it for it in edits if it.new_end - it.new_start > it.end - it.start]
+        self.changed = {index for it in edits for index in range(it.start, it.end)}
+        self.filled = {gap for it in growing for gap in range(it.start, it.end + 1)}
+        self.size = sum(it.end - it.start + it.new_end - it.new_start for it in edits)
+
+    def spares(self, lines: range) -> bool:
+        """Tell whether `lines` are all still there. For an empty range, tell whether that gap is still empty."""
+        return self.changed.isdisjoint(lines) if lines else lines.start not in self.filled
+
+
+def on_stock(path: str, touched: Touched, stock: File | None) -> Touched | None:
+    """Carry a record over to another stock version of its file, or return None if the series' change does not fit."""
+    old, patched = touched.stock, touched.patched
+    if stock == old:
+        return touched
+    if presence(touched, stock) is Presence.WHOLE:
+        return replace(touched, stock=stock, patched=stock)
+    if not (old and patched and stock and old.mergeable and patched.mergeable and stock.mergeable):
+        return None
+    merged = merge(path, old.data, patched.data, stock.data)
+    mode = stock.mode if patched.mode == old.mode else patched.mode
+    return None if merged.conflicts else replace(touched, stock=stock, patched=File(merged.data, mode))
+
+
+def same_content(present: File | None, expected: File | None) -> bool:
+    """Whether a file on disk is `expected`, but for what git or the file system does to modes and line ends."""
+    if not present or not expected:
+        return present == expected
+    return present.data == expected.data or as_stored(present.data, expected) == expected.data
+
+
+def as_stored(data: bytes, like: File) -> bytes:
+    """Return `data` without the CRLF line ends that `core.autocrlf` gives a checked-out file."""
+    converted = like.mergeable and b"\r\n" not in like.data and 0 < data.count(b"\r\n") == data.count(b"\n")
+    return data.replace(b"\r\n", b"\n") if converted else data

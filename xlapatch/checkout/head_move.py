@@ -1,0 +1,106 @@
+"""Carries out a `HeadMove`, at once or after an interruption.
+
+The user may have done anything with git since the move was written down. So it is carried out only while HEAD, the
+branches and the index are where it left them or where it takes them. Otherwise it is forgotten, and they stay as they
+are. Each branch is changed by a compare-and-swap.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from xlapatch.checkout.state import HEAD_MOVE, HEAD_MOVE_FILE, HeadMove
+from xlapatch.errors import Problem, Refused, Unavailable
+from xlapatch.repo import worktree
+from xlapatch.repo.objects import Repo
+from xlapatch.repo.process import GitFailed
+from xlapatch.system.folder import FolderTree
+
+DETACHED = "HEAD"
+
+
+def starting_here(repo: Repo, move: HeadMove) -> HeadMove:
+    """Add to `move` where the refs are now. Raise if another git would stop the move halfway."""
+    hint = "Wait for the other git command to end. If none is running, delete that file. Nothing was changed."
+    Unavailable.raise_for([Problem("locks the repository", hint, str(lock)) for lock in worktree.locks(repo)])
+    replaces = repo.resolve(move.ref) if move.ref else None
+    return replace(move, leaves_ref=worktree.current_branch(repo) or DETACHED, replaces=replaces)
+
+
+def finish_head_move(repo: Repo, prefix: str, own_folder: Path) -> str | None:
+    """Carry out the move that is written down, if there is one, and return a sentence on what became of it."""
+    record = own_folder / HEAD_MOVE_FILE
+    move = HEAD_MOVE.read(record)
+    if not move:
+        return None
+    if not move.is_well_formed:
+        raise HEAD_MOVE.damaged(record)
+    head, on = repo.resolve("HEAD"), worktree.current_branch(repo)
+    arrived = head == move.commit and on == move.ref
+    if not arrived and not (_refs_are_as_left(repo, move, head, on) and _files_are_as_left(repo, prefix, move)):
+        record.unlink()
+        return "Its change of branch was given up, since you have used git there in the meantime."
+    try:
+        if not arrived:
+            _switch(repo, prefix, move)
+        kept = _delete_branch(repo, move)
+    except GitFailed as error:
+        hint = "The files are written, but HEAD has not followed. Fix what git reports, then run the command again."
+        raise Unavailable(error.problems[0].message, hint) from None
+    record.unlink()
+    if kept:
+        return f"Its change of branch was finished, but {kept} was kept, since you have used it in the meantime."
+    return "Its change of branch was finished."
+
+
+def _refs_are_as_left(repo: Repo, move: HeadMove, head: str | None, on: str | None) -> bool:
+    if head not in (move.leaves, move.commit):
+        return False
+    if move.leaves_ref and (on or DETACHED) not in (move.leaves_ref, move.ref):
+        return False
+    if not move.ref or move.ref == on:
+        return True
+    expected = (move.replaces, move.commit) if move.leaves_ref else (None, move.leaves, move.commit)
+    return repo.resolve(move.ref) in expected and not worktree.branches(repo).get(move.ref)
+
+
+def _files_are_as_left(repo: Repo, prefix: str, move: HeadMove) -> bool:
+    """Tell whether the files still lead HEAD. They do not once `git reset --hard` or the like has put them all back."""
+    disk, left = FolderTree(repo.folder), repo.tree(move.leaves, prefix)
+    changed = [
+        (path, blob.oid)
+        for path, oid in _index_goal(move, prefix).items()
+        if (blob := left.blob(path)) and blob.oid != oid
+    ]
+    return not changed or any(not (file := disk.get(path)) or file.oid != oid for path, oid in changed)
+
+
+def _index_goal(move: HeadMove, prefix: str) -> dict[str, str | None]:
+    entries = (entry.partition("\t") for entry in move.index_entries.split("\0")[:-1])
+    start = f"{prefix}/" if prefix else ""
+    return {path.removeprefix(start): None if head.startswith("0 ") else head[-40:] for head, _, path in entries}
+
+
+def _switch(repo: Repo, prefix: str, move: HeadMove) -> None:
+    goal = _index_goal(move, prefix)
+    staged = sorted(worktree.staged(repo).intersection(goal))
+    index = {path: entry.oid for path, entry in worktree.read_index(repo, staged).items()}
+    message = "has staged changes, which finishing an interrupted change of branch would lose"
+    hint = "Commit it, or unstage it with `git restore --staged`."
+    Refused.raise_for([Problem(message, hint, path) for path in staged if index.get(path) != goal[path]])
+
+    worktree.set_index(repo, move.index_entries)
+    ref = move.ref or "HEAD"
+    worktree.swap_ref(repo, ref, repo.resolve(ref), move.commit)
+    if move.ref:
+        worktree.attach_head(repo, move.ref)
+
+
+def _delete_branch(repo: Repo, move: HeadMove) -> str | None:
+    """Delete the branch that HEAD has left. If it has moved or is in use, keep it and return its name."""
+    tip = repo.resolve(move.deletes) if move.deletes else None
+    if not move.deletes or not tip:
+        return None
+    if tip != move.leaves or worktree.branches(repo).get(move.deletes):
+        return move.deletes.removeprefix("refs/heads/")
+    worktree.swap_ref(repo, move.deletes, tip, None)
+    return None
