@@ -1,13 +1,17 @@
-"""Finds identifiers that upstream renamed throughout a file, and that a patch's own lines still use."""
+"""Finds which identifiers upstream renamed, by comparing two versions of a file word by word."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
 
 from xlapatch.carry.text.regions import Side
 from xlapatch.carry.text.tokens import IDENTIFIER, spaced_tokens, tokens
-from xlapatch.diffs.lines import diff, lines_of
+from xlapatch.diffs.lines import diff, line_edits, lines_of
 
 _MOST_LINES = 30
+_AGREEMENT = 0.8
+_LONGEST_CALL = 500  # In tokens.
 
 
 def find_renames(base_text: bytes, their_text: bytes, ours: Side, theirs: Side) -> dict[bytes, bytes]:
@@ -34,6 +38,65 @@ def find_renames(base_text: bytes, their_text: bytes, ours: Side, theirs: Side) 
                     replacements[old[start]].add(new[new_start])
     renames = {old: names.pop() for old, names in replacements.items() if len(names) == 1}
     return {old: new for old, new in renames.items() if IDENTIFIER.fullmatch(new) and not _uses(base_text, new)}
+
+
+class Vote(Enum):
+    """What an edit did to a use of a name, where it did not simply write another name."""
+
+    REWRITTEN = auto()
+    OTHER_ARGUMENTS = auto()
+    """It wrote another name, and changed the number of arguments too."""
+
+
+def agreed(votes: Iterable[bytes | Vote], least: int = 1) -> bytes | None:
+    """Return the name that nearly all uses, and at least `least`, were changed to with nothing else changed."""
+    counts = Counter(votes)
+    names = Counter({vote: count for vote, count in counts.items() if isinstance(vote, bytes)})
+    if not names or counts[Vote.OTHER_ARGUMENTS]:
+        return None
+    [(name, count)] = names.most_common(1)
+    return name if count >= max(least, _AGREEMENT * names.total(), counts[Vote.REWRITTEN] + 1) else None
+
+
+def substitutions(old_text: bytes, new_text: bytes, name: bytes) -> Iterator[bytes | Vote]:
+    """For each use of `name` that was edited, give the identifier that took its place. Deleted lines are left out."""
+    old_lines, new_lines = lines_of(old_text), lines_of(new_text)
+    for edit in line_edits(old_text, new_text):
+        text = b"".join(old_lines[edit.start : edit.end])
+        if name not in text or edit.new_start == edit.new_end:
+            continue
+        old, new = _code(text), _code(b"".join(new_lines[edit.new_start : edit.new_end]))
+        changes = diff(old, new)
+        swaps = [change for change in changes if change.end - change.start == change.new_end - change.new_start == 1]
+        rewritten = 2 * (sum(change.end - change.start for change in changes) - len(swaps)) > len(old)
+        changed = {index for change in changes for index in range(change.start, change.end)}
+        swapped = {swap.start: swap.new_start for swap in swaps}
+        for index in sorted(index for index in changed if old[index] == name):
+            at = swapped.get(index)
+            requalified = old[index - 1 : index] == [b":"] and not changed.isdisjoint(range(index - 3, index))
+            if at is None or rewritten or requalified or not IDENTIFIER.fullmatch(new[at]):
+                yield Vote.REWRITTEN
+            else:
+                yield new[at] if _commas(old, index) == _commas(new, at) else Vote.OTHER_ARGUMENTS
+
+
+def _code(text: bytes) -> list[bytes]:
+    return [token for token in tokens(text) if not token.startswith((b"//", b"# ")) and token != b"\\"]
+
+
+def _commas(words: Sequence[bytes], index: int) -> int:
+    """Count the commas between the arguments of the call at `index`: -1 if it has none, or if it is no call."""
+    if words[index + 1 : index + 2] not in ([b"("], [b"{"]) or words[index + 2 : index + 3] in ([b")"], [b"}"]):
+        return -1
+    if words[index - 1 : index] in ([b"class"], [b"struct"], [b"enum"]):
+        return -1
+    depth = commas = 0
+    for word in words[index + 1 : index + _LONGEST_CALL]:
+        depth += (word in b"([{") - (word in b")]}")
+        commas += depth == 1 and word == b","
+        if not depth:
+            break
+    return commas
 
 
 def _uses(text: bytes, name: bytes) -> bool:

@@ -1,0 +1,61 @@
+"""Finds each `Enum::kValue` whose enum has lost that value, though another enum still has one of the same name."""
+
+from collections.abc import Iterator
+
+from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
+from xlapatch.carry.stale.removal import find_removal
+from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.source import Language, source_of
+from xlapatch.carry.stale.uses import Uses, unseen_from
+from xlapatch.carry.verdicts import NameKind
+from xlapatch.repo.objects import MissingObject
+
+
+def stale_enumerators(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
+    """Find them. None is rewritten, since the patch may use the other enum's value too."""
+    base, target = comparison.base, comparison.target
+    for enum, name in sorted(Uses(source_of(file.text, Language.CPP), file.added).qualified):
+        use = b"%b::%b" % (enum, name)
+        if not name.startswith(b"k") or not _enum_lacks(enum, name, file.path, target):
+            continue
+        origin = comparison.origin(file, use)
+        if not origin or unseen_from(file.path, target, {name}):
+            continue  # A name that nothing has is found by `identifiers`.
+        for header, source in base.visible_from(origin.path):
+            if source and name in source.words and name in base.stock.source(header).enums.get(enum, ()):
+                yield _explain(enum, name, header, comparison)
+                break
+
+
+def _enum_lacks(enum: bytes, name: bytes, path: str, target: Snapshot) -> bool:
+    """Whether the file can see the enum's definition, and nothing that could give `enum::name` a meaning."""
+    use, defined = b"%b::%b" % (enum, name), False
+    for header, source in target.visible_from(path):
+        if not source:
+            return False
+        if enum not in source.words:
+            continue
+        if enum in source.enums:
+            defined = True
+            if name in source.enums[enum]:
+                return False
+        elif source.exports(enum) and b"enum class %b" % enum not in source.code:
+            return False  # An alias or a class of the same name.
+        if name in source.words and use in target.stock.source(header).code:
+            return False
+    return defined
+
+
+def _explain(enum: bytes, name: bytes, header: str, comparison: Comparison) -> Loss:
+    if not comparison.histories:
+        return Loss(name, NameKind.IDENTIFIER)
+    commit_range = comparison.histories.commit_range
+
+    def has(text: bytes) -> bool:
+        return name in source_of(text, Language.CPP).enums.get(enum, ())
+
+    try:
+        removal = find_removal(commit_range, commit_range.version_at(header, 0), ("has enumerator", enum, name), has)
+    except MissingObject:
+        removal = None
+    return Loss(name, NameKind.IDENTIFIER, commit_range.step_to(removal.after.position) if removal else None)

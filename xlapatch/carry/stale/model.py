@@ -1,0 +1,76 @@
+"""Defines what the searches for stale includes, labels and identifiers are given, and what they return."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from xlapatch.carry.history.files import FileHistories
+from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.verdicts import NameKind
+from xlapatch.diffs.lines import line_edits, lines_of, texts_of
+from xlapatch.repo.history import CommitStep
+from xlapatch.system.trees import FileChange
+
+
+@dataclass(frozen=True)
+class PatchedFile:
+    """A file that a patch edits or makes."""
+
+    file: FileChange
+
+    @property
+    def path(self) -> str:
+        return self.file.new_path
+
+    @property
+    def text(self) -> bytes:
+        return texts_of(self.file)[1]
+
+    @cached_property
+    def added(self) -> list[range]:
+        """The runs of lines that the patch adds, by their indexes in the patched file."""
+        edits = line_edits(*texts_of(self.file))
+        return [range(edit.new_start, edit.new_end) for edit in edits if edit.new_start < edit.new_end]
+
+    @cached_property
+    def added_text(self) -> bytes:
+        lines = lines_of(self.text)
+        return b"".join(b"".join(lines[run.start : run.stop]) for run in self.added)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One patch, as it was written on the base and as it was merged onto the target."""
+
+    base: Snapshot
+    target: Snapshot
+    written: Sequence[PatchedFile]
+    renamed: frozenset[str]
+    """The files in which the merge has already replaced some of the patch's identifiers."""
+    histories: FileHistories | None
+
+    def written_as(self, file: PatchedFile) -> PatchedFile | None:
+        """Find the file of the patch that `file` is: the one at its path, or else the one of its name."""
+        namesakes = [it for it in self.written if posixpath.basename(it.path) == posixpath.basename(file.path)]
+        return min(namesakes, key=lambda written: written.path != file.path, default=None)
+
+    def origin(self, file: PatchedFile, name: bytes) -> PatchedFile | None:
+        """Find the file in which the patch wrote `name`. Upstream may have moved those lines to `file` since."""
+        candidates = sorted(self.written, key=lambda written: written.path != file.path)
+        return next((written for written in candidates if name in written.added_text), None)
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A name that the base has and the target lacks."""
+
+    name: bytes
+    kind: NameKind
+    step: CommitStep | None = None
+    """The step of history at which it went."""
+    replacement: bytes | None = None
+    declared_in: str | None = None
+    """A header of the target that has the name, but which the patched file does not include."""
+    lines: Sequence[range] | None = None
+    """For a local variable, the added lines in its function. Any other name is stale in all the added lines."""

@@ -1,0 +1,61 @@
+"""Lists the identifiers that a patch's lines use, and tells which of them their file cannot see."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.source import Language, Source
+from xlapatch.diffs.lines import lines_of
+
+_USE = re.compile(rb"(?:\b(\w++)::|(\.|->))?\b([A-Za-z_]\w*+)(\(| =(?!=))?")
+_QUALIFIED = re.compile(rb"\b([A-Z]\w*+)::(?=(\w+))")
+_EXTERNAL = re.compile(rb"\b(?:std|absl|llvm)::(\w+)")
+
+
+class Uses:
+    """The identifiers that some of a file's lines use and do not declare, sorted by how they are used."""
+
+    def __init__(self, source: Source, runs: Sequence[range]) -> None:
+        lines = lines_of(source.code)
+        code = b";\n".join(b"".join(lines[run.start : run.stop]) for run in runs)
+        self.names: set[bytes] = set()
+        self.bare: set[bytes] = set()
+        """Those that are neither qualified, nor members, nor called."""
+        self.called: set[bytes] = set()
+        self.qualified: set[tuple[bytes, bytes]] = set(_QUALIFIED.findall(code))
+        """Each pair such as `Type::kValue`."""
+        for qualifier, member, name, after in set(_USE.findall(code)):
+            if source.language is not Language.CPP and (member or after == b" ="):
+                continue  # An attribute or a keyword argument, which nothing in this file declares.
+            self.names.update(filter(None, (qualifier, name)))
+            if after == b"(":
+                self.called.add(name)
+            elif not qualifier and not member:
+                self.bare.add(name)
+        own = Source(code, source.language).declared
+        self.names -= own.union(_EXTERNAL.findall(code))
+        self.bare -= own
+
+
+def unseen_from(path: str, target: Snapshot, names: Collection[bytes], called: Collection[bytes] = ()) -> set[bytes]:
+    """Return those of `names` that the file at `path` cannot see. If a header cannot be read, there are none."""
+    unseen, patched = set(names), []
+    for header, source in target.visible_from(path):
+        if not source:
+            return set()
+        found, stock = unseen & source.words, source
+        if found and target.is_patched(header):  # That the series uses a name is no sign that the name exists.
+            patched.append(source)
+            stock = target.stock.source(header)
+            found &= stock.words
+        unseen -= {name for name in found if name not in called or _may_be_function(name, stock)}
+        if not unseen:
+            break
+    return {name for name in unseen if not any(name in it.words and it.declares(name) for it in patched)}
+
+
+def _may_be_function(name: bytes, source: Source) -> bool:
+    """Tell a function from a parameter that happens to have its name, as in `device()` and `int device`."""
+    if source.language is not Language.CPP or not name.islower():
+        return True
+    return any(source.code[end : end + 2].lstrip()[:1] in b"(<=;{" for _, end in source.occurrences(name))
