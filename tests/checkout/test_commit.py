@@ -64,3 +64,19 @@ def test_the_users_commits_and_branches_are_never_moved(world):
     git(world.xla, "switch", "-q", "work")
     assert "in the way" in world.run("apply", "--commit", code=1).err
     assert git(world.xla, "log", "-1", "--format=%s", "xlapatch/series") == b"Mine\n"
+
+
+def test_a_commit_of_the_users_that_only_the_branch_holds_is_not_lost_with_it(world):
+    git(world.xla, "switch", "-q", "--detach")
+    git(world.xla, "commit", "-q", "--allow-empty", "-m", "Mine")
+    world.run("apply", "--commit")
+    git(world.xla, "switch", "-q", "work")
+    assert "in the way" in world.run("apply", "--commit", code=1).err
+    git(world.xla, "branch", "kept", "xlapatch/series~2")
+    world.run("apply", "--commit")
+
+
+def test_a_patchs_own_title_and_prose_are_its_commits_message(world):
+    world.raw_patch("third", "A title\n\nIts prose.\n\n--- /dev/null\n+++ b/third\n@@ -0,0 +1 @@\n+new\n")
+    world.run("apply", "--commit")
+    assert git(world.xla, "log", "-1", "--format=%B").strip() == b"A title\n\nIts prose.\n\nXlapatch-Name: third"

@@ -1,17 +1,31 @@
-"""Plans `apply --commit`, which puts one commit a patch on a branch of its own, and the way back."""
+"""Plans `apply --commit`, which puts one commit a patch on a branch of its own, and the way back.
 
+A branch is moved only if no commit of the user's would be lost with it.
+"""
+
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.checkout.open import Checkout
-from xlapatch.checkout.state import Branch, HeadMove
+from xlapatch.checkout.state import AppliedSeries, Branch, CheckoutState, HeadMove, Touched
+from xlapatch.diffs.model import Patch
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
-from xlapatch.repo import worktree
+from xlapatch.manifest.schema import Entry
+from xlapatch.manifest.selection import Selection
+from xlapatch.repo import refs, worktree
 from xlapatch.repo.commits import OWN_ADDRESS, Draft, write_commits
 from xlapatch.repo.objects import Repo
 from xlapatch.system.trees import Writes, writes_of
 
+if TYPE_CHECKING:
+    from xlapatch.diffs.mail import Origin
+
 _HEADS = "refs/heads/"
+_SYNCED = "refs/xlapatch/synced/"
+_NAME_LINE = re.compile(r"^Xlapatch-Name: *(\S+) *(?:\n|\Z)", re.MULTILINE | re.IGNORECASE)
 
 
 def short(ref: str) -> str:
@@ -22,7 +36,10 @@ def refuse_user_commits(checkout: Checkout) -> None:
     branch = checkout.branch
     if branch and checkout.head != branch.tip:
         back = short(branch.origin_ref) if branch.origin_ref else f"--detach {branch.origin[:12]}"
-        hint = f"They stay there. Run `git switch {back}` in the checkout, and then this command again."
+        hint = (
+            f"To take them into the series, run `xlapatch sync {short(branch.ref)}`.\n"
+            f"To leave them there, run `git switch {back}` in the checkout, and then this command again."
+        )
         raise Refused(f"HEAD is on {short(branch.ref)}, which has commits that xlapatch did not make", hint)
 
 
@@ -31,18 +48,35 @@ def check_branch(checkout: Checkout, name: str, writes: Writes) -> tuple[Repo, s
     repo, origin, current = checkout.repo, checkout.stock_commit, checkout.branch
     if not repo or not origin:
         raise Unavailable(f"--commit needs a git checkout, and {checkout.root} is none", "Leave out --commit.")
-    if not worktree.is_branch_name(repo, name):
-        raise BadInput(f"'{name}' is not a branch name", "Give another with --branch.")
-    ref, branches = _HEADS + name, worktree.branches(repo)
+    ref = ref_for(repo, name)
     if not (current and current.ref == ref):
-        tip = repo.resolve(ref) if ref in branches else None
-        nested = [other for other in branches if other.startswith(ref + "/") or ref.startswith(other + "/")]
-        if nested or (tip and (branches[ref] or repo.commit(tip).committer_address != OWN_ADDRESS)):
-            other = short(nested[0]) if nested else name
-            message = f"the branch {other} is in the way: it is in use, or not xlapatch's"
-            raise Refused(message, "Give another name with --branch.")
+        if other := nested_with(repo, ref):
+            raise Refused(f"the branch {short(other)} is in the way", "Give another name with --branch.")
+        if repo.resolve(ref) and (worktree.branches(repo).get(ref) or not _is_disposable(repo, ref, origin)):
+            hint = f"Give another name with --branch. If it holds your edits of the series, run `xlapatch sync {name}`."
+            raise Refused(f"the branch {name} is in the way: it is in use, or not xlapatch's", hint)
     _refuse_staged(repo, [*writes, *(current.paths if current else ())])
     return repo, origin
+
+
+def ref_for(repo: Repo, name: str) -> str:
+    if not worktree.is_branch_name(repo, name):
+        raise BadInput(f"'{name}' is not a branch name", "Give another with --branch.")
+    return _HEADS + name
+
+
+def nested_with(repo: Repo, ref: str) -> str | None:
+    """Find a branch that git cannot have beside `ref`, since one name is a folder of the other."""
+    return next((it for it in worktree.branches(repo) if it.startswith(ref + "/") or ref.startswith(it + "/")), None)
+
+
+def _is_disposable(repo: Repo, ref: str, origin: str) -> bool:
+    """Tell whether a branch is as xlapatch made or synced it, and alone holds no commit of the user's."""
+    tip = repo.resolve(ref)
+    commits = refs.only_on(repo, ref, origin)
+    if tip and tip != repo.resolve(_SYNCED + short(ref)):
+        commits.insert(0, tip)
+    return all(repo.commit(commit).committer_address == OWN_ADDRESS for commit in commits)
 
 
 def commit_series(
@@ -75,6 +109,34 @@ def leave_branch(checkout: Checkout) -> HeadMove | None:
     return HeadMove(branch.tip, branch.origin, ref if free else None, entries, branch.ref)
 
 
+def is_recorded(checkout: Checkout, ref: str | None) -> bool:
+    """Tell whether `ref` is the branch that `apply --commit` made, wherever HEAD is."""
+    applied = checkout.state.applied
+    return bool(applied and applied.branch and applied.branch.ref == ref)
+
+
+def adopt(
+    checkout: Checkout, base: str, tip: str, writes: Writes, digest: str, patches: tuple[str, ...]
+) -> CheckoutState:
+    """Return the state in which the recorded branch, which the series now equals, counts as xlapatch's again.
+
+    From then on `apply` and `unapply` may move and delete the branch, so the user's commits get a ref of their own.
+    """
+    repo, applied = checkout.repo, checkout.state.applied
+    assert repo and applied and applied.branch
+    stock, synced = repo.tree(base), _SYNCED + short(applied.branch.ref)
+    if tip != applied.branch.tip:
+        refs.move_ref(repo, synced, repo.resolve(synced), tip)
+    changed = {path: file for path, file in writes.items() if file != stock.get(path)}
+    sparse = worktree.outside_sparse_checkout(repo, changed)
+    permissions = {path: touched.permissions for path, touched in checkout.state.files.items()}
+    files = {
+        path: Touched(stock.get(path), file, permissions.get(path), path in sparse) for path, file in changed.items()
+    }
+    branch = replace(applied.branch, tip=tip, paths=tuple(sorted(writes)), origin=base)
+    return CheckoutState(AppliedSeries(digest, patches, Selection(), branch), files)
+
+
 def _refuse_staged(repo: Repo, paths: Iterable[str]) -> None:
     hint = "Commit it, or unstage it with `git restore --staged`."
     staged = sorted(worktree.staged(repo).intersection(paths))
@@ -83,12 +145,29 @@ def _refuse_staged(repo: Repo, paths: Iterable[str]) -> None:
     )
 
 
-def _draft(outcome: CarriedPatch, prefix: str, time: int) -> Draft:
+def message_of(entry: Entry, patch: Patch | None) -> "Origin":
+    """Return the author and the message of a patch's commit. One with no words of its own gets its name and reason."""
     from xlapatch.diffs.mail import Origin, origin_of  # Here, since `email` would slow every `apply`.
 
-    entry = outcome.entry
-    origin = origin_of(outcome.written.patch) if outcome.written else Origin()
-    subject, body = (origin.subject, origin.body) if origin.address else (entry.name, entry.reason)
-    message = "\n\n".join(filter(None, (subject, body, f"Xlapatch-Name: {entry.name}"))).replace("\0", "") + "\n"
+    origin = origin_of(patch) if patch else Origin()
+    origin = replace(origin, body=without_names(origin.body))
+    if origin.address or f"{origin.subject} {origin.body}".split() not in ([], entry.reason.split()):
+        return origin
+    return replace(origin, subject=entry.name, body=entry.reason)
+
+
+def names_in(message: str) -> tuple[str, ...]:
+    """Return the patches that a commit's message names."""
+    return tuple(_NAME_LINE.findall(message))
+
+
+def without_names(message: str) -> str:
+    return re.sub(r"\n{3,}", "\n\n", _NAME_LINE.sub("", message)).strip() if names_in(message) else message.strip()
+
+
+def _draft(outcome: CarriedPatch, prefix: str, time: int) -> Draft:
+    origin = message_of(outcome.entry, outcome.written.patch if outcome.written else None)
+    paragraphs = (origin.subject, origin.body, f"Xlapatch-Name: {outcome.entry.name}")
+    message = "\n\n".join(filter(None, paragraphs)).replace("\0", "") + "\n"
     writes = {f"{prefix}/{path}".removeprefix("/"): file for path, file in writes_of(outcome.change).items()}
     return Draft(message, writes, time, origin.author, origin.address, origin.date)

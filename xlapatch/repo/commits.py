@@ -1,4 +1,4 @@
-"""Writes commits and moves branches, without a work tree or an index.
+"""Writes commits without a work tree or an index.
 
 A commit is xlapatch's own unless it names a committer, so the same input gives the same hashes for every user.
 """
@@ -43,12 +43,6 @@ def user_identity(repo: Repo) -> tuple[str, str, str]:
         raise Unavailable("git does not know your name and address", hint) from None
     name, address, date = re.split(" <|> ", identity.strip())
     return name, address, date
-
-
-def move_ref(repo: Repo, ref: str, old: str | None, new: str | None) -> None:
-    """Make, move or delete a ref. None stands for its absence. git refuses unless the ref is still at `old`."""
-    change = (ref, new) if new else ("-d", ref)
-    repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", *change, old or "")
 
 
 def write_commits(repo: Repo, parent: str | None, drafts: Sequence[Draft]) -> list[str]:

@@ -1,0 +1,60 @@
+import pytest
+import yaml
+from world import git, snapshot, xlapatch
+
+A = "xla/a.cc"
+
+
+def names(world):
+    return [entry["name"] for entry in yaml.safe_load(world.manifest.read_text())["patches"] or ()]
+
+
+def test_a_patch_that_shares_no_file_is_dropped_without_a_checkout_and_kept_in_a_backup(world):
+    world.entries[0]["conflicts"] = ["broken"]
+    world.raw_patch("broken", "<html>", enabled=False)
+    before = snapshot(world.fork)
+    world.run("drop", "apart", "--dry-run")
+    assert snapshot(world.fork) == before
+    world.run("drop", "apart,broken", xla=world.root / "nowhere")
+    assert names(world) == ["one", "near", "on-one"]
+    xlapatch("lint", "--strict", "--manifest", world.manifest)
+    assert snapshot(world.fork / ".xlapatch-backup/1") == before
+
+
+def test_what_builds_on_a_patch_or_requires_it_is_named_and_nothing_changes(world):
+    world.entries[3]["requires"] = ["on-one"]
+    world.save()
+    before = snapshot(world.fork)
+    text = world.run("drop", "one", code=1).text
+    assert "on-one builds on one" in text and "apart requires on-one" in text and "near" not in text
+    assert snapshot(world.fork) == before
+    result = world.run("drop", "one", "--with-dependents", "--json").json
+    assert (result["dropped"], names(world)) == (["one", "on-one", "apart"], ["near"])
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_patch_that_had_the_dropped_lines_as_context_is_fitted_to_what_is_left(world, enabled):
+    world.entries[1]["enabled"] = enabled
+    world.save()
+    assert world.run("drop", "one", "on-one", "--json").json["rewritten"] == ["near"]
+    git(world.xla, "apply", world.file_of("near"))
+    assert "Near" in world.read(A) and "One" not in world.read(A)
+
+
+def test_a_disabled_patch_that_builds_on_it_is_a_dependent_too(world):
+    world.entries[2]["enabled"] = False
+    world.save()
+    assert "on-one builds on one" in world.run("drop", "one", code=1).text
+
+
+def test_a_file_outside_the_manifests_folder_is_not_deleted(world):
+    shared = world.file_of("apart").rename(world.root / "shared.patch")
+    world.entries[3]["file"] = "../shared.patch"
+    world.save()
+    world.run("drop", "apart")
+    assert shared.exists()
+    xlapatch("lint", "--manifest", world.fork / ".xlapatch-backup/1")
+
+
+def test_a_misspelt_name_is_bad_input(world):
+    assert "Did you mean 'apart'" in world.run("drop", "appart", code=2).text

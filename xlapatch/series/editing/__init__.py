@@ -1,0 +1,1 @@
+"""Reads and edits a series by hand or through git: `show`, `drop`, `sync` and `send`."""

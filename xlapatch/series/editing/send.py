@@ -1,0 +1,133 @@
+"""Makes a branch for a pull request: some patches on upstream's tip, as commits of the user's.
+
+Only objects and one new branch are written. HEAD, the index and the work tree stay as they are, and the branch is the
+user's from the start, so no other command moves or deletes it.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from xlapatch.carry.series import carry_series
+from xlapatch.carry.verdicts import CarriedPatch, Verdict
+from xlapatch.checkout import branch
+from xlapatch.checkout.open import identify
+from xlapatch.diffs.mail import origin_of
+from xlapatch.errors import Problem, Refused, Unavailable
+from xlapatch.manifest.selection import Selection
+from xlapatch.repo import history
+from xlapatch.repo.commits import OWN_ADDRESS, Draft, user_identity, write_commits
+from xlapatch.repo.objects import Commit, Repo
+from xlapatch.repo.refs import move_ref
+from xlapatch.series.load import load_series
+from xlapatch.series.upstream import Upstream, revisions_for
+from xlapatch.system.trees import writes_of
+
+
+@dataclass(frozen=True)
+class SendRequest:
+    names: tuple[str, ...]
+    xla: Path
+    branch: str | None = None
+    upstream: str | None = None
+    accept_review: bool = False
+    fetch: bool = False
+    dry_run: bool = False
+
+
+@dataclass(frozen=True)
+class SentPatch:
+    name: str
+    verdict: Verdict
+    subject: str
+    commit: str | None
+    """None in a dry run."""
+
+
+@dataclass(frozen=True)
+class Sent:
+    root: Path
+    branch: str
+    onto: Commit
+    author: str
+    patches: Sequence[SentPatch]
+
+
+def send(path: Path, request: SendRequest) -> Sent:
+    """Put the named patches of the series at `path`, and those that they require, on a new branch."""
+    series = load_series(path, Selection(only=request.names))
+    checkout = identify(request.xla, may_fetch=request.fetch)
+    if not checkout.repo or checkout.prefix:
+        raise Unavailable(f"{checkout.root} is not a clone of XLA", "Pass --xla with the clone that you push from.")
+    repo, branch_name = checkout.repo, request.branch or request.names[-1]
+    ref = branch.ref_for(repo, branch_name)
+    name, address, date = user_identity(repo)
+    revisions = revisions_for(Upstream(request.upstream), series.manifest, checkout, None)
+    assert revisions.commit  # The checkout is a clone, so there is history.
+    outcomes = carry_series(series.manifest.patches, series.rebuild(revisions), series.on, revisions)
+    Refused.raise_for([problem for outcome in outcomes if (problem := _problem(outcome, request))])
+
+    sent = [outcome for outcome in outcomes if outcome.change]
+    user = f"{name} <{address}>"
+    drafts = [
+        Draft(_message(it, address), writes_of(it.change), 0, name, address, date, f"{user} {date}") for it in sent
+    ]
+    if repo.resolve(ref) or branch.nested_with(repo, ref):
+        commits: Sequence[str | None] = _made_before(repo, ref, revisions.commit, drafts)
+    elif request.dry_run:
+        commits = [None for _ in drafts]
+    else:
+        commits = write_commits(repo, revisions.commit, drafts)
+        move_ref(repo, ref, None, commits[-1])
+    patches = [
+        SentPatch(outcome.entry.name, outcome.verdict, draft.message.partition("\n")[0], commit)
+        for outcome, draft, commit in zip(sent, drafts, commits, strict=True)
+    ]
+    return Sent(checkout.root, branch_name, repo.commit(revisions.commit), user, patches)
+
+
+def _problem(outcome: CarriedPatch, request: SendRequest) -> Problem | None:
+    name, verdict = outcome.entry.name, outcome.verdict
+    see = f"See `xlapatch status {name}`"
+    if verdict is Verdict.UPSTREAMED and name in request.names:
+        return Problem(f"upstream has {name} already", f"{see}. `xlapatch rebase` retires it.")
+    if verdict is Verdict.BLOCKED:
+        return Problem(f"{name} builds on {outcome.blocked_by}", "Send them together, by naming both.")
+    if verdict is Verdict.CONFLICT:
+        conflict = outcome.attempt.conflicts[0]
+        hint = f"{see}, and resolve it with `xlapatch rebase`."
+        return Problem(f"{name} conflicts with upstream: {conflict.why}", hint, conflict.path)
+    if verdict.wants_reading and not request.accept_review:
+        return Problem(f"{name} has the verdict `{verdict}` on upstream", f"{see}, then add --accept-review.")
+    return None
+
+
+def _message(outcome: CarriedPatch, address: str) -> str:
+    """Write the patch's title and prose as a commit message, and credit its author if that is somebody else."""
+    assert outcome.written
+    origin = origin_of(outcome.written.patch)
+    text = f"{origin.subject}\n\n{origin.body}" if origin.subject else outcome.entry.reason
+    message = branch.without_names(text).replace("\0", "")
+    credit = f"Co-authored-by: {origin.author or origin.address} <{origin.address}>"
+    if origin.address.lower() not in ("", OWN_ADDRESS, address.lower()) and credit not in message:
+        ends_in_trailers = re.search(r"\n(\n[\w-]+: .+)+\Z", message)
+        message += f"\n{credit}" if ends_in_trailers else f"\n\n{credit}"
+    return message + "\n"
+
+
+def _made_before(repo: Repo, ref: str, onto: str, drafts: Sequence[Draft]) -> list[str]:
+    """Return the commits of a branch that holds just these drafts. Any other branch is in the way."""
+    tip = repo.resolve(ref)
+    commits = history.commits_above(repo, onto, tip) if tip else []
+    if len(commits) == len(drafts) and commits[0][1] == onto:
+        pairs = zip(commits, drafts, strict=True)
+        if all(_is_draft(repo, commit, parent, draft) for (commit, parent), draft in pairs):
+            return [commit for commit, _ in commits]
+    hint = "Give another name with --branch, or delete that branch with git."
+    raise Refused(f"the branch {branch.short(branch.nested_with(repo, ref) or ref)} is in the way", hint)
+
+
+def _is_draft(repo: Repo, commit: str, parent: str, draft: Draft) -> bool:
+    same_message = repo.commit(commit).message == draft.message
+    return same_message and writes_of(history.change_of(repo, parent, commit)) == draft.writes
