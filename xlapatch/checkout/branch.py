@@ -126,7 +126,7 @@ def adopt(
     assert repo and applied and applied.branch
     stock, synced = repo.tree(base), _SYNCED + short(applied.branch.ref)
     if tip != applied.branch.tip:
-        refs.move_ref(repo, synced, repo.resolve(synced), tip)
+        worktree.swap_ref(repo, synced, repo.resolve(synced), tip)
     changed = {path: file for path, file in writes.items() if file != stock.get(path)}
     sparse = worktree.outside_sparse_checkout(repo, changed)
     permissions = {path: touched.permissions for path, touched in checkout.state.files.items()}

@@ -1,4 +1,4 @@
-"""Asks what refs hold, and moves one only from the commit that it is known to be at."""
+"""Asks which commits the refs of a repository hold."""
 
 import os
 from pathlib import Path
@@ -11,11 +11,6 @@ def full_ref(repo: Repo, revision: str) -> str | None:
     return (
         repo.git.ask("rev-parse", "--verify", "--quiet", "--symbolic-full-name", "--end-of-options", revision) or None
     )
-
-
-def move_ref(repo: Repo, ref: str, old: str | None, new: str) -> None:
-    """Make or move a ref. git refuses unless it is still at `old`, where None stands for its absence."""
-    repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", ref, new, old or "")
 
 
 def only_on(repo: Repo, ref: str, *others: str) -> list[str]:

@@ -23,6 +23,10 @@ def test_the_summary_has_the_entry_the_files_and_what_needs_the_patch(world):
 def test_a_patch_that_cannot_be_rebuilt_is_shown_as_it_is_written(world):
     world.raw_patch("misfit", f"--- a/{B}\n+++ b/{B}\n@@ -1 +1 @@\n-no such line\n+mine\n")
     world.raw_patch("old", world.file_of("one").read_bytes(), retired="Upstream has it.")
-    for name, xla, why in [("misfit", None, "does not fit"), ("old", None, "retired"), ("one", "none", "no XLA checkout")]:
+    for name, xla, why in [
+        ("misfit", None, "does not fit"),
+        ("old", None, "retired"),
+        ("one", "none", "no XLA checkout"),
+    ]:
         result = world.run("show", name, xla=xla)
         assert "\n+" in result.out and why in result.err

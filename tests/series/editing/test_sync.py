@@ -51,7 +51,9 @@ def trees(folder, base):
 
 
 def test_a_branch_that_was_not_edited_changes_nothing(world):
-    world.raw_patch("bare", "--- a/xla/b.cc\r\n+++ b/xla/b.cc\r\n@@ -1,2 +1,3 @@\r\n+// Top.\r\n namespace xla {\r\n \r\n")
+    world.raw_patch(
+        "bare", "--- a/xla/b.cc\r\n+++ b/xla/b.cc\r\n@@ -1,2 +1,3 @@\r\n+// Top.\r\n namespace xla {\r\n \r\n"
+    )
     world.raw_patch("prose", "A title\n\nWords.\n\n--- /dev/null\n+++ b/p\n@@ -0,0 +1 @@\n+p\n")
     world.patch("beside", {A: ("run_6 = Step6", "run_6 = Beside")}, on=world.base)
     before = snapshot(world.fork)
@@ -86,7 +88,11 @@ def test_a_squash_keeps_the_first_name_and_the_other_entrys_tests_and_links(worl
     assert sync(world)["on-one"] == "squashed"
     after = entries(world)
     assert list(after) == ["one", "near", "apart"] and not world.file_of("on-one").exists()
-    assert (after["one"]["kind"], after["one"]["probe"], after["apart"]["requires"]) == ("improvement", "a-probe", ["one"])
+    assert (after["one"]["kind"], after["one"]["probe"], after["apart"]["requires"]) == (
+        "improvement",
+        "a-probe",
+        ["one"],
+    )
     assert b"Xlapatch-Name" not in world.file_of("one").read_bytes()
     assert_gives_the_branch(world)
 

@@ -16,10 +16,9 @@ from xlapatch.checkout.open import identify
 from xlapatch.diffs.mail import origin_of
 from xlapatch.errors import Problem, Refused, Unavailable
 from xlapatch.manifest.selection import Selection
-from xlapatch.repo import history
+from xlapatch.repo import history, worktree
 from xlapatch.repo.commits import OWN_ADDRESS, Draft, user_identity, write_commits
 from xlapatch.repo.objects import Commit, Repo
-from xlapatch.repo.refs import move_ref
 from xlapatch.series.load import load_series
 from xlapatch.series.upstream import Upstream, revisions_for
 from xlapatch.system.trees import writes_of
@@ -79,7 +78,7 @@ def send(path: Path, request: SendRequest) -> Sent:
         commits = [None for _ in drafts]
     else:
         commits = write_commits(repo, revisions.commit, drafts)
-        move_ref(repo, ref, None, commits[-1])
+        worktree.swap_ref(repo, ref, None, commits[-1])
     patches = [
         SentPatch(outcome.entry.name, outcome.verdict, draft.message.partition("\n")[0], commit)
         for outcome, draft, commit in zip(sent, drafts, commits, strict=True)

@@ -80,7 +80,9 @@ class _Planner:
         self._history = history
         self._base = found.base
         self._commits = [commit for commit in found.commits if commit.change]
-        self._before = {it.entry.name: it for it in carry_readable(manifest.patches, patches, history.onto(history.base))}
+        self._before = {
+            it.entry.name: it for it in carry_readable(manifest.patches, patches, history.onto(history.base))
+        }
         self._revisions = replace(history, base=found.base).onto(found.base)
         self._pairing = pair(manifest.patches, patches, self._commits)
         self._entries: dict[str, Entry] = {}

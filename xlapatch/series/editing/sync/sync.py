@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.checkout import branch
-from xlapatch.checkout.apply import write_checkout
+from xlapatch.checkout.apply import write_with_state
 from xlapatch.checkout.open import Checkout, open_checkout
-from xlapatch.checkout.reconcile import CheckoutPlan
 from xlapatch.errors import Unavailable
 from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.load import load_manifest
@@ -44,7 +43,8 @@ class Synced:
 
 def sync(path: Path, request: SyncRequest, tell: Callable[[str], None]) -> Synced:
     """Make the series at `path` equal to a branch of the checkout, or raise and change nothing."""
-    with locked(path.parent, tell), open_checkout(request.xla, tell, may_fetch=request.fetch) as checkout:
+    opened = open_checkout(request.xla, tell, may_fetch=request.fetch, repair=not request.dry_run)
+    with locked(path.parent, tell), opened as checkout:
         manifest = load_manifest(path)
         history = checkout.history(manifest.xla)
         if not history:
@@ -63,12 +63,12 @@ def sync(path: Path, request: SyncRequest, tell: Callable[[str], None]) -> Synce
         old = Series(manifest, patches, Selection(), frozenset())
         if applied and is_ours and edit.backup and applied.digest != old.digest_with(applied.selection):
             notes.append("The series was edited after this branch was made. Where the two differ, the branch wins.")
-        if not request.dry_run:
+        if is_ours and not request.dry_run:
+            writes = {path: file for change in plan.changes.values() for path, file in writes_of(change).items()}
+            state = branch.adopt(checkout, found.base, found.tip, writes, new.digest, tuple(plan.changes))
+            write_with_state(checkout, manifest.folder, edit.writes, state)
+        elif not request.dry_run:
             Transaction(manifest.folder.resolve()).commit(edit.writes)
-            if is_ours:  # If this is interrupted, the series is whole, and the next `sync` does it.
-                writes = {path: file for change in plan.changes.values() for path, file in writes_of(change).items()}
-                state = branch.adopt(checkout, found.base, found.tip, writes, new.digest, tuple(plan.changes))
-                write_checkout(checkout, CheckoutPlan(), state)
     return Synced(history.base, found.base, found.tip, plan.report, notes, edit)
 
 
