@@ -1,5 +1,6 @@
 """A finished build in its folder. The record is written last, so a folder without one holds no build."""
 
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -9,12 +10,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from xlapatch.builds.failure import Failure
-from xlapatch.builds.record import FILE_NAME, Record, damage_in, read_record, write_record
-from xlapatch.errors import Unavailable
+from xlapatch.builds.record import FILE_NAME, Record, damage_in, read_record, recall_record, write_record
+from xlapatch.errors import Refused, Unavailable
 from xlapatch.system.folder import replace_file
 
 LOG_NAME = "build.log"
 INCOMING = "incoming"
+_HEADING = "# xlapatch build "
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,14 @@ class Built:
 
 
 def find(folder: Path) -> Built | None:
-    """The build that was made in `folder` before, if it is whole."""
+    """Return the build that was made in `folder` before, if it is whole."""
     record = read_record(folder / FILE_NAME)
     return Built(folder, record, cached=True) if record and not damage_in(folder, record) else None
+
+
+def log_heading(record: Record) -> str:
+    """Return the first line of a build's log, by which a copy of it is known as xlapatch's."""
+    return f"{_HEADING}{record.version}"
 
 
 def read_copy(folder: Path) -> Built:
@@ -63,9 +70,20 @@ def publish(record: Record, source: Path, folder: Path, started: float) -> Built
     return Built(folder, record)
 
 
-def copy_out(built: Built, out: Path) -> None:
-    """Copy the log, and after a success the wheels and then the record."""
+def prepare_out(out: Path) -> None:
+    """Make the folder for a copy of a build, and refuse it if the copy would replace a file of the user's."""
     out.mkdir(parents=True, exist_ok=True)
+    record, log, hint = out / FILE_NAME, out / LOG_NAME, "Give --out another folder, or move that file away."
+    if recall_record(record):
+        return
+    if os.path.lexists(record):
+        raise Refused("is not the record of a build, and would be replaced", hint, str(record))
+    if os.path.lexists(log) and not (log.is_file() and log.read_bytes().startswith(_HEADING.encode())):
+        raise Refused("is not the log of a build, and would be replaced", hint, str(log))
+
+
+def copy_out(built: Built, out: Path) -> None:
+    """Copy the log, and after a success the wheels and then the record, to a folder that `prepare_out` accepted."""
     if out.samefile(built.folder):
         return
     (out / FILE_NAME).unlink(missing_ok=True)  # No earlier build's record may pass for this one.

@@ -8,7 +8,7 @@ from pathlib import Path
 from xlapatch.builds.diagnostics import Place, errors_in, plain
 from xlapatch.carry.blame.owners import owner_of, touching
 from xlapatch.carry.verdicts import CarriedPatch
-from xlapatch.errors import NETWORK
+from xlapatch.errors import NETWORK, Unavailable
 from xlapatch.system.trees import Tree
 
 _IN_XLA = re.compile(r"(?:.*/)?external/xla[~+]?/(?:\./)?(.+)")
@@ -19,7 +19,11 @@ _NETWORK_FAILED = re.compile(
     r"Error downloading|Unknown host|Could not resolve host|Connection (reset|refused|timed out)|Read timed out"
     r"|unable to access '\w+://"
 )
-_SERVER_ANSWERED = re.compile(r"Checksum was|Error downloading.*returned 40[134]|couldn't find remote ref|not our ref")
+_SERVER_ANSWERED = re.compile(r"Checksum was|Error downloading.*returned 404|couldn't find remote ref|not our ref")
+_MACHINE_LACKS = re.compile(
+    r"No space left on device|Disk quota exceeded|returned (error: )?40[13]|UNAUTHENTICATED|PERMISSION_DENIED"
+    r"|could not read (Username|Password)|Authentication failed"
+)
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,15 @@ class Failure:
     patch: str | None = None
     touched_by: tuple[str, ...] = ()
     cause: str = "build"
-    """`network` if Bazel could not reach something that the build needs."""
+    """`network` if Bazel could not reach something, and `unavailable` if it lacked disk space or credentials."""
 
 
 def explain(message: str, log: Sequence[str], root: Path, patched: Tree, outcomes: Sequence[CarriedPatch]) -> Failure:
     """Find the first error in `log`. `root` is the checkout, and `patched` its files as the compiler saw them."""
     error = next(errors_in(log), None)
     text, places = (error.text, [error.place, *error.related]) if error else _bazel_error(log)
+    if _MACHINE_LACKS.search(text) and (not error or "No space left" in text.partition("\n")[0]):
+        return Failure(message, text, cause=Unavailable.cause)
     inside = [Place(path, place.line) for place in places if (path := _in_xla(place.path, root, patched))]
     for place in inside:
         file = patched.get(place.path)

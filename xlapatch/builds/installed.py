@@ -9,7 +9,7 @@ from xlapatch.builds.quick import guest
 from xlapatch.builds.record import FILE_NAME, LOCAL_PREFIX, QUICK_PACKAGE, Kind, Record, read_record
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Manifest
-from xlapatch.system.cache import CacheFolder, name_for
+from xlapatch.system.cache import CacheFolder, hold, name_for
 from xlapatch.system.processes import find_python
 
 RECORD_NAME = f"xlapatch-{FILE_NAME}"
@@ -25,6 +25,8 @@ class Installed:
     package: Path | None = None
     """For a quick build, the package that loads its plugin."""
     backend: str = "cpu"
+    commit: str | None = None
+    """The commit of XLA that it was built from."""
 
     @property
     def unpatched(self) -> Path | None:
@@ -34,8 +36,14 @@ class Installed:
 
 
 def chosen(python: str | None, manifest: Manifest | None) -> Installed | None:
-    """The build in the Python that the user named, or else the manifest's current one."""
-    return of_python(python) if python else current(manifest) if manifest else None
+    """Return the build in the Python that the user named, or else the manifest's current one, and keep it on disk."""
+    build = of_python(python) if python else current(manifest) if manifest else None
+    if (
+        build
+        and (environment := build.python.parent.parent).parent.resolve() == CacheFolder.ENVIRONMENTS.path.resolve()
+    ):
+        hold(environment)
+    return build
 
 
 def current(manifest: Manifest) -> Installed | None:
@@ -100,4 +108,6 @@ def quick_package(environment: Path) -> Path | None:
 
 def _installed(python: Path, record: Record, package: Path | None) -> Installed:
     patches = tuple(patch.name for patch in record.patches)
-    return Installed(python, record.fingerprint, record.version, patches, package, record.options.backend)
+    return Installed(
+        python, record.fingerprint, record.version, patches, package, record.options.backend, record.xla.commit
+    )

@@ -1,18 +1,19 @@
 """What a checkout of JAX says of its own build: its version, its Bazel and its Pythons."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from xlapatch.bazel.jax import MODULE
 from xlapatch.errors import Unavailable
 from xlapatch.series.jax_patches import JaxPatches, read_jax_patches
 from xlapatch.system.text import decode
 
 OLDEST = Version("0.7.0")
 SCRIPT = "build/build.py"
-CONFIGURATION = ".jax_configure.bazelrc"
 _VERSION = re.compile(r"""^_{1,2}version_{0,2}\s*=\s*["']([^"']+)["']""", re.MULTILINE)
 _LOCK = re.compile(r"requirements_lock_(\d+)_(\d+)(_ft)?\.txt")
 
@@ -26,8 +27,13 @@ class JaxCheckout:
     """Those that it has locked requirements for, as build.py spells them."""
     patches: JaxPatches
 
+    @property
+    def uses_bzlmod(self) -> bool:
+        return self.patches.rule_file == MODULE
 
-def open_jax(folder: Path) -> JaxCheckout:
+
+def open_jax(folder: Path, options: Sequence[str] = (), startup_options: Sequence[str] = ()) -> JaxCheckout:
+    """Read a checkout of JAX. Bazel's options may decide which of its rules fetches XLA."""
     root = folder.resolve()
     version = _version(root)
     if version < OLDEST:
@@ -39,7 +45,8 @@ def open_jax(folder: Path) -> JaxCheckout:
     bazel = decode(pinned.read_bytes()).split() if pinned.is_file() else []
     locks = filter(None, (_LOCK.fullmatch(path.name) for path in sorted((root / "build").iterdir())))
     pythons = tuple(f"{lock[1]}.{lock[2]}{'-ft' if lock[3] else ''}" for lock in locks)
-    return JaxCheckout(root, version, bazel[0] if bazel else None, pythons, read_jax_patches(root))
+    patches = read_jax_patches(root, options, startup_options)
+    return JaxCheckout(root, version, bazel[0] if bazel else None, pythons, patches)
 
 
 def _version(root: Path) -> Version:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from xlapatch.carry.verdicts import CarriedPatch
-from xlapatch.errors import Problem
+from xlapatch.errors import Problem, Unavailable
 from xlapatch.system.store import Format
 
 FILE_NAME = "build.json"
@@ -106,7 +106,8 @@ class Record:
     left_out: tuple[LeftOut, ...] = ()
 
 
-_FORMAT = Format(Record)
+_REMEDY = "Run `xlapatch build` with --rebuild, or with --install for an environment. If it is a copy, copy it again."
+_FORMAT = Format(Record, damage="is damaged, or is not the record of a build", remedy=_REMEDY)
 
 
 def fingerprint_of(*inputs: object) -> str:
@@ -132,6 +133,14 @@ def read_record(path: Path) -> Record | None:
     if record and not (names and all(map(_WHEEL_NAME.fullmatch, names)) and record.fingerprint.isalnum()):
         raise _FORMAT.damaged(path)
     return record
+
+
+def recall_record(path: Path) -> Record | None:
+    """Read a record that is about to be replaced anyway. One that is damaged counts as absent."""
+    try:
+        return read_record(path)
+    except Unavailable:
+        return None
 
 
 def damage_in(folder: Path, record: Record) -> list[Problem]:

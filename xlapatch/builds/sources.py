@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.builds.jax_checkout import CONFIGURATION
+from xlapatch.bazel.jax import CONFIGURATION
 from xlapatch.checkout.open import Checkout, identify
 from xlapatch.repo import worktree
 from xlapatch.repo.objects import Blob, CommitTree
@@ -82,6 +82,6 @@ def _files_in(root: Path) -> Iterator[str]:
 def _sources(paths: Collection[str]) -> Iterator[str]:
     """Without what a build itself leaves in a checkout."""
     for path in paths:
-        is_output = path in (CONFIGURATION, "MODULE.bazel.lock") or (path.startswith("bazel-") and "/" not in path)
+        is_output = path == "MODULE.bazel.lock" or (path.startswith(("bazel-", CONFIGURATION)) and "/" not in path)
         if not is_output and "__pycache__" not in path.split("/"):
             yield path

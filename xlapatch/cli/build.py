@@ -8,9 +8,10 @@ a fingerprint that was built before is not built again.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
-from xlapatch.builds import built, install, installed
+from xlapatch.builds import built, disk, install, installed
 from xlapatch.builds.built import Built
 from xlapatch.builds.full.build import build
 from xlapatch.builds.full.command import BuildChoices, joined
@@ -20,7 +21,7 @@ from xlapatch.builds.quick.build import build_quick
 from xlapatch.builds.quick.plan import QuickRequest, plan_quick
 from xlapatch.builds.toolchain.wheel import WheelSource, locate
 from xlapatch.cli import options, toolchain_options
-from xlapatch.errors import BadInput
+from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Manifest
 from xlapatch.report import build as report
 from xlapatch.report.progress import gauge
@@ -29,9 +30,9 @@ from xlapatch.report.terminal import tell
 EXAMPLE = "xlapatch build --quick --install\n  xlapatch build --backend cuda --install -- --jobs=32"
 MIN_FREE = {"cpu": 20, "cuda": 50, "rocm": 50}
 MOST_INCLUDERS = 20
-_ONLY_QUICK = ("wheel", "include", "cxx", "jobs", "max_includers")
+_ONLY_QUICK = ("wheel", "include", "cxx", "jobs", "max_includers", "no_jax")
 _ONLY_FULL = (
-    *("bazel", "remote_cache", "remote_executor", "no_disk_cache", "min_free"),
+    *("bazel", "remote_cache", "remote_executor", "no_disk_cache", "min_free", "cache_limit"),
     *("bazel_option", "bazel_startup_option", "build_option", "passed"),
 )
 
@@ -57,12 +58,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     toolchain_options.add_toolchain(quick)
     budget = f"the most files to compile for including a changed header (default: {MOST_INCLUDERS})"
     quick.add_argument("--max-includers", type=options.positive, metavar="N", help=budget)
+    no_jax = "leave JAX's own patches to XLA out, and so need no checkout of JAX"
+    quick.add_argument("--no-jax", action="store_true", help=no_jax)
 
     how = parser.add_argument_group("how, for a full build").add_argument
     how("--bazel", metavar="FILE", help="default: bazelisk or bazel on the PATH")
     how("--remote-cache", metavar="URL", help="a Bazel remote cache")
     how("--remote-executor", metavar="URL", help="a Bazel cluster to hand the work to")
     how("--no-disk-cache", action="store_true", help="turn Bazel's disk cache off")
+    limit = f"afterwards, cut that cache to this size (default: {disk.BAZEL_GIGABYTES})"
+    how("--cache-limit", type=options.positive, metavar="GB", help=limit)
     how("--min-free", type=float, metavar="GB", help="the free disk to insist on (default: 20 for cpu, else 50)")
     for flag, whose in (("bazel", "`bazel build`"), ("bazel-startup", "Bazel's startup"), ("build", "build.py")):
         help_text = f"an option for {whose}; write it as --{flag}-option=--name=value"
@@ -78,6 +83,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _check_options(args)
     manifest = options.manifest_path(args)
+    if args.out and not args.dry_run:
+        built.prepare_out(args.out)  # A bad folder shows now rather than in hours.
     if args.source:
         result: Built | None = built.read_copy(args.source)
         wheel = _wheel_for_copy(args)
@@ -85,6 +92,7 @@ def run(args: argparse.Namespace) -> int:
         result, wheel = _quick(args) if args.quick else (_full(args), None)
     if result is None:
         return 0
+    disk.prune_builds(result.folder)
     if args.out:
         built.copy_out(result, args.out)
     environment = None
@@ -95,7 +103,9 @@ def run(args: argparse.Namespace) -> int:
         report.show_json(result, environment)
     else:
         report.show(result, environment, options.repeated(args))
-    return 1 if result.failure else 0
+    if result.failure:
+        return Unavailable.exit_code if result.failure.cause == Unavailable.cause else 1
+    return 0
 
 
 def _check_options(args: argparse.Namespace) -> None:
@@ -117,7 +127,7 @@ def _quick(args: argparse.Namespace) -> tuple[Built | None, WheelSource | None]:
     series = options.series(args)
     request = QuickRequest(
         xla=options.xla_folder(args, series.manifest),
-        jax=args.jax or series.manifest.sibling("jax"),
+        jax=None if args.no_jax else args.jax or series.manifest.sibling("jax"),
         backend=args.backend,
         most_includers=args.max_includers or MOST_INCLUDERS,
         toolchain=toolchain_options.toolchain(args),
@@ -131,8 +141,6 @@ def _quick(args: argparse.Namespace) -> tuple[Built | None, WheelSource | None]:
     report.show_plan_as(plan, json=args.json, cached=bool(cached))
     if args.dry_run:
         return None, None
-    if args.out:
-        args.out.mkdir(parents=True, exist_ok=True)
     with gauge("Compiling") as progress:
         return cached or build_quick(series, plan, tell, progress, again=args.rebuild), plan.wheel
 
@@ -142,15 +150,20 @@ def _full(args: argparse.Namespace) -> Built | None:
     series = options.series(args)
     plan = plan_build(series, _request(args, series.manifest), tell)
     cached = None if args.rebuild else built.find(plan.folder)
+    if cached:  # Release 1 spelt the version of the same build differently.
+        plan = replace(plan, record=replace(plan.record, version=cached.record.version))
     report.show_plan_as(plan, json=args.json, cached=bool(cached))
     if args.dry_run:
         return None
     if args.install:
         require_environments(plan.python)
-    if args.out:
-        args.out.mkdir(parents=True, exist_ok=True)  # A bad path shows now rather than in hours.
-    with gauge("Building") as progress:
-        return cached or build(series, plan, tell, progress, again=args.rebuild)
+    if cached:
+        return cached
+    try:
+        with gauge("Building") as progress:
+            return build(series, plan, tell, progress, again=args.rebuild)
+    finally:  # A build that fails or runs out of time fills the cache too.
+        disk.prune_bazel(args.cache_limit or disk.BAZEL_GIGABYTES)
 
 
 def _request(args: argparse.Namespace, manifest: Manifest) -> FullRequest:

@@ -42,6 +42,7 @@ COMMANDS = {
     "run": "run a program on the built jaxlib, with a flag profile",
     "nightly": "try the series on today's upstream, and write a report",
     "bisect": "find the upstream commit that broke a build or a test",
+    "cache": "show what xlapatch keeps on the disk, or clear it",
     "schema": "print the manifest's JSON Schema, for editors",
     "completion": "print the shell's completion script",
 }

@@ -26,6 +26,13 @@ _PARTIAL = (
     "remote.origin.partialCloneFilter=blob:none",
     "remote.origin.fetch=+refs/heads/*:refs/remotes/origin/*",
 )
+TOKEN = "XLAPATCH_TOKEN"
+"""The variable that holds a token for a private repository. Only its name is ever written down."""
+_TOKEN_HELPER = (
+    f'!give() {{ if test "$1" = get && test -n "${TOKEN}"; then '
+    f'printf "username=x-access-token\\npassword=%s\\n" "${TOKEN}"; fi; }}; give'
+)
+_NO_CREDENTIALS = re.compile(r"could not read (Username|Password)|Authentication failed|returned error: 40[13]")
 FULL_HASH = re.compile("[0-9a-f]{40}")
 ABBREVIATED_HASH = re.compile("[0-9a-f]{7,40}")
 
@@ -64,6 +71,14 @@ def own_clone(folder: Path, url: str, lender: Path) -> Repo:
     repo = Repo(folder, may_fetch=True)
     repo.git.run("config", "--", "remote.origin.url", url)
     return repo
+
+
+def offer_token(repo: Repo, url: str) -> None:
+    """Have a clone from `own_clone` give the token to the host of `url` when it asks, and to no other."""
+    for key in (repo.git.ask("config", "--local", "--name-only", "--get-regexp", r"^credential\.") or "").splitlines():
+        repo.git.run("config", "--unset-all", key)
+    if host := re.match("https?://[^/]+", public(url)):
+        repo.git.run("config", f"credential.{host[0]}.helper", _TOKEN_HELPER)
 
 
 def reset_to(repo: Repo, commit: str) -> None:
@@ -166,6 +181,8 @@ def fetch(repo: Repo, url: str, revision: str, *, with_history: bool = False, as
         repo.git.run_with_progress("fetch", *options, "--", remote or url, f"+{revision}:{local}")
     except GitFailed as error:
         hint = f"Check the name (a commit needs its full hash) and the network: {_fetch_command(repo, url, revision)}"
+        if _NO_CREDENTIALS.search(error.reason):
+            hint = f"Give git credentials for it. For `nightly` and `bisect`, a token in ${TOKEN} will do."
         message = f"cannot fetch {revision} from {public(url)}: {error.reason}"
         raise Unavailable(message, hint, network=error.network) from None
     commit = repo.resolve(local)
@@ -209,5 +226,8 @@ def commit_link(url: str, commit: str) -> str | None:
 
 
 def web_page(url: str) -> str | None:
-    place = re.fullmatch(r"(?:https?://(?:[^/@]+@)?|(?:ssh://)?git@)([\w.-]+)[:/]([\w./-]+?)(?:\.git)?/?", url)
-    return f"https://{place[1]}/{place[2]}" if place else None
+    """Return the address of a repository's own page. That of an ssh remote is taken to be on https."""
+    if place := re.fullmatch(r"(https?://)(?:[^/@]+@)?([\w.-]+(?::\d+)?/[\w./-]+?)(?:\.git)?/?", url):
+        return place[1] + place[2]
+    place = re.fullmatch(r"(?:ssh://git@([\w.-]+)(?::\d+)?/|git@([\w.-]+)[:/])([\w./-]+?)(?:\.git)?/?", url)
+    return f"https://{place[1] or place[2]}/{place[3]}" if place else None

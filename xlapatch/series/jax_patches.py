@@ -3,7 +3,7 @@
 Bazel applies those only to the archive that it downloads. A build from a local XLA drops them without a word.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -12,12 +12,12 @@ from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch
 from xlapatch.checkout.open import is_absent
 from xlapatch.diffs.model import Patch
-from xlapatch.diffs.read import read_patch
+from xlapatch.diffs.read import parse_patch, read_patch
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.repo import remote
+from xlapatch.system.trees import Tree
 
-PIN_FILE = "third_party/xla/workspace.bzl"
 PREFIX = "jax:"  # No name in a manifest can hold a colon.
 
 
@@ -26,10 +26,12 @@ class JaxPatches:
     pin: str
     entries: tuple[Entry, ...]
     patches: dict[str, Patch]
+    rule_file: str
+    """The file of JAX's that pins XLA and lists them."""
 
     def without(self, names: Collection[str]) -> "JaxPatches":
         entries = tuple(entry for entry in self.entries if entry.name not in names)
-        return JaxPatches(self.pin, entries, {entry.name: self.patches[entry.name] for entry in entries})
+        return replace(self, entries=entries, patches={entry.name: self.patches[entry.name] for entry in entries})
 
     def rebuild(self, revisions: Revisions) -> dict[str, RebuiltPatch]:
         """Rebuild the patches at the pin if its commit is at hand, and otherwise on the files that they go on."""
@@ -56,13 +58,35 @@ def ensure_jax(manifest: Manifest, folder: Path, tell: Callable[[str], None], *,
     remote.clone(url, folder, ref)
 
 
-def read_jax_patches(folder: Path) -> JaxPatches:
-    """Read the pin and the patches from the work tree, since that is what Bazel would read."""
-    from xlapatch.bazel.pins import read_pin, reader_of  # Here, since it would slow every `apply`.
+def read_jax_patches(folder: Path, options: Sequence[str] = (), startup_options: Sequence[str] = ()) -> JaxPatches:
+    """Read the pin and the patches from the work tree, as a Bazel with these options would."""
+    from xlapatch.bazel import jax, pins  # Here, since they would slow every `apply`.
 
-    if not (folder / PIN_FILE).is_file():
-        raise Unavailable(f"{folder} is not a checkout of JAX: it has no {PIN_FILE}", "Pass --jax with a JAX checkout.")
-    pin = read_pin(PIN_FILE, reader_of(folder))
+    read = pins.reader_of(folder)
+    rule = jax.rule_file(read, options, startup_options)
+    if read(rule) is None:
+        message = f"{folder} is not a checkout of JAX: it has neither {jax.MODULE} nor {jax.WORKSPACE_RULE}"
+        raise Unavailable(message, "Pass --jax with a JAX checkout.")
+    return _listed_in(rule, read, lambda path: read_patch(folder / path, str(folder / path)))
+
+
+def jax_patches_in(tree: Tree) -> JaxPatches:
+    """Read the pin and the patches from a revision of JAX."""
+    from xlapatch.bazel import jax
+
+    def patch_at(path: str) -> Patch:
+        if not (file := tree.get(path)):
+            raise BadInput("is a patch that this JAX lists and does not have", "Use another revision of JAX.", path)
+        return parse_patch(file.data, path)
+
+    read = jax.tree_reader(tree)
+    return _listed_in(jax.rule_file(read), read, patch_at)
+
+
+def _listed_in(rule: str, read: Callable[[str], bytes | None], patch_at: Callable[[str], Patch]) -> JaxPatches:
+    from xlapatch.bazel.pins import read_pin
+
+    pin = read_pin(rule, read)
     edits = ("patch_cmds", *pin.other_edits) if pin.patch_cmds else pin.other_edits
     if edits:
         hint = "Put those edits in a patch, and list it there or in the manifest."
@@ -72,5 +96,5 @@ def read_jax_patches(folder: Path) -> JaxPatches:
         name = PREFIX + PurePosixPath(path).stem
         name = PREFIX + path if name in patches else name
         entries.append(Entry(name, "JAX applies this patch to the XLA that it pins.", file=path, strip=pin.strip))
-        patches[name] = read_patch(folder / path, str(folder / path))
-    return JaxPatches(pin.revision, tuple(entries), patches)
+        patches[name] = patch_at(path)
+    return JaxPatches(pin.revision, tuple(entries), patches, rule)

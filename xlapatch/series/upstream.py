@@ -14,9 +14,6 @@ from xlapatch.repo.objects import Repo, check_revision
 from xlapatch.system.cache import CacheFolder, name_for
 from xlapatch.system.trees import Tree
 
-# The pin moved to the first file at JAX 0.7.0. MODULE.bazel repeats it, but has been wrong.
-_PIN_FILES = ("third_party/xla/revision.bzl", "third_party/xla/workspace.bzl")
-
 
 @dataclass(frozen=True)
 class Upstream:
@@ -45,7 +42,9 @@ def _resolve(target: Upstream, manifest: Manifest, history: UpstreamHistory) -> 
     for given in (target.revision, target.jax_ref):
         if given is not None:
             check_revision(given)
-    revision = _jax_pin(target, manifest, repo.may_fetch) if target.jax_ref else target.revision or manifest.xla.track
+    revision = target.revision or manifest.xla.track
+    if target.jax_ref:
+        revision = pin_in(jax_tree(target, manifest, repo.may_fetch), target.jax_ref)
     local = repo.resolve(revision)
     if repo.may_fetch:
         is_branch = revision == manifest.xla.track or remote.is_upstream_branch(repo, url, revision)
@@ -58,7 +57,8 @@ def _resolve(target: Upstream, manifest: Manifest, history: UpstreamHistory) -> 
     return remote.tracked(repo, url, revision) or remote.require(repo, url, revision, "tracked branch")
 
 
-def _jax_pin(target: Upstream, manifest: Manifest, may_fetch: bool) -> str:
+def jax_tree(target: Upstream, manifest: Manifest, may_fetch: bool) -> Tree:
+    """Return JAX's files at `target.jax_ref`, from the user's clone or else from one in the cache."""
     ref, url = target.jax_ref or "", manifest.jax.url
     folder = target.jax_folder or manifest.sibling("jax")
     if not worktree.is_repository(folder):
@@ -72,14 +72,14 @@ def _jax_pin(target: Upstream, manifest: Manifest, may_fetch: bool) -> str:
     repo = Repo(folder, may_fetch=may_fetch)
     moves = may_fetch and not repo.resolve(f"refs/tags/{ref}") and not re.fullmatch("[0-9a-f]{7,39}", ref)
     commit = remote.fetch(repo, url, ref) if moves else remote.require(repo, url, ref, "JAX revision")
-    return pin_in(repo.tree(commit), ref)
+    return repo.tree(commit)
 
 
 def pin_in(jax: Tree, ref: str) -> str:
-    """Read the XLA commit that a tree of JAX pins. Only the variable is read, so the rule may be of any form."""
-    from xlapatch.bazel.pins import read_commit  # Here, since it would slow every `apply` and `status`.
+    """Read the XLA commit that a tree of JAX pins."""
+    from xlapatch.bazel.jax import pinned_commit  # Here, since it would slow every `apply` and `status`.
 
-    for path in _PIN_FILES:
-        if commit := read_commit(jax, path, "XLA_COMMIT"):
-            return commit
-    raise BadInput(f"JAX {ref} has no XLA_COMMIT in {' or '.join(_PIN_FILES)}", "Give the XLA commit itself instead.")
+    if commit := pinned_commit(jax):
+        return commit
+    message = f"JAX {ref} pins XLA neither in MODULE.bazel nor with an XLA_COMMIT under third_party/xla"
+    raise BadInput(message, "Give the XLA commit itself instead.")

@@ -1,12 +1,13 @@
 """The cache: where xlapatch keeps what it can make again, how it names that, and when it lets it go."""
 
 import contextlib
+import fcntl
 import hashlib
 import json
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum
 from pathlib import Path
 
@@ -26,20 +27,21 @@ class CacheFolder(Enum):
 
     STATUS = "status", 200, None
     MEMOS = "memos", 20, None
+    INTERDIFFS = "interdiffs", 20, None
     JAX_CLONES = "jax", None, None
     WORK = "work", None, None
-    BUILDS = "builds", None, None
-    ENVIRONMENTS = "environments", None, None
+    BUILDS = "builds", 10, None
+    ENVIRONMENTS = "environments", 3, None
     CURRENT = "current", None, None
-    PACKAGES = "packages", None, None
+    PACKAGES = "packages", 1, None
     BAZEL = "bazel", None, None
-    COMPILATION = "compilation", None, None
+    COMPILATION = "compilation", 10, None
     WHEELS = "check/wheels", 3, None
     SYMBOLS = "check/symbols", 3, None
     PRECOMPILED = "check/precompiled", 4, None
     HEADERS = "check/headers", None, None
     BRIDGES = "check/bridges", None, None
-    ANSWERS = "check/answers", None, None
+    ANSWERS = "check/answers", None, 90
     PASSES = "check/passes", None, None
     SCANS = "check/scans", None, 30
     COMPILED = "check/compiled", None, 30
@@ -56,18 +58,48 @@ class CacheFolder(Enum):
         self.path.mkdir(parents=True, exist_ok=True)
         return self.path
 
-    def evict(self) -> None:
-        """Delete the entries over the limit, by when each was last written or touched. Drafts start with a dot."""
+    def entries(self) -> list[Path]:
+        """List what the folder holds, the last written or touched first. Drafts start with a dot, and are left out."""
+        times = {}
+        for entry in self.path.glob("[!.]*"):
+            with contextlib.suppress(FileNotFoundError):  # Another command has just deleted it.
+                times[entry] = entry.lstat().st_mtime
+        return sorted(times, key=times.__getitem__, reverse=True)
+
+    def evict(self, spared: Collection[Path] = ()) -> None:
+        """Delete the entries over the limit, but for those that are `spared` or in use."""
         _, count, days = self.value
         oldest = time.time() - days * _DAY if days else 0
-        with contextlib.suppress(FileNotFoundError):  # Another command is doing the same.
-            entries = sorted(self.path.glob("[!.]*"), key=os.path.getmtime, reverse=True)
-            for index, entry in enumerate(entries):
-                if (count and index >= count) or entry.stat().st_mtime < oldest:
-                    if entry.is_dir():
-                        shutil.rmtree(entry)
-                    else:
-                        entry.unlink()
+        for index, entry in enumerate(self.entries()):
+            with contextlib.suppress(FileNotFoundError):
+                if entry not in spared and ((count and index >= count) or entry.lstat().st_mtime < oldest):
+                    delete(entry)
+
+
+def hold(folder: Path) -> None:
+    """Count an entry as used now, and keep it while this process, or the program that it becomes, runs."""
+    with contextlib.suppress(OSError):  # A cache that is read-only, or on a disk without locks, is still of use.
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        os.set_inheritable(descriptor, True)
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        folder.touch()
+
+
+def delete(entry: Path) -> bool:
+    """Delete an entry, unless a command has locked it or holds it. Return whether it is gone."""
+    if entry.is_symlink() or not entry.is_dir():
+        entry.unlink(missing_ok=True)
+        return True
+    descriptor = os.open(entry, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+        shutil.rmtree(entry)
+    finally:
+        os.close(descriptor)
+    return True
 
 
 def key(*parts: object) -> str:

@@ -15,6 +15,13 @@ if sys.argv[1:] == ["--version"]:
 
 lines = Path(".jax_configure.bazelrc").read_text().splitlines()
 options = [word for line in lines for word in shlex.split(line)[1:]]
+if "cquery" in sys.argv:
+    xla = next(option.partition("=xla=")[2] for option in options if option.startswith("--override_repository"))
+    file = sys.argv[-1].removeprefix("@xla//").replace(":", "/")
+    if way != "mute":
+        print(json.dumps({"location": f"{'/downloaded' if way == 'stock' else xla}/{file}:1:1"}))
+    sys.exit()
+
 with open("../calls.jsonl", "a") as calls:
     print(json.dumps({"words": sys.argv[1:], "options": options, "pid": os.getpid()}), file=calls)
 print("INFO: Reading rc options:", *options)

@@ -1,8 +1,10 @@
 import hashlib
 import json
 import os
+import runpy
 import signal
 import subprocess
+import sysconfig
 import time
 from pathlib import Path
 
@@ -188,3 +190,58 @@ def test_wheels_that_do_not_import_are_not_left_installed(forge, monkeypatch):
     assert "undefined_symbol" in forge.build("--install", code=1).text
     assert not list(forge.root.glob("cache/xlapatch/environments/*"))
     assert not installed.current(load_manifest(forge.manifest)) and records(forge)
+
+
+@pytest.mark.parametrize(("way", "words"), [("stock", "built another XLA"), ("mute", "does not tell which XLA")])
+def test_a_build_is_recorded_only_once_bazel_has_named_the_checkout(forge, monkeypatch, way, words):
+    monkeypatch.setenv("MOCK_BAZEL", way)
+    assert words in forge.build(code=1).text and not records(forge)
+
+
+def test_a_build_that_release_1_recorded_is_found_and_installed(forge, monkeypatch):
+    folder = Path(forge.build("--json").json["folder"])
+    record = json.loads((folder / "build.json").read_text().replace(".0+xp.", "+xp."))
+    for wheel in record["wheels"]:
+        runpy.run_path(forge.jax / "pack.py")["pack"](folder / wheel["file"])
+        wheel["sha256"] = hashlib.sha256((folder / wheel["file"]).read_bytes()).hexdigest()
+    (folder / "build.json").write_text(json.dumps(record))
+    programs.isolate_pip(monkeypatch)
+    text = forge.build("--install").text
+    assert f"Version 0.10.2+xp.{folder.name}," in text and len(forge.calls()) == 1
+    assert installed.current(load_manifest(forge.manifest)).version == f"0.10.2+xp.{folder.name}"
+
+
+def test_a_damaged_record_is_named_with_a_way_out_that_works(forge):
+    (Path(forge.build("--json").json["folder"]) / "build.json").write_text('{"fingerprint": ')
+    assert "build.json: is damaged" in (text := forge.build(code=3).text) and "--rebuild" in text
+    forge.build("--rebuild")
+
+
+@pytest.mark.parametrize("name", ["build.json", "build.log"])
+def test_out_does_not_replace_a_file_of_the_users(forge, name):
+    write(forge.root, {f"out/{name}": "Mine."})
+    assert "would be replaced" in forge.build("--out", "out", code=1).text
+    assert (forge.root / "out" / name).read_text() == "Mine." and not forge.calls()
+
+
+def test_out_replaces_the_log_of_a_build_that_failed(forge, monkeypatch):
+    monkeypatch.setenv("MOCK_BAZEL", "fail Broken.")
+    forge.build("--out", "out", code=1)
+    monkeypatch.delenv("MOCK_BAZEL")
+    forge.build("--out", "out")
+    assert "Broken." not in (forge.root / "out/build.log").read_text()
+
+
+def test_the_users_configuration_comes_back_after_a_build_that_was_killed(forge):
+    version = forge.plan()["version"]
+    left = {".jax_configure.bazelrc": f"build --x={version}\n", ".jax_configure.bazelrc.before-xlapatch": "Mine."}
+    write(forge.jax, left)
+    assert forge.build("--json").json["version"] == version
+    assert [path.read_text() for path in forge.jax.glob(".jax_configure*")] == ["Mine."]
+
+
+def test_wheels_for_another_platform_are_refused_before_pip_is_asked(forge):
+    forge.build("--out", "out")
+    write(forge.root, {"out/build.json": (sysconfig.get_platform(), "linux-other")})
+    (error,) = forge.run("build", "--install", "--from", "out", "--json", code=3).json["errors"]
+    assert "are for linux-other" in error["message"] and error["cause"] == "unavailable"

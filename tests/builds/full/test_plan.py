@@ -1,7 +1,9 @@
+import re
 import shutil
 
 import pytest
 from forge import COMBINER, SERIES
+from jax.version import _version_as_tuple
 from world import git, snapshot, write
 
 
@@ -9,9 +11,9 @@ def test_a_dry_run_lists_jaxs_patches_first_and_writes_nothing(forge):
     before = snapshot(forge.root)
     plan = forge.run("build", "--dry-run", "--json", "--bazel", "no-such-bazel").json
     assert [patch["name"] for patch in plan["patches"]] == ["jax:fix", *SERIES]
-    assert plan["version"] == f"0.10.2+xp.{plan['fingerprint']}"
+    assert plan["version"] == f"0.10.2.0+xp.{plan['fingerprint']}"
     assert f"--local_xla_path={forge.xla}" in plan["command"]
-    assert f"--bazel_options=--repo_env=ML_WHEEL_VERSION_SUFFIX=+xp.{plan['fingerprint']}" in plan["command"]
+    assert f"--bazel_options=--repo_env=ML_WHEEL_VERSION_SUFFIX=.0+xp.{plan['fingerprint']}" in plan["command"]
     text = forge.build("--dry-run").out
     assert text.index("jax:fix") < text.index(SERIES[0]) < text.index(plan["version"]) < text.index("build/build.py")
     assert snapshot(forge.root) == before
@@ -119,7 +121,7 @@ def test_jax_is_cloned_at_the_manifests_ref_but_not_by_a_dry_run(forge):
         manifest.write(f"jax:\n  url: {(forge.root / 'origin').as_uri()}\n  ref: jax-v0.10.2\n")
     forge.build("--dry-run", code=3)
     assert not forge.jax.exists()
-    assert forge.build("--json").json["version"].startswith("0.10.2+xp.")
+    assert forge.build("--json").json["version"].startswith("0.10.2.0+xp.")
 
 
 def test_apply_with_jax_gives_the_builds_tree_and_unapply_removes_both(forge):
@@ -135,7 +137,7 @@ def test_apply_with_jax_gives_the_builds_tree_and_unapply_removes_both(forge):
 
 def test_a_patch_that_collides_with_one_of_jaxs_is_the_one_that_conflicts(forge):
     theirs = (forge.manifest.parent / f"patches/{SERIES[3]}.patch").read_text().replace("512", "64")
-    forge.commit_jax({"third_party/xla/fix.patch": theirs})
+    forge.commit_jax({"third_party/xla/fix.patch": re.sub("(?m)^index .*\n", "", theirs)})
     verdicts = {it["name"]: it["verdict"] for it in forge.build("--json", code=1).json["patches"]}
     assert (verdicts["jax:fix"], verdicts[SERIES[3]]) == ("clean", "conflict")
     assert "30 * 1024" in (forge.xla / COMBINER).read_text()
@@ -153,3 +155,50 @@ def test_jaxs_patches_stay_out_of_a_saved_patch(forge):
     patch = (forge.manifest.parent / "patches/raise-combine-threshold.patch").read_text()
     assert "+  return 640 *" in patch and "JAX" not in patch
     assert forge.plan()["xla"]["edits"] == []
+
+
+def bazel_options(plan):
+    return [word.removeprefix("--bazel_options=") for word in plan["command"] if word.startswith("--bazel_options=")]
+
+
+def test_jax_reads_the_whole_release_from_the_version(forge):
+    assert _version_as_tuple(forge.plan()["version"]) == (0, 10, 2)
+
+
+def test_a_remote_executor_gets_the_work_unless_the_user_picks_a_strategy(forge):
+    def strategies(*args):
+        return [it for it in bazel_options(forge.plan(*args)) if it.startswith("--spawn_strategy")]
+
+    assert strategies("--remote-cache", "grpc://x.invalid") == strategies("--", "--remote_executor=") == []
+    assert strategies("--remote-executor", "grpc://x.invalid") == ["--spawn_strategy=remote,worker,local"]
+    assert strategies("--", "--remote_executor=grpc://x.invalid", "--spawn_strategy=dynamic")[-1].endswith("dynamic")
+
+
+def test_rocms_own_rc_file_is_passed_only_where_bazelrc_lacks_its_settings(forge):
+    own = "--bazel_startup_options=--bazelrc=build/rocm/rocm.bazelrc"
+    forge.commit_jax({"build/rocm/rocm.bazelrc": "common:rocm --a\nbuild:rocm_release_wheel --config=rocm\n"})
+    plan = forge.plan("--backend", "rocm")
+    assert own in plan["command"] and "--config=rocm_release_wheel" in bazel_options(plan)
+    assert own not in forge.plan("--backend", "cuda")["command"]
+    forge.commit_jax({".bazelrc": "import %workspace%/build/rocm/rocm.bazelrc\n"})
+    assert own not in forge.plan("--backend", "rocm")["command"]
+
+
+def test_build_apply_and_jax_ref_follow_the_module_where_jax_builds_with_it(forge):
+    later = git(forge.xla, "rev-parse", "main~5").decode().strip()
+    rule = 'bazel_dep(name = "xla")\narchive_override(module_name = "xla", urls = ["https://x/xla/archive/%s.zip"])\n'
+    forge.commit_jax({"MODULE.bazel": rule % later, ".bazelrc": "common --noenable_bzlmod\ncommon:new --enable_bzlmod"})
+
+    def pins(*args):
+        plan = forge.plan("--allow-mismatch", *args)
+        assert f"--override_module=xla={forge.xla}" in bazel_options(plan)
+        return plan["pin"], [patch["name"] for patch in plan["jax_patches"]]
+
+    def asked():
+        return forge.run("status", "--json", "--jax-ref", "main", code=None).json["upstream"]
+
+    assert (pins(), asked()) == ((forge.base, ["jax:fix"]), forge.base)
+    assert pins("--", "--config", "new") == (later, [])
+    forge.commit_jax({"WORKSPACE": None})
+    assert (pins(), asked()) == ((later, []), later)
+    assert "jax:fix" not in forge.run("apply", "--jax", forge.jax).text

@@ -63,7 +63,7 @@ def check(series: Series, request: CheckRequest, tell: Callable[[str], None], pr
     manifest = series.manifest
     named = (entry for entry in manifest.patches if entry.name in series.on and request.pass_tests)
     tests = {entry.name: read_pass_test(manifest.folder / entry.pass_test) for entry in named if entry.pass_test}
-    with open_work_tree(request.folder, tell) as checkout:
+    with open_work_tree(request.folder, tell, read_only=True) as checkout:
         revisions, outcomes, plan = prepare(
             series, checkout, request.objects, accept_review=request.accept_review, purpose="check"
         )

@@ -1,23 +1,25 @@
 """Carries out the plan of a full build."""
 
+import os
 import re
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from xlapatch.bazel.jax import CONFIGURATION
 from xlapatch.builds import built
 from xlapatch.builds.built import LOG_NAME, Built
 from xlapatch.builds.diagnostics import plain
 from xlapatch.builds.failure import Failure, explain
-from xlapatch.builds.full import tools
+from xlapatch.builds.full import tools, verify
 from xlapatch.builds.full.command import WHEELS
 from xlapatch.builds.full.plan import FullPlan, plan_build
-from xlapatch.builds.jax_checkout import CONFIGURATION
-from xlapatch.builds.record import BuiltWheel
-from xlapatch.errors import Unavailable
+from xlapatch.builds.record import LOCAL_PREFIX, BuiltWheel
+from xlapatch.errors import Refused, Unavailable
+from xlapatch.repo.remote import TOKEN
 from xlapatch.series import apply
 from xlapatch.series.load import Series
 from xlapatch.series.prepare import DoesNotCarry
@@ -60,33 +62,48 @@ def build(series: Series, plan: FullPlan, tell: Callable[[str], None], progress:
 
 def _run(plan: FullPlan, progress: Progress) -> Failure | None:
     redact, path = plan.request.choices.redact, plan.folder / LOG_NAME
-    with path.open("w", encoding="utf-8", buffering=1) as log, _restored(plan.jax.root / CONFIGURATION):
+    environment = {name: value for name, value in os.environ.items() if name != TOKEN}  # Bazel may upload them all.
+    with path.open("w", encoding="utf-8", buffering=1) as log, _kept_aside(plan.jax.root / CONFIGURATION):
 
-        def on_line(line: str) -> None:
-            line = redact(line)
-            print(line, file=log)
-            if step := _STEP.match(plain(line)):
-                progress(int(step[1].replace(",", "")), int(step[2].replace(",", "")), step[3])
+        def run(command: Sequence[str]) -> tuple[int | None, list[str]]:
+            def on_line(line: str) -> None:
+                lines.append(line := redact(line))
+                print(line, file=log)
+                if step := _STEP.match(plain(line)):
+                    progress(int(step[1].replace(",", "")), int(step[2].replace(",", "")), step[3])
 
-        print(shlex.join(map(redact, plan.command)), file=log)
-        code = processes.run(plan.command, on_line, cwd=plan.jax.root, tied=True)
-    if code == 0:
-        return None
-    lines = path.read_text(encoding="utf-8").split("\n")[1:]
-    return explain(f"the build failed with exit status {code}", lines, plan.xla, FolderTree(plan.xla), plan.outcomes)
+            lines: list[str] = []
+            print(shlex.join(map(redact, command)), file=log)
+            return processes.run(command, on_line, cwd=plan.jax.root, env=environment, tied=True), lines
+
+        print(built.log_heading(plan.record), file=log)
+        code, output = run(plan.command)
+        if code == 0:
+            return verify.other_xla(plan, run)
+    return explain(f"the build failed with exit status {code}", output, plan.xla, FolderTree(plan.xla), plan.outcomes)
 
 
 @contextmanager
-def _restored(path: Path) -> Iterator[None]:
-    """build.py overwrites this file with its options, credentials included."""
-    before = path.read_bytes() if path.is_file() else None
+def _kept_aside(path: Path) -> Iterator[None]:
+    """Move the user's file away while build.py writes its own options there, credentials included.
+
+    After a build that was killed, the next one finds the file where it was put, and puts it back in the end.
+    """
+    aside = path.with_name(f"{path.name}.before-xlapatch")
+    if path.is_file() and LOCAL_PREFIX.encode() in path.read_bytes():
+        path.unlink()
+    if os.path.lexists(path):
+        if os.path.lexists(aside):
+            raise Refused(
+                f"a build that was killed left your earlier {path.name} here", "Delete one of the two.", str(aside)
+            )
+        path.rename(aside)
     try:
         yield
     finally:
-        if before is None:
-            path.unlink(missing_ok=True)
-        else:
-            path.write_bytes(before)
+        path.unlink(missing_ok=True)
+        if os.path.lexists(aside):
+            aside.rename(path)
 
 
 def _wheels_in(folder: Path, version: str) -> list[Path]:

@@ -8,11 +8,13 @@ import re
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
 
+from xlapatch.bazel.jax import rc_files
+from xlapatch.bazel.pins import reader_of
 from xlapatch.builds.jax_checkout import SCRIPT, JaxCheckout
 from xlapatch.builds.secrets import Redactor
 from xlapatch.errors import BadInput, Problem
@@ -24,6 +26,8 @@ WHEELS = {
     "rocm": ("jaxlib", "jax-rocm-plugin", "jax-rocm-pjrt", "jax"),
 }
 _NEW_WHEEL_RULE = Version("0.7.1")
+_ROCM_OPTIONS = "build/rocm/rocm.bazelrc"
+_ROCM_WHEEL = "rocm_release_wheel"
 _UNQUOTABLE = re.compile(r"[\\\x00-\x1f\x7f]")
 _LIVE_IN_DOUBLE_QUOTES = re.compile(r"""[$`"\\\x00-\x1f\x7f]""")
 _OWN_BAZEL_OPTIONS = {
@@ -123,13 +127,29 @@ def check_paths(xla: Path, jax: Path, bazel: str | None) -> None:
     BadInput.raise_for(problems)
 
 
+def with_rocm_options(choices: BuildChoices, jax: JaxCheckout) -> BuildChoices:
+    """Add what JAX's own CI passes for ROCm, whose settings left .bazelrc for a file of their own in JAX 0.9.2."""
+    read = reader_of(jax.root)
+    if (
+        choices.backend != "rocm"
+        or read(_ROCM_OPTIONS) is None
+        or rc_files(read, choices.startup_options).defines("rocm")
+    ):
+        return choices
+    startup = (f"--bazelrc={_ROCM_OPTIONS}", *choices.startup_options)
+    config = [f"--config={_ROCM_WHEEL}"] if rc_files(read, startup).defines(_ROCM_WHEEL) else []
+    return replace(choices, startup_options=startup, bazel_options=(*config, *choices.bazel_options))
+
+
 def build_command(
     jax: JaxCheckout, xla: Path, choices: BuildChoices, *, python: str, bazel: str, suffix: str, output: Path
 ) -> tuple[str, ...]:
-    """To be run in the JAX checkout."""
-    cache = [f"--disk_cache={CacheFolder.BAZEL.path}"] if choices.disk_cache else []
+    """Return the command line of build.py, which is to be run in the JAX checkout."""
+    # Bzlmod ignores the override that build.py passes before JAX 0.10.1, and a WORKSPACE build ignores this one.
+    override = f"--override_module=xla={xla}"
     # build.py reads the version back out of these two options to find the wheels. Set otherwise, it copies none.
     stamp = ("--repo_env=ML_WHEEL_TYPE=release", f"--repo_env=ML_WHEEL_VERSION_SUFFIX={suffix}")
+    options = (*_defaults(choices), *choices.bazel_options, override, *stamp)
     return (
         *(sys.executable, "-B", SCRIPT, "build"),
         f"--wheels={','.join(WHEELS[choices.backend])}",
@@ -140,5 +160,14 @@ def build_command(
         *(["--use_new_wheel_build_rule"] if jax.version < _NEW_WHEEL_RULE else []),
         *choices.build_options,
         *(f"--bazel_startup_options={shlex.quote(option)}" for option in choices.startup_options),
-        *(f"--bazel_options={shlex.quote(option)}" for option in (*cache, *choices.bazel_options, *stamp)),
+        *(f"--bazel_options={shlex.quote(option)}" for option in options),
     )
+
+
+def _defaults(choices: BuildChoices) -> Iterator[str]:
+    """List the options that go before the user's, so that the user's can undo them."""
+    yield "--incompatible_strict_action_env"  # Otherwise the PATH is part of every action's key in the cache.
+    if choices.disk_cache:
+        yield f"--disk_cache={CacheFolder.BAZEL.path}"
+    if any(re.fullmatch("--remote_executor=.+", option) for option in choices.bazel_options):
+        yield "--spawn_strategy=remote,worker,local"  # JAX's .bazelrc says `local`, which would leave the cluster idle.

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xlapatch.builds import sources
 from xlapatch.builds.built import INCOMING
 from xlapatch.builds.full import tools
-from xlapatch.builds.full.command import BuildChoices, build_command, check_choices, check_paths
+from xlapatch.builds.full.command import BuildChoices, build_command, check_choices, check_paths, with_rocm_options
 from xlapatch.builds.jax_checkout import JaxCheckout, open_jax
 from xlapatch.builds.python import Python, find_python
 from xlapatch.builds.record import LOCAL_PREFIX, BuildOptions, BuiltPatch, BuiltSource, Record, fingerprint_of
@@ -67,14 +67,14 @@ def plan_build(series: Series, request: FullRequest, tell: Callable[[str], None]
     check_paths(request.xla.resolve(), request.jax.resolve(), bazel)
     python = find_python(request.python)
     ensure_jax(manifest, request.jax, tell, dry_run=request.dry_run)
-    jax = open_jax(request.jax)
+    jax = open_jax(request.jax, request.choices.bazel_options, request.choices.startup_options)
     Unavailable.raise_for(list(tools.python_problems(python, jax)))
     if is_absent(request.xla) and not request.dry_run:  # Cloning takes minutes, so what can be known comes first.
         _require_pin(manifest.xla.base, jax, request)
         tools.bazel_version(bazel, request.bazel, jax)
     ensure_xla(series, request.xla, tell, dry_run=request.dry_run)
 
-    with open_work_tree(request.xla, tell, may_fetch=not request.dry_run) as checkout:
+    with open_work_tree(request.xla, tell, may_fetch=not request.dry_run, read_only=request.dry_run) as checkout:
         check_paths(checkout.root, jax.root, bazel)
         _require_pin(None if checkout.prefix else checkout.stock_commit, jax, request)
         revisions, outcomes, pending = prepare(
@@ -83,18 +83,21 @@ def plan_build(series: Series, request: FullRequest, tell: Callable[[str], None]
         writes = {path: write.file for path, write in pending.writes.items()}
         xla = sources.of_xla(checkout, series_writes(outcomes), writes, checkout.stock_commit)
 
-    choices, jax_source = request.choices, sources.of_jax(jax.root)
+    choices, jax_source = with_rocm_options(request.choices, jax), sources.of_jax(jax.root)
     built = [BuiltPatch.of(outcome) for outcome in outcomes if outcome.verdict is not Verdict.OFF]
     # The names count too: the record says which probes must pass, so it cannot stand for another series.
     inputs = (xla.digest, jax_source.digest, [patch.name for patch in built], choices.backend, python.version)
     settings = (python.platform, choices.build_options, choices.significant, _rc_files(choices, jax))
-    fingerprint = fingerprint_of(*inputs, *settings)
+    # Release 1 could record stock wheels as patched under Bzlmod, so no build of its is taken for such a one.
+    fingerprint = fingerprint_of(*inputs, *settings, *(["bzlmod"] if jax.uses_bzlmod else []))
+    # JAX's `__version_info__` keeps only the parts that are all digits, so the local part needs one of its own.
+    suffix = f".0{LOCAL_PREFIX}{fingerprint}"
 
     redact, count = choices.redact, sum(map(is_jaxs, outcomes))
     build_options, bazel_options = (tuple(map(redact, it)) for it in (choices.build_options, choices.bazel_options))
     record = Record(
         fingerprint,
-        version=f"{jax.version}{LOCAL_PREFIX}{fingerprint}",
+        version=f"{jax.version}{suffix}",
         base=revisions.base_commit or manifest.xla.base,
         pin=jax.patches.pin,
         xla=BuiltSource(remote.public(manifest.xla.url), xla.commit, xla.edits),
@@ -109,9 +112,10 @@ def plan_build(series: Series, request: FullRequest, tell: Callable[[str], None]
         choices,
         python=python.version,
         bazel=bazel or "bazel",
-        suffix=LOCAL_PREFIX + fingerprint,
+        suffix=suffix,
         output=CacheFolder.BUILDS.path / fingerprint / INCOMING,
     )
+    request = replace(request, choices=choices)
     return FullPlan(request, checkout.root, jax, python, bazel, outcomes, record, command, not pending.writes)
 
 

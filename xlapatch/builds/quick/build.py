@@ -34,7 +34,7 @@ def build_quick(
     series: Series, plan: QuickPlan, tell: Callable[[str], None], progress: Progress, *, again: bool
 ) -> Built:
     """Build the plugin. Raises DoesNotCarry if the series needs one of JAX's patches that has to be left out."""
-    started, folder, log = time.monotonic(), plan.folder, list[str]()
+    started, folder, log = time.monotonic(), plan.folder, [built.log_heading(plan.record)]
     _require_programs(plan.request.toolchain.compiler)
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder, tell), tempfile.TemporaryDirectory(prefix="xlapatch-quick-") as name:

@@ -52,7 +52,8 @@ _MOST_REFUSALS = 10
 @dataclass(frozen=True)
 class QuickRequest:
     xla: Path
-    jax: Path
+    jax: Path | None
+    """The checkout to take JAX's own patches from, if they are wanted."""
     backend: str
     most_includers: int
     """How many files may be compiled only because they include a changed header."""
@@ -139,7 +140,7 @@ def _plan(
 ) -> QuickPlan:
     manifest, given = series.manifest, request.toolchain.wheel
     spec = given or manifest.check.wheel or ""
-    with open_work_tree(request.xla, tell, may_fetch=not request.dry_run) as checkout:
+    with open_work_tree(request.xla, tell, may_fetch=not request.dry_run, read_only=request.dry_run) as checkout:
         checkout.history(manifest.xla, request.objects)  # This fetches the base, if the clone lacks it.
         repo, commit = _stock_commit(checkout, manifest, is_the_bases=not (given or wheel.follows_commit(spec)))
         if jax and jax.patches.pin != commit:
@@ -197,6 +198,8 @@ def _is_left_out(outcome: CarriedPatch, paths: Collection[str]) -> bool:
 
 def _open_jax(manifest: Manifest, request: QuickRequest, tell: Callable[[str], None]) -> JaxCheckout | None:
     """Open the checkout of JAX, if one can be had. It only gives JAX's patches, so a build can do without it."""
+    if not request.jax:
+        return None
     try:
         ensure_jax(manifest, request.jax, tell, dry_run=request.dry_run)
     except Unavailable as error:

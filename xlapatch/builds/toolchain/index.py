@@ -13,22 +13,38 @@ from xlapatch.system.folder import replace_file
 
 _SIZE = re.compile(r"(?:Downloading|Using cached) \S+\.whl \((.+)\)")
 _NETWORK_FAILED = re.compile(r"connection broken|Max retries exceeded|Read timed out|HTTP error (5\d\d|429)", re.I)
-_INDEX_ANSWERED = re.compile(r"from versions: \d|DO NOT MATCH THE HASHES|ResolutionImpossible")
+# pip also logs a lost connection that it then made again, so any other cause that it names comes first.
+_OTHER_CAUSE = re.compile(
+    r"from versions: \d|DO NOT MATCH THE HASHES|ResolutionImpossible|not a supported wheel on this platform"
+    r"|No space left on device|Disk quota exceeded|HTTP error 40[13]|40[13] (Client )?Error|CERTIFICATE_VERIFY_FAILED"
+)
+
+
+def nightlies(package: str) -> list[str]:
+    """List the nightlies that pip could install here, oldest first, each as `NAME==VERSION`."""
+    lines = _pip(["index", "versions", "--pre", package])
+    found = {f"{package}=={version}" for version in re.findall(r"[\d.]+\.dev\d{8}\b", " ".join(lines))}
+    if not found:
+        raise _cannot_download(f"a list of nightlies of {package}", lines)
+    return sorted(found, key=lambda name: (day_of(name), name))
+
+
+def day_of(name: str) -> str:
+    """Return the ISO date in a nightly's name, or nothing for another wheel."""
+    found = re.search(r"\.dev(\d{4})(\d\d)(\d\d)\b", name)
+    return "-".join(found.groups()) if found else ""
 
 
 def nightly_of(package: str, day: str) -> str:
     """Return `NAME==VERSION` for the first nightly from `day` on, which is an ISO date, or else for the newest."""
-    remembered, wanted = CacheFolder.ANSWERS.path / f"{package}-{day}", day.replace("-", "")
+    remembered = CacheFolder.ANSWERS.path / f"{package}-{day}"
     if remembered.is_file():
         return remembered.read_text()
-    lines = _pip(["index", "versions", "--pre", package])
-    nightlies = sorted((found[1], found[0]) for found in re.finditer(r"[\d.]+\.dev(\d{8})\b", " ".join(lines)))
-    if not nightlies:
-        raise _cannot_download(f"a list of nightlies of {package}", lines)
-    date, version = next((nightly for nightly in nightlies if nightly[0] >= wanted), nightlies[-1])
-    if date >= wanted:  # No later upload can be a better answer.
-        replace_file(remembered, f"{package}=={version}".encode())
-    return f"{package}=={version}"
+    listed = nightlies(package)
+    name = next((name for name in listed if day_of(name) >= day), listed[-1])
+    if day_of(name) >= day:  # No later upload can be a better answer.
+        replace_file(remembered, name.encode())
+    return name
 
 
 def download(requirement: str, folder: Path, tell: Callable[[str], None]) -> Path:
@@ -63,4 +79,4 @@ def _cannot_download(what: str, lines: Sequence[str]) -> Unavailable:
 
 def pip_lost_network(lines: Sequence[str]) -> bool:
     """Tell from pip's output whether it failed because the network did."""
-    return any(map(_NETWORK_FAILED.search, lines)) and not any(map(_INDEX_ANSWERED.search, lines))
+    return any(map(_NETWORK_FAILED.search, lines)) and not any(map(_OTHER_CAUSE.search, lines))
