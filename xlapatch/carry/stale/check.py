@@ -7,7 +7,7 @@ from dataclasses import replace
 from xlapatch.carry.stale.enumerators import stale_enumerators
 from xlapatch.carry.stale.identifiers import stale_identifiers
 from xlapatch.carry.stale.includes import stale_includes
-from xlapatch.carry.stale.labels import stale_labels
+from xlapatch.carry.stale.labels import stale_labels, stale_loads
 from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
 from xlapatch.carry.stale.rewrite import replace_identifiers, replace_paths
 from xlapatch.carry.stale.snapshot import Snapshot
@@ -42,7 +42,11 @@ def check_names(
         writes = target_tree.tree.writes | writes_of(result.change) | {path: it.file.new for path, it in files.items()}
         comparison = Comparison(before, Snapshot(target_tree.tree.below, writes, repo), originals, renamed, histories)
         for path, file in files.items():
-            if found := list(search(file, comparison)):
+            found = list(search(file, comparison))
+            if result.conflicts or any(at == path and not loss.replacement for at, loss in losses):
+                # The missing header, or the one that conflicts, may be what includes the rest.
+                found = [loss for loss in found if not loss.declared_in]
+            if found:
                 losses += [(path, loss) for loss in found]
                 files[path] = PatchedFile(_rewritten(file, found))
     if not losses:
@@ -77,6 +81,8 @@ def _stale_identifiers(file: PatchedFile, comparison: Comparison) -> Iterator[Lo
         if language is Language.CPP:
             yield from stale_enumerators(file, comparison)
             yield from stale_variables(file, comparison)
+        elif language is Language.STARLARK:
+            yield from stale_loads(file, comparison)
 
 
 def _rewritten(file: PatchedFile, losses: Sequence[Loss]) -> FileChange:

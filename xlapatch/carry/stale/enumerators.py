@@ -6,7 +6,7 @@ from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
 from xlapatch.carry.stale.removal import find_removal
 from xlapatch.carry.stale.snapshot import Snapshot
 from xlapatch.carry.stale.source import Language, source_of
-from xlapatch.carry.stale.uses import Uses, unseen_from
+from xlapatch.carry.stale.uses import unseen_from, uses_in
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.repo.objects import MissingObject
 
@@ -14,7 +14,7 @@ from xlapatch.repo.objects import MissingObject
 def stale_enumerators(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
     """Find them. None is rewritten, since the patch may use the other enum's value too."""
     base, target = comparison.base, comparison.target
-    for enum, name in sorted(Uses(source_of(file.text, Language.CPP), file.added).qualified):
+    for enum, name in sorted(uses_in(target.source(file.path), file.added).qualified):
         use = b"%b::%b" % (enum, name)
         if not name.startswith(b"k") or not _enum_lacks(enum, name, file.path, target):
             continue
@@ -29,21 +29,18 @@ def stale_enumerators(file: PatchedFile, comparison: Comparison) -> Iterator[Los
 
 def _enum_lacks(enum: bytes, name: bytes, path: str, target: Snapshot) -> bool:
     """Whether the file can see the enum's definition, and nothing that could give `enum::name` a meaning."""
-    use, defined = b"%b::%b" % (enum, name), False
-    for header, source in target.visible_from(path):
+    defined = False
+    for _, source in target.visible_from(path):
         if not source:
             return False
         if enum not in source.words:
             continue
-        if enum in source.enums:
-            defined = True
-            if name in source.enums[enum]:
-                return False
-        elif source.exports(enum) and b"enum class %b" % enum not in source.code:
-            return False  # An alias or a class of the same name.
-        if name in source.words and use in target.stock.source(header).code:
+        if name in source.enums.get(enum, ()):
             return False
-    return defined
+        if enum not in source.enums and source.exports(enum):
+            return False  # An alias or a class of the same name.
+        defined = defined or enum in source.enums
+    return defined and b"%b::%b" % (enum, name) not in target.stock.source(path).code
 
 
 def _explain(enum: bytes, name: bytes, header: str, comparison: Comparison) -> Loss:

@@ -14,8 +14,8 @@ from xlapatch.carry.history.files import FileHistories
 from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
 from xlapatch.carry.stale.removal import Removal, find_last_mention, follow_declaration, learn_replacement, mentions
 from xlapatch.carry.stale.snapshot import Snapshot
-from xlapatch.carry.stale.source import Language, language_of, source_of
-from xlapatch.carry.stale.uses import Uses, unseen_from
+from xlapatch.carry.stale.source import Language, language_of
+from xlapatch.carry.stale.uses import unseen_from, uses_in
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.repo.objects import MissingObject
 from xlapatch.repo.search import is_used
@@ -25,9 +25,8 @@ _LEAST_USES_OF_EXTERNAL_NAME = 3
 
 
 def stale_identifiers(file: PatchedFile, comparison: Comparison, language: Language) -> Iterator[Loss]:
-    source = source_of(file.text, language)
-    uses = Uses(source, file.added)
-    renamed = _renamed_by_merge(file, comparison, language)
+    uses = uses_in(comparison.target.source(file.path), file.added)
+    renamed = _renamed_by_merge(file, comparison)
     by_origin: dict[str, set[bytes]] = {}
     for name in unseen_from(file.path, comparison.target, uses.names | renamed, uses.called):
         if origin := comparison.origin(file, name):
@@ -52,12 +51,12 @@ def stale_identifiers(file: PatchedFile, comparison: Comparison, language: Langu
                 yield loss
 
 
-def _renamed_by_merge(file: PatchedFile, comparison: Comparison, language: Language) -> set[bytes]:
+def _renamed_by_merge(file: PatchedFile, comparison: Comparison) -> set[bytes]:
     """List the names that the patch wrote, and that the merge replaced because upstream did so throughout the file."""
     if file.path not in comparison.renamed or not (origin := comparison.written_as(file)):
         return set()
-    used = Uses(source_of(origin.text, language), origin.added).names
-    return (used - source_of(file.text, language).words) & comparison.base.stock.source(origin.file.old_path).words
+    used = uses_in(comparison.base.source(origin.path), origin.added).names
+    return (used - comparison.target.source(file.path).words) & comparison.base.stock.source(origin.file.old_path).words
 
 
 def _declarations(names: set[bytes], path: str, base: Snapshot) -> dict[bytes, str]:

@@ -11,8 +11,9 @@ from xlapatch.carry.history.commit_range import FileVersion
 from xlapatch.carry.history.files import FileHistories
 from xlapatch.carry.stale.includes import follow_file
 from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
-from xlapatch.carry.stale.removal import Removal, changed_with, find_removal
+from xlapatch.carry.stale.removal import Removal, changed_with, find_last_mention, find_removal
 from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.source import LOAD
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.repo.history import CommitStep
 from xlapatch.repo.objects import MissingObject
@@ -53,6 +54,28 @@ def stale_labels(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
             continue  # The library is no longer copied into XLA, so the label is now an external one.
         step, heir = _follow(old_label, comparison, comparison.histories) if comparison.histories else (None, None)
         yield Loss(name, NameKind.LABEL, step, _spell(heir, name, file.path) if heir else None)
+
+
+def stale_loads(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
+    """Find the symbols that a patch loads from a `.bzl` file which no longer defines them."""
+    base, target, histories = comparison.base.stock, comparison.target, comparison.histories
+    for arguments in LOAD.findall(file.text) if file.added else ():
+        strings = re.findall(rb'"([^"\n]+)"', arguments)
+        label = _parse(strings[0], posixpath.join(posixpath.dirname(file.path), "BUILD")) if strings else None
+        if not label or not target.has(label.path):
+            continue
+        for name in (name for name in strings[1:] if b'"%b"' % name in file.added_text):
+            try:
+                if target.mentions(label.path, name) or not base.source(label.path).exports(name):
+                    continue
+                removal = None
+                if histories:
+                    start = histories.commit_range.version_at(label.path, 0)
+                    removal = find_last_mention(histories.commit_range, start, name)
+            except MissingObject:
+                continue
+            step = histories.commit_range.step_to(removal.after.position) if histories and removal else None
+            yield Loss(name, NameKind.IDENTIFIER, step)
 
 
 def _repository_root(text: bytes) -> str:

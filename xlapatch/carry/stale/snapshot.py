@@ -1,47 +1,54 @@
-"""Looks up includes and Bazel labels in one tree, and lists the headers that a file can see there."""
+"""Looks up includes and Bazel packages in one tree, and lists the headers that a file can see there."""
 
 import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from weakref import WeakKeyDictionary
 
 from xlapatch.bazel.files import BUILD_FILES
 from xlapatch.carry.stale.source import Language, Source, language_of, source_of
-from xlapatch.repo.objects import CommitTree, MissingObject, Repo
+from xlapatch.repo.objects import Blob, CommitTree, MissingObject, Repo
 from xlapatch.system.trees import Tree, Writes, parents
 
 _GENERATED = re.compile(r"(?:\.grpc)?\.pb\.h$")
 _MOST_LISTED = 3000
 _MOST_NEIGHBOURS = 12
-_UNREAD = Source(b"", Language.CPP)
 
 
+@dataclass
 class _Known:
     """What has been read of one tree, which every patch of a series shares."""
 
-    def __init__(self) -> None:
-        self.exists: dict[str, bool] = {}
-        self.folders: dict[str, list[str]] = {}
-        self.headers: dict[str, tuple[Source, list[str]]] = {}
+    exists: dict[str, bool] = field(default_factory=dict)
+    roots: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    folders: dict[str, list[str]] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+    includes: dict[str, list[str] | None] = field(default_factory=dict)
 
 
 _KNOWN: WeakKeyDictionary[Tree, _Known] = WeakKeyDictionary()
 
 
 class Snapshot:
-    """A tree of upstream's, with the files that the series has written over it."""
+    """A tree of upstream's, with the files that the series has written over it. `repo` has it, if it is a commit."""
 
     def __init__(self, tree: Tree, writes: Writes, repo: Repo | None = None) -> None:
         self._tree = tree
         self._writes = writes
         self._repo = repo
-        self._known = _KNOWN.setdefault(tree, _Known())
+        self._known = _KNOWN.get(tree) or _KNOWN.setdefault(tree, _Known())
+        self._written: dict[str, Source] = {}
 
-    @property
+    @cached_property
     def stock(self) -> "Snapshot":
         """The same tree without the series."""
         return Snapshot(self._tree, {}, self._repo)
+
+    def is_patched(self, path: str) -> bool:
+        return path in self._writes
 
     def has(self, path: str) -> bool:
         if path in self._writes:
@@ -54,73 +61,97 @@ class Snapshot:
     def has_folder(self, folder: str) -> bool:
         return any(self._tree.files_under(folder))
 
-    def neighbours(self, path: str) -> list[str]:
-        """List a few other files of the same kind in the same folder, those with the most similar names first."""
-        folder, suffix = posixpath.dirname(path), posixpath.splitext(path)[1]
-        if folder not in self._known.folders:
-            below = islice(self._tree.files_under(folder), _MOST_LISTED) if folder else ()
-            self._known.folders[folder] = list(below)
-        others = [other for other in self._known.folders[folder] if other != path and other.endswith(suffix)]
-        is_test = "_test." in path
-        others.sort(key=lambda other: (("_test." in other) != is_test, -len(posixpath.commonprefix([other, path]))))
-        return others[:_MOST_NEIGHBOURS]
-
-    def is_patched(self, path: str) -> bool:
-        return path in self._writes
-
     def text(self, path: str) -> bytes:
         """Return a file's content, which is empty if there is no such file."""
         file = self._writes[path] if path in self._writes else self._tree.get(path)
         return file.data if file else b""
 
     def source(self, path: str) -> Source:
-        return source_of(self.text(path), language_of(path) or Language.CPP)
+        sources = self._written if path in self._writes else self._known.sources
+        if path not in sources:
+            repo, language = self._repo, language_of(path) or Language.CPP
+            if repo and (file := self._writes.get(path)):
+                sources[path] = Source(lambda: file.data, language, repo.memo, file.oid)
+            elif repo and (blob := self._blob(path)):
+                sources[path] = Source(lambda: repo.file(blob, path).data, language, repo.memo, blob.oid)
+            else:
+                sources[path] = source_of(self.text(path), language)
+        return sources[path]
+
+    def _blob(self, path: str) -> Blob | None:
+        return self._tree.blob(path) if isinstance(self._tree, CommitTree) and path not in self._writes else None
 
     def mentions(self, path: str, name: bytes) -> bool:
         """Whether the code of a file has the word `name`."""
-        return name in self.text(path) and name in self.source(path).words
+        source = self.source(path)
+        return source.recall(("mentions", name), lambda: name in source.data and name in source.words)
+
+    def neighbours(self, path: str) -> list[str]:
+        """List a few other files of the same kind in the same folder, those with the most similar names first."""
+        folder, suffix = posixpath.dirname(path), posixpath.splitext(path)[1]
+        if folder not in self._known.folders:
+            self._known.folders[folder] = list(islice(self._tree.files_under(folder), _MOST_LISTED)) if folder else []
+        others = [other for other in self._known.folders[folder] if other != path and other.endswith(suffix)]
+        is_test = "_test." in path
+        others.sort(key=lambda other: (("_test." in other) != is_test, -len(posixpath.commonprefix([other, path]))))
+        self._prefetch(others[:_MOST_NEIGHBOURS], only_to_download=True)
+        return others[:_MOST_NEIGHBOURS]
 
     def build_file(self, package: str) -> str | None:
         return next(filter(self.has, (posixpath.join(package, name) for name in BUILD_FILES)), None)
 
     def resolve(self, include: str, written_in: str) -> str | None:
         """Find the file that an include names, or the `.proto` that generates it. Return None if it is not here."""
-        name = _GENERATED.sub(".proto", include)
-        if name.startswith("/") or ".." in name.split("/"):
+        name = _GENERATED.sub(".proto", include) if include.endswith(".pb.h") else include
+        if name.startswith("/") or "../" in name:
             return None
         if self.has(name):
             return name
-        roots = (f"third_party/{name.partition('/')[0]}", *parents(written_in))
-        return next(filter(self.has, (f"{root}/{name}" for root in roots)), None)
+        roots = self._roots(name.partition("/")[0] if "/" in name else "", written_in.rpartition("/")[0])
+        return next(filter(self.has, (f"{root}/{name}" for root in roots)), None) if roots else None
+
+    def _roots(self, first: str, folder: str) -> list[str]:
+        """List the other folders from which a file in `folder` may include a path that starts with the folder `first`.
+
+        Those are the folders above it, and that of a library which XLA keeps a copy of, as in `third_party/tsl/tsl`.
+        """
+        if not first:
+            return [folder] if folder else []
+        roots = self._known.roots
+        if (first, folder) not in roots:
+            root = folder or f"third_party/{first}"
+            above = self._roots(first, next(parents(folder), "")) if folder else []
+            roots[first, folder] = [root, *above] if self.has_folder(f"{root}/{first}") else above
+        return roots[first, folder]
 
     def visible_from(self, path: str) -> Iterator[tuple[str, Source | None]]:
         """List a file and all that it includes, nearest first. A header that a partial clone lacks has no source."""
         level, seen = [path], {path}
         while level:
-            self._prefetch(level)
-            following = []
+            self._prefetch([header for header in level if header not in self._known.includes])
+            following: list[str] = []
             for header in level:
-                source, includes = self._header(header)
-                yield header, None if source is _UNREAD else source
-                following += includes
+                includes = self._includes(header)
+                yield header, None if includes is None else self.source(header)
+                following += includes or ()
             level = [header for header in dict.fromkeys(following) if header not in seen]
             seen.update(level)
 
-    def _header(self, path: str) -> tuple[Source, list[str]]:
+    def _includes(self, path: str) -> list[str] | None:
         if path in self._writes:
-            return self._read(path)
-        if path not in self._known.headers:
-            self._known.headers[path] = self.stock._read(path)
-        return self._known.headers[path]
+            return self._resolve_all(path)
+        if path not in self._known.includes:
+            self._known.includes[path] = self.stock._resolve_all(path)
+        return self._known.includes[path]
 
-    def _read(self, path: str) -> tuple[Source, list[str]]:
+    def _resolve_all(self, path: str) -> list[str] | None:
         try:
-            source = self.source(path)
+            includes = self.source(path).includes
         except MissingObject:
-            return _UNREAD, []
-        return source, [found for include in source.includes if (found := self.resolve(include, path))]
+            return None
+        return [found for include in includes if (found := self.resolve(include, path))]
 
-    def _prefetch(self, paths: list[str]) -> None:
-        if self._repo and isinstance(self._tree, CommitTree):
-            blobs = [self._tree.blob(path) for path in paths if path not in self._known.headers]
+    def _prefetch(self, paths: list[str], *, only_to_download: bool = False) -> None:
+        if self._repo and (self._repo.may_fetch or not only_to_download):
+            blobs = [self._blob(path) for path in paths if not self.source(path).is_known]
             self._repo.want([blob.oid for blob in blobs if blob])

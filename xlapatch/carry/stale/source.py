@@ -7,11 +7,15 @@ relies on XLA's formatting: `Type* name` and `Type *name` declare a name, and `l
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from enum import Enum
 from functools import cached_property, lru_cache
+from typing import TypeVar
 
 from xlapatch.bazel.files import BUILD_FILES
+from xlapatch.system.memo import Memo
+
+T = TypeVar("T")
 
 
 class Language(Enum):
@@ -53,7 +57,7 @@ _OTHER_LOCALS = re.compile(
 )
 _PROTO_NAME = re.compile(rb"\b(?:message|enum|oneof|service|rpc)\s+(\w+)|\b(\w+)\s*=\s*-?\d")
 _ACCESSORS = (b"%s", b"set_%s", b"has_%s", b"add_%s", b"clear_%s", b"mutable_%s", b"release_%s", b"%s_size", b"%s_case")
-_LOAD = re.compile(rb"^load\(([^)]*)\)", re.MULTILINE)
+LOAD = re.compile(rb"^load\(([^)]*)\)", re.MULTILINE)
 _BINDING = re.compile(
     rb"\b(?:def|class)\s+(\w+(?:\([^)]*)?)|^[ \t]*+([\w, ]+?)(?::[^=\n]+)? ="
     rb"|\b(?:for|lambda)\s([\w\s,()]{1,200}?)(?:\bin\b|:)"
@@ -72,18 +76,34 @@ def words_of(text: bytes) -> frozenset[bytes]:
     return frozenset(text.translate(_SPACE_FOR_SIGNS).split())
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=64)
 def source_of(data: bytes, language: Language) -> "Source":
-    """Read a file once, however many patches and trees have it."""
-    return Source(data, language)
+    return Source(lambda: data, language)
 
 
 class Source:
-    """A file, or some of its lines. Each fact is worked out when it is first asked for."""
+    """A file, or some of its lines. Each fact is worked out when it is first asked for.
 
-    def __init__(self, data: bytes, language: Language) -> None:
-        self.data = data
+    Given a memo and the file's hash, the facts that an earlier run learnt are recalled, and the file may go unread.
+    """
+
+    def __init__(self, read: Callable[[], bytes], language: Language, memo: Memo | None = None, oid: str = "") -> None:
+        self._read = read
         self.language = language
+        self._memo = memo or Memo()
+        self._oid = oid
+
+    def recall(self, question: Hashable, answer: Callable[[], T]) -> T:
+        """Return a fact that depends on nothing but this file."""
+        return self._memo.recall(("source", self._oid, self.language.name, question), answer)
+
+    @property
+    def is_known(self) -> bool:
+        return self._memo.knows(("source", self._oid, self.language.name, "includes"))
+
+    @cached_property
+    def data(self) -> bytes:
+        return self._read()
 
     @cached_property
     def code(self) -> bytes:
@@ -94,10 +114,17 @@ class Source:
     @cached_property
     def words(self) -> frozenset[bytes]:
         """The words of the code. Those of a `.proto` file are the C++ names that it generates."""
-        return self.exported if self.language is Language.PROTO else words_of(self.code)
 
-    @cached_property
+        def words() -> bytes:
+            return b" ".join(self.exported if self.language is Language.PROTO else words_of(self.code))
+
+        return frozenset(self.recall("words", words).split())
+
+    @property
     def includes(self) -> list[str]:
+        return self.recall("includes", self._includes)
+
+    def _includes(self) -> list[str]:
         if self.language is Language.PROTO:
             return [os.fsdecode(path).removesuffix(".proto") + ".pb.h" for path in _IMPORT.findall(self.data)]
         # The includes come first, and the search for the last one is far quicker than the pattern.
@@ -113,10 +140,10 @@ class Source:
                 yield start, end
 
     def exports(self, name: bytes) -> bool:
-        return name in self._about(name).exported
+        return self.recall(("exports", name), lambda: name in self._about(name).exported)
 
     def declares(self, name: bytes) -> bool:
-        return name in self._about(name).declared
+        return self.recall(("declares", name), lambda: name in self._about(name).declared)
 
     def _about(self, name: bytes) -> "Source":
         """Cut a long C++ file down to the statements that mention `name`, which are far quicker to read."""
@@ -127,7 +154,7 @@ class Source:
             if start >= end:
                 end = code.find(b";", start) % (len(code) + 1) + 1
                 parts.append(code[code.rfind(b";", 0, start) + 1 : end])
-        return Source(b"\n".join(parts), self.language)
+        return source_of(b"\n".join(parts), self.language)
 
     @property
     def exported(self) -> frozenset[bytes]:
@@ -139,9 +166,12 @@ class Source:
         """Every name that seems to be declared, which takes in parameters and the names of tests."""
         return self._declarations[1]
 
-    @cached_property
+    @property
     def enums(self) -> dict[bytes, set[bytes]]:
         """The enumerators of each enum, by its name."""
+        return self.recall("enums", self._enums)
+
+    def _enums(self) -> dict[bytes, set[bytes]]:
         enums: dict[bytes, set[bytes]] = {}
         for name, body in _ENUM.findall(self.code):
             enums.setdefault(name, set()).update(_ENUMERATOR.findall(body))
@@ -155,7 +185,7 @@ class Source:
         elif self.language is Language.PROTO:
             exported = self._generated_names()
         else:
-            loaded = words_of(b" ".join(re.findall(rb'"\w+"|\w+ =', b" ".join(_LOAD.findall(self.data)))))
+            loaded = words_of(b" ".join(re.findall(rb'"\w+"|\w+ =', b" ".join(LOAD.findall(self.data)))))
             exported = set(loaded | words_of(b" ".join(map(b" ".join, _BINDING.findall(self.code)))))
         return frozenset(exported), frozenset(exported | local)
 

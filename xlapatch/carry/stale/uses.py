@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from xlapatch.carry.stale.snapshot import Snapshot
-from xlapatch.carry.stale.source import Language, Source
+from xlapatch.carry.stale.source import Language, Source, source_of
 from xlapatch.diffs.lines import lines_of
 
 _USE = re.compile(rb"(?:\b(\w++)::|(\.|->))?\b([A-Za-z_]\w*+)(\(| =(?!=))?")
@@ -12,29 +13,37 @@ _QUALIFIED = re.compile(rb"\b([A-Z]\w*+)::(?=(\w+))")
 _EXTERNAL = re.compile(rb"\b(?:std|absl|llvm)::(\w+)")
 
 
-class Uses:
+class Uses(NamedTuple):
     """The identifiers that some of a file's lines use and do not declare, sorted by how they are used."""
 
-    def __init__(self, source: Source, runs: Sequence[range]) -> None:
-        lines = lines_of(source.code)
-        code = b";\n".join(b"".join(lines[run.start : run.stop]) for run in runs)
-        self.names: set[bytes] = set()
-        self.bare: set[bytes] = set()
-        """Those that are neither qualified, nor members, nor called."""
-        self.called: set[bytes] = set()
-        self.qualified: set[tuple[bytes, bytes]] = set(_QUALIFIED.findall(code))
-        """Each pair such as `Type::kValue`."""
-        for qualifier, member, name, after in set(_USE.findall(code)):
-            if source.language is not Language.CPP and (member or after == b" ="):
-                continue  # An attribute or a keyword argument, which nothing in this file declares.
-            self.names.update(filter(None, (qualifier, name)))
-            if after == b"(":
-                self.called.add(name)
-            elif not qualifier and not member:
-                self.bare.add(name)
-        own = Source(code, source.language).declared
-        self.names -= own.union(_EXTERNAL.findall(code))
-        self.bare -= own
+    names: set[bytes]
+    bare: set[bytes]
+    """Those that are neither qualified, nor members, nor called."""
+    called: set[bytes]
+    qualified: set[tuple[bytes, bytes]]
+    """Each pair such as `Type::kValue`."""
+
+
+def uses_in(source: Source, runs: Sequence[range]) -> Uses:
+    question = ("uses", *((run.start, run.stop) for run in runs))
+    return Uses._make(source.recall(question, lambda: tuple(_read_uses(source, runs))))
+
+
+def _read_uses(source: Source, runs: Sequence[range]) -> Uses:
+    lines = lines_of(source.code)
+    code = b";\n".join(b"".join(lines[run.start : run.stop]) for run in runs)
+    names: set[bytes] = set()
+    bare, called = set(), set()
+    for qualifier, member, name, after in set(_USE.findall(code)):
+        if source.language is not Language.CPP and (member or after == b" ="):
+            continue  # An attribute or a keyword argument, which nothing in this file declares.
+        names.update(filter(None, (qualifier, name)))
+        if after == b"(":
+            called.add(name)
+        elif not qualifier and not member:
+            bare.add(name)
+    own = source_of(code, source.language).declared
+    return Uses(names - own - set(_EXTERNAL.findall(code)), bare - own, called, set(_QUALIFIED.findall(code)))
 
 
 def unseen_from(path: str, target: Snapshot, names: Collection[bytes], called: Collection[bytes] = ()) -> set[bytes]:
@@ -58,4 +67,8 @@ def _may_be_function(name: bytes, source: Source) -> bool:
     """Tell a function from a parameter that happens to have its name, as in `device()` and `int device`."""
     if source.language is not Language.CPP or not name.islower():
         return True
-    return any(source.code[end : end + 2].lstrip()[:1] in b"(<=;{" for _, end in source.occurrences(name))
+
+    def search() -> bool:
+        return any(source.code[end : end + 2].lstrip()[:1] in b"(<=;{" for _, end in source.occurrences(name))
+
+    return source.recall(("may be function", name), search)

@@ -5,11 +5,12 @@ Such names are common words, which other functions and headers have too, so they
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
 from xlapatch.carry.stale.removal import find_removal
 from xlapatch.carry.stale.source import Language, Source, source_of
-from xlapatch.carry.stale.uses import Uses
+from xlapatch.carry.stale.uses import uses_in
 from xlapatch.carry.text.renames import agreed, substitutions
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.diffs.lines import lines_of
@@ -20,22 +21,27 @@ from xlapatch.repo.objects import MissingObject
 def stale_variables(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
     if not file.file.old:
         return
-    source, functions = source_of(file.text, Language.CPP), dict[Scope, list[range]]()
-    for run in file.added:
-        scope = scope_at(file.text, run.start)
+    source = comparison.target.source(file.path)
+    question = ("free variables", *((run.start, run.stop) for run in file.added))
+    for function, spans, names in source.recall(question, lambda: list(_free_variables(source, file.added))):
+        for name in names:
+            origin = comparison.origin(file, name)
+            if origin and _is_lost(name, function, comparison.base.stock.source(origin.file.old_path), source):
+                yield _explain(name, function, origin.file.old_path, [range(*span) for span in spans], comparison)
+
+
+def _free_variables(source: Source, added: list[range]) -> Iterator[tuple[str, list[tuple[int, int]], list[bytes]]]:
+    """List each edited function with its added lines, and the variables that only those lines mention."""
+    functions: dict[Scope, list[range]] = {}
+    for run in added:
+        scope = scope_at(source.data, run.start)
         if scope and not scope.is_class and scope.start < run.start:
             functions.setdefault(scope, []).append(range(run.start, min(run.stop, scope.end)))
     lines = lines_of(source.code)
     for scope, runs in functions.items():
-        added = {index for run in runs for index in run}
-        others = b"".join(
-            line for index, line in enumerate(lines[scope.start : scope.end], scope.start) if index not in added
-        )
-        names = {name for name in Uses(source, runs).bare if name.islower()} - _variables(others)
-        for name in sorted(names):
-            origin = comparison.origin(file, name)
-            if origin and _is_lost(name, scope, origin, file, comparison):
-                yield _explain(name, scope, origin.file.old_path, runs, comparison)
+        others = sorted(set(range(scope.start, min(scope.end, len(lines)))).difference(*runs))
+        free = uses_in(source, runs).bare - _variables(b"".join(lines[index] for index in others))
+        yield scope.name, [(run.start, run.stop) for run in runs], sorted(filter(bytes.islower, free))
 
 
 def _variables(code: bytes) -> set[bytes]:
@@ -49,32 +55,32 @@ def _function(text: bytes, name: str) -> bytes:
     return b"".join(b"".join(lines[scope.start : scope.end]) for scope in scopes_named(text, name))
 
 
-def _is_lost(name: bytes, scope: Scope, origin: PatchedFile, file: PatchedFile, comparison: Comparison) -> bool:
-    """Whether the function declares `name` at the base, and the target's file does not do so outside its functions."""
-    base = comparison.base.stock.text(origin.file.old_path)
-    if name not in base or name not in source_of(_function(base, scope.name), Language.CPP).declared:
+def _declares(text: bytes, function: str, name: bytes) -> bool:
+    return name in source_of(_function(text, function), Language.CPP).declared
+
+
+def _is_lost(name: bytes, function: str, base: Source, merged: Source) -> bool:
+    """Whether the function declares `name` at the base, and the merged file does not do so outside its functions."""
+    if name not in base.words or not base.recall((function, name), lambda: _declares(base.data, function, name)):
         return False
-    outer = re.findall(rb"^\w[^\n(]*[=;]", source_of(file.text, Language.CPP).code, re.MULTILINE)
-    return name not in Source(b"\n".join(outer), Language.CPP).declared
+    outer = re.findall(rb"^\w[^\n(=;]*[=;]", merged.code, re.MULTILINE)
+    return name not in source_of(b"\n".join(outer), Language.CPP).declared
 
 
-def _explain(name: bytes, scope: Scope, path: str, runs: list[range], comparison: Comparison) -> Loss:
+def _explain(name: bytes, function: str, path: str, runs: list[range], comparison: Comparison) -> Loss:
     if not comparison.histories:
         return Loss(name, NameKind.IDENTIFIER, lines=runs)
     commit_range = comparison.histories.commit_range
-
-    def has(text: bytes) -> bool:
-        return name in source_of(_function(text, scope.name), Language.CPP).declared
-
+    has = partial(_declares, function=function, name=name)
     try:
-        removal = find_removal(commit_range, commit_range.version_at(path, 0), ("has variable", scope.name, name), has)
+        removal = find_removal(commit_range, commit_range.version_at(path, 0), ("has variable", function, name), has)
     except MissingObject:
         removal = None
     if not removal:
         return Loss(name, NameKind.IDENTIFIER, lines=runs)
-    before, after = (_function(commit_range.text(version), scope.name) for version in removal)
+    before, after = (_function(commit_range.text(version), function) for version in removal)
     new = agreed(substitutions(before, after, name))
     last = commit_range.text(commit_range.version_at(path, len(commit_range.steps)))
-    if new and (new in _variables(before) or new not in _variables(_function(last, scope.name))):
+    if new and (new in _variables(before) or new not in _variables(_function(last, function))):
         new = None
     return Loss(name, NameKind.IDENTIFIER, commit_range.step_to(removal.after.position), new, lines=runs)
