@@ -25,6 +25,7 @@ def _isolated(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("HOME", str(home))
         patch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+        patch.setenv("XLAPATCH_TRACEBACK", "1")
         patch.setenv("GIT_ALLOW_PROTOCOL", "file")  # So no test can reach a network by mistake.
         yield
     os.umask(umask)

@@ -12,10 +12,10 @@ from xlapatch.carry.text.merge import merge
 from xlapatch.carry.text.tokens import substance
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
-from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, RebuiltPatch, TakenBy, Verdict
+from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, RebuiltPatch, Verdict
 from xlapatch.diffs.model import Leniency
 from xlapatch.manifest.schema import Entry
-from xlapatch.system.trees import FileChange
+from xlapatch.system.trees import FileChange, Tree
 
 _NOT_AS_WRITTEN = frozenset({Leniency.STALE_CONTEXT, Leniency.OTHER_BLOB})
 
@@ -56,20 +56,18 @@ class Carrier:
                 Conflict(path, f"{written.patch.source}:{misfit.line}: does not fit its base: {misfit}")
                 for path, misfit in rebuilt.misfits
             )
-            return self._judge(written, MergeResult(conflicts=conflicts), None)
+            return self._unless_blocked(
+                CarriedPatch(written.entry, Verdict.CONFLICT, written, MergeResult(conflicts=conflicts))
+            )
 
-        target_tree = self._target_tree_for(written)
-        histories = target_tree.histories
-        if histories and histories.commit_range.start != histories.commit_range.end:
-            # Imported late: its mail parser would slow `apply` at the base, which does not need it.
-            from xlapatch.carry.upstreamed.judge import carry_unless_taken
-
-            result, taken_by = carry_unless_taken(written, target_tree, histories)
-        else:
-            result, taken_by = carry_change(rebuilt.change, target_tree), None
-        if result.change and not rebuilt.leniencies.isdisjoint(_NOT_AS_WRITTEN):
+        carried = _carry(written, self._target_tree_for(written), self._revisions.base)
+        result = carried.attempt
+        if result.change and Leniency.UNCERTAIN_PLACE in rebuilt.leniencies:
+            result = result.noting(Method.LOOSE_CONTEXT, "a hunk fits its base only loosely, and may belong elsewhere")
+        elif result.change and not rebuilt.leniencies.isdisjoint(_NOT_AS_WRITTEN):
             result = result.noting(Method.THREE_WAY, "it does not apply to its base as written")
-        return self._judge(written, result, taken_by)
+        verdict = Verdict.REVIEW if carried.suggestion else result.verdict
+        return self._unless_blocked(replace(carried, verdict=verdict, attempt=result))
 
     def accept(self, carried: CarriedPatch) -> None:
         if carried.verdict.carries and carried.written:
@@ -80,16 +78,37 @@ class Carrier:
     def _target_tree_for(self, written: RebuiltPatch) -> TargetTree:
         return self.target_tree.following(self._revisions.histories(written.base)) if written.base else self.target_tree
 
-    def _judge(self, written: RebuiltPatch, result: MergeResult, taken_by: TakenBy | None) -> CarriedPatch:
-        verdict = result.verdict
-        carried = CarriedPatch(written.entry, verdict, written, result, taken_by)
-        if verdict is Verdict.UPSTREAMED and taken_by and taken_by.commit:
+    def _unless_blocked(self, carried: CarriedPatch) -> CarriedPatch:
+        verdict = carried.verdict
+        if carried.suggestion or (verdict is Verdict.UPSTREAMED and carried.taken_by and carried.taken_by.commit):
             return carried
         for earlier in reversed(self._absent):
-            required = earlier.entry.name in written.entry.requires
+            required = earlier.entry.name in carried.entry.requires
             if required or (not verdict.safe and _builds_on(carried, earlier)):
                 return replace(carried, verdict=Verdict.BLOCKED, blocked_by=earlier.entry.name)
         return carried
+
+
+def _carry(written: RebuiltPatch, target_tree: TargetTree, base: Tree) -> CarriedPatch:
+    change, histories = written.rebuilt.change, target_tree.histories
+    at_base = (
+        histories.commit_range.start == histories.commit_range.end if histories else target_tree.tree.below is base
+    )
+    if at_base:
+        result = carry_change(change, target_tree)
+        return CarriedPatch(written.entry, result.verdict, written, result)
+    # Imported late: these would slow `apply` at the base, which does not need them.
+    from xlapatch.carry.stale.check import check_names
+    from xlapatch.carry.stale.replay import replay_renames
+    from xlapatch.carry.upstreamed.judge import judge
+
+    found = judge(written, target_tree)
+    result = found.result
+    if result.conflicts and not found.taken_by:
+        result = replay_renames(written, result, target_tree) or result
+    if result.change:
+        result = check_names(written, result, target_tree, base)
+    return CarriedPatch(written.entry, result.verdict, written, result, found.taken_by, suggestion=found.suggestion)
 
 
 def _builds_on(carried: CarriedPatch, earlier: CarriedPatch) -> bool:

@@ -63,6 +63,7 @@ class Method(StrEnum):
     EDITED_DELETION = "edited-deletion"
     RESEMBLANCE = "resemblance"
     ALREADY_THERE = "already-there"
+    LOOSE_CONTEXT = "loose-context"
     STALE_NAME = "stale-name"
     MERGE_DRIVER = "merge-driver"
 

@@ -2,6 +2,7 @@
 
 import io
 import operator
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import compress, count
@@ -19,6 +20,14 @@ class Edit(NamedTuple):
     end: int
     new_start: int
     new_end: int
+
+    @property
+    def added(self) -> int:
+        return self.new_end - self.new_start
+
+    @property
+    def reversed(self) -> "Edit":
+        return Edit(self.new_start, self.new_end, self.start, self.end)
 
 
 def split_lines(data: bytes) -> list[bytes]:
@@ -108,10 +117,18 @@ def _slide_down(old: Sequence[bytes], new: Sequence[bytes], edits: list[Edit]) -
     return slid
 
 
+def edits_meeting(edits: Sequence[Edit], start: int, end: int) -> Sequence[Edit]:
+    """Pick those of `edits` that overlap or border on `old[start:end]`."""
+    first = bisect_left(edits, start, key=operator.itemgetter(1))
+    return edits[first : bisect_right(edits, end, key=operator.itemgetter(0))]
+
+
 def map_range(edits: Sequence[Edit], start: int, end: int) -> tuple[int, int]:
     """Find where `old[start:end]` is in the new sequence. An edit that crosses either end is taken in whole."""
     new_start, new_end = start, end
-    for edit in edits:
+    before = bisect_left(edits, start, key=operator.itemgetter(1))
+    for index in range(max(before - 1, 0), len(edits)):
+        edit = edits[index]
         if edit.end <= start:
             new_start = start + edit.new_end - edit.end
         elif edit.start < start:

@@ -3,13 +3,20 @@
 The leniency here is for patch files that were typed or saved badly. Following upstream is the job of `carry`.
 """
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+from operator import itemgetter
 
 from xlapatch.diffs.lines import join_lines, splice, split_lines
 from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, Hunk, Leniency
 
 _MOST_STALE_LINES = 2  # At each end of a hunk, as in GNU patch.
+_HEADING_STARTS = frozenset(bytes([byte]) for byte in range(128) if chr(byte).isalpha() or chr(byte) in "_$")
+_IS_HEADING_START = bytes(bytes([byte]) in _HEADING_STARTS for byte in range(256))
 _COMPARISONS: tuple[tuple[Leniency | None, Callable[[bytes], bytes]], ...] = (
     (None, bytes),
     (Leniency.LINE_ENDS, lambda line: line.rstrip(b"\r\n")),
@@ -52,6 +59,7 @@ class _Text:
     def __init__(self, lines: list[bytes]) -> None:
         self.lines = lines
         self._views: dict[Leniency | None, list[bytes]] = {None: lines}
+        self._indexes: dict[Leniency | None, defaultdict[bytes, list[int]]] = {}
         self._claimed: set[int] = set()  # 2n + 1 is line n, and 2n is the gap above it.
 
     def find(self, hunk: Hunk, expected: int) -> tuple[int, set[Leniency]]:
@@ -68,26 +76,60 @@ class _Text:
                 if leniency not in self._views:
                     self._views[leniency] = list(map(key, self.lines))
                 wanted = [key(line) for line in old[head : len(old) - tail]]
-                starts = self._matches(self._views[leniency], wanted, expected + head)
-                starts = [start - head for start in starts if self._is_free(hunk, start - head)]
+                view, loose = self._views[leniency], bool(stale) or leniency is Leniency.WHITESPACE
+                here = expected + head >= 0 and view[expected + head : expected + head + len(wanted)] == wanted
+                if here and not loose and not self._under_another_heading(hunk, expected):
+                    starts = [expected]
+                else:
+                    starts = [start - head for start in self._matches(leniency, wanted)]
+                starts = [start for start in starts if self._is_free(hunk, start)]
                 if starts:
                     needed = {leniency} if leniency else set()
                     if stale:
                         needed.add(Leniency.STALE_CONTEXT)
-                    start = self._choose(hunk, starts, expected, needed)
+                    own = [start for start in starts if not self._under_another_heading(hunk, start)]
+                    start = self._choose(hunk, own or starts, expected, needed)
+                    if (loose and len(own) != 1) or (not own and start != hunk.old_start):
+                        needed.add(Leniency.UNCERTAIN_PLACE)
                     if lead and not trail and start + len(old) < len(self.lines):
                         needed.add(Leniency.NO_TRAILING_CONTEXT)
                     return start, needed
         raise Misfit(hunk.line, "the hunk's lines are not in the file")
 
-    @staticmethod
-    def _matches(lines: list[bytes], wanted: list[bytes], expected: int) -> list[int]:
-        size = len(wanted)
-        if expected >= 0 and lines[expected : expected + size] == wanted:
-            return [expected]
-        return [
-            index for index, line in enumerate(lines) if line == wanted[0] and lines[index : index + size] == wanted
-        ]
+    def _matches(self, leniency: Leniency | None, wanted: list[bytes]) -> list[int]:
+        """Find every place where the text has `wanted`, starting from the rarest of its lines."""
+        lines = self._views[leniency]
+        if leniency not in self._indexes:
+            self._indexes[leniency] = defaultdict(list)
+            for index, line in enumerate(lines):
+                self._indexes[leniency][line].append(index)
+        places = [self._indexes[leniency].get(line, []) for line in wanted]
+        rarest = min(range(len(wanted)), key=lambda offset: len(places[offset]))
+        starts = (index - rarest for index in places[rarest] if index >= rarest)
+        return [start for start in starts if lines[start : start + len(wanted)] == wanted]
+
+    def _under_another_heading(self, hunk: Hunk, start: int) -> bool:
+        """Tell whether the text has the line that the hunk's header quotes, but another such line above `start`.
+
+        diff quotes the nearest line above a hunk that is not indented, which is usually its function's first. That says
+        nothing of a hunk whose leading context has such a line of its own.
+        """
+        if not hunk.heading or any(line[1:2] in _HEADING_STARTS for line in hunk.body[: hunk.margins[0]]):
+            return False
+        above = self._heading_starts.rfind(1, 0, max(start, 0))
+        if above >= 0 and self.lines[above].startswith(hunk.heading):
+            return False
+        first = bisect_left(self._headings, hunk.heading)
+        return any(line.startswith(hunk.heading) for line in self._headings[first : first + 1])
+
+    @cached_property
+    def _heading_starts(self) -> bytes:
+        """A byte for each line, which is 1 if diff may quote that line."""
+        return bytes(map(itemgetter(0), self.lines)).translate(_IS_HEADING_START)
+
+    @cached_property
+    def _headings(self) -> list[bytes]:
+        return sorted(compress(self.lines, self._heading_starts))
 
     @staticmethod
     def _choose(hunk: Hunk, starts: list[int], expected: int, needed: set[Leniency]) -> int:

@@ -4,6 +4,8 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
 
 from xlapatch.repo.objects import SUBMODULE, Blob, Repo, tidy_mode
 from xlapatch.system.trees import Change, change_between
@@ -22,7 +24,22 @@ class CommitStep:
     undoes: bool
     """Whether this goes back, from `commit` to its parent."""
     arrives_at: str
-    changes: Changes
+    listing: bytes
+    """What `git diff-tree --raw -z` says of it. Most steps' changes are never asked for."""
+
+    @property
+    def paths(self) -> list[str]:
+        return os.fsdecode(self.listing).split("\0")[1::2]
+
+    @cached_property
+    def changes(self) -> Changes:
+        return _changes(self.listing)
+
+    def blob_after(self, path: str) -> Blob | None:
+        """Return what the step leaves at `path`, which must be one of its paths."""
+        end = (self.listing + b"\0").index(b"\0%s\0" % os.fsencode(path))
+        _, mode, _, oid, _ = self.listing[self.listing.rfind(b"\0", 0, end) + 1 : end].split()
+        return _blob(oid, mode)
 
 
 def steps_between(repo: Repo, start: str, end: str) -> list[CommitStep]:
@@ -37,14 +54,18 @@ def steps_between(repo: Repo, start: str, end: str) -> list[CommitStep]:
         moves.append((None, turn, resume))
     moves += [(commit, parent, commit) for commit, parent in forward]
     pairs = [(source, target) for _, source, target in moves]
-    size = max(_LEAST_BATCH, -(-len(pairs) // min(os.cpu_count() or 1, _MOST_PROCESSES)))
+    listings = _listings(repo, pairs)
+    return [CommitStep(commit, commit == source, target, listings[source, target]) for commit, source, target in moves]
+
+
+def _listings(repo: Repo, pairs: list[tuple[str, str]]) -> dict[tuple[str, str], bytes]:
+    """Have `git diff-tree` list what differs between each pair of commits, unless that is remembered."""
+    new = [pair for pair in pairs if not repo.memo.knows(("diff-tree", *pair))]
+    size = max(_LEAST_BATCH, -(-len(new) // min(os.cpu_count() or 1, _MOST_PROCESSES)))
     with ThreadPoolExecutor() as pool:
-        batches = pool.map(lambda first: _changes(repo, pairs[first : first + size]), range(0, len(pairs), size))
-        changes = [changed for batch in batches for changed in batch]
-    return [
-        CommitStep(commit, commit == source, target, changed)
-        for (commit, source, target), changed in zip(moves, changes, strict=True)
-    ]
+        batches = pool.map(lambda first: _diff_trees(repo, new[first : first + size]), range(0, len(new), size))
+        listed = dict(zip(new, chain.from_iterable(batches), strict=True))
+    return {pair: repo.memo.recall(("diff-tree", *pair), partial(listed.__getitem__, pair)) for pair in pairs}
 
 
 def _with_parents(repo: Repo, tip: str, stop: str, *options: str) -> list[tuple[str, str]]:
@@ -53,18 +74,25 @@ def _with_parents(repo: Repo, tip: str, stop: str, *options: str) -> list[tuple[
     return [(words[0], words[1]) for words in map(str.split, listing.splitlines()) if len(words) > 1]
 
 
-def _changes(repo: Repo, pairs: list[tuple[str, str]]) -> list[Changes]:
+def _diff_trees(repo: Repo, pairs: list[tuple[str, str]]) -> list[bytes]:
     flags = ("-r", "--raw", "-z", "--no-abbrev", "--no-renames", "--ignore-submodules", "--always", "--stdin")
     request = "".join(f"{target} {source}\n" for source, target in pairs).encode()
     fields = iter(repo.git.run("diff-tree", *flags, stdin=request, online=repo.may_fetch).split(b"\0")[:-1])
-    result: list[Changes] = []
+    listings: list[list[bytes]] = []
     for field in fields:
         if field.startswith(b":"):
-            old_mode, new_mode, old, new, _ = field[1:].split()
-            result[-1][os.fsdecode(next(fields))] = _blob(old, old_mode), _blob(new, new_mode)
+            listings[-1] += field, next(fields)
         else:
-            result.append({})
-    return result
+            listings.append([])
+    return [b"\0".join(listing) for listing in listings]
+
+
+def _changes(listing: bytes) -> Changes:
+    fields, changes = listing.split(b"\0"), {}
+    for field, path in zip(fields[::2], fields[1::2], strict=False):
+        old_mode, new_mode, old, new, _ = field[1:].split()
+        changes[os.fsdecode(path)] = _blob(old, old_mode), _blob(new, new_mode)
+    return changes
 
 
 def _blob(oid: bytes, mode: bytes) -> Blob | None:
@@ -86,15 +114,15 @@ def parents_of(repo: Repo, commit: str) -> list[str]:
 
 def commits_above(repo: Repo, start: str, tip: str) -> list[tuple[str, str]]:
     """List commits with their parents, oldest first: first parents if those lead to `start`, else all but merges."""
-    chain = _with_parents(repo, tip, start, "--first-parent")[::-1]
-    if not chain or chain[0][1] == start:
-        return chain
+    line = _with_parents(repo, tip, start, "--first-parent")[::-1]
+    if not line or line[0][1] == start:
+        return line
     return _with_parents(repo, tip, start, "--no-merges", "--topo-order", "--reverse")
 
 
 def change_of(repo: Repo, old: str, new: str) -> Change:
     """Return the change from one commit's files to another's, with the renames that git sees."""
-    (blobs,) = _changes(repo, [(old, new)])
+    blobs = _changes(*_diff_trees(repo, [(old, new)]))
     repo.want([blob.oid for pair in blobs.values() for blob in pair if blob])
     renames = {}
     if any(not before for before, _ in blobs.values()) and any(not after for _, after in blobs.values()):

@@ -11,7 +11,7 @@ from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import carry_series
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch
 from xlapatch.diffs.model import Patch
-from xlapatch.errors import BadInput
+from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Manifest
@@ -57,13 +57,18 @@ class Series:
         return carry_series((*under.entries, *entries), under.rebuild(revisions) | rebuilt, on, revisions)
 
 
-def settle(folder: Path, tell: Callable[[str], None]) -> None:
-    """Roll back a change to the manifest and its patches that was interrupted."""
+def settle(folder: Path, tell: Callable[[str], None], *, read_only: bool = False) -> None:
+    """Roll back a change to the manifest and its patches that was interrupted. With `read_only`, raise instead."""
     transaction = Transaction(folder.resolve())
-    if transaction.pending:
-        with locked(folder, tell):
+    if not transaction.pending:
+        return
+    with locked(folder, tell):
+        if not read_only:
             if transaction.recover():
                 tell(f"An earlier command was interrupted. Its changes in {folder} were rolled back.")
+        elif transaction.interrupted:
+            hint = "This command only reads. Run that one again, or `xlapatch apply`: each first rolls it back."
+            raise Unavailable(f"an earlier command was interrupted while it changed {folder}", hint)
 
 
 def writes_in(manifest: Manifest, files: Mapping[Path, bytes]) -> dict[str, Write]:

@@ -32,7 +32,7 @@ class _TrialMerge:
         self._known: dict[int, MergeResult] = {}
 
     def _taken_at(self, carried: CarriedPatch) -> int | None:
-        taken = carried.verdict is Verdict.UPSTREAMED and carried.taken_by and carried.taken_by.commit
+        taken = not carried.change and carried.taken_by and carried.taken_by.commit
         return self.histories.commit_range.position_of(taken) if taken else None
 
     def at(self, position: int) -> MergeResult:

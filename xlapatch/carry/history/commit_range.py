@@ -43,7 +43,7 @@ class CommitRange:
         """For each path, the positions at which it has just changed."""
         positions = defaultdict(list)
         for position, step in enumerate(self.steps, 1):
-            for path in step.changes:
+            for path in step.paths:
                 positions[path].append(position)
         return dict(positions)
 
@@ -63,14 +63,14 @@ class CommitRange:
 
     def version_at(self, path: str, position: int) -> FileVersion:
         earlier = self.positions.get(path, [])[: bisect_right(self.positions.get(path, []), position)]
-        blob = self.step_to(earlier[-1]).changes[path][1] if earlier else self.start_tree.blob(path)
+        blob = self.step_to(earlier[-1]).blob_after(path) if earlier else self.start_tree.blob(path)
         return FileVersion(position, path, blob)
 
     def versions_after(self, version: FileVersion) -> list[FileVersion]:
         """List the later versions at the same path."""
         positions = self.positions.get(version.path, [])
         later = positions[bisect_right(positions, version.position) :]
-        return [FileVersion(at, version.path, self.step_to(at).changes[version.path][1], version.sure) for at in later]
+        return [FileVersion(at, version.path, self.step_to(at).blob_after(version.path), version.sure) for at in later]
 
     def download(self, paths: Iterable[str]) -> None:
         """In a partial clone that may fetch, get every version at `paths` in one request rather than one a file."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xlapatch.carry.text.regions import Region
 from xlapatch.carry.text.token_merge import merge_tokens
-from xlapatch.carry.text.tokens import list_item, tokens
+from xlapatch.carry.text.tokens import is_statement, list_item, tokens
 from xlapatch.carry.verdicts import Method
 from xlapatch.diffs.lines import splice, split_lines
 from xlapatch.diffs.scopes import scope_at
@@ -47,16 +47,11 @@ def _holds(outer: Sequence[bytes], inner: Sequence[bytes]) -> bool:
 
 def _same_edit(region: Region) -> Resolution | None:
     ours, theirs = region.text(region.ours), region.text(region.theirs)
-    if ours == theirs and not any(map(_is_statement, ours + region.old)):
+    if ours == theirs and not any(map(is_statement, ours + region.old)):
         # Two people adding the same include, dep, guard or comment is no sign that upstream took the patch.
         return Resolution({Method.THREE_WAY}, theirs)
     same = ours == theirs or _words(ours) == _words(theirs) != _words(region.old)
     return Resolution({Method.ALREADY_THERE}, theirs) if same else None
-
-
-def _is_statement(line: bytes) -> bool:
-    text = line.strip()
-    return bool(text) and not list_item(line) and not text.startswith((b"# ", b"// ", b"#if", b"#el", b"#endif"))
 
 
 def _beside(part: Region, whole: Region) -> Resolution:

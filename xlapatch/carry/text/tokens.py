@@ -4,8 +4,8 @@ import re
 from functools import lru_cache
 
 # A comment or a string is one token. That way no merge can put code inside one, or half of one inside code.
-# The `//` of a URL or a Bazel label starts no comment.
-_ANY = rb"""(?:[\w\x80-\xff]+|(?<![:-])//(?![\w.]*[/:]\w)[^\r\n]*|#[ \t][^\r\n]*|"(?:[^"\\\n]|\\.)*+"|\S)"""
+# The `//` of a URL or a Bazel label starts no comment. A string that is never closed ends with its line.
+_ANY = rb"""(?:[\w\x80-\xff]+|(?<![:-])//(?![\w.]*[/:]\w)[^\r\n]*|#[ \t][^\r\n]*|"(?:[^"\\\n]|\\.)*+"?|\S)"""
 _TOKEN = re.compile(rb"\s*+(%s)" % _ANY)
 _SPACED_TOKEN = re.compile(rb"(\s*+)(%s)" % _ANY)
 WORD = re.compile(rb"\w+")
@@ -28,6 +28,12 @@ def list_item(line: bytes) -> bytes | None:
     """Return the item on an `#include` line, or on a line of a list of strings such as BUILD deps."""
     match = _LIST_ITEM.fullmatch(line)
     return match[1] or match[2] if match else None
+
+
+def is_statement(line: bytes) -> bool:
+    """Tell whether a line is more than white space, a comment, a guard, an include or an item of a list."""
+    text = line.strip()
+    return bool(text) and not list_item(line) and not text.startswith((b"# ", b"// ", b"#if", b"#el", b"#endif"))
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ from xlapatch.carry.text.merge import merge
 from xlapatch.carry.text.tokens import similarity
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import Method, Note
+from xlapatch.diffs.blocks import Address, address_of, head_at
 from xlapatch.diffs.lines import Edit, keep_edits, line_edits, lines_of, map_range, splice, texts_of
 from xlapatch.diffs.scopes import Scope, scope_of, scopes_named
 from xlapatch.repo.objects import MissingObject
@@ -65,6 +66,9 @@ def _merge_function(
     before, after = _text(old, function), b"".join(lines_of(new)[start:end])
     siblings = [(scope.name, _text(old, scope)) for scope in scopes_named(old, name, any_class=True)]
     candidates: list[tuple[str, File, Scope, bool]] = []
+    exact: list[tuple[str, File, Scope, bool]] = []
+    addresses = {_address(old, scope) for scope in scopes_named(old, name, any_class=True)}
+    own = _address(old, function)
     for path in [own_path, *new_paths] if own_path else new_paths:
         if not (file := tree.get(path)):
             continue
@@ -76,9 +80,14 @@ def _merge_function(
                 other != before and (other_name == scope.name != name or similarity(other, text) >= score)
                 for other_name, other in siblings
             )
-            itself = path == own_path and scope.name == name and len(siblings) == 1
-            if (score >= ALIKE or itself) and not taken:
+            address = _address(file.data, scope)
+            same = path == own_path and address == own and len(addresses) == len(siblings)
+            itself = same or (path == own_path and scope.name == name and len(siblings) == 1)
+            if same:
+                exact.append((path, file, scope, score >= ALIKE))
+            if (score >= ALIKE or itself) and not taken and address not in addresses - {own}:
                 candidates.append((path, file, scope, itself and score >= ALIKE))
+    candidates = exact or candidates
     if len(candidates) != 1:
         return None
 
@@ -90,6 +99,10 @@ def _merge_function(
     tree.write({path: replace(file, data=data)})
     method = Method.THREE_WAY if reordered else Method.MOVED_FUNCTION
     return [Note(method, path, f"{name} moved to {path}:{scope.start + 1}"), *merged.notes]
+
+
+def _address(data: bytes, scope: Scope) -> Address:
+    return (*address_of(data, scope.start), head_at(data, scope.start))
 
 
 def _text(data: bytes, scope: Scope) -> bytes:

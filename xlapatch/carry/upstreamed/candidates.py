@@ -4,7 +4,6 @@ The source is measured just before and just after each likely commit. Measuring 
 patch that upstream has edited since.
 """
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,15 +11,12 @@ from itertools import pairwise
 from xlapatch.carry.history.files import FileHistories
 from xlapatch.carry.text.tokens import WORD
 from xlapatch.carry.upstreamed.hunks import Presence, TokenHunk, cut, held_in
+from xlapatch.carry.upstreamed.links import Links, pull_of
 from xlapatch.carry.verdicts import RebuiltPatch
-from xlapatch.diffs.mail import origin_of
 from xlapatch.repo.objects import Commit, MissingObject
 
 _LEAST_OVERLAP = 0.4
 _MOST_CANDIDATES = 3
-_TAGS = re.compile(r"^(?:\s*(?:\[[^]]*\]:?|PR #\d+:|fixup!))+|(?:\s*\(#\d+\))+\s*$")
-_SHORTEST_SUBJECT = 8
-_REVERT = re.compile(r"^(\[.*\] *)?(Reverts?|Roll(ing)? ?back)\b|^This reverts commit", re.M | re.I)
 
 
 @dataclass(frozen=True)
@@ -38,42 +34,6 @@ class Candidate:
         return self.after.share - self.before.share
 
 
-def _plain(text: str) -> str:
-    return " " + " ".join(re.findall(r"\w+", text.lower())) + " "
-
-
-class _Links:
-    """What ties a commit to a patch apart from its content: a hash, a pull request, the subject or the author."""
-
-    def __init__(self, written: RebuiltPatch) -> None:
-        self._origin = origin = origin_of(written.patch)
-        self._subject = _plain(_TAGS.sub("", origin.subject))
-        link = written.entry.upstream or ""
-        picked = re.findall(r"cherry picked from commit ([0-9a-f]{7,40})", origin.body)
-        self._commits = tuple(filter(None, (origin.commit, *picked, *re.findall(r"\b[0-9a-f]{7,40}\b", link))))
-        self._pulls = {*re.findall(r"/pull/(\d+)", link), *re.findall(r"^PR #(\d+):", origin.subject)}
-
-    def strong(self, commit: Commit) -> str | None:
-        """Say in words how `commit` names this very patch."""
-        if self._commits and commit.oid.startswith(self._commits):
-            return "the patch was taken from this commit"
-        if any(oid in commit.message for oid in self._commits if len(oid) == 40) and not is_revert(commit):
-            return "its message names the patch's commit"
-        if (pull := re.match(r"PR #(\d+):", commit.subject)) and pull[1] in self._pulls:
-            return f"it is the patch's pull request, #{pull[1]}"
-        if len(self._subject.strip()) >= _SHORTEST_SUBJECT and self._subject in _plain(commit.message):
-            return "its message holds the patch's subject"
-        return None
-
-    def same_author(self, commit: Commit) -> bool:
-        origin = self._origin
-        return bool(origin.address) and (origin.address == commit.address or origin.author == commit.author)
-
-
-def is_revert(commit: Commit) -> bool:
-    return bool(_REVERT.search(commit.message))
-
-
 class Search:
     """Looks for one patch in one range of commits."""
 
@@ -81,7 +41,7 @@ class Search:
         self.change = written.rebuilt.change
         self.hunks = cut(self.change)
         self.histories = histories
-        self._links = _Links(written)
+        self.links = Links(written)
         self._commit_range = histories.commit_range
 
     def presence(self, position: int, *, anywhere: bool = False) -> Presence:
@@ -97,7 +57,7 @@ class Search:
         steps = {at: step for at in overlaps if not (step := self._commit_range.step_to(at)).undoes}
         ranked = sorted(steps, key=lambda position: (-overlaps[position], -position))
         commits = {position: self._commit_range.repo.commit(steps[position].arrives_at) for position in ranked}
-        links = {at: self._links.strong(commit) if steps[at].commit else None for at, commit in commits.items()}
+        links = {at: self._link(commit) if steps[at].commit else None for at, commit in commits.items()}
         chosen = [position for position in ranked if links[position]][:_MOST_CANDIDATES]
         chosen += [at for at in ranked[:_MOST_CANDIDATES] if overlaps[at] >= _LEAST_OVERLAP and at not in chosen]
         found = []
@@ -107,11 +67,32 @@ class Search:
                 after = self.presence(position, anywhere=bool(link))
                 if after.share > 0.2:
                     before = self.presence(position - 1, anywhere=bool(link))
-                    same_author = bool(commit and self._links.same_author(commit))
+                    same_author = bool(commit and self.links.same_author(commit))
                     found.append(Candidate(position, commit, link, same_author, before, after))
             except MissingObject:
                 continue
         return sorted(found, key=lambda found: -found.gain - (0.25 if found.link else 0))
+
+    def pull_requests(self) -> Candidate | None:
+        """Measure as one commit the pull requests that the patch says it is, provided that all of them have landed."""
+        if not self.links.pulls:
+            return None
+        repo, steps = self._commit_range.repo, {at: self._commit_range.step_to(at) for at in sorted(self.overlaps())}
+        commits = {at: repo.commit(step.commit) for at, step in steps.items() if step.commit and not step.undoes}
+        landed = {pull: at for at, commit in commits.items() if (pull := pull_of(commit)) in self.links.pulls}
+        if landed.keys() != self.links.pulls:
+            return None
+        first, last = min(landed.values()), max(landed.values())
+        numbers = ", ".join(f"#{pull}" for pull in sorted(self.links.pulls, key=int))
+        link = f"upstream merged each pull request that the patch names: {numbers}"
+        try:
+            before, after = (self.presence(at, anywhere=True) for at in (first - 1, last))
+        except MissingObject:
+            return None
+        return Candidate(last, commits[last], link, self.links.same_author(commits[last]), before, after)
+
+    def _link(self, commit: Commit) -> str | None:
+        return self.links.is_origin(commit) or self.links.named_by(commit)
 
     def overlaps(self, *, undoing: bool = False) -> dict[int, float]:
         """Map each position where one of the patch's files changed to the share of the patch's words in the change."""

@@ -1,73 +1,137 @@
-"""Decides whether upstream took a patch: even squashed, reformatted, reworked in review or edited since.
+"""Decides whether upstream took a patch: provably, in part, probably in another form, or not at all.
 
-This is asked before a merge is believed, since a patch that upstream took in another form often still applies.
+This is asked before a merge is believed, since a patch that upstream took in another form often still applies. Only
+the `Account` can make a patch `upstreamed`, or leave an edit out. The shares that are measured here choose the commit
+to name, and whether to suggest retiring the patch, which a person then decides.
 """
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from xlapatch.carry.history.files import FileHistories
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
-from xlapatch.carry.upstreamed.candidates import Candidate, Search, is_revert
-from xlapatch.carry.upstreamed.hunks import Held, Presence, TokenHunk, held_in
-from xlapatch.carry.verdicts import MergeResult, Method, RebuiltPatch, TakenBy, Verdict
-from xlapatch.diffs.lines import keep_edits, texts_of
+from xlapatch.carry.upstreamed.account import Account
+from xlapatch.carry.upstreamed.candidates import Candidate, Search
+from xlapatch.carry.upstreamed.hunks import Presence, TokenHunk, held_in
+from xlapatch.carry.upstreamed.links import is_revert
+from xlapatch.carry.verdicts import MergeResult, Method, RebuiltPatch, Suggestion, TakenBy, Verdict
 from xlapatch.repo.objects import MissingObject
-from xlapatch.system.trees import Change
 
-# How much of a patch a commit must leave in the source, and how much of that it must have brought itself.
-_NAMED = (0.7, 0.3)
-_SAME_AUTHOR = (0.8, 0.5)
-_UNNAMED = (0.9, 0.5)
+# How much of a patch a commit must leave in the source, to be thought to have taken it.
+_NAMED_AND_REWORKED = 0.6
+_NAMED = 0.7
+_SAME_AUTHOR = 0.8
+_UNNAMED = 0.9
+_NAMED_GAIN = 0.3  # How much of the patch it must have brought itself, if it names the patch.
+_FAINT = 0.2
 _LARGE = 60  # Features, about six lines. In a smaller patch one other word can be the whole point.
-_HELD = 0.6
+_SMALL = 20  # About two lines. A rework of so little leaves nothing of it.
 _RESEMBLES = 0.5
 _LEAST_TELLING = 12
+_RESEMBLANCE = "an upstream commit resembles it; check that it is still needed"
 
 
-def carry_unless_taken(
-    written: RebuiltPatch, target_tree: TargetTree, histories: FileHistories
-) -> tuple[MergeResult, TakenBy | None]:
+@dataclass(frozen=True)
+class Judgement:
+    result: MergeResult
+    """The merge of all that the target is not proven to have."""
+    taken_by: TakenBy | None = None
+    suggestion: Suggestion | None = None
+
+
+def judge(written: RebuiltPatch, target_tree: TargetTree) -> Judgement:
     """Carry what upstream does not already have of a patch, and give the evidence for what it has."""
-    search = Search(written, histories)
-    change, candidates = search.change, search.candidates()
-    takers = [candidate for candidate in candidates if _took(candidate)]
-    # A patch that was taken, reverted and taken again is credited to the later commit.
-    taker = max((one for one in takers if one.gain >= 0.8 * takers[0].gain), key=lambda one: one.position, default=None)
+    change, result = written.rebuilt.change, carry_change(written.rebuilt.change, target_tree)
+    search = Search(written, target_tree.histories) if target_tree.histories else None
+    candidates = search.candidates() if search else []
+    taker = _taker(candidates) or (_between_them(search, candidates) if search else None)
     best = taker or next((candidate for candidate in candidates if candidate.gain > 0), None)
-    now = _presence_in(target_tree, search.hunks if best else [])
-    if taker and now.share >= taker.before.share + taker.gain / 2:
-        return _rest(change, taker, target_tree, histories), _taken_by(taker)
+    has_some = result.verdict is Verdict.UPSTREAMED or any(it.method is Method.ALREADY_THERE for it in result.notes)
+    if not (best or has_some):
+        return Judgement(result)
 
-    result = carry_change(change, target_tree)
+    account = Account(change, target_tree)
+    if account.whole:
+        return Judgement(MergeResult(), _taken_by(best, "the upstream source has every edit of it"))
+    if account.has_a_part:
+        result = account.rest()
     if result.verdict is Verdict.UPSTREAMED:
-        return result, _taken_by(best, "the upstream source already has every line of it")
-    if not taker:
-        return _short_of_taken(change, result, target_tree, now, best)
-    undone = _find_undoing(search, taker)
-    if undone or result.verdict.carries:
-        return _after_undoing(result, taker, undone, histories)
-    return _rest(change, taker, target_tree, histories), _taken_by(taker, "upstream has reworked it since")
+        result = account.unproven()
+    if not search or not best:
+        return Judgement(result)
+
+    now = _presence_in(target_tree, search.hunks)
+    if taker:
+        return _after_taking(search, taker, account, now, result)
+    if has_some or account.has_a_part:
+        return Judgement(result, _taken_by(best))
+    if _resembles(best) and now.share >= _RESEMBLES * best.after.share:
+        return Judgement(result.noting(Method.RESEMBLANCE, _RESEMBLANCE), _taken_by(best))
+    return Judgement(result)
 
 
-def _rest(change: Change, taker: Candidate, target_tree: TargetTree, histories: FileHistories) -> MergeResult:
-    """Merge what `taker` left out. A part that conflicts with `taker` itself was reworked in review instead."""
-    merge_onto = partial(_without, change, taker.after, spare_lists=bool(taker.link))
-    rest = merge_onto(target_tree)
-    if rest.conflicts and not merge_onto(TargetTree.at_position(histories, taker.position)).verdict.carries:
-        return MergeResult()
-    return rest
+def _after_taking(search: Search, taker: Candidate, account: Account, now: Presence, result: MergeResult) -> Judgement:
+    """Judge a patch that a commit seems to have taken, although the target is not proven to have it."""
+    histories, taken_by = search.histories, _taken_by(taker)
+    faded = now.share < taker.before.share + taker.gain * (0.5 if now.weight >= _LARGE else 0.75)
+    undone = _find_undoing(search, taker) if faded or account.contradicted else None
+    if undone:
+        taken_by = replace(taken_by, reverted_by=histories.commit_range.step_to(undone).commit)
+        if _is_revert(search, taker, undone):
+            return Judgement(result, taken_by)
+    if undone or (faded and (result.verdict.carries or now.weight < _SMALL)):
+        note = "upstream took it, and later replaced it; check that it is still needed"
+        return Judgement(result.noting(Method.RESEMBLANCE, note), taken_by)
+    taken_by = replace(taken_by, difference=account.difference())
+    if _lacks_a_part(search, taker, account, now, result):
+        return Judgement(result.noting(Method.RESEMBLANCE, _RESEMBLANCE), taken_by)
+    return Judgement(result, taken_by, Suggestion.RETIRE)
+
+
+def _lacks_a_part(search: Search, taker: Candidate, account: Account, now: Presence, result: MergeResult) -> bool:
+    """Tell whether the target plainly lacks a part of the patch, other than one that its own review left out."""
+    absent = _absent(now) if result.verdict.carries else set()
+    if not taker.link:
+        return bool(absent or account.contradicted or _account_at(search, taker.position).contradicted)
+    if not absent <= _absent(taker.after):
+        return True
+    return bool(account.contradicted) and not account.contradicted <= _account_at(search, taker.position).contradicted
+
+
+def _account_at(search: Search, position: int) -> Account:
+    return Account(search.change, TargetTree.at_position(search.histories, position))
+
+
+def _absent(presence: Presence) -> set[TokenHunk]:
+    """Pick the hunks of which the source has next to nothing, but for the smallest, and for includes and deps."""
+    hunks = (hunk for hunk, held in presence.hunks.items() if held.share < _FAINT)
+    return {hunk for hunk in hunks if hunk.weight >= _LEAST_TELLING and not hunk.only_lists}
+
+
+def _taker(candidates: list[Candidate]) -> Candidate | None:
+    """Choose the commit that took the patch. One that was taken, reverted and taken again is credited to the later."""
+    takers = [candidate for candidate in candidates if _took(candidate)]
+    return max((one for one in takers if one.gain >= 0.8 * takers[0].gain), key=lambda one: one.position, default=None)
 
 
 def _took(candidate: Candidate) -> bool:
     after = candidate.after
     if after.whole:
         return candidate.gain > 0.1 and not candidate.before.whole
-    least_share, least_gain = _NAMED if candidate.link else _SAME_AUTHOR if candidate.same_author else _UNNAMED
-    large = after.weight >= _LARGE
-    return bool(candidate.link or large) and after.share >= least_share and candidate.gain >= least_gain
+    if candidate.link:
+        least_share = _NAMED if _absent(after) else _NAMED_AND_REWORKED
+        return after.share >= least_share and candidate.gain >= _NAMED_GAIN
+    least_share = _SAME_AUTHOR if candidate.same_author else _UNNAMED
+    return after.weight >= _LARGE and after.share >= least_share and candidate.gain >= _RESEMBLES
+
+
+def _between_them(search: Search, candidates: list[Candidate]) -> Candidate | None:
+    """Treat several commits as one that took the patch: all the pull requests that it names, or else all candidates."""
+    if pulls := search.pull_requests():
+        return pulls if pulls.gain >= _NAMED_GAIN and pulls.after.share >= _RESEMBLES else None
+    gainers = sorted((it for it in candidates if it.gain > 0), key=lambda it: it.position)
+    together = replace(gainers[-1], before=gainers[0].before) if len(gainers) > 1 else None
+    return together if together and together.after.whole and together.after.weight >= _LEAST_TELLING else None
 
 
 def _presence_in(target_tree: TargetTree, hunks: list[TokenHunk]) -> Presence:
@@ -79,50 +143,9 @@ def _presence_in(target_tree: TargetTree, hunks: list[TokenHunk]) -> Presence:
     return Presence({hunk: held_in(hunk, text(hunk)) for hunk in hunks})
 
 
-def _short_of_taken(
-    change: Change, result: MergeResult, target_tree: TargetTree, now: Presence, best: Candidate | None
-) -> tuple[MergeResult, TakenBy | None]:
-    """Judge a patch that no one commit took. Several may have between them, or one may have taken a part."""
-    if best and now.whole and now.weight >= _LEAST_TELLING:
-        return _without(change, now, target_tree), _taken_by(best, "with other commits, the source has all of it")
-    if best and any(held.whole and hunk.weight >= _LEAST_TELLING for hunk, held in best.after.hunks.items()):
-        unsure = {hunk for hunk, held in now.hunks.items() if not held.whole or hunk.weight < _LEAST_TELLING}
-        rest = _without(change, Presence(now.hunks | dict.fromkeys(unsure, Held(0, False))), target_tree)
-        if rest.change and not rest.conflicts and rest.change != result.change:
-            return rest, _taken_by(best)
-    if any(note.method is Method.ALREADY_THERE for note in result.notes):
-        return result, _taken_by(best) if best else None
-    if best and _resembles(best) and now.share >= _RESEMBLES * best.after.share:
-        note = "an upstream commit resembles it; check that it is still needed"
-        return result.noting(Method.RESEMBLANCE, note), _taken_by(best)
-    return result, None
-
-
 def _resembles(candidate: Candidate) -> bool:
     code = [held.share for hunk, held in candidate.after.hunks.items() if not hunk.only_lists]
-    return candidate.gain >= (_NAMED[1] if candidate.link else _RESEMBLES) and (not code or any(code))
-
-
-def _without(change: Change, presence: Presence, target_tree: TargetTree, *, spare_lists: bool = False) -> MergeResult:
-    """Merge only the hunks that `presence` lacks. `spare_lists` forgives an include or a dep dropped in review."""
-    held = {hunk for hunk, it in presence.hunks.items() if it.share >= _HELD}
-    lacking = set(presence.hunks) - held
-    if spare_lists and all(hunk.only_lists for hunk in lacking):
-        lacking.clear()
-    rest = []
-    for file in change:
-        hunks = [hunk for hunk in presence.hunks if hunk.file == file]
-        if file.old and file.new and file.old.mergeable and file.new.mergeable and (hunks or not lacking):
-            if held.intersection(hunks) or not lacking:
-                edits = sorted(edit for hunk in hunks if hunk in lacking for edit in hunk.edits)
-                file = replace(file, new=replace(file.new, data=keep_edits(*texts_of(file), edits)))
-        elif hunks and lacking.isdisjoint(hunks):
-            continue
-        if file.old != file.new or file.old_path != file.new_path:
-            rest.append(file)
-    result = carry_change(tuple(rest), target_tree)
-    note = f"upstream has {len(held)} of its {len(presence.hunks)} edits"
-    return result.noting(Method.ALREADY_THERE, note) if result.change else result
+    return candidate.gain >= (_NAMED_GAIN if candidate.link else _RESEMBLES) and (not code or any(code))
 
 
 def _find_undoing(search: Search, taker: Candidate) -> int | None:
@@ -131,12 +154,9 @@ def _find_undoing(search: Search, taker: Candidate) -> int | None:
     later = sorted((at for at in overlaps if at > taker.position), key=lambda at: (-overlaps[at], at))
     for position in later[:3]:
         try:
-            left = search.presence(position).share
-            if left > taker.before.share + taker.gain / 4:
+            if not _undoes(search, taker, position):
                 continue
-            if search.presence(position - 1).share - left < taker.gain / 2:
-                continue
-            if _is_revert(change, taker, position, histories):
+            if _is_revert(search, taker, position):
                 return position
             if carry_change(change, TargetTree.at_position(histories, position)).verdict.safe:
                 return position
@@ -145,26 +165,25 @@ def _find_undoing(search: Search, taker: Candidate) -> int | None:
     return None
 
 
-def _is_revert(change: Change, taker: Candidate, position: int, histories: FileHistories) -> bool:
+def _undoes(search: Search, taker: Candidate, position: int) -> bool:
+    left = search.presence(position).share
+    if left <= taker.before.share + taker.gain / 4:
+        return search.presence(position - 1).share - left >= taker.gain / 2
+    # The words of a small patch may be all around it, so that much of it always seems to be left.
+    before, after = _account_at(search, position - 1), _account_at(search, position)
+    return bool(after.contradicted) and not before.contradicted and not after.has_a_part
+
+
+def _is_revert(search: Search, taker: Candidate, position: int) -> bool:
+    histories = search.histories
     if is_revert(histories.commit_range.repo.commit(histories.commit_range.commit_at(position))):
         return True
-    for file in change:
+    for file in search.change:
         deltas = {after.position: (before, after) for before, after in pairwise(histories.of(file.old_path))}
         done, undone = (histories.delta(*deltas[at]) if at in deltas else None for at in (taker.position, position))
         if (done and done.inverse) != undone:
             return False
     return True
-
-
-def _after_undoing(
-    result: MergeResult, taker: Candidate, undone: int | None, histories: FileHistories
-) -> tuple[MergeResult, TakenBy]:
-    change = tuple(dict.fromkeys(hunk.file for hunk in taker.after.hunks))
-    taken_by = replace(_taken_by(taker), reverted_by=histories.commit_range.step_to(undone).commit if undone else None)
-    if undone and _is_revert(change, taker, undone, histories):
-        return result, taken_by
-    note = "upstream took it, and later replaced it; check that it is still needed"
-    return result.noting(Method.RESEMBLANCE, note), taken_by
 
 
 def _taken_by(candidate: Candidate | None, *more: str) -> TakenBy:

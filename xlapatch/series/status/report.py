@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from xlapatch.carry.verdicts import CarriedPatch, Conflict, Note, StaleName, Suggestion, Verdict
+from xlapatch.carry.verdicts import CarriedPatch, Conflict, Method, Note, StaleName, Suggestion, Verdict
 from xlapatch.diffs.write import write_diff
 from xlapatch.system.text import spelt_out
 
@@ -79,7 +79,7 @@ def describe(carried: CarriedPatch) -> PatchStatus:
     entry, result, written = carried.entry, carried.attempt, carried.written
     on = carried.verdict is not Verdict.OFF
     paths = [file.new_path for file in carried.change or carried.original]
-    changed = carried.verdict.carries and carried.verdict is not Verdict.CLEAN
+    changed = bool(carried.change) and carried.verdict is not Verdict.CLEAN
     return PatchStatus(
         name=entry.name,
         verdict=carried.verdict,
@@ -112,10 +112,15 @@ def summary_of(carried: CarriedPatch) -> str:
         return f"builds on {carried.blocked_by}"
     if verdict is Verdict.UPSTREAMED:
         return "upstream has it"
+    if carried.suggestion:
+        return "upstream probably took it, in another form"
     if verdict is Verdict.CONFLICT:
         first, more = result.conflicts[0], len(result.conflicts) - 1
         place = first.function or first.path.rpartition("/")[2]
-        return f"{place}: {first.why}" + (f" (and {more} more)" if more else "")
-    if carried.taken_by and carried.taken_by.reverted_by and verdict.safe:
-        return "upstream took it, then reverted it"
-    return note.text if (note := result.leading_note) else ""
+        summary = f"{place}: {first.why}" + (f" (and {more} more)" if more else "")
+    else:
+        summary = note.text if (note := result.leading_note) else ""
+    replaced = any(note.method is Method.RESEMBLANCE for note in result.notes)  # That note says it already.
+    if carried.taken_by and carried.taken_by.reverted_by and not replaced:
+        return "upstream took it, then reverted it" + ("" if verdict.safe else f"; {summary}")
+    return summary

@@ -65,10 +65,17 @@ def responsible_commit(
         position = blame.breaking_position(carried, earlier, histories)
     elif taken_by and (oid := taken_by.reverted_by or taken_by.commit) and carried.verdict is not Verdict.BLOCKED:
         return commit_info(revisions.history, oid)
+    elif (oid := next((it.commit for it in carried.attempt.stale_names if it.commit), None)) and carried.change:
+        return commit_info(revisions.history, oid, undone=_is_undone(histories, oid))
     elif carried.verdict not in (Verdict.CLEAN, Verdict.BLOCKED, Verdict.OFF):
         position = blame.turning_position(carried, earlier, histories)
     step = histories.commit_range.step_to(position) if position else None
     return commit_info(revisions.history, step.commit, undone=step.undoes) if step and step.commit else None
+
+
+def _is_undone(histories: FileHistories, commit: str) -> bool:
+    position = histories.commit_range.position_of(commit)
+    return bool(position and histories.commit_range.step_to(position).undoes)
 
 
 def _with_history(
@@ -88,9 +95,10 @@ def _with_history(
     until = commit_range.position_of(responsible.commit) if responsible and taken else None
     for position, what in touches(carried.original, histories, until):
         events[position].append(what)
+    how = "probably took the patch" if carried.suggestion else "took a part, or resembles it"
     whole = taken or (taken_by and taken_by.reverted_by)
     marks = {
-        taken_by.commit if taken_by else None: "took the patch" if whole else "took a part, or resembles it",
+        taken_by.commit if taken_by else None: "took the patch" if whole else how,
         taken_by.reverted_by if taken_by else None: "took the patch out again",
         responsible.commit if responsible and carried.verdict.fails else None: "broke the patch",
     }
@@ -150,6 +158,7 @@ def _missing(history: UpstreamHistory, histories: FileHistories) -> tuple[str, .
     if history.repo.lacked:
         notes.append(
             f"This clone lacks {len(history.repo.lacked)} of the file versions that were needed, so a responsible "
-            "commit may go unnamed and a reworked patch unrecognised. Add --fetch to download them."
+            "commit may go unnamed, a reworked patch unrecognised and a stale name unnoticed. Add --fetch to "
+            "download them."
         )
     return tuple(notes)

@@ -1,0 +1,204 @@
+"""What counts as having an edit, and each near miss that must not."""
+
+import pytest
+from one_file import carry
+
+from xlapatch.carry.text.proof import Standing, standings
+from xlapatch.carry.text.statements import Language
+
+CC = """\
+#include "a.h"
+#include "z.h"
+
+namespace xla {
+
+bool Run(Hlo* hlo) {
+  Prepare(hlo);
+  Copy(stream, src, dst);
+  Check(hlo);
+  return Finish(hlo);
+}
+
+bool Stop(Hlo* hlo) {
+  Prepare(hlo);
+  return true;
+}
+
+}  // namespace xla
+"""
+PY = """\
+def run(x):
+  if x:
+    prepare(x)
+  check(x)
+  return x // 2
+
+
+def stop(x):
+  return x
+"""
+BUILD = """\
+cc_library(
+    name = "one",
+    copts = [
+        "-O1",
+        "-g",
+    ],
+    deps = [
+        ":a",
+        ":z",
+    ],
+)
+
+cc_library(
+    name = "two",
+    deps = [
+        ":a",
+    ],
+)
+"""
+MLIR = "// CHECK: add\nfunc.func @f() {\n  return\n}\n"
+TEXTS = {"a.cc": CC, "a.py": PY, "BUILD": BUILD, "a.mlir": MLIR}
+GUARD = "  if (hlo->done()) return false;\n"
+CHECK, COPY = "  Check(hlo);\n", "  Copy(stream, src, dst);\n"
+EXTRA = "bool Extra() {\n  return Other();\n}\n\n"
+
+
+def above(line, text):
+    return line, text + line
+
+
+# The file, the patch's edit, then the edits of upstream's that have it, and those that do not.
+CASES = {
+    "an inserted statement": (
+        "a.cc",
+        above(CHECK, GUARD),
+        [
+            above(CHECK, "  // Why.\n  if (hlo->done())\n    return /*done=*/false;\n"),
+            above(CHECK, f"  Log();\n{GUARD}  Note();\n"),
+            [above(CHECK, GUARD), ("bool Run(Hlo* hlo", "bool Run(Hlo* hlo, int level")],
+        ],
+        [
+            above(CHECK, GUARD.replace("(hlo", "(!hlo")),
+            above(CHECK, GUARD.replace("false", "true")),
+            above(COPY, GUARD),
+            above("  return true;", GUARD),
+            above(CHECK, f"  if (debug) {{\n{GUARD}  }}\n"),
+            above(CHECK, f"  if (debug)\n{GUARD}"),
+            above(CHECK, f"#if 0\n{GUARD}#endif\n"),
+            above(CHECK, f"/*\n\nDisabled:\n{GUARD}*/\n"),
+            above(CHECK, "  //" + GUARD),
+            [above(CHECK, GUARD), above("bool Run(", "/*\n\n"), above("bool Stop(", "*/\n\n")],
+            [above(CHECK, GUARD), above("bool Run(", "#ifdef OLD\n\n"), above("bool Stop(", "#endif\n\n")],
+        ],
+    ),
+    "swapped arguments": (
+        "a.cc",
+        ("src, dst", "dst, src"),
+        [("stream, src, dst", "stream,\n       dst, src")],
+        [("stream, src", "src, stream"), above(COPY, "  Copy(stream, dst, src);\n"), (COPY, "")],
+    ),
+    "a replaced statement": (
+        "a.cc",
+        ("Check(hlo)", "Verify(hlo, kAll)"),
+        [(CHECK, "  Verify(hlo, kAll);\n  Log();\n")],
+        [(CHECK, "  Verify(hlo, kAll);\n  Check(*hlo);\n"), [("Check(hlo)", "Verify(hlo, kAll)"), above(COPY, CHECK)]],
+    ),
+    "a moved statement": (
+        "a.cc",
+        (COPY + CHECK, CHECK + COPY),
+        [(COPY + CHECK, f"{CHECK}\n  // Now copy.\n{COPY}")],
+        [("Finish", "End"), (COPY + CHECK, CHECK + COPY + CHECK + COPY.replace("dst", "out") + COPY)],
+    ),
+    "a deleted statement": (
+        "a.cc",
+        (CHECK, ""),
+        [(CHECK, "  // Check(hlo);\n"), [(CHECK, ""), above("bool Stop(", EXTRA)]],
+        [
+            (CHECK, "  Verify(*hlo);\n"),
+            (COPY + CHECK, CHECK + COPY),
+            (CC[CC.index("bool Run") : CC.index("bool Stop")], ""),
+        ],
+    ),
+    "a string": (
+        "a.cc",
+        above(CHECK, '  Log("a b // c");\n'),
+        [above(CHECK, '  Log("a b "\n      "// c");\n')],
+        [above(CHECK, '  Log("a  b // c");\n'), above(CHECK, '  Log("a b // d");\n')],
+    ),
+    "an operator": ("a.cc", ("src,", "a - -b,"), [("src,", "a- -b,")], [("src,", "a--b,")]),
+    "a macro": (
+        "a.cc",
+        above("namespace xla {", "#define F(x) x\n"),
+        [above("namespace xla {", "#define F(x) \\\n  x  // Why.\n")],
+        [above("namespace xla {", "#define F (x) x\n")],
+    ),
+    "an include": (
+        "a.cc",
+        above('#include "a.h"', '#include "m.h"\n'),
+        [above('#include "z.h"', '#include "m.h"  // IWYU pragma: keep\n')],
+        [above('#include "z.h"', '#if CUDA\n#include "m.h"\n#endif\n'), above('#include "a.h"', '#include "n.h"\n')],
+    ),
+    "a whole function": (
+        "a.cc",
+        above("bool Run(", EXTRA),
+        [above("}  // namespace", EXTRA)],
+        [above("namespace xla {", EXTRA), above("}  // namespace", EXTRA.replace("Other", "!Other"))],
+    ),
+    "a Python indent": (
+        "a.py",
+        ("  check", "    check"),
+        [("    prepare(x)\n  check(x)", "      prepare(x)  # Why.\n\n      check(\n  x)")],
+        [("check(x)", "check( x )"), ("  check", "  if y:\n    check")],
+    ),
+    "a Python division": ("a.py", ("// 2", "// 4"), [("// 2", "//4  # Quarter.")], [("// 2", "// 8")]),
+    "a dep": (
+        "BUILD",
+        above('        ":z",', '        ":m",\n'),
+        [('":z",\n', '":z",\n        ":m",  # Why.\n')],
+        [('":a",\n    ]', '":a",\n        ":m",\n    ]'), above('        "-g"', '        ":m",\n')],
+    ),
+    "an option, whose order counts": (
+        "BUILD",
+        above('        "-g"', '        "-O2",\n'),
+        [above('        "-g"', '        "-O2",  # Why.\n')],
+        [above('        "-O1"', '        "-O2",\n')],
+    ),
+    "a comment that is a test": (
+        "a.mlir",
+        ("CHECK: add", "CHECK: mul"),
+        [[("CHECK: add", "CHECK: mul"), ("@f", "@g")]],
+        [("CHECK: add", "CHECK: sub")],
+    ),
+}
+
+
+def edited(text, edits):
+    for old, new in edits if isinstance(edits, list) else [edits]:
+        assert text.count(old) == 1, old
+        text = text.replace(old, new)
+    return text.encode()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_edit_is_proven_whatever_its_layout_and_never_in_a_near_miss(case):
+    path, ours, same, near = CASES[case]
+    text = TEXTS[path]
+    for theirs in (ours, *same, *near):
+        found = standings(Language.of(path), text.encode(), edited(text, ours), edited(text, theirs)).values()
+        assert (set(found) == {Standing.THERE}) == (theirs not in near), theirs
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_near_miss_is_carried_or_conflicts_and_is_never_taken_for_the_edit(case):
+    path, ours, _, near = CASES[case]
+    text = TEXTS[path]
+    for theirs in near:
+        result = carry(path, text.encode(), edited(text, ours), edited(text, theirs))
+        assert result.conflicts or result.change, theirs
+
+
+@pytest.mark.parametrize(("path", "standing"), [("a.cc", Standing.IDLE), ("a.mlir", Standing.MISSING)])
+def test_a_comment_is_idle_only_in_a_language_where_it_means_nothing(path, standing):
+    text = TEXTS[path].encode()
+    assert list(standings(Language.of(path), text, text + b"// CHECK: x\n", text).values()) == [standing]

@@ -1,0 +1,19 @@
+"""Carries an edit of one file onto another version of it, with no repository."""
+
+from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.upstreamed.judge import judge
+from xlapatch.carry.verdicts import RebuiltChange, RebuiltPatch
+from xlapatch.system.trees import File, FileChange, Overlay
+
+
+class _Nothing:
+    def get(self, path):
+        return None
+
+    def files_under(self, folder):
+        return iter(())
+
+
+def carry(path, base, ours, theirs):
+    written = RebuiltPatch(None, None, 1, RebuiltChange((FileChange(path, path, File(base), File(ours)),)))
+    return judge(written, TargetTree(Overlay(_Nothing(), {path: File(theirs)}), None)).result

@@ -1,0 +1,158 @@
+"""Accounts for each edit of a patch in the target: it is proven to be there, or it is still to be carried."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from xlapatch.carry.text.proof import Proof, Standing, standings
+from xlapatch.carry.text.statements import Language
+from xlapatch.carry.text.tokens import is_statement
+from xlapatch.carry.tree.change import carry_change
+from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.verdicts import Conflict, MergeResult, Method, Note
+from xlapatch.diffs.lines import Edit, keep_edits, line_edits, lines_of, texts_of
+from xlapatch.diffs.scopes import scope_at
+from xlapatch.repo.objects import MissingObject
+from xlapatch.system.text import spelt_out
+from xlapatch.system.trees import Change, FileChange
+
+_MOST_DIFFERENCE_LINES = 24
+
+
+@dataclass(frozen=True)
+class FileAccount:
+    file: FileChange
+    path: str
+    """Where the file is in the target."""
+    text: bytes | None
+    """What the target has there, unless that is nothing, or a file that cannot be read as text."""
+    standings: dict[Edit, Standing]
+
+    def edits(self, *wanted: Standing) -> list[Edit]:
+        return [edit for edit, standing in self.standings.items() if standing in wanted]
+
+    def lines(self, edit: Edit) -> list[bytes]:
+        """The lines that `edit` removes and adds."""
+        old, new = map(lines_of, texts_of(self.file))
+        return [*old[edit.start : edit.end], *new[edit.new_start : edit.new_end]]
+
+    def with_only(self, *wanted: Standing) -> FileChange | None:
+        """Return the file's change with just those edits, or None if nothing is left of it."""
+        file, edits = self.file, self.edits(*wanted)
+        if not file.new or len(edits) == len(self.standings):
+            return file
+        if not file.old:
+            return None
+        rest = replace(file, new=replace(file.new, data=keep_edits(*texts_of(file), edits)))
+        return rest if rest.old != rest.new or rest.old_path != rest.new_path else None
+
+
+class Account:
+    def __init__(self, change: Change, target_tree: TargetTree) -> None:
+        self._target_tree = target_tree
+        self.files = [self._of(file, Language.of(file.new_path)) for file in change]
+        if not self.count(Standing.THERE, Standing.MISSING):  # Then the layout or the comments are the patch's point.
+            self.files = [self._of(file, Language.TEXT) for file in change]
+
+    def count(self, *wanted: Standing) -> int:
+        return sum(len(it.edits(*wanted)) for it in self.files)
+
+    @property
+    def whole(self) -> bool:
+        """Whether the target has every edit, and every deletion, rename and change of mode as well."""
+        if self.count(Standing.MISSING):
+            return False
+        rest = self._merge(Standing.MISSING)
+        return not rest.change and not rest.conflicts
+
+    @property
+    def has_a_part(self) -> bool:
+        """Whether the target has more of the patch than an include or a dep, which anyone might have added."""
+        return any(any(map(is_statement, it.lines(edit))) for it in self.files for edit in it.edits(Standing.THERE))
+
+    @cached_property
+    def contradicted(self) -> frozenset[tuple[str, Edit]]:
+        """The edits whose old statements the target has, in the place where the new ones should be."""
+        found = set()
+        for it in self.files:
+            old, new = texts_of(it.file)
+            proof = Proof(Language.of(it.file.new_path), new, old, it.text or b"")
+            for edit in it.edits(Standing.MISSING) if it.text else ():
+                removes = any(map(is_statement, lines_of(old)[edit.start : edit.end]))
+                if removes and proof.standing(edit.reversed) is Standing.THERE:
+                    found.add((it.file.old_path, edit))
+        return frozenset(found)
+
+    def rest(self) -> MergeResult:
+        """Merge every edit that the target is not proven to have."""
+        result = self._merge(Standing.MISSING, Standing.IDLE)
+        there, edits = self.count(Standing.THERE), self.count(Standing.THERE, Standing.MISSING)
+        notes = [
+            Note(Method.ALREADY_THERE, it.path, f"upstream already has {len(found)} of the edits to this file")
+            for it in self.files
+            if (found := it.edits(Standing.THERE))
+        ]
+        result = replace(result, notes=(*result.notes, *notes))
+        return result.noting(Method.ALREADY_THERE, f"upstream has {there} of its {edits} edits")
+
+    def unproven(self) -> MergeResult:
+        """Make a conflict of each edit that is not proven. This is for when a merge finds nothing left to do."""
+        why = "upstream has these lines, but the code around them differs"
+        doubtful = [it for it in self.files if it.edits(Standing.MISSING)]
+        conflicts = tuple(Conflict(it.path, why) for it in doubtful)
+        files = {it.path: self._target_tree.tree.get(it.path) for it in doubtful}
+        return MergeResult((), (), conflicts, files, frozenset(it.file.old_path for it in doubtful))
+
+    def difference(self) -> str:
+        """Write a short diff from the patch's lines to the target's, for the edits that are not proven."""
+        lines = [line for it in self.files for line in _difference(it)]
+        if len(lines) > _MOST_DIFFERENCE_LINES:
+            lines[_MOST_DIFFERENCE_LINES:] = [b"... and %d more lines" % (len(lines) - _MOST_DIFFERENCE_LINES)]
+        return spelt_out(b"".join(line.rstrip(b"\r\n") + b"\n" for line in lines))
+
+    def _merge(self, *wanted: Standing) -> MergeResult:
+        return carry_change(tuple(filter(None, (it.with_only(*wanted) for it in self.files))), self._target_tree)
+
+    def _of(self, file: FileChange, language: Language) -> FileAccount:
+        target_tree, (old, new) = self._target_tree, texts_of(file)
+        version = target_tree.find(file.old_path) if file.old else target_tree.place_new(file)
+        path = version.path if version and target_tree.tree.get(version.path) else file.new_path
+        present = target_tree.tree.get(path)
+        if not file.new or not all(side.mergeable for side in (file.old, file.new) if side):
+            return FileAccount(file, path, None, {})  # The merge compares these whole.
+        if not present or not present.mergeable or (not file.old and present.mode != file.new.mode):
+            return FileAccount(file, path, None, dict.fromkeys(line_edits(old, new), Standing.MISSING))
+        found = standings(language, old, new, present.data)
+        for edit, standing in found.items():
+            if standing is Standing.THERE and self._only_moved(file, edit):
+                found[edit] = Standing.MISSING
+        return FileAccount(file, path, present.data, found)
+
+    def _only_moved(self, file: FileChange, edit: Edit) -> bool:
+        """Tell whether `edit` deletes a function which upstream has only moved to another file."""
+        old = texts_of(file)[0]
+        scopes = {scope_at(old, index) for index in range(edit.start, edit.end)} if not edit.added else ()
+        deleted = [scope.name for scope in scopes if scope and edit.start <= scope.start and scope.end <= edit.end]
+        with contextlib.suppress(MissingObject):
+            return any(self._target_tree.files_that_gained(file.old_path, name) for name in deleted)
+        return True
+
+
+def _difference(account: FileAccount) -> Iterator[bytes]:
+    missing, path = account.edits(Standing.MISSING), account.path.encode(errors="surrogateescape")
+    if not missing:
+        return
+    if account.text is None:
+        yield b"upstream has no such file: " + path
+        return
+    new = texts_of(account.file)[1]
+    ours, theirs = lines_of(new), lines_of(account.text)
+    added = {text for edit in missing for line in ours[edit.new_start : edit.new_end] if len(text := line.strip()) > 12}
+    for edit in line_edits(new, account.text):
+        here = any(edit.start <= other.new_end and edit.end >= other.new_start for other in missing)
+        put = theirs[edit.new_start : edit.new_end]
+        if here or not added.isdisjoint(map(bytes.strip, put)):
+            yield b"@@ %s:%d" % (path, edit.new_start + 1)
+            yield from (b"-" + line for line in ours[edit.start : edit.end])
+            yield from (b"+" + line for line in put)
