@@ -138,16 +138,16 @@ class TestConflict:
         assert "no rebase is under way" in world.run("rebase", "--continue", code=2).err
 
     def test_skip_disables_a_patch_and_keeps_it_usable_at_its_old_base(self, world):
-        world.run("rebase", "--skip", code=1)
         world.run("rebase", "--skip")
         first, _, on_top = manifest(world)["patches"]
         assert [(it["enabled"], it["base"]) for it in (first, on_top)] == [(False, world.base)] * 2
         assert world.verdicts("--enable", "first,on-top", "--upstream", world.base)["on-top"] == "clean"
 
-    def test_a_series_edited_meanwhile_is_not_overwritten(self, world):
+    def test_a_series_edited_meanwhile_is_rebased_as_it_is_now(self, world):
         self.resolve(world)
         world.patch("new", {"new": "x\n"})
-        assert "has changed since" in world.run("rebase", "--continue", code=1).err
+        assert results(world.run("rebase", "--continue", "--json"))["new"] == "unchanged"
+        assert "return 0;" in world.carried(A) and world.read("new") == "x\n"
 
     def test_a_resolution_that_leaves_nothing_retires_the_patch(self, world):
         scratch(world, "first", A).write_bytes(git(world.xla, "show", f"main:{A}"))

@@ -1,202 +1,161 @@
-"""Moves a series to a new base: rewrites its patch files and its manifest together, and never touches a checkout.
+"""Moves a series to a new base: rewrites its patch files and its manifest together, or writes out a stop."""
 
-A rebase that stops for a conflict changes nothing but its scratch folder. Going on runs it again from the start,
-with the user's files standing in for the merges that failed.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.carry.revisions import Revisions
-from xlapatch.carry.series import Carrier
-from xlapatch.carry.verdicts import CarriedPatch, MergeResult, RebuiltPatch, Verdict
-from xlapatch.errors import Refused
 from xlapatch.manifest.edit import updated
-from xlapatch.manifest.schema import Entry, Retired
+from xlapatch.manifest.schema import Entry, Manifest, Retired
+from xlapatch.repo.objects import Repo
+from xlapatch.series.bump import NightlyOf, finish_bump
+from xlapatch.series.editing.backup import back_up, deletions
+from xlapatch.series.editing.links import relinked
 from xlapatch.series.load import Series, writes_in
-from xlapatch.series.rebase import session as scratch
-from xlapatch.series.rebase.session import Session
-from xlapatch.series.rewrite import rewrite
-from xlapatch.series.status.report import CommitInfo
-from xlapatch.series.status.survey import responsible_commit
-from xlapatch.system.transaction import Transaction, Write
-from xlapatch.system.trees import Overlay, change_between, obstacle, writes_of
+from xlapatch.series.rebase.decide import Decider
+from xlapatch.series.rebase.fates import Fate, Moved, Rebase
+from xlapatch.series.rebase.left_behind import leave_chains_whole
+from xlapatch.series.rebase.memory import Memory
+from xlapatch.series.rebase.resolutions import Resolution
+from xlapatch.series.rebase.scratch import Scratch
+from xlapatch.series.rebase.session import Session, without
+from xlapatch.series.rebase.stop import Stop
+from xlapatch.system.transaction import Transaction
 
-
-class Fate(StrEnum):
-    UNCHANGED = "unchanged"
-    REWRITTEN = "rewritten"
-    RETIRED = "retired"
-    LEFT_BEHIND = "left-behind"
-    """It is disabled, with the old base in its entry."""
-    NEEDS_REVIEW = "needs-review"
-    NEEDS_EDITING = "needs-editing"
-    WAITING = "waiting"
-    """It has a conflict, or builds on one, and comes after the patch that the rebase stopped at."""
-
-
-@dataclass(frozen=True)
-class Moved:
-    outcome: CarriedPatch
-    fate: Fate
-    data: bytes | None = None
-    """The new patch file."""
-    commit: CommitInfo | None = None
-    by_hand: bool = False
-
-
-@dataclass(frozen=True)
-class Rebase:
-    old_base: str
-    onto: str
-    patches: Sequence[Moved]
-    finished: bool
-    to_edit: Sequence[Path]
-    again: Sequence[str]
-    """The options that take this rebase up again."""
-    writes: Mapping[str, Write]
-    """The manifest and the patch files that a finished rebase changes."""
+__all__ = ["Fate", "Moved", "Rebase", "rebase"]
+_TAKEN_OUT = (Fate.DROPPED, Fate.SQUASHED)
 
 
 def rebase(
-    series: Series, revisions: Revisions, session: Session, progress: Callable[[str], None], *, dry_run: bool = False
+    series: Series,
+    revisions: Revisions,
+    session: Session,
+    progress: Callable[[str], None],
+    *,
+    dry_run: bool = False,
+    scratch: Scratch | None = None,
+    nightly_of: NightlyOf | None = None,
 ) -> Rebase:
     """Move each patch, and write the new series or else the scratch folder. The caller holds the folder's lock."""
     assert revisions.history
-    folder, old_base, run = series.manifest.folder, revisions.history.base, _Run(series, revisions, session)
-    for entry in series.manifest.patches:
-        progress(entry.name)
-        run.move(entry)
-    moved = _leave_chains_whole(run.moved)
-    finished = not any(it.fate in (Fate.NEEDS_REVIEW, Fate.NEEDS_EDITING, Fate.WAITING) for it in moved)
-    final = _final_writes(series, moved, old_base, session) if finished else {}
-    if finished:
-        writes = final | scratch.closing_writes(folder)
-    else:
-        writes = run.opening | (run.session.writes() if run.session.opened else {})
-    if not dry_run:
-        if not session.opened:
-            scratch.discard(folder)  # What a finished rebase left, if it was killed while clearing up.
-        Transaction(folder.resolve()).commit(writes)
-        if finished:
-            scratch.discard(folder)
-    to_edit = () if dry_run else [folder / path for path in run.to_edit]
-    anew = ["--jax-ref", session.jax_ref] if session.jax_ref else ["--onto", session.onto[:12]]
-    again = ["--continue"] if session.opened else anew
-    return Rebase(old_base, session.onto, moved, finished, to_edit, again, final)
-
-
-class _Run:
-    def __init__(self, series: Series, revisions: Revisions, session: Session) -> None:
-        self._series = series
-        self._revisions = revisions
-        self._written = series.rebuild(revisions)
-        self._carrier = Carrier(revisions)
-        self.session = replace(session, stopped_at=None)
-        self.moved: list[Moved] = []
-        self.opening: dict[str, Write] = {}
-        self.to_edit: list[str] = []
-
-    def move(self, entry: Entry) -> None:
-        written = self._written.get(entry.name)
-        if not written:
-            fate = Fate.UNCHANGED if entry.retired else Fate.LEFT_BEHIND
-            self.moved.append(Moved(CarriedPatch(entry, Verdict.OFF), fate))
-            return
-        outcome = self._carrier.attempt(written)
-        moved = self._decide(outcome, written)
-        self.moved.append(moved)
-        absent = moved.fate is Fate.LEFT_BEHIND or (not entry.on and moved.fate is not Fate.RETIRED)
-        self._carrier.accept(replace(outcome, verdict=Verdict.OFF) if absent else moved.outcome)
-
-    def _decide(self, outcome: CarriedPatch, written: RebuiltPatch) -> Moved:
-        entry, session = outcome.entry, self.session
-        left_behind = {it.outcome.entry.name for it in self.moved if it.fate is Fate.LEFT_BEHIND}
-        needs_one_left = entry.on and outcome.blocked_by in left_behind and outcome.blocked_by in entry.requires
-        if entry.name in session.skipped or needs_one_left:
-            return Moved(outcome, Fate.LEFT_BEHIND)
-        if entry.name in session.opened:
-            return self._carried(self._resolved(outcome), written, by_hand=True)
-        if outcome.verdict.safe and entry.name not in session.to_edit:
-            return self._carried(outcome, written)
-        commit = responsible_commit(outcome, [it.outcome for it in self.moved if it.outcome.entry.on], self._revisions)
-        if entry.on and (outcome.verdict.fails or entry.name in session.to_edit):
-            return Moved(outcome, self._stop(outcome), commit=commit)
-        if outcome.verdict is Verdict.UPSTREAMED:
-            return Moved(outcome, Fate.RETIRED, commit=commit)
-        if outcome.verdict.carries and (session.accept_all or entry.name in session.accepted):
-            return replace(self._carried(outcome, written), commit=commit)
-        return Moved(outcome, Fate.NEEDS_REVIEW if entry.on else Fate.LEFT_BEHIND, commit=commit)
-
-    def _carried(self, outcome: CarriedPatch, written: RebuiltPatch, *, by_hand: bool = False) -> Moved:
-        if not outcome.change:
-            return Moved(outcome, Fate.RETIRED, by_hand=by_hand)
-        data = rewrite(written, outcome.change, self._carrier.target_tree.tree)
-        return Moved(outcome, Fate.UNCHANGED if data == written.patch.raw else Fate.REWRITTEN, data, by_hand=by_hand)
-
-    def _stop(self, outcome: CarriedPatch) -> Fate:
-        """Hand the first patch that needs editing to the user. What becomes of a later one may depend on the answer."""
-        if any(it.fate is Fate.NEEDS_EDITING for it in self.moved):
-            return Fate.WAITING
-        name, attempt, tree = outcome.entry.name, outcome.attempt, self._carrier.target_tree.tree
-        files = {path: file for path, file in (writes_of(attempt.change) | dict(attempt.marked)).items() if file}
-        made_from = {path: below.oid if (below := tree.get(path)) else None for path in files}
-        self.session = replace(self.session, stopped_at=name, opened=self.session.opened | {name: made_from})
-        self.opening = scratch.opening_writes(name, files)
-        self.to_edit = list(scratch.opening_writes(name, attempt.marked or files))
-        return Fate.NEEDS_EDITING
-
-    def _resolved(self, outcome: CarriedPatch) -> CarriedPatch:
-        name, attempt, tree = outcome.entry.name, outcome.attempt, self._carrier.target_tree.tree
-        files = scratch.read_resolution(self._series.manifest.folder, self.session, name, tree)
-        lost = [conflict for conflict in attempt.conflicts if conflict.path not in files]
-        if lost and files.keys() <= self.session.opened[name].keys():
-            hint = f"Put the files as they should be under {scratch.FOLDER}/{name}, or run `xlapatch rebase --skip`."
-            raise Refused(f"{name} is not resolved: {lost[0].why}", hint)
-        renames = {file.new_path: file.old_path for file in attempt.change}
-        change = change_between(tree, writes_of(attempt.change) | dict(files), renames)
-        after = Overlay(tree, writes_of(change))
-        for file in change:
-            if file.takes_new_path and (why := obstacle(after, file.new_path)):
-                raise Refused(f"{name} cannot have {file.new_path}: {why}", f"Move it in {scratch.FOLDER}/{name}.")
-        verdict = Verdict.REVIEW if change else Verdict.UPSTREAMED
-        return CarriedPatch(outcome.entry, verdict, outcome.written, MergeResult(change))
-
-
-def _leave_chains_whole(moved: list[Moved]) -> list[Moved]:
-    """Leave a disabled patch at the old base if one that builds on it stays, or that one could not be read again."""
-    needed: set[str | None] = set()
-    result = []
-    for it in reversed(moved):
-        entry = it.outcome.entry
-        if entry.name in needed and not entry.on and it.data:
-            it = Moved(it.outcome, Fate.LEFT_BEHIND)
-        if it.fate is Fate.LEFT_BEHIND:
-            needed |= {it.outcome.blocked_by, *entry.requires}
-        result.append(it)
-    return result[::-1]
-
-
-def _final_writes(series: Series, moved: Sequence[Moved], old_base: str, session: Session) -> dict[str, Write]:
     manifest = series.manifest
-    entries = tuple(_new_entry(it, old_base, session.onto) for it in moved)
-    xla, jax = replace(manifest.xla, base=session.onto), replace(manifest.jax, ref=session.jax_ref or manifest.jax.ref)
-    files = {manifest.path: updated(manifest, replace(manifest, xla=xla, jax=jax, patches=entries))}
-    for it in moved:
-        if it.fate is Fate.REWRITTEN and it.data and it.outcome.entry.file:
-            files[manifest.folder / it.outcome.entry.file] = it.data
-    return writes_in(manifest, files)
+    scratch = scratch or Scratch(manifest.folder)
+    memory = Memory(Path(session.resolutions)) if session.resolutions else None
+    decider = Decider(series, revisions, session, scratch, memory)
+    for entry in manifest.patches:
+        progress(entry.name)
+        decider.move(entry)
+    moved, stop, answers = leave_chains_whole(decider.moved), decider.stop, decider.answers
+
+    finished = all(it.fate.is_settled for it in moved)
+    if finished:
+        fixups = decider.fixups.reverts(it.name for it in moved if it.data)
+    else:
+        asking = [stop.name] if stop else [it.name for it in moved if it.fate is Fate.NEEDS_REVIEW]
+        fixups = [it for name in asking for it in decider.fixups.of(name) if not decider.is_out(it.name)]
+    left_out = [
+        f"{name}/{path}" for name, it in answers.items() for path in scratch.paths(name) if path not in it.files
+    ]
+    session = replace(decider.session, stopped_at=None)
+    if stop:
+        session = _hand_out(stop, answers.get(stop.name), session, scratch)
+    result = Rebase(revisions.history.base, session.onto, moved, finished, session, stop, (), fixups, left_out=left_out)
+
+    if finished:
+        result = _with_new_series(result, manifest, revisions.history.repo, nightly_of)
+    if dry_run:
+        return result
+
+    if memory:  # First, so that a kill at any later write loses nothing.
+        for name, answer in answers.items():
+            memory.remember(replace(answer, confirmed=name in session.confirmed))
+    if finished and scratch.has_session:
+        scratch.close(answers if memory else {}, result.writes)
+    elif finished:
+        Transaction(manifest.folder.resolve()).commit(result.writes)
+    elif result.is_under_way:
+        scratch.commit(session)
+    return replace(result, to_edit=files_to_edit(stop, scratch.root), kept=scratch.kept)
 
 
-def _new_entry(moved: Moved, old_base: str, onto: str) -> Entry:
+def files_to_edit(stop: Stop | None, root: Path) -> list[Path]:
+    """List the stop's files that have markers, or all of them if none has."""
+    if not stop:
+        return []
+    paths = [path for path in stop.files if stop.marker_in(path)] or [path for path, it in stop.files.items() if it]
+    return [root / stop.name / path for path in paths]
+
+
+def _hand_out(stop: Stop, answer: Resolution | None, session: Session, scratch: Scratch) -> Session:
+    """Put the stop's files in the scratch folder. What the user wrote there and is not in them is set aside."""
+    name = stop.name
+    if answer:
+        redone = name in session.to_redo
+        lost = [path for path, file in answer.files.items() if file.edited and (redone or path in stop.replay.unused)]
+        earlier: Sequence[str] = list(answer.files)
+    else:
+        lost = earlier = scratch.paths(name)
+    scratch.keep(name, [*lost, *(path for path in stop.files if path not in earlier)])
+    scratch.write(name, dict.fromkeys(earlier) | dict(stop.files))
+    scratch.store([*map(stop.preimage, stop.files), *stop.below.writes.values()])
+    return replace(
+        session,
+        stopped_at=name,
+        handouts=session.handouts | {name: stop.handout()},
+        confirmed=without(session.confirmed, name),
+        to_redo=without(session.to_redo, name),
+    )
+
+
+def _with_new_series(result: Rebase, manifest: Manifest, repo: Repo, nightly_of: NightlyOf | None) -> Rebase:
+    """Plan the writes of a finished rebase: the patches, the manifest, and the project's rule."""
+    files = {
+        manifest.folder / it.outcome.entry.file: it.data
+        for it in result.patches
+        if it.fate is Fate.REWRITTEN and it.data and it.outcome.entry.file
+    }
+    new = _new_manifest(manifest, result)
+    bump = finish_bump(manifest, new, repo, result.session.bump, coming=files, nightly_of=nightly_of)
+    writes = writes_in(manifest, {manifest.path: updated(manifest, bump.manifest)} | files) | dict(bump.rule.writes)
+    if gone := [it.name for it in result.patches if it.fate in _TAKEN_OUT]:
+        backup, copies = back_up(manifest)
+        writes |= copies | deletions(manifest, gone)
+        result = replace(result, backup=backup)
+    return replace(result, writes=writes, bump=bump)
+
+
+def _new_manifest(manifest: Manifest, result: Rebase) -> Manifest:
+    entries = {it.name: _new_entry(it, result) for it in result.patches if it.fate not in _TAKEN_OUT}
+    successors = {it.name: it.follows for it in result.patches if it.fate is Fate.SQUASHED and it.follows}
+    for it in result.patches:
+        if into := successors.get(it.name):
+            entries[into] = _squashed_entry(entries[into], it.outcome.entry)
+    patches = tuple(entries.values())
+    if len(patches) < len(result.patches):
+        patches, _ = relinked(patches, successors)
+    jax = replace(manifest.jax, ref=result.session.jax_ref or manifest.jax.ref)
+    return replace(manifest, xla=replace(manifest.xla, base=result.onto), jax=jax, patches=patches)
+
+
+def _new_entry(moved: Moved, result: Rebase) -> Entry:
     entry = moved.outcome.entry
     if moved.fate is Fate.RETIRED:
         if moved.commit:
             return replace(entry, retired=Retired(moved.commit.commit, moved.commit.subject or None))
         why = "Nothing was left of it once its conflicts were resolved." if moved.by_hand else "The base has it."
-        return replace(entry, retired=Retired(onto, why))
+        by_name = entry.name in result.session.retired or moved.outcome.suggestion
+        return replace(entry, retired=Retired(result.onto, "It was retired in a rebase." if by_name else why))
     if moved.fate is Fate.LEFT_BEHIND:
-        return replace(entry, enabled=False, base=entry.base or old_base)
+        return replace(entry, enabled=False, base=entry.base or result.old_base)
     return entry if entry.retired else replace(entry, base=None)
+
+
+def _squashed_entry(entry: Entry, fixup: Entry) -> Entry:
+    """Give an entry the tests and warnings of its fix-up, where it has none of its own."""
+    return replace(
+        entry,
+        conflicts=(*entry.conflicts, *fixup.conflicts),
+        caveat=entry.caveat or fixup.caveat,
+        probe=entry.probe or fixup.probe,
+        pass_test=entry.pass_test or fixup.pass_test,
+    )

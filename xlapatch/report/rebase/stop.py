@@ -1,0 +1,121 @@
+"""Shows where a rebase has stopped, and what the user can do there."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from xlapatch.manifest.schema import FILE_NAME
+from xlapatch.report.rebase.common import View, kept_line, remarks_on, show_fates
+from xlapatch.report.rebase.conflicts import show_files
+from xlapatch.report.rebase.review import show_change, show_context, show_review
+from xlapatch.report.terminal import command_line, count, heading, say, suggest, tidy_path
+from xlapatch.series.rebase.fates import Fate, Moved, Rebase
+from xlapatch.series.rebase.request import RebaseRun
+from xlapatch.series.rebase.scratch import INTERIM_SERIES
+from xlapatch.series.rebase.session import FOLDER
+from xlapatch.series.rebase.stop import Stop
+
+
+def show_stop(run: RebaseRun, view: View, *, is_written: bool) -> None:
+    """Print a rebase that is not finished. `is_written` says that the scratch folder holds this stop."""
+    result, root = run.result, Path(tidy_path(run.series.manifest.folder / FOLDER))
+    step = f"from {result.old_base[:10]} onto {result.onto[:10]}"
+    if not run.earlier or view.full:
+        say(f"Rebasing {count(len(result.patches), 'patch')} {step}. Nothing changes until all are settled.")
+        show_fates(result.patches, view)
+    for line in remarks_on(_since_last_stop(run)):
+        say(line, hang=2, style="yellow")
+    cut = _show_patch(result, result.stop, root, view) if result.stop else _show_reviews(result, view)
+
+    print()
+    for fixup in result.fixups:
+        say(f"{fixup.name} {fixup.relation} {'it' if result.stop else fixup.target}. To make them one patch:", hang=2)
+        say(f"--squash {fixup.name}", indent=2)
+    if result.kept:
+        say(kept_line(result.kept), style="yellow")
+    if cut:
+        say(
+            "Add --full to see every line."
+            if not result.is_under_way or not is_written
+            else "`--show --full` shows all."
+        )
+    if not is_written:
+        say(f"The rebase {step} would stop here. Nothing was changed.")
+        return
+    if result.session.tree and result.is_under_way:
+        tree, manifest = tidy_path(result.session.tree), str(root / INTERIM_SERIES / FILE_NAME)
+        say(f"The whole tree is in {tree}, and edits there count too. To compile it:")
+        print(" ", command_line("check", "--manifest", manifest, "--xla", tree, "--wheel", "tf-nightly"))
+    if result.stop:
+        _advise(run, result.stop, root, view)
+    else:
+        _advise_on_reviews(result, view)
+
+
+def _since_last_stop(run: RebaseRun) -> Sequence[Moved]:
+    names, stop = [it.name for it in run.result.patches], run.result.stop
+    last = run.earlier.stopped_at if run.earlier else None
+    start = names.index(last) if last in names else len(names) if run.earlier else 0
+    return run.result.patches[start : names.index(stop.name) if stop else None]
+
+
+def _show_patch(result: Rebase, stop: Stop, root: Path, view: View) -> bool:
+    number, moved = next((number, it) for number, it in enumerate(result.patches, 1) if it.name == stop.name)
+    heading(f"Stopped at {stop.name} ({number} of {len(result.patches)}):")
+    show_context(moved)
+    if blocker := stop.outcome.blocked_by:
+        fate = next(it.fate for it in result.patches if it.name == blocker)
+        if fate in (Fate.DROPPED, Fate.LEFT_BEHIND):
+            say(f"It builds on {blocker}, which is {fate.replace('-', ' ')}.", indent=2, hang=2, style="yellow")
+    cut = show_files(stop, root / stop.name, full=view.full)
+    if not stop.outcome.attempt.conflicts and not stop.replay.used:
+        cut |= show_change(moved, full=view.full)
+    return cut
+
+
+def _show_reviews(result: Rebase, view: View) -> bool:
+    cuts = [show_review(it, full=view.full) for it in result.patches if it.fate is Fate.NEEDS_REVIEW]
+    return any(cuts)
+
+
+def _advise(run: RebaseRun, stop: Stop, root: Path, view: View) -> None:
+    if stop.is_resolved:
+        say(f"The files in {root / stop.name} have no markers. Correct them if you need to.")
+    elif not any(map(stop.marker_in, stop.files)):
+        say(
+            f"Correct the patch file, or put the files as they should be in {root / stop.name}; or --skip or --drop it."
+        )
+    elif not run.earlier:
+        say(
+            "Edit the files to what they should become, or use --take patch, --take upstream or --mergetool. "
+            "--skip disables the patch, --drop removes it, and --tree DIR gives you the whole tree."
+        )
+    else:
+        say("Edit the files, or use --take, --mergetool, --skip, --drop or --back.")
+    suggest("rebase", "--continue", *view.repeated)
+
+
+def _advise_on_reviews(result: Rebase, view: View) -> None:
+    advice = "Take these with --accept-review or --accept NAME, or correct one with --edit NAME."
+    if any(it.outcome.suggestion for it in result.patches if it.fate is Fate.NEEDS_REVIEW):
+        advice += " --keep NAME carries a patch instead of retiring it."
+    say(advice)
+    suggest("rebase", *_again(result), "--accept-review", *view.repeated)
+
+
+def _again(result: Rebase) -> list[str]:
+    """List the options that take a rebase up again. Without a session, they must repeat the choices."""
+    if result.is_under_way:
+        return ["--continue"]
+    session, bump = result.session, result.session.bump
+    words = ["--jax-ref", session.jax_ref] if session.jax_ref else ["--onto", session.onto[:12]]
+    values = {
+        "--keep": ",".join(session.kept),
+        "--retire": ",".join(session.retired),
+        "--drop": ",".join(session.dropped),
+        "--squash": ",".join(session.squashed),
+        "--merge-driver": session.merge_driver,
+        "--checksum": bump.checksum,
+        "--pr-text": bump.pr_text and tidy_path(bump.pr_text),
+    }
+    words += [word for flag, value in values.items() if value for word in (flag, value)]
+    return words + [flag for flag, on in {"--fetch": bump.fetch, "--delete-retired": bump.delete_retired}.items() if on]

@@ -1,0 +1,96 @@
+"""Shows a rebase that has finished or was aborted, in a screen at most unless more is asked for."""
+
+from collections.abc import Sequence
+
+from xlapatch.report import rule
+from xlapatch.report.rebase.common import View, kept_line, reuse_of, revert_of, show_fates, some
+from xlapatch.report.tables import show_diff
+from xlapatch.report.terminal import command_line, count, heading, say, suggest, tidy_path, width
+from xlapatch.series.rebase.fates import Fate, Moved, Rebase
+from xlapatch.series.rebase.interdiff import Interdiffs
+from xlapatch.series.rebase.request import Aborted
+
+_SHORT_INTERDIFF = 10
+_TOLD_ONE_BY_ONE = 2
+
+
+def show_summary(result: Rebase, flags: Sequence[str], interdiffs: Interdiffs, view: View, *, in_full: bool) -> None:
+    """Print a finished rebase. With `in_full`, its interdiffs come first, however long they are."""
+    size = sum(text.count("\n") + 2 for text in interdiffs.patches.values())
+    shown = in_full or size <= _SHORT_INTERDIFF
+    if shown and size:
+        show_interdiffs(interdiffs)
+        print()
+    step = f"from {result.old_base[:10]} onto {result.onto[:10]}"
+    say(f"{'Would rebase' if view.dry_run else 'Rebased'} {count(len(result.patches), 'patch')} {step}.")
+    show_fates(result.patches, view)
+    for line in (*_remarks(result, view), *flags):
+        say(line, hang=2, style="yellow")
+    if not shown:
+        again = (
+            "Add --interdiff to see"
+            if view.dry_run
+            else f"`{command_line('rebase', '--interdiff', *view.repeated)}` shows"
+        )
+        say(f"{again} how the lines of {count(len(interdiffs.patches), 'patch')} changed.")
+    if result.bump:
+        rule.show(result.bump.rule, dry_run=view.dry_run)
+    if not view.dry_run:
+        print()
+        say(f"To use it, run `xlapatch unapply`, check out {result.onto[:12]} in XLA, and apply again.")
+        suggest("status", *view.repeated)
+
+
+def _remarks(result: Rebase, view: View) -> list[str]:
+    patches, lines = result.patches, []
+
+    def group(lead: str, names: Sequence[str]) -> None:
+        if names:
+            lines.append(f"{lead}: {some(names, width() - len(lead) - 3)}.")
+
+    def each(lead: str, told: dict[str, str]) -> None:
+        if len(told) > _TOLD_ONE_BY_ONE:
+            group(lead, list(told))
+        else:
+            lines.extend(f"{name}: {text}." for name, text in told.items())
+
+    group("Resolved by hand", [it.name for it in patches if it.by_hand and not it.reused])
+    each("Reused a remembered resolution", {it.name: reuse_of(it) for it in patches if it.reused})
+    each("Upstream took, then reverted", {it.name: text for it in patches if (text := revert_of(it))})
+    group("On the new base, and still disabled", [it.name for it in patches if _has_caught_up(it)])
+    each("Reverts an earlier patch", {it.name: f"it reverts {it.target}; you can drop both" for it in result.fixups})
+    group("Left out of the patches", [path.rpartition("/")[2] for path in result.left_out])
+    if result.backup and not view.dry_run:
+        lines.append(f"The patches that were taken out are still in {tidy_path(result.backup.parent)}.")
+    if result.kept:
+        lines.append(kept_line(result.kept))
+    if result.session.tree and result.session.handouts:
+        lines.append(_tree_line(result.session.tree))
+    return lines
+
+
+def _has_caught_up(moved: Moved) -> bool:
+    entry = moved.outcome.entry
+    return bool(entry.base) and not entry.on and moved.fate in (Fate.REWRITTEN, Fate.UNCHANGED) and not entry.retired
+
+
+def _tree_line(tree: str) -> str:
+    return f"The tree in {tidy_path(tree)} is yours to keep, or to remove with `git worktree remove --force`."
+
+
+def show_interdiffs(interdiffs: Interdiffs) -> None:
+    for name, text in interdiffs.patches.items():
+        heading(f"How {name} changed:")
+        show_diff(text)
+    if not interdiffs.patches:
+        say(f"In the rebase onto {interdiffs.onto[:10]}, each patch kept the lines that it adds and removes.")
+
+
+def show_aborted(aborted: Aborted, *, dry_run: bool) -> None:
+    say(f"{'Would abort' if dry_run else 'Aborted'}. The manifest and patches are as they were.")
+    if aborted.remembered:
+        say(f"A later rebase will reuse your work on {some(aborted.remembered, width())}.")
+    if aborted.kept:
+        say(kept_line(aborted.kept))
+    if aborted.tree:
+        say(_tree_line(aborted.tree))
