@@ -50,7 +50,7 @@ def on_audit(event, args):
     if not watchers:
         return
     if event == "subprocess.Popen" and GIT_WRITES.intersection(args[1]):
-        watchers[0](None if "GIT_INDEX_FILE" not in str(args[1]) else "scratch index")
+        watchers[0](None if "GIT_INDEX_FILE" not in (args[3] or ()) else "scratch index")
     elif event in WRITES or (event == "open" and isinstance(args[2], int) and args[2] & os.O_CREAT):
         watchers[0](None if "__pycache__" not in str(args[0]) and "xlapatch-index-" not in str(args[0]) else "other")
 

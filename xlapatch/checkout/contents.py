@@ -142,5 +142,6 @@ def same_content(present: File | None, expected: File | None) -> bool:
 
 def as_stored(data: bytes, like: File) -> bytes:
     """Return `data` without the CRLF line ends that `core.autocrlf` gives a checked-out file."""
-    converted = like.mergeable and b"\r\n" not in like.data and 0 < data.count(b"\r\n") == data.count(b"\n")
+    converted = b"\r" in data and like.mergeable and b"\r\n" not in like.data
+    converted = converted and 0 < data.count(b"\r\n") == data.count(b"\n")
     return data.replace(b"\r\n", b"\n") if converted else data

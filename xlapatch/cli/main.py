@@ -5,6 +5,7 @@ description in `--help`. Only the chosen command's module is imported, so no com
 """
 
 import argparse
+import atexit
 import contextlib
 import gc
 import importlib
@@ -79,6 +80,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # Paths and subjects need not fit the locale.
     gc.set_threshold(100_000)  # A run makes millions of small objects and few cycles.
+    if argv is None:
+        atexit.register(gc.freeze)  # Otherwise Python searches them all for cycles once more as it exits.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
     if "_ARGCOMPLETE" in os.environ:  # The shell is asking for completions. This does not return.

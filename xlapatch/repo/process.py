@@ -1,19 +1,25 @@
-"""Starts git, through GitPython's command layer, in a way that the user's set-up cannot change.
+"""Starts git in a way that the user's set-up cannot change.
 
 Results come only from plumbing commands with explicit flags. The user's configuration is still read, because
 credentials, proxies and `safe.directory` live there, but hooks and automatic maintenance are off, and inherited
 variables that would point git at another repository, index or identity are dropped.
+
+Commands that use the network go through GitPython's command layer. Local plumbing is started directly, because loading
+GitPython takes longer than all the git that `apply` runs.
 """
 
+import contextlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
+import weakref
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from xlapatch.errors import Unavailable
 from xlapatch.system.text import decode
@@ -36,7 +42,8 @@ _SETTINGS = (
     "submodule.recurse=false",
 )
 # A partial clone fetches a missing object as soon as it is asked for. Older gits know only the second way to stop it.
-_OFFLINE = ("GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none")
+_OFFLINE = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+_ALWAYS = {"GIT_OPTIONAL_LOCKS": "0", "LANGUAGE": "C", "LC_ALL": "C"}  # Errors are told apart by their English words.
 _NETWORK_FAILED = re.compile(
     rb"unable to access '\w+://|unable to connect|Could not read from remote repository|promisor remote|RPC failed"
     rb"|early EOF|remote end hung up|unexpected disconnect|Could not resolve host|Connection (reset|refused|timed out)"
@@ -61,47 +68,57 @@ class GitFailed(Unavailable):
 
 
 @cache
-def _gitpython() -> Any:
-    """Import GitPython, which is slow to load, and return its command class."""
+def _program() -> str:
+    """Find git, where GitPython would, and check that it is new enough."""
     hint = "Install git 2.34 or newer."
-    missing = Unavailable("git is not installed, or not on PATH", hint)
-    try:
-        import git  # Looks for the program as it is imported.
-    except ImportError:
-        raise missing from None
-    try:
-        version = git.Git().version_info[:2]
-    except git.GitError:
-        raise missing from None
-    if version < _MINIMUM_VERSION:
-        raise Unavailable(f"git {'.'.join(map(str, version))} is too old", hint)
-    return git.Git
+    program = shutil.which(os.environ.get("GIT_PYTHON_GIT_EXECUTABLE", "git"))
+    said = subprocess.run([program, "version"], capture_output=True, check=False).stdout if program else b""
+    found = re.search(rb"(\d+)\.(\d+)", said)
+    if not program or not found:
+        raise Unavailable("git is not installed, or not on PATH", hint)
+    if (int(found[1]), int(found[2])) < _MINIMUM_VERSION:
+        raise Unavailable(f"git {found[0].decode()} is too old", hint)
+    return program
 
 
 class Process:
-    """A running git. GitPython ends it when this is dropped."""
+    """A running git, which is ended when this is dropped. `owner` is whatever would end it sooner if it were."""
 
-    def __init__(self, handle: Any) -> None:
-        self._handle = handle
-        self.popen = cast("subprocess.Popen[bytes]", handle.proc)
-        assert self.popen.stdin and self.popen.stdout and self.popen.stderr
-        self.stdin, self.stdout, self.stderr = self.popen.stdin, self.popen.stdout, self.popen.stderr
+    def __init__(self, popen: "subprocess.Popen[bytes]", owner: object = None) -> None:
+        assert popen.stdin and popen.stdout and popen.stderr
+        self.popen, self._owner = popen, owner
+        self.stdin, self.stdout, self.stderr = popen.stdin, popen.stdout, popen.stderr
+        weakref.finalize(self, _end, popen, os.getpid())
+
+
+def _end(popen: "subprocess.Popen[bytes]", parent: int) -> None:
+    if os.getpid() == parent:  # A forked worker must leave its parent's git alone.
+        with contextlib.suppress(OSError), popen:
+            popen.terminate()
 
 
 class Git:
     def __init__(self, folder: Path, variables: Mapping[str, str] | None = None) -> None:
         self.folder = folder.absolute()
-        self._variables = [f"{name}={value}" for name, value in (variables or {}).items()]
+        self._variables = {**_ALWAYS, **(variables or {})}
 
     def start(self, *args: str, online: bool = False, settings: tuple[str, ...] = ()) -> Process:
-        runner = _gitpython()()
-        # GitPython can add variables to the environment but not remove them, so env(1) does that.
+        command = [_program(), "-C", str(self.folder), "--no-replace-objects", "--literal-pathspecs"]
+        command += [*(word for setting in _SETTINGS + settings for word in ("-c", setting)), *args]
         dropped = [name for name in os.environ if name.startswith("GIT_") and not _KEPT.fullmatch(name)]
-        command = ["env", *(word for name in dropped for word in ("-u", name))]
-        command += ["GIT_OPTIONAL_LOCKS=0", *(() if online else _OFFLINE), *self._variables]
-        command += [runner.GIT_PYTHON_GIT_EXECUTABLE, "-C", str(self.folder), "--no-replace-objects"]
-        command += ["--literal-pathspecs", *(word for setting in _SETTINGS + settings for word in ("-c", setting))]
-        return Process(runner.execute([*command, *args], as_process=True, istream=subprocess.PIPE))
+        if online:
+            import git
+
+            # GitPython can add variables to the environment but not remove them, so env(1) does that.
+            words = ["env", *(word for name in dropped for word in ("-u", name))]
+            words += [f"{name}={value}" for name, value in self._variables.items()]
+            runner: Any = git.Git()
+            handle = runner.execute([*words, *command], as_process=True, istream=subprocess.PIPE)
+            return Process(handle.proc, handle)
+        environment = {name: value for name, value in os.environ.items() if name not in dropped}
+        environment |= _OFFLINE | self._variables
+        pipe = subprocess.PIPE
+        return Process(subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment))
 
     def run(self, *args: str, stdin: bytes = b"", online: bool = False, settings: tuple[str, ...] = ()) -> bytes:
         process = self.start(*args, online=online, settings=settings)

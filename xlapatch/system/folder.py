@@ -8,14 +8,17 @@ from pathlib import Path
 from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File, parents
 
 
-def read_file(path: Path) -> File | None:
+def read_file(path: Path | str) -> File | None:
     try:
-        mode = path.lstat().st_mode
+        mode = os.lstat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
         return None
     if stat.S_ISLNK(mode):
         return File(os.fsencode(os.readlink(path)), SYMLINK)
-    return File(path.read_bytes(), EXECUTABLE if mode & stat.S_IXUSR else REGULAR) if stat.S_ISREG(mode) else None
+    if not stat.S_ISREG(mode):
+        return None
+    with open(path, "rb", buffering=0) as stream:
+        return File(stream.read(), EXECUTABLE if mode & stat.S_IXUSR else REGULAR)
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -43,10 +46,10 @@ class FolderTree:
         return False
 
     def get(self, path: str) -> File | None:
-        return None if self._behind_link(path) else read_file(self.root / path)
+        return None if self._behind_link(path) else read_file(f"{self.root}/{path}")
 
     def permissions(self, path: str) -> int:
-        return stat.S_IMODE((self.root / path).lstat().st_mode)
+        return stat.S_IMODE(os.lstat(f"{self.root}/{path}").st_mode)
 
     def files_under(self, folder: str) -> Iterator[str]:
         if self._behind_link(f"{folder}/") or not os.path.isdir(self.root / folder):

@@ -16,6 +16,7 @@ import contextlib
 import errno
 import os
 import re
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -156,9 +157,10 @@ class Transaction:
         folder = (self._root / path).parent.resolve()
         return folder.is_relative_to(self._root) and ".git" not in path.lower().split("/")
 
-    def _slot(self, journal: _Journal, index: int, side: str) -> Path:
-        scratch = self._scratches()[0 if self._is_aside(journal.paths[index]) else -1]
-        return scratch / f"{index}.{side}"
+    def _slot(self, journal: _Journal, index: int, side: str) -> str:
+        """Name a file in the scratch folder. Paths that are made for each file are strings, since `Path` is slow."""
+        folder = f"{self._root}/{self._aside}" if self._aside and self._is_aside(journal.paths[index]) else self._root
+        return f"{folder}/{_SCRATCH}/{index}.{side}"
 
     def _scratches(self) -> list[Path]:
         folders = [self._aside, ""] if self._aside else [""]
@@ -167,20 +169,21 @@ class Transaction:
     def _stage(self, writes: Mapping[str, Write], journal: _Journal) -> None:
         for index, (path, write) in enumerate(writes.items()):
             if write.file:
-                _create(self._slot(journal, index, "new"), write.file, write.permissions, self._root / path)
+                _create(self._slot(journal, index, "new"), write.file, write.permissions, f"{self._root}/{path}")
         draft = self._journal.with_suffix(".draft")
-        _create(draft, File(_JOURNAL.dump(journal)), None, draft)
+        _create(str(draft), File(_JOURNAL.dump(journal)), None, str(draft))
         draft.rename(self._journal)
 
     def _swap(self, journal: _Journal) -> None:
         # Deletions go first: a folder may take a file's place, and a file that of a folder.
         for index in sorted(range(len(journal.paths)), key=lambda index: journal.new_oids[index] is not None):
-            target = self._root / journal.paths[index]
-            if os.path.lexists(target) and not _is_folder(target):
-                target.rename(self._slot(journal, index, "old"))
+            target = f"{self._root}/{journal.paths[index]}"
+            if replaces := (mode := _mode_of(target)) and not stat.S_ISDIR(mode):
+                os.rename(target, self._slot(journal, index, "old"))
             if journal.new_oids[index]:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                self._slot(journal, index, "new").rename(target)
+                if not replaces:
+                    os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.rename(self._slot(journal, index, "new"), target)
             else:
                 self._prune(journal.paths[index])
 
@@ -200,7 +203,7 @@ class Transaction:
             if _is_folder(self._root / folder) and not os.listdir(self._root / folder):
                 (self._root / folder).rmdir()
         for index, path in enumerate(journal.paths):
-            old = self._slot(journal, index, "old")
+            old = Path(self._slot(journal, index, "old"))
             if os.path.lexists(old):
                 if read_file(self._root / path) not in (None, read_file(old)):
                     hint = "Move it out of the way, and run the command again to get the earlier file back."
@@ -211,27 +214,35 @@ class Transaction:
     def _clear(self) -> None:
         for scratch in filter(_is_folder, self._scratches()):
             for name in filter(_SCRATCH_FILE.fullmatch, os.listdir(scratch)):  # Anything else is somebody else's.
-                (scratch / name).unlink()
+                os.unlink(f"{scratch}/{name}")
             if not os.listdir(scratch):
                 scratch.rmdir()
         if self._aside and _is_folder(self._root / self._aside) and not os.listdir(self._root / self._aside):
             (self._root / self._aside).rmdir()
 
 
+def _mode_of(path: str | Path) -> int:
+    """Return the type and permissions of whatever is at `path`, or 0 if nothing is. A link is not followed."""
+    try:
+        return os.lstat(path).st_mode
+    except OSError:
+        return 0
+
+
 def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
+    return stat.S_ISDIR(_mode_of(path))
 
 
-def _create(path: Path, file: File, permissions: int | None, replaced: Path) -> None:
+def _create(path: str, file: File, permissions: int | None, replaced: str) -> None:
     if file.mode == SYMLINK:
         os.symlink(file.data, os.fsencode(path))
         return
     executable = file.mode == EXECUTABLE
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if executable else 0o666), "wb") as stream:
         stream.write(file.data)
-    if permissions is None and os.path.isfile(replaced) and not os.path.islink(replaced):
-        permissions = replaced.stat().st_mode & 0o7777
+    if permissions is None and stat.S_ISREG(mode := _mode_of(replaced)):
+        permissions = stat.S_IMODE(mode)
     if permissions is not None:
         if executable != bool(permissions & 0o100):
             permissions = permissions | (permissions & 0o444) >> 2 if executable else permissions & ~0o111
-        path.chmod(permissions)
+        os.chmod(path, permissions)

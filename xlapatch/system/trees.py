@@ -9,9 +9,39 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+from xlapatch.system.limits import MIB
+
 REGULAR = 0o100644
 EXECUTABLE = 0o100755
 SYMLINK = 0o120000
+
+
+class _BlobIds:
+    """The latest blob ids, by the identity of their content. One text passes through many `File`s, and is hashed once.
+
+    An entry holds its content, so no other object can take that identity.
+    """
+
+    _MOST_BYTES = 24 * MIB
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[bytes, str]] = {}
+        self._bytes = 0
+
+    def of(self, data: bytes) -> str:
+        if known := self._known.get(id(data)):
+            return known[1]
+        digest = hashlib.sha1(b"blob %d\0" % len(data), usedforsecurity=False)
+        digest.update(data)
+        oid = digest.hexdigest()
+        self._known[id(data)] = data, oid
+        self._bytes += len(data) + 256  # That is about what the entry itself takes.
+        if self._bytes > self._MOST_BYTES:
+            self._known, self._bytes = {}, 0
+        return oid
+
+
+_BLOB_IDS = _BlobIds()
 
 
 @dataclass(frozen=True)
@@ -24,9 +54,7 @@ class File:
     @cached_property
     def oid(self) -> str:
         """The id that git gives this content."""
-        digest = hashlib.sha1(b"blob %d\0" % len(self.data), usedforsecurity=False)
-        digest.update(self.data)
-        return digest.hexdigest()
+        return _BLOB_IDS.of(self.data)
 
     @property
     def binary(self) -> bool:
@@ -85,7 +113,8 @@ class Overlay:
     def write(self, writes: Writes) -> None:
         self.writes.update(writes)
         for path in writes:
-            self._folders.update(parents(path))
+            if path.rpartition("/")[0] not in self._folders:
+                self._folders.update(parents(path))
 
     def get(self, path: str) -> File | None:
         return self.writes[path] if path in self.writes else self.below.get(path)
