@@ -32,7 +32,7 @@ def checksum_of(addresses: Sequence[str]) -> bytes:
     from xlapatch.system.download import download, shown  # Here, since urllib would slow `status`.
 
     failure = Unavailable("the archive's address cannot be read", _HINT)
-    for address in addresses:
+    for address in sorted(addresses, key=lambda it: "mirror." in it):  # A mirror gets a new commit late, if ever.
         with tempfile.TemporaryFile() as file:
             try:
                 download(address, file, _HINT)

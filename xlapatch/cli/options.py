@@ -155,7 +155,8 @@ def _path_in(variable: str) -> Path | None:
 
 
 def manifest_path(args: argparse.Namespace) -> Path:
-    return find_manifest(given_manifest(args), lambda folder: settle(folder, tell))
+    read_only = getattr(args, "read_only", False)
+    return find_manifest(given_manifest(args), lambda folder: settle(folder, tell, read_only=read_only))
 
 
 def manifest_to_write(args: argparse.Namespace) -> Path:

@@ -63,13 +63,13 @@ def is_foreign(path: Path) -> bool:
     return not has_base and not isinstance(values.get("patches"), nodes.Items) and own * 2 < len(values)
 
 
-def load_manifest(path: Path) -> Manifest:
+def load_manifest(path: Path, *, needs_files: bool = True) -> Manifest:
     with path.open("rb") as stream:
-        return parse_manifest(stream.read(limits.MANIFEST_BYTES + 1), path)
+        return parse_manifest(stream.read(limits.MANIFEST_BYTES + 1), path, () if needs_files else None)
 
 
-def parse_manifest(raw: bytes, path: Path, coming: Collection[str] = ()) -> Manifest:
-    """Read and check a manifest's bytes. `coming` are patch files that are about to be written."""
+def parse_manifest(raw: bytes, path: Path, coming: Collection[str] | None = ()) -> Manifest:
+    """Read and check a manifest's bytes. `coming` are patch files that need not exist yet, and None means all."""
     source = str(path)
     if len(raw) > limits.MANIFEST_BYTES:
         message = f"is larger than the limit of {limits.MANIFEST_BYTES // limits.MIB} MiB"
@@ -82,7 +82,7 @@ def parse_manifest(raw: bytes, path: Path, coming: Collection[str] = ()) -> Mani
     top = Fields(root, "the manifest", TOP_KEYS, source, problems)
     values = keys.read_keys(top, keys.MANIFEST)
     del values["version"]
-    values["patches"] = _read_entries(top, path.parent, coming)
+    values["patches"] = _read_entries(top, path.parent, getattr(values.get("xla"), "rule", None), coming)
     manifest = Manifest(path, raw, **values)
     if not problems:  # An entry that could not be read would make its name look unknown.
         problems += ordering_problems(manifest)
@@ -90,7 +90,7 @@ def parse_manifest(raw: bytes, path: Path, coming: Collection[str] = ()) -> Mani
     return manifest
 
 
-def _read_entries(top: Fields, folder: Path, coming: Collection[str]) -> tuple[Entry, ...]:
+def _read_entries(top: Fields, folder: Path, rule: str | None, coming: Collection[str] | None) -> tuple[Entry, ...]:
     node = top.node("patches")
     if node is None:
         return ()
@@ -106,8 +106,8 @@ def _read_entries(top: Fields, folder: Path, coming: Collection[str]) -> tuple[E
     for item in node.items:
         fields = top.within(item, "this patch", ENTRY_KEYS)
         entry = Entry(line=fields.line, **keys.read_keys(fields, keys.ENTRY))
-        if entry.file and not entry.retired and entry.file not in coming:
-            _require_file(fields, folder, entry.file)
+        if entry.file and not entry.retired and coming is not None and entry.file not in coming:
+            _require_file(fields, folder, entry.file, rule)
         # Names become file names, which some file systems compare without case.
         for key, value in (("name", entry.name.lower()), ("file", entry.file and os.path.normpath(entry.file))):
             if value and (key, value) in first_lines:
@@ -119,9 +119,11 @@ def _read_entries(top: Fields, folder: Path, coming: Collection[str]) -> tuple[E
     return tuple(entries)
 
 
-def _require_file(fields: Fields, folder: Path, file: str) -> None:
+def _require_file(fields: Fields, folder: Path, file: str, rule: str | None) -> None:
     if not os.path.isfile(folder / file):
         siblings = os.listdir((folder / file).parent) if os.path.isdir((folder / file).parent) else []
         choices = [os.path.join(os.path.dirname(file), name) for name in siblings]
         hint = did_you_mean(file, choices, "Give a path relative to the manifest, with `/` between folders.")
+        if rule:
+            hint += f"\nIf the patch was dropped from {rule}, import that file again."
         fields.complain(fields.line_of("file"), f"the patch file {file} does not exist", hint)

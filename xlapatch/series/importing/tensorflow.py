@@ -10,6 +10,7 @@ from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_file_diff
 from xlapatch.errors import BadInput
+from xlapatch.series.importing.nested import relative_to_jax
 from xlapatch.system.trees import Tree
 
 _VENDORED, _OLD = "third_party/xla/", "tensorflow/compiler/xla/"
@@ -27,6 +28,10 @@ _MENTION = re.compile(rb"(?<![\w/])tensorflow/(?:compiler/xla|tsl|core/platform)
 
 def to_xla(patch: Patch, strip: int | None, base: Callable[[], Tree]) -> tuple[Patch | None, list[str]]:
     """Move a patch to XLA's layout. Return what is left of it, and the files that XLA has no counterpart of."""
+    if relative_to_jax(patch):
+        raise BadInput(
+            "is a patch to JAX", "Import it alone, as a file, to get the patches to XLA in it.", patch.source
+        )
     stripped = strip_paths(patch, detect_strip(patch) if strip is None else strip)
     if not any(file.path.startswith((_VENDORED, "tensorflow/")) for file in stripped.files):
         return patch, []

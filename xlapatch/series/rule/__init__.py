@@ -35,7 +35,7 @@ def keep_in_step(
         )
 
 
-def disagreements(manifest: Manifest) -> list[Problem]:
+def disagreements(manifest: Manifest, coming: Mapping[Path, bytes] | None = None) -> list[Problem]:
     """Tell where the rule would build another XLA than the manifest describes."""
     if not manifest.xla.rule:
         return []
@@ -43,7 +43,8 @@ def disagreements(manifest: Manifest) -> list[Problem]:
     from xlapatch.series.rule.files import open_rule
 
     try:
-        return compare(manifest, open_rule(manifest), {})
+        resolved = {path.resolve(): data for path, data in (coming or {}).items()}
+        return compare(manifest, open_rule(manifest, resolved), resolved)
     except (XlapatchError, OSError) as error:
         return [_problem(error, manifest)]
 

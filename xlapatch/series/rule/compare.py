@@ -11,10 +11,8 @@ from xlapatch.diffs.read import parse_patch, read_patch
 from xlapatch.errors import BadInput, Problem
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.repo.remote import ABBREVIATED_HASH
+from xlapatch.series.rule.commands import is_made_from
 from xlapatch.series.rule.files import BazelRule, Listed, Rule
-
-FROM_COMMAND = b"This patch does what the following command of patch_cmds does."
-"""Marks a patch that a rule need not list while it runs that command."""
 
 
 def compare(manifest: Manifest, rule: Rule, coming: Mapping[Path, bytes]) -> list[Problem]:
@@ -76,8 +74,9 @@ def strip_of(entry: Entry, patch: Patch | None) -> int:
 
 def is_run_by(rule: Rule, path: Path, coming: Mapping[Path, bytes]) -> bool:
     """Tell whether the patch at `path` was made from one of the rule's `patch_cmds`."""
-    patch = patch_at(path, coming) if isinstance(rule, BazelRule) and rule.editor.pin.patch_cmds else None
-    return bool(patch and FROM_COMMAND in patch.parts[0].prose)
+    commands = [it for it in rule.editor.pin.patch_cmds if isinstance(it, str)] if isinstance(rule, BazelRule) else []
+    patch = patch_at(path, coming) if commands else None
+    return any(patch and is_made_from(patch, command) for command in commands)
 
 
 def _misapplied(manifest: Manifest, rule: Rule, listed: Listed, entry: Entry, patch: Patch) -> Iterator[Problem]:
