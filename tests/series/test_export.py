@@ -1,3 +1,8 @@
+import hashlib
+import re
+import shlex
+import subprocess
+
 import pytest
 from world import git, snapshot, source, write
 
@@ -6,7 +11,7 @@ A = "xla/a.cc"
 
 @pytest.fixture
 def world(world):
-    world.start({A: source("Run", "Stop")})
+    world.start({A: source("Run", "Stop"), "BUILD": 'filegroup(name = "x")\n'})
     world.patch("first", {A: ("  int run_4", "  Ours();\n  int run_4")}, context=0)
     world.patch(
         "second", {A: ("  int stop_4", "  Ours();\n  int stop_4")}, subject="Quote\n\n--- a/x\n+++ b/x\n@@ -1 +1 @@"
@@ -40,3 +45,94 @@ def test_a_series_that_does_not_fit_its_base_is_not_exported(world):
     world.raw_patch("bad", "--- a/missing\n+++ b/missing\n@@ -1 +1 @@\n-a\n+b\n")
     assert "bad.patch:1: does not fit its base" in world.run("export", "--out", "out", code=1).err
     assert not (world.root / "out").exists()
+
+
+def as_release_1_wrote(folder):
+    for path in folder.iterdir():
+        path.write_bytes(re.sub(rb"(-- \n|# )xlapatch export \w+\n\Z", b"", path.read_bytes()))
+
+
+@pytest.mark.parametrize("form", ["quilt", "mbox", "bazel"])
+def test_an_export_of_release_1_is_up_to_date_and_replaceable(world, form):
+    export = ["export", "--format", form, "--out", "out"]
+    world.run(*export)
+    as_release_1_wrote(world.root / "out")
+    world.run(*export, "--check")
+    world.entries = []
+    world.base = world.tip = world.upstream("Move on", {A: ("stop_8;", "stop_7;")})
+    world.patch("third", {"xla/new.h": "int x;\n"})
+    world.run(*export)
+    assert b"Ours" not in b"".join(data for data, _ in snapshot(world.root / "out").values())
+
+
+@pytest.mark.parametrize("form", ["quilt", "mbox"])
+@pytest.mark.parametrize(
+    ("old", "new", "is_old"), [("Quote", "Mine", False), ("+  Ours();\n   int s", "+ X\n   int s", True)]
+)
+def test_an_export_that_was_edited_is_neither_replaced_nor_deleted(world, form, old, new, is_old):
+    world.run("export", "--format", form, "--out", "out")
+    if is_old:
+        as_release_1_wrote(world.root / "out")
+    name = "series.mbox" if form == "mbox" else "0002-second.patch"
+    write(world.root / "out", {name: (old, new)})
+    before = snapshot(world.root / "out")
+    text = world.run("export", "--format", form, "--out", "out", "--skip", "second", code=1).text
+    assert f"{name}: is not from an earlier export, or was edited since" in text
+    assert snapshot(world.root / "out") == before
+
+
+@pytest.mark.parametrize("options", [[], ["--no-signature"], ["--no-signature", "--full-index"]])
+def test_the_users_own_series_of_gits_patches_is_never_touched(world, options):
+    commit = world.commit_on(world.base, "Fix the verifier", {A: ("stop_8;", "stop_7;")})
+    git(world.xla, "format-patch", "-1", *options, "-o", world.root / "out", commit)
+    write(world.root, {"out/series": "0001-Fix-the-verifier.patch\n"})
+    before = snapshot(world.root / "out")
+    world.run("export", "--out", "out", code=1)
+    world.run("export", "--out", "out", "--format", "mbox")
+    assert snapshot(world.root / "out").items() > before.items()
+
+
+def test_the_command_that_an_mbox_export_names_keeps_a_subjects_tag(world):
+    world.patch("third", {"xla/new.h": "int x;\n"}, subject="[XLA:GPU] Raise the limit")
+    command = re.search(r"git (am .*mbox)", world.run("export", "--format", "mbox", "--out", "out").text)
+    git(world.xla, *shlex.split(command[1]))
+    assert git(world.xla, "log", "-1", "--format=%s") == b"[XLA:GPU] Raise the limit\n"
+
+
+def test_a_rules_checksum_is_kept_for_the_same_archive_and_never_for_another(world):
+    export = ["export", "--format", "bazel", "--out", "out"]
+    assert "has no checksum" in world.run(*export).text
+    write(world.root, {"out/xla.bzl": ("    urls", f'    sha256 = "{"ab" * 32}",\n    urls')})
+    assert "has no checksum" not in world.run(*export, "--skip", "first").text
+    assert "ab" * 32 in (world.root / "out/xla.bzl").read_text()
+    world.run("rebase", "--onto", world.upstream("Move on", {"README": "New.\n"}))
+    assert "has no checksum" in world.run(*export).text
+    assert "ab" * 32 not in (world.root / "out/xla.bzl").read_text()
+
+
+STRICT_RULE = """
+def _fetch(ctx):
+    ctx.download_and_extract(ctx.attr.urls, sha256 = ctx.attr.sha256, stripPrefix = ctx.attr.strip_prefix)
+    for label in ctx.attr.patch_file:
+        ctx.patch(Label(label), strip = 1)
+
+tf_http_archive = repository_rule(_fetch, attrs = {
+    "urls": attr.string_list(), "patch_file": attr.string_list(), "strip_prefix": attr.string(),
+    "sha256": attr.string(mandatory = True),
+})
+"""
+
+
+def test_bazel_loads_a_rule_that_must_have_a_checksum(world, served, real_bazel):
+    archive = git(world.xla, "archive", "--format=tar.gz", f"--prefix=xla-{world.base}/", "HEAD")
+    write(world.root, {f"www/xla/archive/{world.base}.tar.gz": archive, "project/WORKSPACE": ""})
+    world.url = f"{served}/xla"
+    world.save()
+    world.run("export", "--format", "bazel", "--rule", "tf_http_archive", "--out", "project/deps", "--fetch")
+    snippet = (world.root / "project/deps/xla.bzl").read_text()
+    assert hashlib.sha256(archive).hexdigest() in snippet
+    load = 'load("//deps:rule.bzl", "tf_http_archive")\n'
+    write(world.root / "project", {"WORKSPACE": load + snippet, "deps/rule.bzl": STRICT_RULE})
+    command = [real_bazel.path, *real_bazel.startup, "query", "--noenable_bzlmod", "@xla//:all"]
+    subprocess.run(command, cwd=world.root / "project", check=True)
+    assert (real_bazel.output / "external/xla" / A).read_text().count("Ours();") == 2

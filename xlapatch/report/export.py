@@ -1,13 +1,19 @@
 """What `export` wrote, or found out of date."""
 
+import shlex
+
 from xlapatch.report import apply
 from xlapatch.report.terminal import count, print_json, say
-from xlapatch.series.export import SNIPPET_FILE, Export
+from xlapatch.series.export.bazel import SNIPPET_FILE
+from xlapatch.series.export.export import Export
+from xlapatch.series.export.patches import MBOX_FILE
 
 
 def show(export: Export) -> None:
     apply.show_patches(export.outcomes)
     print()
+    for note in export.notes:
+        say(note, hang=2, style="yellow")
     patches = count(sum(bool(outcome.change) for outcome in export.outcomes), "patch")
     if not export.files:
         apply.show_refusal(export.outcomes)
@@ -16,7 +22,11 @@ def show(export: Export) -> None:
     elif export.only_checked:
         say(f"The export in {export.out} is up to date, with {patches}.")
     else:
-        say(f"Exported {patches} to {export.out}.")
+        place = export.out / export.files[0] if len(export.files) == 1 else export.out
+        say(f"Exported {patches} to {place}.")
+        if MBOX_FILE in export.files:
+            say("Apply it with these options, or git drops carriage returns and a subject's [tags]:")
+            say(shlex.join(["git", "am", "--keep-cr", "--keep-non-patch", str(place.absolute())]), indent=2)
         if SNIPPET_FILE in export.files:
             say(f"The rule that lists them is in {export.out / SNIPPET_FILE}.")
 
@@ -24,4 +34,5 @@ def show(export: Export) -> None:
 def show_json(export: Export) -> None:
     written = [] if export.only_checked else list(export.files)
     patches = apply.patches_json(export.outcomes)
-    print_json({"out": str(export.out), "written": written, "stale": list(export.stale), "patches": patches})
+    files = {"out": str(export.out), "written": written, "stale": list(export.stale)}
+    print_json({**files, "patches": patches, "notes": list(export.notes)})
