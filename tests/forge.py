@@ -1,6 +1,7 @@
 """The sample upstream and series of `demo`, with a JAX-shaped checkout beside them."""
 
 import json
+import re
 import shlex
 import shutil
 import sys
@@ -64,6 +65,8 @@ class Forge:
 
     def edit_patch(self, name, old, new):
         write(self.manifest.parent, {f"patches/{name}.patch": (old, new)})
+        path = self.manifest.parent / f"patches/{name}.patch"
+        path.write_text(re.sub(r"(?m)^index .*\n", "", path.read_text()))  # The hashes no longer fit.
 
     def run(self, command, *args, code=0):
         return xlapatch(command, "--manifest", self.manifest, *args, code=code)

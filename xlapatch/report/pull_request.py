@@ -7,14 +7,14 @@ from xlapatch.errors import Unavailable
 from xlapatch.report import markdown
 from xlapatch.report.terminal import count, tell, tidy_path
 from xlapatch.series.bump import Bump, CommitRange
-from xlapatch.series.rebase.move import Fate, Moved, Rebase
+from xlapatch.series.rebase.fates import Fate, Moved, Rebase
 from xlapatch.series.status.report import summary_of
 from xlapatch.system.folder import replace_file
 
 
 def write(result: Rebase, flags: Sequence[str]) -> None:
     """Write the text where `--pr-text` asked for it. A dry run writes it too, as it is no part of the project."""
-    bump: Bump | None = getattr(result, "bump", None)
+    bump = result.bump
     if not bump or not bump.options.pr_text:
         return
     path = Path(bump.options.pr_text)
@@ -59,15 +59,21 @@ def _table(patches: Sequence[Moved]) -> Iterator[str]:
     if current:
         yield "| Patch | Result | Notes |\n|---|---|---|"
     for moved in current:
-        yield f"| `{moved.outcome.entry.name}` | {moved.fate} | {' '.join(_notes(moved))} |"
+        yield f"| `{moved.name}` | {moved.fate} | {' '.join(_notes(moved))} |"
 
 
 def _notes(moved: Moved) -> Iterator[str]:
-    if moved.by_hand:
-        yield "**Resolved by hand.**"
+    if moved.fate is Fate.SQUASHED:
+        yield f"It is now part of `{moved.follows}`."
+    elif moved.fate is Fate.DROPPED:
+        yield "It was taken out of the series."
     elif moved.fate is Fate.LEFT_BEHIND:
         yield "It is disabled, and still written against its old base."
-    elif moved.fate is not Fate.UNCHANGED:
+    elif moved.by_hand or moved.reused:
+        yield "**Resolved by hand.**" if moved.by_hand else "**An earlier resolution by hand was used again.**"
+    elif moved.fate is Fate.RETIRED and moved.outcome.suggestion:
+        yield "**Upstream seems to have taken it, which is not proved.**"
+    elif moved.fate is not Fate.UNCHANGED or moved.outcome.verdict.wants_reading:
         if moved.outcome.verdict.wants_reading:
             yield "**A doubtful merge was accepted.**"
         summary = summary_of(moved.outcome) or "new line numbers"
