@@ -1,6 +1,6 @@
-"""Show what each profile sets, and check its XLA_FLAGS against XLA's source at the series' base.
+"""Check the XLA flags in profiles, scripts, Dockerfiles, YAML and Python files against the series' base.
 
-Nothing is built, and no profile is executed. Flags that the series adds count.
+Nothing is built, and no file is executed. Flags that the series adds count.
 It exits 1 on a flag that XLA would refuse or misread, or that upstream removes.
 """
 
@@ -11,16 +11,18 @@ from xlapatch.cli import options
 from xlapatch.errors import BadInput
 from xlapatch.flags.audit import audit, flags_with
 from xlapatch.flags.history import with_commits
-from xlapatch.flags.profiles import find_profile, listed_profiles
+from xlapatch.flags.sources import find_sources
 from xlapatch.report import flags as report
 from xlapatch.report.terminal import tell
 from xlapatch.series.upstream import revisions_for
 
-EXAMPLE = "xlapatch flags\n  xlapatch flags transformer --upstream main"
+EXAMPLE = "xlapatch flags\n  xlapatch flags transformer --upstream main\n  xlapatch flags launch.sh ../models"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("profiles", nargs="*", metavar="PROFILE", help="names or paths; default: the manifest's")
+    parser.add_argument(
+        "profiles", nargs="*", metavar="PROFILE", help="names, files or folders; default: the manifest's"
+    )
     options.add_manifest(parser)
     options.add_xla(parser)
     options.add_objects(parser)
@@ -36,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     series = options.series(args)
     manifest, objects = series.manifest, options.objects(args, may_fetch=args.fetch)
-    profiles = [find_profile(given, manifest) for given in args.profiles] or listed_profiles(manifest)
+    profiles = find_sources(args.profiles, manifest)
     if not profiles and not args.list:
         raise BadInput("there is no profile to check", "Name a file, or list some under `profiles:` in the manifest.")
     with open_checkout(options.xla_folder(args, manifest), tell, may_fetch=args.fetch) as checkout:
@@ -46,5 +48,8 @@ def run(args: argparse.Namespace) -> int:
             report.show_list(flags_with(series, upstream or base), json=args.json)
             return 0
         result = with_commits(audit(series, profiles, base, upstream), base)
-    (report.show_json if args.json else report.show)(result)
+    if args.json:
+        report.show_json(result)
+    else:
+        report.show(result, in_brief={profile.name for profile in profiles if profile.is_found})
     return int(result.needs_attention)

@@ -15,7 +15,6 @@ MAIL_START = re.compile(rb"^From \S+ +\w{3} \w{3} +\d+ [\d:]+ ", re.MULTILINE)
 NO_BREAK_SPACE = "\u00a0".encode()
 REGENERATE = "Write the patch again with `git diff --binary` or `git format-patch`."
 FROM_THE_SOURCE = "Copy it again from the raw file, and not from a web page, a chat or a formatted mail."
-PATCH_LINES = 2_000_000
 _ENCODED = re.compile(
     rb"\nContent-(?:Transfer-Encoding:\s*(?:quoted|base64)|Type:(?:\s*multipart/|[^:]{0,200}flowed))", re.IGNORECASE
 )
@@ -71,8 +70,8 @@ def no_change_in(text: bytes, source: str) -> BadInput:
 def _check_size(data: bytes, source: str) -> None:
     if len(data) > limits.PATCH_BYTES:
         message = f"is larger than the limit of {limits.PATCH_BYTES // limits.MIB} MiB"
-    elif data.count(b"\n") > PATCH_LINES:
-        message = f"is longer than the limit of {PATCH_LINES:,} lines"
+    elif data.count(b"\n") > limits.PATCH_LINES:
+        message = f"is longer than the limit of {limits.PATCH_LINES:,} lines"
     else:
         return
     raise BadInput(message, "Split it into several patches.", source)

@@ -1,42 +1,19 @@
 """Checks profiles against the flags at the series' base, and tells what upstream does to the flags that they use."""
 
 import os
-import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from xlapatch.carry.revisions import Revisions
 from xlapatch.checkout.apply import series_writes
-from xlapatch.errors import Problem, XlapatchError, did_you_mean
-from xlapatch.flags.arguments import UNKNOWN, VARIABLE, FlagArgument, SplitFlags, split_flags, split_text
-from xlapatch.flags.definitions import FLAGS_FILE, PROTO_FILE, FlagChoices, FlagDefinition, read_flags
+from xlapatch.errors import Problem, Unavailable, XlapatchError
+from xlapatch.flags.definitions import FLAGS_FILE, PROTO_FILE, FlagDefinition, read_flags
+from xlapatch.flags.findings import FlagChecker, FlagFinding, NamedPass, shown, unknown_pass
+from xlapatch.flags.passes import absent_passes
 from xlapatch.flags.profiles import Profile, listed_profiles
 from xlapatch.series.load import Series
 from xlapatch.series.status.report import CommitInfo
 from xlapatch.system.trees import Overlay
-
-_SHOWN_UNKNOWN = "<unknown>"
-_HARMLESS = ("no-op", "deprecated", "duplicate")
-_FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(inf(inity)?|nan|0x[0-9a-f.p+-]+)", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class FlagFinding:
-    """Something that XLA would refuse, ignore or misread in a profile."""
-
-    kind: str
-    flag: str | None
-    message: str
-    hint: str
-    where: str
-    commit: str | None = None
-    """The commit that removed the flag."""
-    responsible: CommitInfo | None = None
-
-    @property
-    def is_error(self) -> bool:
-        return self.kind not in _HARMLESS
 
 
 @dataclass(frozen=True)
@@ -51,6 +28,12 @@ class CheckedProfile:
     findings: tuple[FlagFinding, ...]
     unknowns: tuple[Problem, ...]
     """What its XLA_FLAGS depend on that cannot be known without running it."""
+    other_flags: dict[str, str | None] = field(default_factory=dict)
+    """The flags elsewhere in the file: in another branch, another variable or a command."""
+
+    @property
+    def flags(self) -> dict[str, str | None]:
+        return self.other_flags | self.settings
 
 
 @dataclass(frozen=True)
@@ -59,7 +42,7 @@ class FlagDrift:
 
     flag: str
     kind: str
-    """removed, default, type, no-op or deprecated."""
+    """removed, default, type, no-op, deprecated or pass."""
     summary: str
     before: str
     after: str | None
@@ -89,18 +72,61 @@ class FlagAudit:
 
 def flags_with(series: Series, revisions: Revisions) -> dict[str, FlagDefinition]:
     """Read the flags at the target revision, with those that the series adds."""
-    names = tuple(os.path.basename(path) for path in (FLAGS_FILE, PROTO_FILE))
+    return read_flags(_source_with(series, revisions, (os.path.basename(FLAGS_FILE), os.path.basename(PROTO_FILE))))
+
+
+def _source_with(series: Series, revisions: Revisions, endings: tuple[str, ...]) -> Overlay:
+    """Return the target revision, with the series on it if that changes a file whose path has one of `endings`."""
     files = (file for name in series.on if name in series.patches for file in series.patches[name].files)
-    writes = series_writes(series.carry(revisions)) if any(file.path.endswith(names) for file in files) else {}
-    return read_flags(Overlay(revisions.target, writes))
+    writes = series_writes(series.carry(revisions)) if any(file.path.endswith(endings) for file in files) else {}
+    return Overlay(revisions.target, writes)
 
 
-def audit(series: Series, profiles: Sequence[Profile], base: Revisions, upstream: Revisions | None) -> FlagAudit:
-    """Check the profiles at the base and, if `upstream` is given, compare their flags with those defined there."""
+def audit(
+    series: Series, profiles: Sequence[Profile], base: Revisions, upstream: Revisions | None, *, passes: bool = True
+) -> FlagAudit:
+    """Check the profiles at the base and, if `upstream` is given, compare their flags with those defined there.
+
+    With `passes`, the names of passes are looked up too, which may read all of XLA's source.
+    """
     flags = flags_with(series, base)
-    checked = tuple(_check(profile, flags) for profile in profiles)
+    results = [_check(profile, flags) for profile in profiles]
+    checked = tuple(profile for profile, _ in results)
     changes = tuple(_drift(checked, flags, flags_with(series, upstream))) if upstream else ()
-    return FlagAudit(base.commit, upstream.commit if upstream else None, checked, changes)
+    result = FlagAudit(base.commit, upstream.commit if upstream else None, checked, changes)
+    named = [its_passes for _, its_passes in results]
+    if not (passes and any(named)):
+        return result
+    try:
+        return _with_passes(result, named, series, base, upstream)
+    except Unavailable:
+        return replace(result, missing=("The clone lacks some of XLA's source. Add --fetch to check pass names.",))
+
+
+def _with_passes(
+    result: FlagAudit, named: Sequence[Sequence[NamedPass]], series: Series, base: Revisions, upstream: Revisions | None
+) -> FlagAudit:
+    """Add a finding for each pass that the base lacks, and a change for each that only upstream lacks."""
+
+    def look_up(revisions: Revisions, names: set[str]) -> tuple[set[str], list[str]]:
+        repo = revisions.history.repo if revisions.history else None
+        return absent_passes(_source_with(series, revisions, (".h", ".cc")), repo, names)
+
+    names = {it.name for its_passes in named for it in its_passes}
+    absent, known = look_up(base, names)
+    gone = look_up(upstream, names - absent)[0] if upstream else set()
+    profiles, users = [], dict[tuple[str, str], dict[str, None]]()
+    for profile, its_passes in zip(result.profiles, named, strict=True):
+        findings = dict.fromkeys(unknown_pass(it, known) for it in its_passes if it.name in absent)
+        profiles.append(replace(profile, findings=(*profile.findings, *findings)))
+        for it in its_passes:
+            if it.name in gone:
+                users.setdefault((it.flag, it.name), {})[profile.name] = None
+    changes = (
+        FlagDrift(flag, "pass", f"names the pass {name}, which is gone", name, None, tuple(files), True)
+        for (flag, name), files in users.items()
+    )
+    return replace(result, profiles=tuple(profiles), changes=(*result.changes, *changes))
 
 
 def drift_lines(series: Series, revisions: Revisions) -> tuple[str, ...]:
@@ -108,9 +134,8 @@ def drift_lines(series: Series, revisions: Revisions) -> tuple[str, ...]:
     if not series.manifest.profiles or not revisions.history or revisions.commit == revisions.history.base:
         return ()
     try:
-        result = audit(
-            series, listed_profiles(series.manifest), revisions.history.onto(revisions.history.base), revisions
-        )
+        base = revisions.history.onto(revisions.history.base)
+        result = audit(series, listed_profiles(series.manifest), base, revisions, passes=False)
     except XlapatchError as error:
         return (f"The profiles' flags were not compared: {error.problems[0]}.",)
     broken = [f"--{change.flag}" for change in result.changes if change.needs_attention]
@@ -123,53 +148,29 @@ def drift_lines(series: Series, revisions: Revisions) -> tuple[str, ...]:
     return tuple(f"{lead}: {', '.join(names)}." for lead, names in groups.items() if names)
 
 
-def _check(profile: Profile, flags: Mapping[str, FlagDefinition]) -> CheckedProfile:
+def _check(profile: Profile, flags: Mapping[str, FlagDefinition]) -> tuple[CheckedProfile, list[NamedPass]]:
     # Imported late, so that a series with no profiles does not wait for the shell's parser.
-    from xlapatch.flags.shell_reader import read_profiles, text_of
+    from xlapatch.flags.sources import read_source
 
-    start = {name: value for name, value in os.environ.items() if name != VARIABLE}
-    reader = read_profiles([profile.path], start)
-    environment, touched = reader.variables.environment, reader.variables.touched
-    value = reader.variables.values.get(VARIABLE)
-    text = text_of(value or ())
-    split = _split_known(text) if UNKNOWN in text else split_flags(text, touched.get(VARIABLE, ""))
-
-    def where(offset: int) -> str:
-        if split.file:
-            line = split.text.count("\n", 0, offset) + 1
-            return f"{split.file}:{line}"
-        for piece in value or ():
-            if offset < len(piece.text):
-                return piece.where or str(profile.path)
-            offset -= len(piece.text)
-        return str(profile.path)
-
-    findings = list(_findings_in(split, flags, where))
-    if value is not None and VARIABLE not in environment and UNKNOWN not in text:
-        message = f"{VARIABLE} is set but not exported, so XLA never sees it"
-        findings.append(FlagFinding("misread", None, message, f"Add `export {VARIABLE}`.", touched[VARIABLE]))
-    names = (name for name in touched if name != VARIABLE and (name in environment or name in start))
-    variables = {name: _shown(environment.get(name)) for name in names}
-    settings = {name: _shown(setting) for name, setting in split.values.items() if UNKNOWN not in name}
-    return CheckedProfile(profile.name, str(profile.path), variables, settings, tuple(findings), reader.unknowns)
-
-
-def _split_known(text: str) -> SplitFlags:
-    """Split flags that have unknown parts. A word that starts with one is left out, up to any flag that follows it."""
-    if not text.lstrip().startswith(("-", UNKNOWN)):  # It names a file.
-        return split_text("")
-    return split_text(re.sub(rf"(?<!\S){UNKNOWN}(?:(?!--)[^\s\"'])*", lambda found: " " * len(found[0]), text))
-
-
-def _shown(text: str | None) -> str | None:
-    return None if text is None else re.sub(f"{UNKNOWN}+", _SHOWN_UNKNOWN, text)
+    source, checker = read_source(profile), FlagChecker(flags)
+    settings: dict[str, str | None] = {}
+    others: dict[str, str | None] = {}
+    if source.sourced:
+        settings = checker.check_sourced(source.sourced, is_exported=source.is_exported)
+    for written in source.written:
+        found = checker.check(written)
+        (settings if written.assigned_at and not source.sourced else others).update(found)
+    variables = {name: shown(value) for name, value in source.variables.items()}
+    findings, unknowns = tuple(dict.fromkeys(checker.findings)), tuple(source.unknowns)
+    checked = CheckedProfile(profile.name, str(profile.path), variables, settings, findings, unknowns, others)
+    return checked, checker.passes
 
 
 def _drift(
     profiles: Sequence[CheckedProfile], before: Mapping[str, FlagDefinition], after: Mapping[str, FlagDefinition]
 ) -> Iterator[FlagDrift]:
-    for name in dict.fromkeys(name for profile in profiles for name in profile.settings if name in before):
-        old, new, users = before[name], after.get(name), tuple(it.name for it in profiles if name in it.settings)
+    for name in dict.fromkeys(name for profile in profiles for name in profile.flags if name in before):
+        old, new, users = before[name], after.get(name), tuple(it.name for it in profiles if name in it.flags)
         if not new:
             yield FlagDrift(name, "removed", "is removed", old.default, None, users, True)
         elif new.type != old.type:
@@ -181,93 +182,3 @@ def _drift(
             yield FlagDrift(name, "default", summary, old.default, new.default, users, False)
         elif new.deprecated and not old.deprecated:
             yield FlagDrift(name, "deprecated", "is deprecated", old.default, new.default, users, False)
-
-
-def _findings_in(
-    split: SplitFlags, flags: Mapping[str, FlagDefinition], where: Callable[[int], str]
-) -> Iterator[FlagFinding]:
-    """Check each argument against its definition. `where` tells which line wrote the text at an offset."""
-    counts, seen = Counter(argument.name for argument in split.arguments), set()
-    for argument in split.arguments:
-        name, place = argument.name, where(argument.start)
-        if UNKNOWN in name:
-            continue
-        if not (flag := flags.get(name)):
-            yield _unknown(argument, flags, place)
-            continue
-        if found := _misspelt(argument, flag) or _bad_value(argument, flag):
-            yield FlagFinding(found[0], name, found[1], found[2], place)
-        if flag.no_op:
-            yield FlagFinding("no-op", name, f"--{name} is accepted and does nothing", "Remove it.", place)
-        elif flag.deprecated:
-            yield FlagFinding("deprecated", name, f"--{name} is deprecated", flag.help, place)
-        if name in seen and not (flag.choices and flag.choices.is_list):
-            last = _shown(split.values[name]) or "true"
-            message = f"--{name} is set {counts[name]} times, and the last value wins: {last}"
-            yield FlagFinding("duplicate", name, message, "Keep one, unless it is meant to override the other.", place)
-        seen.add(name)
-    if split.dropped:
-        yield _dropped(split, where(split.stop))
-
-
-def _unknown(argument: FlagArgument, flags: Mapping[str, FlagDefinition], place: str) -> FlagFinding:
-    name = argument.name
-    hint = did_you_mean(name, flags, "Remove it. `xlapatch flags --list` prints those that exist.")
-    if (positive := re.sub("^no[-_]?", "", name)) in flags:
-        hint = f"XLA has no such form. Write --{positive}=false."
-    return FlagFinding(
-        "unknown", name, f"{argument.text.partition('=')[0]} is unknown, so XLA stops at start", hint, place
-    )
-
-
-def _misspelt(argument: FlagArgument, flag: FlagDefinition) -> tuple[str, str, str] | None:
-    if not re.match(r"--\w", argument.text):
-        return (
-            "bad-value",
-            f"{_shown(argument.text)} does not start with two dashes, so XLA stops",
-            f"Write --{flag.name}.",
-        )
-    if flag.type == "string" and re.search(r"[,; ]\s*--xla_", argument.value or ""):
-        return "misread", f"the value of --{flag.name} swallows the flag after it", "Put only a space between flags."
-    return None
-
-
-def _bad_value(argument: FlagArgument, flag: FlagDefinition) -> tuple[str, str, str] | None:
-    value, wanted = argument.value, None
-    if value is None:
-        wanted = None if flag.type == "bool" else "a value, joined to it by ="
-    elif UNKNOWN in value:
-        wanted = None
-    elif flag.type == "bool":
-        wanted = None if value.lower() in ("true", "false", "1", "0") else "true or false"
-    elif flag.type.startswith("int"):
-        limit = 2 ** (int(flag.type.removeprefix("int")) - 1)
-        fits = re.fullmatch(r"\s*[-+]?[0-9]{1,40}\s*", value) and -limit <= int(value) < limit
-        wanted = None if fits else f"a whole number that fits in {flag.type}"
-    elif flag.type == "float":
-        wanted = None if _FLOAT.fullmatch(value.strip()) else "a number"
-    elif flag.choices and not _is_among(value, flag.choices):
-        wanted = f"{'a list of' if flag.choices.is_list else 'one of'}: {', '.join(flag.choices.names)}"
-    return ("bad-value", f"XLA refuses {argument.text}", f"Give it {wanted}.") if wanted else None
-
-
-def _is_among(value: str, choices: FlagChoices) -> bool:
-    value = value.upper() if choices.any_case else value
-    if not choices.is_list:
-        return value in choices.names
-    items = [item.strip().lstrip("+-") for item in value.split(",") if item.strip()]
-    return all(item in choices.names or choices.prefix + item in choices.names for item in items)
-
-
-def _dropped(split: SplitFlags, place: str) -> FlagFinding:
-    word, last, flag = split.dropped.split()[0].replace(UNKNOWN, _SHOWN_UNKNOWN), split.arguments[-1:], None
-    lost = re.findall(r"--\w+", split.dropped)
-    message = f"XLA stops reading at '{word[:60]}' in silence" + (f", and drops {', '.join(lost)}" if lost else "")
-    hint = "Start each flag with --, and put quotes only straight after its =."
-    if word.startswith("#"):
-        hint = "XLA has no comments. Take this one out."
-    elif last and last[0].value is None and UNKNOWN not in last[0].name:
-        flag = last[0].name
-        message += f"; --{flag} gets no value, so a switch is turned on"
-        hint = f"Write --{flag}={word}."
-    return FlagFinding("misread", flag, message, hint, place)

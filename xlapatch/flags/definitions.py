@@ -23,6 +23,9 @@ _TYPES = {"bool": "bool", "int32": "int32", "int": "int32", "int64": "int64", "f
 _ZERO = {"bool": "false", "int32": "0", "int64": "0", "float": "0", "string": ""}
 _ONLY_LOGS = re.compile(r'\[[^]]*\] ?\([^)]*\) \{ (?:LOG\(\w+\)(?:[^";]|"(?:[^"\\]|\\.)*")*; )*return true; \}')
 _DEPRECATED = re.compile(r"\W*deprecated\b|.*\b(?:is|been|be) deprecated\b|.*\[deprecated", re.IGNORECASE)
+_ADDS = re.compile(r"\badd_\w+\(|\bparse_comma_separated_values\(")
+_CLEARS = re.compile(r"\bclear_\w+\(|[.>][cC]lear\(")
+_SPLITS_AT_COMMAS = re.compile(r"""StrSplit\([^;]*?['"],['"]|\bparse_comma_separated_values\(""")
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _TOKEN = re.compile(rf"{_STRING}|'(?:[^'\\\n]|\\.)'|[(){{}}\[\],;]")
 _COMMENT = re.compile(rf"({_STRING}|'(?:[^'\\\n]|\\.)')|//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -55,6 +58,9 @@ class FlagDefinition:
     deprecated: bool = False
     no_op: bool = False
     choices: FlagChoices | None = None
+    adds_up: bool = False
+    """Whether a second setting adds to the first. Otherwise it replaces it."""
+    splits_at_commas: bool = False
 
 
 def defines(source: bytes, name: str) -> bool:
@@ -108,7 +114,11 @@ class _DefinitionReader:
             enumeration = re.search(r"(\w+)_Name\(", shown)
             default = next(iter(self._enumeration(enumeration[1]) if enumeration else ()), _ZERO[kind])
         default = _evaluate(shown, self._constant) if default is None else default
-        return FlagDefinition(name, kind, default, help_text, bool(_DEPRECATED.match(help_text)), no_op, choices)
+        is_list = body.startswith("SetterForRepeated")
+        adds_up = kind == "string" and bool(_ADDS.search(body)) and not _CLEARS.search(body)
+        splits = is_list or bool(_SPLITS_AT_COMMAS.search(body))
+        deprecated = bool(_DEPRECATED.match(help_text))
+        return FlagDefinition(name, kind, default, help_text, deprecated, no_op, choices, adds_up, splits)
 
     @staticmethod
     def _definition(name: str, text: str) -> str | None:

@@ -6,14 +6,16 @@ from dataclasses import replace
 
 from xlapatch.carry.revisions import Revisions
 from xlapatch.errors import Unavailable
-from xlapatch.flags.audit import FlagAudit, FlagDrift, FlagFinding
+from xlapatch.flags.audit import FlagAudit, FlagDrift
 from xlapatch.flags.definitions import FLAGS_FILE, defines, read_flags
+from xlapatch.flags.findings import FlagFinding
 from xlapatch.repo.history import versions_of
 from xlapatch.repo.objects import Repo
 from xlapatch.series.status.report import CommitInfo
 from xlapatch.series.status.survey import commit_info
 
 _BATCH = 100
+_NOT_DEFINED = ("unknown", "foreign")
 
 
 def with_commits(result: FlagAudit, base: Revisions) -> FlagAudit:
@@ -22,7 +24,7 @@ def with_commits(result: FlagAudit, base: Revisions) -> FlagAudit:
         return _blamed(result, base)
     except Unavailable:
         lack = f"The clone lacks older versions of {FLAGS_FILE}. Add --fetch to name commits."
-        return replace(result, missing=(lack,))
+        return replace(result, missing=(*result.missing, lack))
 
 
 def _blamed(result: FlagAudit, base: Revisions) -> FlagAudit:
@@ -33,14 +35,17 @@ def _blamed(result: FlagAudit, base: Revisions) -> FlagAudit:
     def info(commit: str | None) -> CommitInfo | None:
         return commit_info(known, commit) if commit else None
 
-    unknown = {it.flag for profile in result.profiles for it in profile.findings if it.kind == "unknown" and it.flag}
+    findings = (finding for profile in result.profiles for finding in profile.findings)
+    unknown = {it.flag for it in findings if it.kind in _NOT_DEFINED and it.flag}
     gone = _removals(known.repo, start, unknown)
 
     def explained(finding: FlagFinding) -> FlagFinding:
-        if finding.kind != "unknown" or finding.flag not in gone:
+        if finding.kind not in _NOT_DEFINED or finding.flag not in gone:
             return finding
         message, commit = f"--{finding.flag} was removed, so XLA stops at start", gone[finding.flag]
-        return replace(finding, message=message, hint="Remove it.", commit=commit, responsible=info(commit))
+        return replace(
+            finding, kind="unknown", message=message, hint="Remove it.", commit=commit, responsible=info(commit)
+        )
 
     changes = []
     if upstream := result.upstream:
@@ -78,6 +83,8 @@ def _changer(repo: Repo, base: str, upstream: str, drift: FlagDrift) -> str | No
             return drift.after == (flag.type if drift.kind == "type" else flag.default)
         return flag.no_op if drift.kind == "no-op" else flag.deprecated
 
+    if drift.kind == "pass":
+        return None
     commits = [commit for commit, _ in reversed(versions_of(repo, FLAGS_FILE, upstream, base))]
     first = bisect.bisect_left(commits, True, key=has_changed)
     if first == len(commits) or has_changed(repo.resolve(f"{commits[first]}^") or base):

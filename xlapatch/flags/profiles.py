@@ -29,8 +29,14 @@ _END = "{ builtin trap - EXIT; } 2> /dev/null\n"  # What a profile would clean u
 
 @dataclass(frozen=True)
 class Profile:
+    """A profile or, for `flags`, any other file that holds flags."""
+
     name: str
     path: Path
+    is_listed: bool = False
+    """Whether the manifest lists it, which makes it a shell file whatever it is called."""
+    is_found: bool = False
+    """Whether it was found in a folder, and not named."""
 
 
 def listed_profiles(manifest: Manifest) -> list[Profile]:
@@ -43,7 +49,8 @@ def listed_profiles(manifest: Manifest) -> list[Profile]:
         endings = ("/".join(parts[start:]) for start in reversed(range(len(parts))))
         return next((end for end in endings if sum(f"/{other}".endswith(f"/{end}") for other in names) == 1), name)
 
-    return [Profile(shortest(name), manifest.folder / file) for name, file in zip(names, files, strict=True)]
+    paths = (manifest.folder / file for file in files)
+    return [Profile(shortest(name), path, is_listed=True) for name, path in zip(names, paths, strict=True)]
 
 
 def find_profile(given: str, manifest: Manifest | None) -> Profile:
@@ -111,8 +118,7 @@ def environment_after(
     paths = [source_argument(find_profile(given, manifest).path) for given in profiles]
     if not paths:
         return dict(start)
-    bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
-    if not bash:
+    if not (bash := _find_bash()):
         raise Unavailable("there is no bash to source the profiles with", "Install bash, or put it on the PATH.")
     environment = {name: value for name, value in start.items() if name != "BASH_ENV"}
     for path in paths:
@@ -125,6 +131,21 @@ def environment_after(
     changed = {name for name in before | after if before.get(name) != after.get(name) and name not in _BASHS_OWN}
     kept = {name: value for name, value in start.items() if name not in changed}
     return kept | {name: value for name, value in after.items() if name in changed}
+
+
+def bash_accepts(path: Path) -> bool:
+    """Tell whether bash finds no syntax error in a file. Nothing is executed."""
+    if not (bash := _find_bash()):
+        return False
+    try:
+        _check_syntax(bash, source_argument(path), {})
+    except BadInput:
+        return False
+    return True
+
+
+def _find_bash() -> str | None:
+    return shutil.which("bash") or shutil.which("bash", path=os.defpath)
 
 
 def _discarded(paths: Sequence[str], values: Sequence[str]) -> Iterator[Problem]:

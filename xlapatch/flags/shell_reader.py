@@ -10,150 +10,50 @@ import copy
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tree_sitter import Node
 
 from xlapatch.errors import BadInput, Problem
-from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN, VARIABLE
+from xlapatch.flags.arguments import UNKNOWN, VARIABLE
 from xlapatch.flags.profiles import profile_text, source_argument
 from xlapatch.flags.shell_syntax import (
     ASSIGNMENT,
     NAME,
     SIMPLE_COMMANDS,
     ShellScript,
-    ShellWord,
     WordPart,
     assigned_in,
-    calculate,
 )
+from xlapatch.flags.shell_variables import ShellValue, ValuePiece, text_of, unknown_piece
+from xlapatch.flags.shell_words import WordExpander, bounded
 
-_STEPS = 1_000_000
-_PIECES = 100_000
-_BASHS_OWN = re.compile(
-    r"BASH(_\w+|OPTS|PID)?|COMP_WORDBREAKS|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO"
-    r"|OLDPWD|OPT(ERR|IND)|PIPESTATUS|PPID|PS[1-4]|S?RANDOM|SECONDS|SHELLOPTS|SHLVL|_|[^A-Za-z_]"
-)
-_SET_BY_BASH_IF_ABSENT = ("HOSTNAME", "HOSTTYPE", "MACHTYPE", "OSTYPE", "SHELL", "TERM")
+NOT_FOLLOWED = f"may set {VARIABLE} in a way that is not followed"
 _DECLARING = ("declare", "typeset", "local", "readonly")
 _FOLLOWED = ("export", "unset", "set", "source", ".")
 _MAY_SET_ANYTHING = (*_FOLLOWED, *_DECLARING, "eval", "let", "alias", "builtin", "command", "time", "enable", "shopt")
 _SETTING_THEIR_ARGUMENTS = ("read", "mapfile", "readarray", "getopts", "wait", "printf", *_DECLARING)
 _HARMLESS_REDIRECTIONS = re.compile(r"(\s*(&>|[12]?>)\s*(/dev/null|&[12])( [^<>]*)?)+")
-_FILE_TESTS = {"-e": os.path.exists, "-f": os.path.isfile, "-d": os.path.isdir}
-_COMPARISONS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
-
-
-@dataclass(frozen=True)
-class ValuePiece:
-    """A piece of a value, with the line that wrote it. If its text is UNKNOWN, `reason` says why."""
-
-    text: str
-    where: str = ""
-    quoted: bool = True
-    reason: str = ""
-
-
-ShellValue = tuple[ValuePiece, ...]
-
-
-def text_of(value: Iterable[ValuePiece]) -> str:
-    return "".join(piece.text for piece in value)
-
-
-def _unknown(written: str, where: str, why: str = "is known only when the profile runs") -> ValuePiece:
-    first_line = written.strip().partition("\n")[0]
-    shown = first_line[:60] if first_line[:60] == written.strip() else f"{first_line[:60]} ..."
-    return ValuePiece(UNKNOWN, where, reason=f"`{shown}` {why}")
 
 
 class _Returned(Exception):
     """Ends the file that is being sourced."""
 
 
-class ShellVariables:
-    """The variables of a shell. `touched` has the last `file:line` that set, exported or unset each."""
-
-    def __init__(self, start: Mapping[str, str]) -> None:
-        self.values: dict[str, ShellValue | None] = {name: (ValuePiece(text),) for name, text in start.items()}
-        self.exported = set(start)
-        self.touched: dict[str, str] = {}
-        self.options: set[str] = set()
-        self.declared: dict[str, ValuePiece] = {}  # These may have an attribute that changes what is assigned.
-        self.doubt: ValuePiece | None = None  # Why the current statement may not run.
-        self.lost: ValuePiece | None = None  # Why a variable that was never set may have a value.
-
-    @property
-    def environment(self) -> dict[str, str]:
-        values = {name: value for name, value in self.values.items() if name in self.exported}
-        return {name: text_of(value) for name, value in values.items() if value is not None}
-
-    def copy(self) -> "ShellVariables":
-        other = copy.copy(self)
-        vars(other).update({name: copy.copy(value) for name, value in vars(self).items()})
-        return other
-
-    def get(self, name: str, where: str) -> ShellValue | None:
-        if _BASHS_OWN.fullmatch(name) or (name in _SET_BY_BASH_IF_ABSENT and name not in self.values):
-            return (_unknown(f"${name}", where),)
-        return self.values.get(name, (self.lost,) if self.lost else None)
-
-    def assign(self, name: str, value: ShellValue | None, where: str) -> None:
-        """Set a variable, or unset it with None. In doubt, only a start that both values share stays known."""
-        old = self.get(name, where) or ()
-        if doubt := self.doubt or self.declared.get(name):
-            if value and value[: len(old)] == old:
-                blanks = itertools.takewhile(lambda piece: piece.text.isspace(), value[len(old) :])
-                value = (*old, *blanks, doubt)
-            else:
-                value = (doubt,)
-        self.values[name], self.touched[name] = value, where
-        if value is None:
-            self.exported.discard(name)
-        elif "allexport" in self.options:
-            self.exported.add(name)
-
-    def forget(self, names: Iterable[str], why: ValuePiece) -> None:
-        with self.in_doubt(why):
-            for name in names:
-                self.assign(name, None, why.where)
-
-    def lose_track(self, why: ValuePiece) -> None:
-        """Make every variable unknown. The flags that were written so far are kept, since they are worth checking."""
-        flags = self.values.get(VARIABLE) or ()
-        if not flags or flags[-1] is not self.lost:
-            flags = (*flags, ValuePiece(" "), why) if flags else (why,)
-        self.values = {**dict.fromkeys(self.values, (why,)), VARIABLE: flags}
-        self.lost = flags[-1]
-
-    @contextlib.contextmanager
-    def in_doubt(self, why: ValuePiece | None) -> Iterator[None]:
-        outer, self.doubt = self.doubt, self.doubt or why
-        try:
-            yield
-        finally:
-            self.doubt = outer
-
-
-class ProfileReader:
+class ProfileReader(WordExpander):
     """Follows the statements of profiles, and keeps the variables that they set."""
 
-    def __init__(self, start: Mapping[str, str]) -> None:
-        self.variables = ShellVariables(start)
-        inherited = start.get("PWD", "")
-        is_current = os.path.isabs(inherited) and os.path.realpath(inherited) == os.getcwd()
-        self._folder: str | None = os.path.normpath(inherited) if is_current else os.getcwd()
-        self._caveats: list[ValuePiece] = []  # What limits the check of XLA_FLAGS without being a piece of it.
-        self._script = ShellScript("", "", "")
+    def __init__(self, start: Mapping[str, str], *, is_launch_script: bool = False) -> None:
+        """A launch script is written for another machine, so a file that it sources may be missing on this one."""
+        super().__init__(start)
+        self._is_launch_script = is_launch_script
         self._sourcing: tuple[str, ...] = ()
         self._functions: dict[str, list[tuple[ShellScript, Node]]] = {}
         self._calling: tuple[str, ...] = ()
         self._output: list[str] | None = None  # Collected only inside $( ).
         self._status: bool | None = True
-        self._files_may_differ = False
-        self._steps = itertools.count()
 
     @property
     def unknowns(self) -> tuple[Problem, ...]:
@@ -179,12 +79,8 @@ class ProfileReader:
         finally:
             self._script, self._sourcing = outer
 
-    def _spend(self, where: str) -> None:
-        if next(self._steps) > _STEPS:
-            raise BadInput("the profile takes too long to read", "Look for a file that is sourced many times.", where)
-
     def _because(self, node: Node, why: str) -> ValuePiece:
-        return _unknown(self._script.written(node), self._script.where(node.start_byte), why)
+        return unknown_piece(self._script.written(node), self._script.where(node.start_byte), why)
 
     # Statements
 
@@ -270,7 +166,7 @@ class ProfileReader:
     def _step_over(self, node: Node | None) -> bool | None:
         """Pass a program or a subshell. It cannot change a variable, but it may print, write files or fail."""
         if node and re.search(rf"\b{VARIABLE} *\+?=", self._script.written(node)):
-            self._caveats.append(self._because(node, f"may set {VARIABLE} in a way that is not followed"))
+            self._caveats.append(self._because(node, NOT_FOLLOWED))
         self._print(UNKNOWN)
         self._files_may_differ = True
         return None
@@ -288,6 +184,18 @@ class ProfileReader:
                 line = UNKNOWN
         if self._output is not None:
             self._output.append(UNKNOWN if self.variables.doubt else line + "\n")
+
+    def _substitute(self, part: WordPart) -> str | None:
+        self._status = None
+        if not part.statements:
+            return None
+        subshell = copy.copy(self)
+        subshell.variables, subshell._functions, subshell._output = self.variables.copy(), {**self._functions}, []
+        with contextlib.suppress(_Returned):
+            self._status = subshell._statements(part.statements.children)
+        self._files_may_differ = subshell._files_may_differ
+        output = "".join(subshell._output)
+        return None if UNKNOWN in output else output.rstrip("\n")
 
     # Commands
 
@@ -392,7 +300,7 @@ class ProfileReader:
                 value.append(replace(piece, text=piece.text[skipped:]) if skipped else piece)
             skipped = max(0, skipped - len(piece.text))
         old = self.variables.get(name, where) if target.endswith("+") else None
-        self.variables.assign(name, _bounded((*(old or ()), *value), where), where)
+        self.variables.assign(name, bounded((*(old or ()), *value), where), where)
         return name
 
     def _export(self, values: Sequence[ShellValue], where: str) -> bool:
@@ -441,6 +349,8 @@ class ProfileReader:
                 return None if may_be_guarded else path
         if self.variables.doubt or self._files_may_differ or node.parent != self._script.root:
             return None
+        if self._is_launch_script:
+            return None
         hint = 'For a file beside this one, write source "$(dirname -- "${BASH_SOURCE[0]}")/NAME.env".'
         raise BadInput(f"there is no file {given} to source", hint, where)
 
@@ -475,112 +385,6 @@ class ProfileReader:
             return self._step_over(node)
         return True
 
-    def _test(self, values: Sequence[ShellValue], where: str, *, is_double: bool) -> bool | None:
-        """Decide one test of `[ ]`, or of `[[ ]]`, which has patterns and arithmetic."""
-        words = [text_of(value) for value in values]
-        if UNKNOWN in "".join(words):
-            return None
-        if len(words) < 2:
-            return any(words)
-        if len(words) == 3 and words[1] in ("=", "==", "!="):
-            pattern = _pattern(values[2]) if is_double else re.compile(re.escape(words[2]))
-            return bool(pattern.fullmatch(words[0])) != (words[1] == "!=") if pattern else None
-        if len(words) == 3 and words[1] in _COMPARISONS:
-            left, right = (self._calculate(word, where) if is_double else _integer(word) for word in words[::2])
-            is_known = left is not None and right is not None
-            return bool(self._calculate(f"{left} {_COMPARISONS[words[1]]} {right}", where)) if is_known else None
-        if words[0] == "!":
-            result = self._test(values[1:], where, is_double=is_double)
-            return None if result is None else not result
-        if len(words) == 2 and words[0] in ("-n", "-z"):
-            return bool(words[1]) == (words[0] == "-n")
-        if len(words) == 2 and words[0] in _FILE_TESTS and self._folder and not self._files_may_differ:
-            return bool(words[1]) and _FILE_TESTS[words[0]](os.path.join(self._folder, words[1]))
-        return None
-
-    # Words
-
-    def _fields(self, word: ShellWord, where: str, is_declaration: bool) -> list[ShellValue]:
-        """Expand a command's word, and split it at the blanks that are not quoted."""
-        value = self._expand(word.parts)
-        if is_declaration and ASSIGNMENT.match(word.written):
-            return [value]
-        bare = "".join("_" if piece.quoted else piece.text for piece in value)
-        has_own_separators = "IFS" in self.variables.touched and "$" in word.written and bare.strip("_")
-        if re.search(r"[*?]|\[.*\]|\{.*(,|\.\.).*\}", bare) or has_own_separators:
-            return [(_unknown(word.written, word.where),)]
-        fields: list[list[ValuePiece]] = [[]]
-        for piece in value:
-            for index, text in enumerate([piece.text] if piece.quoted else re.split("[ \t\n]", piece.text)):
-                if index:
-                    fields.append([])
-                if text or piece.quoted:
-                    fields[-1].append(replace(piece, text=text, where=piece.where if piece.reason else where))
-        return [tuple(field) for field in fields if field]
-
-    def _expand(self, parts: Iterable[WordPart]) -> ShellValue:
-        pieces: list[ValuePiece] = []
-        for part in parts:
-            self._spend(part.where)
-            if part.kind == "text":
-                pieces.append(ValuePiece(part.text, part.where, part.quoted))
-            elif part.kind == "parameter":
-                pieces += [ValuePiece("", part.where, part.quoted), *self._parameter(part)]
-            elif (text := self._evaluate(part)) is not None:
-                pieces.append(ValuePiece(text, part.where, part.quoted))
-            else:
-                pieces.append(_unknown(part.text, part.where))
-        return tuple(pieces)
-
-    def _evaluate(self, part: WordPart) -> str | None:
-        """Return the text of `$(( ))` or `$( )`, if it is known."""
-        if part.kind == "arithmetic":
-            number = self._calculate(text_of(self._expand(part.operand)), part.where)
-            return None if number is None else str(number)
-        self._status = None
-        if not part.statements:
-            return None
-        subshell = copy.copy(self)
-        subshell.variables, subshell._functions, subshell._output = self.variables.copy(), {**self._functions}, []
-        with contextlib.suppress(_Returned):
-            self._status = subshell._statements(part.statements.children)
-        self._files_may_differ = subshell._files_may_differ
-        output = "".join(subshell._output)
-        return None if UNKNOWN in output else output.rstrip("\n")
-
-    def _calculate(self, expression: str, where: str) -> int | None:
-        def variable(name: str) -> str:
-            self._spend(where)
-            return text_of(self._parameter(WordPart("parameter", name, where, True)))
-
-        self.variables.forget(assigned_in(expression), _unknown(expression.replace(UNKNOWN, "..."), where))
-        return None if UNKNOWN in expression else calculate(expression, variable)
-
-    def _parameter(self, part: WordPart) -> ShellValue:
-        name, where, sign = part.text, part.where, part.operator.lstrip(":")
-        value = self.variables.get(name, where)
-        if name == "BASH_SOURCE" or (name == "PWD" and name not in self.variables.touched):
-            path = self._folder if name == "PWD" else self._script.path
-            value = (ValuePiece(path, where) if path else _unknown("$PWD", where),)
-        text = text_of(value or ())
-        is_missing = value is None or (":" in part.operator and not text)
-        if sign in ("-", "=", "+", "?") and text and not text.strip(UNKNOWN):  # It may be missing or not.
-            with self.variables.in_doubt(_unknown(f"${name}", where)):
-                self._expand(part.operand)
-        elif (sign == "-" and is_missing) or (sign == "+" and not is_missing):
-            return self._expand(part.operand)
-        elif sign == "=" and is_missing:
-            self.variables.assign(name, self._expand(part.operand), where)
-            value = self.variables.get(name, where)
-        elif is_missing and (sign == "?" or (sign != "+" and "nounset" in self.variables.options)):
-            value = (_unknown(f"${name}", where, "is not set, and bash would stop there"),)
-            if not self.variables.doubt:
-                self._caveats += value
-        elif sign.startswith(("#", "%", "/")) and value is not None:
-            edited = _edit(text, sign, self._expand(part.operand), self._expand(part.replacement))
-            value = (_unknown(f"${{{name}{sign}...}}", where) if edited is None else ValuePiece(edited, where),)
-        return _bounded(tuple(replace(it, quoted=part.quoted or bool(it.reason)) for it in value or ()), where)
-
 
 def read_profiles(paths: Iterable[Path], start: Mapping[str, str]) -> ProfileReader:
     """Read profiles in order, starting from an environment, and return the reader with what they set."""
@@ -593,46 +397,3 @@ def read_profiles(paths: Iterable[Path], start: Mapping[str, str]) -> ProfileRea
 def _has_words_after_redirection(command: Node) -> bool:
     following = command.next_named_sibling
     return bool(following and following.type == "file_redirect" and following.children_by_field_name("destination")[1:])
-
-
-def _bounded(value: ShellValue, where: str) -> ShellValue:
-    if len(value) > _PIECES or len(text_of(value)) > FILE_BYTES:
-        raise BadInput("a value is too long", "Look for a variable that repeats itself.", where)
-    return value
-
-
-def _integer(word: str) -> int | None:
-    return int(word) if re.fullmatch(r" *[-+]?[0-9]{1,18} *", word) else None
-
-
-def _pattern(value: ShellValue) -> re.Pattern[str] | None:
-    """Translate a shell pattern, if it has no wildcards but `*` and `?`."""
-    translated = []
-    for piece in value:
-        if piece.reason or (not piece.quoted and re.search(r"[\[(\\]", piece.text)):
-            return None
-        escaped = re.escape(piece.text)
-        translated.append(escaped if piece.quoted else escaped.replace(r"\*", ".*").replace(r"\?", "."))
-    return re.compile("".join(translated), re.DOTALL)
-
-
-def _edit(text: str, sign: str, operand: ShellValue, replacement: ShellValue) -> str | None:
-    """Work out `${text#operand}`, `${text%operand}`, `${text/operand/replacement}` or their doubled forms."""
-    pattern, new = _pattern(operand), text_of(replacement)
-    if not text and "/" not in sign:
-        return text
-    if not pattern or UNKNOWN in text + new:
-        return None
-    if "/" in sign:
-        # An anchored pattern is not followed, and the meaning of `&` in a replacement changed in bash 5.2.
-        if text_of(operand).startswith(("#", "%")) and not next(it for it in operand if it.text).quoted:
-            return None
-        if any(not piece.quoted and re.search(r"[&\\]", piece.text) for piece in replacement):
-            return None
-        if not pattern.pattern:
-            return text
-        return pattern.sub(lambda found: new if found[0] or not text else "", text, count=1 if sign == "/" else 0)
-    cuts = range(len(text) + 1) if sign in ("#", "%%") else range(len(text), -1, -1)
-    if "#" in sign:
-        return next((text[cut:] for cut in cuts if pattern.fullmatch(text, 0, cut)), text)
-    return next((text[:cut] for cut in cuts if pattern.fullmatch(text, cut)), text)

@@ -39,6 +39,10 @@ _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
 _TEXT = re.compile(r"\w+|.", re.DOTALL)
 
 
+class UnparsedScript(BadInput):
+    """A shell file has a syntax error, or syntax that the parser lacks."""
+
+
 @dataclass(frozen=True)
 class WordPart:
     """A run of text or one expansion. `text` is the text itself, a parameter's name, or else the part as written."""
@@ -100,7 +104,7 @@ class ShellScript:
 
     def _syntax_error(self, offset: int) -> BadInput:
         hint = "Check it with `bash -n`. If bash takes it, write this statement in a plainer way."
-        return BadInput("the profile cannot be parsed from here on", hint, self.where(offset))
+        return UnparsedScript("the profile cannot be parsed from here on", hint, self.where(offset))
 
     def _node_at(self, offset: int) -> Node:
         return self.root.descendant_for_byte_range(offset, offset + 1) or self.root

@@ -1,18 +1,24 @@
 """Prints what `flags` found."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 
 from xlapatch.errors import Problem
-from xlapatch.flags.audit import CheckedProfile, FlagAudit, FlagFinding
+from xlapatch.flags.audit import CheckedProfile, FlagAudit
 from xlapatch.flags.definitions import FlagDefinition
+from xlapatch.flags.findings import FlagFinding
+from xlapatch.flags.profiles import SUFFIX
 from xlapatch.report.tables import commit_line
 from xlapatch.report.terminal import count, print_json, printable, say, show_problems, tidy_path
 
 
-def show(audit: FlagAudit) -> None:
+def show(audit: FlagAudit, in_brief: Collection[str] = ()) -> None:
+    """Print the audit. Of the files named `in_brief`, only the number of flags is given, and not each setting."""
     for profile in audit.profiles:
-        _show_profile(profile)
+        if profile.name not in in_brief:
+            _show_profile(profile)
+        elif profile.flags:
+            print(printable(f"{profile.name}: {count(len(profile.flags), 'flag')}"))
     # A profile that sources another repeats its findings.
     findings = dict.fromkeys(finding for profile in audit.profiles for finding in profile.findings)
     show_problems([_problem(finding) for finding in findings if finding.is_error], "error")
@@ -31,11 +37,16 @@ def show(audit: FlagAudit) -> None:
 
 def _show_profile(profile: CheckedProfile) -> None:
     say(f"{profile.name} ({tidy_path(profile.path)})", style="bold")
-    lines = [f"--{name}" + ("" if value is None else f"={value}") for name, value in profile.settings.items()]
+    lines = [_setting(name, value) for name, value in profile.settings.items()]
+    lines += [f"{_setting(name, value)}  (elsewhere in the file)" for name, value in profile.other_flags.items()]
     lines += [f"unset {name}" if value is None else f"{name}={value}" for name, value in profile.variables.items()]
     if not lines:
         lines = ["It sets nothing that is known." if profile.unknowns else "It sets nothing."]
     print(*(f"  {printable(line)}" for line in lines), "", sep="\n")
+
+
+def _setting(name: str, value: str | None) -> str:
+    return f"--{name}" if value is None else f"--{name}={value}"
 
 
 def _problem(finding: FlagFinding) -> Problem:
@@ -46,7 +57,8 @@ def _problem(finding: FlagFinding) -> Problem:
 def summary(audit: FlagAudit) -> str:
     findings = {finding for profile in audit.profiles for finding in profile.findings}
     errors = sum(finding.is_error for finding in findings)
-    text = f"{count(len(audit.profiles), 'profile')}: {count(errors, 'error')} and "
+    noun = "profile" if all(profile.path.endswith(SUFFIX) for profile in audit.profiles) else "file"
+    text = f"{count(len(audit.profiles), noun)}: {count(errors, 'error')} and "
     text += f"{count(len(findings) - errors, 'warning')} at the base."
     if audit.checked_in_part:
         text += f" Checked only in part: {', '.join(audit.checked_in_part)}."
@@ -69,4 +81,6 @@ def show_list(flags: Mapping[str, FlagDefinition], *, json: bool) -> None:
             state = ", no-op"
         elif flag.deprecated:
             state = ", deprecated"
+        elif flag.adds_up:
+            state = ", adds up"
         print(printable(f"--{name}={flag.default}  ({flag.type}{state})"))

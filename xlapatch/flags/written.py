@@ -1,0 +1,175 @@
+"""Finds the flags in a text that is not run here, such as a Dockerfile, or a command inside a string.
+
+Nothing is evaluated. A text is searched for `NAME=VALUE`, and for runs of words that start with `--xla_`.
+"""
+
+import bisect
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from xlapatch.flags.arguments import UNKNOWN, VARIABLE
+
+FLAG_START = "--xla_"
+_LIBTPUS = re.compile(r"--xla_(tpu|sc|jf)_")
+_EXPANSION = r"\$\{\{[^\n]{0,200}?\}\}|\{\{[^\n]{0,200}?\}\}|\$\(\([^()\n]*\)\)|\$\([^()\n]*\)|\$\{[^{}\n]*\}|\$\w+"
+_QUOTED = r""""(?:\\.|[^"\\])*+"|'[^']*+'"""
+_WORD = rf"""(?:{_EXPANSION}|(?<==)(?:{_QUOTED})|[^ \t\r\n"'`;&|)\\])*+"""
+_GAP = r"[ \t\r\n]"
+# A word after a comma belongs to the run, since it is most likely the rest of a list.
+_RUN = re.compile(rf"(?<![\w-]){FLAG_START}\w{_WORD}(?:{_GAP}+{FLAG_START}{_WORD}|(?<=,) +[\w-]{_WORD})*+", re.DOTALL)
+_ASSIGNMENT = re.compile(
+    rf"(?<![\w$])(?P<name>\w++)(?:(?P<sign>\+?=)|(?<=ENV {VARIABLE}) +)(?P<quoted>(?:{_QUOTED})++)?", re.DOTALL
+)
+_DEFAULT = re.compile(rf"\$\{{\w+:?[-=+]([^{{}}]*{FLAG_START}[^{{}}]*)\}}")
+_OWN_VALUE = re.compile(rf"\$(?:{VARIABLE}\b|\{{{VARIABLE}(?::?-)?\}}|\({VARIABLE}\))")
+
+
+@dataclass(frozen=True)
+class WrittenText:
+    """A text, and for each of its characters the `file:line` that wrote it."""
+
+    text: str = ""
+    places: Sequence[str] = ()
+
+    def __getitem__(self, part: slice) -> "WrittenText":
+        return WrittenText(self.text[part], self.places[part])
+
+    def __add__(self, other: "WrittenText") -> "WrittenText":
+        return WrittenText(self.text + other.text, (*self.places, *other.places))
+
+    @classmethod
+    def at(cls, text: str, place: str) -> "WrittenText":
+        return cls(text, (place,) * len(text))
+
+    @classmethod
+    def of_file(cls, text: str, shown: str) -> "WrittenText":
+        return cls.joined([cls.at(f"{line}\n", f"{shown}:{number}") for number, line in enumerate(text.split("\n"), 1)])
+
+    @classmethod
+    def joined(cls, parts: Sequence["WrittenText"]) -> "WrittenText":
+        return cls("".join(part.text for part in parts), [place for part in parts for place in part.places])
+
+    def replacing(self, pattern: str | re.Pattern[str], new: str | int) -> "WrittenText":
+        """Replace each match by a text, or by the group with that number."""
+        parts, done = list[WrittenText](), 0
+        for found in re.finditer(pattern, self.text):
+            by = self[slice(*found.span(new))] if isinstance(new, int) else self.at(new, self.places[found.start()])
+            parts += self[done : found.start()], by
+            done = found.end()
+        return self.joined([*parts, self[done:]]) if parts else self
+
+
+@dataclass(frozen=True)
+class WrittenFlags:
+    """Flags as a file has them. What is known only when the file runs is UNKNOWN."""
+
+    value: WrittenText
+    assigned_at: str = ""
+    """Where they are put into XLA_FLAGS. It is empty if they go elsewhere, and so may be another program's."""
+    is_appended: bool = False
+    """Whether they are joined, with no space, to a value that XLA_FLAGS may have had before."""
+
+
+class SourceLines:
+    """Finds the lines of the flags in a string whose value a parser has given."""
+
+    def __init__(self, text: str, shown: str) -> None:
+        self._text, self._shown = text, shown
+        self._starts = [0, *(found.end() for found in re.finditer("\n", text))]
+
+    def place(self, line: int) -> str:
+        return f"{self._shown}:{line}"
+
+    def offset(self, line: int) -> int:
+        return self._starts[line - 1] if line <= len(self._starts) else len(self._text)
+
+    def locate(self, value: str, start: int, end: int) -> WrittenText:
+        """Place `value`, which the file spells between two offsets. Text belongs to the line of the name before it."""
+        parts, done, place = [], 0, self.place(bisect.bisect_right(self._starts, start))
+        for name in re.finditer(rf"{FLAG_START}\w*|{VARIABLE}", value):
+            if (found := self._text.find(name[0], start, end)) >= 0:
+                parts.append(WrittenText.at(value[done : name.start()], place))
+                done, start = name.start(), found + len(name[0])
+                place = self.place(bisect.bisect_right(self._starts, found))
+        return WrittenText.joined([*parts, WrittenText.at(value[done:], place)])
+
+
+def is_for_libtpu(name: str) -> bool:
+    return "LIBTPU" in name.upper()
+
+
+def is_libtpus(flags: str) -> bool:
+    """Tell whether a text holds a flag that only libtpu defines. Its other flags are then for libtpu as well."""
+    return bool(_LIBTPUS.search(flags))
+
+
+def flags_in_value(name: str, value: WrittenText, place: str) -> Iterator[WrittenFlags]:
+    """Find the flags in a value that is assigned to `name`."""
+    if name == VARIABLE:
+        yield WrittenFlags(value, place)
+    elif not is_for_libtpu(name):
+        yield from flags_in_commands(value)
+
+
+def appended(earlier: WrittenText | None, more: WrittenText, place: str) -> WrittenFlags:
+    """Make the flags that are added to XLA_FLAGS. `earlier` is its last value in this file, if it has had one."""
+    if not more.text.startswith("-"):
+        return WrittenFlags(more, place)
+    if earlier is None or earlier.text.endswith(UNKNOWN):
+        return WrittenFlags(more, place, is_appended=True)
+    start = max(map(earlier.text.rfind, " \t\r\n")) + 1
+    return WrittenFlags(earlier[start:] + more, place)
+
+
+def with_unknowns(value: WrittenText) -> WrittenText:
+    """Put UNKNOWN for what a shell, Docker or a template would expand. A default that holds flags is kept."""
+    return value.replacing(_DEFAULT, 1).replacing(_EXPANSION, UNKNOWN)
+
+
+def flags_in_commands(written: WrittenText) -> Iterator[WrittenFlags]:
+    """Find the flags in shell commands, in a Dockerfile, or in any other text."""
+    if FLAG_START not in written.text:
+        return
+    written = written.replacing(r"(?m)^[ \t]*#[^\n]*\n?|[ \t]# [^\n\"']*$", "").replacing(r"\\\r?\n", "")
+    text, done, at, earlier = written.text, 0, 0, None
+    while found := _ASSIGNMENT.search(text, at):
+        name, at = found["name"], found.end()
+        if name != VARIABLE and not is_for_libtpu(name):
+            at = found.end("name")  # Its value may be a command that sets XLA_FLAGS.
+            continue
+        value, at = _value_of(written, found)
+        yield from _runs(written[done : found.start()])
+        done = at
+        if name == VARIABLE:
+            place, own = written.places[found.start()], _OWN_VALUE.match(value.text)
+            flags = WrittenFlags(with_unknowns(value[own.end() if own else 0 :]), place)
+            if own or found["sign"] == "+=":
+                flags = appended(earlier, flags.value, place)
+            earlier = flags.value
+            yield flags
+    yield from _runs(written[done:])
+
+
+def _value_of(written: WrittenText, assignment: re.Match[str]) -> tuple[WrittenText, int]:
+    """Return the value of an assignment without its quotes, and the offset after it."""
+    text, start = written.text, assignment.end()
+    if assignment["quoted"]:
+        quoted = re.finditer(_QUOTED, assignment["quoted"], re.DOTALL)
+        first = assignment.start("quoted")
+        value = WrittenText.joined([written[first + it.start() + 1 : first + it.end() - 1] for it in quoted])
+        return value.replacing(r'\\(["$])', 1), start
+    if escaped := re.compile(r'\\"(.*?)\\"', re.DOTALL).match(text, start):  # It is inside another string.
+        return written[slice(*escaped.span(1))], escaped.end()
+    # With no quotes, as in a Compose file, the value lasts as long as XLA's flags follow each other.
+    run = re.compile(rf"{_WORD}(?:[ \t]+{FLAG_START}{_WORD}|(?<=,) +[\w-]{_WORD})*+").match(text, start)
+    end = run.end() if run else start
+    return written[start:end], end
+
+
+def _runs(written: WrittenText) -> Iterator[WrittenFlags]:
+    for run in _RUN.finditer(written.text):
+        if not is_libtpus(run[0]):
+            flags = WrittenFlags(with_unknowns(written[slice(*run.span())]))
+            # The punctuation of a sentence, or the end of `${NAME:-default}`, is no part of the last flag.
+            yield replace(flags, value=flags.value.replacing(r"[.,:}\]]+\Z", ""))
