@@ -44,8 +44,9 @@ def test_quilt_makes_the_same_tree(world, monkeypatch):
 def test_git_am_makes_the_same_tree(world):
     world.patch("odd", {"bin": b"\0\1", "empty": "", "dos": "a\r\nb", "a b": "Space.\n"})
     world.run("export", "--format", "mbox", "--out", "out")
+    expected = applied(world)  # First, since a clone made afterwards would start from git's result.
     git(world.xla, "am", "--keep-cr", world.root / "out/series.mbox")
-    assert files_in(world.xla) == applied(world)
+    assert files_in(world.xla) == expected
     assert git(world.xla, "log", "--format=%an: %s").decode().splitlines()[4] == "Test: Über [a] fix"
 
 

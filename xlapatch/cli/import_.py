@@ -4,18 +4,19 @@
   123, a pull request's URL   that pull request, as one patch
   a commit's hash             a backport of it; with --revert, its reverse
   A..B, a fork's branch       one patch for each commit
+  another manifest.yaml       its patches, with their keys and tests
+  a patch to JAX              the patches to XLA that it adds; give --jax-ref or --base
   series                      a quilt series
   WORKSPACE, *.bzl, MODULE.bazel   the pin and the patches of the rule that fetches XLA
 
-Patches in TensorFlow's layout are moved to XLA's.
+A patch that the series has had before is left out. Patches in TensorFlow's
+layout are moved to XLA's.
 """
 
 import argparse
-from pathlib import Path
 
 from xlapatch.cli import options
-from xlapatch.errors import BadInput
-from xlapatch.manifest.schema import FILE_NAME, sibling
+from xlapatch.manifest.schema import sibling
 from xlapatch.report import import_
 from xlapatch.report.terminal import tell
 from xlapatch.series.importing.enter import ImportRequest, import_patches
@@ -33,17 +34,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--revert", action="store_true", help="undo the commit instead")
     add("--base", metavar="REV", help="the commit that the patches were written against, if the source does not say")
     add("--remote", metavar="URL", help="fetch the branch, commit or pull request from this fork")
+    add(
+        "--only", nargs="+", action="extend", default=[], metavar="NAME", help="take just these of the source's patches"
+    )
+    add("--split", choices=["file", "folder"], help="make a patch for each file, or each folder, that a patch changes")
+    add("--depth", type=options.positive, metavar="N", help="with --split folder, go only this many folders deep")
+    options.add_jax_ref(parser, parser)
+    add(
+        "--run-commands",
+        action="store_true",
+        help="run a rule's patch_cmds in a scratch copy, and make a patch of each",
+    )
     add("--dry-run", action="store_true", help="say what would be imported, and write nothing")
     options.add_fetch(parser)
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    try:
-        path = options.manifest_path(args)
-    except BadInput:
-        given = options.given_manifest(args) or Path(FILE_NAME)
-        path = given / FILE_NAME if given.is_dir() else given
+    path = options.manifest_to_write(args)
     created = not path.exists()
     request = ImportRequest(
         source=args.source,
@@ -55,6 +63,11 @@ def run(args: argparse.Namespace) -> int:
         revert=args.revert,
         fetch=args.fetch,
         dry_run=args.dry_run,
+        only=options.names(args.only),
+        split=args.split,
+        depth=args.depth,
+        jax=options.target(args, None),
+        run_commands=args.run_commands,
     )
     what, result = import_patches(path, request, tell)
     if args.json:

@@ -13,7 +13,7 @@ from xlapatch.report import editing
 from xlapatch.report.terminal import tell
 from xlapatch.series.editing.sync.sync import SyncRequest, sync
 
-EXAMPLE = "xlapatch apply --commit && git -C ../xla rebase -i HEAD~6 && xlapatch sync xlapatch/series"
+EXAMPLE = "xlapatch sync xlapatch/series --dry-run"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

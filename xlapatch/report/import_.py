@@ -1,11 +1,9 @@
-"""What `import` and `save` did."""
+"""What `import` did."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from xlapatch.report.terminal import count, print_json, say, suggest
 from xlapatch.series.importing.enter import Imported
-from xlapatch.series.save import Saved
 
 
 def show_imported(result: Imported, what: str, repeated: Sequence[str], *, created: bool, dry_run: bool) -> None:
@@ -35,18 +33,3 @@ def show_imported_json(result: Imported, *, created: bool, dry_run: bool) -> Non
             "notes": result.notes,
         }
     )
-
-
-def show_saved(saved: Saved, repeated: Sequence[str], *, dry_run: bool) -> None:
-    for path in saved.paths:
-        say(path, indent=2)
-    into = f"as the new patch {saved.name}" if saved.created else f"into {saved.name}"
-    say(f"{'Would save' if dry_run else 'Saved'} the edits of {count(len(saved.paths), 'file')} {into}: {saved.file}")
-    if saved.carried:
-        say(f"Later patches that {'would be' if dry_run else 'were'} rewritten to fit: {', '.join(saved.carried)}.")
-    if not dry_run:
-        suggest("check", *repeated)
-
-
-def show_saved_json(saved: Saved, *, dry_run: bool) -> None:
-    print_json({**asdict(saved), "dry_run": dry_run})

@@ -1,6 +1,6 @@
 import pytest
 import yaml
-from world import git, snapshot, xlapatch
+from world import World, git, snapshot, write, xlapatch
 
 A = "xla/a.cc"
 
@@ -58,3 +58,27 @@ def test_a_file_outside_the_manifests_folder_is_not_deleted(world):
 
 def test_a_misspelt_name_is_bad_input(world):
     assert "Did you mean 'apart'" in world.run("drop", "appart", code=2).text
+
+
+def test_a_patch_that_uses_a_name_or_a_header_of_the_dropped_one_gets_a_warning(tmp_path):
+    world = World(tmp_path).start({"xla/old.h": "int OldHelper();\n"})
+    world.patch("maker", {"xla/made.h": "int NewHelper() { return OldHelper(); }\n"})
+    world.patch("calls", {"xla/calls.cc": "int x = NewHelper();\n"})
+    world.patch("includes", {"xla/includes.cc": '#include "xla/made.h"\n'})
+    world.patch("innocent", {"xla/innocent.cc": "int y = OldHelper();  // Not NewHelper.\n"})
+    assert world.run("drop", "maker", "--json").json["notes"] == [
+        "calls may no longer compile: it uses NewHelper, which came with maker.",
+        "includes may no longer compile: it uses made.h, which came with maker.",
+    ]
+
+
+def test_drop_and_sync_keep_a_quilt_series_true(world):
+    write(world.fork, {"patches/series": "".join(f"{name}.patch\n" for name in names(world))})
+    write(world.fork, {"manifest.yaml": ("xla:\n", "xla:\n  rule: patches/series\n")})
+    world.run("drop", "near")
+    world.run("apply", "--commit")
+    git(world.xla, "reset", "-q", "--hard", "HEAD^")
+    write(world.xla, {A: ("stop_7 = Step7", "stop_7 = Mine")})
+    git(world.xla, "commit", "-qam", "Mine")
+    world.run("sync", "xlapatch/series")
+    assert (world.fork / "patches/series").read_text().split() == ["one.patch", "on-one.patch", "mine.patch"]

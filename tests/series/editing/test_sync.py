@@ -209,6 +209,9 @@ def test_what_is_no_series_is_refused_and_changes_nothing(world):
     rebase(world, ("edit", 0), *picks(1, 2, 3))
     assert "still rebasing" in world.run("sync", BRANCH, code=1).text
     git(world.xla, "rebase", "--abort")
+    write(world.xla, {B: ("  return walk_8;\n", "<<<<<<< HEAD\n=======\n  return 0;\n>>>>>>> mine\n")})
+    git(world.xla, "commit", "-qam", "Unresolved")
+    assert "adds conflict markers" in world.run("sync", BRANCH, code=1).text
     git(world.xla, "merge", "-q", "--no-edit", "main")
     assert "has merged upstream" in world.run("sync", BRANCH, code=1).text
     assert snapshot(world.fork) == before

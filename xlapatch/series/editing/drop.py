@@ -1,26 +1,32 @@
 """Takes patches out of a series, and fits the later ones to what is left."""
 
+import contextlib
+import functools
 import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlapatch.carry.rebuild import rebuild_series
-from xlapatch.carry.revisions import Revisions
+from xlapatch.carry.revisions import Revisions, UpstreamHistory
 from xlapatch.checkout.open import identify
 from xlapatch.diffs.model import Patch
-from xlapatch.errors import Problem, Refused
+from xlapatch.errors import Problem, Refused, Unavailable
 from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import check_names
 from xlapatch.repo.objects import Repo
+from xlapatch.repo.search import is_used
 from xlapatch.series.editing.dependents import Dependent, Stack, requiring
 from xlapatch.series.editing.fit import fit_series, refitted, tree_under
 from xlapatch.series.editing.links import relinked
+from xlapatch.series.editing.uses import uses_of
 from xlapatch.series.editing.write import SeriesEdit, plan_edit
 from xlapatch.system.lock import locked
 from xlapatch.system.transaction import Transaction
+
+_SOURCES = (".h", ".cc", ".proto")
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ def without(manifest: Manifest, names: Collection[str]) -> Manifest:
 def drop(path: Path, request: DropRequest, tell: Callable[[str], None]) -> Dropped:
     """Drop patches from the series at `path`, or raise and change nothing."""
     with locked(path.parent, tell):
-        manifest = load_manifest(path)
+        manifest = load_manifest(path, needs_files=False)
         check_names(manifest, request.names)
         patches = read_patches(manifest, ()).patches  # A patch that cannot be read can still be dropped.
         dependents = requiring(manifest.patches, request.names)
@@ -73,7 +79,8 @@ def drop(path: Path, request: DropRequest, tell: Callable[[str], None]) -> Dropp
             Transaction(manifest.folder.resolve()).commit(edit.writes)
     entries = [entry for entry in manifest.patches if entry.name in names]
     rewritten = [name for name, patch in fitted.items() if patch.raw != patches[name].raw]
-    notes = [f"The pass test {entry.pass_test} stays where it is." for entry in entries if entry.pass_test]
+    notes = _warnings(manifest, patches, names, request)
+    notes += [f"The pass test {entry.pass_test} stays where it is." for entry in entries if entry.pass_test]
     return Dropped(entries, dependents, rewritten, notes, edit)
 
 
@@ -88,6 +95,23 @@ def _share_files(manifest: Manifest, patches: Mapping[str, Patch], names: Collec
         elif touched & going:
             return True
     return False
+
+
+def _warnings(
+    manifest: Manifest, patches: Mapping[str, Patch], names: Collection[str], request: DropRequest
+) -> list[str]:
+    @functools.cache
+    def history() -> UpstreamHistory | None:
+        with contextlib.suppress(Unavailable):
+            return identify(request.xla).history(manifest.xla, request.objects)
+        return None
+
+    def is_in_base(name: str) -> bool:
+        found = history()
+        return not found or is_used(found.repo, found.base, name, _SOURCES)
+
+    uses = uses_of(manifest.patches, patches, names, is_in_base)
+    return [f"{user} may no longer compile: it uses {what}, which came with {maker}." for user, what, maker in uses]
 
 
 def _refuse(dependents: Sequence[Dependent]) -> None:

@@ -9,7 +9,7 @@ from xlapatch.diffs.paths import detect_strip
 from xlapatch.errors import BadInput
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.series import rule
-from xlapatch.series.importing.sources import Incoming
+from xlapatch.series.importing.found import Incoming
 
 
 def new_entry(

@@ -1,9 +1,11 @@
 """Reads the commits of a branch, and finds the base that they stand on."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from xlapatch.checkout import branch
+from xlapatch.diffs.lines import texts_of
 from xlapatch.diffs.mail import Origin
 from xlapatch.errors import BadInput, Refused, Unavailable, did_you_mean
 from xlapatch.manifest.schema import Xla
@@ -13,6 +15,7 @@ from xlapatch.repo.refs import branch_being_rebased, full_ref, is_published_apar
 from xlapatch.series.jax_patches import PREFIX as JAX_PREFIX
 from xlapatch.system.trees import Change
 
+_MARKERS = (re.compile(rb"^<{7} ", re.MULTILINE), re.compile(rb"^>{7} ", re.MULTILINE))
 _NAME_THE_BASE = "Name the commit that the patches stand on with --base REV."
 
 
@@ -60,6 +63,8 @@ def read_branch(repo: Repo, xla: Xla, revision: str, *, base: str | None, subjec
     if name := next((name for it in commits for name in it.names if name.startswith(JAX_PREFIX)), None):
         hint = "Drop those commits with `git rebase -i`, or make the branch without --jax."
         raise Refused(f"{revision} holds JAX's own patches, such as {name}", hint)
+    for commit in commits:
+        _refuse_markers(commit)
     return BranchRange(ref, start, tip, commits)
 
 
@@ -95,6 +100,14 @@ def _under_first_patch(repo: Repo, chain: Sequence[Commit], subjects: Collection
         message = f"cannot tell whether {foreign[-1].oid[:10]} ({foreign[-1].subject}) is a patch of {revision}"
         raise Refused(f"{message} or part of its base", _NAME_THE_BASE)
     return chain[top].oid if top >= 0 else None
+
+
+def _refuse_markers(commit: BranchCommit) -> None:
+    for file in commit.change:
+        old, new = texts_of(file)
+        if all(len(marker.findall(new)) > len(marker.findall(old)) for marker in _MARKERS):
+            message = f"{commit.origin.commit[:10]} ({commit.origin.subject}) adds conflict markers"
+            raise Refused(message, "Resolve that conflict and amend the commit, then sync.", file.new_path)
 
 
 def _read(repo: Repo, oid: str, parent: str) -> BranchCommit:

@@ -18,9 +18,7 @@ from xlapatch.series.editing.sync.commits import BranchCommit, BranchRange
 from xlapatch.series.editing.sync.pairing import pair
 from xlapatch.series.editing.sync.prose import new_patch, reworded
 from xlapatch.series.importing.entries import new_entry
-from xlapatch.series.importing.sources import Incoming
-from xlapatch.series.importing.sources import _name_from_file as name_from_file
-from xlapatch.series.importing.sources import _name_from_subject as name_from_subject
+from xlapatch.series.importing.found import Incoming, name_from_file, name_from_subject
 from xlapatch.system.trees import Change, Writes, writes_of
 
 

@@ -45,7 +45,7 @@ def sync(path: Path, request: SyncRequest, tell: Callable[[str], None]) -> Synce
     """Make the series at `path` equal to a branch of the checkout, or raise and change nothing."""
     opened = open_checkout(request.xla, tell, may_fetch=request.fetch, repair=not request.dry_run)
     with locked(path.parent, tell), opened as checkout:
-        manifest = load_manifest(path)
+        manifest = load_manifest(path, needs_files=False)
         history = checkout.history(manifest.xla)
         if not history:
             raise Unavailable(
