@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         if args.list:
             report.show_list(flags_with(series, upstream or base), json=args.json)
             return 0
-        result = with_commits(audit(series, profiles, base, upstream), base)
+        result = with_commits(audit(series, profiles, base, upstream), base, manifest.xla.track)
     if args.json:
         report.show_json(result)
     else:

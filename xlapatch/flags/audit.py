@@ -1,19 +1,24 @@
 """Checks profiles against the flags at the series' base, and tells what upstream does to the flags that they use."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from xlapatch.carry.revisions import Revisions
 from xlapatch.checkout.apply import series_writes
 from xlapatch.errors import Problem, Unavailable, XlapatchError
 from xlapatch.flags.definitions import FLAGS_FILE, PROTO_FILE, FlagDefinition, read_flags
-from xlapatch.flags.findings import FlagChecker, FlagFinding, NamedPass, shown, unknown_pass
 from xlapatch.flags.passes import absent_passes
 from xlapatch.flags.profiles import Profile, listed_profiles
 from xlapatch.series.load import Series
 from xlapatch.series.status.report import CommitInfo
 from xlapatch.system.trees import Overlay
+
+if TYPE_CHECKING:
+    from xlapatch.flags.findings import FlagFinding, NamedPass
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,11 @@ def audit(
     With `passes`, the names of passes are looked up too, which may read all of XLA's source.
     """
     flags = flags_with(series, base)
-    results = [_check(profile, flags) for profile in profiles]
+    results = []
+    for profile in profiles:
+        found, its_passes = check_file(profile, flags)
+        if found.flags or found.findings or found.unknowns or not profile.is_found:
+            results.append((found, its_passes))
     checked = tuple(profile for profile, _ in results)
     changes = tuple(_drift(checked, flags, flags_with(series, upstream))) if upstream else ()
     result = FlagAudit(base.commit, upstream.commit if upstream else None, checked, changes)
@@ -107,6 +116,7 @@ def _with_passes(
     result: FlagAudit, named: Sequence[Sequence[NamedPass]], series: Series, base: Revisions, upstream: Revisions | None
 ) -> FlagAudit:
     """Add a finding for each pass that the base lacks, and a change for each that only upstream lacks."""
+    from xlapatch.flags.findings import unknown_pass
 
     def look_up(revisions: Revisions, names: set[str]) -> tuple[set[str], list[str]]:
         repo = revisions.history.repo if revisions.history else None
@@ -148,8 +158,10 @@ def drift_lines(series: Series, revisions: Revisions) -> tuple[str, ...]:
     return tuple(f"{lead}: {', '.join(names)}." for lead, names in groups.items() if names)
 
 
-def _check(profile: Profile, flags: Mapping[str, FlagDefinition]) -> tuple[CheckedProfile, list[NamedPass]]:
-    # Imported late, so that a series with no profiles does not wait for the shell's parser.
+def check_file(profile: Profile, flags: Mapping[str, FlagDefinition]) -> tuple[CheckedProfile, list[NamedPass]]:
+    """Check the flags in one file, and list the passes that they name."""
+    # Imported late, so that a series with no profiles does not wait for the parsers.
+    from xlapatch.flags.findings import FlagChecker, shown
     from xlapatch.flags.sources import read_source
 
     source, checker = read_source(profile), FlagChecker(flags)

@@ -30,10 +30,11 @@ from xlapatch.flags.shell_syntax import (
 from xlapatch.flags.shell_variables import ShellValue, ValuePiece, text_of, unknown_piece
 from xlapatch.flags.shell_words import WordExpander, bounded
 
+MAY_SET_ANYTHING = "may set any variable"
 NOT_FOLLOWED = f"may set {VARIABLE} in a way that is not followed"
 _DECLARING = ("declare", "typeset", "local", "readonly")
 _FOLLOWED = ("export", "unset", "set", "source", ".")
-_MAY_SET_ANYTHING = (*_FOLLOWED, *_DECLARING, "eval", "let", "alias", "builtin", "command", "time", "enable", "shopt")
+_SETTING_ANYTHING = (*_FOLLOWED, *_DECLARING, "eval", "let", "alias", "builtin", "command", "time", "enable", "shopt")
 _SETTING_THEIR_ARGUMENTS = ("read", "mapfile", "readarray", "getopts", "wait", "printf", *_DECLARING)
 _HARMLESS_REDIRECTIONS = re.compile(r"(\s*(&>|[12]?>)\s*(/dev/null|&[12])( [^<>]*)?)+")
 
@@ -263,8 +264,8 @@ class ProfileReader(WordExpander):
                 self.variables.declared |= dict.fromkeys(names, why)
             return self._step_over(None)
         is_look_up = name == "command" and "-v" in arguments[:1]
-        if (name in _MAY_SET_ANYTHING and not is_look_up) or (UNKNOWN in name and "/" not in name):
-            self.variables.lose_track(self._because(node, "may set any variable"))
+        if (name in _SETTING_ANYTHING and not is_look_up) or (UNKNOWN in name and "/" not in name):
+            self.variables.lose_track(self._because(node, MAY_SET_ANYTHING))
         return self._step_over(node)
 
     def _call(self, name: str, call: Node) -> bool | None:

@@ -11,8 +11,9 @@ from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN, VARIABLE
 from xlapatch.flags.in_python import flags_in_python
 from xlapatch.flags.in_yaml import flags_in_yaml
 from xlapatch.flags.profiles import SUFFIX, Profile, bash_accepts, find_profile, listed_profiles, source_argument
-from xlapatch.flags.shell_reader import NOT_FOLLOWED, ProfileReader
+from xlapatch.flags.shell_reader import MAY_SET_ANYTHING, NOT_FOLLOWED, ProfileReader
 from xlapatch.flags.shell_syntax import UnparsedScript
+from xlapatch.flags.shell_variables import ShellValue
 from xlapatch.flags.written import FLAG_START, WrittenFlags, WrittenText, flags_in_commands, is_libtpus
 from xlapatch.manifest.schema import Manifest
 from xlapatch.system.text import decode
@@ -126,16 +127,31 @@ def _read_shell(profile: Profile, text: str) -> FlagSource:
     names = (name for name in touched if name != VARIABLE and (name in environment or name in start))
     searched_at = {flags.assigned_at for flags in written if flags.value.text.strip(UNKNOWN)}
     unknowns = [it for it in reader.unknowns if not (it.message.endswith(NOT_FOLLOWED) and it.where in searched_at)]
+    pieces = reader.variables.values.get(VARIABLE)
+    if profile.is_found:
+        unknowns = _hiding_flags(pieces or ())
     found = FlagSource(written, unknowns, variables={name: environment.get(name) for name in names})
-    if (pieces := reader.variables.values.get(VARIABLE)) is None:
+    if pieces is None:
         return found
     value = WrittenText.joined([WrittenText.at(piece.text, piece.where or shown) for piece in pieces])
-    is_exported = VARIABLE in environment or UNKNOWN in value.text
+    sourced = WrittenFlags(value, touched.get(VARIABLE, shown))
     if is_launch_script and (_HANDED_TO_LIBTPU.search(text) or (VARIABLE not in environment and _is_handed_on(text))):
         # The script keeps flags in a variable of that name, and gives them to a program that runs elsewhere.
-        kept = [replace(it, assigned_at="") for it in written if not is_libtpus(it.value.text)]
-        return replace(found, written=kept)
-    return replace(found, sourced=WrittenFlags(value, touched.get(VARIABLE, shown)), is_exported=is_exported)
+        libtpus = [it for it in written if is_libtpus(it.value.text)]
+        notes = [Problem("these flags are handed on to libtpu", "", it.assigned_at) for it in libtpus]
+        kept = [replace(it, assigned_at="") for it in written if it not in libtpus]
+        return replace(found, written=kept, unknowns=notes or unknowns)
+    return replace(found, sourced=sourced, is_exported=VARIABLE in environment or UNKNOWN in value.text)
+
+
+def _hiding_flags(value: ShellValue) -> list[Problem]:
+    """List the unknown pieces that may be whole flags. In a folder of scripts, the others would drown the findings."""
+    problems, before = [], " "
+    for piece in value:
+        if piece.reason and before.isspace() and not piece.reason.endswith(MAY_SET_ANYTHING):
+            problems.append(Problem(piece.reason, "", piece.where))
+        before = piece.text[-1:] or before
+    return list(dict.fromkeys(problems))
 
 
 def _is_handed_on(text: str) -> bool:

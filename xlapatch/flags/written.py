@@ -8,19 +8,26 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from xlapatch.flags.arguments import UNKNOWN, VARIABLE
+from xlapatch.flags.arguments import PASS_LISTS, UNKNOWN, VARIABLE
 
 FLAG_START = "--xla_"
 _LIBTPUS = re.compile(r"--xla_(tpu|sc|jf)_")
-_EXPANSION = r"\$\{\{[^\n]{0,200}?\}\}|\{\{[^\n]{0,200}?\}\}|\$\(\([^()\n]*\)\)|\$\([^()\n]*\)|\$\{[^{}\n]*\}|\$\w+"
+_EXPANSION = (
+    r"\$?\{\{[^\n]{0,200}?\}\}|\$\(\([^()\n]*+\)\)|\$\([^()\n]*+\)|\$\{[^{}\n]*+\}|\$\w+"  # A template or a shell
+    r"|(?<==)(?:\{[\w.]*\}|<[\w-]+>|%[sd]\b)"  # A value that is left to be filled in
+)
 _QUOTED = r""""(?:\\.|[^"\\])*+"|'[^']*+'"""
 _WORD = rf"""(?:{_EXPANSION}|(?<==)(?:{_QUOTED})|[^ \t\r\n"'`;&|)\\])*+"""
-_GAP = r"[ \t\r\n]"
-# A word after a comma belongs to the run, since it is most likely the rest of a list.
-_RUN = re.compile(rf"(?<![\w-]){FLAG_START}\w{_WORD}(?:{_GAP}+{FLAG_START}{_WORD}|(?<=,) +[\w-]{_WORD})*+", re.DOTALL)
+# A word after a list's comma is taken with it, since it is most likely the rest of the list.
+_FLAG = (
+    rf"--(?:{'|'.join(PASS_LISTS)})={_WORD}(?:(?<=,) +\w{_WORD})*+|{FLAG_START}(?:{_EXPANSION}|[\w-])++(?:={_WORD})?"
+)
+_RUN = re.compile(rf"(?<!\w)(?:{_FLAG})(?:[ \t\r\n]++(?:{_FLAG}))*+", re.DOTALL)
 _ASSIGNMENT = re.compile(
     rf"(?<![\w$])(?P<name>\w++)(?:(?P<sign>\+?=)|(?<=ENV {VARIABLE}) +)(?P<quoted>(?:{_QUOTED})++)?", re.DOTALL
 )
+_UNQUOTED_VALUE = re.compile(rf"{_WORD}(?:[ \t]++{FLAG_START}{_WORD}|(?<=,) +\w{_WORD})*+", re.DOTALL)
+_ESCAPED_QUOTES = re.compile(r'\\"(.*?)\\"', re.DOTALL)
 _DEFAULT = re.compile(rf"\$\{{\w+:?[-=+]([^{{}}]*{FLAG_START}[^{{}}]*)\}}")
 _OWN_VALUE = re.compile(rf"\$(?:{VARIABLE}\b|\{{{VARIABLE}(?::?-)?\}}|\({VARIABLE}\))")
 
@@ -159,10 +166,10 @@ def _value_of(written: WrittenText, assignment: re.Match[str]) -> tuple[WrittenT
         first = assignment.start("quoted")
         value = WrittenText.joined([written[first + it.start() + 1 : first + it.end() - 1] for it in quoted])
         return value.replacing(r'\\(["$])', 1), start
-    if escaped := re.compile(r'\\"(.*?)\\"', re.DOTALL).match(text, start):  # It is inside another string.
+    if escaped := _ESCAPED_QUOTES.match(text, start):  # It is inside another string.
         return written[slice(*escaped.span(1))], escaped.end()
     # With no quotes, as in a Compose file, the value lasts as long as XLA's flags follow each other.
-    run = re.compile(rf"{_WORD}(?:[ \t]+{FLAG_START}{_WORD}|(?<=,) +[\w-]{_WORD})*+").match(text, start)
+    run = _UNQUOTED_VALUE.match(text, start)
     end = run.end() if run else start
     return written[start:end], end
 

@@ -11,6 +11,8 @@ from xlapatch.flags.profiles import SUFFIX
 from xlapatch.report.tables import commit_line
 from xlapatch.report.terminal import count, print_json, printable, say, show_problems, tidy_path
 
+_MOST_NAMED = 5
+
 
 def show(audit: FlagAudit, in_brief: Collection[str] = ()) -> None:
     """Print the audit. Of the files named `in_brief`, only the number of flags is given, and not each setting."""
@@ -60,7 +62,9 @@ def summary(audit: FlagAudit) -> str:
     noun = "profile" if all(profile.path.endswith(SUFFIX) for profile in audit.profiles) else "file"
     text = f"{count(len(audit.profiles), noun)}: {count(errors, 'error')} and "
     text += f"{count(len(findings) - errors, 'warning')} at the base."
-    if audit.checked_in_part:
+    if len(audit.checked_in_part) > _MOST_NAMED:
+        text += f" Checked only in part: {count(len(audit.checked_in_part), noun)}."
+    elif audit.checked_in_part:
         text += f" Checked only in part: {', '.join(audit.checked_in_part)}."
     if audit.upstream:
         text += f" Upstream {audit.upstream[:10]} changes {len(audit.changes) or 'none'} of their flags."

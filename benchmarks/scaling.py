@@ -1,0 +1,178 @@
+"""Shows how time grows with the size of a patch, and how much memory the largest patches need.
+
+    python benchmarks/scaling.py [PART-OF-A-NAME]
+
+Each shape of input is run at one size and at ten times that. The time is CPU time with git's, less that of the same
+command on the smallest input, so that start-up does not hide the growth. It exits 1 if ten times the input costs more
+than fifteen times the time, or if a patch within the limits needs more than 1 GB. It needs no clone of XLA.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from harness import ENVIRONMENT, run
+
+from xlapatch.system import limits
+from xlapatch.system.processes import XLAPATCH
+
+MOST_GROWTH = 15
+MOST_BYTES = 10**9
+LEAST_SECONDS = 0.05  # A shorter time is noise.
+Files = Mapping[str, bytes]
+
+
+class Case(NamedTuple):
+    """The files at the base, what the patch makes of them or else the patch itself, and what upstream does."""
+
+    base: Files
+    patch: Files | bytes
+    upstream: Files
+
+
+def functions(count: int, ours: int = 0, theirs: int = 0, gap: bytes = b"") -> Files:
+    text = b"int F%d(int a) {\n  int b = a + %d;\n  Use%d(b);\n  More(a);\n  Other(a);\n  Last(a, %d);\n}\n\n%s"
+    return {"xla/a.cc": b"".join(text % (n, ours, n, theirs, gap) for n in range(count))}
+
+
+def hunks(count: int) -> Case:
+    return Case(functions(count), functions(count, ours=1), functions(count, theirs=1))
+
+
+def shifted_hunks(count: int) -> Case:
+    """Each hunk is one line further from its stated place than the one before it."""
+    hunk = b"@@ -%d,3 +%d,3 @@\n int F%d(int a) {\n-  int b = a + 0;\n+  int b = a + 1;\n   Use%d(b);\n"
+    patch = b"--- a/xla/a.cc\n+++ b/xla/a.cc\n" + b"".join(hunk % (8 * n + 1, 8 * n + 1, n, n) for n in range(count))
+    return Case(functions(count, gap=b"\n"), patch, functions(count, theirs=1, gap=b"\n"))
+
+
+def long_line(unit: bytes) -> Callable[[int], Case]:
+    def case(count: int) -> Case:
+        line = b'const char* k = R"(' + unit * count + b'\n)";\n'
+        return Case({"xla/a.cc": line}, {"xla/a.cc": b"static " + line}, {"xla/a.cc": line.replace(b" k ", b" kk ")})
+
+    return case
+
+
+def files(count: int) -> Case:
+    def version(ours: int, theirs: int) -> Files:
+        return {f"xla/d{n % 50}/f{n}.cc": b"// %d\n" % n + functions(1, ours, theirs)["xla/a.cc"] for n in range(count)}
+
+    return Case(version(0, 0), version(1, 0), version(0, 1))
+
+
+def mails(is_one_source: bool) -> Callable[[int], Case]:
+    """An mbox, whose mails each make a file, or each change another function of one file."""
+
+    def case(count: int) -> Case:
+        head = b"From 1 Mon Sep 17 00:00:00 2001\nSubject: [PATCH] Step %d\n\n---\n"
+        made = b"--- /dev/null\n+++ b/xla/n%d.cc\n@@ -0,0 +1 @@\n+int n%d;\n"
+        edit = b"--- a/xla/a.cc\n+++ b/xla/a.cc\n@@ -%d,3 +%d,3 @@\n int F%d(int a) {\n-  int b = a + 0;\n"
+        edit += b"+  int b = a + 1;\n   Use%d(b);\n"
+        diffs = (edit % (8 * n + 1, 8 * n + 1, n, n) if is_one_source else made % (n, n) for n in range(count))
+        mbox = b"".join(head % n + diff + b"-- \n2.39.5\n\n" for n, diff in enumerate(diffs))
+        return Case(functions(count), mbox, functions(count, theirs=1))
+
+    return case
+
+
+SHAPES: dict[str, tuple[Callable[[int], Case], int]] = {
+    "hunks in one file": (hunks, 1000),
+    "hunks away from their lines": (shifted_hunks, 1000),
+    "a line of escaped quotes": (long_line(b'\\"'), 50_000),
+    "a line of words": (long_line(b"word, "), 50_000),
+    "a line of spaces": (long_line(b" "), 200_000),
+    "files in one patch": (files, 300),
+    "mails that each make a file": (mails(False), 1000),
+    "mails that change one file": (mails(True), 300),
+}
+
+
+def largest_patches() -> Iterator[tuple[str, Callable[[], Case]]]:
+    base, count = functions(1), limits.PATCH_LINES - 10
+    width = limits.PATCH_BYTES // limits.PATCH_LINES - len("+;\n")
+
+    def new_file(data: Callable[[], bytes]) -> Callable[[], Case]:
+        return lambda: Case(base, {"xla/new.cc": data()}, functions(1, theirs=1))
+
+    yield "the most lines and bytes", new_file(lambda: b"".join(b"%0*d;\n" % (width, n) for n in range(count)))
+    yield "the longest line", new_file(lambda: b"word, " * ((limits.PATCH_BYTES - 1000) // 6) + b"\n")
+    yield "the largest binary file", new_file(lambda: bytes(limits.BINARY_FILE_BYTES))
+    yield "the most hunks", lambda: hunks(count // 10)
+
+
+def commit(clone: Path, content: Files) -> str:
+    for name, data in content.items():
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        (clone / name).write_bytes(data)
+    run(["git", "add", "--all"], clone)
+    run(["git", "commit", "--quiet", "--allow-empty", "--message", "Step"], clone)
+    return run(["git", "rev-parse", "HEAD"], clone).stdout.strip()
+
+
+def prepare(case: Case, folder: Path) -> None:
+    clone = folder / "xla"
+    run(["git", "init", "--quiet", "--initial-branch", "main", clone], folder)
+    base = commit(clone, case.base)
+    commit(clone, case.upstream)
+    run(["git", "checkout", "--quiet", "--detach", base], clone)
+    if isinstance(case.patch, bytes):
+        (folder / "p.patch").write_bytes(case.patch)
+    else:
+        run(["git", "diff", "--binary", "-U1", f"--output={folder}/p.patch", base, commit(clone, case.patch)], clone)
+        run(["git", "checkout", "--quiet", "--detach", base], clone)
+    entry = {"name": "p", "file": "p.patch", "reason": "Benchmark."}
+    (folder / "manifest.yaml").write_text(json.dumps({"version": 1, "xla": {"base": base}, "patches": [entry]}))
+
+
+def measure(make: Callable[[], Case]) -> dict[str, tuple[float, int]]:
+    """Return the CPU seconds and the peak bytes of the largest process, for `status` and for `apply`."""
+    results = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        # A child's peak starts at its parent's, so the input is made in a process of its own.
+        if not (maker := os.fork()):
+            prepare(make(), Path(scratch))
+            os._exit(0)
+        if os.waitpid(maker, 0)[1]:
+            raise SystemExit("the input could not be made")
+        for command, *options in (("status", "--upstream", "main", "--no-cache"), ("apply",)):
+            environment = {**ENVIRONMENT, "XDG_CACHE_HOME": f"{scratch}/cache"}
+            words = [*XLAPATCH, command, *options, "--xla", "xla"]
+            process = subprocess.Popen(words, cwd=scratch, env=environment, stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+            if process.returncode not in ((0, 1) if command == "status" else (0,)):
+                raise SystemExit(f"{command} exited {process.returncode}")
+            results[command] = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+    return results
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("only", nargs="?", default="", metavar="PART-OF-A-NAME")
+    only, holds = parser.parse_args().only, True
+    for name, (shape, size) in SHAPES.items():
+        if only in name:
+            floor, small, large = (measure(partial(shape, count)) for count in (1, size, 10 * size))
+            for command in floor:
+                once, tenfold = (max(it[command][0] - floor[command][0], LEAST_SECONDS) for it in (small, large))
+                holds &= tenfold <= MOST_GROWTH * once
+                print(
+                    f"{name:30} {command:6} {size:7,}: {once:5.2f} s, tenfold: {tenfold:6.2f} s, x{tenfold / once:.1f}"
+                )
+    for name, make in largest_patches():
+        if only in name:
+            for command, (seconds, peak) in measure(make).items():
+                holds &= peak <= MOST_BYTES
+                print(f"{name:30} {command:6} {peak / 1e6:5.0f} MB, {seconds:.1f} s")
+    return int(not holds)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
