@@ -287,8 +287,12 @@ class _Stack:
         return written
 
     def _add(self, stack: Overlay, written: RebuiltPatch) -> None:
+        change = written.rebuilt.change
+        if not written.base and all(not it.takes_new_path and stack.get(it.old_path) == it.old for it in change):
+            stack.write(writes_of(change))  # It was rebuilt on this very stack, so there is nothing to merge.
+            return
         history = self._revisions.history
         histories = history.histories(written.base, history.base) if history and written.base else None
-        result = carry_change(written.rebuilt.change, TargetTree(stack, histories))
+        result = carry_change(change, TargetTree(stack, histories))
         if not result.conflicts:
             stack.write(writes_of(result.change))

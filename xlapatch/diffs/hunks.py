@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from operator import itemgetter
 
 from xlapatch.diffs.cursor import Cursor
 from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, Hunk, Leniency
@@ -10,6 +11,7 @@ from xlapatch.diffs.unwrap import FROM_THE_SOURCE, NO_BREAK_SPACE
 _HEADER = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _BLANK = (b"\n", b"\r\n")
 _NO_NEWLINE = ord("\\")
+_LONGEST_REGULAR = 2000  # So that many hunks with huge counts cannot take quadratic time.
 _TAB = ord("\t")
 # What diff programs, `git log` and Markdown put straight after a hunk. Any other line there may be the rest of one.
 _AFTER_A_HUNK = re.compile(
@@ -36,14 +38,32 @@ def _read_hunk(cursor: Cursor, from_git: bool) -> Hunk:
         raise cursor.error("this hunk header is malformed", "Write it as `@@ -START,COUNT +START,COUNT @@`.")
     line_number, heading = cursor.line_number, cursor.take()[header.end() :].strip()
     old_start, old_count, new_start, new_count = (int(number or 1) for number in header.groups())
-    body = _read_body(cursor, old_count, new_count, from_git)
-    old_short = old_count - sum(line[0] != ADDED for line in body)
-    new_short = new_count - sum(line[0] != REMOVED for line in body)
+    body, old_short, new_short = _take_regular_body(cursor, old_count, new_count), 0, 0
+    if not body:
+        body = _read_body(cursor, old_count, new_count, from_git)
+        old_short = old_count - sum(line[0] != ADDED for line in body)
+        new_short = new_count - sum(line[0] != REMOVED for line in body)
     _refuse_stray_line(cursor, body, is_short=max(old_short, new_short) > 0)
 
     old_index, new_index = max(old_start - bool(old_count), 0), max(new_start - bool(new_count), 0)
     hunk = Hunk(line_number, old_index, new_index, tuple(body), heading, is_last=cursor.at_end())
     return _recounted(cursor, hunk, old_short, new_short) if old_short or new_short else hunk
+
+
+def _take_regular_body(cursor: Cursor, old_count: int, new_count: int) -> list[bytes]:
+    """Take a hunk's lines at once if they are just as a diff program writes them. Otherwise take none."""
+    ahead = cursor.lines[cursor.index : cursor.index + min(old_count + new_count + 1, _LONGEST_REGULAR)]
+    tags = bytes(map(itemgetter(0), ahead))
+    size = len(tags) - len(tags.lstrip(b" +-"))
+    if size and ahead[size - 1] == b"-- \n" and tags[size : size + 1].isdigit():  # git's signature and version.
+        size -= 1
+    elif tags[size : size + 1] not in (b"@", b"d"):
+        return []
+    body, counts = ahead[:size], (size - tags.count(b"+", 0, size), size - tags.count(b"-", 0, size))
+    if counts != (old_count, new_count) or b"\n--" in b"".join([b"\n", *body]):
+        return []
+    cursor.index += size
+    return body
 
 
 def _read_body(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> list[bytes]:

@@ -59,7 +59,8 @@ class Hunk:
 
     def side(self, tag: int) -> list[bytes]:
         """The old lines for REMOVED, the new lines for ADDED."""
-        return [line[1:] for line in self.body if line[0] in (CONTEXT, tag)]
+        other = ADDED if tag == REMOVED else REMOVED
+        return [line[1:] for line in self.body if line[0] != other]
 
     @property
     def margins(self) -> tuple[int, int]:

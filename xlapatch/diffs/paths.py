@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 from xlapatch.diffs.model import FileDiff, Patch
 from xlapatch.errors import BadInput, Problem
@@ -100,10 +101,12 @@ def strip_paths(patch: Patch, level: int) -> Patch:
     return replace(patch, parts=parts)
 
 
+@lru_cache(maxsize=4096)
 def _strip(path: str, level: int) -> str:
     return "/".join(name for name in re.split("/+", path)[level:] if name != ".")
 
 
+@lru_cache(maxsize=4096)
 def refusal(path: str) -> str | None:
     """Tell why a patch may not name `path`, as the end of a sentence."""
     names = path.split("/")
