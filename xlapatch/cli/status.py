@@ -1,23 +1,30 @@
 """Tell what upstream did to every patch, and name the commits responsible.
 
-This only reads, and uses the network only with --fetch. It exits 1 when a patch needs a person.
+This changes neither the series nor the checkout, and uses the network only with --fetch. It exits 1 when a patch
+needs a person.
 """
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from xlapatch.carry.verdicts import Verdict
 from xlapatch.cli import options
+from xlapatch.errors import BadInput
 from xlapatch.flags.audit import drift_lines
 from xlapatch.manifest.selection import check_names
 from xlapatch.report.progress import meter
 from xlapatch.report.status.markdown import render_markdown
-from xlapatch.report.status.summary import Status, show_json
+from xlapatch.report.status.summary import RebaseUnderWay, Status, show_json
 from xlapatch.report.status.terminal import show_all, show_one
-from xlapatch.report.terminal import tell
+from xlapatch.report.terminal import show_problems, tell
+from xlapatch.series import rule
+from xlapatch.series.rebase.session import under_way
 from xlapatch.series.status.ask import StatusRequest, find_status
 
-EXAMPLE = "xlapatch status --fetch\n  xlapatch status disable-dot-merger --jax-ref jax-v0.11.0"
+EXAMPLE = """xlapatch status --fetch
+  xlapatch status --verdict conflict review
+  xlapatch status disable-dot-merger --jax-ref jax-v0.11.0"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +37,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_jax_ref(parser, against)
     options.add_fetch(parser)
     options.add_selection(parser)
+    which = parser.add_mutually_exclusive_group()
+    help_text = f"list only the patches with these verdicts: {', '.join(Verdict)}"
+    which.add_argument("--verdict", nargs="+", action="extend", default=[], metavar="VERDICT", help=help_text)
+    which.add_argument("--all", action="store_true", help="list every patch, even in a long series")
     form = parser.add_mutually_exclusive_group()
     options.add_json(form)
     form.add_argument("--markdown", action="store_true", help="print the result as Markdown")
@@ -45,6 +56,8 @@ def run(args: argparse.Namespace) -> int:
         args.html.parent.mkdir(parents=True, exist_ok=True)
         args.html.write_text(render_page(status), encoding="utf-8", errors="backslashreplace")
         tell(f"Wrote {args.html}")
+    if not args.json and not args.markdown:
+        show_problems(status.rule_warnings, "warning")
     if args.json:
         show_json(status)
     elif args.markdown:
@@ -57,6 +70,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _find(args: argparse.Namespace) -> Status:
+    verdicts = _verdicts(args)
     series, target = options.series(args), options.target(args, args.upstream)
     manifest = series.manifest
     check_names(manifest, [args.name] if args.name else [])
@@ -68,4 +82,25 @@ def _find(args: argparse.Namespace) -> Status:
     if args.name:
         found = replace(found, patches=tuple(patch for patch in found.patches if patch.name == args.name))
     flags = () if args.name else drift_lines(series, answer.revisions)
-    return Status(found, answer.condition, target, target.label(manifest), tuple(options.repeated(args)), flags)
+    session = under_way(manifest.folder)
+    return Status(
+        found,
+        answer.condition,
+        target,
+        target.label(manifest),
+        tuple(options.repeated(args)),
+        flags,
+        verdicts,
+        RebaseUnderWay(session.onto or None, session.stopped_at or None) if session else None,
+        rule.disagreements(manifest),
+    )
+
+
+def _verdicts(args: argparse.Namespace) -> frozenset[Verdict]:
+    words = options.names(args.verdict)
+    for word in words:
+        if word not in tuple(Verdict):
+            raise BadInput(f"'{word}' is not a verdict", f"The verdicts are {', '.join(Verdict)}.")
+    if words and args.name:
+        raise BadInput("--verdict chooses among all the patches, so it takes no NAME", "Give one or the other.")
+    return frozenset(Verdict if args.all else map(Verdict, words))

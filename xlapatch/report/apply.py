@@ -9,7 +9,8 @@ from xlapatch.checkout.apply import Done
 from xlapatch.diffs.model import describe_leniencies
 from xlapatch.errors import Problem, Refused
 from xlapatch.report import terminal
-from xlapatch.report.tables import Row, place_of, table
+from xlapatch.report.status.findings import doubts_of
+from xlapatch.report.tables import Row, place_of, show_diff, some, table
 from xlapatch.report.terminal import count, print_json, say, suggest, tidy_path
 from xlapatch.series.prepare import Application
 from xlapatch.series.status.report import describe, summary_of
@@ -41,6 +42,10 @@ def show_as(application: Application, repeated: Sequence[str], *, json: bool, dr
         for entry in with_caveat:
             say(f"Caveat for {entry.name}: {entry.caveat}", hang=2, style="yellow")
         print()
+    for outcome in carried:
+        if left := [stale.name for stale in outcome.attempt.stale_names if not stale.replacement]:
+            names = some(list(dict.fromkeys(left)))
+            say(f"{outcome.entry.name} will probably not build, because it still uses {names}.", hang=2, style="yellow")
     _show_edited(done)
     patches, root = count(len(carried), "patch"), tidy_path(application.root)
     if done.written or done.deleted:
@@ -57,8 +62,12 @@ def show_patches(outcomes: Sequence[CarriedPatch]) -> None:
 
 def _remarks(outcome: CarriedPatch) -> list[str]:
     remarks = [summary_of(outcome)] if outcome.verdict is not Verdict.CONFLICT else []
+    commit = outcome.taken_by.commit if outcome.taken_by else None
+    if outcome.suggestion:
+        remarks.append("accepting this leaves it out" + (f"; compare with {commit[:10]}" if commit else ""))
+    if outcome.taken_by and outcome.taken_by.reverted_by:
+        remarks.append(f"reverted in {outcome.taken_by.reverted_by[:10]}")
     if outcome.verdict is Verdict.UPSTREAMED:
-        commit = outcome.taken_by.commit if outcome.taken_by else None
         remarks = [f"left out: {f'upstream took it in {commit[:10]}' if commit else 'the source has it already'}"]
     if outcome.written and outcome.change and outcome.written.rebuilt.leniencies:
         remarks.append(describe_leniencies(outcome.written.rebuilt.leniencies))
@@ -66,6 +75,9 @@ def _remarks(outcome: CarriedPatch) -> list[str]:
 
 
 def show_refusal(outcomes: Sequence[CarriedPatch]) -> None:
+    for outcome in outcomes:
+        if outcome.verdict is Verdict.CONFLICT or outcome.verdict.wants_reading:
+            _show_doubts(outcome)
     for outcome in outcomes:
         if outcome.verdict is Verdict.CONFLICT:
             for conflict in outcome.attempt.conflicts:
@@ -79,8 +91,26 @@ def show_refusal(outcomes: Sequence[CarriedPatch]) -> None:
     say(" ".join(sentences))
 
 
+def _show_doubts(outcome: CarriedPatch) -> None:
+    """Show what accepting a patch would take on trust, also in the files of a patch that conflicts elsewhere."""
+    patch = describe(outcome)
+    if patch.suggestion:
+        if patch.difference:
+            say(f"{patch.name} differs from what upstream took:", hang=2, style="bold")
+            show_diff(patch.difference)
+            print()
+    elif doubts := doubts_of(patch):
+        say(f"To read in {patch.name}:", hang=2, style="bold")
+        for path, texts in doubts.items():
+            say(path or "The whole patch", indent=2)
+            for text in texts:
+                say(text, indent=4, hang=2)
+        print()
+
+
 def patches_json(outcomes: Sequence[CarriedPatch]) -> list[dict[str, object]]:
-    keys = ("name", "verdict", "summary", "caveat", "blocked_by", "notes", "conflicts", "leniencies")
+    keys: tuple[str, ...] = ("name", "verdict", "summary", "caveat", "blocked_by", "notes", "conflicts", "leniencies")
+    keys += ("suggestion", "difference", "stale_names", "file_verdicts")
     return [{key: found[key] for key in keys} for found in (asdict(describe(outcome)) for outcome in outcomes)]
 
 

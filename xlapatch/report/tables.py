@@ -1,6 +1,5 @@
 """The pieces that terminal reports are made of: a table, a commit, a conflict, a diff."""
 
-import re
 import textwrap
 from collections.abc import Sequence
 from itertools import takewhile, zip_longest
@@ -14,7 +13,7 @@ _COLOURS = {
     "green": "clean merged unchanged rewritten compiles passes passed",
     "yellow": "review partial needs-review left-behind unchecked refused "
     "attention network timed-out unavailable interrupted",
-    "cyan": "upstreamed retired",
+    "cyan": "upstreamed retired dropped squashed",
     "red": "conflict blocked needs-editing waiting fails failed",
     "dim": "off not-run",
 }
@@ -40,13 +39,12 @@ def table_line(cells: Sequence[str], formats: Sequence[str], styles: Sequence[st
 
 
 def table(rows: Sequence[Row], header: Row | None = None) -> None:
-    """Print names, each with a coloured word and wrapped text. A long name gets its own line, and so stays whole."""
+    """Print names, each with a coloured word and wrapped text. No name or path is broken across lines."""
     rows = [header, *rows] if header else rows
     names = max((len(row.name) for row in rows if len(row.name) <= _WIDEST_NAME), default=0)
     words = max((len(row.word) for row in rows), default=0)
     formats, margin = (f"<{names}", f"<{words}", ""), names + words + 4
-    wrapper = textwrap.TextWrapper(max(width() - margin, 20), break_on_hyphens=False)
-    wrapper.wordsep_simple_re = re.compile(r"( +|(?<=/)|(?<=::))")  # A path or a C++ name breaks between its parts.
+    wrapper = textwrap.TextWrapper(max(width() - margin, 20), break_long_words=False, break_on_hyphens=False)
     for row in rows:
         first, *more = [line for text in row.text for line in wrapper.wrap(printable(text))] or [""]
         styles = ("bold", "bold", "bold") if row is header else ("", colour_of(row.word))
@@ -54,13 +52,26 @@ def table(rows: Sequence[Row], header: Row | None = None) -> None:
         if len(name) > names:
             print(name)
             name = ""
+        if len(first) > wrapper.width:
+            first, more = "", [first, *more]
         print(table_line((name, row.word, first), formats, styles))
-        for line in more:
-            print(table_line(("", "", line), formats))
+        for line in more:  # A word that is too long for the column starts further left.
+            print(" " * max(min(margin, width() - len(line)), 2) + line)
 
 
 def commit_line(commit: CommitInfo) -> str:
     return f"{'lacks ' if commit.undone else ''}{commit.commit[:10]} {commit.date} {commit.subject}"
+
+
+def shortened(text: str, columns: int) -> str:
+    """Cut `text` between words to fit. The first word is kept however long it is."""
+    first, *more = textwrap.wrap(printable(text), max(columns - 4, 1), break_long_words=False, break_on_hyphens=False)
+    return printable(text) if len(printable(text)) <= columns or not more else f"{first} ..."
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """List the first few names, and count the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def place_of(conflict: Conflict) -> str:

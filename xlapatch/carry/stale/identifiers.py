@@ -12,10 +12,9 @@ from dataclasses import replace
 from xlapatch.carry.history.commit_range import FileVersion
 from xlapatch.carry.history.files import FileHistories
 from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
-from xlapatch.carry.stale.removal import Removal, find_last_mention, follow_declaration, learn_replacement, mentions
-from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.removal import Removal, declares, find_last_mention, follow_declaration, learn_replacement
 from xlapatch.carry.stale.source import Language, language_of
-from xlapatch.carry.stale.uses import unseen_from, uses_in
+from xlapatch.carry.stale.uses import declared_from, unseen_from, uses_in
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.repo.objects import MissingObject
 from xlapatch.repo.search import is_used
@@ -34,7 +33,7 @@ def stale_identifiers(file: PatchedFile, comparison: Comparison, language: Langu
     for path, names in sorted(by_origin.items()):
         # Variables are judged function by function, in `variables`.
         variables = {name for name in uses.bare if name.islower() and name[-1:] != b"_" and language is Language.CPP}
-        headers = _declarations(names - variables, path, comparison.base)
+        headers = declared_from(path, comparison.base, names - variables)
         for name in sorted(names):
             search = _Search(name, file.path, path, comparison)
             is_macro = language is Language.CPP and name.isupper() and name in uses.called
@@ -57,18 +56,6 @@ def _renamed_by_merge(file: PatchedFile, comparison: Comparison) -> set[bytes]:
         return set()
     used = uses_in(comparison.base.source(origin.path), origin.added).names
     return (used - comparison.target.source(file.path).words) & comparison.base.stock.source(origin.file.old_path).words
-
-
-def _declarations(names: set[bytes], path: str, base: Snapshot) -> dict[bytes, str]:
-    """Find which file declares each name at the base, among those that the file at `path` can see."""
-    found: dict[bytes, str] = {}
-    for header, source in base.visible_from(path) if names else ():
-        if source:
-            stock = base.stock.source(header) if base.is_patched(header) else source
-            found |= {name: header for name in names & stock.words if name not in found and stock.exports(name)}
-        if len(found) == len(names):
-            break
-    return found
 
 
 class _Search:
@@ -130,12 +117,15 @@ class _Search:
         for _ in range(_MOST_RENAMES):
             if not new or not unseen_from(self._path, self._comparison.target, {new}):
                 return new
-            # A name from outside XLA is in no header. It is current if the file that took it up still has it.
-            text = histories.commit_range.text(removal.after)
-            if not mentions(text, new, language_of(removal.after.path) or Language.CPP):
+            # The file does not see the new name. It is current if the file that took it up still has it.
+            commit_range, start = histories.commit_range, removal.after
+            if declares(commit_range, start, new):
+                fate: Removal | FileVersion | None = follow_declaration(commit_range, start, new)
+            elif new in commit_range.text(start):
+                fate = find_last_mention(commit_range, start, new)
+            else:
                 return None
-            fate = follow_declaration(histories.commit_range, removal.after, new)
-            if isinstance(fate, FileVersion):
+            if not isinstance(fate, Removal):
                 return new
             new, removal = learn_replacement(histories, fate, new), fate
         return None

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -50,14 +51,16 @@ def find_last_mention(commit_range: CommitRange, start: FileVersion, name: bytes
     """Find where the code of a file stops mentioning `name`."""
     language = language_of(start.path) or Language.CPP
     return find_removal(
-        commit_range, start, ("mentions", name, language.name), lambda text: mentions(text, name, language)
+        commit_range, start, ("mentions", name, language.name), lambda text: _mentions(text, name, language)
     )
 
 
 def follow_declaration(commit_range: CommitRange, start: FileVersion, name: bytes) -> Removal | FileVersion:
     """Follow a declaration from file to file. Return where it was removed, or else the file that has it in the end."""
     while True:
-        removal = find_last_mention(commit_range, start, name)
+        language = language_of(start.path)
+        question = ("exports", name, language.name if language else "")
+        removal = find_removal(commit_range, start, question, partial(_exports, name=name, language=language))
         if not removal:
             return start
         heir = _moved_to(commit_range, removal, name)
@@ -72,22 +75,25 @@ def _moved_to(commit_range: CommitRange, removal: Removal, name: bytes) -> str |
     def search() -> str | None:
         suffixes = (".h", ".proto", ".td", ".inc") if language_of(removal.before.path) in _COMPILED else ()
         for before, after in changed_with(commit_range, removal, suffixes):
-            if _declares(commit_range, after, name) and not _declares(commit_range, before, name):
+            if declares(commit_range, after, name) and not declares(commit_range, before, name):
                 return after.path
         return None
 
     return commit_range.repo.memo.recall(("declaration moved", *_step_key(commit_range, removal), name), search)
 
 
-def mentions(text: bytes, name: bytes, language: Language) -> bool:
+def _mentions(text: bytes, name: bytes, language: Language) -> bool:
     return (language is Language.PROTO or name in text) and name in source_of(text, language).words
 
 
-def _declares(commit_range: CommitRange, version: FileVersion, name: bytes) -> bool:
-    text, language = commit_range.text(version), language_of(version.path)
+def declares(commit_range: CommitRange, version: FileVersion, name: bytes) -> bool:
+    return _exports(commit_range.text(version), name, language_of(version.path))
+
+
+def _exports(text: bytes, name: bytes, language: Language | None) -> bool:
     if not language:
         return name in text  # TableGen, which generates headers.
-    return mentions(text, name, language) and source_of(text, language).exports(name)
+    return (language is Language.PROTO or name in text) and source_of(text, language).exports(name)
 
 
 def changed_with(commit_range: CommitRange, removal: Removal, suffixes: tuple[str, ...]) -> Iterator[Removal]:

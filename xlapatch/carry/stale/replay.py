@@ -7,12 +7,15 @@ the patch gives the patch that its author would have written afterwards, and tha
 import os
 import posixpath
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from xlapatch.carry.stale.rewrite import replace_identifiers, replace_paths
+from xlapatch.carry.stale.snapshot import Snapshot
 from xlapatch.carry.stale.source import INCLUDE, Language, language_of, source_of, words_of
+from xlapatch.carry.stale.uses import declared_from
 from xlapatch.carry.text.merge import merge
-from xlapatch.carry.text.renames import agreed, substitutions
+from xlapatch.carry.text.renames import Vote, agreed, substitutions
 from xlapatch.carry.text.tokens import IDENTIFIER, tokens
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
@@ -53,8 +56,14 @@ def _replay(file: FileChange, result: MergeResult, target_tree: TargetTree) -> t
     lost = [words_of(old) - words_of(new) for old, new in sides]
     if not lost or not all(lost):
         return None
-    paths = _moved_paths(base, theirs, language, b"".join(old for old, _ in sides))
-    identifiers = _renamed_identifiers(base, theirs, language, frozenset().union(*lost))
+    disputed = b"".join(old for old, _ in sides)
+    paths = _moved_paths(base, file.new.data, theirs, language, disputed)
+    identifiers = {}
+    for name, now, uses in _renamed_identifiers(base, theirs, language, frozenset().union(*lost)):
+        if any(vote is not Vote.REWRITTEN for vote in substitutions(base, file.new.data, name)):
+            continue  # The patch replaces this name too, so the two sides disagree about it.
+        if uses > tokens(disputed).count(name) or _declaration_renamed(name, now, file, version.path, target_tree):
+            identifiers[name] = now
     if not paths and not identifiers:
         return None
 
@@ -73,15 +82,17 @@ def _replay(file: FileChange, result: MergeResult, target_tree: TargetTree) -> t
     return replace(file, old=replace(file.old, data=old), new=replace(file.new, data=new)), notes
 
 
-def _moved_paths(base: bytes, theirs: bytes, language: Language, disputed: bytes) -> dict[bytes, bytes]:
+def _moved_paths(base: bytes, ours: bytes, theirs: bytes, language: Language, disputed: bytes) -> dict[bytes, bytes]:
     """Pair each disputed include or label that upstream's file lost with the namesake that it gained."""
     pattern = INCLUDE if language is Language.CPP else _LABEL
     suspects = [name for name in pattern.findall(disputed) if b'"%b"' % name not in theirs]
-    gained = set(pattern.findall(theirs)).difference(pattern.findall(base)) if suspects else set()
+    if not suspects:
+        return {}
+    gained, own = (set(pattern.findall(side)).difference(pattern.findall(base)) for side in (theirs, ours))
     moved = {}
     for name in suspects:
         namesakes = [other for other in gained if _last_name(other) == _last_name(name)]
-        if len(namesakes) == 1:
+        if len(namesakes) == 1 and _last_name(name) not in map(_last_name, own):
             moved[name] = namesakes[0]
     return moved
 
@@ -90,13 +101,26 @@ def _last_name(path: bytes) -> bytes:
     return posixpath.basename(path).rpartition(b":")[2]
 
 
-def _renamed_identifiers(base: bytes, theirs: bytes, language: Language, names: frozenset[bytes]) -> dict[bytes, bytes]:
-    """Find those of `names` that upstream's file has lost, and that it replaced in the same way nearly everywhere."""
+def _renamed_identifiers(
+    base: bytes, theirs: bytes, language: Language, names: frozenset[bytes]
+) -> Iterator[tuple[bytes, bytes, int]]:
+    """List those of `names` that upstream's file lost to one other name, with that name and its count."""
     lost = (names - source_of(theirs, language).words) & source_of(base, language).words
-    if len(lost) > _MOST_NAMES:
-        return {}  # This is a rewrite.
-    identifiers = filter(IDENTIFIER.fullmatch, sorted(lost))
-    return {name: new for name in identifiers if (new := agreed(substitutions(base, theirs, name)))}
+    for name in filter(IDENTIFIER.fullmatch, sorted(lost)) if len(lost) <= _MOST_NAMES else ():
+        votes = list(substitutions(base, theirs, name))
+        if new := agreed(votes):
+            yield name, new, votes.count(new)
+
+
+def _declaration_renamed(name: bytes, new: bytes, file: FileChange, path: str, target_tree: TargetTree) -> bool:
+    """Whether the file's headers have lost the one name and gained the other. One changed line proves no rename."""
+    if not target_tree.histories:
+        return False
+    commit_range = target_tree.histories.commit_range
+    base, target = (Snapshot(tree, {}, commit_range.repo) for tree in (commit_range.start_tree, target_tree.tree.below))
+    return declared_from(file.old_path, base, {name, new}).keys() == {name} and declared_from(
+        path, target, {name, new}
+    ).keys() == {new}
 
 
 def _with_their_layout(old: bytes, new: bytes, theirs: bytes) -> bytes:

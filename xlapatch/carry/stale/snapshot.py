@@ -113,7 +113,8 @@ class Snapshot:
     def _roots(self, first: str, folder: str) -> list[str]:
         """List the other folders from which a file in `folder` may include a path that starts with the folder `first`.
 
-        Those are the folders above it, and that of a library which XLA keeps a copy of, as in `third_party/tsl/tsl`.
+        Those are a subproject above it, such as `xla/mlir_hlo`, and a copy of a library, such as `third_party/tsl`.
+        `xla` itself is none: `tsl/a.h` is not `xla/tsl/a.h`.
         """
         if not first:
             return [folder] if folder else []
@@ -121,7 +122,8 @@ class Snapshot:
         if (first, folder) not in roots:
             root = folder or f"third_party/{first}"
             above = self._roots(first, next(parents(folder), "")) if folder else []
-            roots[first, folder] = [root, *above] if self.has_folder(f"{root}/{first}") else above
+            is_root = "/" in root and self.has_folder(f"{root}/{first}")
+            roots[first, folder] = [root, *above] if is_root else above
         return roots[first, folder]
 
     def visible_from(self, path: str) -> Iterator[tuple[str, Source | None]]:

@@ -63,6 +63,18 @@ def unseen_from(path: str, target: Snapshot, names: Collection[bytes], called: C
     return {name for name in unseen if not any(name in it.words and it.declares(name) for it in patched)}
 
 
+def declared_from(path: str, base: Snapshot, names: set[bytes]) -> dict[bytes, str]:
+    """Find which file declares each name at the base, among those that the file at `path` can see."""
+    found: dict[bytes, str] = {}
+    for header, source in base.visible_from(path) if names else ():
+        if source:
+            stock = base.stock.source(header) if base.is_patched(header) else source
+            found |= {name: header for name in names & stock.words if name not in found and stock.exports(name)}
+        if len(found) == len(names):
+            break
+    return found
+
+
 def _may_be_function(name: bytes, source: Source) -> bool:
     """Tell a function from a parameter that happens to have its name, as in `device()` and `int device`."""
     if source.language is not Language.CPP or not name.islower():

@@ -1,13 +1,15 @@
 """`status` as one HTML page, with no script and nothing to load."""
 
 import datetime
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from unidiff.patch import PatchSet
 
 from xlapatch.report import html
-from xlapatch.report.status.summary import Status, role_of
+from xlapatch.report.status import findings
+from xlapatch.report.status.summary import Status
 from xlapatch.report.terminal import command_line
 
 
@@ -28,10 +30,10 @@ def render_page(status: Status) -> str:
         return round(100 * (day - first) / (last - first), 1) if last > first else 50
 
     next_command = command_line(*status.next_command(detailed=True))
-    helpers = {"along": along, "role_of": role_of, "diff_lines": _diff_lines}
-    return html.render(
-        "status/page.html", status=status, survey=survey, dates=dates, next_command=next_command, **helpers
-    )
+    counts = Counter(patch.verdict for group in status.groups for patch in group.patches)
+    values = {"status": status, "survey": survey, "groups": status.groups, "counts": counts, "dates": dates}
+    helpers = {"along": along, "findings": findings, "diff_lines": _diff_lines}
+    return html.render("status/page.html", next_command=next_command, **values, **helpers)
 
 
 def _diff_lines(diff: str) -> Iterator[_DiffLine]:

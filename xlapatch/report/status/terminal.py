@@ -1,24 +1,30 @@
-"""`status` in a terminal: the table of all patches, and one patch in full."""
+"""`status` in a terminal: all the patches, those that need a person first, or one patch in full."""
 
-import textwrap
-
-from xlapatch.report.status.summary import Status, role_of
-from xlapatch.report.tables import Row, colour_of, commit_line, show_conflict, show_diff, table
-from xlapatch.report.terminal import count, heading, paint, printable, say, suggest, width
+from xlapatch.carry.verdicts import Verdict
+from xlapatch.report.status import findings
+from xlapatch.report.status.groups import Group
+from xlapatch.report.status.summary import Status
+from xlapatch.report.tables import colour_of, commit_line, shortened, show_conflict, show_diff, some, table_line
+from xlapatch.report.terminal import heading, paint, printable, say, suggest, width
 from xlapatch.series.status.report import CommitInfo, PatchStatus
 
 _LABEL = 12
+_HASH = 14  # The columns that an abbreviated commit needs, with its ellipsis.
+_FOLDED_LINES = 2
 
 
 def show_all(status: Status) -> None:
-    survey = status.survey
+    survey, groups = status.survey, status.groups
     for label, text in status.facts:
         say(f"{label:<9} {text}", hang=10)
+    for group in groups:
+        _show_group(group)
     print()
-    if survey.patches:
-        table([Row(it.name, it.verdict, _remarks(it)) for it in survey.patches], Row("PATCH", "VERDICT", ["UPSTREAM"]))
-        print()
+    if status.verdicts and survey.patches and not groups:
+        say(f"No patch is {' or '.join(sorted(status.verdicts))}.")
     say(status.tally)
+    if any(group.folded for group in groups):
+        say("Add --all to list every patch, or --verdict to choose among them.")
     if newest := survey.newest_carrying:
         where = "its base" if newest.commit == survey.base else f"{newest.commit[:10]} ({newest.date})"
         say(f"The whole series carries as far as {where}.")
@@ -27,14 +33,35 @@ def show_all(status: Status) -> None:
     _finish(status, detailed=False)
 
 
-def _remarks(patch: PatchStatus) -> list[str]:
-    remarks = [patch.summary]
-    if patch.responsible:
-        remarks.append(textwrap.shorten(commit_line(patch.responsible), 76, placeholder=" ..."))
-    changes = [event for event in patch.timeline if any(what.startswith("changed") for what in event.what)]
-    if changes and patch.verdict.carries:
-        remarks.append(f"{count(len(changes), 'commit')} changed code that it edits")
-    return remarks
+def _show_group(group: Group) -> None:
+    heading(f"{group.title} ({len(group.patches):,})")
+    room = width() - len(group.verdict) - _HASH - 6
+    names = max((len(patch.name) for patch in group.listed if len(patch.name) <= room), default=0)
+    for patch in group.listed:
+        _show_row(patch, names)
+    if folded := [patch.name for patch in group.folded]:
+        most = max(_FOLDED_LINES * (width() - 16) // (max(map(len, folded)) + 2), 1)
+        say(f"{group.verdict}: {some(folded, most)}", indent=2, hang=2)
+
+
+def _show_row(patch: PatchStatus, names: int) -> None:
+    """Print a patch's name, verdict and commit on one line, and what was found below. With no commit, that moves up."""
+    remarks = [] if patch.verdict is Verdict.UPSTREAMED and patch.responsible else findings.remarks_on(patch)
+    room = width() - max(names, len(patch.name)) - len(patch.verdict) - 6
+    commit = commit_line(patch.responsible) if patch.responsible else ""
+    beside = ""
+    if commit and room >= _HASH + len("lacks ") * commit.startswith("lacks"):
+        beside = shortened(commit, room)
+    elif commit:
+        remarks.append(shortened(commit, width() - 6))
+    elif remarks and len(printable(remarks[0])) <= room:
+        beside = remarks.pop(0)
+    styles = ("", colour_of(patch.verdict), "dim" if commit else "")
+    print(
+        "  " + table_line((patch.name, patch.verdict, beside), (f"<{names}", "", ""), styles if beside else styles[:2])
+    )
+    for remark in remarks:
+        say(remark, indent=6)
 
 
 def show_one(status: Status) -> None:
@@ -46,17 +73,21 @@ def show_one(status: Status) -> None:
     _field("Reason", patch.reason)
     _field("Caveat", patch.caveat)
     _field("Alternative", patch.alternative)
-    _field("Files", *patch.files)
-    _field("Finding", *([note.text for note in patch.notes] or [patch.summary]))
+    _field("Finding", *findings.overall_findings(patch))
+    if patch.verdict is Verdict.MERGED:
+        _field("Meaning", "A three-way merge carries it. That does not mean merged upstream.")
     _field("Forgiven", *patch.leniencies)
-    if patch.taken_by and patch.taken_by != patch.responsible:
-        _commit("Taken in" if patch.reverted_by else "Compare with", patch.taken_by)
-    if patch.responsible:
-        _commit(role_of(patch), patch.responsible)
+    for role, commit in findings.commits_of(patch):
+        _commit(role, commit)
     _field("Evidence", *patch.evidence)
+    _field("Suggestion", findings.suggestion_for(patch))
+    if patch.difference:
+        heading("What upstream did differently")
+        show_diff(patch.difference)
+    _show_files(patch)
 
     if patch.conflicts:
-        heading("Conflicts")
+        heading("Conflicts, if it is kept" if patch.suggestion else "Conflicts")
     for conflict in patch.conflicts:
         show_conflict(conflict)
     if patch.diff:
@@ -65,10 +96,27 @@ def show_one(status: Status) -> None:
     if patch.timeline:
         heading("Upstream commits that touched it")
     for event in patch.timeline:
-        print("  " + printable(textwrap.shorten(commit_line(event.commit), width() - 2, placeholder=" ...")))
+        print("  " + shortened(commit_line(event.commit), width() - 2))
         say("; ".join(event.what), indent=13, style="dim")
     print()
     _finish(status, detailed=True)
+
+
+def _show_files(patch: PatchStatus) -> None:
+    if files := findings.files_of(patch):
+        heading("Files, if it is kept" if patch.suggestion else "Files")
+    column = max((len(file.verdict or "") for file in files), default=0)
+    for path, verdict, notes in files:
+        word = paint(f"{verdict or '':<{column}}", colour_of(verdict or "")) + "  " if column else ""
+        print(f"  {word}{printable(path)}")
+        for note in notes:
+            say(note, indent=column + 6, hang=2)
+    if stale := findings.stale_names_of(patch):
+        heading("Stale names")
+    for path, notes in stale.items():
+        say(path, indent=2)
+        for note in notes:
+            say(note, indent=4, hang=2, style="yellow")
 
 
 def _field(label: str, *texts: str | None) -> None:
