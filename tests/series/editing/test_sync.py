@@ -1,11 +1,15 @@
 """The series follows whatever real git does to the branch that `apply --commit` made."""
 
+import itertools
 import random
 import shutil
 
 import pytest
 import yaml
+from checkout.test_faults import kill, with_fault
 from world import Link, Moved, Script, World, git, snapshot, source, write, xlapatch
+
+from xlapatch.series.load import settle
 
 A, B = "xla/a.cc", "xla/b.cc"
 BRANCH = "xlapatch/series"
@@ -257,3 +261,28 @@ def test_after_any_reorder_squash_split_or_drop_the_series_gives_the_branchs_tre
         sync(world)
         assert_gives_the_branch(world)
         assert not world.run("sync", BRANCH, "--json").json["changed"]
+
+
+def test_a_kill_at_any_write_leaves_the_series_and_the_record_wholly_old_or_wholly_new(tmp_path):
+    world = World(tmp_path).start({A: source("Run")})
+    world.patch("gone", {A: ("Step2", "Gone")})
+    world.run("apply", "--commit")
+    git(world.xla, "reset", "-q", "--hard", world.base)
+    write(world.xla, {"new": "new\n"})
+    git(world.xla, "add", "new")
+    git(world.xla, "commit", "-qm", "New")
+    tip, record = git(world.xla, "rev-parse", BRANCH), world.xla / ".git/xlapatch/state.zip"
+
+    def look():
+        settle(world.fork, lambda message: None)  # Every command starts with this.
+        return snapshot(world.fork), record.read_bytes()
+
+    before = look()
+    for step in itertools.count(1):
+        assert with_fault(lambda: world.run("sync", BRANCH), kill, step) == (None, True)
+        if look() != before:
+            break
+    assert step > 20 and look()[1] != before[1] and git(world.xla, "rev-parse", BRANCH) == tip
+    assert snapshot(world.fork / ".xlapatch-backup/1") == before[0] and not world.file_of("gone").exists()
+    assert sync(world) == {}
+    assert_gives_the_branch(world)

@@ -212,13 +212,14 @@ class _Import:
             elif name:
                 self._had.append(name)
             elif index in known.removed and not (self._request.only or self._other):
-                removed.append(f"Left out, as it was imported before and then dropped or squashed: {incoming.name}")
+                removed.append(incoming.name)
             else:
                 new.append(index)
         if differing:
             self._notes += [*differing, "To take the source's version, drop the patch and import it with --only NAME."]
         if removed:
-            self._notes += [*removed, "To take one back, import it with --only NAME."]
+            self._notes.append(f"Left out, as imported before and then dropped or squashed: {', '.join(removed)}")
+            self._notes.append("To take one back, import it with --only NAME.")
         return new
 
     def _chosen(self, patches: Sequence[Incoming]) -> set[int]:
@@ -290,8 +291,9 @@ class _Import:
         )
         self._entries = [*settled, *fitted]
         for name, verdict in verdicts.items():
-            needed = other.needs.get(self._sources[name].name) if other else None
-            if needed and needed not in (incoming.name for incoming in self._found.patches):
-                hint = f"Nothing was imported. Import both, with --only {needed} {self._sources[name].name}."
-                raise Refused(f"{self._sources[name].name} builds on {needed} in {self._found.what}", hint)
+            source = self._sources[name].name
+            if other and other.needs and source in other.blocked:
+                message = f"{source} builds on {', '.join(other.needs)} in {self._found.what}"
+                names = " ".join((*other.needs, *self._request.only))
+                raise Refused(message, f"Nothing was imported. To import them together, give --only {names}")
             self._notes.append(f"{name} has the verdict `{verdict}` on this series. See `xlapatch status {name}`.")

@@ -24,8 +24,10 @@ class OtherSeries:
     found: Found
     written: dict[str, RebuiltPatch]
     """Each patch as whole files, with the commit that it is written against. Empty without a clone that has it."""
-    needs: dict[str, str]
-    """For a patch that cannot stand alone, the patch of its series that it builds on."""
+    blocked: set[str]
+    """The patches that cannot stand alone, even at their own base."""
+    needs: list[str]
+    """The patches of its series that were not asked for, but that those build on."""
 
 
 def names_manifest(source: str) -> bool:
@@ -42,7 +44,7 @@ def read_other(path: Path, only: Sequence[str], at_base: Callable[[Xla], Revisio
     BadInput.raise_for(files.problems)
     patches, notes = dict(files.patches), []
     written: dict[str, RebuiltPatch] = {}
-    needs = {}
+    blocked, needs = set[str](), list[str]()
     try:
         revisions = at_base(other.xla)
         written = rebuild_series(other.patches, patches, names, revisions) if revisions.history else {}
@@ -53,18 +55,20 @@ def read_other(path: Path, only: Sequence[str], at_base: Callable[[Xla], Revisio
         changes = {it.entry.name: it.change for it in outcomes if it.change}
         for outcome in outcomes:
             entry = outcome.entry
-            if outcome.blocked_by:
-                needs[entry.name] = outcome.blocked_by
-            elif only and outcome.change and not entry.base:  # Its context may hold lines of a patch that stays there.
+            if only and outcome.change and not entry.base:  # Its context may hold lines of a patch that stays there.
                 tree = tree_under(entry.name, changes, revisions.base)
                 patches[entry.name] = refitted(entry, patches[entry.name], outcome.change, tree)
+        blocked = {it.entry.name for it in outcomes if it.blocked_by}
+        while more := {it.blocked_by for it in outcomes if it.blocked_by} - {*names, *needs}:
+            needs = [entry.name for entry in other.patches if entry.name in (*needs, *more)]
+            outcomes = carry_series(other.patches, written, {*names, *needs}, revisions)
         written = {name: replace(it, base=it.base or revisions.base_commit) for name, it in written.items()}
     incoming = [
         Incoming(patches[it.name], it.name, it.reason, it.kind, it.upstream, it.base, it.strip)
         for it in other.patches
         if it.name in names
     ]
-    return OtherSeries(other, Found(str(path), incoming, other.xla.base, other.xla.url, notes), written, needs)
+    return OtherSeries(other, Found(str(path), incoming, other.xla.base, other.xla.url, notes), written, blocked, needs)
 
 
 def with_keys(
