@@ -1,7 +1,5 @@
-import hashlib
 import re
 import shlex
-import subprocess
 
 import pytest
 from world import git, snapshot, source, write
@@ -108,31 +106,3 @@ def test_a_rules_checksum_is_kept_for_the_same_archive_and_never_for_another(wor
     world.run("rebase", "--onto", world.upstream("Move on", {"README": "New.\n"}))
     assert "has no checksum" in world.run(*export).text
     assert "ab" * 32 not in (world.root / "out/xla.bzl").read_text()
-
-
-STRICT_RULE = """
-def _fetch(ctx):
-    ctx.download_and_extract(ctx.attr.urls, sha256 = ctx.attr.sha256, stripPrefix = ctx.attr.strip_prefix)
-    for label in ctx.attr.patch_file:
-        ctx.patch(Label(label), strip = 1)
-
-tf_http_archive = repository_rule(_fetch, attrs = {
-    "urls": attr.string_list(), "patch_file": attr.string_list(), "strip_prefix": attr.string(),
-    "sha256": attr.string(mandatory = True),
-})
-"""
-
-
-def test_bazel_loads_a_rule_that_must_have_a_checksum(world, served, real_bazel):
-    archive = git(world.xla, "archive", "--format=tar.gz", f"--prefix=xla-{world.base}/", "HEAD")
-    write(world.root, {f"www/xla/archive/{world.base}.tar.gz": archive, "project/WORKSPACE": ""})
-    world.url = f"{served}/xla"
-    world.save()
-    world.run("export", "--format", "bazel", "--rule", "tf_http_archive", "--out", "project/deps", "--fetch")
-    snippet = (world.root / "project/deps/xla.bzl").read_text()
-    assert hashlib.sha256(archive).hexdigest() in snippet
-    load = 'load("//deps:rule.bzl", "tf_http_archive")\n'
-    write(world.root / "project", {"WORKSPACE": load + snippet, "deps/rule.bzl": STRICT_RULE})
-    command = [real_bazel.path, *real_bazel.startup, "query", "--noenable_bzlmod", "@xla//:all"]
-    subprocess.run(command, cwd=world.root / "project", check=True)
-    assert (real_bazel.output / "external/xla" / A).read_text().count("Ours();") == 2

@@ -11,6 +11,7 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from xlapatch.bazel.checksums import spell
 from xlapatch.bazel.files import BUILD_FILES, BazelWorkspace, Call, Read
@@ -89,7 +90,7 @@ class RuleEditor:
         for index, call in enumerate(self.calls()):
             if index and not (_name(call) == name and self._lists(call) == old):
                 continue
-            if not self._attempt(lambda index=index: self._set_list(index, wanted, strip)):  # type: ignore[misc]
+            if not self._attempt(partial(self._set_list, index, wanted, strip)):
                 return False
         return True
 
@@ -199,7 +200,7 @@ class RuleEditor:
             self._splice({path: self._text_of(path).fill(brackets, item)})
         elif call.node and not any(key in call.named for key in LIST_KEYS):
             key = "patch_file" if call.function == "tf_http_archive" else "patches"
-            self._splice({call.path: self._text_of(call.path).add_argument(call.node, f"{key} = [{item}]")})
+            self._splice({call.path: self._text_of(call.path).add_list(call.node, key, item)})
         else:
             raise _NotEditable
 

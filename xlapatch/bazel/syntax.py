@@ -73,6 +73,14 @@ class StarlarkText:
     def add_argument(self, call: ast.Call, new: str) -> list[Splice]:
         return self.insert(call.keywords, len(call.keywords), new)
 
+    def add_list(self, call: ast.Call, key: str, item: str) -> list[Splice]:
+        """Add an argument that lists `item`. Where each argument has a line of its own, so does the item."""
+        last = call.keywords[-1]
+        if not self._rest_of_own_line(last):
+            return self.add_argument(call, f"{key} = [{item}]")
+        indent = self.text[self._starts[last.lineno - 1] : self.span(last)[0]]
+        return self.add_argument(call, f"{key} = [\n{indent}{_INDENT}{item},\n{indent}]")
+
     def _offset(self, line: int, column: int) -> int:
         """Find a position that the parser gives, whose columns count bytes of UTF-8."""
         start = self._starts[line - 1]

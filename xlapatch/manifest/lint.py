@@ -12,12 +12,12 @@ from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import read_patch
 from xlapatch.errors import BadInput, Problem
 from xlapatch.manifest.pass_test import read_pass_test
-from xlapatch.manifest.schema import Entry, Manifest
+from xlapatch.manifest.schema import NO_REASON, Entry, Manifest
 from xlapatch.manifest.selection import Selection, select
 
 _SUFFIXES = tuple(kind + packed for kind in (".patch", ".diff", ".mbox") for packed in ("", *compression.SUFFIXES))
 # Release 1 wrote "Imported from FILE." where a patch had no prose.
-_NO_REASON = re.compile(r"(TODO|FIXME|TBD)\b.*|Imported from (\S+|standard input|commit \w+)\.|\W*", re.DOTALL)
+_NO_REASON = re.compile(r"(?i:TODO|FIXME|TBD)?\W*|Imported from (\S+|standard input|commit \w+)\.")
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def lint(manifest: Manifest) -> tuple[list[Problem], list[Problem]]:
 
 
 def lacks_reason(entry: Entry) -> bool:
-    return bool(_NO_REASON.fullmatch(entry.reason))
+    return entry.reason == NO_REASON or bool(_NO_REASON.fullmatch(entry.reason))
 
 
 def has_git_prefixes(patch: Patch) -> bool:

@@ -33,7 +33,6 @@ def from_bazel(path: Path, *, has_base: bool) -> Found:
     notes += [f"Not imported: any patch_cmds in `{text}`, which only Bazel can work out." for text in unknown]
     notes += _odd_levels(patches)
     commands = tuple(it for it in pin.patch_cmds if isinstance(it, str))
-    notes += [f"Not imported, from patch_cmds: {command}" for command in commands]
     return Found(f"the {pin.rule} at {pin.where}", patches, pin.revision or None, pin.url, notes, path, commands)
 
 

@@ -20,14 +20,13 @@ from xlapatch.diffs.read import parse_patch, read_patch, split_messages
 from xlapatch.errors import BadInput, Problem
 from xlapatch.repo import remote
 from xlapatch.series.importing.commits import Commits
-from xlapatch.series.importing.found import Found, Incoming, described, name_from_file, name_from_subject
+from xlapatch.series.importing.found import Found, Incoming, described, name_from_subject
 from xlapatch.series.importing.lists import from_bazel, from_quilt
 from xlapatch.series.importing.nested import relative_to_jax, unwrap
 from xlapatch.system import limits
 from xlapatch.system.download import download, shown
 
 __all__ = ["Commits", "Found", "Incoming", "read_source"]
-_name_from_file, _name_from_subject = name_from_file, name_from_subject
 
 _PAGE = re.compile(
     r"(?P<project>https?://.+)/(?:pull/(?P<pull>\d+)(?:/files|/commits)?|commit/(?P<commit>[0-9a-f]{40}))/?"
