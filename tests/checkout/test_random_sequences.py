@@ -60,7 +60,10 @@ class User:
     # What people do with an editor and with git.
 
     def edit(self):
-        write(self.world.xla, self.fresh("mine"))
+        edit, made = self.fresh("mine"), self.world.xla / "new.cc"
+        if made.exists() and self.random.random() < 0.15:
+            edit = {made.name: made.read_text() + f"int mine_{self.serial};\n"}
+        write(self.world.xla, edit)
 
     def create(self):
         self.serial += 1
@@ -159,7 +162,7 @@ class User:
         assert everything() == before
         files, series = self.in_files(), self.in_series() - self.skipped
         if said["state"] == "applied":
-            assert series <= files
+            assert series <= files and not said["edited"]
         if said["state"] == "not-applied":
             assert not series <= files
         for path in said["missing"]:

@@ -35,12 +35,15 @@ def test_every_command_has_an_example_and_a_section_in_the_manual(command):
 
 
 def test_the_demo_shows_each_fate_and_leaves_a_folder_to_play_in(world, monkeypatch):
-    monkeypatch.setenv("XLAPATCH_XLA", str(world.root / "the-real-checkout"))
+    variables = {"XLAPATCH_XLA": "the-real-checkout", "XLAPATCH_MANIFEST": "real.yaml", "XLAPATCH_SKIP": "real"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(world.root / value))
     assert "1 clean, 1 merged, 1 upstreamed, 1 conflict" in xlapatch("demo").text
     assert "xlapatch-demo-2" in xlapatch("demo").out
     assert not (world.root / "the-real-checkout").exists()
     assert "not empty" in xlapatch("demo", "--dir", "xlapatch-demo", code=1).err
-    monkeypatch.delenv("XLAPATCH_XLA")
+    for name in variables:
+        monkeypatch.delenv(name)
     monkeypatch.chdir("xlapatch-demo/fork")
     xlapatch("rebase", "--onto", "main", code=1)
     xlapatch("rebase", "--skip")

@@ -60,6 +60,15 @@ def test_edits_fold_into_a_patch_in_the_middle_and_later_ones_are_carried(world)
     assert comes_back(world)
 
 
+@pytest.mark.parametrize("into", ["maker", "later"])
+def test_a_file_that_the_series_made_can_be_edited_and_saved(world, into):
+    write(world.xla, {"xla/new.cc": source("New")})
+    world.run("save", "maker", "--reason", "R")
+    write(world.xla, {"xla/new.cc": insert("new_3", "More()")})
+    world.run("save", into, "--reason", "R")
+    assert "+  More();" in world.file_of(into).read_text() and comes_back(world)
+
+
 def test_a_patch_keeps_its_context_width(world):
     write(world.xla, {B: insert("walk_7", "More()")})
     world.run("save", "third")

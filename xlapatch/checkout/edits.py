@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlapatch.checkout.contents import PatchedFile, Presence, as_stored, same_content
@@ -33,11 +33,12 @@ def find_edits(checkout: Checkout, only: Sequence[str], is_foreign: Callable[[st
     Those start at the current folder if that leads into the checkout, or else at its root. A file that `is_foreign` is
     no part of XLA, and counts only if it is named. `amending` says that the edits are meant for an existing patch.
     """
-    repo, disk, patched = checkout.repo, FolderTree(checkout.root), checkout.patched_files()
+    repo, disk = checkout.repo, FolderTree(checkout.root)
+    stock, patched = _beyond_head(checkout)
     wanted = [_inside(checkout.root, path) for path in only]
     paths = set(patched)
-    if repo and (commit := checkout.stock_commit):
-        paths |= {path for path in worktree.maybe_changed(repo, commit) if not path.endswith("/")}
+    if repo and checkout.head:
+        paths |= {path for path in worktree.maybe_changed(repo, checkout.head) if not path.endswith("/")}
         paths.update(path for path in wanted if path != "." and disk.get(path))  # Even one that git ignores.
     elif not only:
         hint = "Use a git checkout. Here only files that the series has changed can be saved, and only by name."
@@ -52,7 +53,6 @@ def find_edits(checkout: Checkout, only: Sequence[str], is_foreign: Callable[[st
         for path in worktree.outside_sparse_checkout(repo, [path for path, file in found.items() if not file]):
             del found[path]
 
-    stock = checkout.stock()
     unknown = {path: file for path, file in found.items() if file and path not in patched and not stock.get(path)}
     reset = _reset_files(checkout, patched, wanted, {file.oid for file in unknown.values()}, amending=amending)
     before = Overlay(stock, {path: it.expected for path, it in patched.items() if path not in reset})
@@ -65,6 +65,22 @@ def find_edits(checkout: Checkout, only: Sequence[str], is_foreign: Callable[[st
     idle = [path for path in wanted if not any(_covers(path, it) for it in edited)]
     BadInput.raise_for([Problem(f"{path} has no edits to save", hint) for path in idle])
     return Edits(change, before, reset, leftovers)
+
+
+def _beyond_head(checkout: Checkout) -> tuple[Tree, dict[str, PatchedFile]]:
+    """Return the files that git would put back, and those that xlapatch has changed beyond them.
+
+    On the branch that `apply --commit` made, that is only what was saved or applied since.
+    """
+    patched = checkout.patched_files()
+    if not (checkout.repo and checkout.head and checkout.branch):
+        return checkout.stock(), patched
+    head = checkout.repo.tree(checkout.head, checkout.prefix)
+    return head, {
+        path: replace(it, recorded=replace(it.recorded, stock=file), stock=file)
+        for path, it in patched.items()
+        if (file := head.get(path)) != it.recorded.patched
+    }
 
 
 def _reset_files(
@@ -97,7 +113,9 @@ def _reset_files(
         if it.path in named and is_stock and not is_all_off:
             return True
         if not it.present and it.recorded.patched:  # The series made this file, so the index knows nothing of it.
-            return it.recorded.patched.oid in new_oids or (amending and not by_git and not is_all_off)
+            return it.recorded.patched.oid in new_oids or (
+                amending and not by_git and (bool(by_hand) or not is_all_off)
+            )
         return it.path in by_hand and (amending or not (is_stock or is_all_off))
 
     return tuple(it.path for it in doubtful if not is_edit(it))

@@ -52,7 +52,7 @@ _READ_ONLY = frozenset({"lint", "show", "status", "flags", "check", "test", "run
 
 
 def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
-    """A parser that lists every command, and knows the options of the one that `words` choose."""
+    """Make a parser that knows the options of the command that `words` choose, or else lists every command."""
     parser = argparse.ArgumentParser(
         prog="xlapatch",
         description="Keep a series of patches on XLA.",
@@ -63,7 +63,10 @@ def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"xlapatch {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
     chosen = next((word for word in words if not word.startswith("-")), None)
+    is_plain = chosen in COMMANDS and words[0] == chosen  # Then no list of commands will be printed.
     for name, summary in COMMANDS.items():
+        if is_plain and name != chosen:
+            continue
         command = commands.add_parser(name, help=summary, formatter_class=parser.formatter_class, allow_abbrev=False)
         if name == chosen:
             module = importlib.import_module(

@@ -31,7 +31,7 @@ from xlapatch.series.rewrite import rewrite
 from xlapatch.series.rule.update import RuleUpdate
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.lock import locked
-from xlapatch.system.trees import Change, Overlay, change_between, parents, writes_of
+from xlapatch.system.trees import Change, FileChange, Overlay, change_between, parents, writes_of
 
 _NOTHING_SAVED = "Nothing was changed, and your edits are as they were."
 
@@ -168,7 +168,7 @@ def _adopting(checkout: Checkout, edits: Edits, old: Series, new: Series, name: 
         was_current = applied.digest == old.digest_with(applied.selection) and writes.keys().isdisjoint(edits.reset)
     else:
         was_current = not old.on
-    if edits.reset and len(edits.reset) == len(checkout.state.files):
+    if edits.reset and len(edits.reset) == len(checkout.state.files) and not checkout.branch:
         applied, was_current = replace(applied, patches=()), False
     selection = applied.selection
     if selection.only and name not in old.patches:
@@ -226,7 +226,12 @@ def _with_edits(
 
 def _carried(edits: Change, tree: Overlay, back: FileHistories | None, onto: str) -> Change:
     """Merge the edits onto `tree`. A merge that needs review will do, since `_prove` checks the result."""
-    merged = carry_change(edits, TargetTree(tree, back))
+    target = TargetTree(tree, back)
+    if back:  # A file that the series made has no history to be followed along.
+        paths = [it.old_path for it in edits if it.old and not back.commit_range.start_tree.blob(it.old_path)]
+        made = tuple(FileChange(path, path, None, file) for path in paths if (file := tree.get(path)))
+        target.accept(made, made)
+    merged = carry_change(edits, target)
     if merged.conflicts:
         conflict = merged.conflicts[0]
         hint = (

@@ -30,6 +30,7 @@ from xlapatch.system.trees import EXECUTABLE, SYMLINK, File, parents
 _SCRATCH = ".xlapatch-transaction"
 _JOURNAL_FILE = "journal.json"
 _ROOT_FILE = "root"
+_ANY_CONTENT = "any"
 _SCRATCH_FILE = re.compile(r"\d+\.(new|old)|journal\.draft|root")
 
 
@@ -76,7 +77,7 @@ class Transaction:
             self.recover()
         paths = tuple(writes)
         folders = {folder for path in paths if writes[path].file for folder in parents(path)}
-        oids = tuple(write.file.oid if write.file else None for write in writes.values())
+        oids = tuple(self._mark(path, write.file) if write.file else None for path, write in writes.items())
         new_folders = tuple(sorted(folder for folder in folders if not _is_folder(self._root / folder)))
         try:
             for scratch in self._scratches():
@@ -97,6 +98,10 @@ class Transaction:
             raise
         with contextlib.suppress(OSError):  # The work is done, and the next `recover` clears up.
             self._clear()
+
+    def _mark(self, path: str, file: File) -> str:
+        """Return what the journal knows a new file by. Nobody edits those in `aside`, so they need no hashing."""
+        return _ANY_CONTENT if self._is_aside(path) else file.oid
 
     @property
     def pending(self) -> bool:
@@ -197,7 +202,7 @@ class Transaction:
     def _undo(self, journal: _Journal) -> None:
         for index, path in enumerate(journal.paths):
             new, present = self._slot(journal, index, "new"), read_file(self._root / path)
-            if present and present.oid == journal.new_oids[index] and not os.path.lexists(new):
+            if present and journal.new_oids[index] in (_ANY_CONTENT, present.oid) and not os.path.lexists(new):
                 (self._root / path).rename(new)
         for folder in reversed(journal.new_folders):
             if _is_folder(self._root / folder) and not os.listdir(self._root / folder):
