@@ -117,6 +117,27 @@ def test_leftovers_are_left_out_unless_they_are_named_or_tracked(world):
     assert (report["paths"], report["left_out"]) == ([A, f"{A}.rej", "xla/kept.orig"], ["xla/.a.cc.swp", f"{A}~"])
 
 
+@pytest.mark.parametrize("setting", ["false", "true"])
+def test_a_file_that_is_hidden_from_git_is_left_out_unless_a_setting_hides_them_all(world, setting):
+    world.start({A: TEXT, B: TEXT})
+    git(world.xla, "config", "core.ignoreStat", setting)
+    git(world.xla, "update-index", "--assume-unchanged", B)
+    write(world.xla, {A: MINE, B: MINE})
+    assert len(saved(world, "p")) == {"false": 1, "true": 2}[setting]
+
+
+def test_attributes_hold_for_xla_inside_another_project(world):
+    inside = f"third_party/xla/{A}"
+    world.start({inside: "// $Id$\n" + TEXT, ".gitattributes": f"/{inside} ident\n", "tensorflow/BUILD": ""})
+    write(world.xla, {inside: None})
+    git(world.xla, "checkout", "--", inside)
+    before = world.read(inside)
+    write(world.xla, {inside: MINE})
+    assert saved(world, "p") == [b"+  Mine();"]
+    world.run("unapply")
+    assert world.read(inside) == before and "$Id: " in before
+
+
 def test_a_conflict_that_git_waits_on_is_not_saved(world):
     world.start({A: TEXT})
     write(world.xla, {A: ("run_2 = Step2", "run_2 = Mine")})

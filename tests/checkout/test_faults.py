@@ -218,6 +218,15 @@ def test_a_command_that_only_reads_reports_an_interruption_and_leaves_it(world):
     assert world.status()["checkout"]["state"] == "applied"
 
 
+def test_a_command_that_only_reads_leaves_an_interrupted_change_of_the_series(world):
+    write(world.xla, {A: ("Step7", "Mine")})
+    with_fault(lambda: world.run("save", "mine", "--reason", "R"), kill, when=world.file_of("mine").exists)
+    before = everything(world)
+    assert "was interrupted" in world.run("status", code=3).err
+    assert everything(world) == before
+    assert "rolled back" in world.run("save", "mine", "--reason", "R").err
+
+
 def test_commands_at_the_same_time_take_turns(world):
     where = ["--manifest", world.manifest, "--xla", world.xla]
     commands = [[sys.executable, "-m", "xlapatch", verb, *where] for verb in ("apply", "unapply") * 2]

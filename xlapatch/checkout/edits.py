@@ -38,7 +38,7 @@ def find_edits(checkout: Checkout, only: Sequence[str], is_foreign: Callable[[st
     wanted = [_inside(checkout.root, path) for path in only]
     paths = set(patched)
     if repo and checkout.head:
-        paths |= {path for path in worktree.maybe_changed(repo, checkout.head) if not path.endswith("/")}
+        paths |= {path for path in worktree.maybe_changed(repo, checkout.head, hidden=False) if not path.endswith("/")}
         paths.update(path for path in wanted if path != "." and disk.get(path))  # Even one that git ignores.
     elif not only:
         hint = "Use a git checkout. Here only files that the series has changed can be saved, and only by name."

@@ -62,7 +62,7 @@ def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
             result = None  # git still expects no file here.
         if result != present:
             if result and result.mergeable and present != found[path] and checkout.repo:
-                result = replace(result, data=as_checked_out(checkout.repo, path, result))
+                result = replace(result, data=as_checked_out(checkout.repo, checkout.prefix, path, result))
             recreated = not present or (result and result.mode != present.mode)
             has_stock_mode = stock and result and stock.mode == result.mode
             plan.writes[path] = Write(result, last.permissions if recreated and has_stock_mode else None)

@@ -24,7 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_selection(parser)
     parser.add_argument("--jax", type=Path, metavar="DIR", help="put this JAX's own patches to XLA under the series")
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
-    parser.add_argument("--accept-review", action="store_true", help="also apply `review` and `partial` results")
+    review_help = "also apply `review` and `partial` results; leave out a patch that upstream seems to have taken"
+    parser.add_argument("--accept-review", action="store_true", help=review_help)
     parser.add_argument("--commit", action="store_true", help="make one commit a patch on a branch, and switch to it")
     parser.add_argument("--branch", metavar="NAME", help=f"implies --commit; default: {BRANCH}")
     options.add_json(parser)

@@ -7,6 +7,7 @@ the repository's own are not written.
 
 import io
 import os
+import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,11 +57,11 @@ def as_added(repo: Repo, prefix: str, files: Mapping[str, File], before: Writes)
     return added
 
 
-def as_checked_out(repo: Repo, path: str, file: File) -> bytes:
+def as_checked_out(repo: Repo, prefix: str, path: str, file: File) -> bytes:
     """Return the bytes that `git checkout` would write for `file` at `path`."""
     with _scratch(repo) as git:
         _store(git, file)
-        return git.run("cat-file", "--filters", "--path", path, file.oid, settings=_SETTINGS)
+        return git.run("cat-file", "--filters", "--path", posixpath.join(prefix, path), file.oid, settings=_SETTINGS)
 
 
 @contextmanager

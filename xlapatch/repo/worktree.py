@@ -123,11 +123,16 @@ def locks(repo: Repo) -> list[Path]:
     return [lock for name in ("index", "HEAD") if location and (lock := location.git_dir / f"{name}.lock").exists()]
 
 
-def maybe_changed(repo: Repo, commit: str) -> set[str]:
-    """Return every file that differs from `commit` and is not ignored, and some that were only touched."""
+def maybe_changed(repo: Repo, commit: str, *, hidden: bool = True) -> set[str]:
+    """Return every file that differs from `commit` and is not ignored, and some that were only touched.
+
+    Without `hidden`, leave out those that the user has hidden from git with `update-index --assume-unchanged`.
+    """
     tracked = repo.git.run("diff-index", "--name-only", "--no-renames", "--relative", "-z", commit, "--")
     untracked = repo.git.run("ls-files", "--others", "--exclude-standard", "-z")
-    unwatched = [entry[2:] for entry in repo.git.run("ls-files", "-v", "-z").split(b"\0") if entry[:1].islower()]
+    unwatched = []
+    if hidden or repo.git.ask("config", "--bool", "core.ignoreStat") == "true":  # That setting marks every file so.
+        unwatched = [entry[2:] for entry in repo.git.run("ls-files", "-v", "-z").split(b"\0") if entry[:1].islower()]
     return {os.fsdecode(path) for path in (*tracked.split(b"\0"), *untracked.split(b"\0"), *unwatched) if path}
 
 

@@ -107,8 +107,9 @@ def _files_of(manifest: Manifest, checkout: Checkout) -> Callable[[str], bool]:
     """Make a test for the paths in the checkout that are the series' own, where the manifest is kept inside it."""
     listed = [name for entry in manifest.patches for name in (entry.file, entry.pass_test) if name]
     listed += [manifest.xla.rule] if manifest.xla.rule else []
-    names = [manifest.path.name, "patches", "profiles", ".xlapatch-rebase", ".xlapatch-transaction", *listed]
+    names = [manifest.path.name, "patches", "profiles", *manifest.profiles, *listed]
     folder = manifest.folder.resolve()
+    names += [path.name for path in folder.glob(".xlapatch*")]
     own = {os.path.relpath(folder / name, checkout.root) for name in names}
     if folder != checkout.root and folder.is_relative_to(checkout.root):
         inside = str(folder.relative_to(checkout.root))
