@@ -25,14 +25,16 @@ from xlapatch.system.processes import XLAPATCH
 MOST_GROWTH = 15
 MOST_BYTES = 10**9
 LEAST_SECONDS = 0.05  # A shorter time is noise.
+FUNCTIONS = 200
+HEADER = b"--- a/xla/a.cc\n+++ b/xla/a.cc\n"
 Files = Mapping[str, bytes]
 
 
 class Case(NamedTuple):
-    """The files at the base, what the patch makes of them or else the patch itself, and what upstream does."""
+    """The files at the base, what the patch makes of them or else the patches themselves, and what upstream does."""
 
     base: Files
-    patch: Files | bytes
+    patch: Files | list[bytes]
     upstream: Files
 
 
@@ -45,11 +47,15 @@ def hunks(count: int) -> Case:
     return Case(functions(count), functions(count, ours=1), functions(count, theirs=1))
 
 
+def edit_of(function: int) -> bytes:
+    hunk = b"@@ -%d,3 +%d,3 @@\n int F%d(int a) {\n-  int b = a + 0;\n+  int b = a + 1;\n   Use%d(b);\n"
+    return hunk % (8 * function + 1, 8 * function + 1, function, function)
+
+
 def shifted_hunks(count: int) -> Case:
     """Each hunk is one line further from its stated place than the one before it."""
-    hunk = b"@@ -%d,3 +%d,3 @@\n int F%d(int a) {\n-  int b = a + 0;\n+  int b = a + 1;\n   Use%d(b);\n"
-    patch = b"--- a/xla/a.cc\n+++ b/xla/a.cc\n" + b"".join(hunk % (8 * n + 1, 8 * n + 1, n, n) for n in range(count))
-    return Case(functions(count, gap=b"\n"), patch, functions(count, theirs=1, gap=b"\n"))
+    patch = HEADER + b"".join(map(edit_of, range(count)))
+    return Case(functions(count, gap=b"\n"), [patch], functions(count, theirs=1, gap=b"\n"))
 
 
 def long_line(unit: bytes) -> Callable[[int], Case]:
@@ -67,19 +73,24 @@ def files(count: int) -> Case:
     return Case(version(0, 0), version(1, 0), version(0, 1))
 
 
-def mails(is_one_source: bool) -> Callable[[int], Case]:
-    """An mbox, whose mails each make a file, or each change another function of one file."""
+def mail(number: int, diff: bytes) -> bytes:
+    return b"From 1 Mon Sep 17 00:00:00 2001\nSubject: [PATCH] Step %d\n\n---\n%s-- \n2.39.5\n\n" % (number, diff)
 
-    def case(count: int) -> Case:
-        head = b"From 1 Mon Sep 17 00:00:00 2001\nSubject: [PATCH] Step %d\n\n---\n"
-        made = b"--- /dev/null\n+++ b/xla/n%d.cc\n@@ -0,0 +1 @@\n+int n%d;\n"
-        edit = b"--- a/xla/a.cc\n+++ b/xla/a.cc\n@@ -%d,3 +%d,3 @@\n int F%d(int a) {\n-  int b = a + 0;\n"
-        edit += b"+  int b = a + 1;\n   Use%d(b);\n"
-        diffs = (edit % (8 * n + 1, 8 * n + 1, n, n) if is_one_source else made % (n, n) for n in range(count))
-        mbox = b"".join(head % n + diff + b"-- \n2.39.5\n\n" for n, diff in enumerate(diffs))
-        return Case(functions(count), mbox, functions(count, theirs=1))
 
-    return case
+def mails_that_make_files(count: int) -> Case:
+    made = b"--- /dev/null\n+++ b/xla/n%d.cc\n@@ -0,0 +1 @@\n+int n%d;\n"
+    return Case(functions(1), [b"".join(mail(n, made % (n, n)) for n in range(count))], functions(1, theirs=1))
+
+
+def patches_of_one_file(count: int) -> Case:
+    """Each patch changes another function of a source whose size stays the same."""
+    patches = [mail(n, HEADER + edit_of(n)) for n in range(count)]
+    return Case(functions(FUNCTIONS), patches, functions(FUNCTIONS, theirs=1))
+
+
+def mails_of_one_file(count: int) -> Case:
+    patches = [b"".join(mail(n, HEADER + edit_of(n)) for n in range(count))]
+    return Case(functions(10 * FUNCTIONS), patches, functions(10 * FUNCTIONS, theirs=1))
 
 
 SHAPES: dict[str, tuple[Callable[[int], Case], int]] = {
@@ -89,8 +100,9 @@ SHAPES: dict[str, tuple[Callable[[int], Case], int]] = {
     "a line of words": (long_line(b"word, "), 50_000),
     "a line of spaces": (long_line(b" "), 200_000),
     "files in one patch": (files, 300),
-    "mails that each make a file": (mails(False), 1000),
-    "mails that change one file": (mails(True), 300),
+    "mails that each make a file": (mails_that_make_files, 500),
+    "mails that change one file": (mails_of_one_file, FUNCTIONS),
+    "patches that change one file": (patches_of_one_file, FUNCTIONS // 10),
 }
 
 
@@ -122,13 +134,15 @@ def prepare(case: Case, folder: Path) -> None:
     base = commit(clone, case.base)
     commit(clone, case.upstream)
     run(["git", "checkout", "--quiet", "--detach", base], clone)
-    if isinstance(case.patch, bytes):
-        (folder / "p.patch").write_bytes(case.patch)
+    if isinstance(case.patch, list):
+        for number, patch in enumerate(case.patch):
+            (folder / f"p{number}.patch").write_bytes(patch)
     else:
-        run(["git", "diff", "--binary", "-U1", f"--output={folder}/p.patch", base, commit(clone, case.patch)], clone)
+        run(["git", "diff", "--binary", "-U1", f"--output={folder}/p0.patch", base, commit(clone, case.patch)], clone)
         run(["git", "checkout", "--quiet", "--detach", base], clone)
-    entry = {"name": "p", "file": "p.patch", "reason": "Benchmark."}
-    (folder / "manifest.yaml").write_text(json.dumps({"version": 1, "xla": {"base": base}, "patches": [entry]}))
+    count = len(case.patch) if isinstance(case.patch, list) else 1
+    entries = [{"name": f"p{number}", "file": f"p{number}.patch", "reason": "Benchmark."} for number in range(count)]
+    (folder / "manifest.yaml").write_text(json.dumps({"version": 1, "xla": {"base": base}, "patches": entries}))
 
 
 def measure(make: Callable[[], Case]) -> dict[str, tuple[float, int]]:
