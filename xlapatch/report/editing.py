@@ -77,7 +77,7 @@ def _detail(patch: SyncedPatch) -> str:
         words.append(f"{'into' if Action.SQUASHED in patch.actions else 'split from'} {patch.other}")
     if Action.RETIRED in patch.actions:
         words.append(f"upstream took it in {patch.commit[:10]}" if patch.commit else "the base has it")
-    return ", ".join((*words, *(_WHY.get(action, action) for action in patch.actions[1:])))
+    return ", ".join((*words, *(_WHY.get(action, f"also {action}") for action in patch.actions[1:])))
 
 
 def show_synced_json(synced: Synced, branch: str, *, dry_run: bool) -> None:

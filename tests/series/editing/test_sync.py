@@ -166,6 +166,28 @@ def test_patches_that_were_never_on_the_branch_are_not_dropped(world):
     assert_gives_the_branch(world)
 
 
+def test_a_disabled_patch_stays_below_those_that_it_may_build_on(world):
+    world.entries[2]["enabled"] = False
+    world.entries.insert(3, {"name": "old", "reason": "A test.", "retired": "Upstream has it."})
+    world.entries[4]["requires"] = ["old"]
+    world.save()
+    world.run("apply", "--commit")
+    rebase(world, *picks(2, 1, 0))
+    assert not world.run("sync", BRANCH, "--json").json["notes"]
+    assert list(entries(world)) == ["old", "apart", "near", "one", "on-one"]
+
+
+def test_a_backport_keeps_its_own_base_until_it_is_edited(world):
+    parent = world.upstream("Before", {B: ("Step8", "Newer")})
+    world.run("import", world.upstream("The fix", {B: ("Step6", "Fixed")}))
+    world.run("apply", "--commit")
+    rebase(world, *picks(4, 0, 1, 2, 3))
+    assert sync(world)["the-fix"] == "moved" and entries(world)["the-fix"]["base"] == parent
+    rebase(world, *picks(1, 2, 3, 4, 0), f"exec sed -i.bak s/Fixed/Better/ {B} && rm {B}.bak && git commit -qa --amend")
+    assert "edited" in sync(world)["the-fix"] and "base" not in entries(world)["the-fix"]
+    assert_gives_the_branch(world)
+
+
 def test_a_requirement_that_now_comes_later_is_given_up_aloud(world):
     world.entries[3]["requires"] = ["one"]
     world.save()

@@ -173,7 +173,7 @@ class _Planner:
         into = self._entries[name]
         for key in ("probe", "pass_test"):
             if getattr(into, key) and getattr(entry, key) not in (None, getattr(into, key)):
-                self._notes.append(f"{name} keeps its own {key}, so {getattr(entry, key)} of {entry.name} is not run.")
+                self._notes.append(f"{name} keeps its own {key}, so the {key} {getattr(entry, key)} is no longer run.")
         self._entries[name] = replace(
             into,
             probe=into.probe or entry.probe,
@@ -185,14 +185,15 @@ class _Planner:
         self._mark(entry.name, Action.SQUASHED, other=name)
 
     def _in_order(self, on_branch: Sequence[str]) -> list[Entry]:
-        """List the branch's patches in its order. Any other stays after its old neighbour, and what it requires."""
-        order, previous = list(on_branch), None
+        """List the branch's patches in its order. Any other stays below all that were above it, as it may need them."""
+        order, last = list(on_branch), -1
         for entry in self._old.patches:
-            if entry.name in self._entries:
-                if entry.name not in order:
-                    above = (order.index(name) for name in (previous, *entry.requires) if name and name in order)
-                    order.insert(max(above, default=-1) + 1, entry.name)
-                previous = entry.name
+            if entry.name in on_branch:
+                last = max(last, order.index(entry.name))
+            elif entry.name in self._entries:
+                requirers = (at for at, name in enumerate(order) if entry.name in self._entries[name].requires)
+                last += 1
+                order.insert(min(last, next(requirers, last)), entry.name)
         return [self._entries[name] for name in order]
 
     def _is_as_it_was(self, name: str, change: Change) -> bool:
