@@ -139,7 +139,7 @@ def _request(args: argparse.Namespace, path: Path) -> RebaseRequest:
 
 def _show(rebased: RebaseRun, args: argparse.Namespace, *, dry_run: bool) -> None:
     result, manifest = rebased.result, rebased.series.manifest
-    view = View(options.repeated(args), dry_run, args.full)
+    view = View(options.repeated(args), dry_run, args.full, again=dry_run or args.full or bool(args.redo))
     flags = drift_lines(rebased.series, rebased.revisions) if result.finished or args.json else ()
     interdiffs = interdiff.interdiffs_of(result) if result.finished else None
     if interdiffs and not dry_run:

@@ -18,6 +18,8 @@ class View:
     """The options that a suggested command needs in order to mean the same series."""
     dry_run: bool
     full: bool
+    again: bool
+    """Whether to print what an earlier command of this rebase has printed."""
 
 
 def some(names: Sequence[str], room: int) -> str:

@@ -18,6 +18,17 @@ _LINES_A_SIDE = 4
 _STYLES = {"both": "dim", "patch": "green", "upstream": "magenta"}
 
 
+def show_progress(stop: Stop, folder: Path) -> None:
+    """Print which of the conflicts, all of which the user has seen, are left."""
+    for path in stop.files:
+        if line := stop.marker_in(path):
+            _line(Verdict.CONFLICT, f"{folder / path}:{line}")
+        elif stop.files[path] != stop.preimage(path):
+            _line("resolved" if path in stop.outcome.attempt.marked else "edited", path)
+    for problem in stop.unmarked:
+        _line(Verdict.CONFLICT, f"{problem.path}: {problem.why}")
+
+
 def show_files(stop: Stop, folder: Path, *, full: bool) -> bool:
     """Print the stop's files, which are in `folder`, worst first. Return whether anything was left out."""
     attempt, cut, in_detail = stop.outcome.attempt, False, 0
@@ -47,10 +58,10 @@ def show_files(stop: Stop, folder: Path, *, full: bool) -> bool:
             _line("resolved" if verdicts.get(path) is Verdict.CONFLICT else "edited", path)
             shown.add(path)
     for path, texts in stop.doubts.items():
-        if path and path not in shown:
+        if path not in shown:
             verdict = verdicts.get(path, Verdict.REVIEW)
-            _line(verdict if verdict.wants_reading else Verdict.REVIEW, path)
-        elif path:
+            _line(verdict if verdict.wants_reading else Verdict.REVIEW, path or "the patch as a whole")
+        else:
             texts = (f"Elsewhere in {path.rpartition('/')[2]}: {texts[0]}", *texts[1:])
         say("; ".join(texts if full else texts[:2]), indent=4, hang=2)
         shown.add(path)
@@ -61,7 +72,7 @@ def show_files(stop: Stop, folder: Path, *, full: bool) -> bool:
         return cut
     for verdict, number in Counter(others.values()).items():
         _line(verdict, count(number, "file"))
-    return True
+    return cut
 
 
 def _line(word: str, text: str) -> None:
@@ -84,7 +95,7 @@ def _show_difference(conflict: MarkedConflict, *, full: bool) -> bool:
         upstream = []  # It deleted them all, as the line above says.
     shared = Counter(patch) & Counter(upstream)
     groups = {
-        "both": [line for line in _only(patch, shared, among=True) if full or line.startswith(b"-")],
+        "both": _only(patch, shared, among=True),
         "patch": _only(patch, shared, among=False),
         "upstream": _only(upstream, shared, among=False),
     }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from xlapatch.manifest.schema import FILE_NAME
 from xlapatch.report.rebase.common import View, kept_line, remarks_on, show_fates
-from xlapatch.report.rebase.conflicts import show_files
+from xlapatch.report.rebase.conflicts import show_files, show_progress
 from xlapatch.report.rebase.review import show_change, show_context, show_review
 from xlapatch.report.terminal import command_line, count, heading, say, suggest, tidy_path
 from xlapatch.series.rebase.fates import Fate, Moved, Rebase
@@ -20,28 +20,30 @@ def show_stop(run: RebaseRun, view: View, *, is_written: bool) -> None:
     result, root = run.result, Path(tidy_path(run.series.manifest.folder / FOLDER))
     step = f"from {result.old_base[:10]} onto {result.onto[:10]}"
     if not run.earlier or view.full:
-        say(f"Rebasing {count(len(result.patches), 'patch')} {step}. Nothing changes until all are settled.")
+        say(f"Rebasing {count(len(result.patches), 'patch')} {step}:")
         show_fates(result.patches, view)
     for line in remarks_on(_since_last_stop(run)):
         say(line, hang=2, style="yellow")
-    cut = _show_patch(result, result.stop, root, view) if result.stop else _show_reviews(result, view)
-
-    print()
-    for fixup in result.fixups:
-        say(f"{fixup.name} {fixup.relation} {'it' if result.stop else fixup.target}. To make them one patch:", hang=2)
-        say(f"--squash {fixup.name}", indent=2)
+    if result.stop and run.is_where_it_was and not view.again:
+        say(f"Still at {result.stop.name}:", style="bold")
+        show_progress(result.stop, root / result.stop.name)
+        cut = False
+    else:
+        cut = _show_patch(result, result.stop, root, view) if result.stop else _show_reviews(run, view)
+        print()
+        for fixup in result.fixups:
+            say(f"{fixup.name} {fixup.relation} {'this patch' if result.stop else fixup.target}. To make them one:")
+            print(" ", command_line("rebase", *_again(result), "--squash", fixup.name, *view.repeated))
     if result.kept:
         say(kept_line(result.kept), style="yellow")
     if cut:
-        say(
-            "Add --full to see every line."
-            if not result.is_under_way or not is_written
-            else "`--show --full` shows all."
-        )
+        how = "`xlapatch rebase --show --full`" if result.is_under_way and is_written else "--full"
+        say(f"Some lines are left out; {how} prints them.")
     if not is_written:
         say(f"The rebase {step} would stop here. Nothing was changed.")
         return
-    if result.session.tree and result.is_under_way:
+    is_new_tree = view.again or not run.earlier or run.earlier.tree != result.session.tree
+    if result.session.tree and result.is_under_way and is_new_tree:
         tree, manifest = tidy_path(result.session.tree), str(root / INTERIM_SERIES / FILE_NAME)
         say(f"The whole tree is in {tree}, and edits there count too. To compile it:")
         print(" ", command_line("check", "--manifest", manifest, "--xla", tree, "--wheel", "tf-nightly"))
@@ -61,25 +63,28 @@ def _since_last_stop(run: RebaseRun) -> Sequence[Moved]:
 def _show_patch(result: Rebase, stop: Stop, root: Path, view: View) -> bool:
     number, moved = next((number, it) for number, it in enumerate(result.patches, 1) if it.name == stop.name)
     heading(f"Stopped at {stop.name} ({number} of {len(result.patches)}):")
-    show_context(moved)
-    if blocker := stop.outcome.blocked_by:
-        fate = next(it.fate for it in result.patches if it.name == blocker)
-        if fate in (Fate.DROPPED, Fate.LEFT_BEHIND):
-            say(f"It builds on {blocker}, which is {fate.replace('-', ' ')}.", indent=2, hang=2, style="yellow")
+    show_context(moved, result.patches)
     cut = show_files(stop, root / stop.name, full=view.full)
     if not stop.outcome.attempt.conflicts and not stop.replay.used:
         cut |= show_change(moved, full=view.full)
     return cut
 
 
-def _show_reviews(result: Rebase, view: View) -> bool:
-    cuts = [show_review(it, full=view.full) for it in result.patches if it.fate is Fate.NEEDS_REVIEW]
+def _show_reviews(run: RebaseRun, view: View) -> bool:
+    unread = [it for it in run.result.patches if it.fate is Fate.NEEDS_REVIEW]
+    earlier = run.earlier.shown if run.earlier and not view.again else {}
+    seen = [it.name for it in unread if earlier.get(it.name) == run.result.session.shown[it.name]]
+    cuts = [show_review(it, run.result.patches, full=view.full) for it in unread if it.name not in seen]
+    if seen:
+        heading("These were shown before, and still wait for review:")
+        say(", ".join(seen), indent=2)
     return any(cuts)
 
 
 def _advise(run: RebaseRun, stop: Stop, root: Path, view: View) -> None:
     if stop.is_resolved:
-        say(f"The files in {root / stop.name} have no markers. Correct them if you need to.")
+        say("No conflict is left. You can still correct the files in")
+        say(str(root / stop.name), indent=2)
     elif not any(map(stop.marker_in, stop.files)):
         say(
             f"Correct the patch file, or put the files as they should be in {root / stop.name}; or --skip or --drop it."
@@ -99,13 +104,13 @@ def _advise_on_reviews(result: Rebase, view: View) -> None:
     if any(it.outcome.suggestion for it in result.patches if it.fate is Fate.NEEDS_REVIEW):
         advice += " --keep NAME carries a patch instead of retiring it."
     say(advice)
-    suggest("rebase", *_again(result), "--accept-review", *view.repeated)
+    suggest("rebase", *(_again(result) or ["--continue"]), "--accept-review", *view.repeated)
 
 
 def _again(result: Rebase) -> list[str]:
-    """List the options that take a rebase up again. Without a session, they must repeat the choices."""
+    """List the options that repeat the target and the choices, for a rebase that has no session to hold them."""
     if result.is_under_way:
-        return ["--continue"]
+        return []
     session, bump = result.session, result.session.bump
     words = ["--jax-ref", session.jax_ref] if session.jax_ref else ["--onto", session.onto[:12]]
     values = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import Carrier
@@ -27,12 +28,10 @@ from xlapatch.series.status.survey import commit_info, responsible_commit
 class Decider:
     """Call `move` for each entry in order. Nothing is written to the disk."""
 
-    def __init__(
-        self, series: Series, revisions: Revisions, session: Session, scratch: Scratch, memory: Memory | None
-    ) -> None:
+    def __init__(self, series: Series, revisions: Revisions, session: Session, scratch: Scratch) -> None:
         assert revisions.history
         self._series, self._revisions, self._history = series, revisions, revisions.history
-        self._scratch, self._memory = scratch, memory
+        self._scratch = scratch
         self._driver = MergeDriver(self._history.repo, session.merge_driver) if session.merge_driver else None
         self._carrier = Carrier(revisions)
         self._skipped: set[str] = set()
@@ -44,6 +43,7 @@ class Decider:
         self._written = written | self.fixups.patches
 
         self.session = session
+        self.memory = Memory(Path(session.resolutions)) if session.resolutions else None
         self.answers = scratch.resolutions(session, revisions.target)
         """What the user has made of each stop of this rebase."""
         self.moved: list[Moved] = []
@@ -173,12 +173,12 @@ class Decider:
     def _remembered(self, name: str, keys: tuple[str, ...]) -> Iterator[Resolution]:
         """List the resolutions of other stops that have one of `keys`. Those of this rebase are the newest."""
         yield from (it for it in self.answers.values() if it.patch != name and not set(keys).isdisjoint(it.keys))
-        if self._memory:
-            yield from self._memory.recall(keys)
+        if self.memory:
+            yield from self.memory.recall(keys)
 
     def _was_corrected(self, outcome: CarriedPatch) -> bool:
         """Tell whether the user once stopped at this patch on this target, though it had no conflict."""
-        if not self.answers and (not self._memory or self._memory.is_empty):
+        if not self.answers and (not self.memory or self.memory.is_empty):
             return False
         key = key_without_markers(digest_of_edits(outcome.original), self.session.onto)
         return any(self._remembered(outcome.entry.name, (key,)))

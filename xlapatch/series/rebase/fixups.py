@@ -5,19 +5,20 @@ The lines suggest the pair. It is offered only if the series gives the same tree
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
-from xlapatch.carry.verdicts import RebuiltPatch
+from xlapatch.carry.verdicts import Method, RebuiltPatch
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Part
 from xlapatch.series.rebase.stop import changed_lines
 from xlapatch.system.trees import Change, Overlay, Tree, change_between, writes_of
 
 _Lines = Counter[tuple[str, bytes]]
+_OVERLAPS = (Method.TOKENS, Method.ALREADY_THERE)  # A merge of two edits to the same line.
 
 
 class Relation(StrEnum):
@@ -126,8 +127,8 @@ class Fixups:
         names = list(self.patches)
         start, end = names.index(target), names.index(name)
         below = self._applied(self._base, names[:start])
-        together = self._applied(below, [target, name])
-        reordered = self._applied(together, names[start + 1 : end])
+        together = self._applied(below, [target, name], _OVERLAPS)
+        reordered = self._applied(together, names[start + 1 : end], _OVERLAPS)
         as_listed = self._applied(below, names[start : end + 1])
         if not (below and together and reordered and as_listed):
             return None
@@ -137,13 +138,13 @@ class Fixups:
         renames = {file.new_path: file.old_path for file in both if file.new_path != file.old_path}
         return change_between(below, together.writes, renames)
 
-    def _applied(self, tree: Tree | None, names: Iterable[str]) -> Overlay | None:
+    def _applied(self, tree: Tree | None, names: Iterable[str], refused: Collection[Method] = ()) -> Overlay | None:
         if tree is None:
             return None
         target_tree = TargetTree(tree, None)
         for name in names:
             result = carry_change(self.patches[name].rebuilt.change, target_tree)
-            if result.conflicts:
+            if result.conflicts or any(note.method in refused for note in result.notes):
                 return None
             target_tree.tree.write(writes_of(result.change))
         return target_tree.tree

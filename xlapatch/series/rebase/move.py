@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.carry.revisions import Revisions
+from xlapatch.errors import Refused
 from xlapatch.manifest.edit import updated
 from xlapatch.manifest.schema import Entry, Manifest, Retired
 from xlapatch.repo.objects import Repo
@@ -15,14 +16,12 @@ from xlapatch.series.load import Series, writes_in
 from xlapatch.series.rebase.decide import Decider
 from xlapatch.series.rebase.fates import Fate, Moved, Rebase
 from xlapatch.series.rebase.left_behind import leave_chains_whole
-from xlapatch.series.rebase.memory import Memory
 from xlapatch.series.rebase.resolutions import Resolution
 from xlapatch.series.rebase.scratch import Scratch
-from xlapatch.series.rebase.session import Session, without
-from xlapatch.series.rebase.stop import Stop
+from xlapatch.series.rebase.session import Session, plus, without
+from xlapatch.series.rebase.stop import Stop, digest_of_edits
 from xlapatch.system.transaction import Transaction
 
-__all__ = ["Fate", "Moved", "Rebase", "rebase"]
 _TAKEN_OUT = (Fate.DROPPED, Fate.SQUASHED)
 
 
@@ -40,8 +39,7 @@ def rebase(
     assert revisions.history
     manifest = series.manifest
     scratch = scratch or Scratch(manifest.folder)
-    memory = Memory(Path(session.resolutions)) if session.resolutions else None
-    decider = Decider(series, revisions, session, scratch, memory)
+    decider = Decider(series, revisions, session, scratch)
     for entry in manifest.patches:
         progress(entry.name)
         decider.move(entry)
@@ -59,6 +57,9 @@ def rebase(
     session = replace(decider.session, stopped_at=None)
     if stop:
         session = _hand_out(stop, answers.get(stop.name), session, scratch)
+    else:
+        unread = (it for it in moved if it.fate is Fate.NEEDS_REVIEW)
+        session = replace(session, shown={it.name: digest_of_edits(it.outcome.change) for it in unread})
     result = Rebase(revisions.history.base, session.onto, moved, finished, session, stop, (), fixups, left_out=left_out)
 
     if finished:
@@ -66,19 +67,44 @@ def rebase(
     if dry_run:
         return result
 
-    if memory:  # First, so that a kill at any later write loses nothing.
-        for name, answer in answers.items():
-            memory.remember(replace(answer, confirmed=name in session.confirmed))
+    _remember(decider, session)
     if finished and scratch.has_session:
-        scratch.close(answers if memory else {}, result.writes)
+        scratch.close(answers if decider.memory else {}, result.writes)
     elif finished:
         Transaction(manifest.folder.resolve()).commit(result.writes)
     elif result.is_under_way:
         scratch.commit(session)
-    return replace(result, to_edit=files_to_edit(stop, scratch.root), kept=scratch.kept)
+    return replace(result, to_edit=_files_to_edit(stop, scratch.root), kept=scratch.kept)
 
 
-def files_to_edit(stop: Stop | None, root: Path) -> list[Path]:
+def reopen(
+    series: Series, revisions: Revisions, session: Session, scratch: Scratch, *, dry_run: bool
+) -> tuple[Stop, Session]:
+    """Bring the files of the session's stop up to date, without going on. Raises Refused if it would stop elsewhere."""
+    name = session.stopped_at or ""
+    held = replace(session, to_edit=plus(session.to_edit, name))
+    decider = Decider(series, revisions, held, scratch)
+    for entry in series.manifest.patches:
+        if not decider.stop:
+            decider.move(entry)
+    if not decider.stop or decider.stop.name != name:
+        raise Refused(f"the rebase no longer stops at {name}", "`xlapatch rebase --show` tells where it stands.")
+    session = replace(decider.session, to_edit=session.to_edit)
+    session = _hand_out(decider.stop, decider.answers.get(name), session, scratch)
+    if not dry_run:
+        _remember(decider, session)
+        scratch.commit(session)
+    return decider.stop, session
+
+
+def _remember(decider: Decider, session: Session) -> None:
+    """Put the user's answers in the memory. This comes before any other write, so that a kill loses nothing."""
+    if decider.memory:
+        for name, answer in decider.answers.items():
+            decider.memory.remember(replace(answer, confirmed=name in session.confirmed))
+
+
+def _files_to_edit(stop: Stop | None, root: Path) -> list[Path]:
     """List the stop's files that have markers, or all of them if none has."""
     if not stop:
         return []

@@ -18,7 +18,7 @@ from xlapatch.series.rebase.fixups import Fixups
 from xlapatch.series.rebase.markers import Side
 from xlapatch.series.rebase.memory import Memory, default_folder
 from xlapatch.series.rebase.merge_tools import open_mergetool
-from xlapatch.series.rebase.move import rebase
+from xlapatch.series.rebase.move import rebase, reopen
 from xlapatch.series.rebase.resolutions import Resolution
 from xlapatch.series.rebase.scratch import Scratch
 from xlapatch.series.rebase.session import FOLDER, Session, plus, read_session, without
@@ -62,6 +62,14 @@ class RebaseRun:
     earlier: Session | None
     """The session as the command found it."""
 
+    @property
+    def is_where_it_was(self) -> bool:
+        """Whether the rebase has stopped at the same patch as before, with the same conflicts."""
+        stop, earlier = self.result.stop, self.earlier
+        if not stop or not earlier or stop.name != earlier.stopped_at or self.result.kept:
+            return False
+        return stop.name not in earlier.handouts or earlier.handouts[stop.name].keys == stop.keys
+
 
 def run_rebase(path: Path, request: RebaseRequest, tell: Tell, meter: Meter) -> RebaseRun:
     """Start a rebase of the manifest at `path`, or take up the one that is under way."""
@@ -75,41 +83,27 @@ def run_rebase(path: Path, request: RebaseRequest, tell: Tell, meter: Meter) -> 
         session = full_tree.collect_edits(session, scratch, tell, dry_run=request.dry_run)
         session = request.choices.made_in(session, series, lambda: Fixups(series.rebuild(revisions), revisions.base))
 
-        def run(session: Session, *, dry_run: bool = request.dry_run) -> Rebase:
-            with meter(len(series.manifest.patches)) as progress:
-                nightly_of = request.nightly_of
-                return rebase(
-                    series, revisions, session, progress, dry_run=dry_run, scratch=scratch, nightly_of=nightly_of
-                )
-
-        if stopped_at and (request.side or request.mergetool is not None):
-            held = run(replace(session, to_edit=plus(session.to_edit, stopped_at)))
-            session = replace(held.session, to_edit=session.to_edit)
-            if not held.stop or held.stop.name != stopped_at:
-                hint = "No side was taken and no tool opened. `xlapatch rebase --show` tells where it stands."
-                raise Refused(f"the rebase no longer stops at {stopped_at}", hint)
+        if request.side or request.mergetool is not None:
+            stop, session = reopen(series, revisions, session, scratch, dry_run=request.dry_run)
             if request.side:
-                scratch.write(stopped_at, held.stop.taking(request.side, request.side_paths))
+                scratch.write(stop.name, stop.taking(request.side, request.side_paths))
             else:
-                open_mergetool(held.stop, scratch.root / stopped_at, repo, request.mergetool or "")
+                open_mergetool(stop, scratch.root / stop.name, repo, request.mergetool or "")
         if request.resume and stopped_at and not request.choices.settles(stopped_at):
             confirmed, to_edit = plus(session.confirmed, stopped_at), without(session.to_edit, stopped_at)
             session = replace(session, confirmed=confirmed, to_edit=to_edit)
 
-        result = run(session)
+        with meter(len(series.manifest.patches)) as progress:
+            dry_run, nightly_of = request.dry_run, request.nightly_of
+            result = rebase(
+                series, revisions, session, progress, dry_run=dry_run, scratch=scratch, nightly_of=nightly_of
+            )
         if session.tree and not request.dry_run and (earlier or result.is_under_way):
             full_tree.refresh(result, series.manifest, scratch, repo, tell)
-        if request.resume and earlier and _is_where_it_was(result, earlier) and result.stop:
+        run = RebaseRun(series, revisions, result, earlier)
+        if request.resume and run.is_where_it_was and result.stop:
             Refused.raise_for(result.stop.problems(str(scratch.root)))
-        return RebaseRun(series, revisions, result, earlier)
-
-
-def _is_where_it_was(result: Rebase, earlier: Session) -> bool:
-    """Tell whether the rebase has stopped at the same patch, with the same conflicts."""
-    stop = result.stop
-    if not stop or stop.name != earlier.stopped_at or result.kept:
-        return False
-    return stop.name not in earlier.handouts or earlier.handouts[stop.name].keys == stop.keys
+        return run
 
 
 def _check_request(request: RebaseRequest, earlier: Session | None, folder: Path) -> None:

@@ -63,6 +63,8 @@ class Session:
     dropped: tuple[str, ...] = ()
     squashed: dict[str, str] = field(default_factory=dict)
     """For each revert or fix-up, the patch that it goes into."""
+    shown: dict[str, str] = field(default_factory=dict)
+    """For each result that was last shown for review, a digest of it."""
     merge_driver: str | None = None
     tree: str | None = None
     resolutions: str | None = None
