@@ -11,9 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from xlapatch.cli import options
+from xlapatch.cli.main import main
 from xlapatch.errors import BadInput
 from xlapatch.flags.audit import drift_lines
-from xlapatch.manifest.schema import sibling
+from xlapatch.manifest.schema import FILE_NAME, sibling
 from xlapatch.report import pull_request
 from xlapatch.report.progress import meter
 from xlapatch.report.rebase import data, summary
@@ -24,7 +25,8 @@ from xlapatch.series.rebase import interdiff
 from xlapatch.series.rebase.choices import Choices
 from xlapatch.series.rebase.markers import Side
 from xlapatch.series.rebase.request import RebaseRequest, RebaseRun, abort, run_rebase
-from xlapatch.series.rebase.session import under_way
+from xlapatch.series.rebase.scratch import INTERIM_SERIES
+from xlapatch.series.rebase.session import FOLDER, under_way
 
 EXAMPLE = (
     "xlapatch rebase --jax-ref jax-v0.11.0 --fetch\n"
@@ -54,6 +56,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tree", type=Path, metavar="DIR", help="keep a whole checkout there, to search, edit and check"
     )
+    help_text = "run `xlapatch check` on the series so far, in that checkout"
+    parser.add_argument("--check", nargs="?", const="", metavar="WHEEL", help=help_text)
     parser.add_argument("--merge-driver", metavar="NAME", help="try this git merge driver, or mergiraf, on conflicts")
 
     parser.add_argument("--accept-review", action="store_true", help="take every `review` and `partial` result")
@@ -95,8 +99,23 @@ def run(args: argparse.Namespace) -> int:
             summary.show_interdiffs(interdiff.last(path))
         return 0
     rebased = run_rebase(path, request, tell, partial(meter, "Rebasing"))
+    if args.check is not None and rebased.result.is_under_way:
+        return _check(rebased, args)
     _show(rebased, args, dry_run=request.dry_run)
+    if args.check is not None:
+        tell("Nothing was compiled, as the rebase has finished. Run `xlapatch check` on the new base.")
     return 0 if rebased.result.finished else 1
+
+
+def _check(rebased: RebaseRun, args: argparse.Namespace) -> int:
+    """Run `check` on the series so far, which the rebase has just written out and applied to its tree."""
+    manifest = rebased.series.manifest.folder / FOLDER / INTERIM_SERIES / FILE_NAME
+    words = ["check", "--manifest", str(manifest), "--xla", rebased.result.session.tree or ""]
+    if args.check:
+        words += ["--wheel", args.check]
+    if args.json:
+        words.append("--json")
+    return main(words)
 
 
 def _request(args: argparse.Namespace, path: Path) -> RebaseRequest:
@@ -115,9 +134,11 @@ def _request(args: argparse.Namespace, path: Path) -> RebaseRequest:
         squash=options.names(args.squash),
         drop=None if args.drop is None else options.names(args.drop),
     )
+    if args.check is not None and (args.resume or args.show or args.dry_run):
+        raise BadInput("--check looks at the stop where the rebase is", "Leave out --continue, --show and --dry-run.")
     starts = args.onto is not None or args.jax_ref is not None
     acts = starts or args.resume or choices != Choices() or args.take or args.mergetool is not None
-    only_looks = args.show or not (acts or args.tree or args.merge_driver)
+    only_looks = args.show or not (acts or args.tree or args.merge_driver or args.check is not None)
     return RebaseRequest(
         target=options.target(args, args.onto) if starts else None,
         xla=args.xla,
@@ -129,6 +150,7 @@ def _request(args: argparse.Namespace, path: Path) -> RebaseRequest:
         mergetool=args.mergetool,
         merge_driver=args.merge_driver,
         tree=args.tree,
+        for_check=args.check is not None,
         resolutions=args.resolutions,
         bump=options.bump(args),
         nightly_of=options.nightly_of,

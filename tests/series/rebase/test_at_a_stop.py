@@ -1,5 +1,8 @@
 """What the user can do at a stop: take a side, drop, skip, step back, squash, and use a tool or a whole tree."""
 
+import json
+
+import programs
 import pytest
 from series.rebase.stops import (
     CONFLICT,
@@ -16,7 +19,7 @@ from series.rebase.stops import (
     start,
     two_conflicts,
 )
-from world import Link, Script, git, snapshot, write, xlapatch
+from world import Link, Script, git, snapshot, write
 
 
 @pytest.fixture
@@ -268,7 +271,7 @@ class TestWholeTree:
         world.patch("earlier", {C: edit("third_2", "Earlier")})
         two_conflicts(world)
         world.tree = world.root / "tree"
-        world.stop = begin(world, "--tree", world.tree)
+        begin(world, "--tree", world.tree)
 
     def test_edits_there_resolve_the_patch_and_the_tree_follows_the_rebase(self, world):
         assert "Earlier" in (world.tree / C).read_text() and "Ours" not in (world.tree / B).read_text()
@@ -284,12 +287,23 @@ class TestWholeTree:
         assert "-int made;" in world.file_of("second").read_text()
         assert [world.carried(path) for path in (A, B, C)] == [(world.tree / it).read_text() for it in (A, B, C)]
 
-    def test_the_series_so_far_is_a_manifest_that_other_commands_can_use_on_the_tree(self, world):
-        interim = scratch(world, ".series", "manifest.yaml")
-        assert f"xlapatch check --manifest {interim.relative_to(world.root)} --xla tree" in world.stop.text
-        write(world.tree, {A: CONFLICT.sub("  First();\n", (world.tree / A).read_text())})
-        applied = xlapatch("apply", "--dry-run", "--json", "--manifest", interim, "--xla", world.tree).json
-        assert [it["name"] for it in applied["patches"]] == ["earlier", "first"]
+    def test_check_compiles_the_series_so_far_with_the_resolution(self, world):
+        steps = "".join(f"int {name}(int);\n" for name in ("Earlier", "Ours", *(f"Step{n}" for n in range(1, 9))))
+        compiler = [programs.need("c++"), "-include", str(world.root / "steps.h"), "-c"]
+        database = [{"directory": str(world.tree), "file": it, "arguments": [*compiler, it]} for it in (A, C)]
+        write(world.root, {"steps.h": f"{steps}int Theirs(int);\n", "tree/compile_commands.json": json.dumps(database)})
+        assert "still has conflict markers" in rebase(world, "--check").err
+        write(world.tree, {A: CONFLICT.sub("  int run_4 = Typo(input);\n", (world.tree / A).read_text())})
+        files = rebase(world, "--check", "--json").json["files"]
+        assert [(it["path"], it["answer"], it["patch"]) for it in files] == [
+            (A, "fails", "first"),
+            (C, "compiles", None),
+        ]
+        write(world.tree, {A: ("Typo", "Ours")})
+        rebase(world, "--check", code=0)
+        rebase(world, "--continue")
+        rebase(world, "--skip", code=0)
+        assert "compile_commands" not in world.file_of("first").read_text()
 
     def test_different_edits_of_both_copies_are_refused_and_an_abort_loses_neither(self, world):
         write(world.tree, {A: CONFLICT.sub("  InTree();\n", (world.tree / A).read_text())})

@@ -107,7 +107,7 @@ def test_correcting_an_earlier_resolution_asks_again_only_for_the_conflict_that_
     world.patch("second", {A: [("Ours(input)", "Ours(input, 2)"), edit("stop_4", "Ours")]})
     world.patch("third", {B: edit("other_4", "Ours")})
     world.upstream("Clash", {A: [edit("run_4", "Theirs"), edit("stop_4", "Theirs")], B: edit("other_4", "Theirs")})
-    print(begin(world).out)
+    begin(world)
     resolve(world, "first", A, "First();")
     rebase(world, "--continue")
     resolve(world, "second", A, "Second();", "Apart();")

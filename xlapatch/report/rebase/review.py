@@ -49,7 +49,9 @@ def show_context(moved: Moved, patches: Sequence[Moved]) -> None:
     """Print what upstream or the user did to what a patch builds on, and which of its names are gone."""
     for other in patches:
         if other.name == moved.outcome.blocked_by and other.fate in (Fate.DROPPED, Fate.LEFT_BEHIND):
-            say(f"It builds on {other.name}, which is {other.fate.replace('-', ' ')}.", indent=2, hang=2, style="yellow")
+            say(
+                f"It builds on {other.name}, which is {other.fate.replace('-', ' ')}.", indent=2, hang=2, style="yellow"
+            )
     if moved.commit:
         say(commit_line(moved.commit), indent=2, hang=2)
     for text in (revert_of(moved), moved.reused and reuse_of(moved), *map(_stale, moved.outcome.attempt.stale_names)):

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from xlapatch.manifest.schema import FILE_NAME
 from xlapatch.report.rebase.common import View, kept_line, remarks_on, show_fates
 from xlapatch.report.rebase.conflicts import show_files, show_progress
 from xlapatch.report.rebase.review import show_change, show_context, show_review
 from xlapatch.report.terminal import command_line, count, heading, say, suggest, tidy_path
 from xlapatch.series.rebase.fates import Fate, Moved, Rebase
 from xlapatch.series.rebase.request import RebaseRun
-from xlapatch.series.rebase.scratch import INTERIM_SERIES
 from xlapatch.series.rebase.session import FOLDER
 from xlapatch.series.rebase.stop import Stop
 
@@ -44,9 +42,8 @@ def show_stop(run: RebaseRun, view: View, *, is_written: bool) -> None:
         return
     is_new_tree = view.again or not run.earlier or run.earlier.tree != result.session.tree
     if result.session.tree and result.is_under_way and is_new_tree:
-        tree, manifest = tidy_path(result.session.tree), str(root / INTERIM_SERIES / FILE_NAME)
-        say(f"The whole tree is in {tree}, and edits there count too. To compile it:")
-        print(" ", command_line("check", "--manifest", manifest, "--xla", tree, "--wheel", "tf-nightly"))
+        edits = ", where edits count too" if result.stop else ""
+        say(f"The whole tree is in {tidy_path(result.session.tree)}{edits}. --check compiles it.")
     if result.stop:
         _advise(run, result.stop, root, view)
     else:

@@ -1,5 +1,6 @@
 """Shows a rebase that has finished or was aborted, in a screen at most unless more is asked for."""
 
+import os
 from collections.abc import Sequence
 
 from xlapatch.report import rule
@@ -64,7 +65,7 @@ def _remarks(result: Rebase, view: View) -> list[str]:
         lines.append(f"The patches that were taken out are still in {tidy_path(result.backup.parent)}.")
     if result.kept:
         lines.append(kept_line(result.kept))
-    if result.session.tree and result.session.handouts:
+    if result.session.tree and os.path.isdir(result.session.tree):
         lines.append(_tree_line(result.session.tree))
     return lines
 

@@ -79,4 +79,4 @@ class Rebase:
     @property
     def is_under_way(self) -> bool:
         """Whether there is a session to go on with. A rebase that only waits for review starts none."""
-        return not self.finished and bool(self.session.handouts or self.session.stopped_at or self.session.opened)
+        return not self.finished and bool(self.session.handouts or self.session.opened or self.session.tree)

@@ -4,6 +4,7 @@ It is a git work tree of the XLA clone, and is the user's to delete. The series 
 out as a manifest of its own. The scratch folder stays the record: edits of the tree are copied there first.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -47,7 +48,12 @@ def collect_edits(session: Session, scratch: Scratch, tell: Tell, *, dry_run: bo
     with _opened(session, tell) as checkout:
         applied = checkout.state.applied
         name = applied.patches[-1] if applied and applied.patches else ""
-        if name not in session.handouts or not (edits := _edits_in(checkout, session.onto)):
+        if not (edits := _edits_in(checkout, session.onto)):
+            return session
+        if not session.stopped_at or name not in session.handouts:
+            tell(
+                f"Your edits in {checkout.root} are in no patch, since the rebase had stopped at none. Use --edit NAME."
+            )
             return session
         handout = session.handouts[name]
         for edit in edits:
@@ -109,7 +115,7 @@ def _edits_in(checkout: Checkout, onto: str) -> Change:
     before = Overlay(checkout.stock(), patched)
     paths = {path for path in (*worktree.maybe_changed(checkout.repo, onto), *patched) if not refusal(path)}
     paths -= worktree.outside_sparse_checkout(checkout.repo, [path for path in paths if not disk.get(path)])
-    meant = [path for path in paths if before.get(path) or not is_leftover(path)]
+    meant = [path for path in paths if before.get(path) or not (is_leftover(path) or path == "compile_commands.json")]
     return change_between(before, {path: as_meant(disk.get(path), before.get(path)) for path in meant})
 
 
@@ -133,5 +139,8 @@ def _interim_series(manifest: Manifest, onto: str, changes: dict[str, Change]) -
             fields["pass_test"] = f"{entry.name}.test.yaml"
             files[fields["pass_test"]] = test
         entries.append(fields)
-    content = {"version": 1, "xla": {"url": manifest.xla.url, "base": onto}, "patches": entries}
+    # The manifest's wheel is for the old base. A package without a version is the nightly of the new base's day.
+    wheel = "tf-nightly-cpu" if re.match("tf[-_]nightly[-_]cpu", manifest.check.wheel or "") else "tf-nightly"
+    xla = {"url": manifest.xla.url, "base": onto}
+    content = {"version": 1, "xla": xla, "check": {"wheel": wheel}, "patches": entries}
     return files | {FILE_NAME: File(yaml.safe_dump(content, sort_keys=False).encode())}

@@ -47,6 +47,8 @@ class RebaseRequest:
     """The tool to open. If it is empty, git chooses."""
     merge_driver: str | None = None
     tree: Path | None = None
+    for_check: bool = False
+    """Whether the tree is about to be compiled, so that it must be up to date and free of markers."""
     resolutions: Path | None = None
     bump: BumpOptions = field(default_factory=BumpOptions)
     nightly_of: NightlyOf | None = None
@@ -101,7 +103,7 @@ def run_rebase(path: Path, request: RebaseRequest, tell: Tell, meter: Meter) -> 
         if session.tree and not request.dry_run and (earlier or result.is_under_way):
             full_tree.refresh(result, series.manifest, scratch, repo, tell)
         run = RebaseRun(series, revisions, result, earlier)
-        if request.resume and run.is_where_it_was and result.stop:
+        if result.stop and (request.for_check or (request.resume and run.is_where_it_was)):
             Refused.raise_for(result.stop.problems(str(scratch.root)))
         return run
 
@@ -114,6 +116,8 @@ def _check_request(request: RebaseRequest, earlier: Session | None, folder: Path
         raise Refused(f"a rebase onto {earlier.onto[:10]} is under way, in {folder / FOLDER}", hint)
     if (request.side or request.mergetool is not None) and not (earlier and earlier.stopped_at):
         raise BadInput(*NOT_STOPPED)
+    if request.for_check and not (earlier and (earlier.tree or request.tree)):
+        raise BadInput("--check needs a rebase that has stopped, and its whole tree", "At a stop, add --tree DIR.")
     if request.mergetool is not None and request.dry_run:
         raise BadInput("a merge tool changes files, so it cannot be part of a dry run", "Leave out one of the two.")
 
