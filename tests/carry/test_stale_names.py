@@ -131,6 +131,22 @@ class TestIdentifiers:
         assert stale(world) == [("Meter", None, None)]
         assert f"Meter is declared in {INNER}" in world.run("status", code=1).text
 
+    @pytest.mark.parametrize(
+        ("member", "expected"), [("push_back", []), ("push_to_meter", [("push_to_meter", None, None)])]
+    )
+    def test_a_short_member_name_may_be_another_librarys(self, world, member, expected):
+        world.start(FILES | {INNER: f"class Meter {{\n  void {member}(int);\n}};\n"})
+        world.patch("p", {USER: adding(f"Values().{member}(input);")})
+        world.upstream("Tidy the includes", {HEADER: ('#include "xla/a/inner.h"\n', "")})
+        assert stale(world) == expected
+
+    def test_python_needs_its_import_but_not_its_built_in_names(self, world):
+        body = "".join(f"    step_{n}()\n" for n in range(9))
+        world.start({"a.py": f"import shutil\n\ndef one(x=None):\n    shutil.which(x)\n\ndef two():\n{body}"})
+        world.patch("p", {"a.py": ("    step_7()\n", "    step_7()\n    shutil.copy(None, x=os.one)\n")})
+        commit = world.upstream("Tidy", {"a.py": f"def two():\n{body}"})
+        assert stale(world) == [("shutil", None, commit)]
+
     def test_an_earlier_patch_that_declares_the_name_provides_it(self, world):
         world.start(FILES).patch("first", {INNER: ("};\n", "};\nlong Twice(long value);\n")})
         world.patch("second", {USER: adding("Twice(input);")})

@@ -198,7 +198,7 @@ def test_a_suggestion_to_retire_comes_with_its_commit_and_what_differs(world):
     )
     assert "Probably taken by upstream" in world.run("status", code=1).text
     for form in every_form(world, "p"):
-        assert all(text in form for text in ("rebase --keep p", "did differently", "input, 700", commit[:10]))
+        assert all(text in form for text in ("rebase --keep", "did differently", "input, 700", commit[:10]))
     assert "--retire p" in world.run("status", "p", code=1).text
     git(world.xla, "checkout", "-q", "--detach", "main")
     refusal = world.run("apply", code=1).text

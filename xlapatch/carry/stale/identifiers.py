@@ -6,6 +6,7 @@ is never stale. A name from outside XLA is stale only if upstream visibly rename
 for a macro whose definition was deleted, since another library may define it now.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,11 +15,13 @@ from xlapatch.carry.history.files import FileHistories
 from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
 from xlapatch.carry.stale.removal import Removal, declares, find_last_mention, follow_declaration, learn_replacement
 from xlapatch.carry.stale.source import Language, language_of
-from xlapatch.carry.stale.uses import declared_from, unseen_from, uses_in
+from xlapatch.carry.stale.uses import declared_from, is_variable, unseen_from, uses_in
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.repo.objects import MissingObject
 from xlapatch.repo.search import is_used
 
+_WORD_OF_NAME = re.compile(rb"[A-Z]*[a-z0-9]+|[A-Z]+")
+_LONGEST_COMMON_NAME = 2  # In words.
 _MOST_RENAMES = 4
 _LEAST_USES_OF_EXTERNAL_NAME = 3
 
@@ -32,9 +35,11 @@ def stale_identifiers(file: PatchedFile, comparison: Comparison, language: Langu
             by_origin.setdefault(origin.path, set()).add(name)
     for path, names in sorted(by_origin.items()):
         # Variables are judged function by function, in `variables`.
-        variables = {name for name in uses.bare if name.islower() and name[-1:] != b"_" and language is Language.CPP}
+        variables = set(filter(is_variable, uses.bare)) if language is Language.CPP else set()
         headers = declared_from(path, comparison.base, names - variables)
         for name in sorted(names):
+            if name in headers and name in uses.members and _may_be_namesake(name, headers[name], file, comparison):
+                continue
             search = _Search(name, file.path, path, comparison)
             is_macro = language is Language.CPP and name.isupper() and name in uses.called
             try:
@@ -48,6 +53,16 @@ def stale_identifiers(file: PatchedFile, comparison: Comparison, language: Langu
                 loss = Loss(name, NameKind.IDENTIFIER) if name in headers or name in renamed else None
             if loss:
                 yield loss
+
+
+def _may_be_namesake(member: bytes, header: str, file: PatchedFile, comparison: Comparison) -> bool:
+    """Whether `x.member` may well be another library's, as `push_back` and `unlock` are.
+
+    The type of `x` is not known. So a short name counts only while the file still sees the header that had it.
+    """
+    if len(_WORD_OF_NAME.findall(member)) > _LONGEST_COMMON_NAME:
+        return False
+    return all(path != header for path, _ in comparison.target.visible_from(file.path))
 
 
 def _renamed_by_merge(file: PatchedFile, comparison: Comparison) -> set[bytes]:

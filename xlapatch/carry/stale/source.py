@@ -53,13 +53,13 @@ _ENUM = re.compile(rb"enum\s+(?:(?:class|struct)\s+)?(\w*)[\s\w:]{0,80}\{([^{}]*
 _ENUMERATOR = re.compile(rb"(?:\A|[,;])\s*+([A-Za-z_]\w*)")
 _LISTED_BY_MACRO = re.compile(rb"\\\n\s*+\w+\((k[A-Z]\w*)")
 _OTHER_LOCALS = re.compile(
-    rb"auto[ &]*\[([\w\s,]+)\]|TEST\w*\(\s*\w+,\s*(\w+)|[\[,]\s*+&?(\w+) =|, [*&]?(\w+);|\(\*(\w+)\)"
+    rb"auto[ &]*\[([\w\s,]+)\]|TEST\w*\(\s*\w+,\s*(\w+)|[\[,]\s*+&?(\w+) =|, [*&]?(\w+);|\(\*(\w+)\)\("
 )
 _PROTO_NAME = re.compile(rb"\b(?:message|enum|oneof|service|rpc)\s+(\w+)|\b(\w+)\s*=\s*-?\d")
 _ACCESSORS = (b"%s", b"set_%s", b"has_%s", b"add_%s", b"clear_%s", b"mutable_%s", b"release_%s", b"%s_size", b"%s_case")
 LOAD = re.compile(rb"^load\(([^)]*)\)", re.MULTILINE)
 _BINDING = re.compile(
-    rb"\b(?:def|class)\s+(\w+(?:\([^)]*)?)|^[ \t]*+([\w, ]+?)(?::[^=\n]+)? ="
+    rb"\b(?:def|class)\s+(\w+(?:\([^)]*)?)|^[ \t]*+([\w, ]+?)(?::[^=\n]+)? =(?!=)"
     rb"|\b(?:for|lambda)\s([\w\s,()]{1,200}?)(?:\bin\b|:)"
     rb"|\bas\s+(\w+)|\bimport\s+(\([^)]*|[^\n]*)",
     re.MULTILINE,

@@ -1,16 +1,19 @@
 """Lists the identifiers that a patch's lines use, and tells which of them their file cannot see."""
 
+import builtins
+import keyword
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from xlapatch.carry.stale.snapshot import Snapshot
-from xlapatch.carry.stale.source import Language, Source, source_of
+from xlapatch.carry.stale.source import Language, Source, source_of, words_of
 from xlapatch.diffs.lines import lines_of
 
 _USE = re.compile(rb"(?:\b(\w++)::|(\.|->))?\b([A-Za-z_]\w*+)(\(| =(?!=))?")
 _QUALIFIED = re.compile(rb"\b([A-Z]\w*+)::(?=(\w+))")
-_EXTERNAL = re.compile(rb"\b(?:std|absl|llvm)::(\w+)")
+_EXTERNAL = re.compile(rb"\b(?:std|absl|llvm|testing)::([\w:]+)")
+_BUILT_IN = frozenset(name.encode() for name in (*keyword.kwlist, *dir(builtins)))
 
 
 class Uses(NamedTuple):
@@ -20,6 +23,8 @@ class Uses(NamedTuple):
     bare: set[bytes]
     """Those that are neither qualified, nor members, nor called."""
     called: set[bytes]
+    members: set[bytes]
+    """Those that follow `.` or `->`, and stand nowhere else."""
     qualified: set[tuple[bytes, bytes]]
     """Each pair such as `Type::kValue`."""
 
@@ -33,17 +38,25 @@ def _read_uses(source: Source, runs: Sequence[range]) -> Uses:
     lines = lines_of(source.code)
     code = b";\n".join(b"".join(lines[run.start : run.stop]) for run in runs)
     names: set[bytes] = set()
-    bare, called = set(), set()
+    bare, called, free = set(), set(), set()
     for qualifier, member, name, after in set(_USE.findall(code)):
         if source.language is not Language.CPP and (member or after == b" ="):
             continue  # An attribute or a keyword argument, which nothing in this file declares.
         names.update(filter(None, (qualifier, name)))
+        if not member:
+            free.update((qualifier, name))
         if after == b"(":
             called.add(name)
         elif not qualifier and not member:
             bare.add(name)
     own = source_of(code, source.language).declared
-    return Uses(names - own - set(_EXTERNAL.findall(code)), bare - own, called, set(_QUALIFIED.findall(code)))
+    external = words_of(b" ".join(_EXTERNAL.findall(code))) if source.language is Language.CPP else _BUILT_IN
+    return Uses(names - own - external, bare - own, called, names - free, set(_QUALIFIED.findall(code)))
+
+
+def is_variable(name: bytes) -> bool:
+    """Whether XLA's style would give this name to a parameter or a local variable. A member's ends with `_`."""
+    return name.islower() and not name.endswith(b"_")
 
 
 def unseen_from(path: str, target: Snapshot, names: Collection[bytes], called: Collection[bytes] = ()) -> set[bytes]:

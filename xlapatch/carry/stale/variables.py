@@ -10,7 +10,7 @@ from functools import partial
 from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
 from xlapatch.carry.stale.removal import find_removal
 from xlapatch.carry.stale.source import Language, Source, source_of
-from xlapatch.carry.stale.uses import uses_in
+from xlapatch.carry.stale.uses import is_variable, uses_in
 from xlapatch.carry.text.renames import agreed, substitutions
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.diffs.lines import lines_of
@@ -26,7 +26,11 @@ def stale_variables(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]
     for function, spans, names in source.recall(question, lambda: list(_free_variables(source, file.added))):
         for name in names:
             origin = comparison.origin(file, name)
-            if origin and _is_lost(name, function, comparison.base.stock.source(origin.file.old_path), source):
+            if not origin or not _is_lost(name, function, comparison.base.stock.source(origin.file.old_path), source):
+                continue
+            # The lines that the patch replaces may show that the name still exists.
+            replaced = source_of(_function(comparison.target.stock.text(file.file.old_path), function), Language.CPP)
+            if name not in _variables(replaced.code):
                 yield _explain(name, function, origin.file.old_path, [range(*span) for span in spans], comparison)
 
 
@@ -41,7 +45,7 @@ def _free_variables(source: Source, added: list[range]) -> Iterator[tuple[str, l
     for scope, runs in functions.items():
         others = sorted(set(range(scope.start, min(scope.end, len(lines)))).difference(*runs))
         free = uses_in(source, runs).bare - _variables(b"".join(lines[index] for index in others))
-        yield scope.name, [(run.start, run.stop) for run in runs], sorted(filter(bytes.islower, free))
+        yield scope.name, [(run.start, run.stop) for run in runs], sorted(filter(is_variable, free))
 
 
 def _variables(code: bytes) -> set[bytes]:

@@ -43,8 +43,8 @@ def overall_findings(patch: PatchStatus) -> list[str]:
 def suggestion_for(patch: PatchStatus) -> str | None:
     if not patch.suggestion:
         return None
-    kept = "It would conflict" if patch.conflicts else "It would be carried"
-    return f"Retire it, if upstream's version will do. {kept} if you kept it, with `rebase --keep {patch.name}`."
+    kept = ", and then has to be corrected, since it conflicts" if patch.conflicts else ""
+    return f"Retire it if upstream's version will do. Otherwise it can be kept with `rebase --keep`{kept}."
 
 
 def files_of(patch: PatchStatus) -> list[FileFinding]:

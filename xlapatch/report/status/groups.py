@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.series.status.report import PatchStatus
 
-_MOST_UNFOLDED = 15
-"""How many patches that need nobody a report lists one by one."""
+_LONGEST_UNFOLDED = 20
+"""In a series of more patches than this, those that need nobody are folded."""
 
 # By verdict, and by whether there is a suggestion to retire the patch.
 _TITLES = {
@@ -42,7 +42,7 @@ class Group:
 
 
 def grouped(patches: Sequence[PatchStatus], *, may_fold: bool) -> list[Group]:
-    folds = may_fold and sum(not patch.verdict.needs_attention for patch in patches) > _MOST_UNFOLDED
+    folds = may_fold and len(patches) > _LONGEST_UNFOLDED
     groups = []
     for (verdict, retire), title in _TITLES.items():
         members = [patch for patch in patches if patch.verdict is verdict and _is_offered(patch) == retire]

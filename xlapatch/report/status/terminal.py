@@ -1,5 +1,7 @@
 """`status` in a terminal: all the patches, those that need a person first, or one patch in full."""
 
+from dataclasses import replace
+
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.report.status import findings
 from xlapatch.report.status.groups import Group
@@ -9,7 +11,8 @@ from xlapatch.report.terminal import heading, paint, printable, say, suggest, wi
 from xlapatch.series.status.report import CommitInfo, PatchStatus
 
 _LABEL = 12
-_HASH = 14  # The columns that an abbreviated commit needs, with its ellipsis.
+_HASH = 10
+_LEAST_SUBJECT = 20
 _FOLDED_LINES = 2
 
 
@@ -45,23 +48,27 @@ def _show_group(group: Group) -> None:
 
 
 def _show_row(patch: PatchStatus, names: int) -> None:
-    """Print a patch's name, verdict and commit on one line, and what was found below. With no commit, that moves up."""
-    remarks = [] if patch.verdict is Verdict.UPSTREAMED and patch.responsible else findings.remarks_on(patch)
-    room = width() - max(names, len(patch.name)) - len(patch.verdict) - 6
-    commit = commit_line(patch.responsible) if patch.responsible else ""
-    beside = ""
-    if commit and room >= _HASH + len("lacks ") * commit.startswith("lacks"):
-        beside = shortened(commit, room)
-    elif commit:
-        remarks.append(shortened(commit, width() - 6))
-    elif remarks and len(printable(remarks[0])) <= room:
+    """Print a patch's name, verdict and commit on one line, and below them what the group's title does not say."""
+    commit, room = patch.responsible, width() - max(names, len(patch.name)) - len(patch.verdict) - 6
+    is_taken = patch.verdict is Verdict.UPSTREAMED or patch.suggestion
+    remarks = [] if is_taken and commit else findings.remarks_on(patch)
+    beside = _as_much_as_fits(commit, room) if commit else ""
+    if commit and not beside:
+        remarks.append(_as_much_as_fits(commit, width() - 6))
+    elif not commit and remarks and len(printable(remarks[0])) <= room:
         beside = remarks.pop(0)
-    styles = ("", colour_of(patch.verdict), "dim" if commit else "")
-    print(
-        "  " + table_line((patch.name, patch.verdict, beside), (f"<{names}", "", ""), styles if beside else styles[:2])
-    )
+    styles = ("", colour_of(patch.verdict), "dim" if commit and beside else "")
+    print("  " + table_line((patch.name, patch.verdict, beside), (f"<{names}", "", ""), styles))
     for remark in remarks:
         say(remark, indent=6)
+
+
+def _as_much_as_fits(commit: CommitInfo, room: int) -> str:
+    """Name a commit by its hash, then its date, then the start of its subject."""
+    dated = commit_line(replace(commit, subject="")).strip()
+    if room >= len(dated) + _LEAST_SUBJECT:
+        return shortened(commit_line(commit), room)
+    return next((text for text in (dated, dated.rpartition(" ")[0]) if len(text) <= room), "")
 
 
 def show_one(status: Status) -> None:
