@@ -144,7 +144,7 @@ def test_each_command_that_changes_something_becomes_one_patch_once(world, comma
     before = snapshot(world.xla)
     text = world.run(*commands, "--run-commands").text
     assert "Command 2 changes nothing" in text and "Command 4 exits with 2" in text and "Command 1" not in text
-    assert [it["name"] for it in entries(world)] == ["one", "command-1-run-faster", "command-3-2-files"]
+    assert [it["name"] for it in entries(world)] == ["one", "command-1-run-faster", "command-3-edits-2-files"]
     assert snapshot(world.xla) == before and "does not list" not in xlapatch("lint").text
     new = world.upstream("Move on", {A: ("namespace xla {\n", "// New.\nnamespace xla {\n")})
     assert "its pin is not written in this project" in world.run("rebase", "--onto", new).text

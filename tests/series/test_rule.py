@@ -219,6 +219,12 @@ def test_lint_warns_of_a_rule_that_disagrees(adopted, path, old, new, words):
     assert words in xlapatch("lint", "--strict", code=1).text
 
 
+def test_status_warns_of_a_pin_that_was_bumped_by_hand(adopted):
+    assert "WORKSPACE" not in adopted.world.run("status", code=None).text
+    write(adopted.root, {"deps/pin.bzl": adopted.pin(adopted.new, adopted.checksum)})
+    assert f"WORKSPACE:4: pins {adopted.new[:12]}" in adopted.world.run("status", code=None).text
+
+
 def test_importing_again_follows_a_bump_that_was_made_by_hand(adopted):
     shutil.copy(adopted.world.root / "three.diff", adopted.root / "deps")
     files = {"WORKSPACE": adopted.rule("three", "one"), "deps/pin.bzl": adopted.pin(adopted.new, "0" * 64)}

@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xlapatch.automation.work_folder import WorkFolder, default_folder
 from xlapatch.diffs.invisible import invisible_characters
 from xlapatch.errors import BadInput, XlapatchError
 from xlapatch.manifest.load import find_manifest, is_foreign, load_manifest
@@ -16,10 +15,11 @@ from xlapatch.repo.objects import Repo
 from xlapatch.repo.worktree import open_repository
 from xlapatch.report.terminal import show_problems, tell
 from xlapatch.series.load import Series, load_series, settle
-from xlapatch.series.upstream import Upstream
 
 if TYPE_CHECKING:
+    from xlapatch.automation.work_folder import WorkFolder
     from xlapatch.series.bump import BumpOptions
+    from xlapatch.series.upstream import Upstream
 
 
 def add_manifest(parser: argparse.ArgumentParser) -> None:
@@ -107,7 +107,9 @@ def add_workspace(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--work", type=Path, metavar="DIR", help="for its own checkouts; default: in the cache folder")
 
 
-def workspace(args: argparse.Namespace, manifest: Manifest) -> WorkFolder:
+def workspace(args: argparse.Namespace, manifest: Manifest) -> "WorkFolder":
+    from xlapatch.automation.work_folder import WorkFolder, default_folder  # Here, since it would slow `apply`.
+
     folder = (args.work or default_folder(manifest, args.command)).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     jax = getattr(args, "jax", None) or manifest.sibling("jax")
@@ -214,7 +216,9 @@ def objects(args: argparse.Namespace, *, may_fetch: bool) -> Repo | None:
     return open_repository(args.objects, may_fetch=may_fetch) if args.objects else None
 
 
-def target(args: argparse.Namespace, revision: str | None) -> Upstream:
+def target(args: argparse.Namespace, revision: str | None) -> "Upstream":
+    from xlapatch.series.upstream import Upstream  # Here, since it would slow `apply`.
+
     return Upstream(revision, args.jax_ref, args.jax)
 
 

@@ -11,7 +11,6 @@ from xlapatch.diffs.model import Patch, describe_leniencies
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import read_patch
 from xlapatch.errors import BadInput, Problem
-from xlapatch.manifest.pass_test import read_pass_test
 from xlapatch.manifest.schema import NO_REASON, Entry, Manifest
 from xlapatch.manifest.selection import Selection, select
 
@@ -46,6 +45,8 @@ def read_patches(manifest: Manifest, needed: Collection[str]) -> PatchFiles:
 
 def lint(manifest: Manifest) -> tuple[list[Problem], list[Problem]]:
     """Check every file that the manifest names, and return the errors and the warnings."""
+    from xlapatch.manifest.pass_test import read_pass_test  # Here, since `apply` loads this module and needs none.
+
     files = read_patches(manifest, {entry.name for entry in manifest.patches})
     errors = list(files.problems)
     try:

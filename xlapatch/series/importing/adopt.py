@@ -155,6 +155,7 @@ class _CatchUp:
         self._old, self._new, self._found, self._notes = old, new, found, notes
         self._coming = {path.resolve(): data for path, data in files.items()}
         self._listed = {it.listed_at.resolve(): it for it in found.patches if it.listed_at}
+        self._used = set(files_of(new))
 
     def manifest(self, recorded: str) -> Manifest:
         old, new = self._old, self._new
@@ -191,11 +192,12 @@ class _CatchUp:
 
     def _at_listed_file(self, entry: Entry) -> Entry:
         """Point an entry that has a copy of a listed file at that file."""
-        path, used = self._path(entry), files_of(self._new)
+        path = self._path(entry)
         if path in self._listed or not path.is_file():
             return entry
         for listed, incoming in self._listed.items():
-            if listed not in used and incoming.patch.raw == path.read_bytes():
+            if listed not in self._used and incoming.patch.raw == path.read_bytes():
+                self._used.add(listed)
                 file = os.path.relpath(listed, self._new.folder.resolve())
                 self._notes.append(f"{entry.name} now uses {file}. Its copy, {entry.file}, can be deleted.")
                 return replace(entry, file=file)

@@ -18,7 +18,7 @@ from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput
 from xlapatch.manifest.schema import NO_REASON
-from xlapatch.repo.objects import CommitTree, MissingObject
+from xlapatch.repo.objects import MissingObject, Repo
 from xlapatch.series.importing.found import Incoming, name_from_subject
 from xlapatch.series.rule.commands import prose_for
 from xlapatch.system import processes
@@ -58,9 +58,9 @@ def run_commands(
 
 
 def _patched(revisions: Revisions, patches: Sequence[Incoming]) -> Overlay:
-    base, tree = revisions.base, Overlay(revisions.base)
-    if isinstance(base, CommitTree) and revisions.blobs:
-        revisions.blobs.want([blob.oid for path in base.files_under("") if (blob := base.blob(path))])
+    tree = Overlay(revisions.base)
+    if revisions.history:
+        _settle_missing(revisions.history.repo, revisions.history.base)
     for incoming in patches:
         made = rebuild(strip_paths(incoming.patch, incoming.strip or 0), [tree], lambda oid: None)
         if made.misfits:
@@ -70,11 +70,23 @@ def _patched(revisions: Revisions, patches: Sequence[Incoming]) -> Overlay:
     return tree
 
 
+def _settle_missing(repo: Repo, commit: str) -> None:
+    """Download all the files that a partial clone lacks, or else note them: git can take minutes to miss one."""
+    listing = repo.git.run("rev-list", "--objects", "--no-walk", "--missing=print", commit, "--").decode(
+        errors="replace"
+    )
+    missing = re.findall(r"^\?([0-9a-f]{40})", listing, re.MULTILINE)
+    if repo.may_fetch:
+        repo.want(missing)
+    else:
+        repo.lacked.update(missing)
+
+
 def _incoming(number: int, command: str, change: Change) -> Incoming:
     """Name the patch for the comment that opens its command, or else for the files that it changes."""
     opening = re.match(r"(?:#(?!!).*\n\s*)*", textwrap.dedent(command).lstrip())
     comment = " ".join(line.strip("# \t") for line in (opening[0] if opening else "").splitlines()).strip()
-    files = "-".join(change[0].new_path.split("/")[-2:]) if len(change) == 1 else f"{len(change)} files"
+    files = "-".join(change[0].new_path.split("/")[-2:]) if len(change) == 1 else f"edits {len(change)} files"
     name = f"command-{number}-{name_from_subject(comment or files)}"
     prose = f"Subject: {comment or f'Command {number} of patch_cmds'}\n\n{prose_for(command)}"
     patch = parse_patch(prose.encode(errors="replace") + write_diff(change), name)
@@ -94,7 +106,7 @@ class _Scratch:
         """Write the files, and return how many of them a partial clone lacks."""
         lacking = 0
         self._root.mkdir()
-        for path in {*self._tree.below.files_under(""), *self._tree.writes}:
+        for path in sorted({*self._tree.below.files_under(""), *self._tree.writes}):
             try:
                 file = None if refusal(path) else self._tree.get(path)
             except MissingObject:
