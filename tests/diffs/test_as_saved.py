@@ -102,6 +102,7 @@ SAVED = {
     "indented but for the first line": each_line(b"\t").lstrip(),
     "quoted twice, with CRLF": each_line(b"> > ").replace(b"\n", b"\r\n"),
     "below a quoted older version": each_line(b"> ", diff_to(b"other\n")) + PATCH,
+    "padded by a terminal": PATCH.replace(b"\n", b"  \n"),
     "in a Markdown fence": b"```diff\n" + PATCH + b"```\n",
     "coloured": each_line(b"\x1b[1m").replace(b"\n", b"\x1b[m\n"),
 }

@@ -67,7 +67,7 @@ FILES = {
     "an f-string": ("a.py", 'os.environ.setdefault(\n"XLA_FLAGS",\nf"--xla_level={n} @FLAG")\n'),
     "a list": ("a.py", 'flags = [\n  "--xla_fuse",\n  "@FLAG",\n]\nenv = dict(XLA_FLAGS=" ".join(flags))\n'),
     "an addition": ("a.py", '"""--xla_gpu_old"""\n\nenv["XLA_FLAGS"] = env.get("XLA_FLAGS", "") + " @FLAG"\n'),
-    "a format": ("a.py", '\n\nrun(env={"XLA_FLAGS": "--xla_level=%d @FLAG" % n})\n'),
+    "a format": ("A.PY", '\n\nrun(env={"XLA_FLAGS": "--xla_level=%d @FLAG" % n})\n'),
     "a command in Python": ("a.py", "\n# --xla_gpu_old\nos.system(\"XLA_FLAGS='@FLAG' train\")\n"),
     "a Python script": ("train", '#!/usr/bin/env python3\nif a:\n    os.environ["XLA_FLAGS"] = "@FLAG"\n'),
 }

@@ -222,6 +222,7 @@ def test_bash_sources_anything_in_order_and_prints_only_to_standard_error(profil
         (": ${NEEDED:?}", "ended with status"),
         ("X=1\nif then", "cannot parse the profile: line 2"),
         ("X=1\r\n", "Windows line ends"),
+        ('X="a \\\r\nb"\n', "Windows line ends"),
         ("\ufeffX=1", "byte order mark"),
     ],
 )

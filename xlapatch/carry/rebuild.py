@@ -13,7 +13,7 @@ from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import RebuiltChange, RebuiltPatch
 from xlapatch.diffs.binary import apply_payload
-from xlapatch.diffs.damage import check_whole
+from xlapatch.diffs.damage import place_checked
 from xlapatch.diffs.model import REMOVED, FileDiff, Leniency, Patch
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.place import Misfit, Placed, place
@@ -221,8 +221,8 @@ class _Rebuilder:
 
     def _content(self, diff: FileDiff, old: bytes) -> Placed:
         if not diff.binary:
-            placed = place(old, diff.hunks)
-            self._leniencies |= check_whole(self._patch, diff, old, placed)
+            placed, forgiven = place_checked(self._patch, diff, old)
+            self._leniencies |= forgiven
             return placed
         data = apply_payload(diff.binary, old)
         if data is None:

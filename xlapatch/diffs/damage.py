@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from xlapatch.diffs.model import CONTEXT, FileDiff, Leniency, Patch
+from xlapatch.diffs.model import ADDED, CONTEXT, FileDiff, Leniency, Patch
 from xlapatch.diffs.place import Misfit, Placed, place
 from xlapatch.errors import BadInput
 from xlapatch.system.trees import File
@@ -12,30 +12,39 @@ _MOST_BLANK_LINES = 100
 _AGAIN = "Fetch or write the patch again."
 
 
-def check_whole(patch: Patch, diff: FileDiff, old: bytes, placed: Placed) -> set[Leniency]:
-    """Check a section whose hunks made `placed` of `old`, and return what has to be forgiven.
+def place_checked(patch: Patch, diff: FileDiff, old: bytes) -> tuple[Placed, set[Leniency]]:
+    """Apply a section's hunks to `old`. Return the result, and what its `index` line shows has to be forgiven.
 
-    Raises BadInput if it may have lost or gained lines by accident.
+    Raises BadInput if the section may have lost or gained lines by accident.
     """
+    placed = place(old, diff.hunks)
     if not diff.hunks:
-        return set()
+        return placed, set()
     last = diff.hunks[-1]
     if (last.missing and not _lacks_only_blank_lines(diff, old)) or _ends_mid_line(patch, diff, old, placed):
         hint = f"{_AGAIN} If it is whole, correct the counts in the hunk header and end the file with a newline."
         raise BadInput("the patch is cut off inside this hunk", hint, f"{patch.source}:{last.line}")
 
     if len(diff.new_oid) < _SHORTEST_HASH or not diff.new_oid.strip("0"):
-        return set()
+        return placed, set()
     is_real = len(diff.old_oid) >= _SHORTEST_HASH and File(old).oid.startswith(diff.old_oid)
     if not (is_real or diff.old_path is None) or (result := File(placed.data).oid).startswith(diff.new_oid):
-        return set()
+        return placed, set()
+    trimmed = [replace(hunk, body=tuple(map(_without_trailing_spaces, hunk.body))) for hunk in diff.hunks]
+    if trimmed != list(diff.hunks) and File((mended := place(old, trimmed)).data).oid.startswith(diff.new_oid):
+        return mended, {Leniency.TRAILING_SPACES}
     # Real projects edit the lines of a patch and leave its hashes. That is forgiven where nothing else is amiss.
     if is_real and (last.is_last or any(hunk.recounted for hunk in diff.hunks)):
         message = f"the result for {diff.path} is not the one that its `index` line names"
         message += ", so the patch was cut off, wrapped or edited"
         hint = f"{_AGAIN} If you edited it, put {result[: len(diff.new_oid)]} in place of {diff.new_oid} in that line."
         raise BadInput(message, hint, f"{patch.source}:{diff.line}")
-    return {Leniency.OTHER_RESULT}
+    return placed, {Leniency.OTHER_RESULT}
+
+
+def _without_trailing_spaces(line: bytes) -> bytes:
+    """Undo what copying from a terminal does to an added line."""
+    return line[:-1].rstrip(b" ") + b"\n" if line[0] == ADDED and line.endswith(b" \n") else line
 
 
 def _lacks_only_blank_lines(diff: FileDiff, old: bytes) -> bool:

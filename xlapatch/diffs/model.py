@@ -18,6 +18,7 @@ class Leniency(StrEnum):
     WINDOWS_LINE_ENDS = "CRLF or CR line ends"
     COLOUR = "a terminal's colour codes"
     SHIFTED = "an indent or `>` before every line"
+    TRAILING_SPACES = "spaces after added lines that its `index` line shows are not meant"
     FEWER_FILES = "fewer files than its diffstat counts (it was cut off or trimmed)"
     OTHER_RESULT = "another result than its `index` line names (it was edited or damaged)"
     NO_FINAL_NEWLINE = "no final newline"

@@ -64,7 +64,8 @@ def no_change_in(text: bytes, source: str) -> BadInput:
     for pattern, cause, hint in _NOT_A_PATCH:
         if re.search(pattern, text[:20_000]):
             return BadInput(f"is not a patch: {cause}", hint, f"{source}:1")
-    return BadInput("holds no change", REGENERATE, f"{source}:1")
+    message = "holds no change" if text.strip() else "holds no change: the file is empty"
+    return BadInput(message, REGENERATE, f"{source}:1")
 
 
 def _check_size(data: bytes, source: str) -> None:

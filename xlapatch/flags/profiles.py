@@ -16,6 +16,7 @@ from xlapatch.system.text import decode
 
 SUFFIX = ".env"
 _QUOTED_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+"|(?<![^\s;])#[^\n]*""", re.DOTALL)
+_LITERAL_RETURN = re.compile(r"(?<!\\)\r")  # After a backslash, it breaks a continued line even inside quotes.
 _BASHS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")
 # bash gets a scratch folder and the profiles as arguments, so only numbers are ever put into its code. It writes the
 # environment to a file at the start and after each profile. Each profile starts in the same folder, with no arguments.
@@ -89,7 +90,7 @@ def profile_text(path: str | Path, shown: str, where: str = "") -> str:
         hint = "Save it as UTF-8 without one."
         raise BadInput("the profile starts with a byte order mark, which bash cannot read", hint, f"{shown}:1")
     text = decode(data)
-    code = _QUOTED_OR_COMMENT.sub(lambda found: found[0].replace("\r", " "), text)
+    code = _QUOTED_OR_COMMENT.sub(lambda found: _LITERAL_RETURN.sub(" ", found[0]), text)
     for number, line in enumerate(code.split("\n"), start=1):
         if "\0" in line:
             raise BadInput("the profile holds a NUL byte", "Save it as plain UTF-8 text.", f"{shown}:{number}")

@@ -21,7 +21,7 @@ from xlapatch.system.text import decode
 _PARSERS = {".py": flags_in_python, ".yaml": flags_in_yaml, ".yml": flags_in_yaml}
 _SHELL = (SUFFIX, ".sh", ".bash", ".zsh", ".envrc", ".sub", ".sbatch", ".slurm", ".pbs")
 _DOCKERFILE = re.compile(r"(^|\.)(docker|container)file($|[._-])", re.IGNORECASE)
-_OTHER_TEXT = (".md", ".rst", ".txt", ".toml", ".ini", ".cfg", ".mk", ".bazelrc", "Makefile")
+_OTHER_TEXT = (".md", ".rst", ".txt", ".toml", ".ini", ".cfg", ".mk", ".bazelrc", "makefile")
 _NOT_OURS = (".git", ".hg", "node_modules", "site-packages", "__pycache__")
 _HANDED_TO_LIBTPU = re.compile(rf"LIBTPU\w*=\S*\$\{{?{VARIABLE}")
 
@@ -60,7 +60,7 @@ def _files_in(folder: Path) -> Iterator[Profile]:
         is_environment = "pyvenv.cfg" in names and Path(parent) != folder
         folders[:] = sorted(name for name in folders if name not in _NOT_OURS and not is_environment)
         for path in (Path(parent, name) for name in sorted(names) if not is_environment):
-            is_known = path.name.endswith((*_PARSERS, *_SHELL)) or _DOCKERFILE.search(path.name)
+            is_known = path.name.lower().endswith((*_PARSERS, *_SHELL)) or _DOCKERFILE.search(path.name)
             if path.is_file() and (is_known or not path.suffix):
                 text = _head(path)
                 if (is_known or text.startswith("#!")) and (FLAG_START in text or VARIABLE in text):
@@ -71,8 +71,8 @@ def read_source(profile: Profile) -> FlagSource:
     """Read a file's flags. Nothing in it is executed."""
     path, shown = profile.path, os.path.normpath(profile.path)
     text = _head(path).replace("\r\n", "\n").replace("\r", "\n").replace(UNKNOWN, " ")
-    parser = flags_in_python if re.match(r"#!.*python", text) else _PARSERS.get(path.suffix)
-    is_plain = path.name.endswith(_OTHER_TEXT) or (_DOCKERFILE.search(path.name) and path.suffix not in _SHELL)
+    parser = flags_in_python if re.match(r"#!.*python", text) else _PARSERS.get(path.suffix.lower())
+    is_plain = path.name.lower().endswith(_OTHER_TEXT) or (_DOCKERFILE.search(path.name) and path.suffix not in _SHELL)
     if profile.is_listed or not (parser or is_plain):
         return _read_shell(profile, text)
     if path.stat().st_size > FILE_BYTES:
