@@ -47,6 +47,15 @@ def hunks(count: int) -> Case:
     return Case(functions(count), functions(count, ours=1), functions(count, theirs=1))
 
 
+def hunks_in_one_function(count: int) -> Case:
+    def version(ours: int, theirs: int) -> Files:
+        step = b"  Set%d(x%d, v%d);\n  Use%d();\n  More%d();\n  Last%d(%d);\n  Done%d();\n  Next%d();\n"
+        steps = (step % (n, n, n + ours * count, n, n, n, theirs, n, n) for n in range(count))
+        return {"xla/a.cc": b"void F() {\n" + b"".join(steps) + b"}\n"}
+
+    return Case(version(0, 0), version(1, 0), version(0, 1))
+
+
 def edit_of(function: int) -> bytes:
     hunk = b"@@ -%d,3 +%d,3 @@\n int F%d(int a) {\n-  int b = a + 0;\n+  int b = a + 1;\n   Use%d(b);\n"
     return hunk % (8 * function + 1, 8 * function + 1, function, function)
@@ -95,6 +104,7 @@ def mails_of_one_file(count: int) -> Case:
 
 SHAPES: dict[str, tuple[Callable[[int], Case], int]] = {
     "hunks in one file": (hunks, 1000),
+    "hunks in one function": (hunks_in_one_function, 300),
     "hunks away from their lines": (shifted_hunks, 1000),
     "a line of escaped quotes": (long_line(b'\\"'), 50_000),
     "a line of words": (long_line(b"word, "), 50_000),

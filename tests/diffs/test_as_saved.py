@@ -124,6 +124,11 @@ def test_each_mail_of_an_mbox_is_decoded_by_its_own_header_and_only_once():
     assert [result(it.raw) for it in (first, *others)] == [{"xla/f.cc": NEW}, *[{"new.txt": b"a =3D b\n"}] * 2]
 
 
+@pytest.mark.parametrize("sender", [b"(" * 5000, b": " * 5000], ids=["brackets", "colons"])
+def test_a_sender_that_nests_without_end_does_not_hide_the_subject(sender):
+    assert origin_of(parse_patch(b"From: %s\nSubject: Check\n\n" % sender + PATCH, "p")).subject == "Check"
+
+
 def test_a_patch_that_adds_an_encoded_mail_or_colour_codes_keeps_them():
     content = bytes(mail()) + b"\x1b[1mdiff --git a/x b/x\x1b[m\n"
     assert result(diff_to(content, "kept.eml")) == {"kept.eml": content}

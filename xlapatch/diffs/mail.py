@@ -12,6 +12,7 @@ from xlapatch.diffs.model import Patch
 from xlapatch.system.text import decode
 
 _NAME_FIELD = "X-Xlapatch-Name"
+_LONGEST_SENDER = 300  # The parser of addresses recurses once for each bracket or colon.
 _OF_A_DIFF = (
     rb"diff |--- |\+\+\+ |\*\*\* |@@ |Index: |={20}|index \w+\.\.|(?:rename|copy) (?:from|to) "
     rb"|(?:old|new|new file|deleted file) mode |(?:dis)?similarity index |GIT binary patch|Binary files .* differ"
@@ -44,7 +45,7 @@ def origin_of(patch: Patch) -> Origin:
     if "subject" not in fields:
         subject, _, body = prose.partition("\n")
         return Origin(subject.strip(), body.strip())
-    author, address = email.utils.parseaddr(fields.get("from", ""))
+    author, address = email.utils.parseaddr(fields.get("from", "")[:_LONGEST_SENDER])
     commit = re.match(r"From ([0-9a-f]{40}) ", head)
     return Origin(
         _SUBJECT_TAG.sub("", _decoded(fields["subject"])),

@@ -30,7 +30,7 @@ _UNSUPPORTED = (
     (re.compile(rb"@@+ ?-\d"), "this hunk has no file header", "Put `--- a/PATH` and `+++ b/PATH` lines above it."),
     (re.compile(rb"diff --(cc|combined) "), "this is the combined diff of a merge", "Diff against one parent."),
     (re.compile(rb"\*{15}$|\d+(,\d+)?[acd]\d+(,\d+)?$"), "this is not a unified diff", REGENERATE),
-    (re.compile(rb"(Binary files|Files) .+ and .+ differ$"), "a binary change has no content", REGENERATE),
+    (re.compile(rb"(Binary files|Files) (?=.+ and ).+ differ$"), "a binary change has no content", REGENERATE),
     (re.compile(rb"Only in .+: \S"), "a file that was added or deleted has no content", "Run diff again with -N."),
 )
 _EXTENDED = re.compile(

@@ -6,7 +6,7 @@ Nothing is evaluated. A text is searched for `NAME=VALUE`, and for runs of words
 import bisect
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xlapatch.flags.arguments import PASS_LISTS, UNKNOWN, VARIABLE
 
@@ -138,7 +138,7 @@ def flags_in_commands(written: WrittenText) -> Iterator[WrittenFlags]:
     """Find the flags in shell commands, in a Dockerfile, or in any other text."""
     if FLAG_START not in written.text:
         return
-    written = written.replacing(r"(?m)^[ \t]*#[^\n]*\n?|[ \t]# [^\n\"']*$", "").replacing(r"\\\r?\n", "")
+    written = written.replacing(r"(?m)^[ \t]*#[^\n]*\n?|[ \t]# [^\n\"']{0,300}+$", "").replacing(r"\\\r?\n", "")
     text, done, at, earlier = written.text, 0, 0, None
     while found := _ASSIGNMENT.search(text, at):
         name, at = found["name"], found.end()
@@ -177,6 +177,6 @@ def _value_of(written: WrittenText, assignment: re.Match[str]) -> tuple[WrittenT
 def _runs(written: WrittenText) -> Iterator[WrittenFlags]:
     for run in _RUN.finditer(written.text):
         if not is_libtpus(run[0]):
-            flags = WrittenFlags(with_unknowns(written[slice(*run.span())]))
+            value = with_unknowns(written[slice(*run.span())])
             # The punctuation of a sentence, or the end of `${NAME:-default}`, is no part of the last flag.
-            yield replace(flags, value=flags.value.replacing(r"[.,:}\]]+\Z", ""))
+            yield WrittenFlags(value[: len(value.text.rstrip(".,:}]"))])
