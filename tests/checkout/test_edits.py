@@ -56,6 +56,8 @@ class TestWithoutTheSeries:
         git(world.xla, "reset", "--hard")
         write(world.xla, {B: MINE})
         assert saved(world, "r") == [b"+  Mine();"]
+        world.run("apply")
+        assert "Mine" in world.read(A)
 
     def test_a_file_that_was_reset_leaves_the_patch_if_it_is_named(self, world):
         git(world.xla, "checkout", A)

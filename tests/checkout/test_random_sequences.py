@@ -165,9 +165,8 @@ class User:
             assert series <= files and not said["edited"]
         if said["state"] == "not-applied":
             assert not series <= files
-        for path in said["missing"]:
-            text = self.world.read(path) if (self.world.xla / path).exists() else ""
-            assert "ours_" not in text or marks(text.encode()) & series <= self.in_head()
+        if said["missing"]:
+            assert not self.in_series() <= files
         for path in said["committed"]:
             assert marks(self.git("show", f"HEAD:{path}")) & self.in_series()
         return said

@@ -34,7 +34,7 @@ def find_edits(checkout: Checkout, only: Sequence[str], is_foreign: Callable[[st
     no part of XLA, and counts only if it is named. `amending` says that the edits are meant for an existing patch.
     """
     repo, disk = checkout.repo, FolderTree(checkout.root)
-    stock, patched = _beyond_head(checkout)
+    stock, patched = checkout.beyond_head()
     wanted = [_inside(checkout.root, path) for path in only]
     paths = set(patched)
     if repo and checkout.head:
@@ -65,22 +65,6 @@ def find_edits(checkout: Checkout, only: Sequence[str], is_foreign: Callable[[st
     idle = [path for path in wanted if not any(_covers(path, it) for it in edited)]
     BadInput.raise_for([Problem(f"{path} has no edits to save", hint) for path in idle])
     return Edits(change, before, reset, leftovers)
-
-
-def _beyond_head(checkout: Checkout) -> tuple[Tree, dict[str, PatchedFile]]:
-    """Return the files that git would put back, and those that xlapatch has changed beyond them.
-
-    On the branch that `apply --commit` made, that is only what was saved or applied since.
-    """
-    patched = checkout.patched_files()
-    if not (checkout.repo and checkout.head and checkout.branch):
-        return checkout.stock(), patched
-    head = checkout.repo.tree(checkout.head, checkout.prefix)
-    return head, {
-        path: replace(it, recorded=replace(it.recorded, stock=file), stock=file)
-        for path, it in patched.items()
-        if (file := head.get(path)) != it.recorded.patched
-    }
 
 
 def _reset_files(

@@ -90,6 +90,21 @@ class Checkout:
         present = self.as_git_sees({path: disk.get(path) for path in files}, known)
         return {path: PatchedFile(path, it, known[path][-1], present[path]) for path, it in files.items()}
 
+    def beyond_head(self) -> tuple[Tree, dict[str, PatchedFile]]:
+        """Return the files that `git reset --hard` would put back, and those that xlapatch has changed beyond them.
+
+        On the branch that `apply --commit` made, that is only what was saved or applied since.
+        """
+        patched = self.patched_files()
+        if not (self.repo and self.head and self.branch):
+            return self.stock(), patched
+        head = self.repo.tree(self.head, self.prefix)
+        return head, {
+            path: replace(it, recorded=replace(it.recorded, stock=file), stock=file)
+            for path, it in patched.items()
+            if (file := head.get(path)) != it.recorded.patched
+        }
+
     def committed(self, files: Iterable[PatchedFile]) -> tuple[str, ...]:
         """Return the files whose change the user has committed. A change that came with a pull does not count."""
         paths = tuple(it.path for it in files if it.is_in_head)
@@ -217,7 +232,10 @@ def condition_of(checkout: Checkout, digest_of: Callable[[Selection], str | None
     if checkout.interrupted:
         return Condition(str(checkout.root), checkout.head, Holds.INTERRUPTED)
     checkout = checkout.with_returned_series()
-    applied, files = checkout.state.applied, checkout.patched_files().values()
+    applied, branch = checkout.state.applied, checkout.branch
+    if applied and branch and branch.tip != checkout.head:  # The user has made the branch their own.
+        checkout = replace(checkout, state=replace(checkout.state, applied=replace(applied, branch=None)))
+    files = checkout.patched_files().values()
     missing, committed = tuple(it.path for it in files if it.is_missing), checkout.committed(files)
     if not applied or (missing and not committed and all(it.is_missing or it.is_in_head for it in files)):
         return Condition(str(checkout.root), checkout.head, Holds.NOT_APPLIED)

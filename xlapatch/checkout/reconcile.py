@@ -30,7 +30,7 @@ class _InTheWay(Exception):
 
 def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
     """Plan the writes that put `wanted` on the stock files. If it is empty, the plan takes the series off."""
-    plan, disk, stock_tree, recorded = CheckoutPlan(), FolderTree(checkout.root), checkout.stock(), checkout.state.files
+    plan, disk, stock_tree, recorded = CheckoutPlan(), FolderTree(checkout.root), checkout.stock(), _recorded(checkout)
     paths = sorted({*wanted, *recorded})
     found = {path: disk.get(path) for path in paths}
     doubtful = [path for path in paths if (recorded[path].sparse if path in recorded else not found[path])]
@@ -73,6 +73,13 @@ def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
             hint = "Move that out of the way."
             plan.problems.append(Problem(f"cannot be written: {why}", hint, str(checkout.root / path)))
     return plan
+
+
+def _recorded(checkout: Checkout) -> dict[str, Touched]:
+    """Return the record of each file. One that git has reset to the series' branch is as that branch has it."""
+    files = checkout.state.files
+    reset = [it for it in checkout.beyond_head()[1].values() if it.is_missing] if checkout.branch else []
+    return files | {it.path: replace(files[it.path], patched=it.stock) for it in reset}
 
 
 def _to_merge_with(found: File | None, seen: File | None) -> File | None:
