@@ -158,7 +158,10 @@ def test_a_broken_rule_stops_no_rebase_and_keeps_every_file(adopted):
 
 def test_what_was_added_to_the_rule_by_hand_stays_and_is_pointed_out(adopted):
     write(adopted.root, {"WORKSPACE": adopted.rule("one", "mine", "two")})
-    assert "which the manifest does not have" in adopted.world.run("rebase", "--onto", "main").text
+    write(adopted.root, {"deps/pin.bzl": ('"\nSHA256', f'"  # Of 2025-06-11.\n# Since {adopted.world.base}.\nSHA256')})
+    text = adopted.world.run("rebase", "--onto", "main").text
+    assert "which the manifest does not have" in text and "pin.bzl:2: still mentions the old pin" in text
+    assert "pin.bzl:1: the comment beside the pin still says 2025-06-11" in text
     assert adopted.read("WORKSPACE") == adopted.rule("one", "mine")
 
 

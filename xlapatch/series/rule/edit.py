@@ -1,6 +1,7 @@
 """Does to a rule what a command did to the manifest. What the user changed in the rule by hand stays."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from xlapatch.series.rule.compare import compare, differ, files_of, is_run_by, p
 from xlapatch.series.rule.files import BazelRule, Listed, open_rule
 from xlapatch.series.rule.update import NewPin, RuleUpdate
 from xlapatch.system.text import decode
+
+_DATE_IN_COMMENT = re.compile(r"#.*?\b(20\d\d[-/.]\d\d?[-/.]\d\d?)\b")
 
 
 def edit_rule(old: Manifest, new: Manifest, coming: Mapping[Path, bytes], pin: NewPin | None) -> RuleUpdate:
@@ -121,12 +124,16 @@ class _Edit:
         self.done += [f"{rule.shown(name)}: {phrase}" for name in changed]
 
     def _find_leftovers(self, rule: BazelRule, old: str) -> None:
-        """Point out where the edited files still hold the old pin, as in a comment."""
+        """Point out where the edited files still speak of the old pin: by its hash, or by a date beside the new one."""
         for name, data in rule.editor.files.items():
             for number, line in enumerate(decode(data, "replace").splitlines(), 1):
+                where = f"{rule.shown(name)}:{number}"
                 if old in line:
                     hint = "The rule does not use it there. Change it if it should follow the pin."
-                    self.left.append(Problem("still mentions the old pin", hint, f"{rule.shown(name)}:{number}"))
+                    self.left.append(Problem("still mentions the old pin", hint, where))
+                elif rule.editor.pin.revision in line and (date := _DATE_IN_COMMENT.search(line)):
+                    hint = "Comments are never changed. Correct it if it was the old commit's date."
+                    self.left.append(Problem(f"the comment beside the pin still says {date[1]}", hint, where))
 
 
 def _has_checksum(call: Call, *, or_empty: bool) -> bool:
