@@ -1,7 +1,10 @@
+import ast
 import hashlib
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from xlapatch.bazel.checksums import parse_checksum, spell
 from xlapatch.bazel.edit import RuleEditor
@@ -131,3 +134,18 @@ def test_a_checksum_is_read_as_people_paste_it():
         assert parse_checksum(text) == DIGEST
     with pytest.raises(BadInput, match="not a SHA-256"):
         parse_checksum(DIGEST.hex()[1:])
+
+
+NAMES = st.lists(st.sampled_from("abcde"), unique=True)
+
+
+@given(NAMES, NAMES, st.data())
+def test_a_list_in_any_layout_can_be_made_any_other_and_keeps_its_own_comments(before, wanted, data):
+    gaps = st.sampled_from(["", " ", "\n  ", "\n\n", "\n  # Stays, [.\n  "])
+    items = [f'{data.draw(gaps)}"//p:{name}"{data.draw(gaps)}' for name in before]
+    listed = ",".join(items) + (data.draw(st.sampled_from(["", ","])) if items else "") + data.draw(gaps)
+    it = editor({"WORKSPACE": rule(f"patches = [{listed}]"), "p/BUILD": ""})
+    assert it.set_patches([f"p/{name}" for name in wanted], 1)
+    text = it.read("WORKSPACE").decode()
+    assert ast.literal_eval(text[text.index("patches = ") + 10 : -2]) == [f"//p:{name}" for name in wanted]
+    assert text.count("# Stays, [.") == listed.count("# Stays, [.")

@@ -126,11 +126,14 @@ def test_bazel_loads_the_rule_that_a_rebase_edits_and_the_one_that_export_writes
 
 def test_without_a_checksum_the_rebase_finishes_and_says_so_and_one_can_follow(adopted):
     world = adopted.world
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-q", "-m", "Adopt"]):
+        git(adopted.root, *words)
     assert "the checksum is still the old archive's" in world.run("rebase", "--onto", "main").text
+    assert adopted.warnings() == [f"the checksum is still that of the old pin, {world.base[:12]}"]
     assert adopted.read("deps/pin.bzl") == adopted.pin(adopted.new, adopted.checksum)
     assert (adopted.root / "deps/two.diff").exists()
     assert "Left to do" not in world.run("rebase", "--onto", "main", "--checksum", "AB" * 32).text
-    assert adopted.read("deps/pin.bzl") == adopted.pin(adopted.new, "ab" * 32)
+    assert adopted.read("deps/pin.bzl") == adopted.pin(adopted.new, "ab" * 32) and adopted.warnings() == []
 
 
 @pytest.mark.parametrize(("served_text", "words"), [(None, "HTTP 404"), ("<html>Sign in</html>", "is not an archive")])

@@ -35,7 +35,7 @@ class RuleEditor:
     """Holds the edited files of the workspace that `read` reads. The rule is found from the file at `path`."""
 
     def __init__(self, path: str, read: Read) -> None:
-        self._path = path
+        self.path = path
         self._read_original = read
         self.files: dict[str, bytes] = {}
         self._reread()
@@ -96,7 +96,7 @@ class RuleEditor:
 
     def _reread(self) -> None:
         self._workspace = BazelWorkspace(self.read)
-        self.pin: Pin = find_pin(self._workspace, self._path)
+        self.pin: Pin = find_pin(self._workspace, self.path)
 
     def _attempt(self, edit: Callable[[], bool]) -> bool:
         before = dict(self.files)

@@ -184,6 +184,8 @@ def _module_pin(workspace: BazelWorkspace, path: str) -> Pin:
     try:
         named = dict(json.loads(workspace.read(path) or b""))
         named["patches"] = [f":patches/{name}" for name in named.get("patches", ())]
+    except json.JSONDecodeError as error:
+        raise BadInput(f"not valid JSON: {error.msg}", "Repair the file.", f"{path}:{error.lineno}") from None
     except (ValueError, TypeError):
         raise BadInput("is not a registry's description of a module", "Repair the file.", path) from None
     return _pin(Call("module", named, path, 1), workspace)

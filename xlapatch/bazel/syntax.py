@@ -14,6 +14,7 @@ from xlapatch.system.splice import LINE_END, Splice
 _Node = ast.expr | ast.keyword
 _REST_OF_LINE = re.compile(r"(?P<comma>[ \t]*,)?(?P<comment>[ \t]*#[^\r\n]*)?[ \t]*(?P<end>\r\n|\r|\n)")
 _COMMA = re.compile(r"[ \t]*,[ \t]*")
+_LATER_COMMA = re.compile(r"[ \t]*(?:#[^\r\n]*+)?[\r\n](?:\s|#[^\r\n]*+)*,")
 _INDENT = "    "
 
 
@@ -42,6 +43,8 @@ class StarlarkText:
     def remove(self, items: Sequence[_Node], index: int) -> list[Splice]:
         item = items[index]
         start, end = self.span(item)
+        if comma := _LATER_COMMA.match(self.text, end):
+            return [Splice(start, end), Splice(comma.end() - 1, comma.end())]
         if rest := self._rest_of_own_line(item):
             return [Splice(self._starts[item.lineno - 1], rest.end())]
         if comma := _COMMA.match(self.text, end):
@@ -88,4 +91,6 @@ class StarlarkText:
 
     def _rest_of_own_line(self, item: _Node) -> re.Match[str] | None:
         start, end = self.span(item)
-        return None if self.text[self._starts[item.lineno - 1] : start].strip() else _REST_OF_LINE.match(self.text, end)
+        if self.text[self._starts[item.lineno - 1] : start].strip() or _LATER_COMMA.match(self.text, end):
+            return None
+        return _REST_OF_LINE.match(self.text, end)

@@ -29,7 +29,10 @@ def is_series_file(name: str) -> bool:
 
 def read_series(data: bytes, source: str) -> list[SeriesLine]:
     """Read the lines that name a patch. Messages call the file `source`."""
-    text = decode(data, "replace")
+    try:
+        text = decode(data)
+    except UnicodeDecodeError:
+        raise BadInput("is UTF-16 that is cut off or damaged", "Save it as UTF-8.", source) from None
     if "\0" in text:
         hint = "Save it as UTF-8. UTF-16 is read only with a byte order mark."
         raise BadInput("is not a list of patches: it holds null bytes", hint, source)

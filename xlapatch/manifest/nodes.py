@@ -69,6 +69,8 @@ def parse(text: str, source: str, *, exact_offsets: bool = False) -> Node | None
         hint = "Indent with spaces, and quote a value that holds `: ` or ` #` or starts with punctuation."
         if "\xa0" in text:
             hint = "The file holds a no-break space, which YAML does not take for a space. Replace it."
+        if text.lstrip().startswith("```"):
+            hint = "The file starts with a Markdown fence. Delete the lines with ```."
         message = f"not valid YAML: {' '.join(filter(None, (error.context, error.problem)))}"
         raise BadInput(message, hint, f"{source}:{mark.line + 1 if mark else 1}") from None
     except (yaml.YAMLError, ValueError, OverflowError):

@@ -98,6 +98,8 @@ def _delete_retired(new: Manifest, listed: set[Path] | None) -> tuple[Manifest, 
                 done.append(f"{os.path.relpath(path)}: deleted, as {entry.name} is retired")
             entry = replace(entry, file=None)
         entries.append(entry)
+    if len(done) > 2:
+        done = [f"The files of {len(done)} retired patches are deleted"]
     return replace(new, patches=tuple(entries)), RuleUpdate(writes, tuple(done))
 
 

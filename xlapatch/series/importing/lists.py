@@ -16,7 +16,8 @@ from xlapatch.series.rule.files import BazelRule, QuiltRule, Rule
 
 def from_quilt(path: Path) -> Found:
     patches = _listed(QuiltRule(path, {}), "Delete `-p0` from its line.")
-    return Found(f"the quilt series {path}", patches, notes=list(_odd_levels(patches)), rule=path)
+    notes = list(_odd_levels(patches)) if patches else [f"{path} names no patch."]
+    return Found(f"the quilt series {path}", patches, notes=notes, rule=path)
 
 
 def from_bazel(path: Path, *, has_base: bool) -> Found:

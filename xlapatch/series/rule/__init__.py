@@ -39,12 +39,13 @@ def disagreements(manifest: Manifest, coming: Mapping[Path, bytes] | None = None
     """Tell where the rule would build another XLA than the manifest describes."""
     if not manifest.xla.rule:
         return []
-    from xlapatch.series.rule.compare import compare
+    from xlapatch.series.rule.compare import compare, old_checksum
     from xlapatch.series.rule.files import open_rule
 
     try:
         resolved = {path.resolve(): data for path, data in (coming or {}).items()}
-        return compare(manifest, open_rule(manifest, resolved), resolved)
+        rule = open_rule(manifest, resolved)
+        return compare(manifest, rule, resolved) + old_checksum(rule)
     except (XlapatchError, OSError) as error:
         return [_problem(error, manifest)]
 

@@ -4,12 +4,17 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from xlapatch.bazel.jax import tree_reader
+from xlapatch.bazel.pins import CHECKSUM_KEYS, Pin, read_pin
+from xlapatch.bazel.values import texts_in
 from xlapatch.diffs import compression
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.paths import detect_strip
 from xlapatch.diffs.read import parse_patch, read_patch
-from xlapatch.errors import BadInput, Problem
+from xlapatch.errors import BadInput, Problem, XlapatchError
 from xlapatch.manifest.schema import Entry, Manifest
+from xlapatch.repo import worktree
+from xlapatch.repo.objects import Repo
 from xlapatch.repo.remote import ABBREVIATED_HASH
 from xlapatch.series.rule.commands import is_made_from
 from xlapatch.series.rule.files import BazelRule, Listed, Rule
@@ -43,6 +48,27 @@ def compare(manifest: Manifest, rule: Rule, coming: Mapping[Path, bytes]) -> lis
         if it.path in on and (patch := patch_at(it.path, coming)):
             problems += _misapplied(manifest, rule, it, entries[it.path], patch)
     return problems
+
+
+def old_checksum(rule: Rule) -> list[Problem]:
+    """Find a checksum that the project's last commit has for another pin, and which so is the old archive's."""
+    if not isinstance(rule, BazelRule) or not (checksums := _checksums(rule.editor.pin)):
+        return []
+    try:
+        location, repo = worktree.locate(rule.root), Repo(rule.root)
+        if not location or not (head := repo.resolve("HEAD")):
+            return []
+        committed = read_pin(rule.editor.path, tree_reader(repo.tree(head, location.prefix)))
+    except XlapatchError:
+        return []
+    if not differ(committed.revision, rule.editor.pin.revision) or checksums.isdisjoint(_checksums(committed)):
+        return []
+    hint = f"Run `xlapatch rebase --onto {rule.editor.pin.revision[:12]}` with --fetch, or with --checksum SHA256."
+    return [Problem(f"the checksum is still that of the old pin, {committed.revision[:12]}", hint, rule.where)]
+
+
+def _checksums(pin: Pin) -> set[str]:
+    return set(filter(None, texts_in([pin.call.named.get(key) for key in CHECKSUM_KEYS])))
 
 
 def differ(pin: str, base: str) -> bool:
@@ -93,6 +119,10 @@ def _misapplied(manifest: Manifest, rule: Rule, listed: Listed, entry: Entry, pa
     hint = "Replace the file with the plain, full-context copy that `xlapatch export` writes."
     if listed.path.name.endswith(compression.SUFFIXES):
         yield Problem(f"Bazel cannot read {entry.name}, as it is compressed", hint, rule.where)
+    if any(file.binary for file in patch.files) and not rule.editor.pin.call.named.get("patch_tool"):
+        yield Problem(
+            f"Bazel cannot apply {entry.name}, as it changes a binary file", "Take that change out.", rule.where
+        )
     lacks_context = any(file.unanchored and any(hunk.old_start for hunk in file.hunks) for file in patch.files)
     if lacks_context and not rule.editor.pin.call.named.get("patch_tool"):
         yield Problem(f"Bazel misplaces the hunks of {entry.name}, as they have no context", hint, rule.where)

@@ -57,8 +57,11 @@ class _Edit:
             hint = "Edit it by hand. A plain list of patches that lie inside the project can be kept up to date."
             self.left.append(Problem("its list of patches could not be edited", hint, rule.where))
             return
-        self.done += [f"{where}: no longer lists {before[path].name}" for path in listed if path not in paths]
-        self.done += [f"{where}: now lists {after[path].name}" for path in paths if path not in listed]
+        gone = [before[path].name for path in listed if path not in paths]
+        added = [after[path].name for path in paths if path not in listed]
+        for phrase, names in (("no longer lists", gone), ("now lists", added)):
+            if names:
+                self.done.append(f"{where}: {phrase} {', '.join(names) if len(names) < 4 else f'{len(names)} patches'}")
         if [path for path in paths if path in listed] != [path for path in listed if path in paths]:
             self.done.append(f"{where}: lists the patches in their new order")
         made = (path for path in rule.files if not path.exists())
