@@ -15,10 +15,9 @@ def stale_enumerators(file: PatchedFile, comparison: Comparison) -> Iterator[Los
     """Find them. None is rewritten, since the patch may use the other enum's value too."""
     base, target = comparison.base, comparison.target
     for enum, name in sorted(uses_in(target.source(file.path), file.added).qualified):
-        use = b"%b::%b" % (enum, name)
         if not name.startswith(b"k") or not _enum_lacks(enum, name, file.path, target):
             continue
-        origin = comparison.origin(file, use)
+        origin = comparison.origin(file, name)
         if not origin or unseen_from(file.path, target, {name}):
             continue  # A name that nothing has is found by `identifiers`.
         for header, source in base.visible_from(origin.path):

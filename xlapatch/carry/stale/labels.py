@@ -42,7 +42,7 @@ def stale_labels(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
     target = comparison.target
     for name in dict.fromkeys(match[1] for match in _LABEL.finditer(_COMMENT.sub(b"", file.added_text))):
         label, quoted = _parse(name, file.path), b'"%b"' % name
-        if not label or quoted in target.stock.text(file.path) or not (origin := comparison.origin(file, quoted)):
+        if not label or quoted in target.stock.text(file.path) or not (origin := comparison.origin(file, name)):
             continue
         old_label = _parse(name, origin.path) or label
         try:
@@ -64,7 +64,7 @@ def stale_loads(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
         label = _parse(strings[0], posixpath.join(posixpath.dirname(file.path), "BUILD")) if strings else None
         if not label or not target.has(label.path):
             continue
-        for name in (name for name in strings[1:] if b'"%b"' % name in file.added_text):
+        for name in (name for name in strings[1:] if name in file.added_names):
             try:
                 if target.mentions(label.path, name) or not base.source(label.path).exports(name):
                     continue

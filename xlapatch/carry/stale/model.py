@@ -1,12 +1,14 @@
 """Defines what the searches for stale includes, labels and identifiers are given, and what they return."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from xlapatch.carry.history.files import FileHistories
 from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.source import words_of
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.diffs.lines import line_edits, lines_of, texts_of
 from xlapatch.repo.history import CommitStep
@@ -38,6 +40,11 @@ class PatchedFile:
         lines = lines_of(self.text)
         return b"".join(b"".join(lines[run.start : run.stop]) for run in self.added)
 
+    @cached_property
+    def added_names(self) -> frozenset[bytes]:
+        """The words of the added lines, and the paths and labels that they have in quotes or angle brackets."""
+        return words_of(self.added_text).union(re.findall(rb'["<]([^"<>\s]+)(?=[">])', self.added_text))
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -58,7 +65,7 @@ class Comparison:
     def origin(self, file: PatchedFile, name: bytes) -> PatchedFile | None:
         """Find the file in which the patch wrote `name`. Upstream may have moved those lines to `file` since."""
         candidates = sorted(self.written, key=lambda written: written.path != file.path)
-        return next((written for written in candidates if name in written.added_text), None)
+        return next((written for written in candidates if name in written.added_names), None)
 
 
 @dataclass(frozen=True)

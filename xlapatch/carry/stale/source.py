@@ -25,6 +25,7 @@ class Language(Enum):
     PYTHON = (".py",)
 
 
+_MOST_SEARCHES = 50  # Beyond this many names, reading all of a file's declarations once is quicker.
 INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 _IMPORT = re.compile(rb'^import (?:public )?"([^"\n]+)"', re.MULTILINE)
 
@@ -48,6 +49,7 @@ _NOT_TYPES = frozenset(
     b"return else case new delete throw goto do co_return public protected private and or not sizeof operator".split()
 )
 _OVERRIDE = re.compile(rb"[^;{]{0,2000}?\)[\s\w&]{0,40}?\b(?:override|final)\b")
+_NOT_PARAMETER = re.compile(rb"\b([a-z_][a-z0-9_]*+)\s*+[(<=;{]")
 _MACRO = re.compile(rb"#[ \t]*define[ \t]+(\w+)(\([^)]*\))?")
 _ENUM = re.compile(rb"enum\s+(?:(?:class|struct)\s+)?(\w*)[\s\w:]{0,80}\{([^{}]*)\}")
 _ENUMERATOR = re.compile(rb"(?:\A|[,;])\s*+([A-Za-z_]\w*)")
@@ -92,6 +94,7 @@ class Source:
         self.language = language
         self._memo = memo or Memo()
         self._oid = oid
+        self._names_asked = 0
 
     def recall(self, question: Hashable, answer: Callable[[], T]) -> T:
         """Return a fact that depends on nothing but this file."""
@@ -131,7 +134,14 @@ class Source:
         end = self.data.find(b"\n", self.data.rfind(b"include") + 1) % (len(self.data) + 1)
         return list(map(os.fsdecode, INCLUDE.findall(self.data, 0, end)))
 
-    def occurrences(self, name: bytes) -> Iterator[tuple[int, int]]:
+    @cached_property
+    def not_parameters(self) -> frozenset[bytes]:
+        """The lower-case words that are somewhere called, assigned or declared otherwise than as a parameter."""
+        return frozenset(
+            self.recall("not parameters", lambda: b" ".join(set(_NOT_PARAMETER.findall(self.code)))).split()
+        )
+
+    def _occurrences(self, name: bytes) -> Iterator[tuple[int, int]]:
         """Find where `name` starts and ends in the code, each time that it is a whole word."""
         code, start = self.code, -1
         while (start := code.find(name, start + 1)) >= 0:
@@ -147,10 +157,11 @@ class Source:
 
     def _about(self, name: bytes) -> "Source":
         """Cut a long C++ file down to the statements that mention `name`, which are far quicker to read."""
-        if self.language is not Language.CPP:
+        self._names_asked += 1
+        if self.language is not Language.CPP or self._names_asked > _MOST_SEARCHES:
             return self
         code, parts, end = self.code, [], 0
-        for start, _ in self.occurrences(name):
+        for start, _ in self._occurrences(name):
             if start >= end:
                 end = code.find(b";", start) % (len(code) + 1) + 1
                 parts.append(code[code.rfind(b";", 0, start) + 1 : end])

@@ -10,7 +10,7 @@ from xlapatch.carry.stale.snapshot import Snapshot
 from xlapatch.carry.stale.source import Language, Source, source_of, words_of
 from xlapatch.diffs.lines import lines_of
 
-_USE = re.compile(rb"(?:\b(\w++)::|(\.|->))?\b([A-Za-z_]\w*+)(\(| =(?!=))?")
+_USE = re.compile(rb"(?:\b(\w++)::|(\.|->))?\b([A-Za-z_]\w*+)(\(| ?=(?!=))?")
 _QUALIFIED = re.compile(rb"\b([A-Z]\w*+)::(?=(\w+))")
 _EXTERNAL = re.compile(rb"\b(?:std|absl|llvm|testing)::([\w:]+)")
 _BUILT_IN = frozenset(name.encode() for name in (*keyword.kwlist, *dir(builtins)))
@@ -38,9 +38,10 @@ def _read_uses(source: Source, runs: Sequence[range]) -> Uses:
     lines = lines_of(source.code)
     code = b";\n".join(b"".join(lines[run.start : run.stop]) for run in runs)
     names: set[bytes] = set()
-    bare, called, free = set(), set(), set()
+    free: set[bytes] = set()
+    bare, called = set(), set()
     for qualifier, member, name, after in set(_USE.findall(code)):
-        if source.language is not Language.CPP and (member or after == b" ="):
+        if source.language is not Language.CPP and (member or after.endswith(b"=")):
             continue  # An attribute or a keyword argument, which nothing in this file declares.
         names.update(filter(None, (qualifier, name)))
         if not member:
@@ -92,8 +93,4 @@ def _may_be_function(name: bytes, source: Source) -> bool:
     """Tell a function from a parameter that happens to have its name, as in `device()` and `int device`."""
     if source.language is not Language.CPP or not name.islower():
         return True
-
-    def search() -> bool:
-        return any(source.code[end : end + 2].lstrip()[:1] in b"(<=;{" for _, end in source.occurrences(name))
-
-    return source.recall(("may be function", name), search)
+    return name in source.not_parameters
