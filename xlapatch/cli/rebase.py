@@ -83,6 +83,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    args.read_only = args.dry_run or args.show
     path = options.manifest_path(args)
     if args.abort:
         aborted = abort(path.parent, args.xla, tell, dry_run=args.dry_run)

@@ -209,6 +209,14 @@ class TestRevertsAndFixups:
         rebase(world, "--take", "patch", "--continue", code=0)
         assert "Ours(input, 1)" in world.carried(A) and list(entries(world)) == ["first", "between"]
 
+    def test_the_pair_is_offered_at_the_later_patchs_stop_too(self, world):
+        world.patch("later", {A: edit("run_4", "Ours")[::-1]})
+        begin(world)
+        resolve(world, "first", A, "First();")
+        assert "since this patch reverts a part of first" in rebase(world, "--continue").text
+        rebase(world, "--squash", "later", code=0)
+        assert "run_4 = Theirs" in world.carried(A)
+
     def test_both_stay_as_they_were_if_the_squashed_patch_is_skipped(self, world):
         world.patch("later", {"new": "x\n"}, subject="fixup! Use ours")
         files = snapshot(world.fork / "patches")
@@ -304,6 +312,17 @@ class TestWholeTree:
         rebase(world, "--continue")
         rebase(world, "--skip", code=0)
         assert "compile_commands" not in world.file_of("first").read_text()
+
+    def test_taking_the_series_off_with_git_resolves_nothing(self, world):
+        git(world.tree, "stash")
+        assert "still has conflict markers" in rebase(world, "--continue").err
+        assert "Earlier" in (world.tree / C).read_text()
+
+    def test_a_file_without_the_earlier_patches_is_not_taken_unasked(self, world):
+        git(world.tree, "checkout", C)
+        write(world.tree, {C: edit("third_7", "Adapted")})
+        rebase(world, "--take", "patch", "--continue")
+        assert "undoes what earlier patches do" in rebase(world, "--skip").text
 
     def test_different_edits_of_both_copies_are_refused_and_an_abort_loses_neither(self, world):
         write(world.tree, {A: CONFLICT.sub("  InTree();\n", (world.tree / A).read_text())})

@@ -30,7 +30,9 @@ def show_stop(run: RebaseRun, view: View, *, is_written: bool) -> None:
         cut = _show_patch(result, result.stop, root, view) if result.stop else _show_reviews(run, view)
         print()
         for fixup in result.fixups:
-            say(f"{fixup.name} {fixup.relation} {'this patch' if result.stop else fixup.target}. To make them one:")
+            here = result.stop and result.stop.name
+            later, earlier = ("this patch" if name == here else name for name in (fixup.name, fixup.target))
+            say(f"To make one patch of two, since {later} {fixup.relation} {earlier}:")
             print(" ", command_line("rebase", *_again(result), "--squash", fixup.name, *view.repeated))
     if result.kept:
         say(kept_line(result.kept), style="yellow")

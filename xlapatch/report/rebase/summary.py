@@ -1,6 +1,7 @@
 """Shows a rebase that has finished or was aborted, in a screen at most unless more is asked for."""
 
 import os
+import textwrap
 from collections.abc import Sequence
 
 from xlapatch.report import rule
@@ -11,21 +12,26 @@ from xlapatch.series.rebase.fates import Fate, Moved, Rebase
 from xlapatch.series.rebase.interdiff import Interdiffs
 from xlapatch.series.rebase.request import Aborted
 
-_SHORT_INTERDIFF = 10
-_TOLD_ONE_BY_ONE = 2
+_SCREEN = 24
+_FRAME = 6  # The lines that every summary has.
 
 
 def show_summary(result: Rebase, flags: Sequence[str], interdiffs: Interdiffs, view: View, *, in_full: bool) -> None:
     """Print a finished rebase. With `in_full`, its interdiffs come first, however long they are."""
     size = sum(text.count("\n") + 2 for text in interdiffs.patches.values())
-    shown = in_full or size <= _SHORT_INTERDIFF
+    rule_lines = len(result.bump.rule.done) + 3 * len(result.bump.rule.left) if result.bump else 0
+    room = _SCREEN - _FRAME - len({it.fate for it in result.patches}) - rule_lines - _height(flags)
+    remarks = _remarks(result, view, one_by_one=True)
+    if _height(remarks) > room and not view.full:
+        remarks = _remarks(result, view, one_by_one=False)
+    shown = in_full or not size or size <= room - _height(remarks)
     if shown and size:
         show_interdiffs(interdiffs)
         print()
     step = f"from {result.old_base[:10]} onto {result.onto[:10]}"
     say(f"{'Would rebase' if view.dry_run else 'Rebased'} {count(len(result.patches), 'patch')} {step}.")
     show_fates(result.patches, view)
-    for line in (*_remarks(result, view), *flags):
+    for line in (*remarks, *flags):
         say(line, hang=2, style="yellow")
     if not shown:
         again = (
@@ -38,11 +44,15 @@ def show_summary(result: Rebase, flags: Sequence[str], interdiffs: Interdiffs, v
         rule.show(result.bump.rule, dry_run=view.dry_run)
     if not view.dry_run:
         print()
-        say(f"To use it, run `xlapatch unapply`, check out {result.onto[:12]} in XLA, and apply again.")
+        say(f"To use it, run `xlapatch unapply`, check out {result.onto[:10]} in XLA, and apply.")
         suggest("status", *view.repeated)
 
 
-def _remarks(result: Rebase, view: View) -> list[str]:
+def _height(paragraphs: Sequence[str]) -> int:
+    return sum(len(textwrap.wrap(text, width() - 2, break_on_hyphens=False)) for text in paragraphs)
+
+
+def _remarks(result: Rebase, view: View, *, one_by_one: bool) -> list[str]:
     patches, lines = result.patches, []
 
     def group(lead: str, names: Sequence[str]) -> None:
@@ -50,7 +60,7 @@ def _remarks(result: Rebase, view: View) -> list[str]:
             lines.append(f"{lead}: {some(names, width() - len(lead) - 3)}.")
 
     def each(lead: str, told: dict[str, str]) -> None:
-        if len(told) > _TOLD_ONE_BY_ONE:
+        if not one_by_one:
             group(lead, list(told))
         else:
             lines.extend(f"{name}: {text}." for name, text in told.items())
@@ -76,7 +86,7 @@ def _has_caught_up(moved: Moved) -> bool:
 
 
 def _tree_line(tree: str) -> str:
-    return f"The tree in {tidy_path(tree)} is yours to keep, or to remove with `git worktree remove --force`."
+    return f"The tree in {tidy_path(tree)} is yours; `git worktree remove --force` deletes it."
 
 
 def show_interdiffs(interdiffs: Interdiffs) -> None:

@@ -75,9 +75,9 @@ def _previous_stop(session: Session, series: Series) -> str:
 def _squashing(names: tuple[str, ...], session: Session, series: Series, fixups: Fixups) -> Session:
     squashed = {name: into for name, into in session.squashed.items() if fixups.squash(name, into)}
     for name in (entry.name for entry in series.manifest.patches if entry.name in names):
-        target = fixups.target_of(name, session.stopped_at)
-        if not target or not fixups.squash(name, target):
+        fixup = fixups.as_fixup(name, session.stopped_at)
+        if not fixup or not fixups.squash(name, fixup.target):
             hint = "Name the later patch of the two. To squash any others, use `apply --commit`, git and `sync`."
             raise BadInput(f"{name} is not a revert or fix-up that can be moved into an earlier patch", hint)
-        squashed[name] = target
+        squashed[name] = fixup.target
     return replace(session, squashed=squashed)

@@ -68,9 +68,10 @@ class Decider:
         self.moved.append(moved)
         self._carrier.accept(_as_left(moved))
 
-    def is_out(self, name: str) -> bool:
-        """Tell whether a patch will not be in the new series, or not be on."""
-        return self._fate_of(name) in (Fate.RETIRED, Fate.DROPPED, Fate.LEFT_BEHIND)
+    def is_carried(self, name: str) -> bool:
+        """Tell whether a patch is to be on in the new series, as far as is known."""
+        moved = next(it for it in self.moved if it.name == name)
+        return moved.fate not in (Fate.RETIRED, Fate.DROPPED, Fate.LEFT_BEHIND) and not moved.outcome.suggestion
 
     def _without_a_merge(self, entry: Entry, written: RebuiltPatch | None) -> Moved:
         outcome = CarriedPatch(entry, Verdict.OFF, written)

@@ -43,18 +43,18 @@ class Fixups:
         self._base = base
         self._lines: dict[str, tuple[_Lines, _Lines]] = {}
 
-    def of(self, target: str) -> list[Fixup]:
-        """List the later patches that can be squashed into `target`."""
+    def around(self, name: str) -> list[Fixup]:
+        """List the later patches that can be squashed into `name`, and the earlier one that it can go into."""
         names = list(self.patches)
-        later = names[names.index(target) + 1 :] if target in names else []
-        return [fixup for name in later if (fixup := self._between(target, name))]
+        later = names[names.index(name) + 1 :] if name in names else []
+        return list(filter(None, (self.as_fixup(name), *(self._between(name, other) for other in later))))
 
-    def target_of(self, name: str, preferred: str | None) -> str | None:
+    def as_fixup(self, name: str, preferred: str | None = None) -> Fixup | None:
         """Find the earlier patch that `name` can be squashed into: `preferred` if that is one, or else the nearest."""
         names = list(self.patches)
         earlier = names[: names.index(name)] if name in names else []
         earlier.sort(key=lambda it: it == preferred)
-        return next((target for target in reversed(earlier) if self._between(target, name)), None)
+        return next(filter(None, (self._between(target, name) for target in reversed(earlier))), None)
 
     def reverts(self, names: Iterable[str]) -> list[Fixup]:
         """List the pairs among `names` that cancel out."""

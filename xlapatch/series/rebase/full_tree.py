@@ -45,11 +45,14 @@ def collect_edits(session: Session, scratch: Scratch, tell: Tell, *, dry_run: bo
     """Copy what the user has edited in the tree to the stop that the tree shows."""
     if not session.tree or is_absent(Path(session.tree)):
         return session
-    with _opened(session, tell) as checkout:
+    with _opened(session, tell, read_only=dry_run) as checkout:
         applied = checkout.state.applied
         name = applied.patches[-1] if applied and applied.patches else ""
         if not (edits := _edits_in(checkout, session.onto)):
             return session
+        if not applied:  # As when git was killed while it made the tree.
+            hint = "Move the folder away, and the rebase makes it again."
+            raise Refused("the rebase's tree has changes, but not the series", hint, str(checkout.root))
         if not session.stopped_at or name not in session.handouts:
             tell(
                 f"Your edits in {checkout.root} are in no patch, since the rebase had stopped at none. Use --edit NAME."
@@ -101,8 +104,8 @@ def refresh(result: Rebase, manifest: Manifest, scratch: Scratch, repo: Repo, te
 
 
 @contextmanager
-def _opened(session: Session, tell: Tell) -> Iterator[Checkout]:
-    with open_work_tree(Path(session.tree or ""), tell) as checkout:
+def _opened(session: Session, tell: Tell, *, read_only: bool = False) -> Iterator[Checkout]:
+    with open_work_tree(Path(session.tree or ""), tell, read_only=read_only) as checkout:
         if checkout.head != session.onto:
             hint = f"Run `git reset --soft {session.onto[:12]}` there, which keeps your edits; or delete the folder."
             raise Refused("the rebase's tree is no longer at the new base", hint, str(checkout.root))
@@ -115,6 +118,9 @@ def _edits_in(checkout: Checkout, onto: str) -> Change:
     before = Overlay(checkout.stock(), patched)
     paths = {path for path in (*worktree.maybe_changed(checkout.repo, onto), *patched) if not refusal(path)}
     paths -= worktree.outside_sparse_checkout(checkout.repo, [path for path in paths if not disk.get(path)])
+    tracked = {path: it.stock for path, it in checkout.state.files.items() if it.stock}
+    if tracked and all(disk.get(path) == stock for path, stock in tracked.items()):
+        paths -= patched.keys()  # `git stash` or `git reset --hard` has taken the series off, which resolves nothing.
     meant = [path for path in paths if before.get(path) or not (is_leftover(path) or path == "compile_commands.json")]
     return change_between(before, {path: as_meant(disk.get(path), before.get(path)) for path in meant})
 

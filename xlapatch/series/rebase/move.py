@@ -50,7 +50,8 @@ def rebase(
         fixups = decider.fixups.reverts(it.name for it in moved if it.data)
     else:
         asking = [stop.name] if stop else [it.name for it in moved if it.fate is Fate.NEEDS_REVIEW]
-        fixups = [it for name in asking for it in decider.fixups.of(name) if not decider.is_out(it.name)]
+        pairs = dict.fromkeys(pair for name in asking for pair in decider.fixups.around(name))
+        fixups = [it for it in pairs if decider.is_carried(it.name) and decider.is_carried(it.target)]
     left_out = [
         f"{name}/{path}" for name, it in answers.items() for path in scratch.paths(name) if path not in it.files
     ]

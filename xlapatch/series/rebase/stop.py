@@ -1,6 +1,7 @@
 """Turns a patch's merge into the files that a stop hands out, with the user's resolutions replayed on them."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,9 @@ from xlapatch.series.rebase.resolutions import Replay, Resolution, whole_file_co
 from xlapatch.series.rebase.session import FOLDER, Handout, StoredFile
 from xlapatch.system.cache import key
 from xlapatch.system.trees import Change, File, FileChange, Overlay, Writes, change_between, obstacle, writes_of
+
+_WORD = re.compile(rb"\w")
+_UNDOES = "your version undoes what earlier patches do to this file"
 
 
 @dataclass(frozen=True)
@@ -131,9 +135,24 @@ class Stop:
 
     @property
     def open_doubts(self) -> dict[str, tuple[str, ...]]:
-        """The doubts that no resolution settles."""
+        """The doubts that no resolution settles, and those about the resolution itself."""
         seen = self.replay.seen
-        return {path: texts for path, texts in self.doubts.items() if not set(texts) <= set(seen.get(path, ()))}
+        doubts = {path: texts for path, texts in self.doubts.items() if not set(texts) <= set(seen.get(path, ()))}
+        return doubts | {path: (_UNDOES,) for path in self.files if self._undoes_earlier_patches(path)}
+
+    def _undoes_earlier_patches(self, path: str) -> bool:
+        """Tell whether the user's file lacks all that earlier patches do to it, as a copy of upstream's file would."""
+        file, before = self.files[path], self.preimage(path)
+        if file == before or path not in self.below.writes or path in self.outcome.attempt.marked:
+            return False
+        removed, added = map(
+            set, changed_lines(FileChange(path, path, self.below.below.get(path), self.below.get(path)))
+        )
+        gone, back = map(set, changed_lines(FileChange(path, path, before, file)))
+        lost, restored = (
+            {line for line in lines if _WORD.search(line)} for lines in (added - removed, removed - added)
+        )
+        return bool(lost or restored) and lost <= gone and restored <= back
 
     def handout(self) -> Handout:
         return Handout(
