@@ -267,6 +267,12 @@ class TestMergeDriver:
         rebase(world, "--continue", "--accept-review", *self.driver(world, "sed -i s/Theirs/Both/ $2"), code=0)
         assert "ByHand();" in world.carried(A) and "Both" in world.read(B)
 
+    def test_mergiraf_needs_no_configuration(self, world, monkeypatch):
+        stand_in = '#!/bin/sh\n[ "$1 $2" = "merge --git" ] && sed -i s/Theirs/Both/ "$4"\n'
+        write(world.root, {"bin/mergiraf": Script(stand_in)})
+        monkeypatch.setenv("PATH", str(world.root / "bin"), prepend=":")
+        assert set(results(begin(world, "--merge-driver", "mergiraf", "--json")).values()) == {"needs-review"}
+
     def test_one_that_is_unknown_or_does_not_start_is_an_error(self, world):
         assert "no merge driver named d" in begin(world, "--merge-driver", "d", code=2).err
         git(world.xla, "config", "merge.d.driver", "no-such-program %A")
@@ -289,7 +295,7 @@ class TestWholeTree:
         rebase(world, "--continue")
         assert CONFLICT.search((world.tree / B).read_text())
         write(world.tree, {"xla/new.h": None})
-        assert "git worktree remove" in rebase(world, "--take", "patch", "--continue", code=0).text
+        assert "git worktree remove" in rebase(world, "--take", "patch", "--continue", "--accept", "second", code=0).text
         first = world.file_of("first").read_text()
         assert "+  int third_7 = Again" in first and "+int made;" in first and "backup" not in first
         assert "-int made;" in world.file_of("second").read_text()

@@ -65,7 +65,7 @@ class Rebase:
     stop: Stop | None = None
     to_edit: Sequence[Path] = ()
     fixups: Sequence[Fixup] = ()
-    """The pairs that could be squashed, of the patches that need the user; or, once finished, the pairs that cancel out."""
+    """The pairs that could be squashed at this stop; or, once finished, the pairs that cancel out."""
     writes: Mapping[str, Write] = field(default_factory=dict)
     """The manifest, the patch files and the project's rule that a finished rebase changes."""
     bump: Bump | None = None
