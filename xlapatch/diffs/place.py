@@ -40,7 +40,10 @@ class Placed:
 
 def place(data: bytes, hunks: Sequence[Hunk]) -> Placed:
     """Apply `hunks` to `data`. The caller vouches that a hunk with no old lines was written for exactly this text."""
-    text = _Text(split_lines(data))
+    lines = split_lines(data)
+    if (exact := _place_exactly(lines, hunks)) is not None:
+        return Placed(exact)
+    text = _Text(lines)
     edits: list[tuple[int, int, list[bytes]]] = []
     leniencies: set[Leniency] = set()
     offset = 0
@@ -53,6 +56,24 @@ def place(data: bytes, hunks: Sequence[Hunk]) -> Placed:
         edits += text.claim(hunk, start, adopt_line_ends=Leniency.LINE_ENDS in needed)
     edits.sort(key=lambda edit: edit[:2])
     return Placed(join_lines(splice(text.lines, edits)), frozenset(leniencies))
+
+
+def _place_exactly(lines: list[bytes], hunks: Sequence[Hunk]) -> bytes | None:
+    """Apply hunks that are in order and exactly at their line numbers, as most are. Otherwise return None."""
+    if lines and not lines[-1].endswith(b"\n"):
+        return None
+    pieces, done = [], 0
+    for hunk in hunks:
+        old, new = hunk.side(REMOVED), hunk.side(ADDED)
+        start, end, text = hunk.old_start, hunk.old_start + len(old), b"".join(new)
+        is_anchored = hunk.body[-1][0] == CONTEXT or end == len(lines)
+        if start < done or not is_anchored or lines[start:end] != old or text.count(b"\n") != len(new):
+            return None
+        pieces += lines[done:start]
+        pieces.append(text)
+        done = end
+    pieces += lines[done:]
+    return b"".join(pieces)
 
 
 class _Text:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
@@ -62,6 +61,8 @@ def _listings(repo: Repo, pairs: list[tuple[str, str]]) -> dict[tuple[str, str],
     """Have `git diff-tree` list what differs between each pair of commits, unless that is remembered."""
     new = [pair for pair in pairs if not repo.memo.knows(("diff-tree", *pair))]
     size = max(_LEAST_BATCH, -(-len(new) // min(os.cpu_count() or 1, _MOST_PROCESSES)))
+    from concurrent.futures import ThreadPoolExecutor  # Here, since it loads `logging`, and would slow `apply`.
+
     with ThreadPoolExecutor() as pool:
         batches = pool.map(lambda first: _diff_trees(repo, new[first : first + size]), range(0, len(new), size))
         listed = dict(zip(new, chain.from_iterable(batches), strict=True))

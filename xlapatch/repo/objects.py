@@ -8,7 +8,7 @@ from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,6 +73,7 @@ class Repo:
         self.memo = Memo()
         """What has been worked out about this repository's commits and blobs."""
         self._reader = _ObjectReader(self.git)
+        self._commits: set[str] = set()
         self._present: set[str] = set()
         self._lost_to_network: set[str] = set()
         self._listings: dict[str, dict[str, Blob]] = {}
@@ -80,7 +81,12 @@ class Repo:
     def resolve(self, revision: str) -> str | None:
         """Return the full hash of the commit that `revision` names."""
         check_revision(revision)
-        return self.git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        if revision in self._commits:
+            return revision
+        commit = self.git.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        if commit:
+            self._commits.add(commit)
+        return commit
 
     def commit(self, oid: str) -> Commit:
         head, _, message = self.read(oid, f"commit {oid}").partition(b"\n\n")
@@ -171,6 +177,7 @@ def _lines(oids: Iterable[str]) -> bytes:
     return "".join(f"{oid}\n" for oid in oids).encode()
 
 
+@cache
 def tidy_mode(text: bytes) -> int:
     """Read a file mode as git does. Old trees hold modes such as 100664, which it takes for 100644."""
     mode = int(text, 8)
@@ -184,12 +191,19 @@ class CommitTree:
         self._repo = repo
         self._root = root
         self._prefix = prefix
+        self._folders: dict[str, Blob | None] = {}
 
     def _entry(self, path: str) -> Blob | None:
-        entry: Blob | None = Blob(self._root, FOLDER)
-        for name in filter(None, f"{self._prefix}/{path}".split("/")):
-            entry = self._repo.listing(entry.oid).get(name) if entry and entry.mode == FOLDER else None
-        return entry
+        folder, _, name = f"{self._prefix}/{path}".rpartition("/")
+        if folder not in self._folders:
+            entry: Blob | None = Blob(self._root, FOLDER)
+            for part in filter(None, folder.split("/")):
+                entry = self._child(entry, part)
+            self._folders[folder] = entry
+        return self._child(self._folders[folder], name) if name else self._folders[folder]
+
+    def _child(self, entry: Blob | None, name: str) -> Blob | None:
+        return self._repo.listing(entry.oid).get(name) if entry and entry.mode == FOLDER else None
 
     def blob(self, path: str) -> Blob | None:
         entry = self._entry(path)

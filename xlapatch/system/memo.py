@@ -1,54 +1,95 @@
 """Remembers answers that can never change, such as what a commit did, within one run or from one run to the next.
 
 A question is a tuple of plain values that names all that its answer depends on, commits and files by their hashes.
-An answer is plain data too: None, numbers, strings, bytes, and tuples, lists, sets and dicts of those.
+An answer is anything that can be pickled, and nobody may change it afterwards.
 """
 
 import contextlib
-import marshal
+import hashlib
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
+from functools import lru_cache, wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 from xlapatch.system.folder import replace_file
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Answers = dict[Hashable, Any]
-_MOST_UNUSED = 20_000
+_MOST_FILES = 40
+_active: ContextVar["Memo | None"] = ContextVar("memo", default=None)
 
 
 class Memo:
     def __init__(self) -> None:
         self._stored: Answers = {}
-        self.used: Answers = {}
-        """The answers of this run, whether recalled or worked out."""
+        self.learnt: Answers = {}
+        """The answers that this run has worked out."""
 
     def recall(self, question: Hashable, answer: Callable[[], T]) -> T:
         """Return the known answer to `question`, or call `answer` and remember what it returns."""
-        if question not in self.used:
-            self.used[question] = self._stored[question] if question in self._stored else answer()
-        return cast(T, self.used[question])
+        if question in self._stored:
+            return cast(T, self._stored[question])
+        if question not in self.learnt:
+            self.learnt[question] = answer()
+        return cast(T, self.learnt[question])
 
     def knows(self, question: Hashable) -> bool:
-        return question in self.used or question in self._stored
+        return question in self._stored or question in self.learnt
 
-    def load(self, path: Path) -> None:
-        """Take in what an earlier run saved. A file that is missing or damaged holds nothing."""
-        with contextlib.suppress(OSError):
-            data = path.read_bytes()
-            if data[:4] == _checksum(data[4:]) and len(data) > 4:
-                self._stored = marshal.loads(data[4:])
+    def load(self, folder: Path) -> None:
+        """Take in what earlier runs saved. A file that is damaged holds nothing."""
+        import pickle  # Here, since it would slow `apply`.
 
-    def save(self, path: Path) -> None:
-        """Write the answers, if there are new ones. Of those that this run did not use, only the latest are kept."""
-        if self.used.keys() <= self._stored.keys():
-            path.touch()
-            return
-        unused = [item for item in self._stored.items() if item[0] not in self.used]
-        data = marshal.dumps(dict(unused[-_MOST_UNUSED:]) | self.used)
-        replace_file(path, _checksum(data) + data)
+        for path in folder.glob("[!.]*"):
+            with contextlib.suppress(OSError):
+                data = path.read_bytes()
+                if path.name == _name_of(data):
+                    self._stored |= pickle.loads(data)
+
+    def save(self, folder: Path) -> None:
+        """Add what was learnt to `folder`, as one more file. Once there are many, they make way for a single one."""
+        import pickle
+
+        files = list(folder.glob("[!.]*"))
+        crowded = len(files) >= _MOST_FILES
+        if self.learnt:
+            data = pickle.dumps(self._stored | self.learnt if crowded else self.learnt)
+            replace_file(folder / _name_of(data), data)
+            for path in files if crowded else ():
+                path.unlink(missing_ok=True)
 
 
-def _checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
+def _name_of(data: bytes) -> str:
+    return f"{zlib.crc32(data):08x}-{len(data)}"
+
+
+@contextlib.contextmanager
+def remembering(memo: Memo | None) -> Iterator[None]:
+    """Have `remembered` functions keep their answers in `memo`. With None they keep none."""
+    token = _active.set(memo)
+    try:
+        yield
+    finally:
+        _active.reset(token)
+
+
+def remembered(function: Callable[P, T]) -> Callable[P, T]:
+    """Keep the answers of a function that depends on nothing but its arguments. Texts are known by their hashes."""
+
+    @wraps(function)
+    def recall(*args: P.args, **kwargs: P.kwargs) -> T:
+        memo = _active.get()
+        if memo is None:
+            return function(*args, **kwargs)
+        words = (hash_of(it) if isinstance(it, bytes) else it for it in (*args, *kwargs.items()))
+        return memo.recall((function.__qualname__, *words), lambda: function(*args, **kwargs))
+
+    return recall
+
+
+@lru_cache(maxsize=64)
+def hash_of(text: bytes) -> bytes:
+    return hashlib.sha1(text, usedforsecurity=False).digest()
