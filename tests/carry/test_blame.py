@@ -83,3 +83,13 @@ def test_a_clean_patch_lists_the_commits_that_changed_its_function(world):
         (renamed, ["changed Run"]),
         (last, ["changed Walk"]),
     ]
+
+
+def test_upstream_is_not_blamed_for_two_entries_that_were_swapped(world):
+    world.patch("on-top", {A: edit("run_4", "Ours", "Better")})
+    world.entries.reverse()
+    world.save()
+    noise(world, 1)
+    patch = world.status()["patches"][0]
+    assert (patch["verdict"], patch["commit"]) == ("conflict", None)
+    assert "check their order" in patch["summary"] and "upstream" not in patch["summary"]

@@ -8,6 +8,8 @@ import sys
 import pytest
 from world import Moved, git, snapshot, source, write, xlapatch
 
+from xlapatch.repo.objects import Repo
+
 A = "xla/a/very/long/path/that/does/not/fit/in/one/column/of/the/table/at/all/a.cc"
 HOSTILE = "<script>alert(1)</script> | `x` [a](b) \x1b[31m @someone #1"
 LONG_NAME = "a-name-that-is-far-too-long-for-the-first-column"
@@ -105,6 +107,25 @@ class TestCache:
         world.upstream("Delete", {A + ".moved": None})
         assert world.verdicts()["broken"] == "conflict"
 
+    def test_what_was_learnt_of_older_commits_gives_the_same_report_without_reading_them(self, world, monkeypatch):
+        older = git(world.xla, "rev-parse", f"{world.broke}:{A}").decode().strip()
+        world.upstream("Edit", {A + ".moved": ("stop_1 = Step1", "stop_1 = X")})
+        world.status()
+        world.upstream("Edit again", {A + ".moved": ("stop_2 = Step2", "stop_2 = X")})
+        asked, read = [], Repo.read
+        monkeypatch.setattr(Repo, "read", lambda repo, oid, what: asked.append(oid) or read(repo, oid, what))
+        warm = world.status()
+        assert older not in asked
+        assert warm == world.status("--no-cache")
+        assert older in asked
+
+    def test_a_damaged_memo_is_ignored(self, world):
+        world.status()
+        [memo] = (world.root / "cache/xlapatch/memos").glob("*/*")
+        memo.write_bytes(memo.read_bytes()[:-9])
+        world.upstream("More", {"other": "x\n"})
+        assert world.status() == world.status("--no-cache")
+
     def test_a_damaged_entry_is_ignored(self, world):
         first = world.status()
         [entry] = (world.root / "cache").rglob("*.json")
@@ -144,3 +165,20 @@ class TestRevisions:
         assert "--fetch" in world.run("status", "--jax-ref", "jax-v9", code=3).err
         assert world.status("--jax-ref", "jax-v9", "--fetch")["upstream"] == world.broke
         assert world.status("--jax-ref", "jax-v9")["upstream"] == world.broke
+
+
+def test_several_cores_give_the_report_that_one_does(world, monkeypatch):
+    files = {f"xla/f{n}.cc": source(f"F{n}") for n in range(14)}
+    world.base = world.tip = world.upstream("More files", files)
+    world.entries.clear()
+    for n, path in enumerate(files):
+        world.patch(f"p{n}", {path: ("Step4", "Ours")})
+    world.upstream("Change", {path: [("Step4", "Ours"), ("Step4", "Theirs"), ("Step2", "Near")][n % 3] for n, path in enumerate(files)})
+    forks, fork, reports = [], os.fork, []
+    monkeypatch.setattr(os, "fork", lambda: forks.append(1) or fork())
+    for cores in (1, 2):
+        monkeypatch.setattr("xlapatch.system.workers.cores", lambda cores=cores: cores)
+        reports.append(world.status("--no-cache"))
+        assert bool(forks) == (cores == 2)
+    assert reports[0] == reports[1]
+    assert [it["verdict"] for it in reports[1]["patches"][:3]] == ["upstreamed", "conflict", "merged"]

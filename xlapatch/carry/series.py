@@ -13,11 +13,14 @@ from xlapatch.carry.text.tokens import substance
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, RebuiltPatch, Verdict
+from xlapatch.diffs.lines import texts_of
 from xlapatch.diffs.model import Leniency
 from xlapatch.manifest.schema import Entry
-from xlapatch.system.trees import FileChange, Tree
+from xlapatch.system.memo import remembered
+from xlapatch.system.trees import Change, FileChange
 
 _NOT_AS_WRITTEN = frozenset({Leniency.STALE_CONTEXT, Leniency.OTHER_BLOB})
+_OUT_OF_ORDER = "it was written on other lines than the base and the patches before it give; check their order"
 
 
 def carry_series(
@@ -26,8 +29,11 @@ def carry_series(
     on: Collection[str],
     revisions: Revisions,
     progress: Callable[[str], None] = lambda name: None,
+    *,
+    checks_names: bool = True,
 ) -> list[CarriedPatch]:
-    carrier = Carrier(revisions)
+    """Carry the patches that are `on`. A stale name never makes a patch fail, so that check may be left out."""
+    carrier = Carrier(revisions, checks_names=checks_names)
     if histories := revisions.histories():
         histories.commit_range.download({file.old_path for name in on for file in written[name].rebuilt.change})
     results = []
@@ -44,7 +50,11 @@ def carry_series(
 class Carrier:
     """Carries patches in order. For each, call `attempt`, and then `accept` with its result or an amended one."""
 
-    def __init__(self, revisions: Revisions) -> None:
+    def __init__(self, revisions: Revisions, *, checks_names: bool = True) -> None:
+        self._checks_names = checks_names
+        self._at_base = TargetTree(revisions.base, None)
+        self._unstacked: list[Change] = []
+        """The earlier patches that are on, and that `_at_base` does not have yet. Only a conflict needs them there."""
         self._revisions = revisions
         self.target_tree = TargetTree(revisions.target, revisions.histories())
         self._absent: list[CarriedPatch] = []
@@ -60,16 +70,44 @@ class Carrier:
                 CarriedPatch(written.entry, Verdict.CONFLICT, written, MergeResult(conflicts=conflicts))
             )
 
-        carried = _carry(written, self._target_tree_for(written), self._revisions.base)
-        result = carried.attempt
-        if result.change and Leniency.UNCERTAIN_PLACE in rebuilt.leniencies:
-            result = result.noting(Method.LOOSE_CONTEXT, "a hunk fits its base only loosely, and may belong elsewhere")
-        elif result.change and not rebuilt.leniencies.isdisjoint(_NOT_AS_WRITTEN):
-            result = result.noting(Method.THREE_WAY, "it does not apply to its base as written")
-        verdict = Verdict.REVIEW if carried.suggestion else result.verdict
-        return self._unless_blocked(replace(carried, verdict=verdict, attempt=result))
+        target_tree = self._target_tree_for(written)
+        if self._is_base(target_tree):
+            carried = CarriedPatch(written.entry, Verdict.CLEAN, written, carry_change(rebuilt.change, target_tree))
+        else:
+            carried = _carry(written, target_tree)
+        carried = self._unless_blocked(_with_result(carried, _noting_leniency(carried.attempt, written)))
+        if carried.verdict is Verdict.BLOCKED:
+            return carried
+        result = self._blaming_the_order(written, carried.attempt) if carried.attempt.conflicts else carried.attempt
+        if result.change and self._checks_names and not self._is_base(target_tree):
+            from xlapatch.carry.stale.check import check_names
+
+            result = check_names(written, result, target_tree, self._revisions.base)
+        return self._unless_blocked(_with_result(carried, result)) if result is not carried.attempt else carried
+
+    def _is_base(self, target_tree: TargetTree) -> bool:
+        if histories := target_tree.histories:
+            return histories.commit_range.start == histories.commit_range.end
+        return target_tree.tree.below is self._revisions.base
+
+    def _blaming_the_order(self, written: RebuiltPatch, result: MergeResult) -> MergeResult:
+        """Reword the conflicts that the patch has at its base too, where upstream has done nothing yet."""
+        if written.base:
+            return result
+        while self._unstacked:
+            change = self._unstacked.pop(0)
+            if not (stacked := carry_change(change, self._at_base)).conflicts:
+                self._at_base.accept(change, stacked.change)
+        files = tuple(file for file in written.rebuilt.change if file.old_path in result.unmerged)
+        own = {(it.function, it.base, it.ours) for it in carry_change(files, self._at_base).conflicts}
+        conflicts = (
+            replace(it, why=_OUT_OF_ORDER) if (it.function, it.base, it.ours) in own else it for it in result.conflicts
+        )
+        return replace(result, conflicts=tuple(conflicts)) if own else result
 
     def accept(self, carried: CarriedPatch) -> None:
+        if carried.verdict is not Verdict.OFF:
+            self._unstacked.append(carried.original)
         if carried.verdict.carries and carried.written:
             self._target_tree_for(carried.written).accept(carried.original, carried.change)
         elif carried.verdict is not Verdict.UPSTREAMED and carried.written:
@@ -89,16 +127,21 @@ class Carrier:
         return carried
 
 
-def _carry(written: RebuiltPatch, target_tree: TargetTree, base: Tree) -> CarriedPatch:
-    change, histories = written.rebuilt.change, target_tree.histories
-    at_base = (
-        histories.commit_range.start == histories.commit_range.end if histories else target_tree.tree.below is base
-    )
-    if at_base:
-        result = carry_change(change, target_tree)
-        return CarriedPatch(written.entry, result.verdict, written, result)
+def _with_result(carried: CarriedPatch, result: MergeResult) -> CarriedPatch:
+    return replace(carried, verdict=Verdict.REVIEW if carried.suggestion else result.verdict, attempt=result)
+
+
+def _noting_leniency(result: MergeResult, written: RebuiltPatch) -> MergeResult:
+    leniencies = written.rebuilt.leniencies
+    if result.change and Leniency.UNCERTAIN_PLACE in leniencies:
+        return result.noting(Method.LOOSE_CONTEXT, "a hunk fits its base only loosely, and may belong elsewhere")
+    if result.change and not leniencies.isdisjoint(_NOT_AS_WRITTEN):
+        return result.noting(Method.THREE_WAY, "it does not apply to its base as written")
+    return result
+
+
+def _carry(written: RebuiltPatch, target_tree: TargetTree) -> CarriedPatch:
     # Imported late: these would slow `apply` at the base, which does not need them.
-    from xlapatch.carry.stale.check import check_names
     from xlapatch.carry.stale.replay import replay_renames
     from xlapatch.carry.upstreamed.judge import judge
 
@@ -106,8 +149,6 @@ def _carry(written: RebuiltPatch, target_tree: TargetTree, base: Tree) -> Carrie
     result = found.result
     if result.conflicts and not found.taken_by:
         result = replay_renames(written, result, target_tree) or result
-    if result.change:
-        result = check_names(written, result, target_tree, base)
     return CarriedPatch(written.entry, result.verdict, written, result, found.taken_by, suggestion=found.suggestion)
 
 
@@ -125,11 +166,16 @@ def _needs(file: FileChange, earlier: FileChange) -> bool:
         return True
     if not (file.new and file.old.mergeable and file.new.mergeable and earlier.old.mergeable):
         return file.old == earlier.new
-    without = merge("", earlier.new.data, earlier.old.data, file.old.data)
-    if without.data == file.old.data:
+    return _edits_its_lines(*texts_of(file), *texts_of(earlier))
+
+
+@remembered
+def _edits_its_lines(old: bytes, new: bytes, earlier_old: bytes, earlier_new: bytes) -> bool:
+    without = merge("", earlier_new, earlier_old, old)
+    if without.data == old:
         return False  # It was not written on top of the earlier patch.
     if without.conflicts:  # A patch between the two reworked some of those lines, so ask of the others.
-        removed = substance(file.old.data) - substance(file.new.data)
-        return not removed.isdisjoint(substance(earlier.new.data) - substance(earlier.old.data))
-    alone = merge("", file.old.data, file.new.data, without.data)
+        removed = substance(old) - substance(new)
+        return not removed.isdisjoint(substance(earlier_new) - substance(earlier_old))
+    alone = merge("", old, new, without.data)
     return bool(alone.conflicts) or any(note.method in (Method.ALREADY_THERE, Method.TOKENS) for note in alone.notes)

@@ -40,7 +40,7 @@ def head_at(data: bytes, index: int) -> bytes:
 
 def heads_like(data: bytes, address: Address) -> Iterator[int]:
     """Find the first line of each block that has `address`."""
-    blocks, word = _blocks(data), max(re.findall(rb"\w+", address[-1]), key=len, default=b"")
+    blocks, word = _blocks(data), min(_first_words(address[-1]), key=data.count, default=b"")
     heads = set()
     index = counted = 0
     for match in re.finditer(re.escape(word), data) if word else ():
@@ -50,6 +50,10 @@ def heads_like(data: bytes, address: Address) -> Iterator[int]:
                 heads.add(head)
                 if blocks.starts_head(head) and (*blocks.address(head), blocks.head(head)) == address:
                     yield head
+
+
+def _first_words(head: bytes) -> list[bytes]:
+    return re.findall(rb"\w{3,}", head)[:6] or re.findall(rb"\w+", head)[:1]
 
 
 def indent_of(line: bytes) -> int | None:
@@ -65,7 +69,7 @@ def is_surrounding(head: bytes) -> bool:
     return head.startswith((b"namespace", b"#"))
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=32)
 def _blocks(data: bytes) -> "_Blocks":
     return _Blocks(data)
 
@@ -81,7 +85,8 @@ class _Blocks:
         heads = []
         head = self.parent(index) if indent is None else self._above(index, indent)
         while head is not None:
-            heads.append(self.head(head))
+            if not self.head(head).endswith(b";"):  # That is no block, but a statement of several lines.
+                heads.append(self.head(head))
             head = self.parent(head)
         lines, surroundings = self._surroundings
         return (*surroundings[bisect_left(lines, index)], *reversed(heads))

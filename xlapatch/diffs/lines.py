@@ -2,12 +2,14 @@
 
 import io
 import operator
+import sys
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import compress, count
 from typing import NamedTuple
 
+from xlapatch.system.memo import remembered
 from xlapatch.system.trees import FileChange
 
 _LARGEST_GAP = 100_000_000  # Cells of the table that a common subsequence needs; a bit each.
@@ -48,13 +50,20 @@ def texts_of(file: FileChange) -> tuple[bytes, bytes]:
     return file.old.data if file.old else b"", file.new.data if file.new else b""
 
 
-@lru_cache(maxsize=128)
+def key_of(file: FileChange) -> str:
+    """Stand for a file's change, in a question to a memo."""
+    sides = (f"{side.oid} {side.mode}" if side else "" for side in (file.old, file.new))
+    return sys.intern("\0".join((file.old_path, file.new_path, *sides)))
+
+
+@lru_cache(maxsize=64)
 def lines_of(data: bytes) -> Sequence[bytes]:
     """Split into lines once, for the many readers of one file."""
     return split_lines(data)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
+@remembered
 def line_edits(old: bytes, new: bytes) -> Sequence[Edit]:
     return diff(lines_of(old), lines_of(new)) if old != new else ()
 

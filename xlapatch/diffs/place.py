@@ -40,10 +40,9 @@ class Placed:
 
 def place(data: bytes, hunks: Sequence[Hunk]) -> Placed:
     """Apply `hunks` to `data`. The caller vouches that a hunk with no old lines was written for exactly this text."""
-    lines = split_lines(data)
-    if (exact := _place_exactly(lines, hunks)) is not None:
+    text = _Text(split_lines(data))
+    if (exact := _place_exactly(text, hunks)) is not None:
         return Placed(exact)
-    text = _Text(lines)
     edits: list[tuple[int, int, list[bytes]]] = []
     leniencies: set[Leniency] = set()
     offset = 0
@@ -58,19 +57,22 @@ def place(data: bytes, hunks: Sequence[Hunk]) -> Placed:
     return Placed(join_lines(splice(text.lines, edits)), frozenset(leniencies))
 
 
-def _place_exactly(lines: list[bytes], hunks: Sequence[Hunk]) -> bytes | None:
+def _place_exactly(text: "_Text", hunks: Sequence[Hunk]) -> bytes | None:
     """Apply hunks that are in order and exactly at their line numbers, as most are. Otherwise return None."""
+    lines = text.lines
     if lines and not lines[-1].endswith(b"\n"):
         return None
     pieces, done = [], 0
     for hunk in hunks:
         old, new = hunk.side(REMOVED), hunk.side(ADDED)
-        start, end, text = hunk.old_start, hunk.old_start + len(old), b"".join(new)
+        start, end, added = hunk.old_start, hunk.old_start + len(old), b"".join(new)
         is_anchored = hunk.body[-1][0] == CONTEXT or end == len(lines)
-        if start < done or not is_anchored or lines[start:end] != old or text.count(b"\n") != len(new):
+        if start < done or not is_anchored or lines[start:end] != old or added.count(b"\n") != len(new):
+            return None
+        if text.is_under_another_heading(hunk, start, old):
             return None
         pieces += lines[done:start]
-        pieces.append(text)
+        pieces.append(added)
         done = end
     pieces += lines[done:]
     return b"".join(pieces)
@@ -99,7 +101,7 @@ class _Text:
                 wanted = [key(line) for line in old[head : len(old) - tail]]
                 view, loose = self._views[leniency], bool(stale) or leniency is Leniency.WHITESPACE
                 here = expected + head >= 0 and view[expected + head : expected + head + len(wanted)] == wanted
-                if here and not loose and not self._under_another_heading(hunk, expected):
+                if here and not loose and not self.is_under_another_heading(hunk, expected, wanted):
                     starts = [expected]
                 else:
                     starts = [start - head for start in self._matches(leniency, wanted)]
@@ -108,7 +110,7 @@ class _Text:
                     needed = {leniency} if leniency else set()
                     if stale:
                         needed.add(Leniency.STALE_CONTEXT)
-                    own = [start for start in starts if not self._under_another_heading(hunk, start)]
+                    own = [start for start in starts if not self.is_under_another_heading(hunk, start, wanted)]
                     start = self._choose(hunk, own or starts, expected, needed)
                     if (loose and len(own) != 1) or (not own and start != hunk.old_start):
                         needed.add(Leniency.UNCERTAIN_PLACE)
@@ -129,16 +131,18 @@ class _Text:
         starts = (index - rarest for index in places[rarest] if index >= rarest)
         return [start for start in starts if lines[start : start + len(wanted)] == wanted]
 
-    def _under_another_heading(self, hunk: Hunk, start: int) -> bool:
+    def is_under_another_heading(self, hunk: Hunk, start: int, matched: list[bytes]) -> bool:
         """Tell whether the text has the line that the hunk's header quotes, but another such line above `start`.
 
         diff quotes the nearest line above a hunk that is not indented, which is usually its function's first. That says
-        nothing of a hunk whose leading context has such a line of its own.
+        nothing of a hunk whose `matched` lines hold such a line themselves.
         """
-        if not hunk.heading or any(line[1:2] in _HEADING_STARTS for line in hunk.body[: hunk.margins[0]]):
+        if not hunk.heading:
             return False
         above = self._heading_starts.rfind(1, 0, max(start, 0))
         if above >= 0 and self.lines[above].startswith(hunk.heading):
+            return False
+        if any(line[:1] in _HEADING_STARTS for line in matched):
             return False
         first = bisect_left(self._headings, hunk.heading)
         return any(line.startswith(hunk.heading) for line in self._headings[first : first + 1])

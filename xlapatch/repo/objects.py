@@ -23,7 +23,7 @@ FOLDER = 0o040000
 SUBMODULE = 0o160000
 _TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
 _PERSON = re.compile(rb"^(author|committer) (.*?) ?<(.*)> (\d{1,11})", re.MULTILINE)
-_CACHE_BYTES = 96 * MIB
+_CACHE_BYTES = 32 * MIB
 _MOST_PENDING = 300  # The requests must fit in the smallest pipe, or both sides would wait for each other.
 
 
@@ -74,6 +74,7 @@ class Repo:
         """What has been worked out about this repository's commits and blobs."""
         self._reader = _ObjectReader(self.git)
         self._commits: set[str] = set()
+        self._parsed: dict[str, Commit] = {}
         self._present: set[str] = set()
         self._lost_to_network: set[str] = set()
         self._listings: dict[str, dict[str, Blob]] = {}
@@ -89,6 +90,15 @@ class Repo:
         return commit
 
     def commit(self, oid: str) -> Commit:
+        if oid not in self._parsed:
+            self._parsed[oid] = self._parse_commit(oid)
+        return self._parsed[oid]
+
+    def want_commits(self, oids: Iterable[str]) -> None:
+        """Announce commits that are about to be read. Even a partial clone has them."""
+        self._reader.expect(oid for oid in oids if oid not in self._parsed)
+
+    def _parse_commit(self, oid: str) -> Commit:
         head, _, message = self.read(oid, f"commit {oid}").partition(b"\n\n")
         people = {match[1]: match for match in _PERSON.finditer(head)}
 
@@ -230,6 +240,13 @@ class _ObjectReader:
         self._pending: deque[str] = deque()
         self._cache: OrderedDict[str, tuple[bytes, bytes]] = OrderedDict()
         self._cached_bytes = 0
+        self._pid = os.getpid()
+
+    def _leave_parents_git(self) -> None:
+        """In a forked worker, start afresh: two processes cannot share one pipe."""
+        if self._pid != os.getpid():
+            self._pid, self._process = os.getpid(), None
+            self._pending.clear()
 
     def has_cached(self, name: str) -> bool:
         return name in self._cache
@@ -237,6 +254,7 @@ class _ObjectReader:
     def get(self, name: str) -> tuple[bytes, bytes] | None:
         """Return an object's type and content."""
         while name not in self._cache:
+            self._leave_parents_git()
             if name not in self._pending:
                 self._send([name])
             awaited = self._pending.popleft()
@@ -250,9 +268,11 @@ class _ObjectReader:
 
     def expect(self, names: Iterable[str]) -> None:
         """Have git start on objects that will be asked for soon."""
+        self._leave_parents_git()
         known = set(self._pending)
         wanted = [name for name in dict.fromkeys(names) if name not in self._cache and name not in known]
-        self._send(wanted[: max(_MOST_PENDING - len(known), 0)])
+        if wanted:
+            self._send(wanted[: max(_MOST_PENDING - len(known), 0)])
 
     def _send(self, names: list[str]) -> None:
         if not self._process:

@@ -19,18 +19,21 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Answers = dict[Hashable, Any]
 _MOST_FILES = 40
+_MOST_ANSWERS = 300_000
 _active: ContextVar["Memo | None"] = ContextVar("memo", default=None)
 
 
 class Memo:
     def __init__(self) -> None:
         self._stored: Answers = {}
+        self._recalled: set[Hashable] = set()
         self.learnt: Answers = {}
         """The answers that this run has worked out."""
 
     def recall(self, question: Hashable, answer: Callable[[], T]) -> T:
         """Return the known answer to `question`, or call `answer` and remember what it returns."""
         if question in self._stored:
+            self._recalled.add(question)
             return cast(T, self._stored[question])
         if question not in self.learnt:
             self.learnt[question] = answer()
@@ -50,13 +53,14 @@ class Memo:
                     self._stored |= pickle.loads(data)
 
     def save(self, folder: Path) -> None:
-        """Add what was learnt to `folder`, as one more file. Once there are many, they make way for a single one."""
+        """Add what was learnt to `folder`, as one more file. Once there is too much, keep only what was used."""
         import pickle
 
         files = list(folder.glob("[!.]*"))
-        crowded = len(files) >= _MOST_FILES
+        crowded = len(files) >= _MOST_FILES or len(self._stored) > _MOST_ANSWERS
         if self.learnt:
-            data = pickle.dumps(self._stored | self.learnt if crowded else self.learnt)
+            kept = {question: self._stored[question] for question in self._recalled} if crowded else {}
+            data = pickle.dumps(kept | self.learnt)
             replace_file(folder / _name_of(data), data)
             for path in files if crowded else ():
                 path.unlink(missing_ok=True)
@@ -84,12 +88,15 @@ def remembered(function: Callable[P, T]) -> Callable[P, T]:
         memo = _active.get()
         if memo is None:
             return function(*args, **kwargs)
-        words = (hash_of(it) if isinstance(it, bytes) else it for it in (*args, *kwargs.items()))
-        return memo.recall((function.__qualname__, *words), lambda: function(*args, **kwargs))
+        words = (_hash_of_text(it) if isinstance(it, bytes) else it for it in (*args, *kwargs.items()))
+        with remembering(None):  # The answer stands for those that it was made from.
+            return memo.recall((function.__qualname__, *words), lambda: function(*args, **kwargs))
 
     return recall
 
 
-@lru_cache(maxsize=64)
 def hash_of(text: bytes) -> bytes:
     return hashlib.sha1(text, usedforsecurity=False).digest()
+
+
+_hash_of_text = lru_cache(maxsize=32)(hash_of)  # The same few texts are asked about many times in a row.

@@ -6,36 +6,44 @@ file to the next, and a commit is listed when the function's text differs.
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from xlapatch.carry.history.commit_range import FileVersion
 from xlapatch.carry.history.files import FileHistories
-from xlapatch.diffs.lines import line_edits, lines_of, map_range, texts_of
+from xlapatch.diffs.lines import key_of, line_edits, lines_of, map_range, texts_of
 from xlapatch.diffs.scopes import scope_at, scope_of, scopes_named
 from xlapatch.diffs.write import FULL_CONTEXT
 from xlapatch.repo.objects import MissingObject
+from xlapatch.system.memo import hash_of, remembering
 from xlapatch.system.trees import Change, FileChange
 
 Touch = tuple[int, str]  # A position, and what the commit there did.
 
 
-@dataclass(frozen=True)
-class _Excerpt:
+class _Excerpt(NamedTuple):
     """The text of a function, or of the lines around an edit that is in none."""
 
     name: str | None
     text: bytes
 
 
+class _Progress(NamedTuple):
+    """The excerpts as they are after some versions, and the number of each version that changed one, with its name."""
+
+    excerpts: list[_Excerpt]
+    changed: list[tuple[int, str | None]]
+
+
 def touches(change: Change, histories: FileHistories, until: int | None = None) -> list[Touch]:
     found: list[Touch] = []
     for file in change:
-        versions = [version for version in histories.of(file.old_path) if until is None or version.position <= until]
+        versions = histories.of(file.old_path)
         found += _moves(versions)
         if len(versions) > 1 and file.old and file.new and file.old.mergeable and file.new.mergeable:
-            with contextlib.suppress(MissingObject):  # Those found so far are kept.
+            with contextlib.suppress(MissingObject), remembering(None):
                 found += _edits(file, versions, histories)
+    found = [touch for touch in found if until is None or touch[0] <= until]
     return sorted(dict.fromkeys(found), key=lambda touch: touch[0])
 
 
@@ -48,20 +56,32 @@ def _moves(versions: Sequence[FileVersion]) -> Iterator[Touch]:
 
 
 def _edits(file: FileChange, versions: Sequence[FileVersion], histories: FileHistories) -> Iterator[Touch]:
-    previous, patched = texts_of(file)
-    excerpts = _excerpts(previous, patched)
-    for index, version in enumerate(versions):  # The first differs from `file.old` by earlier patches alone.
-        if not version.blob:
-            continue
-        text = histories.commit_range.text(version)
-        followed = [it if it.text in text else _follow(it, previous, text) for it in excerpts]
-        for excerpt, now in zip(excerpts, followed, strict=True):
-            if index and now != excerpt:
-                what = excerpt.name or f"nearby lines of {version.path.rpartition('/')[2]}"
-                yield version.position, f"changed {what}"
-        previous, excerpts = text, [excerpt for excerpt in followed if excerpt.text.strip()]
+    """List the changes to the file's functions, going on from the last version that an earlier run got to."""
+    present, memo = [version for version in versions if version.blob], histories.commit_range.repo.memo
+    oids = (f"{version.oid}".encode() for version in present)
+    digests = accumulate(oids, lambda earlier, oid: hash_of(earlier + oid), initial=b"")
+    questions = [("timeline", key_of(file), digest) for digest in digests]
+    done = next((count for count in range(len(present), 0, -1) if memo.knows(questions[count])), 0)
+    so_far = memo.recall(questions[done], lambda: _Progress(_excerpts(*texts_of(file)), []))
+    for index, name in memo.recall(questions[-1], lambda: _go_on(so_far, file, present, done, histories)).changed:
+        if present[index].position:  # The first version differs from `file.old` by earlier patches alone.
+            what = name or f"nearby lines of {present[index].path.rpartition('/')[2]}"
+            yield present[index].position, f"changed {what}"
+
+
+def _go_on(
+    so_far: _Progress, file: FileChange, versions: Sequence[FileVersion], done: int, histories: FileHistories
+) -> _Progress:
+    excerpts, changed, read = so_far.excerpts, list(so_far.changed), histories.commit_range.text
+    previous = read(versions[done - 1]) if done and excerpts else texts_of(file)[0]
+    for index in range(done, len(versions)):
         if not excerpts:
-            return
+            break
+        text = read(versions[index])
+        followed = [it if it.text in text else _follow(it, previous, text) for it in excerpts]
+        changed += [(index, excerpt.name) for excerpt, now in zip(excerpts, followed, strict=True) if now != excerpt]
+        previous, excerpts = text, [excerpt for excerpt in followed if excerpt.text.strip()]
+    return _Progress(excerpts, changed)
 
 
 def _excerpts(old: bytes, new: bytes) -> list[_Excerpt]:

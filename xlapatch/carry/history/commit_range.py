@@ -26,6 +26,10 @@ class FileVersion(NamedTuple):
     sure: bool = True
     """False once a move had to be guessed."""
 
+    @property
+    def oid(self) -> str | None:
+        return self.blob.oid if self.blob else None
+
 
 class CommitRange:
     def __init__(self, repo: Repo, start: str, end: str) -> None:
@@ -100,12 +104,17 @@ class TreeAt(NamedTuple):
 
 @dataclass(frozen=True)
 class Lines:
-    lines: frozenset[bytes]
+    text: bytes
+    """The lines, sorted and each once."""
+
+    @cached_property
+    def lines(self) -> frozenset[bytes]:
+        return frozenset(self.text.splitlines())
 
     @cached_property
     def terms(self) -> frozenset[bytes]:
         """The lines without their indentation, and their words."""
-        return frozenset((*map(bytes.strip, self.lines), *WORD.findall(b"\n".join(self.lines))))
+        return frozenset((*map(bytes.strip, self.text.splitlines()), *WORD.findall(self.text)))
 
 
 @dataclass(frozen=True)
@@ -123,7 +132,7 @@ class Delta:
         # Most paragraphs are the same in both, and there are far fewer of them than of lines.
         paragraphs = _surpluses(_paragraphs(old), _paragraphs(new))
         removed, added = _surpluses(*(Counter(b"\n".join(side).splitlines()) for side in paragraphs))
-        return cls(Lines(frozenset(added) - {b""}), Lines(frozenset(removed) - {b""}))
+        return cls(*(Lines(b"\n".join(sorted(set(side) - {b""}))) for side in (added, removed)))
 
     @property
     def inverse(self) -> "Delta":
@@ -134,7 +143,7 @@ class Delta:
         return 2 * shared >= len(other.added.lines) + len(other.removed.lines)
 
 
-KnownDeltas = dict[tuple[Blob | None, Blob | None], Delta]
+KnownDeltas = dict[tuple[str | None, str | None], Delta]
 
 
 @lru_cache(maxsize=2)  # What comes after one commit comes before the next.

@@ -9,9 +9,9 @@ import posixpath
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
-from xlapatch.carry.history.commit_range import CommitRange, Delta, FileVersion, KnownDeltas
+from xlapatch.carry.history.commit_range import CommitRange, Delta, FileVersion, KnownDeltas, Lines
 from xlapatch.carry.text.tokens import kept, similarity, substance
 from xlapatch.repo.objects import MissingObject
 
@@ -26,6 +26,8 @@ class FileHistories:
     def __init__(self, commit_range: CommitRange, deltas: KnownDeltas) -> None:
         self.commit_range = commit_range
         self._text = commit_range.text
+        self._memo = commit_range.repo.memo
+        self._announced: set[str] = set()
         self._deltas = deltas  # Shared by all the ranges in one repository.
         self._histories: dict[tuple[str, int], list[FileVersion]] = {}
 
@@ -36,18 +38,37 @@ class FileHistories:
             while more := self._next_stretch(versions):
                 versions += more
             self._histories[path, position] = versions
-            self.commit_range.prefetch(versions)
+            if self.commit_range.repo.may_fetch:
+                self.commit_range.prefetch(versions)
         return self._histories[path, position]
 
     def at(self, path: str, position: int, since: int = 0) -> FileVersion:
         versions = self.of(path, since)
         return versions[bisect_right(versions, position, key=lambda version: version.position) - 1]
 
+    def changes(self, path: str) -> list[tuple[FileVersion, FileVersion]]:
+        """List the versions before and after each change to a file, and have git start on those that are new."""
+        pairs = list(pairwise(self.of(path)))
+        if path not in self._announced:
+            self._announced.add(path)
+            self.commit_range.prefetch(chain.from_iterable(pair for pair in pairs if not self.knows_delta(*pair)))
+        return pairs
+
+    def knows_delta(self, before: FileVersion, after: FileVersion) -> bool:
+        return self._memo.knows(("delta", before.oid, after.oid))
+
     def delta(self, before: FileVersion, after: FileVersion) -> Delta:
-        key = before.blob, after.blob
+        def texts() -> tuple[bytes, bytes]:
+            delta = Delta.between(self._text(before), self._text(after))
+            return delta.added.text, delta.removed.text
+
+        key = before.oid, after.oid
         if key not in self._deltas:
-            self._deltas[key] = Delta.between(self._text(before), self._text(after))
+            self._deltas[key] = Delta(*map(Lines, self._memo.recall(("delta", *key), texts)))
         return self._deltas[key]
+
+    def _kept(self, before: FileVersion, after: FileVersion) -> float:
+        return self._memo.recall(("kept", before.oid, after.oid), lambda: kept(self._text(before), self._text(after)))
 
     def _next_stretch(self, versions: list[FileVersion]) -> list[FileVersion]:
         """List the versions up to and including the file's next move, deletion or return."""
@@ -71,16 +92,20 @@ class FileHistories:
     def _move_behind_stub(self, versions: list[FileVersion]) -> FileVersion | None:
         """Find where the content went, if it left this path while a file stayed there."""
         try:
-            if len(versions) == 1 or kept(self._text(versions[0]), self._text(versions[-1])) > ALIKE:
+            if len(versions) == 1 or self._kept(versions[0], versions[-1]) > ALIKE:
                 return None
-            self.commit_range.prefetch(versions)
-            gutted = (pair for pair in pairwise(versions) if kept(*map(self._text, pair)) <= _STUB)
+            gutted = (pair for pair in pairwise(versions) if self._kept(*pair) <= _STUB)
             return next(filter(None, (self._successor(*pair) for pair in gutted)), None)
         except MissingObject:
             return None
 
     def _successor(self, before: FileVersion, after: FileVersion) -> FileVersion | None:
         """Find the file that took over the content of `before` at the step that leads to `after`."""
+        commit_range = self.commit_range
+        question = ("successor", commit_range.start, commit_range.commit_at(after.position), before, after)
+        return self._memo.recall(question, lambda: self._find_successor(before, after))
+
+    def _find_successor(self, before: FileVersion, after: FileVersion) -> FileVersion | None:
         changes = self.commit_range.step_to(after.position).changes
         others = [path for path, (_, new) in changes.items() if new and path != before.path]
         same = [path for path in others if changes[path][1] == before.blob != changes[path][0]]

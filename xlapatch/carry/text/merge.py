@@ -8,6 +8,7 @@ and leaves a note of the method that it took.
 from bisect import bisect_left
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from xlapatch.carry.text.namesakes import doubt_about
 from xlapatch.carry.text.proof import Proof, Standing
@@ -21,6 +22,7 @@ from xlapatch.diffs.blocks import address_of, head_at, heads_like, indent_of
 from xlapatch.diffs.lines import Edit, edits_meeting, join_lines, line_edits, lines_of, map_range, splice, split_lines
 from xlapatch.diffs.scopes import Scope, scope_at, scope_of, scopes_named
 from xlapatch.diffs.write import FULL_CONTEXT
+from xlapatch.system.memo import remembered
 from xlapatch.system.text import spelt_out
 
 OURS_MARK, BASE_MARK, THEIRS_MARK, END_MARK = b"<<<<<<< patch", b"||||||| base", b"=======", b">>>>>>> upstream"
@@ -59,14 +61,32 @@ def side_text(side: bytes) -> str:
     return spelt_out(b"\n" + side)[1:]
 
 
-@lru_cache(maxsize=256)
+class _Merge(NamedTuple):
+    """A `MergedText` as ranges of upstream's lines with their replacements, which is small enough to remember."""
+
+    parts: list[tuple[int, int, list[bytes]]]
+    notes: tuple[Note, ...]
+    conflicts: tuple[Conflict, ...]
+    unmerged: tuple[Edit, ...]
+
+    def data(self, theirs: bytes) -> bytes:
+        return join_lines(splice(lines_of(theirs), self.parts))
+
+
 def merge(path: str, base: bytes, ours: bytes, theirs: bytes) -> MergedText:
     """Make the edits from `base` to `ours` in `theirs`."""
     if theirs == base:
         return MergedText(ours)
+    merged = _merge(path, base, ours, theirs)
+    return MergedText(merged.data(theirs), merged.notes, merged.conflicts, merged.unmerged)
+
+
+@remembered
+@lru_cache(maxsize=64)
+def _merge(path: str, base: bytes, ours: bytes, theirs: bytes) -> _Merge:
     merger = _Merger(path, base, ours, theirs, frozenset())
     merged = merger.run()
-    unproven = merger.unproven(merged.data)
+    unproven = merger.unproven(merged)
     return _Merger(path, base, ours, theirs, unproven).run() if unproven else merged
 
 
@@ -84,23 +104,28 @@ class _Merger:
         self._conflicts: list[Conflict] = []
         self._unmerged: list[Edit] = []
 
-    def run(self) -> MergedText:
-        whole = Region(self._base, 0, len(self._base), self._ours, self._theirs)
-        lines = splice(self._base, [(part.start, part.end, self._merge(part)) for part in whole.split(touching=True)])
+    def run(self) -> _Merge:
+        whole, parts, shift = Region(self._base, 0, len(self._base), self._ours, self._theirs), [], 0
+        for region in whole.split(touching=True):
+            start = region.start + shift
+            if region.theirs.edits:
+                shift = region.theirs.edits[-1].new_end - region.theirs.edits[-1].end
+            if region.ours.edits:
+                parts.append((start, region.end + shift, self._merge(region)))
         plain = not self._conflicts and all(note.method is Method.THREE_WAY for note in self._notes)
-        if plain and is_ambiguous(self._base_text, whole, lines):
+        if plain and is_ambiguous(self._base_text, whole, splice(self._theirs.items, parts)):
             why = "both sides edit among repeated lines, which can be paired in several ways"
             self._note(Method.REPEATED_LINES, why)
-        return MergedText(join_lines(lines), tuple(self._notes), tuple(self._conflicts), tuple(self._unmerged))
+        return _Merge(parts, tuple(self._notes), tuple(self._conflicts), tuple(self._unmerged))
 
-    def unproven(self, merged: bytes) -> frozenset[Edit]:
+    def unproven(self, merged: _Merge) -> frozenset[Edit]:
         """Find the edits that were left out as ones which upstream has, and that `merged` cannot be shown to have."""
-        proof = Proof(Language.of(self._path), self._base_text, self._our_text, merged)
+        if not self._left_to_upstream:
+            return frozenset()
+        proof = Proof(Language.of(self._path), self._base_text, self._our_text, merged.data(self._their_text))
         return frozenset(edit for edit in self._left_to_upstream if proof.standing(edit) is Standing.MISSING)
 
     def _merge(self, region: Region) -> list[bytes]:
-        if not region.ours.edits:
-            return region.text(region.theirs)
         first = region.ours.edits[0]
         scope = scope_of(self._base_text, first)
         resolution = resolve(region) if region.theirs.edits else self._ours_alone(region)
@@ -174,6 +199,9 @@ class _Merger:
         lines = (*self._base[edit.start : edit.end], *self._ours.added(edit))
         indent = next((it for it in map(indent_of, lines) if it is not None), None)
         start = map_range(self._theirs.edits, edit.start, edit.end)[0]
+        for other in edits_meeting(self._theirs.edits, edit.start, edit.start):
+            if other.start == other.end == edit.end:  # Both insert here, and what upstream's lines open is not ours.
+                start = other.new_start
         before, after = address_of(self._base_text, edit.start, indent), address_of(self._their_text, start, indent)
         if indent == 0 and edit.start < edit.end:  # It edits a definition's own head.
             before, after = (*before, head_at(self._base_text, edit.start)), (*after, head_at(self._their_text, start))

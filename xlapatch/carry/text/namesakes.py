@@ -6,9 +6,11 @@ blocks. They are two if the old head is still there elsewhere, or the new one wa
 """
 
 import re
+from itertools import zip_longest
 from typing import NamedTuple
 
 from xlapatch.diffs.blocks import Address, heads_like, is_surrounding
+from xlapatch.diffs.scopes import scopes_named
 from xlapatch.system.text import decode
 
 _LABEL = re.compile(rb"case.*?(?<!:):(?!:)|default:")
@@ -31,27 +33,42 @@ def doubt_about(base: bytes, before: Address, theirs: bytes, after: Address) -> 
     """Compare the address `before` of an edit in `base` with the address `after` that it would have in `theirs`."""
     if before == after:
         return None
-    for own, other in ((before, after), (after, before)):
-        for length in range(1, len(own) + 1):
-            block = own[:length]
-            if is_surrounding(block[-1]) or block == other[:length]:
-                continue
-            old, new = (len(list(heads_like(text, block))) for text in (base, theirs))
-            if new >= old > 0 if own is before else old >= new > 0:
-                return _doubt(before, after, is_namesake=True)
+    if _are_two_blocks(base, before, theirs, after):
+        return Doubt(_first_only_in(before, after), _first_only_in(after, before), True)
     for old_head, new_head in zip(_inner(before), _inner(after), strict=False):
         if old_head != new_head and _may_be_another(old_head, new_head, base, theirs):
             return Doubt(_spelt(old_head), _spelt(new_head), False)
     return None
 
 
+def _are_two_blocks(base: bytes, before: Address, theirs: bytes, after: Address) -> bool:
+    """Go inwards through the two addresses, and ask of each pair of heads that differ whether both are in one text."""
+    old, new = ([at + 1 for at, head in enumerate(it) if not is_surrounding(head)] for it in (before, after))
+    old_outer, new_outer = (it[: ends[0] - 1] if ends else it for it, ends in ((before, old), (after, new)))
+    for old_end, new_end in zip_longest(old, new):
+        own, other = before[old_end - 1 : old_end] if old_end else (), after[new_end - 1 : new_end] if new_end else ()
+        outermost = old_end == old[0] if old else True
+        if own != other or (outermost and old_outer != new_outer):
+            own_now = (*(old_outer if outermost else new_outer), *own)
+            other_then = (*(new_outer if outermost else old_outer), *other)
+            if own and _count(theirs, own_now) >= _count(base, (*old_outer, *own)) > 0:
+                return True
+            if other and _count(base, other_then) >= _count(theirs, (*new_outer, *other)) > 0:
+                return True
+        old_outer, new_outer = (*old_outer, *own), (*new_outer, *other)
+    return False
+
+
+def _count(text: bytes, address: Address) -> int:
+    return len(list(heads_like(text, address)))
+
+
 def _inner(address: Address) -> Address:
     return tuple(head for head in address if not is_surrounding(head))
 
 
-def _doubt(before: Address, after: Address, *, is_namesake: bool) -> Doubt:
-    old, new = (next((head for head in one if head not in two), b"") for one, two in ((before, after), (after, before)))
-    return Doubt(_spelt(old), _spelt(new), is_namesake)
+def _first_only_in(one: Address, other: Address) -> str:
+    return _spelt(next((head for head in one if head not in other), b""))
 
 
 def _spelt(head: bytes) -> str:
@@ -69,8 +86,8 @@ def _may_be_another(old: bytes, new: bytes, base: bytes, theirs: bytes) -> bool:
     one, other = _SIGNATURE.search(old), _SIGNATURE.search(new)
     if not one or not other or one[1] != other[1]:
         return False
-    definition = re.compile(rb"^ {0,2}(?:\w[^\n(=]*[ :*&])?%s\([^;]*?\)[^;(){}]*[{:]" % one[1], re.MULTILINE)
-    if len(definition.findall(theirs)) > len(definition.findall(base)):
+    then, now = (list(scopes_named(text, one[1].decode(), any_class=True)) for text in (base, theirs))
+    if len(now) > len(then):
         return True
     types = [set(_TYPE_WORD.findall(it[3])) - {b"const"} for it in (one, other)]
     return all(types) and types[0].isdisjoint(types[1])

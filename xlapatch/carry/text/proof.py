@@ -21,10 +21,14 @@ from itertools import accumulate, pairwise
 
 from xlapatch.carry.text.namesakes import doubt_about
 from xlapatch.carry.text.statements import Language, Statement, opening_before, statements
-from xlapatch.carry.text.tokens import WORD
+from xlapatch.carry.text.tokens import WORD, is_statement
 from xlapatch.diffs.blocks import address_of, heads_like, indent_of, is_surrounding
-from xlapatch.diffs.lines import Edit, diff, line_edits, lines_of, map_range
+from xlapatch.diffs.lines import Edit, diff, edits_meeting, line_edits, lines_of, map_range
+from xlapatch.system.memo import remembered
 
+# Whatever may be a comment or a string, in any of the languages.
+_PROSE = re.compile(rb"""/\*.*?(?:\*/|\Z)|"{3}.*|'{3}.*|R".*|(?://|#|["'])[^\n]*""", re.DOTALL)
+_MOST_WORDS = 8
 _DEFINES = re.compile(rb"(?!(?:>* ?)(?:if|else|for|while|switch|do|with|try|return)\b)([^(=]*?\w+) \(.*[{:]$")
 _SET_IN_BUILD = re.compile(rb"(?:\w*deps|srcs|\w*hdrs|data|tags|visibility) = ")
 _ATTRIBUTE = re.compile(rb"\w+ = .*,$")
@@ -38,32 +42,60 @@ class Standing(Enum):
     """The edit changes only layout or comments."""
 
 
+@remembered
 def standings(language: Language, old: bytes, new: bytes, version: bytes) -> dict[Edit, Standing]:
     """Tell for each edit from `old` to `new` whether `version` has it."""
     proof = Proof(language, old, new, version)
     return {edit: proof.standing(edit) for edit in line_edits(old, new)}
 
 
+@remembered
+def contradicted(language: Language, old: bytes, new: bytes, version: bytes, edits: tuple[Edit, ...]) -> list[Edit]:
+    """Pick those of `edits` whose old statements `version` has, in the place where the new ones should be."""
+    proof = Proof(language, new, old, version)
+    removals = (edit for edit in edits if any(map(is_statement, lines_of(old)[edit.start : edit.end])))
+    return [edit for edit in removals if proof.standing(edit.reversed) is Standing.THERE]
+
+
 class Proof:
     def __init__(self, language: Language, old: bytes, new: bytes, version: bytes) -> None:
         self._language = language
         self._old, self._new, self._version = old, new, version
+        self._found: dict[tuple[int, int], Sequence[Statement]] = {}
 
     def standing(self, edit: Edit) -> Standing:
-        start, end = _widen(self._language, self._new, edit.new_start, edit.new_end)
         lines, removed = lines_of(self._new), lines_of(self._old)[edit.start : edit.end]
+        words = self._plain_words(edit)
+        if words and not all(word in self._version for word in words):
+            return Standing.MISSING
+        start, end = _widen(self._language, self._new, edit.new_start, edit.new_end)
+        if words is not None and self._is_untouched(start, end):
+            return Standing.MISSING if self._is_namesake(edit) else Standing.THERE
+
         patched = statements(self._language, b"".join(lines[start:end]))
         undone = statements(
             self._language, b"".join((*lines[start : edit.new_start], *removed, *lines[edit.new_end : end]))
         )
         if patched == undone:
             return Standing.IDLE
-        if self._version == self._new:
-            return Standing.THERE
-        if self._version == self._old:
-            return Standing.MISSING
         there = self._has_in_place(edit, undone, patched, start, end) or self._has_elsewhere(edit, undone, patched)
         return Standing.THERE if there else Standing.MISSING
+
+    def _plain_words(self, edit: Edit) -> list[bytes] | None:
+        """List a few words that an edit adds, if it plainly changes code. That spares reading most definitions."""
+        sides = lines_of(self._old)[edit.start : edit.end], lines_of(self._new)[edit.new_start : edit.new_end]
+        old, new = (set(WORD.findall(_PROSE.sub(b"", b"".join(side)))) for side in sides)
+        offset = _offsets(self._new)[edit.new_start]
+        if old == new or opening_before(self._language, self._new, offset) is not None:
+            return None
+        return sorted(new - old, key=lambda word: (-len(word), word))[:_MOST_WORDS]
+
+    def _is_untouched(self, start: int, end: int) -> bool:
+        """Tell whether the version has these lines of the patched text as they are, and not inside a comment."""
+        if edits_meeting(self._since, start, end):
+            return False
+        offset = _offsets(self._version)[map_range(self._since, start, end)[0]]
+        return opening_before(self._language, self._version, offset) is None
 
     @cached_property
     def _since(self) -> Sequence[Edit]:
@@ -72,9 +104,11 @@ class Proof:
     def _has_in_place(
         self, edit: Edit, undone: Sequence[Statement], patched: Sequence[Statement], start: int, end: int
     ) -> bool:
-        first, past = _widen(self._language, self._version, *map_range(self._since, start, end))
-        found = statements(self._language, b"".join(lines_of(self._version)[first:past]))
-        return _has(undone, patched, _under_own_heads(found, patched)) and not self._is_namesake(edit)
+        if (start, end) not in self._found:
+            first, past = _widen(self._language, self._version, *map_range(self._since, start, end))
+            found = statements(self._language, b"".join(lines_of(self._version)[first:past]))
+            self._found[start, end] = _under_own_heads(found, patched)
+        return _has(undone, patched, self._found[start, end]) and not self._is_namesake(edit)
 
     def _is_namesake(self, edit: Edit) -> bool:
         lines = lines_of(self._old)[edit.start : edit.end], lines_of(self._new)[edit.new_start : edit.new_end]
@@ -168,7 +202,8 @@ def _under_own_heads(found: Sequence[Statement], patched: Sequence[Statement]) -
 
 
 def _is_function(statement: Statement) -> bool:
-    return all(map(_CLASS.match, statement.within)) and bool(_DEFINES.match(statement.text))
+    is_head = statement.text.endswith((b"{", b":")) and all(map(_CLASS.match, statement.within))
+    return is_head and bool(_DEFINES.match(statement.text))
 
 
 def _has(undone: Sequence[Statement], patched: Sequence[Statement], found: Sequence[Statement]) -> bool:

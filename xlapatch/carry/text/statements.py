@@ -6,7 +6,7 @@ Starlark are read. In any other file each line is a statement, just as it stands
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
@@ -54,10 +54,11 @@ _PYTHON = re.compile(
 _IN_DIRECTIVE = re.compile(rb"""/\*.*?\*/|\\\r?\n|((?:define\s+\w+\()|"[^"\n]*"|\w+|\S)""", re.DOTALL)
 _BEFORE_A_BLOCK = frozenset(b") ] : else do try const override final noexcept mutable".split())
 _BLOCK_WORDS = frozenset(b"namespace class struct union enum extern message oneof service".split())
+_TELLING = frozenset(b'#"()[]{};,:')  # How a token starts that may end a statement, or open or close something.
 _ACCESS = frozenset((b"public", b"protected", b"private"))
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=64)
 def statements(language: Language, text: bytes) -> Sequence[Statement]:
     """Cut `text`, which must not start inside a comment, a string or a statement."""
     if language is Language.TEXT:
@@ -89,10 +90,13 @@ class _Reader:
 
     def _end(self) -> bytes:
         """End the statement that is being read. Each line of a string of several lines counts as one."""
+        if not self._words:
+            return b""
         text, self._words = b" ".join(self._words), []
         within = self._within()
-        self._found += [Statement(line, within) for line in (text.splitlines() if text else ())]
-        return text.partition(b"\n")[0]
+        lines = text.splitlines()
+        self._found += [Statement(line, within) for line in lines]
+        return lines[0]
 
     def _within(self) -> tuple[bytes, ...]:
         return tuple(filter(None, self._heads))
@@ -108,8 +112,12 @@ class _CppReader(_Reader):
         self._last_head = b""
 
     def read(self, text: bytes) -> list[Statement]:
-        for token in self._tokens(text):
-            if token.startswith(b"#"):
+        for token, _ in _CPP.findall(text):
+            if not token:
+                continue
+            if token[0] not in _TELLING:
+                self._words.append(token)
+            elif token.startswith(b"#"):
                 self._directive(token)
             elif token == b"{" and self._opens_block():
                 self._open()
@@ -119,10 +127,6 @@ class _CppReader(_Reader):
                 self._add(token)
         self._end()
         return self._found
-
-    @staticmethod
-    def _tokens(text: bytes) -> Iterator[bytes]:
-        return (token for token, _ in _CPP.findall(text) if token)
 
     def _within(self) -> tuple[bytes, ...]:
         return (*self._conditions, *super()._within())

@@ -6,9 +6,10 @@ A patch names a file by its path at the base. Upstream or an earlier patch may h
 import posixpath
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice, pairwise
 
-from xlapatch.carry.history.commit_range import FileVersion, TreeAt
+from xlapatch.carry.history.commit_range import CommitRange, FileVersion, TreeAt
 from xlapatch.carry.history.files import ALIKE, FileHistories
 from xlapatch.carry.text.tokens import similarity
 from xlapatch.diffs.scopes import last_word, scopes_named
@@ -88,11 +89,7 @@ class TargetTree:
         if not self.histories:
             return
         commit_range = self.histories.commit_range
-        word = last_word(function).encode()
-
-        def has(version: FileVersion) -> bool:
-            text = commit_range.text(version)
-            return word in text and any(scopes_named(text, function, any_class=True))
+        has = partial(_has_function, commit_range, function)
 
         versions = [version for version in self.histories.of(path, since) if version.position <= self.position]
         if has(versions[-1]):
@@ -102,19 +99,41 @@ class TargetTree:
         loss = next((pair for pair in reversed(list(pairwise(versions))) if has(pair[0])), None)
         if not loss:
             return
-        before, after = loss
-        kinds = _SOURCES if before.path.endswith(_SOURCES) else (posixpath.splitext(path)[1] or "BUILD",)
-        others = [other for other in commit_range.step_to(after.position).changes if other.endswith(kinds)]
-        others.sort(key=lambda other: -len(posixpath.commonprefix([other, before.path])))
-        changed = [
-            (commit_range.version_at(other, after.position - 1), commit_range.version_at(other, after.position))
-            for other in others[:_MOST_FILES_SEARCHED]
-            if other not in (before.path, after.path)
-        ]
-        commit_range.prefetch(new for _, new in changed)
-        for gainer in (new for old, new in changed if has(new) and not has(old)):
-            # If a namesake left another file in the same commit, the one that arrived may be that.
-            losers = (old for old, new in changed if not has(new) and has(old))
-            score = similarity(commit_range.text(before), commit_range.text(gainer))
-            if all(similarity(commit_range.text(loser), commit_range.text(gainer)) < score for loser in losers):
-                yield from self._search(gainer.path, after.position, function)
+        question = (
+            "gainers",
+            function,
+            commit_range.commit_at(loss[1].position - 1),
+            commit_range.commit_at(loss[1].position),
+            loss[0].path,
+            loss[1].path,
+        )
+        for gainer in commit_range.repo.memo.recall(question, lambda: list(_gainers(commit_range, function, *loss))):
+            yield from self._search(gainer, loss[1].position, function)
+
+
+def _has_function(commit_range: CommitRange, function: str, version: FileVersion) -> bool:
+    def answer() -> bool:
+        text = commit_range.text(version)
+        return last_word(function).encode() in text and any(scopes_named(text, function, any_class=True))
+
+    return commit_range.repo.memo.recall(("has function", function, version.oid), answer)
+
+
+def _gainers(commit_range: CommitRange, function: str, before: FileVersion, after: FileVersion) -> Iterator[str]:
+    """Find the files that got a function in the commit which took it from `before`."""
+    has = partial(_has_function, commit_range, function)
+    kinds = _SOURCES if before.path.endswith(_SOURCES) else (posixpath.splitext(before.path)[1] or "BUILD",)
+    others = [other for other in commit_range.step_to(after.position).paths if other.endswith(kinds)]
+    others.sort(key=lambda other: -len(posixpath.commonprefix([other, before.path])))
+    changed = [
+        (commit_range.version_at(other, after.position - 1), commit_range.version_at(other, after.position))
+        for other in others[:_MOST_FILES_SEARCHED]
+        if other not in (before.path, after.path)
+    ]
+    commit_range.prefetch(new for _, new in changed)
+    for gainer in (new for old, new in changed if has(new) and not has(old)):
+        # If a namesake left another file in the same commit, the one that arrived may be that.
+        losers = (old for old, new in changed if not has(new) and has(old))
+        score = similarity(commit_range.text(before), commit_range.text(gainer))
+        if all(similarity(commit_range.text(loser), commit_range.text(gainer)) < score for loser in losers):
+            yield gainer.path

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, islice
 
-from xlapatch.carry.text.proof import Proof, Standing, standings
+from xlapatch.carry.text.proof import Standing, contradicted, standings
 from xlapatch.carry.text.statements import Language
 from xlapatch.carry.text.tokens import is_statement
 from xlapatch.carry.tree.change import carry_change
@@ -74,15 +75,12 @@ class Account:
     @cached_property
     def contradicted(self) -> frozenset[tuple[str, Edit]]:
         """The edits whose old statements the target has, in the place where the new ones should be."""
-        found = set()
-        for it in self.files:
-            old, new = texts_of(it.file)
-            proof = Proof(Language.of(it.file.new_path), new, old, it.text or b"")
-            for edit in it.edits(Standing.MISSING) if it.text else ():
-                removes = any(map(is_statement, lines_of(old)[edit.start : edit.end]))
-                if removes and proof.standing(edit.reversed) is Standing.THERE:
-                    found.add((it.file.old_path, edit))
-        return frozenset(found)
+        return frozenset(
+            (it.file.old_path, edit)
+            for it in self.files
+            if it.text and (missing := tuple(it.edits(Standing.MISSING)))
+            for edit in contradicted(Language.of(it.file.new_path), *texts_of(it.file), it.text, missing)
+        )
 
     def rest(self) -> MergeResult:
         """Merge every edit that the target is not proven to have."""
@@ -106,9 +104,9 @@ class Account:
 
     def difference(self) -> str:
         """Write a short diff from the patch's lines to the target's, for the edits that are not proven."""
-        lines = [line for it in self.files for line in _difference(it)]
+        lines = list(islice(chain.from_iterable(map(_difference, self.files)), _MOST_DIFFERENCE_LINES + 1))
         if len(lines) > _MOST_DIFFERENCE_LINES:
-            lines[_MOST_DIFFERENCE_LINES:] = [b"... and %d more lines" % (len(lines) - _MOST_DIFFERENCE_LINES)]
+            lines[-1] = b"..."
         return spelt_out(b"".join(line.rstrip(b"\r\n") + b"\n" for line in lines))
 
     def _merge(self, *wanted: Standing) -> MergeResult:

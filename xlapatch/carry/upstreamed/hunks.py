@@ -5,24 +5,28 @@ loses. A version holds a hunk to the degree that it has gained and lost the same
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import filterfalse, pairwise
+from typing import NamedTuple
 
-from xlapatch.carry.text.tokens import list_item, tokens
-from xlapatch.diffs.lines import Edit, line_edits, lines_of, texts_of
+from xlapatch.carry.text.tokens import WORD, list_item, tokens
+from xlapatch.diffs.lines import Edit, edits_meeting, line_edits, lines_of, texts_of
 from xlapatch.diffs.scopes import Scope, scope_of
+from xlapatch.system.memo import remembered
 from xlapatch.system.trees import Change, FileChange
 
 Features = Counter[bytes]
+Terms = dict[bytes, float]
 _COMMENT = (b"//", b"# ", b"#\t")
 _BRACKETS = frozenset(bytes([byte]) for byte in b"(){}[];,.:#")
 _BREAKS = frozenset((b";", b"{", b"}", b","))  # No pair spans two statements or items, so their order is free.
+_MOST_SIBLINGS = 50
 _JOIN = b"\n"
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2048)
 def _features(text: bytes, comments: bool) -> Features:
     words = [token for token in tokens(text) if comments or not token.startswith(_COMMENT)]
     features = Counter(filterfalse(_BRACKETS.__contains__, words))
@@ -31,8 +35,9 @@ def _features(text: bytes, comments: bool) -> Features:
 
 
 @dataclass(frozen=True, eq=False)
-class TokenHunk:
-    file: FileChange
+class _Hunk:
+    old: bytes
+    new: bytes
     edits: tuple[Edit, ...]
     scope: Scope | None
     gained: Features
@@ -54,12 +59,12 @@ class TokenHunk:
     @cached_property
     def novel_words(self) -> frozenset[bytes]:
         """The gained words that the file did not have anywhere."""
-        return frozenset(word for word in self.gained_words if word not in texts_of(self.file)[0])
+        return frozenset(word for word in self.gained_words if word not in self.old)
 
     @cached_property
     def lines(self) -> tuple[Sequence[bytes], Sequence[bytes]]:
         """The removed lines and the added lines."""
-        old, new = map(lines_of, texts_of(self.file))
+        old, new = lines_of(self.old), lines_of(self.new)
         removed = [line for edit in self.edits for line in old[edit.start : edit.end]]
         return removed, [line for edit in self.edits for line in new[edit.new_start : edit.new_end]]
 
@@ -68,8 +73,16 @@ class TokenHunk:
         return all(list_item(line) or not line.strip() for side in self.lines for line in side)
 
 
-@dataclass(frozen=True)
-class Held:
+class TokenHunk(NamedTuple):
+    """A hunk, as the number of its file in the patch and its own number there."""
+
+    file: int
+    number: int
+    weight: int
+    only_lists: bool
+
+
+class Held(NamedTuple):
     share: float
     whole: bool
     """Every name, number and operator of the hunk is there."""
@@ -94,35 +107,85 @@ class Presence:
         return bool(self.hunks) and all(held.whole for held in self.hunks.values())
 
 
-@lru_cache(maxsize=1024)
-def cut(change: Change) -> list[TokenHunk]:
-    """Cut `change` into hunks. Comments count only in a patch that changes nothing else."""
-    for comments in (False, True):
-        hunks = [hunk for file in change for hunk in _cut_file(file, comments)]
-        if any(hunk.weight for hunk in hunks):
-            break
-    return hunks
+class Hunks:
+    """A patch's change, cut into hunks. Comments count only in a patch that changes nothing else."""
+
+    def __init__(self, change: Change) -> None:
+        self._texts = [texts_of(file) if _is_text(file) else (b"", b"") for file in change]
+        self.comments = not any(weight for texts in self._texts for weight, _ in _sizes(*texts, False))
+        sizes = [_sizes(*texts, self.comments) for texts in self._texts]
+        self._hunks = [[TokenHunk(at, number, *size) for number, size in enumerate(it)] for at, it in enumerate(sizes)]
+
+    def held_in(self, file: int, version: bytes, *, anywhere: bool = False) -> list[Held]:
+        """Measure how much of each hunk of a file is in a version of it; with `anywhere`, even in another function."""
+        return _measure(*self._texts[file], self.comments, version, anywhere)
+
+    def presence(self, files: Iterable[list[Held]]) -> Presence:
+        """Put together what `held_in` says of each file."""
+        return Presence(
+            {hunk: held for pair in zip(self._hunks, files, strict=True) for hunk, held in zip(*pair, strict=True)}
+        )
+
+    def terms(self, file: int) -> tuple[Terms, Terms]:
+        """Weigh the words and whole lines that a file gains, and those that it loses."""
+        return _terms(*self._texts[file], self.comments)
+
+    def total(self, file: int) -> float:
+        """Add up the weights of a file's terms."""
+        return _total(*self._texts[file], self.comments)
 
 
-def _cut_file(file: FileChange, comments: bool) -> list[TokenHunk]:
-    if not all(side.mergeable for side in (file.old, file.new) if side):
-        return []
-    old, new = map(lines_of, texts_of(file))
-    by_scope: dict[Scope | None, list[TokenHunk]] = {}
-    for edit in line_edits(*texts_of(file)):
+def _is_text(file: FileChange) -> bool:
+    return all(side.mergeable for side in (file.old, file.new) if side)
+
+
+@remembered
+def _sizes(old: bytes, new: bytes, comments: bool) -> list[tuple[int, bool]]:
+    return [(hunk.weight, hunk.only_lists) for hunk in _cut(old, new, comments)]
+
+
+@remembered
+def _measure(old: bytes, new: bytes, comments: bool, version: bytes, anywhere: bool) -> list[Held]:
+    return [_held_in(hunk, version, anywhere) for hunk in _cut(old, new, comments)]
+
+
+@remembered
+def _total(old: bytes, new: bytes, comments: bool) -> float:
+    return sum(sum(side.values()) for side in _terms(old, new, comments))
+
+
+@lru_cache(maxsize=64)
+def _terms(old: bytes, new: bytes, comments: bool) -> tuple[Terms, Terms]:
+    """A word that is new to the file tells most."""
+    lost: Terms = {}
+    gained: Terms = {}
+    for hunk in _cut(old, new, comments):
+        for weights, words, lines in zip((lost, gained), (hunk.lost_words, hunk.gained_words), hunk.lines, strict=True):
+            for token in sorted(words):
+                weights |= dict.fromkeys(WORD.findall(token), 3 if token in hunk.novel_words else 0.5)
+            weights |= {text: 1 for line in lines if len(text := line.strip()) > 8}
+    return gained, lost
+
+
+@lru_cache(maxsize=128)
+def _cut(old_text: bytes, new_text: bytes, comments: bool) -> list[_Hunk]:
+    old, new = lines_of(old_text), lines_of(new_text)
+    by_scope: dict[Scope | None, list[_Hunk]] = {}
+    for edit in line_edits(old_text, new_text):
         before = _features(b"".join(old[edit.start : edit.end]), comments)
         after = _features(b"".join(new[edit.new_start : edit.new_end]), comments)
-        scope = scope_of(texts_of(file)[0], edit)
+        scope = scope_of(old_text, edit)
         scope = scope if scope and edit.end <= scope.end else None
         if before != after or (before and comments):
-            hunk = TokenHunk(file, (edit,), scope, after - before, before - after, comments)
+            hunk = _Hunk(old_text, new_text, (edit,), scope, after - before, before - after, comments)
             _add(by_scope.setdefault(scope, []), hunk)
     return [hunk for hunks in by_scope.values() for hunk in hunks]
 
 
-def _add(siblings: list[TokenHunk], hunk: TokenHunk) -> None:
+def _add(siblings: list[_Hunk], hunk: _Hunk) -> None:
     """Add a hunk, or join it to one with the same code. Apart, one upstream line would count for both."""
-    for index, other in enumerate(siblings):
+    for index in range(max(len(siblings) - _MOST_SIBLINGS, 0), len(siblings)):
+        other = siblings[index]
         pairs = ((hunk.gained, other.gained), (hunk.gained, other.lost), (hunk.lost, other.gained))
         if any(_mostly_shared(one, two) for one, two in pairs):
             gained, lost = hunk.gained + other.gained, hunk.lost + other.lost
@@ -136,9 +199,9 @@ def _mostly_shared(one: Features, other: Features) -> bool:
     return smaller >= 2 and 3 * len(one.keys() & other.keys()) > 2 * smaller
 
 
-def held_in(hunk: TokenHunk, version: bytes, *, anywhere: bool = False) -> Held:
+def _held_in(hunk: _Hunk, version: bytes, anywhere: bool) -> Held:
     """Measure how much of `hunk` is in this version of its file; with `anywhere`, even in another function."""
-    old_text = texts_of(hunk.file)[0]
+    old_text = hunk.old
     if version == old_text or not hunk.weight:
         return Held(0, False)
     old, new = lines_of(old_text), lines_of(version)
@@ -147,7 +210,10 @@ def held_in(hunk: TokenHunk, version: bytes, *, anywhere: bool = False) -> Held:
     gained: Features = Counter()
     here_before: list[bytes] = []
     here_after: list[bytes] = []
-    for edit in line_edits(old_text, version):
+    edits = line_edits(old_text, version)
+    if hunk.scope and not anywhere:
+        edits = edits_meeting(edits, min(start, hunk.scope.start), max(end, hunk.scope.end))
+    for edit in edits:
         here = edit.start <= end and edit.end >= start
         near = hunk.scope and edit.start < hunk.scope.end and edit.end > hunk.scope.start
         if here:

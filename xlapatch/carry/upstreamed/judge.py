@@ -6,16 +6,16 @@ to name, and whether to suggest retiring the patch, which a person then decides.
 """
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.upstreamed.account import Account
 from xlapatch.carry.upstreamed.candidates import Candidate, Search
-from xlapatch.carry.upstreamed.hunks import Presence, TokenHunk, held_in
+from xlapatch.carry.upstreamed.hunks import Presence, TokenHunk
 from xlapatch.carry.upstreamed.links import is_revert
 from xlapatch.carry.verdicts import MergeResult, Method, RebuiltPatch, Suggestion, TakenBy, Verdict
 from xlapatch.repo.objects import MissingObject
+from xlapatch.system.trees import FileChange
 
 # How much of a patch a commit must leave in the source, to be thought to have taken it.
 _NAMED_AND_REWORKED = 0.6
@@ -60,7 +60,7 @@ def judge(written: RebuiltPatch, target_tree: TargetTree) -> Judgement:
     if not search or not best:
         return Judgement(result)
 
-    now = _presence_in(target_tree, search.hunks)
+    now = _presence_in(target_tree, search)
     if taker:
         return _after_taking(search, taker, account, now, result)
     if has_some or account.has_a_part:
@@ -74,7 +74,7 @@ def _after_taking(search: Search, taker: Candidate, account: Account, now: Prese
     """Judge a patch that a commit seems to have taken, although the target is not proven to have it."""
     histories, taken_by = search.histories, _taken_by(taker)
     faded = now.share < taker.before.share + taker.gain * (0.5 if now.weight >= _LARGE else 0.75)
-    undone = _find_undoing(search, taker) if faded or account.contradicted else None
+    undone = _find_undoing(search, taker) if faded or (now.weight < _LARGE and account.contradicted) else None
     if undone:
         taken_by = replace(taken_by, reverted_by=histories.commit_range.step_to(undone).commit)
         if _is_revert(search, taker, undone):
@@ -134,13 +134,13 @@ def _between_them(search: Search, candidates: list[Candidate]) -> Candidate | No
     return together if together and together.after.whole and together.after.weight >= _LEAST_TELLING else None
 
 
-def _presence_in(target_tree: TargetTree, hunks: list[TokenHunk]) -> Presence:
-    def text(hunk: TokenHunk) -> bytes:
-        version = target_tree.find(hunk.file.old_path)
-        file = target_tree.tree.get(version.path if version else hunk.file.new_path)
-        return file.data if file else b""
+def _presence_in(target_tree: TargetTree, search: Search) -> Presence:
+    def text(file: FileChange) -> bytes:
+        version = target_tree.find(file.old_path)
+        present = target_tree.tree.get(version.path if version else file.new_path)
+        return present.data if present else b""
 
-    return Presence({hunk: held_in(hunk, text(hunk)) for hunk in hunks})
+    return search.hunks.presence(search.hunks.held_in(number, text(file)) for number, file in enumerate(search.change))
 
 
 def _resembles(candidate: Candidate) -> bool:
@@ -169,6 +169,8 @@ def _undoes(search: Search, taker: Candidate, position: int) -> bool:
     left = search.presence(position).share
     if left <= taker.before.share + taker.gain / 4:
         return search.presence(position - 1).share - left >= taker.gain / 2
+    if taker.after.weight >= _LARGE:
+        return False
     # The words of a small patch may be all around it, so that much of it always seems to be left.
     before, after = _account_at(search, position - 1), _account_at(search, position)
     return bool(after.contradicted) and not before.contradicted and not after.has_a_part
@@ -179,7 +181,7 @@ def _is_revert(search: Search, taker: Candidate, position: int) -> bool:
     if is_revert(histories.commit_range.repo.commit(histories.commit_range.commit_at(position))):
         return True
     for file in search.change:
-        deltas = {after.position: (before, after) for before, after in pairwise(histories.of(file.old_path))}
+        deltas = {after.position: (before, after) for before, after in histories.changes(file.old_path)}
         done, undone = (histories.delta(*deltas[at]) if at in deltas else None for at in (taker.position, position))
         if (done and done.inverse) != undone:
             return False

@@ -5,6 +5,7 @@ that commit keeps those words, so the numbers that they give are the patch's own
 """
 
 import re
+from functools import lru_cache
 
 from xlapatch.carry.verdicts import RebuiltPatch
 from xlapatch.diffs.mail import origin_of
@@ -64,5 +65,6 @@ def is_revert(commit: Commit) -> bool:
     return bool(_REVERT.search(commit.message))
 
 
+@lru_cache(maxsize=4096)
 def _plain(text: str) -> str:
     return " " + " ".join(re.findall(r"\w+", text.lower())) + " "

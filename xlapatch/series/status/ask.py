@@ -2,8 +2,10 @@
 
 import contextlib
 import hashlib
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import xlapatch
@@ -11,10 +13,10 @@ from xlapatch.carry.revisions import Revisions
 from xlapatch.checkout.open import Condition, condition_of, open_checkout
 from xlapatch.repo.objects import Repo
 from xlapatch.series.load import Series
-from xlapatch.series.status import survey
 from xlapatch.series.status.report import Survey
 from xlapatch.series.upstream import Upstream, revisions_for
 from xlapatch.system.cache import CacheFolder, key, stamp
+from xlapatch.system.memo import remembering
 from xlapatch.system.store import Format
 
 _CACHED = Format(Survey)
@@ -42,15 +44,41 @@ def find_status(
     with open_checkout(request.folder, tell, may_fetch=request.fetch) as checkout:
         condition = condition_of(checkout, series.digest_with)
         revisions = revisions_for(request.target, series.manifest, checkout, request.objects)
-        path = _cache_path(series, revisions) if request.use_cache else None
-        found = _CACHED.recall(path) if path else None
-        if not found:
-            found = survey.survey(series, revisions, progress)
-            if path and not found.missing:  # A fetch would change a survey that lacked history.
-                with contextlib.suppress(OSError):
-                    _CACHED.write(path, found)
-                    CacheFolder.STATUS.evict()
+        if not revisions.history:  # The folder itself is read, so it must stay locked.
+            return StatusResult(_survey(series, revisions, progress, use_cache=False), condition, revisions)
+    path = _cache_path(series, revisions) if request.use_cache else None
+    found = _CACHED.recall(path) if path else None
+    if not found:
+        found = _survey(series, revisions, progress, use_cache=request.use_cache)
+        if path and not found.missing:  # A fetch would change a survey that lacked history.
+            with contextlib.suppress(OSError):
+                _CACHED.write(path, found)
+                CacheFolder.STATUS.evict()
     return StatusResult(found, condition, revisions)
+
+
+def _survey(series: Series, revisions: Revisions, progress: Callable[[str], None], *, use_cache: bool) -> Survey:
+    """Survey the series with all that earlier runs learnt of the commits since its base, and add to that."""
+    from xlapatch.series.status.survey import survey  # Here, since a report from the cache needs none of it.
+
+    if not revisions.history:
+        return survey(series, revisions, progress)
+    memo, folder = revisions.history.repo.memo, CacheFolder.MEMOS.path / key(_code(), revisions.history.base)
+    if use_cache:
+        memo.load(folder)
+    with remembering(memo):
+        found = survey(series, revisions, progress)
+    if use_cache and not found.missing:
+        with contextlib.suppress(OSError):
+            memo.save(folder)
+            CacheFolder.MEMOS.evict()
+    return found
+
+
+@cache
+def _code() -> str:
+    """Stand for xlapatch's own code, and the Python that runs it."""
+    return key(sys.version, [(path, stamp(path)) for path in sorted(Path(xlapatch.__file__).parent.rglob("*.py"))])
 
 
 def _cache_path(series: Series, revisions: Revisions) -> Path | None:
@@ -58,8 +86,7 @@ def _cache_path(series: Series, revisions: Revisions) -> Path | None:
     if not revisions.history or not revisions.commit:
         return None
     bases = [revisions.resolve_base(it.base)[0] for it in series.manifest.patches if it.base and it.name in series.on]
-    code = [(path, stamp(path)) for path in sorted(Path(xlapatch.__file__).parent.rglob("*.py"))]
     files = [("", series.manifest.raw), *((patch.source, patch.raw) for patch in series.patches.values())]
     texts = [(source, hashlib.sha256(raw).hexdigest()) for source, raw in files]
-    name = key(code, revisions.history.base, revisions.commit, bases, sorted(series.on), texts)
+    name = key(_code(), revisions.history.base, revisions.commit, bases, sorted(series.on), texts)
     return CacheFolder.STATUS.path / f"{name}.json"

@@ -15,6 +15,7 @@ from xlapatch.repo.history import is_shallow
 from xlapatch.repo.objects import MissingObject
 from xlapatch.repo.remote import commit_link
 from xlapatch.series.load import Series
+from xlapatch.series.status.lookahead import Lookahead
 from xlapatch.series.status.report import CommitInfo, Event, PatchStatus, Survey, describe
 
 _NO_HISTORY = (
@@ -24,12 +25,15 @@ _NO_HISTORY = (
 
 def survey(series: Series, revisions: Revisions, progress: Callable[[str], None] = lambda name: None) -> Survey:
     """Survey the series. `progress` gets each name twice: as the patch is carried, and as its history is read."""
-    carry = partial(carry_series, series.manifest.patches, series.rebuild(revisions), series.on)
-    results = carry(revisions, progress)
+    written = series.rebuild(revisions)
+    carry = partial(carry_series, series.manifest.patches, written, series.on)
+    ahead = Lookahead(revisions, [written[entry.name] for entry in series.manifest.patches if entry.name in series.on])
+    results = carry(revisions, ahead.attempt(progress))
     history, histories = revisions.history, revisions.histories()
     if not history or not histories:
         return Survey(series.manifest.xla.base, None, tuple(map(describe, results)), missing=(_NO_HISTORY,))
 
+    progress = ahead.blame(results, responsible_commit, progress)
     patches = []
     for index, carried in enumerate(results):
         progress(carried.entry.name)
@@ -43,7 +47,7 @@ def survey(series: Series, revisions: Revisions, progress: Callable[[str], None]
         upstream_date=repo.commit(commit_range.end).date,
         ahead=sum(bool(step.commit) and not step.undoes for step in commit_range.steps),
         behind=sum(step.undoes for step in commit_range.steps),
-        newest_carrying=_newest_carrying(carry, patches, history, histories),
+        newest_carrying=_newest_carrying(partial(carry, checks_names=False), patches, history, histories),
         missing=_missing(history, histories),
     )
 
