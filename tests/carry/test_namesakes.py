@@ -96,6 +96,7 @@ TWINS = "".join(
         (b"int Gone() {", TWINS, "A", False),
         (b"", TWINS[: TWINS.index("int B")], "A", True),
         (b"int B() {", TWINS.replace("Prepare(B);\n  Lock", "Prepare(B);\n  Grab"), "A", False),
+        (b"int B() {", TWINS[: TWINS.index("int B")] + "int B() {\n  A();\n}\n", "A", True),
     ],
 )
 def test_a_hunk_with_stale_context_is_certain_only_of_one_place_under_its_heading(heading, text, function, certain):

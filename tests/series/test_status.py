@@ -108,16 +108,16 @@ class TestCache:
         assert world.verdicts()["broken"] == "conflict"
 
     def test_what_was_learnt_of_older_commits_gives_the_same_report_without_reading_them(self, world, monkeypatch):
-        older = git(world.xla, "rev-parse", f"{world.broke}:{A}").decode().strip()
-        world.upstream("Edit", {A + ".moved": ("stop_1 = Step1", "stop_1 = X")})
+        commits = [world.upstream("Edit", {A + ".moved": ("int Stop(", f"// {n}\nint Stop(")}) for n in range(9)]
+        older = {git(world.xla, "rev-parse", f"{commit}:{A}.moved").decode().strip() for commit in commits[:-1]}
         world.status()
         world.upstream("Edit again", {A + ".moved": ("stop_2 = Step2", "stop_2 = X")})
-        asked, read = [], Repo.read
-        monkeypatch.setattr(Repo, "read", lambda repo, oid, what: asked.append(oid) or read(repo, oid, what))
+        asked, read = set(), Repo.read
+        monkeypatch.setattr(Repo, "read", lambda repo, oid, what: asked.add(oid) or read(repo, oid, what))
         warm = world.status()
-        assert older not in asked
+        assert not older & asked
         assert warm == world.status("--no-cache")
-        assert older in asked
+        assert older <= asked
 
     def test_a_damaged_memo_is_ignored(self, world):
         world.status()
@@ -173,7 +173,10 @@ def test_several_cores_give_the_report_that_one_does(world, monkeypatch):
     world.entries.clear()
     for n, path in enumerate(files):
         world.patch(f"p{n}", {path: ("Step4", "Ours")})
-    world.upstream("Change", {path: [("Step4", "Ours"), ("Step4", "Theirs"), ("Step2", "Near")][n % 3] for n, path in enumerate(files)})
+    world.upstream(
+        "Change",
+        {path: [("Step4", "Ours"), ("Step4", "Theirs"), ("Step2", "Near")][n % 3] for n, path in enumerate(files)},
+    )
     forks, fork, reports = [], os.fork, []
     monkeypatch.setattr(os, "fork", lambda: forks.append(1) or fork())
     for cores in (1, 2):

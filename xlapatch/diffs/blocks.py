@@ -45,7 +45,7 @@ def heads_like(data: bytes, address: Address) -> Iterator[int]:
     index = counted = 0
     for match in re.finditer(re.escape(word), data) if word else ():
         index, counted = index + data.count(b"\n", counted, match.start()), match.start()
-        for head in (index, blocks.parent(index)):
+        for head in (index, max(index - 1, 0), blocks.parent(index)):  # A head may take several lines.
             if head is not None and head not in heads:
                 heads.add(head)
                 if blocks.starts_head(head) and (*blocks.address(head), blocks.head(head)) == address:

@@ -8,13 +8,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
+from itertools import compress, count
 from operator import itemgetter
 
 from xlapatch.diffs.lines import join_lines, splice, split_lines
 from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, Hunk, Leniency
 
 _MOST_STALE_LINES = 2  # At each end of a hunk, as in GNU patch.
+_MOST_NAMESAKES = 16
+_LONGEST_BRACKETS = 4  # A line no longer than this, such as `});`, is in every function.
 _HEADING_STARTS = frozenset(bytes([byte]) for byte in range(128) if chr(byte).isalpha() or chr(byte) in "_$")
 _IS_HEADING_START = bytes(bytes([byte]) in _HEADING_STARTS for byte in range(256))
 _COMPARISONS: tuple[tuple[Leniency | None, Callable[[bytes], bytes]], ...] = (
@@ -132,7 +134,7 @@ class _Text:
         return [start for start in starts if lines[start : start + len(wanted)] == wanted]
 
     def is_under_another_heading(self, hunk: Hunk, start: int, matched: list[bytes]) -> bool:
-        """Tell whether the text has the line that the hunk's header quotes, but another such line above `start`.
+        """Tell whether the hunk's header names another function than `start` is in, and one with some of its lines.
 
         diff quotes the nearest line above a hunk that is not indented, which is usually its function's first. That says
         nothing of a hunk whose `matched` lines hold such a line themselves.
@@ -144,8 +146,14 @@ class _Text:
             return False
         if any(line[:1] in _HEADING_STARTS for line in matched):
             return False
-        first = bisect_left(self._headings, hunk.heading)
-        return any(line.startswith(hunk.heading) for line in self._headings[first : first + 1])
+        first = bisect_left(self._headings, (hunk.heading, 0))
+        own = [at for line, at in self._headings[first : first + _MOST_NAMESAKES] if line.startswith(hunk.heading)]
+        telling = {text for line in hunk.side(REMOVED) if len(text := line.strip()) > _LONGEST_BRACKETS}
+        return any(not telling.isdisjoint(map(bytes.strip, self._under(at))) for at in own)
+
+    def _under(self, heading: int) -> list[bytes]:
+        end = self._heading_starts.find(1, heading + 1)
+        return self.lines[heading : end if end >= 0 else None]
 
     @cached_property
     def _heading_starts(self) -> bytes:
@@ -153,8 +161,8 @@ class _Text:
         return bytes(map(itemgetter(0), self.lines)).translate(_IS_HEADING_START)
 
     @cached_property
-    def _headings(self) -> list[bytes]:
-        return sorted(compress(self.lines, self._heading_starts))
+    def _headings(self) -> list[tuple[bytes, int]]:
+        return sorted(compress(zip(self.lines, count()), self._heading_starts))
 
     @staticmethod
     def _choose(hunk: Hunk, starts: list[int], expected: int, needed: set[Leniency]) -> int:

@@ -3,8 +3,10 @@
 Among repeated lines the edits can be lined up in several ways, so this also tells when a merge depends on that choice.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 from xlapatch.diffs.lines import Edit, diff, splice
@@ -65,14 +67,14 @@ def is_ambiguous(base_text: bytes, whole: Region, merged: Sequence[bytes]) -> bo
 
 def _lacks_anchor(base_text: bytes, whole: Region) -> bool:
     """Whether some edit of ours has only repeated lines, and no function's end, between it and one of upstream's."""
-    texts = (whole.base, whole.ours.items, whole.theirs.items)
+    counts = cache(lambda: [Counter(text) for text in (whole.base, whole.ours.items, whole.theirs.items)])
     for one, other in pairwise(whole.split(touching=True)):
         for mine, their in ((one, other), (other, one)):
             if mine.ours.edits and their.theirs.edits:
                 scope = scope_of(base_text, mine.ours.edits[0])
                 apart = scope and (their.start >= scope.end or their.end <= scope.start)
                 between = whole.base[one.end : other.start]
-                if not apart and not any(all(text.count(line) == 1 for text in texts) for line in between):
+                if not apart and not any(all(count[line] == 1 for count in counts()) for line in between):
                     return True
     return False
 

@@ -41,7 +41,9 @@ class Lookahead:
             for file in patch.rebuilt.change:
                 files[file.old_path].append(file)
         self._warm("read", [(tuple(it), partial(_read, histories, it)) for it in files.values()], lambda name: None)
-        return self._warm("carried", [(it.rebuilt.change, partial(self._attempt, it)) for it in self._patches], progress)
+        return self._warm(
+            "carried", [(it.rebuilt.change, partial(self._attempt, it)) for it in self._patches], progress
+        )
 
     def blame(self, results: Sequence[CarriedPatch], find: Blame, progress: Progress) -> Progress:
         """Find the commit that is responsible for each verdict. Return what is to get the rest of the progress."""
