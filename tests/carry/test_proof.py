@@ -158,6 +158,18 @@ CASES = {
         [('":z",\n', '":z",\n        ":m",  # Why.\n')],
         [('":a",\n    ]', '":a",\n        ":m",\n    ]'), above('        "-g"', '        ":m",\n')],
     ),
+    "a dep that is removed": (
+        "BUILD",
+        ('        ":z",\n', ""),
+        [('        ":z",\n', '        ":other",\n')],
+        [('":z"', '"//moved:z"')],
+    ),
+    "an include that is removed": (
+        "a.cc",
+        ('#include "z.h"\n', ""),
+        [('"z.h"', '"other.h"')],
+        [('"z.h"', '"moved/z.h"')],
+    ),
     "an option, whose order counts": (
         "BUILD",
         above('        "-g"', '        "-O2",\n'),

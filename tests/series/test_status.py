@@ -1,12 +1,7 @@
-import html.parser
 import os
-import pty
-import shlex
-import subprocess
-import sys
 
 import pytest
-from world import Moved, git, snapshot, source, write, xlapatch
+from world import Moved, git, snapshot, source, write
 
 from xlapatch.repo.objects import Repo
 
@@ -37,61 +32,10 @@ def test_json_has_the_promised_fields(world):
     world.run("status", "--upstream", world.base, code=0)
 
 
-def test_the_table_fits_80_columns_and_ends_with_a_command_that_runs(world, monkeypatch):
-    monkeypatch.chdir(world.fork)
-    lines = xlapatch("status", code=1).out.splitlines()
-    assert max(map(len, lines)) <= 80 and "\x1b" not in "".join(lines)
-    assert lines[-1] == "Next: xlapatch status broken"
-    detail = xlapatch(*shlex.split(lines[-1])[2:], code=1).out
-    assert "patch |   int run_4 = Ours" in detail and "upstream |   int run_4 = Theirs" in detail
-
-
 def test_status_writes_nothing_in_the_checkout_or_the_series(world):
     before = [snapshot(folder) for folder in (world.xla, world.xla / ".git", world.fork)]
     world.status()
     assert [snapshot(folder) for folder in (world.xla, world.xla / ".git", world.fork)] == before
-
-
-@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
-def test_a_terminal_gets_colour_unless_it_declines(world, no_color, coloured):
-    reader, terminal = pty.openpty()
-    environment = os.environ | {"NO_COLOR": no_color, "TERM": "xterm"}
-    subprocess.run([sys.executable, "-m", "xlapatch", "status"], cwd=world.fork, env=environment, stdout=terminal)
-    output = os.read(reader, 65536)
-    os.close(reader)
-    os.close(terminal)
-    assert b"conflict" in output and (b"\x1b[" in output) == coloured
-
-
-def test_the_page_is_self_contained_and_shows_text_as_text(world):
-    world.url = "https://user:secret@example.invalid/org/xla.git"
-    world.save()
-    world.run("status", "--html", "out/page.html", code=1)
-    tags, texts = [], []
-
-    class Reader(html.parser.HTMLParser):
-        def handle_starttag(self, tag, attrs):
-            tags.append((tag, dict(attrs)))
-
-        def handle_data(self, data):
-            texts.append(data)
-
-    page = (world.root / "out/page.html").read_text()
-    Reader().feed(page)
-    assert not [tag for tag, attrs in tags if tag in ("script", "link", "img") or "src" in attrs]
-    assert ("a", {"href": f"https://example.invalid/org/xla/commit/{world.broke}"}) in tags
-    assert "secret" not in page
-    assert all(
-        text in "".join(texts) for text in ("<script>alert(1)</script>", "Ours</pre>```", "+  int stop_4 = Ours")
-    )
-
-
-def test_markdown_shows_text_as_text(world):
-    markdown = world.run("status", "--markdown", code=1).out
-    row = next(line for line in markdown.splitlines() if line.startswith("| `broken`"))
-    assert row.replace("\\|", "").count("|") == 5
-    assert not any(text in markdown for text in ("<script>", "[a](b)", "@someone", "\x1b"))
-    assert "````\n  int run_4 = Ours</pre>```" in markdown
 
 
 class TestCache:

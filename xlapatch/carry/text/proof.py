@@ -31,7 +31,7 @@ _PROSE = re.compile(rb"""/\*.*?(?:\*/|\Z)|"{3}.*|'{3}.*|R".*|(?://|#|["'])[^\n]*
 _MOST_WORDS = 8
 _DEFINES = re.compile(rb"(?!(?:>* ?)(?:if|else|for|while|switch|do|with|try|return)\b)([^(=]*?\w+) \(.*[{:]$")
 _SET_IN_BUILD = re.compile(rb"(?:\w*deps|srcs|\w*hdrs|data|tags|visibility) = ")
-_ATTRIBUTE = re.compile(rb"\w+ = .*,$")
+_ATTRIBUTE = re.compile(rb"(\w+) = .*,$")
 _CLASS = re.compile(rb"(?:>* ?)(?:template <.*> )?(?:class|struct|namespace)\b|#")
 
 
@@ -126,7 +126,8 @@ class Proof:
         if (gained or lost) and all(it.text.startswith(b"# include") for it in gained + lost):
             wanted, present = (_includes(text) for text in (self._new, self._version))
             changed = _includes(self._old) ^ wanted
-            return bool(changed) and wanted & changed == present & changed
+            renamed = {_last_name(it) for it, _ in present - wanted} & {_last_name(it) for it, _ in changed - wanted}
+            return bool(changed) and wanted & changed == present & changed and not renamed
         return not lost and self._has_definitions(edit)
 
     def _has_definitions(self, edit: Edit) -> bool:
@@ -219,7 +220,9 @@ def _has(undone: Sequence[Statement], patched: Sequence[Statement], found: Seque
         return False
     if all(_is_member_of_set(it) for it in added + removed) and Counter(added) != Counter(removed):
         lists = {head for it in found for head in it.within}
-        return all(present[it] <= wanted[it] and lists.issuperset(it.within) for it in removed)
+        renamed = {(_last_name(it.text), it.within) for it in present - wanted}
+        gone = (present[it] <= wanted[it] and (_last_name(it.text), it.within) not in renamed for it in removed)
+        return all(gone) and all(lists.issuperset(it.within) for it in removed)
     kept, there = Counter(texts[1]), Counter(texts[2])
     if any(there[it.text] > kept[it.text] for it in removed if WORD.search(it.text)):
         return False
@@ -227,6 +230,13 @@ def _has(undone: Sequence[Statement], patched: Sequence[Statement], found: Seque
         return False
     since = diff(texts[1], texts[2])
     return all(_is_gone(edit, undone, patched, found, since) for edit in edits if edit.start < edit.end)
+
+
+def _last_name(item: bytes) -> bytes:
+    """Give the part of a label or an include that stays when it moves; or the name of an attribute."""
+    if attribute := _ATTRIBUTE.match(item):
+        return attribute[1]
+    return re.split(rb"[/:]", item.replace(b'"', b"/").rstrip(b"/>, "))[-1]
 
 
 def _is_member_of_set(statement: Statement) -> bool:

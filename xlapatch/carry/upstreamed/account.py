@@ -122,10 +122,10 @@ class Account:
         if not present or not present.mergeable or (not file.old and present.mode != file.new.mode):
             return FileAccount(file, path, None, dict.fromkeys(line_edits(old, new), Standing.MISSING))
         found = standings(language, old, new, present.data)
-        for edit, standing in found.items():
-            if standing is Standing.THERE and self._only_moved(file, edit):
-                found[edit] = Standing.MISSING
-        return FileAccount(file, path, present.data, found)
+        moved = [
+            edit for edit, standing in found.items() if standing is Standing.THERE and self._only_moved(file, edit)
+        ]
+        return FileAccount(file, path, present.data, found | dict.fromkeys(moved, Standing.MISSING))
 
     def _only_moved(self, file: FileChange, edit: Edit) -> bool:
         """Tell whether `edit` deletes a function which upstream has only moved to another file."""
