@@ -90,6 +90,14 @@ def test_the_users_own_series_of_gits_patches_is_never_touched(world, options):
     assert snapshot(world.root / "out").items() > before.items()
 
 
+@pytest.mark.parametrize("prose", [b"", b"Mine.\n\n"])
+def test_the_users_own_diff_is_never_touched_though_it_has_whole_hashes_and_an_entrys_name(world, prose):
+    commit = world.commit_on(world.base, "Fix", {A: ("stop_8;", "stop_7;")})
+    diff = git(world.xla, "diff", "--full-index", world.base, commit)
+    write(world.root / "out", {"series": "0001-first.patch\n", "0001-first.patch": prose + diff})
+    assert "0001-first.patch: is not from an earlier export" in world.run("export", "--out", "out", code=1).text
+
+
 def test_the_command_that_an_mbox_export_names_keeps_a_subjects_tag(world):
     world.patch("third", {"xla/new.h": "int x;\n"}, subject="[XLA:GPU] Raise the limit")
     command = re.search(r"git (am .*mbox)", world.run("export", "--format", "mbox", "--out", "out").text)

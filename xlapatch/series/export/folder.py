@@ -4,8 +4,9 @@ Each patch that is written ends with a stamp, which is a hash of the rest, in th
 whose stamp fits is ours, also in another clone, and one that was edited is not. `series` cannot hold a stamp, so it is
 ours if it lists such patches and nothing else.
 
-Release 1 wrote no stamps. Its patches are known by their form: every section has whole hashes that fit its hunks, and
-there is no signature. `git format-patch` abbreviates the hashes and signs, and quilt writes no hashes.
+Release 1 wrote no stamps. Its patches are known by their form: they have prose and no signature, each hunk's heading
+is a bare name, and each section has whole hashes that fit its hunks. git abbreviates the hashes, signs, and quotes a
+whole line as the heading. quilt writes no hashes.
 """
 
 import hashlib
@@ -119,13 +120,15 @@ class ExportFolder:
 
     def _is_of_release_1(self, name: str, data: bytes) -> bool:
         patch = parse_patch(data, name)
-        if patch.signature or patch.leniencies:
+        headings = (hunk.heading.strip() for file in patch.files for hunk in file.hunks)
+        has_gits_headings = any(re.search(rb"[ (]", it) and b"operator" not in it for it in headings)
+        if patch.signature or patch.leniencies or has_gits_headings or not patch.parts[0].prose.strip():
             return False
         if numbered := _PATCH_NAME.fullmatch(name):
             names = [numbered[2]]
             # With --full-index and --no-signature, git writes the same form. It names the file for the subject.
             words = re.sub(r"[^\w.]+", "-", origin_of(patch).subject).strip("-.")
-            is_from_git = data.startswith(b"From ") and words.startswith(numbered[2])
+            is_from_git = data.startswith(b"From ") and b"\n---\ndiff " not in data and words.startswith(numbered[2])
         else:
             names = [origin_of(message).name for message in split_messages(patch)]
             is_from_git = not all(names)
