@@ -162,7 +162,9 @@ def test_a_broken_rule_stops_no_rebase_and_keeps_every_file(adopted):
 def test_what_was_added_to_the_rule_by_hand_stays_and_is_pointed_out(adopted):
     write(adopted.root, {"WORKSPACE": adopted.rule("one", "mine", "two")})
     write(adopted.root, {"deps/pin.bzl": ('"\nSHA256', f'"  # Of 2025-06-11.\n# Since {adopted.world.base}.\nSHA256')})
+    write(adopted.root, {"MODULE.bazel": 'git_override(module_name = "xla", remote = "r", commit = "abcdef0")'})
     text = adopted.world.run("rebase", "--onto", "main").text
+    assert "MODULE.bazel:1: pins XLA too, at abcdef0" in text
     assert "which the manifest does not have" in text and "pin.bzl:2: still mentions the old pin" in text
     assert "pin.bzl:1: the comment beside the pin still says 2025-06-11" in text
     assert adopted.read("WORKSPACE") == adopted.rule("one", "mine")
@@ -223,6 +225,12 @@ def test_save_import_and_drop_keep_the_list_true(adopted):
 def test_lint_warns_of_a_rule_that_disagrees(adopted, path, old, new, words):
     write(adopted.root, {path: (old, new)})
     assert words in xlapatch("lint", "--strict", code=1).text
+
+
+def test_a_saved_patch_that_bazel_cannot_apply_is_pointed_out(adopted):
+    adopted.world.run("apply")
+    write(adopted.world.xla, {"xla/empty.h": ""})
+    assert "Bazel's patcher cannot make" in adopted.world.run("save", "four", "--reason", "A test.").text
 
 
 def test_status_warns_of_a_pin_that_was_bumped_by_hand(adopted):

@@ -15,7 +15,7 @@ from functools import partial
 
 from xlapatch.bazel.checksums import spell
 from xlapatch.bazel.files import BUILD_FILES, BazelWorkspace, Call, Read
-from xlapatch.bazel.pins import CHECKSUM_KEYS, LIST_KEYS, Pin, fetches_of, find_pin, labels_of, patches_of
+from xlapatch.bazel.pins import CHECKSUM_KEYS, LIST_KEYS, Pin, fetches_of, find_pin, labels_of, patches_of, root_pins
 from xlapatch.bazel.syntax import StarlarkText
 from xlapatch.bazel.values import Items, Text, literals_in, texts_in
 from xlapatch.errors import BadInput
@@ -47,6 +47,10 @@ class RuleEditor:
         """List the rule, and then the others of the workspace that fetch the same commit."""
         others = fetches_of(self._workspace, self.pin, self.pin.revision) if self.pin.revision else []
         return [self.pin.call, *others]
+
+    def other_pins(self) -> list[Pin]:
+        """List the rules of the workspace's other root files that fetch XLA at another commit."""
+        return [it for it in root_pins(self._workspace) if it.revision not in ("", self.pin.revision)]
 
     def move_pin(self, commit: str) -> bool:
         """Put `commit` wherever the pin is written, as short as it is written there. Return whether that worked."""

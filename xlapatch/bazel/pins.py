@@ -96,15 +96,20 @@ def fetches_of(workspace: BazelWorkspace, pin: Pin, revision: str) -> list[Call]
     A project that is moving to Bzlmod pins XLA twice, and some fetch TSL from XLA's archive.
     """
     calls = [] if pin.call.node is None else list(workspace.source(pin.call.path).calls)
-    for root in ROOT_MARKS:
-        with contextlib.suppress(BadInput):
-            calls.append(find_pin(workspace, root).call)
+    calls += [other.call for other in root_pins(workspace)]
     found = {}
     for call in calls:
         with contextlib.suppress(BadInput):
             if call is not pin.call and call.node and _fetches(call) and _origin(call)[0] == revision:
                 found[id(call)] = call
     return list(found.values())
+
+
+def root_pins(workspace: BazelWorkspace) -> Iterator[Pin]:
+    """Find XLA's rule from each of the workspace's root files that leads to one."""
+    for root in ROOT_MARKS:
+        with contextlib.suppress(BadInput):
+            yield find_pin(workspace, root)
 
 
 def addresses_of(call: Call) -> list[str]:

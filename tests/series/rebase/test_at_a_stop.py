@@ -295,7 +295,9 @@ class TestWholeTree:
         rebase(world, "--continue")
         assert CONFLICT.search((world.tree / B).read_text())
         write(world.tree, {"xla/new.h": None})
-        assert "git worktree remove" in rebase(world, "--take", "patch", "--continue", "--accept", "second", code=0).text
+        assert (
+            "git worktree remove" in rebase(world, "--take", "patch", "--continue", "--accept", "second", code=0).text
+        )
         first = world.file_of("first").read_text()
         assert "+  int third_7 = Again" in first and "+int made;" in first and "backup" not in first
         assert "-int made;" in world.file_of("second").read_text()

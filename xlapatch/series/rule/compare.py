@@ -18,6 +18,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.repo.remote import ABBREVIATED_HASH
 from xlapatch.series.rule.commands import is_made_from
 from xlapatch.series.rule.files import BazelRule, Listed, Rule
+from xlapatch.system.trees import SYMLINK
 
 
 def compare(manifest: Manifest, rule: Rule, coming: Mapping[Path, bytes]) -> list[Problem]:
@@ -119,10 +120,11 @@ def _misapplied(manifest: Manifest, rule: Rule, listed: Listed, entry: Entry, pa
     hint = "Replace the file with the plain, full-context copy that `xlapatch export` writes."
     if listed.path.name.endswith(compression.SUFFIXES):
         yield Problem(f"Bazel cannot read {entry.name}, as it is compressed", hint, rule.where)
-    if any(file.binary for file in patch.files) and not rule.editor.pin.call.named.get("patch_tool"):
-        yield Problem(
-            f"Bazel cannot apply {entry.name}, as it changes a binary file", "Take that change out.", rule.where
-        )
-    lacks_context = any(file.unanchored and any(hunk.old_start for hunk in file.hunks) for file in patch.files)
-    if lacks_context and not rule.editor.pin.call.named.get("patch_tool"):
+    if rule.editor.pin.call.named.get("patch_tool"):
+        return
+    for file in patch.files:
+        if file.binary or SYMLINK in (file.old_mode, file.new_mode) or not (file.old_path or file.hunks):
+            message = f"Bazel's patcher cannot make {entry.name}'s change to {file.path}"
+            yield Problem(message, "Take binary files, empty files and symbolic links out of the patch.", rule.where)
+    if any(file.unanchored and any(hunk.old_start for hunk in file.hunks) for file in patch.files):
         yield Problem(f"Bazel misplaces the hunks of {entry.name}, as they have no context", hint, rule.where)

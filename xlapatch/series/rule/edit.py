@@ -87,6 +87,9 @@ class _Edit:
             has_moved = True
             self._record(rule, before, f"now pins {base[:12]}")
             self._find_leftovers(rule, old)
+            for other in editor.other_pins():
+                message = f"pins XLA too, at {other.revision[:12]}, which was not the old pin and so was not moved"
+                self.left.append(Problem(message, f"Set it to {base} if it should follow.", rule.shown(other.where)))
         self._update_checksums(rule, request, has_moved=has_moved)
         if has_moved and editor.pin.patch_cmds:
             hint = "Build once to try them. `xlapatch import --run-commands` turns them into patches."
