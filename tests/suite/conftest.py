@@ -1,5 +1,6 @@
 """Runs `xlapatch test` as a user does: in a process of its own, against the real JAX of this environment."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -7,9 +8,14 @@ import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
-from world import Result
+from world import Result, xlapatch
+
+# These change only how XLA turns the optimised HLO into machine code, which is most of the time that a case takes.
+QUICK_CODE = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+QUICK_CODE += "--xla_cpu_parallel_codegen_split_count=1 --xla_cpu_use_fusion_emitters=false"
 
 
 class Ran(Result):
@@ -42,6 +48,8 @@ class Project:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("XLA", "JAX", "SLURM"))}
         (self.folder / "tmp").mkdir(exist_ok=True)
         environment = inherited | {"JAX_PLATFORMS": "cpu", "TMPDIR": str(self.folder / "tmp")} | variables
+        if "XLA_FLAGS" not in variables:
+            environment["XLA_FLAGS"] = QUICK_CODE
         command = [python, "-m", "xlapatch", "test", *map(str, arguments)]
         pipe = subprocess.PIPE
         return subprocess.Popen(command, cwd=self.folder, env=environment, stdout=pipe, stderr=pipe, text=True)
@@ -50,6 +58,12 @@ class Project:
         process = self.start(*arguments, **options)
         out, err = process.communicate()
         return Ran(process.returncode, out, err)
+
+    def run_here(self, *arguments):
+        """For what is decided before any worker starts, there is no need of another process."""
+        (self.folder / "tmp").mkdir(exist_ok=True)
+        with contextlib.chdir(self.folder), mock.patch("tempfile.tempdir", str(self.folder / "tmp")):
+            return xlapatch("test", *arguments, code=None)
 
 
 @pytest.fixture(scope="session")

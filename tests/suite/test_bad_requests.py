@@ -11,6 +11,7 @@ SPECS = "xla/xla/backends/gpu/target_config/specs"
         (["-k", "mlp and"], 2, "Correct the -k expression"),
         (["--devices", "0"], 2, "not a whole number above 0"),
         (["--devices", "8", "--processes", "3"], 2, "cannot be shared equally"),
+        (["--target", "cpu,tpu"], 2, "'tpu' is not one of"),
         (["--gpu", "a100"], 2, "Add --target gpu-compile"),
         (["--target", "gpu-compile", "--gpu", "absent.txtpb"], 2, "no file at absent.txtpb"),
         (["--target", "gpu-compile", "--xla", "xla", "--gpu", "h100"], 2, "Did you mean 'h100_sxm'?"),
@@ -27,7 +28,7 @@ SPECS = "xla/xla/backends/gpu/target_config/specs"
 )
 def test_a_bad_command_line_is_named(project, arguments, code, message):
     project.write(f"{SPECS}/h100_sxm.txtpb", "")
-    ran = project.run(*arguments)
+    ran = project.run_here(*arguments)
     assert (ran.code, ran.out) == (code, "")
     assert message in ran.err
     assert list((project.folder / "tmp").iterdir()) == []
@@ -44,7 +45,7 @@ def test_a_bad_command_line_is_named(project, arguments, code, message):
 )
 def test_a_bad_manifest_entry_is_named(project, keys, message):
     project.manifest(**keys)
-    ran = project.run()
+    ran = project.run_here()
     assert ran.code == 2
     assert "manifest.yaml" in ran.err
     assert message in ran.err
@@ -60,6 +61,6 @@ def test_gpus_are_looked_up_at_the_base_with_no_need_of_a_work_tree(project):
     git(xla, "switch", "-c", "later")
     git(xla, "commit", "-am", "Forget it")
     project.manifest()
-    ran = project.run("--target", "gpu-compile", "--xla", xla, "--gpu", "xyz")
+    ran = project.run_here("--target", "gpu-compile", "--xla", xla, "--gpu", "xyz")
     assert ran.code == 2
     assert "It has: at_base." in ran.err

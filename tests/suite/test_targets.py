@@ -43,7 +43,7 @@ SLURM_PROCID=0 "$@" && wait $!
 
 
 def test_a_gpu_that_is_absent_is_an_error(project):
-    ran = project.run("--target", "gpu", "--json")
+    ran = project.run("--target", "cpu,gpu", "--json")
     assert ran.code == ran.json["exit"] == 3
     assert "JAX finds no GPU" in ran.err
 
@@ -135,3 +135,9 @@ def test_the_gpu_compiler_forms_reduce_scatter_and_the_dot_merger_probe_follows_
     assert ran.code == 0
     assert ran.cases["probe-disable-dot-merger"]["probe"]["shows"] == shows
     assert "reduce-scatter" in [one["kind"] for one in ran.cases["zero3-data-shardy"]["measures"]["collectives"]]
+
+
+@pytest.mark.skipif(not (GPU and importlib.util.find_spec("jax_plugins")), reason="as for the test above")
+def test_the_transformer_compiles_with_triton_and_no_autotuning(project):
+    options = ("--target", "gpu-compile", "--gpu", GPU, "-k", "(transformer or remat) and 2d-shardy")
+    assert project.run(*options, XLA_FLAGS="--xla_gpu_enable_triton_gemm=true").code == 0

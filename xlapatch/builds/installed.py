@@ -13,6 +13,8 @@ from xlapatch.system.cache import CacheFolder, hold, name_for
 from xlapatch.system.processes import find_python
 
 RECORD_NAME = f"xlapatch-{FILE_NAME}"
+PYTHON = "XLAPATCH_PYTHON"
+"""The variable that stands for --python in `test` and `run`."""
 
 
 @dataclass(frozen=True)

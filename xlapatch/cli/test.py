@@ -12,11 +12,12 @@ from pathlib import Path
 
 from xlapatch.builds import installed
 from xlapatch.cli import options
+from xlapatch.errors import BadInput, Problem
 from xlapatch.flags.profiles import environment_after
-from xlapatch.report import shardings, test
+from xlapatch.report import shardings, terminal, test
 from xlapatch.report.terminal import print_json, tell
 from xlapatch.suite import gpus
-from xlapatch.suite.job import TARGETS, TIMEOUT, Devices
+from xlapatch.suite.job import GPU_TIMEOUT, TARGETS, TIMEOUT, Devices
 from xlapatch.suite.launch import slurm_tasks
 from xlapatch.suite.plan import SuitePlan, probes_for, tests_for
 from xlapatch.suite.runner import dump_failures, run_suite
@@ -33,7 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     what(
         "--python",
         metavar="PATH",
-        help="the Python or venv whose jaxlib is tested (default: the installed build, else this one)",
+        default=os.environ.get(installed.PYTHON) or None,
+        help=f"the Python or venv whose jaxlib is tested (default: ${installed.PYTHON}, the installed build, or this)",
     )
     what("--patched", action="store_true", help="it was built with the series: fail if a patch's effect is missing")
     baseline = "also run this Python's jaxlib, and show what changed; with no PATH, a quick build's plugin unpatched"
@@ -42,7 +44,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     what("-k", metavar="EXPR", default="", help="only the cases that match, as in pytest: 'moe and not gspmd'")
 
     where = parser.add_argument_group("where").add_argument
-    where("--target", choices=TARGETS, help="default: gpu if there is one, else cpu")
+    targets = f"one or more of {', '.join(TARGETS)} (default: gpu for a GPU build or where there is one, else cpu)"
+    where("--target", type=_targets, default=(), metavar="A,B", help=targets)
     where(
         "--devices", metavar="N", type=options.positive, help="how many in all (default: every GPU, or 8 virtual ones)"
     )
@@ -57,8 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         metavar="SECONDS",
         type=options.positive,
-        default=TIMEOUT,
-        help="for one case (default: %(default)s)",
+        help=f"for one case (default: {TIMEOUT}, or {GPU_TIMEOUT} on GPUs)",
     )
 
     output = parser.add_argument_group("output").add_argument
@@ -67,21 +69,46 @@ def configure(parser: argparse.ArgumentParser) -> None:
     output("--junit", metavar="FILE", type=Path, help="also write JUnit XML")
 
 
+def _warn(warning: Problem) -> None:
+    terminal.show_problems([warning], "warning")
+
+
+def _targets(text: str) -> tuple[str, ...]:
+    names = options.names([text])
+    if unknown := [name for name in names if name not in TARGETS]:
+        raise argparse.ArgumentTypeError(f"'{unknown[0]}' is not one of {', '.join(TARGETS)}")
+    return tuple(sorted(names, key=lambda name: name != "gpu"))  # If there is none, that shows at once.
+
+
 def run(args: argparse.Namespace) -> int:
     manifest = options.manifest_if_any(args)
     build = installed.chosen(args.python, manifest)
-    environment = environment_after(args.profile, manifest, os.environ)
+    environment = environment_after(args.profile, manifest, os.environ, _warn)
     if build:
         tell(f"Testing the build {build.version}. Its record says which patches must show their effect.")
     python = args.python or (str(build.python) if build else sys.executable)
     baseline = installed.unpatched_python(build) if args.baseline is True else args.baseline
     processes = slurm_tasks(args.processes) if args.slurm else args.processes or 1
-    gpu_config = gpus.description(args.target, args.gpu, options.given_xla(args), manifest)
+    backend = build.backend if build else "cpu"
+    targets = args.target or (None if backend == "cpu" else "gpu",)
+    if args.gpu and not {"gpu", "gpu-compile"}.intersection(targets):
+        raise BadInput("--gpu names a GPU to compile for", "Add --target gpu-compile, or drop --gpu.")
+
+    def describe_gpu() -> str:
+        gpu = args.gpu or gpus.default_for(backend)
+        return gpus.description(gpu, options.given_xla(args), manifest, build.commit if build else None)
+
+    devices, *also = (
+        Devices(target, args.devices, processes, args.slurm, describe_gpu() if target == "gpu-compile" else "")
+        for target in targets
+    )
     plan = SuitePlan(
         python=python,
         baseline=baseline,
-        plugins=installed.plugins_in(filter(None, (python, baseline)), processes, on_cpu=args.target == "cpu"),
-        devices=Devices(args.target, args.devices, processes, args.slurm, gpu_config),
+        plugins=installed.plugins_in(filter(None, (python, baseline)), processes, on_cpu="cpu" in targets),
+        devices=devices,
+        also=tuple(also),
+        describe_gpu=None if args.devices else describe_gpu,
         keyword=args.k,
         probes=probes_for(manifest, build.patches if build else (), has_series=args.patched),
         tests=tests_for(manifest),

@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from xlapatch.report import junit
 from xlapatch.report.progress import can_draw_bar, gauge
-from xlapatch.report.tables import table_line
+from xlapatch.report.tables import colour_of, table_line
 from xlapatch.report.terminal import count, heading, paint, say, tell, tidy_path
 from xlapatch.suite.probes import Shows
 from xlapatch.suite.results import NOISE, Case, Environment, Measures, Outcome, Pair, Run, SuiteReport, pairs
@@ -36,7 +36,8 @@ def progress() -> Iterator[Progress]:
     def on_case(run: str, case: Case, left: int) -> None:
         done[run] += 1
         total = done[run] + left
-        text = f"[{done[run]}/{total}] {'baseline: ' if run == 'baseline' else ''}{case.name} {case.outcome}"
+        label = run.removesuffix("tested").strip()
+        text = f"[{done[run]}/{total}] {f'{label}: ' if label else ''}{case.name} {case.outcome}"
         if draws:
             show_bar(done[run], total, text)
         if case.outcome == Outcome.FAILED or not draws:
@@ -48,6 +49,17 @@ def progress() -> Iterator[Progress]:
 
 
 def show(report: SuiteReport) -> None:
+    for part in report.parts:
+        if part is not report:
+            print()
+        _show_target(part, report.state)
+    if report.unproven:
+        heading("Not proven" if report.exit_code else "The result is partial")
+        for line in report.unproven:
+            say(line, indent=2, hang=2, style="yellow")
+
+
+def _show_target(report: SuiteReport, state: str) -> None:
     run = report.run
     _environment("Tested", run.environment)
     if report.baseline:
@@ -58,7 +70,7 @@ def show(report: SuiteReport) -> None:
     if report.baseline:
         _show_baseline(report.baseline, run)
     _failures(run.having(Outcome.FAILED))
-    _summary(report)
+    _summary(report, state)
 
 
 def _environment(title: str, one: Environment) -> None:
@@ -109,19 +121,17 @@ def _failures(failed: Sequence[Case]) -> None:
         say(", ".join(case.name for case in rest), indent=2)
 
 
-def _summary(report: SuiteReport) -> None:
+def _summary(report: SuiteReport, state: str) -> None:
     run = report.run
     print()
     if run.environment.target == "gpu-compile":
         say("The programs were compiled and not run, so no numbers were checked.")
-    elif run.environment.devices == 1:
-        say("One device shards nothing: this shows only that the models compile and run.", style="yellow")
     if run.tally[Outcome.SKIPPED] == len(run.cases):
         say("Every case was skipped, so nothing was shown. Try another -k or --target.", style="yellow")
     if report.folder:
         say(f"HLO and logs: {tidy_path(report.folder)}", hang=2)
     tally = ", ".join(f"{number} {outcome}" for outcome, number in run.tally.items())
-    print(paint(f"{tally} in {report.seconds:.0f} s", "red" if report.exit_code else "green"))
+    print(paint(f"{tally} in {report.seconds:.0f} s", colour_of(state)))
 
 
 def _show_baseline(baseline: Run, tested: Run) -> None:
@@ -182,16 +192,26 @@ def _change(old: float, new: float) -> str:
 
 
 def as_json(report: SuiteReport) -> dict[str, object]:
+    probes = [case.probe for part in report.parts for case in part.run.cases if case.probe]
+    return {
+        "exit": report.exit_code,
+        "state": report.state,
+        "unproven": report.unproven,
+        **_target_json(report),
+        "may_retire": list(dict.fromkeys(probe.patch for probe in probes if probe.may_retire)),
+        "also": [_target_json(part) for part in report.also],
+    }
+
+
+def _target_json(report: SuiteReport) -> dict[str, object]:
     baseline = None
     if report.baseline:
         changed = {pair.after.name: pair.changed for pair in pairs(report.baseline, report.run) if pair.changed}
         baseline = _run(report.baseline) | {"changed": changed}
     return {
-        "exit": report.exit_code,
         "seconds": report.seconds,
         "folder": report.folder and str(report.folder),
         **_run(report.run),
-        "may_retire": [case.probe.patch for case in report.run.cases if case.probe and case.probe.may_retire],
         "baseline": baseline,
     }
 
@@ -201,10 +221,16 @@ def _run(run: Run) -> dict[str, object]:
 
 
 def as_junit(report: SuiteReport) -> bytes:
-    run = report.run
-    cases = [junit.JunitCase(case.name, _TAGS.get(case.outcome), _text(case), case.seconds) for case in run.cases]
-    name = f"xlapatch.{run.environment.target}"
-    return junit.render(junit.suite(name, cases, asdict(run.environment), report.seconds))
+    suites = []
+    for part in report.parts:
+        run = part.run
+        cases = [junit.JunitCase(case.name, _TAGS.get(case.outcome), _text(case), case.seconds) for case in run.cases]
+        properties = {**asdict(run.environment), "state": report.state}
+        suites.append(junit.suite(f"xlapatch.{run.environment.target}", cases, properties, part.seconds))
+    if report.unproven:
+        gaps = [junit.JunitCase(line, "skipped", f"partial: {line}") for line in report.unproven]
+        suites.append(junit.suite("xlapatch.unproven", gaps, {}))
+    return junit.render(*suites)
 
 
 def _text(case: Case) -> str:

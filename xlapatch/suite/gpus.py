@@ -9,6 +9,7 @@ from xlapatch.system.folder import FolderTree
 from xlapatch.system.text import decode
 from xlapatch.system.trees import Tree
 
+_DEFAULTS = {"rocm": "mi200"}
 _DEFAULT = "h100_sxm"
 _WHERE = "Name an XLA checkout with --xla DIR, or one description with --gpu FILE.txtpb."
 _SUFFIX = ".txtpb"
@@ -16,13 +17,16 @@ _FOLDERS = ("xla/backends/gpu/target_config/specs", "xla/tools/hlo_opt/gpu_specs
 """Where XLA keeps them, and where it used to."""
 
 
-def description(target: str | None, gpu: str | None, xla: Path | None, manifest: Manifest | None) -> str:
-    """The text that describes `gpu`, which is a name in the checkout `xla` or a file. Only gpu-compile has one."""
-    if target != "gpu-compile":
-        if gpu:
-            raise BadInput("--gpu names a GPU to compile for", "Add --target gpu-compile, or drop --gpu.")
-        return ""
-    gpu = gpu or _DEFAULT
+def default_for(backend: str) -> str:
+    """Name the GPU that is compiled for unless the user names another."""
+    return _DEFAULTS.get(backend, _DEFAULT)
+
+
+def description(gpu: str, xla: Path | None, manifest: Manifest | None, built_from: str | None = None) -> str:
+    """Return the text that describes `gpu`, which is a file or a name in the checkout `xla`.
+
+    `built_from` is the commit of the compiler under test, if that is known.
+    """
     if gpu.endswith(_SUFFIX) or "/" in gpu:
         if not Path(gpu).is_file():
             raise BadInput(f"there is no file at {Path(gpu)}", f"Give --gpu a {_SUFFIX} file from XLA's {_FOLDERS[0]}.")
@@ -31,8 +35,9 @@ def description(target: str | None, gpu: str | None, xla: Path | None, manifest:
     if not folder.is_dir():
         raise Unavailable(f"there is no XLA checkout at {folder} to describe the GPU", _WHERE)
     checkout = identify(folder)
-    # The base comes first: a later revision may describe a GPU with fields that the jaxlib cannot parse.
-    for revision in (manifest.xla.base, "HEAD") if manifest and not checkout.prefix else ("HEAD",):
+    # Another revision than the compiler's own may describe a GPU with fields that it cannot parse.
+    known = (built_from, manifest.xla.base if manifest else None) if not checkout.prefix else ()
+    for revision in (*filter(None, known), "HEAD"):
         if checkout.repo and (commit := checkout.repo.resolve(revision)):
             return _from_tree(gpu, checkout.repo.tree(commit, checkout.prefix))
     return _from_tree(gpu, FolderTree(checkout.root))

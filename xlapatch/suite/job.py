@@ -1,12 +1,16 @@
 """What a worker is told. It travels as JSON."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 TARGETS = ("cpu", "gpu", "gpu-compile")
 VIRTUAL_DEVICES = 8
 TIMEOUT = 120
+GPU_TIMEOUT = 900
+"""On a GPU, compiling a case includes autotuning, which builds and times many kernels for each product."""
+_VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 CASE_MARK = "== xlapatch: "
 """Followed by a case's name, this line in the log comes before whatever that case prints."""
 
@@ -21,6 +25,17 @@ class Devices:
     slurm: bool = False
     gpu_config: str = ""
     """For "gpu-compile", the text of XLA's description of the GPU."""
+
+    def gpus_of(self, rank: int, environment: Mapping[str, str]) -> list[int]:
+        """List the GPUs that a process takes, numbered as it sees them."""
+        each = (self.count or self.processes) // self.processes
+        if not self.slurm:
+            return list(range(each * rank, each * (rank + 1)))
+        # With --gpus-per-task or --gpu-bind, Slurm shows a task only its own GPUs, and they are numbered from 0.
+        visible = next((environment[name].split(",") for name in _VISIBLE if environment.get(name)), None)
+        sees_only_its_own = "SLURM_GPUS_PER_TASK" in environment or (visible is not None and len(visible) <= each)
+        first = 0 if sees_only_its_own else each * int(environment["SLURM_LOCALID"])
+        return list(range(first, first + each))
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ Workers = list["subprocess.Popen[bytes]"]
 
 class Launcher:
     def __init__(self, python: str, devices: Devices, variables: Mapping[str, str | None]) -> None:
-        _check(devices)
+        check_devices(devices)
         self.python = find_python(python)
         self._variables = variables
 
@@ -77,7 +77,8 @@ def slurm_tasks(wanted: int | None) -> int:
     return int(wanted or os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", 1))
 
 
-def _check(devices: Devices) -> None:
+def check_devices(devices: Devices) -> None:
+    """Raise if the suite cannot be started on these devices."""
     if devices.target == "gpu-compile" and (devices.processes > 1 or devices.slurm):
         raise BadInput("gpu-compile runs nothing, so it has no use for more processes", "Give --devices alone.")
     if devices.target == "gpu-compile" and not devices.gpu_config.strip():

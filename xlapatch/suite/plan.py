@@ -2,13 +2,13 @@
 
 import os
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from xlapatch.errors import BadInput, Problem, did_you_mean
 from xlapatch.manifest.schema import Manifest
-from xlapatch.suite.job import TIMEOUT, Devices, Probe
+from xlapatch.suite.job import Devices, Probe
 from xlapatch.suite.probes import ON_BY_DEFAULT, SHIPPED
 
 
@@ -20,6 +20,10 @@ class SuitePlan:
     plugins: Mapping[str, str] = field(default_factory=dict)
     """For each of those two that holds a quick build, the fingerprint that its plugin must report."""
     devices: Devices = field(default_factory=Devices)
+    also: tuple[Devices, ...] = ()
+    """More targets, which are run in turn."""
+    describe_gpu: Callable[[], str] | None = None
+    """If it is given and a single GPU is found, `cpu` is run too, and `gpu-compile` for the GPU that this describes."""
     keyword: str = ""
     probes: tuple[Probe, ...] = ()
     tests: tuple[Path, ...] = ()
@@ -28,7 +32,8 @@ class SuitePlan:
     """The folder from which the user's tests are named."""
     variables: Mapping[str, str | None] = field(default_factory=dict)
     """Set for the workers, on top of this process's environment. None unsets."""
-    timeout: float = TIMEOUT
+    timeout: float | None = None
+    """For one case. By default it depends on the target."""
     out: Path | None = None
     """Where the HLO and the logs go. By default a new folder, which is kept only if something fails."""
 

@@ -1,11 +1,12 @@
 """What a run found, and how it differs from a baseline's. The field names are those of `xlapatch test --json`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
 from xlapatch.errors import Refused, Unavailable
+from xlapatch.suite.job import Devices
 from xlapatch.suite.probes import Shows
 
 NOISE = 1.5
@@ -104,12 +105,39 @@ class SuiteReport:
     seconds: float
     folder: Path | None
     """Holds the HLO and the logs, if they were kept."""
+    devices: Devices = field(default_factory=Devices)
+    also: tuple["SuiteReport", ...] = ()
+    """The reports on further targets."""
+    untried: tuple[str, ...] = ()
+    """Why each target that should have stood in for more GPUs did not."""
+
+    @property
+    def parts(self) -> tuple["SuiteReport", ...]:
+        return (self, *self.also)
 
     @property
     def exit_code(self) -> int:
-        if self.run.having(Outcome.FAILED):
+        if any(part.run.having(Outcome.FAILED) for part in self.parts):
             return Refused.exit_code
-        return 0 if self.run.having(Outcome.PASSED) else Unavailable.exit_code
+        return 0 if any(part.run.having(Outcome.PASSED) for part in self.parts) else Unavailable.exit_code
+
+    @property
+    def unproven(self) -> list[str]:
+        """Say what the run could not show. A probe that can tell on one target need not on the others."""
+        alone = (part.run.environment for part in self.parts if part.run.environment.devices == 1)
+        lines = [f"On {one.target}, one device shards nothing: the models only compile and run." for one in alone]
+        probes = [case.probe for part in self.parts for case in part.run.cases if case.probe]
+        told = {probe.patch for probe in probes if probe.shows is not Shows.UNKNOWN}
+        blind = {it.patch: it.evidence for it in probes if it.expected is Shows.PATCHED and it.patch not in told}
+        lines += [f"The probe of {patch} cannot tell whether it has its effect: {why}." for patch, why in blind.items()]
+        return [*lines, *self.untried]
+
+    @property
+    def state(self) -> str:
+        """One of passed, partial, failed and unavailable, as for a stage of the nightly job."""
+        if self.exit_code:
+            return "failed" if self.exit_code == Refused.exit_code else "unavailable"
+        return "partial" if self.unproven else "passed"
 
 
 @dataclass(frozen=True)

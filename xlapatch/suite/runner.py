@@ -9,20 +9,46 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from xlapatch.errors import BadInput
+from xlapatch.errors import BadInput, XlapatchError
 from xlapatch.run import origins
 from xlapatch.run.environment import dumping
-from xlapatch.suite.job import Job
-from xlapatch.suite.launch import Launcher
+from xlapatch.suite.job import Devices, Job
+from xlapatch.suite.launch import Launcher, check_devices
 from xlapatch.suite.plan import SuitePlan
 from xlapatch.suite.results import Case, Outcome, Run, SuiteReport
 from xlapatch.suite.supervisor import supervise
 
 Progress = Callable[[str, Case, int], None]
-"""Hears of each case as it ends: the run ("tested" or "baseline"), the case, and how many are known to be left."""
+"""Hears of each case as it ends: the run, the case, and how many are known to be left.
+
+The run is "tested" or "baseline", after the target's name for all targets but the first.
+"""
 
 
 def run_suite(plan: SuitePlan, progress: Progress = lambda run, case, left: None) -> SuiteReport:
+    """Run the plan on each of its targets."""
+
+    def on(devices: Devices) -> SuiteReport:
+        def tell(run: str, case: Case, left: int) -> None:
+            progress(f"{devices.target} {run}", case, left)
+
+        return _on_one_target(replace(plan, devices=devices, out=plan.out and plan.out / str(devices.target)), tell)
+
+    for devices in plan.also:
+        check_devices(devices)
+    first = _on_one_target(plan, progress)
+    also, untried, found = [on(devices) for devices in plan.also], [], first.run.environment
+    if plan.describe_gpu and (found.target, found.devices) == ("gpu", 1):
+        for target in ("cpu", "gpu-compile"):
+            try:
+                if all(devices.target != target for devices in plan.also):
+                    also.append(on(Devices(target, gpu_config=plan.describe_gpu() if target == "gpu-compile" else "")))
+            except XlapatchError as error:  # The results on the GPU are worth more than the error.
+                untried.append(f"{target} could not be run too: {error}. {error.problems[0].hint}")
+    return replace(first, also=tuple(also), untried=tuple(untried))
+
+
+def _on_one_target(plan: SuitePlan, progress: Progress) -> SuiteReport:
     start = time.monotonic()
     tested = Launcher(plan.python, plan.devices, plan.variables)
     stock = Launcher(plan.baseline, plan.devices, plan.variables) if plan.baseline else None
@@ -43,7 +69,7 @@ def run_suite(plan: SuitePlan, progress: Progress = lambda run, case, left: None
             shutil.rmtree(folder, ignore_errors=True)
     if not keep:
         run, baseline = _without_files(run), baseline and _without_files(baseline)
-    return SuiteReport(run, baseline, time.monotonic() - start, folder if keep else None)
+    return SuiteReport(run, baseline, time.monotonic() - start, folder if keep else None, plan.devices)
 
 
 def _run(plan: SuitePlan, launcher: Launcher, folder: Path, progress: Progress) -> Run:
@@ -70,12 +96,15 @@ def dump_failures(
     plan: SuitePlan, report: SuiteReport, environment: Mapping[str, str], folder: Path, tell: Callable[[str], None]
 ) -> Iterator[tuple[Path, list[origins.Function]]]:
     """Run each failed case again with a dump of its own, and yield that dump's folder and its functions."""
-    for case in report.run.having(Outcome.FAILED):
-        own = folder / re.sub(r"[^\w.-]+", "_", case.name)
+    failures = [(part, case) for part in report.parts for case in part.run.having(Outcome.FAILED)]
+    for part, case in failures:
+        name = case.name if part is report else f"{case.name} on {part.devices.target}"
+        own = folder / re.sub(r"[^\w.-]+", "_", name)
         own.mkdir(parents=True, exist_ok=True)
-        tell(f"Running {case.name} again, to dump its shardings in {own}.")
+        tell(f"Running {name} again, to dump its shardings in {own}.")
         earlier, variables = origins.dumps_in(own), {**plan.variables, **dumping(environment, own)}
         keyword = " and ".join(re.findall(r"[\w.-]+", case.name.rpartition("::")[2]))
         with tempfile.TemporaryDirectory(dir=own) as logs:
-            run_suite(replace(plan, baseline=None, keyword=keyword, variables=variables, out=Path(logs)))
+            again = replace(plan, devices=part.devices, baseline=None, keyword=keyword, variables=variables)
+            _on_one_target(replace(again, out=Path(logs)), lambda run, case, left: None)
         yield own, list(origins.functions_in(own, earlier))

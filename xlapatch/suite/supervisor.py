@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from xlapatch.errors import BadInput, Unavailable, XlapatchError
-from xlapatch.suite.job import CASE_MARK, Job
+from xlapatch.suite.job import CASE_MARK, GPU_TIMEOUT, TIMEOUT, Job
 from xlapatch.suite.launch import Launcher, Workers
 from xlapatch.suite.results import Case, Environment, Outcome, Run
 from xlapatch.system.store import from_json
@@ -66,7 +66,7 @@ class _Stopped(Exception):
     """The workers died, or said nothing for too long."""
 
 
-def supervise(job: Job, launcher: Launcher, timeout: float, tell: Callable[[Case, int], None]) -> Run:
+def supervise(job: Job, launcher: Launcher, timeout: float | None, tell: Callable[[Case, int], None]) -> Run:
     Path(job.folder).mkdir(parents=True, exist_ok=True)
     Path(job.folder, "log.txt").write_bytes(b"")
     environment: Environment | None = None
@@ -92,9 +92,9 @@ def supervise(job: Job, launcher: Launcher, timeout: float, tell: Callable[[Case
 class _Attempt:
     """One life of the workers."""
 
-    def __init__(self, job: Job, timeout: float) -> None:
+    def __init__(self, job: Job, timeout: float | None) -> None:
         self._job = job
-        self._timeout = timeout
+        self._given_timeout = timeout
         self._feeds = [_Feed(job.events(rank)) for rank in range(job.devices.processes)]
         self._log = Path(job.folder, "log.txt")
         self._log_start = self._log.stat().st_size
@@ -103,6 +103,11 @@ class _Attempt:
     @property
     def environment(self) -> Environment | None:
         return next((feed.environment for feed in self._feeds if feed.environment), None)
+
+    @property
+    def _timeout(self) -> float:
+        is_on_gpus = self.environment is not None and self.environment.target == "gpu"
+        return self._given_timeout or (GPU_TIMEOUT if is_on_gpus else TIMEOUT)
 
     def run(self, launcher: Launcher) -> Iterator[tuple[Case, list[str]]]:
         """Each case as it ends, with the names that are left."""

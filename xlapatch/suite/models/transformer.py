@@ -11,7 +11,8 @@ from xlapatch.suite.sharding.formula import Difference, Term
 from xlapatch.suite.sharding.step import DATA, MODEL, Pin, Setting, Step, Tensor, Values
 
 LAYERS = 2
-TOKENS = 6
+TOKENS = 4
+"""A power of two. Without autotuning, jaxlib 0.10.2 finds no Triton tiling for the attention products otherwise."""
 WIDTH = 20
 HEAD = 8
 

@@ -1,5 +1,6 @@
 """The devices that the suite compiles for."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +9,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from xlapatch.flags.arguments import VARIABLE, split_flags
 from xlapatch.suite.sharding.step import DATA, MODEL, Spec
 
-# Autotuning times kernels on the GPU. Without it, jaxlib 0.10.2 finds no Triton tiling for some attention products.
-_WITHOUT_A_GPU: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_TRITON = "xla_gpu_enable_triton_gemm"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,13 @@ class Target:
         return Mesh(np.array(self.devices).reshape(data, model), (DATA, MODEL))
 
     def compile(self, lowered: jax.stages.Lowered, options: Mapping[str, Any] | None = None) -> jax.stages.Compiled:
-        return lowered.compile({**({} if self.runs else _WITHOUT_A_GPU), **(options or {})})
+        return lowered.compile({**({} if self.runs else _without_a_gpu()), **(options or {})})
+
+
+def _without_a_gpu() -> dict[str, Any]:
+    """Turn off autotuning, which times kernels on the GPU. Triton's matmuls compile slowly, so they are off too."""
+    is_chosen = _TRITON in split_flags(os.environ.get(VARIABLE, "")).values
+    return {"xla_gpu_autotune_level": 0, **({} if is_chosen else {_TRITON: False})}
 
 
 def sharding(mesh: Mesh, spec: Spec) -> NamedSharding:

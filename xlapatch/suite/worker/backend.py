@@ -49,7 +49,7 @@ def _target(job: Job, rank: int) -> Target:
             return _real_gpus(wanted)
         except RuntimeError as error:
             if wanted.target == "gpu":
-                hint = "Run where there is one, with JAX's GPU plugin installed. --target gpu-compile needs no GPU."
+                hint = "Run where there is one, with JAX's GPU plugin. --target cpu,gpu-compile needs no GPU."
                 raise Unavailable(f"JAX finds no GPU: {error}", hint) from None
     return Target(tuple(jax.devices("cpu")))
 
@@ -73,9 +73,7 @@ def describe(target: Target) -> Environment:
 
 def _join(job: Job, rank: int) -> None:
     wanted = job.devices
-    gpus = (wanted.count or wanted.processes) // wanted.processes
-    first = gpus * (int(os.environ["SLURM_LOCALID"]) if wanted.slurm else rank)
-    own = list(range(first, first + gpus))
+    own = wanted.gpus_of(rank, os.environ)
     if wanted.slurm:
         jax.distributed.initialize(local_device_ids=own, cluster_detection_method="slurm")
         return

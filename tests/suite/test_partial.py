@@ -1,0 +1,93 @@
+"""What a run on GPUs is asked to do, and what it may claim. There are no GPUs here, so the workers are stood in for."""
+
+from xml.etree import ElementTree
+
+import pytest
+from world import write, xlapatch
+
+from xlapatch.builds.installed import Installed
+from xlapatch.suite import runner, supervisor
+from xlapatch.suite.job import GPU_TIMEOUT, TIMEOUT, Devices, Job
+from xlapatch.suite.probes import Shows
+from xlapatch.suite.results import Case, Environment, Outcome, ProbeResult, Run
+
+SPEC = "xla/xla/backends/gpu/target_config/specs/h100_sxm.txtpb"
+
+
+def environment(target, devices):
+    return Environment("python", "1", "1", {}, target, "toy", devices, 1, "")
+
+
+@pytest.fixture
+def machine(world, monkeypatch):
+    """Runs `test` on a build for `backend`, with this many GPUs. The probe can tell only with several of them."""
+
+    def run(backend, gpus, *options, code=0, patches=("replicate-rng",), failing=None):
+        def supervise(job, launcher, timeout, tell):
+            target = job.devices.target or "cpu"
+            devices = job.devices.count or (gpus if target == "gpu" else 8)
+            shows = Shows.PATCHED if target != "cpu" and devices > 1 else Shows.UNKNOWN
+            probe = ProbeResult("replicate-rng", shows, Shows.PATCHED if patches else Shows.STOCK, "no replicas")
+            step = Case("step", Outcome.FAILED if target == failing else Outcome.PASSED)
+            return Run(environment(target, devices), (step, Case("probe", Outcome.SKIPPED, probe=probe)))
+
+        build = Installed(world.root / "python", "f", "1+xp.f", patches, None, backend)
+        monkeypatch.setattr("xlapatch.builds.installed.chosen", lambda python, manifest: build)
+        monkeypatch.setattr(runner, "supervise", supervise)
+        return xlapatch("test", "--xla", "xla", "--out", "out", *options, code=code)
+
+    write(world.root, {SPEC: "A GPU.\n"})
+    (world.root / "python").symlink_to("/bin/true")
+    return run
+
+
+def summary(result):
+    return result.json["state"], [part["environment"]["target"] for part in (result.json, *result.json["also"])]
+
+
+def test_a_gpu_build_is_tested_on_gpus_and_a_cpu_build_is_not_made_to(machine):
+    assert summary(machine("cuda", 4, "--json")) == ("passed", ["gpu"])
+    assert summary(machine("cpu", 0, "--json", patches=())) == ("passed", ["cpu"])
+
+
+def test_a_probe_of_a_built_patch_that_cannot_tell_is_partial_unless_another_target_can(machine, world):
+    assert "The result is partial The probe of replicate-rng cannot tell" in machine("cuda", 0, "--target", "cpu").text
+    assert summary(machine("cuda", 0, "--json", "--target", "cpu", "--junit", "j.xml")) == ("partial", ["cpu"])
+    skipped = ElementTree.parse(world.root / "j.xml").find("testsuite[@name='xlapatch.unproven']//skipped")
+    assert skipped.text.startswith("partial: The probe of replicate-rng")
+    assert summary(machine("cuda", 0, "--json", "--target", "cpu,gpu-compile")) == ("passed", ["cpu", "gpu-compile"])
+
+
+def test_one_gpu_is_partial_and_brings_the_other_two_targets_in(machine, world):
+    result = machine("cuda", 1, "--json")
+    assert summary(result) == ("partial", ["gpu", "cpu", "gpu-compile"])
+    assert ["one device shards nothing" in line for line in result.json["unproven"]] == [True]
+    assert summary(machine("cuda", 1, "--json", failing="gpu-compile", code=1))[0] == "failed"
+    assert summary(machine("cuda", 4, "--json", "--devices", "1")) == ("partial", ["gpu"])
+    write(world.root, {SPEC: None})
+    assert "gpu-compile could not be run too" in machine("cuda", 1).text
+
+
+@pytest.mark.parametrize(
+    ("target", "given", "allowed"), [("gpu", None, GPU_TIMEOUT), ("cpu", None, TIMEOUT), ("gpu", 5, 5)]
+)
+def test_a_case_on_a_gpu_has_time_for_autotuning(tmp_path, target, given, allowed):
+    (tmp_path / "log.txt").touch()
+    attempt = supervisor._Attempt(Job(str(tmp_path), Devices(), "", (), (), ""), given)
+    attempt._feeds[0].environment = environment(target, 1)
+    assert attempt._timeout == allowed
+
+
+@pytest.mark.parametrize(
+    ("count", "variables", "own"),
+    [
+        (None, {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, [3]),
+        (None, {}, [3]),
+        (None, {"CUDA_VISIBLE_DEVICES": "3"}, [0]),
+        (None, {"SLURM_GPUS_PER_TASK": "1"}, [0]),
+        (8, {"ROCR_VISIBLE_DEVICES": "6,7"}, [0, 1]),
+        (8, {"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}, [6, 7]),
+    ],
+)
+def test_a_slurm_task_takes_gpus_that_it_can_see(count, variables, own):
+    assert Devices("gpu", count, 4, slurm=True).gpus_of(3, {"SLURM_LOCALID": "3", **variables}) == own
