@@ -15,6 +15,7 @@ import pytest
 from world import Result, write
 
 from xlapatch.builds.record import BuildOptions, BuiltSource, BuiltWheel, Record, write_record
+from xlapatch.run.environment import Profiling, prepare
 from xlapatch.system.processes import XLAPATCH
 
 SHARDED = """
@@ -201,3 +202,48 @@ def test_the_server_gives_a_trace_over_loopback_and_needs_a_free_port(run):
         subprocess.run([sys.executable, *collect], check=True, env={**os.environ, "no_grpc_proxy": "127.0.0.1"})
         it.communicate()
     assert traces(run.root / "t")
+
+
+OWN_TRACES = """
+import jax
+from jax.profiler import start_trace, stop_trace
+if EARLY:
+    start_trace("early")
+jax.numpy.sinh(1.0)
+if EARLY:
+    stop_trace()
+with jax.profiler.trace("own"):
+    jax.numpy.sinh(jax.numpy.ones(2))
+"""
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_a_program_that_takes_its_own_trace_gets_it_and_lives(run, early):
+    told = run("--profiler", "trace", "--", "python", "-c", f"EARLY = {early}{OWN_TRACES}").err
+    assert traces(run.root / "own") and traces(run.root / ("early" if early else "xlapatch-trace"))
+    assert ("no trace was taken" if early else "xlapatch's ends here") in told
+
+
+def test_the_default_cache_is_off_for_several_processes_and_the_users_own_is_not(world):
+    def folder(**variables):
+        return prepare(variables, None, "f", (), Profiling(), None).environment.get("JAX_COMPILATION_CACHE_DIR")
+
+    assert folder() == folder(SLURM_NTASKS="8", SLURM_STEP_NUM_TASKS="1") is not None
+    assert folder(SLURM_NTASKS="2") is folder(OMPI_COMM_WORLD_SIZE="2") is None
+    assert folder(SLURM_NTASKS="2", JAX_COMPILATION_CACHE_DIR="/shared") == "/shared/f"
+
+
+def test_the_default_cache_goes_off_when_a_program_joins_another_with_no_launcher(run):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        address = f"127.0.0.1:{holder.getsockname()[1]}"
+    script = f"jax.distributed.initialize({address!r}, 2, int(sys.argv[1]), coordinator_bind_address={address!r})"
+    script = f"import sys, jax; {script}; print(jax.config.jax_compilation_cache_dir)"
+    own = [{}, {"JAX_COMPILATION_CACHE_DIR": "mine"}]
+    both = [run.start("--", "python", "-c", script, rank, no_grpc_proxy="127.0.0.1", **own[rank]) for rank in (0, 1)]
+    (default, told), (chosen, _) = (process.communicate() for process in both)
+    assert (default, chosen) == ("None\n", "mine/unrecorded\n") and "has 2 processes" in told
+
+
+def test_a_profile_that_discards_anothers_flags_is_warned_of(run):
+    write(run.root, {f"{name}.env": f"export XLA_FLAGS=--xla_{name}=1\n" for name in "ab"})
+    assert "discards flags that a.env set" in run("--profile", "a.env", "--profile", "b.env", "--", "true").text

@@ -24,7 +24,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_manifest(parser)
     options.add_profiles(parser)
     add = parser.add_argument
-    add("--python", metavar="PATH", help="the Python or venv to put first on the PATH (default: the installed build)")
+    python = f"the Python or venv to put first on the PATH (default: ${installed.PYTHON}, else the installed build)"
+    add("--python", metavar="PATH", default=os.environ.get(installed.PYTHON) or None, help=python)
     add("--dump-sharding", type=Path, metavar="DIR", help="dump there, then tell where each sharding came from")
     profiler = parser.add_argument_group("profiler").add_argument
     profiler("--profiler", choices=["off", "trace", "signal", "server"], help="default: the manifest's, else off")
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     if python and args.python and command[0] in ("python", "python3"):
         command = [str(python), *command[1:]]  # Its folder may hold other Pythons too.
     prepared = environment.prepare(
-        environment_after(args.profile, manifest, os.environ),
+        environment_after(args.profile, manifest, os.environ, lambda it: terminal.show_problems([it], "warning")),
         python,
         build.fingerprint if build else None,
         settings.cache_variables,

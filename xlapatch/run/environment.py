@@ -3,6 +3,7 @@
 Much of that keeps JAX's persistent compilation cache from giving it another build's executables, or hiding a dump.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from xlapatch.errors import Problem, Unavailable
 from xlapatch.flags.arguments import VARIABLE, join_flags, split_flags
-from xlapatch.system.cache import CacheFolder
+from xlapatch.system.cache import CacheFolder, hold
 
 NO_BUILD = "unrecorded"
 _GUEST = Path(__file__).parent / "guest"
@@ -22,6 +23,8 @@ _FOLDER = "JAX_COMPILATION_CACHE_DIR"
 _TORCH_FOLDER = "XLA_PERSISTENT_CACHE_PATH"
 _TORCH_DEBUG = ("XLA_HLO_DEBUG", "XLA_IR_DEBUG")
 _OFF = ("", "0", "false")
+_PROCESS_COUNTS = ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "JAX_NUM_PROCESSES")
+_SHARE = f"Set {_FOLDER} to a folder that all of them share."
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,33 @@ def prepare(
         warnings.append(Problem(message, hint))
     elif profiling.mode != "off":  # Or a trace would name the source lines of whichever program was compiled first.
         changes["JAX_COMPILATION_CACHE_INCLUDE_METADATA_IN_KEY"] = "true"
+    own_cache = "" if environment.get(_FOLDER) or debug else changes[_FOLDER]
+    if own_cache and (launcher := _several_processes(environment)):
+        # Only process 0 writes the cache. If it alone gets a hit, the others wait for its share of the autotuning.
+        changes[_FOLDER] = own_cache = None
+        warnings.append(Problem(f"the compilation cache is off, since {launcher} tells of several processes", _SHARE))
+    elif own_cache:
+        _use(Path(own_cache))
     guest = {"build": build, "cache_variables": list(cache_variables), "profiler": profiling.mode}
+    guest["own_cache"] = own_cache or ""
     more = {"trace_dir": str(profiling.folder.absolute()), "seconds": profiling.seconds, "port": profiling.port}
     changes["XLAPATCH_GUEST"] = json.dumps(guest | more | {"plugin": str(plugin or "")})
     changes["PYTHONPATH"] = os.pathsep.join(filter(None, (str(_GUEST), environment.get("PYTHONPATH"))))
     return Launch({name: value for name, value in (environment | changes).items() if value is not None}, warnings)
+
+
+def _several_processes(environment: Mapping[str, str]) -> str | None:
+    """Name the launcher's variable that tells of more than one process. The guest finds out about any others."""
+    name = next((name for name in _PROCESS_COUNTS if environment.get(name, "").isdecimal()), None)
+    return name if name and int(environment[name]) > 1 else None
+
+
+def _use(cache: Path) -> None:
+    """Keep this build's folder of executables while the program runs, and delete those of the oldest builds."""
+    with contextlib.suppress(OSError):  # JAX warns of a cache that it cannot write, and goes on.
+        cache.mkdir(parents=True, exist_ok=True)
+        hold(cache)
+        CacheFolder.COMPILATION.evict()
 
 
 def _is_torch(settings: Sequence[str]) -> bool:

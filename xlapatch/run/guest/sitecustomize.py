@@ -5,6 +5,7 @@ It imports nothing of xlapatch's, and touches JAX only once the program has impo
 
 import atexit
 import contextlib
+import functools
 import hashlib
 import importlib.machinery
 import importlib.util
@@ -76,6 +77,27 @@ def _separate_cache() -> None:
     keys.custom_hook = hook
 
 
+def _no_cache_for_several_processes(jax: Any) -> None:
+    """Turn xlapatch's own cache off once the program joins other processes. A folder that it chose itself stays.
+
+    Only process 0 writes the cache. If it alone gets a hit, the other hosts wait for its share of the autotuning.
+    """
+    state = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
+    if state is None:
+        return
+    initialize = state.initialize
+
+    def initialize_and_look(*args: object, **options: object) -> None:
+        initialize(*args, **options)
+        if state.num_processes > 1 and jax.config.jax_compilation_cache_dir == _SETTINGS["own_cache"]:
+            jax.config.update("jax_compilation_cache_dir", None)
+            if state.process_id == 0:
+                share = "Set JAX_COMPILATION_CACHE_DIR to a folder that all of them share."
+                _tell(f"the compilation cache is off, since the program has {state.num_processes} processes. {share}")
+
+    state.initialize = initialize_and_look
+
+
 class _Profiler:
     """It waits for the program's first compilation: an earlier start would bring up the backend, which must not
     happen before `jax.distributed.initialize` or the program's own configuration."""
@@ -84,6 +106,8 @@ class _Profiler:
         self._jax: Any = None
         self._tracing: threading.Thread | None = None
         self._ending = threading.Event()
+        self._lock = threading.RLock()
+        self._has_trace = False
 
     def watch(self, jax: Any) -> None:
         def on_event(event: str, duration: float, **_: object) -> None:
@@ -92,15 +116,38 @@ class _Profiler:
                 getattr(self, f"_start_{_SETTINGS['profiler']}")()
 
         jax.monitoring.register_event_duration_secs_listener(on_event)
+        self._begin = jax.profiler.start_trace
+
+        @functools.wraps(self._begin)
+        def start_the_programs(*args: object, **options: object) -> None:
+            """JAX takes one trace at a time, and raises at a second. So ours makes way for the program's."""
+            with self._lock:
+                if self._has_trace:
+                    _tell("the program is starting a trace of its own, so xlapatch's ends here")
+                    self._stop_trace()
+                self._begin(*args, **options)
+
+        for module in (jax.profiler, sys.modules[self._begin.__module__]):  # The second is for `jax.profiler.trace`.
+            vars(module)["start_trace"] = start_the_programs
+
+    def _try_trace(self) -> None:
+        with self._lock:
+            try:
+                self._begin(_SETTINGS["trace_dir"])
+                self._has_trace = True
+            except RuntimeError as error:  # Most likely, the program is taking one of its own.
+                _tell(f"no trace was taken: {error}")
 
     def _start_trace(self) -> None:
-        self._jax.profiler.start_trace(_SETTINGS["trace_dir"])
+        self._try_trace()
         atexit.register(self._stop_trace)
 
     def _stop_trace(self) -> None:
-        with contextlib.suppress(RuntimeError):  # The program stopped it itself.
-            self._jax.profiler.stop_trace()
-            _tell(f"wrote a trace to {_SETTINGS['trace_dir']}")
+        with self._lock, contextlib.suppress(RuntimeError):  # The program may have stopped it itself.
+            if self._has_trace:
+                self._has_trace = False
+                self._jax.profiler.stop_trace()
+                _tell(f"wrote a trace to {_SETTINGS['trace_dir']}")
 
     def _start_signal(self) -> None:
         atexit.register(self._finish)
@@ -114,7 +161,7 @@ class _Profiler:
             self._tracing.start()
 
     def _timed_trace(self) -> None:
-        self._jax.profiler.start_trace(_SETTINGS["trace_dir"])
+        self._try_trace()
         self._ending.wait(_SETTINGS["seconds"])
         self._stop_trace()
 
@@ -160,6 +207,8 @@ def _start() -> None:
         if _SETTINGS["plugin"]:
             _require_plugin()
         _separate_cache()
+        if _SETTINGS["own_cache"]:
+            _no_cache_for_several_processes(jax)
         if _SETTINGS["profiler"] != "off":
             profiler.watch(jax)
 
