@@ -2,18 +2,28 @@
 # The nightly job, for cron, GitHub Actions and Slurm alike: ci/nightly.sh [STAGES [OPTION...]]
 #
 #   NIGHTLY_OUT          where the reports go (default: night, at the repository's root)
-#   NIGHTLY_FOLLOW       jax, xla or base (default: jax)
+#   NIGHTLY_FOLLOW       jax, wheel, xla or base (default: jax)
+#   NIGHTLY_EXPECT       the stages of the whole night (default: STAGES, and every stage after the last of them)
 #   NIGHTLY_BACKEND      cpu, cuda or rocm (default: cpu). With a GPU backend, the tests insist on a GPU.
 #   NIGHTLY_BUILD_LIMIT  such as 5h (default: 8h)
 #   NIGHTLY_BUILD_ARGS   more options for `xlapatch build`, such as --remote-cache URL
+#   NIGHTLY_QUICK_ARGS   more options for `xlapatch build --quick`, such as --skip NAME
+#   XLAPATCH_TOKEN       a token that may read the manifest's xla.url, if that is private
 set -euo pipefail
 # shellcheck source=ci/setup.sh
 source "$(dirname -- "$0")/setup.sh"
 
 out=${NIGHTLY_OUT:-night}
 backend=${NIGHTLY_BACKEND:-cpu}
-options=(--out "$out" --follow "${NIGHTLY_FOLLOW:-jax}" --time-limit "build=${NIGHTLY_BUILD_LIMIT:-8h}")
-options+=(--with "build=--backend $backend ${NIGHTLY_BUILD_ARGS:-}")
+all=fetch,status,flags,apply,check,quick-build,quick-test,build,install,test,report
+stages=${1:-$all}
+later=,$all,
+later=${later#*,"${stages##*,}",}
+later=${later%,}
+
+options=(--out "$out" --follow "${NIGHTLY_FOLLOW:-jax}" --expect "${NIGHTLY_EXPECT:-$stages${later:+,${later#,}}}")
+options+=(--time-limit "build=${NIGHTLY_BUILD_LIMIT:-8h}" --with "build=--backend $backend ${NIGHTLY_BUILD_ARGS:-}")
+options+=(--with "quick-build=${NIGHTLY_QUICK_ARGS:-}")
 [[ $backend == cpu ]] || options+=(--with "test=--target gpu")
 [[ $# == 0 ]] || options+=(--stages "$@")
 
@@ -26,7 +36,7 @@ fi
 
 status=0
 xlapatch nightly "${options[@]}" || status=$?
-if [[ -n ${GITHUB_STEP_SUMMARY:-} && ,${1:-report}, == *,report,* && -f $out/summary.md ]]; then
+if [[ -n ${GITHUB_STEP_SUMMARY:-} && ,$stages, == *,report,* && -f $out/summary.md ]]; then
   cat -- "$out/summary.md" >>"$GITHUB_STEP_SUMMARY"
 fi
 exit "$status"

@@ -13,12 +13,13 @@ concurrency: nightly
 
 env:
   NIGHTLY_BACKEND: ${{ vars.GPU_RUNNER && (vars.GPU_BACKEND || 'cuda') || 'cpu' }}
-  NIGHTLY_FOLLOW: ${{ vars.NIGHTLY_FOLLOW }}
+  NIGHTLY_FOLLOW: ${{ vars.NIGHTLY_FOLLOW || (vars.BUILD_RUNNER && 'jax' || 'wheel') }}
+  NIGHTLY_EXPECT: fetch,status,flags,apply,check,quick-build,quick-test${{ vars.BUILD_RUNNER && ',build' || '' }}${{ (vars.BUILD_RUNNER || vars.GPU_RUNNER) && ',test' || '' }}
 
 jobs:
-  drift:
+  quick:
     runs-on: ubuntu-latest
-    timeout-minutes: 130
+    timeout-minutes: 240
     steps:
       - uses: actions/checkout@v4
         with: {persist-credentials: false}
@@ -29,14 +30,18 @@ jobs:
           path: night/nights.json
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: nights-
-      - run: ci/nightly.sh fetch,status,flags,apply,check
+      - run: ci/nightly.sh fetch,status,flags,apply,check,quick-build,quick-test --restart
+        env:
+          NIGHTLY_QUICK_ARGS: ${{ vars.NIGHTLY_QUICK_ARGS }}
+          XLAPATCH_TOKEN: ${{ secrets.XLAPATCH_TOKEN }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with: {name: night, path: night, overwrite: true, retention-days: 7}
 
+  # An ordinary runner cannot finish a full build, so there is one only where a runner for it is set.
   build:
-    needs: drift
-    if: ${{ !cancelled() }}
+    needs: quick
+    if: ${{ !cancelled() && vars.BUILD_RUNNER }}
     runs-on: ${{ vars.BUILD_RUNNER || 'ubuntu-latest' }}
     timeout-minutes: 360
     steps:
@@ -47,6 +52,7 @@ jobs:
       - uses: actions/download-artifact@v4
         with: {name: night, path: night}
       - uses: actions/cache/restore@v4
+        if: ${{ runner.environment == 'github-hosted' }}
         with:
           path: ~/.cache/xlapatch/bazel
           key: bazel-${{ env.NIGHTLY_BACKEND }}-${{ github.run_id }}-${{ github.run_attempt }}
@@ -54,21 +60,23 @@ jobs:
       - run: ci/nightly.sh build
         env:
           NIGHTLY_BUILD_LIMIT: 5.5h # Short of the job's own, so that the cache is still saved.
-          NIGHTLY_BUILD_ARGS: ${{ secrets.NIGHTLY_BUILD_ARGS }}
-      - uses: actions/cache/save@v4
-        if: ${{ !cancelled() }}
-        with:
-          path: ~/.cache/xlapatch/bazel
-          key: bazel-${{ env.NIGHTLY_BACKEND }}-${{ github.run_id }}-${{ github.run_attempt }}
+          # GitHub keeps 10 GB of a repository's caches, and the history of nights is one of them.
+          NIGHTLY_BUILD_ARGS: ${{ runner.environment == 'github-hosted' && '--cache-limit 9' || '' }} ${{ secrets.NIGHTLY_BUILD_ARGS }}
+          XLAPATCH_TOKEN: ${{ secrets.XLAPATCH_TOKEN }}
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with: {name: night, path: night, overwrite: true, retention-days: 7}
+      - uses: actions/cache/save@v4
+        if: ${{ !cancelled() && runner.environment == 'github-hosted' }}
+        with:
+          path: ~/.cache/xlapatch/bazel
+          key: bazel-${{ env.NIGHTLY_BACKEND }}-${{ github.run_id }}-${{ github.run_attempt }}
 
   test:
-    needs: build
-    if: ${{ !cancelled() }}
+    needs: [quick, build]
+    if: ${{ !cancelled() && (vars.BUILD_RUNNER || vars.GPU_RUNNER) }}
     runs-on: ${{ vars.GPU_RUNNER || 'ubuntu-latest' }}
-    timeout-minutes: 110
+    timeout-minutes: 220
     steps:
       - uses: actions/checkout@v4
         with: {persist-credentials: false}
@@ -76,14 +84,14 @@ jobs:
         with: {python-version: "3.12"}
       - uses: actions/download-artifact@v4
         with: {name: night, path: night}
-      - run: ci/nightly.sh test
+      - run: ci/nightly.sh install,test
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with: {name: night, path: night, overwrite: true, retention-days: 7}
 
   report:
-    needs: test
-    if: ${{ !cancelled() }}
+    needs: [quick, build, test]
+    if: ${{ always() }}
     runs-on: ubuntu-latest
     timeout-minutes: 20
     permissions:
@@ -106,8 +114,31 @@ jobs:
           path: night/nights.json
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
       - run: ci/tracking-issue.sh
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         env:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
+          JOB_RESULTS: ${{ join(needs.*.result, ',') }}
+          RUN_URL: ${{ github.server_url }}/${{ github.repository }}/actions/runs/${{ github.run_id }}
+
+  # The report's job cannot tell of its own death.
+  alarm:
+    needs: report
+    if: ${{ always() && needs.report.result != 'success' }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: read
+      issues: write
+    steps:
+      - uses: actions/checkout@v4
+        with: {persist-credentials: false}
+      - uses: actions/download-artifact@v4
+        with: {name: night, path: night}
+      - run: ci/tracking-issue.sh
+        if: ${{ always() }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+          JOB_RESULTS: ${{ join(needs.*.result, ',') }}
           RUN_URL: ${{ github.server_url }}/${{ github.repository }}/actions/runs/${{ github.run_id }}

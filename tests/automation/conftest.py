@@ -1,7 +1,34 @@
+import contextlib
+import io
 import json
+import os
+from unittest import mock
 
+import programs
 import pytest
 from world import git, write
+
+from xlapatch.automation.nightly import chores, stage_run
+from xlapatch.automation.steps import StepResult
+from xlapatch.cli.main import main
+
+
+def run_step_here(command, log, environment, timeout):
+    """Does what `run_step` does, without the second that it takes to start each step's Python."""
+    module, *words = map(str, command[command.index("-m") + 1 :])
+    out, err = io.StringIO(), io.StringIO()
+    variables = mock.patch.dict(os.environ, environment, clear=True)
+    with variables, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main(words) if module == "xlapatch" else chores.main(*words)
+    with log.open("a") as stream:
+        stream.write(err.getvalue() + out.getvalue())
+    return StepResult(code, json.loads(out.getvalue()), err.getvalue())
+
+
+@pytest.fixture
+def steps_here(monkeypatch):
+    programs.isolate_pip(monkeypatch)
+    monkeypatch.setattr(stage_run, "run_step", run_step_here)
 
 
 class Nights:
@@ -47,5 +74,11 @@ class Nights:
 
 
 @pytest.fixture
-def nights(forge):
+def nights(forge, steps_here):
+    return Nights(forge)
+
+
+@pytest.fixture
+def real_nights(forge):
+    """Each step is a process, as it is for users."""
     return Nights(forge)

@@ -1,5 +1,6 @@
 """The `cause` of an error, by which the nightly job decides whether to try again."""
 
+import base64
 import http.server
 import socket
 import sys
@@ -85,6 +86,8 @@ def test_a_missing_object_is_the_network_only_if_its_download_failed_for_that(wo
         (b"error: RPC failed; curl 56 Recv failure\nfatal: early EOF", True),
         (b"fatal: unable to access 'https://x/': The requested URL returned error: 403", False),
         (b"git@x: Permission denied (publickey).\nfatal: Could not read from remote repository.", False),
+        (b"fatal: write error: No space left on device\nfetch-pack: unexpected disconnect", False),
+        (b"fatal: could not read Username for 'https://x'\nfatal: could not fetch 1 from promisor remote", False),
         (b"warning: unable to access '/home/.gitconfig'\nfatal: write error: No space left on device", False),
     ],
 )
@@ -144,11 +147,66 @@ def test_a_package_manager_that_cannot_connect_is_the_network(world, monkeypatch
         ("ERROR: Error downloading [https://x/a.zip] to a.zip: Unknown host: x", "network"),
         ("ERROR: Error downloading [https://x/a.zip] to a.zip: Checksum was 12 but wanted 34", "build"),
         ("ERROR: Error downloading [https://x/a.zip] to a.zip: GET returned 404 Not Found", "build"),
+        ("ERROR: Error downloading [https://x/a.zip] to a.zip: No space left on device", "unavailable"),
+        ("ERROR: Error downloading [https://x/a.zip] to a.zip: GET returned 401 Unauthorized", "unavailable"),
+        ("external/grpc/a.cc:4:1: error: no member named PERMISSION_DENIED", "build"),
         ('external/grpc/a.cc:4:1: error: expected ; after "Connection refused"', "build"),
     ],
 )
 def test_a_build_is_tried_again_only_if_bazel_lost_the_network(nights, monkeypatch, said, cause):
     monkeypatch.setenv("MOCK_BAZEL", f"fail {said}")
     stage = nights.run("fetch,build", "--retries", "1", code=None)["stages"]["build"]
-    assert (stage["state"], stage["attempts"]) == (("network", 2) if cause == "network" else ("failed", 1))
-    assert nights.forge.build("--json", code=1).json["failure"]["cause"] == cause
+    assert (stage["state"], stage["attempts"]) == (
+        {"build": "failed"}.get(cause, cause),
+        2 if cause == "network" else 1,
+    )
+    assert nights.forge.build("--json", code=3 if cause == "unavailable" else 1).json["failure"]["cause"] == cause
+
+
+@pytest.mark.parametrize(
+    ("last", "network"),
+    [
+        ("ERROR: No matching distribution found for numpy", True),
+        ("ERROR: Could not install packages due to an OSError: [Errno 28] No space left on device", False),
+        ("ERROR: a-1-cp311-cp311-win_amd64.whl is not a supported wheel on this platform.", False),
+        ("ERROR: HTTP error 401 while getting https://x/a.whl", False),
+    ],
+)
+def test_a_connection_that_pip_made_again_does_not_hide_the_real_cause(last, network):
+    assert index.pip_lost_network(["WARNING: Retrying after connection broken by 'Timeout'", last]) == network
+
+
+def test_a_private_fork_is_fetched_with_a_token_that_is_written_nowhere(nights, monkeypatch):
+    class Private(http.server.BaseHTTPRequestHandler):
+        def answer(self):
+            request = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            is_known = (
+                self.headers["Authorization"] == f"Basic {base64.b64encode(b'x-access-token:open $esame').decode()}"
+            )
+            self.send_response(200 if is_known else 401)
+            self.send_header("WWW-Authenticate", 'Basic realm="fork"')
+            self.send_header(
+                "Content-Type", f"application/x-git-upload-pack-{'result' if request else 'advertisement'}"
+            )
+            self.end_headers()
+            if is_known and request:
+                self.wfile.write(git(xla, "upload-pack", "--stateless-rpc", ".", stdin=request))
+            elif is_known:
+                refs = git(xla, "upload-pack", "--stateless-rpc", "--advertise-refs", ".")
+                self.wfile.write(b"001e# service=git-upload-pack\n0000" + refs)
+
+        do_GET = do_POST = answer
+
+    xla = nights.forge.xla
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "http:file")
+    monkeypatch.setenv("GIT_TERMINAL_PROMPT", "0")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Private) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/xla"
+        write(nights.fork, {"manifest.yaml": (nights.forge.xla.as_uri(), url)})
+        refused = nights.run("fetch", code=3)["stages"]["fetch"]
+        monkeypatch.setenv("XLAPATCH_TOKEN", "open $esame")
+        nights.run("fetch")
+        server.shutdown()
+    assert (refused["state"], refused["attempts"]) == ("unavailable", 1) and "XLAPATCH_TOKEN" in refused["summary"]
+    assert not [path for path in nights.forge.root.rglob("*") if path.is_file() and b"$esame" in path.read_bytes()]

@@ -9,6 +9,8 @@ import pytest
 import yaml
 from world import Script, write
 
+from xlapatch.automation.nightly.night import STAGES
+
 ROOT = Path(__file__).parents[2]
 WORKFLOWS = sorted(ROOT.glob(".github/workflows/*.yml"))
 
@@ -61,3 +63,36 @@ def test_one_tracking_issue_is_opened_updated_and_closed(tmp_path, status, issue
     environment = {"PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
     output = subprocess.check_output([ROOT / "ci/tracking-issue.sh"], cwd=tmp_path, env=environment, text=True)
     assert output.splitlines() == calls and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "closes"),
+    [
+        ({}, True),
+        ({"report.json": None}, False),
+        ({"report.json": "{"}, False),
+        ({"nights.json": ('"tonight"', '"later"')}, False),
+        ({"nights.json": ('"passed"', '"interrupted"')}, False),
+    ],
+)
+def test_only_a_report_on_the_latest_night_closes_the_issue(tmp_path, files, closes):
+    night = {"id": "tonight", "stages": {"test": {"state": "passed"}}}
+    texts = {"report.json": json.dumps({**night, "exit": 0}), "nights.json": json.dumps({"nights": [night]})}
+    write(tmp_path / "night", texts)
+    write(tmp_path / "night", files)
+    write(tmp_path, {"gh": Script('#!/bin/sh\nif [ "$2" = list ]; then echo 7 OPEN; else echo "$2"; fi\n')})
+    environment = {"PATH": f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    output = subprocess.check_output([ROOT / "ci/tracking-issue.sh"], cwd=tmp_path, env=environment, text=True)
+    assert output == ("close\n" if closes else "edit\n")
+
+
+def test_slurms_example_builds_for_gpus_and_expects_the_rest_of_the_night(tmp_path):
+    example = [line[1:] for line in (ROOT / "ci/nightly.sbatch").read_text().splitlines() if line.startswith("#   ")]
+    fake, nothing = Script('#!/bin/sh\nprintf "%s\\n" "$@"\n'), Script("#!/bin/sh\n")
+    write(tmp_path, {"bin/xlapatch": fake, "bin/make": nothing, "bin/sbatch": nothing})
+    environment = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "VENV": str(tmp_path)}
+    words = subprocess.check_output(["bash", "-ec", "\n".join(example)], cwd=ROOT, env=environment, text=True).split(
+        "\n"
+    )
+    assert "build=--backend cuda " in words and words[words.index("--expect") + 1] == ",".join(STAGES)
+    assert words[words.index("--stages") + 1].endswith("build,install")

@@ -6,20 +6,23 @@ import time
 from xml.etree import ElementTree
 
 import programs
+import pytest
 from forge import COMBINER, SERIES
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from world import git, snapshot, write
 
+from xlapatch.automation.nightly.drift_stages import _doubts
+from xlapatch.automation.nightly.night import NightPatch
+from xlapatch.carry.verdicts import NameKind, StaleName, Suggestion, Verdict
 from xlapatch.system.processes import XLAPATCH
 
 BREAK = {COMBINER: ("30 * 1024", "8 * 1024")}
 EDIT = {"xla/service/spmd/sharder.cc": ("namespace xla {", "// Shards.\n\nnamespace xla {")}
 
 
-def test_three_nights_go_green_then_name_a_conflicts_commit_then_go_green_again(nights, real_bazel):
+def test_three_nights_go_green_then_name_a_conflicts_commit_then_go_green_again(nights):
     forge, stages = nights.forge, "fetch,status,flags,apply,check,build,report"
-    forge.bazel = real_bazel.options
     (database := forge.root / "wheel/include/xla").mkdir(parents=True)  # The sample needs no third-party header.
     check = ["--with", f"check=--wheel {database.parents[1]} --cxx {programs.need('c++')}"]
     all_pass = dict.fromkeys(("fetch", "status", "apply", "check", "build", "report"), "passed")
@@ -80,10 +83,14 @@ def test_the_users_clones_are_borrowed_from_and_not_changed(nights):
 def test_another_machine_takes_up_the_build_and_installs_it_for_the_tests(nights, monkeypatch):
     programs.isolate_pip(monkeypatch)
     first = nights.run("fetch,status")
-    for machine, stages, code in (("builder", "build", 0), ("gpu", "test,report", 3)):
+    for machine, stages in (("builder", "build"), ("gpu", "install")):
         nights.out = nights.out.rename(nights.out.with_name(f"night on {machine}"))
         monkeypatch.setenv("XDG_CACHE_HOME", str(nights.forge.root / machine))
-        report = nights.run(stages, code=code)
+        nights.run(stages)
+    # A compute node may have no network, so by now neither pip nor git may be needed.
+    monkeypatch.setattr("xlapatch.builds.full.environment.install_step", None)
+    monkeypatch.setattr("xlapatch.repo.remote.fetch", None)
+    report = nights.run("test,report", code=3)
     assert report["id"] == first["id"] and report["stages"]["apply"]["state"] == "not-run"
     # The sample's wheels are no JAX, so the suite cannot start on them; but it is on them that it was started.
     assert "gpu/xlapatch/environments" in report["stages"]["test"]["summary"]
@@ -123,7 +130,8 @@ def test_a_network_failure_is_retried_and_is_not_drift(nights, monkeypatch):
     assert nights.run("fetch", "--jax-ref", "no-such-tag", code=3)["stages"]["fetch"]["state"] == "unavailable"
 
 
-def test_a_stage_is_stopped_at_its_time_limit(nights, monkeypatch):
+def test_a_stage_is_stopped_at_its_time_limit(real_nights, monkeypatch):
+    nights = real_nights
     monkeypatch.setenv("MOCK_BAZEL", "hang")
     stages = nights.run("fetch,build,test", "--time-limit", "build=1s", code=3)["stages"]
     assert (stages["build"]["state"], stages["test"]["state"]) == ("timed-out", "not-run")
@@ -149,9 +157,10 @@ def test_old_runs_are_pruned_and_other_peoples_files_are_not(nights):
     assert "is not from an earlier nightly run" in nights.run("fetch", code=1)["errors"][0]["message"]
     shutil.rmtree(nights.out)
     runs = [nights.run("fetch", "--keep", "2")["id"]]
-    write(nights.out, {"runs/notes/keep.txt": "Mine."})
-    runs += [nights.run("fetch", "--keep", "2")["id"] for _ in range(2)]
-    assert sorted(os.listdir(nights.out / "runs")) == [*runs[1:], "notes"]
+    write(nights.out, {"runs/20200101-000000/logs/a": "Mine.", f"runs/{runs[0]}/notes.txt": "Mine."})
+    runs += [nights.run("fetch", "--keep", "2")["id"] for _ in range(3)]
+    assert sorted(os.listdir(nights.out / "runs")) == ["20200101-000000", runs[0], *runs[2:]]
+    assert os.listdir(nights.out / "runs" / runs[0]) == ["notes.txt"]
     assert "Did you mean 'build'?" in nights.run("biuld", code=2)["errors"][0]["hint"]
 
 
@@ -187,3 +196,68 @@ def test_in_a_browser_the_page_leads_with_the_change_and_shows_upstreams_words_a
         assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
         all_of("#troubled a")[0].click()
         assert "8 * 1024" in all_of(":target")[0].text
+
+
+def test_a_stage_that_was_expected_and_never_began_needs_a_person(nights):
+    assert nights.run("fetch,status", "--expect", "build,test")["expected"] == ["fetch", "status", "build", "test"]
+    assert nights.run("test")["stages"]["test"]["summary"] == "The build stage did not pass."
+    report = nights.run("report", code=3)
+    assert (report["state"], report["headline"]) == ("missing", "The build stage never ran")
+    assert ElementTree.parse(nights.out / "junit.xml").find(".//testcase[error]").get("name") == "build"
+    # A build that comes late has not been tested by the call before it.
+    assert nights.states(nights.run("build,report", code=3))["test"] == "missing"
+    assert nights.run("fetch,status,report")["state"] == "partial"
+
+
+def test_it_follows_a_jax_that_has_no_workspace(nights):
+    pinned = nights.upstream("Pinned", EDIT, pinned=False)
+    rule = f'archive_override(module_name = "xla", urls = ["https://x.invalid/xla/archive/{pinned}.tar.gz"], '
+    rule += 'patch_strip = 1, patches = ["//third_party:xla/fix.patch"])'
+    gone = dict.fromkeys(["WORKSPACE", "third_party/xla/workspace.bzl", "third_party/xla/revision.bzl"])
+    nights.forge.commit_jax({**gone, "MODULE.bazel": rule})
+    report = nights.run("fetch,apply,build")
+    assert report["xla"]["commit"] == pinned and "on 1 of JAX's" in report["stages"]["apply"]["summary"]
+
+
+def test_the_diff_moves_the_projects_own_rule_and_says_what_it_leaves(nights):
+    labels = [f"//patches:{name}.patch" for name in SERIES]
+    url = f"{nights.forge.root.as_uri()}/xla/archive/{nights.forge.base}.tar.gz"
+    rule = f'http_archive(name = "xla", urls = ["{url}"], sha256 = "{"0" * 64}", patch_strip = 1, patches = {labels})\n'
+    write(
+        nights.fork, {"WORKSPACE": rule, "patches/BUILD": "", "manifest.yaml": ("xla:\n", "xla:\n  rule: WORKSPACE\n")}
+    )
+    pinned = nights.upstream("Pinned", EDIT)
+    report = nights.run("fetch,status")
+    git(nights.fork, "apply", nights.out / next(link for link in report["files"] if link.endswith("rebase.diff")))
+    assert f"archive/{pinned}.tar.gz" in (nights.fork / "WORKSPACE").read_text()
+    assert "this is left to do" in report["stages"]["status"]["findings"][0]
+
+
+def test_a_doubt_that_the_diff_passes_over_is_named():
+    stale = StaleName("Old", NameKind.IDENTIFIER, "xla/a.cc", "New")
+    retires, uses = _doubts(NightPatch("p", Verdict.REVIEW, "", None, Suggestion.RETIRE, (stale,)))
+    assert "rebase.diff retires it" in retires and "uses Old" in uses and "New instead" in uses
+    assert not list(_doubts(NightPatch("p", Verdict.REVIEW, "", None)))
+
+
+RELEASE_1 = """{"schema": 1, "nights": [{"id": "20260701-021700", "started": "2026-07-01T02:17:00+00:00", "series": "s",
+ "follows": "jax", "base": "b", "jax": null, "pending": [], "failed_tests": [],
+ "xla": {"commit": "c", "subject": "s", "author": "a", "date": "2026-07-01", "link": null, "undone": false},
+ "patches": [{"name": "no-shard-loops", "verdict": "conflict", "summary": "s", "responsible": null}],
+ "stages": {"fetch": {"state": "passed"}, "status": {"state": "failed"}, "flags": {}, "apply": {}, "check": {},
+  "build": {}, "test": {}, "report": {"state": "passed"}}}]}"""
+
+
+def test_a_history_that_release_1_wrote_goes_on(nights):
+    write(nights.out, {"nights.json": RELEASE_1})
+    change = nights.run("fetch,status,report")["changes"][0]
+    assert (change["name"], change["before"], change["after"]) == ("no-shard-loops", "conflict", "clean")
+
+
+@pytest.mark.parametrize("damage", [("}}}]}", ""), ('"conflict"', '"odd"'), ("2026-07-01T", "T"), ("20260701-", "../")])
+def test_a_damaged_history_is_named_and_restart_moves_it_aside(nights, damage):
+    write(nights.out, {"nights.json": (text := RELEASE_1.replace(*damage)), "index.html": "Old."})
+    (error,) = nights.run("fetch", code=3)["errors"]
+    assert "is damaged" in error["message"] and "--restart" in error["hint"]
+    nights.run("fetch", "--restart")
+    assert sorted(path.read_text() for path in nights.out.glob("damaged-*/*")) == ["Old.", text]

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from xlapatch.automation.bisect.search import BisectResult
+from xlapatch.automation.bisect.trial import Result
 from xlapatch.report.tables import commit_line
 from xlapatch.report.terminal import count, print_json, say, tidy_path
 
@@ -31,7 +32,8 @@ def show(answer: BisectResult) -> None:
         say(f"The failure needs {' and '.join(answer.patches)}.", style="bold")
     else:
         say("The failure needs none of our patches: stock XLA has it too.", style="bold")
-    if log := next((it.log for it in answer.trials if it.commit == answer.bad and it.log), None):
+    failed = {it.commit: it.log for it in reversed(answer.trials) if it.result is Result.BAD}
+    if log := next(filter(None, (failed.get(it.commit) for it in reversed(candidates))), None):
         say(f"Its output is in {tidy_path(log)}")
 
 

@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from xlapatch.automation import wheels
 from xlapatch.automation.bisect.trial import BisectRequest, Result, Trial, Trials
 from xlapatch.automation.steps import Tell
 from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.carry.history.commit_range import CommitRange
 from xlapatch.carry.revisions import UpstreamHistory
-from xlapatch.errors import BadInput, Refused
+from xlapatch.errors import BadInput, Refused, Unavailable
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.objects import Repo, check_revision
 from xlapatch.series.load import Series
@@ -46,6 +47,8 @@ def _bisect(series: Series, work: WorkFolder, request: BisectRequest, tell: Tell
     series = replace(series, manifest=replace(series.manifest, xla=replace(xla, base=base)))
     trials = Trials(series, history, work, replace(request, good=good, bad=bad), tell)
     names = [entry.name for entry in series.manifest.patches if entry.name in series.on]
+    if request.quick:
+        return _among_wheels(trials, history, commit_range, names, request.wheel, tell)
     notes = [*_verify(trials, bad, names, Result.BAD), *_verify(trials, good, names, Result.GOOD)]
 
     def test(position: int, left: int) -> bool | range:
@@ -61,6 +64,47 @@ def _bisect(series: Series, work: WorkFolder, request: BisectRequest, tell: Tell
     skipped = {it.why for it in trials.done if it.result is Result.SKIPPED and it.commit in between}
     notes += [f"Commits in that range were skipped, as {why}." for why in sorted(skipped)]
     return BisectResult(before, after, candidates, _needed(trials, before, after, names), tuple(notes), trials.done)
+
+
+def _among_wheels(
+    trials: Trials, history: UpstreamHistory, commits: CommitRange, names: list[str], spec: str | None, tell: Tell
+) -> BisectResult:
+    """Bisect over the wheels that were built between the two ends. Each is downloaded only when it is to be tried."""
+    sources = wheels.candidates(wheels.spec_for(trials.series.manifest, spec, at_base=False), commits)
+    tested: dict[int, wheels.WheelCommit] = {}
+
+    def test(number: int, left: int) -> bool | range:
+        if not (found := wheels.commit_of(sources[number - 1], commits, tell)):
+            return range(0)
+        trials.wheels[found.commit] = found.wheel
+        result = trials.of(found.commit, names, f"on {found.wheel} ({left:,} left)").result
+        if result is Result.SKIPPED:
+            return range(0)
+        tested[number] = found
+        return result is Result.BAD
+
+    good, bad = map(tested.get, first_bad(len(sources) + 1, test))
+    skipped = sorted({it.why for it in trials.done if it.result is Result.SKIPPED})
+    if not tested:
+        hint = " ".join(f"Some were skipped, as {why}." for why in skipped) or "Widen the range, or drop --quick."
+        raise Unavailable("no commit from --good to --bad has a wheel on which the command could be tried", hint)
+    # A wheel may be of any commit that has its headers, so the range reaches as far as those do.
+    start, end = good.first if good else 0, bad.last if bad else len(commits.steps)
+    if start >= end:
+        what = "passes at --bad" if good else "fails at --good"
+        raise Refused(f"the command {what}", "Give another commit, or fix the cause and add --restart.")
+    notes = [f"The command {how} on {it.wheel}." for how, it in (("passes", good), ("fails", bad)) if it]
+    notes += [
+        f"--{name} was taken on your word, as no wheel bore it out."
+        for name, it in (("good", good), ("bad", bad))
+        if not it
+    ]
+    notes += [f"Commits were skipped, as {why}." for why in skipped]
+    if end - start > 1:
+        notes.append("Only a bisection without --quick can narrow that range.")
+    candidates = tuple(commit_info(history, commits.commit_at(at)) for at in range(start + 1, end + 1))
+    needed = _needed(trials, good.commit, bad.commit, names) if good and bad else None
+    return BisectResult(commits.commit_at(start), commits.commit_at(end), candidates, needed, tuple(notes), trials.done)
 
 
 def _resolve(revision: str, repo: Repo, work: WorkFolder, url: str) -> str:

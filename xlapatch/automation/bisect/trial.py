@@ -2,16 +2,16 @@
 
 import hashlib
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
+from xlapatch.automation.bisect import quick
 from xlapatch.automation.steps import Json, Tell, run_step, xlapatch_command
 from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.carry.revisions import UpstreamHistory
-from xlapatch.errors import NETWORK, Unavailable
+from xlapatch.errors import NETWORK, BadInput, Internal, Unavailable
 from xlapatch.repo.remote import reset_to
 from xlapatch.series.apply import ApplyRequest, apply
 from xlapatch.series.load import Series
@@ -30,6 +30,9 @@ class BisectRequest:
     command: Sequence[str]
     timeout: float | None = None
     restart: bool = False
+    quick: str | None = None
+    """The backend of a quick build to make at each commit. Only commits that have a wheel are then tried."""
+    wheel: str | None = None
 
 
 class Result(StrEnum):
@@ -56,6 +59,9 @@ class _Results:
     trials: tuple[Trial, ...]
 
 
+_RESULTS = Format(_Results, remedy="Add --restart to begin anew.")
+
+
 class Trials:
     """Runs the trials of one bisection, and keeps their results in the work folder. `request` names full hashes."""
 
@@ -66,13 +72,19 @@ class Trials:
         self._file, self._logs = work.folder / "bisect.json", work.folder / "bisect-logs"
         self._command, self._timeout = _with_full_paths(request.command), request.timeout
         scripts = [_content(word) for word in self._command]
-        self._question = cache.key(request.good, request.bad, series.digest, self._command, self._timeout, scripts)
-        earlier = None if request.restart else Format(_Results).read(self._file)
-        self.done = earlier.trials if earlier and earlier.question.startswith(self._question) else ()
+        self._quick, builds = request.quick, [request.quick, request.wheel] if request.quick else []
+        self.wheels: dict[str, str] = {}
+        """For a quick bisection, the wheel of each commit that may be tried."""
+        asked = (request.good, request.bad, series.digest, self._command, self._timeout, scripts, *builds)
+        self._question = cache.key(*asked)
+        earlier = _RESULTS.recall(self._file) if request.restart else _RESULTS.read(self._file)
+        goes_on = earlier and not request.restart and earlier.question.startswith(self._question)
+        self.done = earlier.trials if earlier and goes_on else ()
         if self.done:
             tell(f"Going on from {len(self.done)} earlier results. --restart forgets them.")
-        else:
-            shutil.rmtree(self._logs, ignore_errors=True)
+        elif earlier:
+            for log in (trial.log for trial in earlier.trials if trial.log):
+                (self._logs / os.path.basename(log)).unlink(missing_ok=True)
         self._logs.mkdir(exist_ok=True)
 
     def of(self, commit: str, patches: Sequence[str], label: str) -> Trial:
@@ -81,7 +93,7 @@ class Trials:
             return known
         trial = self._try(Trial(commit, tuple(patches), Result.SKIPPED))
         self.done = (*self.done, trial)
-        Format(_Results).write(self._file, _Results(self._question, self.done))
+        _RESULTS.write(self._file, _Results(self._question, self.done))
         self._tell(f"{commit[:10]} {label}: {trial.result}" + (f", as {trial.why}" if trial.why else ""))
         return trial
 
@@ -99,12 +111,25 @@ class Trials:
 
         log = self._logs / f"{len(self.done):03}-{trial.commit[:10]}.log"
         log.unlink(missing_ok=True)
-        command, environment = self._command or _CHECK, self._work.environment(series)
-        step = run_step(command, log, environment, self._timeout, cwd=self._work.xla, prints_json=not self._command)
-        trial = replace(trial, log=str(log))
+        trial, environment = replace(trial, log=str(log)), self._work.environment(series)
+        command = self._command or (quick.suite_command(self._quick) if self._quick else _CHECK)
+        if self._quick:
+            try:
+                environment |= quick.build(self._quick, self.wheels[trial.commit], log, environment, self._tell)
+            except quick.CannotBuild as cause:
+                return replace(trial, why=f"no quick build can be made: {cause}")
+        step = run_step(command, log, environment, self._timeout, cwd=self._work.xla, prints_json=command is _CHECK)
         if step.code is None:
             return replace(trial, result=Result.BAD, why="it ran out of time")
-        return _by_status(trial, step.code) if self._command else self._by_check(trial, step.code, step.report or {})
+        if command is _CHECK:
+            return self._by_check(trial, step.code, step.report or {})
+        is_xlapatch = not self._command or os.path.basename(self._command[0]) == "xlapatch"
+        if is_xlapatch and (step.code == Internal.exit_code or (self._quick and step.code == BadInput.exit_code)):
+            hint = "That says nothing of the commit. Fix the cause, and run the same bisect again to go on."
+            raise Unavailable(f"xlapatch could not run the command: {step.tail}", hint, str(log))
+        if is_xlapatch and self._quick and step.code == Unavailable.exit_code:
+            return replace(trial, why="the command could not run on the quick build")
+        return _by_status(trial, step.code)
 
     def _by_check(self, trial: Trial, code: int, report: Json) -> Trial:
         """Judge a trial by the report of `check`. A file that cannot be checked matters only if it failed elsewhere."""

@@ -5,8 +5,10 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from xlapatch.automation.nightly.night import STAGES, Night, NightlyFolder, Stage, StageState
-from xlapatch.automation.nightly.stages import NightlyOptions, StageRun
+from xlapatch.automation.nightly import build_stages, drift_stages
+from xlapatch.automation.nightly.folder import NightlyFolder
+from xlapatch.automation.nightly.night import AWAITED, QUICK_BUILD, QUICK_TEST, STAGES, Night, Stage, StageState
+from xlapatch.automation.nightly.stage_run import NightlyOptions, StageRun
 from xlapatch.automation.steps import Tell
 from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.errors import BadInput
@@ -20,10 +22,16 @@ _NEEDS = {
     "flags": ("fetch",),
     "apply": ("fetch", "status"),
     "check": ("fetch", "status", "apply"),
+    QUICK_BUILD: ("fetch", "status", "apply", "check"),
+    QUICK_TEST: ("fetch", "status", "apply", "check", QUICK_BUILD),
     "build": ("fetch", "status", "apply", "check"),
+    "install": ("fetch", "status", "apply", "check", "build"),
     "test": ("fetch", "status", "apply", "check", "build"),
 }
-_BROKE_OFF = (StageState.NETWORK, StageState.TIMED_OUT, StageState.INTERRUPTED)
+_BROKE_OFF = (StageState.NETWORK, StageState.TIMED_OUT, StageState.INTERRUPTED, StageState.MISSING)
+_USERS = {QUICK_BUILD: (QUICK_TEST,), "build": ("install", "test")}
+"""For each stage that builds, those whose result is about that build."""
+_RUNNERS = drift_stages.RUNNERS | build_stages.RUNNERS
 
 
 def run_night(
@@ -39,23 +47,23 @@ def run_night(
         raise BadInput("--work and --out are the same folder", "Keep the checkouts apart from the reports.")
     out.mkdir(parents=True, exist_ok=True)
     with locked(out, tell), locked(work.folder, tell):
-        folder = NightlyFolder(out)
+        folder = NightlyFolder.open(out, tell, restart=options.restart)
         night, todo = _choose(series, folder, options, tell)
-        night = replace(night, pending=tuple(todo))
+        night = replace(night, pending=tuple(todo)).expecting([*todo, *options.expected])
         folder.save(night)
         for name in todo:
             if name == "report":
-                night = night.with_stage(name, Stage(StageState.PASSED, "Written."))
+                night = night.closed()
                 folder.save(night)
                 publish(folder)
             elif blocker := _blocker(night, name):
                 night = night.with_stage(name, Stage(StageState.NOT_RUN, f"The {blocker} stage did not pass."))
             else:
-                if name == "build" and night.stages["test"].state is not StageState.NOT_RUN:
-                    untested = Stage(summary="It has not run on this build.")
-                    night = replace(night, failed_tests=()).with_stage("test", untested)
+                for user in _USERS.get(name, ()):
+                    if night.stages[user] != Stage():  # What it said of an earlier build does not hold for this one.
+                        night = night.with_stage(user, AWAITED).with_failures(user, ())
                 folder.save(night.with_stage(name, Stage(StageState.INTERRUPTED, "It began, and has not ended.")))
-                night = StageRun(name, night, series, work, folder.of(night), options, tell).run()
+                night = StageRun(name, night, series, work, folder.of(night), options, tell).run(_RUNNERS[name])
             night = replace(night, pending=tuple(it for it in night.pending if it != name))
             folder.save(night)
         folder.prune(options.keep)
@@ -95,7 +103,9 @@ def _blocker(night: Night, name: str) -> str | None:
         state = night.stages[earlier].state
         if earlier == "fetch":
             return state is not StageState.PASSED
-        # Tests on stock jaxlib must not cover for a build that was tried, and broke off.
-        return state is StageState.FAILED or (state in _BROKE_OFF and earlier in ("apply", "build"))
+        # Tests on stock jaxlib must not cover for a build that was expected, or that broke off.
+        if earlier in _USERS and night.stages[earlier] == AWAITED:
+            return True
+        return state is StageState.FAILED or (state in _BROKE_OFF and earlier in ("apply", *_USERS))
 
     return next(filter(stops, _NEEDS.get(name, ())), None)

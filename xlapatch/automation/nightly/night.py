@@ -1,35 +1,29 @@
 """What is known of one night. nights.json and report.json hold these types, so their fields may be added to only."""
 
-import re
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from pathlib import Path
 from typing import Self
 
-from xlapatch.errors import Problem, Refused
+from xlapatch.carry.verdicts import StaleName, Suggestion, Verdict
 from xlapatch.series.status.report import CommitInfo
-from xlapatch.system.store import Format
 
-STAGES = ("fetch", "status", "flags", "apply", "check", "build", "test", "report")
-PAGE, SUMMARY, REPORT, JUNIT = _REPORTS = ("index.html", "summary.md", "report.json", "junit.xml")
-STATUS_PAGE, REBASE_DIFF, WHEELS, TESTS_JUNIT = "status.html", "rebase.diff", "wheels", "tests.xml"
-_HISTORY_FILE = "nights.json"
-_REMEMBERED = 30
-_ID = re.compile(r"\d{8}-\d{6}(-\d+)?")
+QUICK_BUILD, QUICK_TEST = "quick-build", "quick-test"
+STAGES = ("fetch", "status", "flags", "apply", "check", QUICK_BUILD, QUICK_TEST, "build", "install", "test", "report")
 
 
 class StageState(StrEnum):
     PASSED = "passed"
     PARTIAL = "partial"
-    """Nothing failed, but not all was tried: files that cannot be checked, or tests on stock jaxlib."""
+    """Nothing failed, but not all was tried: a file cannot be checked, or a probe cannot tell."""
     ATTENTION = "attention"
     FAILED = "failed"
     NETWORK = "network"
     TIMED_OUT = "timed-out"
     UNAVAILABLE = "unavailable"
     INTERRUPTED = "interrupted"
+    MISSING = "missing"
+    """The night expected it, and it had not begun when the report was written."""
     NOT_RUN = "not-run"
 
     @property
@@ -55,12 +49,17 @@ class Stage:
     attempts: int = 0
 
 
+AWAITED = Stage(summary="It is expected, and has not run yet.")
+
+
 @dataclass(frozen=True)
 class NightPatch:
     name: str
-    verdict: str
+    verdict: Verdict
     summary: str
     responsible: CommitInfo | None
+    suggestion: Suggestion | None = None
+    stale_names: tuple[StaleName, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,6 +77,13 @@ class Night:
     """The stages that a call was asked for and has not finished."""
     patches: tuple[NightPatch, ...] = ()
     failed_tests: tuple[str, ...] = ()
+    expected: tuple[str, ...] = ()
+    """The stages that some call was asked for or told to expect."""
+    wheel: str | None = None
+    """The TensorFlow wheel of the quick build."""
+    wheel_xla: CommitInfo | None = None
+    """The commit whose headers that wheel has. It may come before `xla`, unless the night follows the wheel."""
+    failed_quick_tests: tuple[str, ...] = ()
 
     def exit_code(self, stages: Iterable[str] = STAGES) -> int:
         """Return the exit status that `stages` give. A stage that says no outweighs one that could not run."""
@@ -87,41 +93,22 @@ class Night:
     def with_stage(self, name: str, stage: Stage) -> Self:
         return replace(self, stages={**self.stages, name: stage})
 
+    def failures(self, stage: str) -> tuple[str, ...]:
+        """List the cases that failed in a stage."""
+        return {"test": self.failed_tests, QUICK_TEST: self.failed_quick_tests}.get(stage, ())
 
-@dataclass(frozen=True)
-class _History:
-    nights: tuple[Night, ...]
+    def with_failures(self, stage: str, cases: tuple[str, ...]) -> Self:
+        if stage == QUICK_TEST:
+            return replace(self, failed_quick_tests=cases)
+        return replace(self, failed_tests=cases) if stage == "test" else self
 
+    def expecting(self, names: Iterable[str]) -> Self:
+        wanted = {*self.expected, *names}
+        stages = {name: AWAITED if name in wanted and it == Stage() else it for name, it in self.stages.items()}
+        return replace(self, stages=stages, expected=tuple(name for name in STAGES if name in wanted))
 
-class NightlyFolder:
-    """The folder that --out names: the history of nights, and each run's files. The caller holds the lock on it."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        history = Format(_History).read(path / _HISTORY_FILE)
-        self.nights = list(history.nights) if history else []
-        """Oldest first."""
-        if not all(_ID.fullmatch(night.id) for night in self.nights):
-            raise Format(_History).damaged(path / _HISTORY_FILE)
-        in_the_way = [path / name for name in ("runs", *_REPORTS) if not history and (path / name).exists()]
-        hint = "Give --out another folder, or move that away."
-        Refused.raise_for([Problem("is not from an earlier nightly run", hint, str(it)) for it in in_the_way])
-
-    def of(self, night: Night) -> Path:
-        return self.path / "runs" / night.id
-
-    def unused_id(self, wanted: str) -> str:
-        earlier = sum(night.id.startswith(wanted) for night in self.nights)
-        return f"{wanted}-{earlier + 1}" if earlier else wanted
-
-    def save(self, night: Night) -> None:
-        """Record `night` as the latest."""
-        self.nights = [*(it for it in self.nights if it.id != night.id), night][-_REMEMBERED:]
-        Format(_History).write(self.path / _HISTORY_FILE, _History(tuple(self.nights)))
-        (self.of(night) / "logs").mkdir(parents=True, exist_ok=True)
-
-    def prune(self, keep: int) -> None:
-        """Delete the logs and wheels of all but the last runs. Their verdicts stay in the history."""
-        for old in sorted(path for path in (self.path / "runs").iterdir() if _ID.fullmatch(path.name))[:-keep]:
-            if old.name != self.nights[-1].id:
-                shutil.rmtree(old)
+    def closed(self) -> Self:
+        """Return the night as it is reported, when it is too late for a stage that is still awaited."""
+        missing = Stage(StageState.MISSING, "It was expected, and never began. Its job may have died or not started.")
+        stages = {name: missing if stage == AWAITED else stage for name, stage in self.stages.items()}
+        return replace(self, stages=stages).with_stage("report", Stage(StageState.PASSED, "Written."))

@@ -39,6 +39,14 @@ class Wheel:
     def libraries(self) -> list[Path]:
         return sorted(self.root.glob("libtensorflow_*.so*"))
 
+    def own_headers(self) -> dict[str, Path]:
+        """Find the headers of XLA itself, generated ones too, by the path that each would have in a checkout."""
+        return {
+            f"{folder}/{header.relative_to(self.include / name)}": header
+            for name, folder in _OWN_HEADERS.items()
+            for header in (self.include / name).rglob("*.h")
+        }
+
     @cached_property
     def llvm_release(self) -> int | None:
         """The last release of LLVM before the wheel's own, which calls itself by the number of the next.
@@ -149,10 +157,8 @@ def _unpack(wheel: Path, folder: Path, tell: Callable[[str], None]) -> None:
 def compare(wheel: Wheel, stock: View) -> Match:
     """A header that the wheel has and the checkout lacks is not compared, since most of those are generated."""
     compared, differing = 0, []
-    for name, folder in _OWN_HEADERS.items():
-        for header in (wheel.include / name).rglob("*.h"):
-            path = f"{folder}/{header.relative_to(wheel.include / name)}"
-            if (ours := stock.read(path)) is not None:
-                compared += 1
-                differing += [path] if ours != header.read_bytes() else []
+    for path, header in wheel.own_headers().items():
+        if (ours := stock.read(path)) is not None:
+            compared += 1
+            differing += [path] if ours != header.read_bytes() else []
     return Match(compared, tuple(sorted(differing)))

@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterator
 from xml.etree import ElementTree
 
-from xlapatch.automation.nightly import night as names
-from xlapatch.automation.nightly.night import NightlyFolder, NightPatch, Stage, StageState
+from xlapatch.automation.nightly import folder as names
+from xlapatch.automation.nightly.folder import NightlyFolder
+from xlapatch.automation.nightly.night import QUICK_TEST, NightPatch, Stage, StageState
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.report import html, junit, markdown
 from xlapatch.report.nightly.summary import NightReport
@@ -66,10 +67,21 @@ def _junit(report: NightReport) -> bytes:
     changes = {"since the last run": "; ".join(change.line for change in report.changes)}
     patches = [_patch_case(patch) for patch in report.night.patches]
     suites = [junit.suite("xlapatch.stages", stages, changes), junit.suite("xlapatch.patches", patches, {})]
-    if report.stages["test"].state.is_answer:
-        with contextlib.suppress(OSError, ElementTree.ParseError):
-            suites.extend(ElementTree.parse(report.folder.of(report.night) / names.TESTS_JUNIT).getroot())
+    for stage, tests in ((QUICK_TEST, names.QUICK_TESTS), ("test", names.TESTS)):
+        if report.stages[stage].state.is_answer:
+            with contextlib.suppress(OSError, ElementTree.ParseError):
+                root = ElementTree.parse(report.folder.of(report.night) / names.junit_of(tests)).getroot()
+                suites.extend(_as_quick(root) if stage == QUICK_TEST else root)
     return junit.render(*suites)
+
+
+def _as_quick(root: ElementTree.Element) -> ElementTree.Element:
+    """Rename the suites, so that a server does not take their cases for those of the full build."""
+    for suite in root:
+        suite.set("name", name := suite.get("name", "").replace("xlapatch.", "xlapatch.quick.", 1))
+        for case in suite.iter("testcase"):
+            case.set("classname", name)
+    return root
 
 
 def _stage_case(name: str, stage: Stage) -> junit.JunitCase:
@@ -80,7 +92,7 @@ def _stage_case(name: str, stage: Stage) -> junit.JunitCase:
 
 
 def _patch_case(patch: NightPatch) -> junit.JunitCase:
-    verdict, commit = Verdict(patch.verdict), commit_line(patch.responsible) if patch.responsible else ""
+    verdict, commit = patch.verdict, commit_line(patch.responsible) if patch.responsible else ""
     tag = "skipped" if verdict is Verdict.OFF else "failure" if verdict.needs_attention else None
     return junit.JunitCase(patch.name, tag, f"{verdict}: {patch.summary}\n{commit}")
 
@@ -101,7 +113,7 @@ def publish(folder: NightlyFolder) -> None:
 
 def _page(report: NightReport) -> str:
     nights = report.folder.nights[-_NIGHTS_SHOWN:]
-    verdicts = [{patch.name: patch.verdict for patch in night.patches} for night in nights]
+    verdicts = [{patch.name: str(patch.verdict) for patch in night.patches} for night in nights]
     shown = next((night.patches for night in reversed(nights) if night.patches), ())
     history = {patch.name: [known.get(patch.name, StageState.NOT_RUN) for known in verdicts] for patch in shown}
     return html.render("nightly/page.html", report=report, night=report.night, nights=nights, history=history)

@@ -5,18 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from xlapatch.automation.nightly import night as names
-from xlapatch.automation.nightly.night import STAGES, Night, NightlyFolder, StageState
+from xlapatch.automation.nightly import folder as names
+from xlapatch.automation.nightly.folder import NightlyFolder
+from xlapatch.automation.nightly.night import QUICK_BUILD, QUICK_TEST, STAGES, Night, StageState
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.report.terminal import SCHEMA
 from xlapatch.series.status.report import CommitInfo
 
-_FOLLOWS = {"jax": "the XLA that JAX pins", "xla": "XLA's tip", "base": "the series' base"}
+_FOLLOWS = {"jax": "the XLA that JAX pins", "wheel": "the newest wheel", "xla": "XLA's tip", "base": "the series' base"}
 _FILES = {
     names.STATUS_PAGE: "Each patch in full, with both sides of any conflict",
     names.REBASE_DIFF: "The rebased manifest and patches, for git apply",
     names.WHEELS: "The wheels, their record and Bazel's log",
-    "tests": "The HLO and the logs of the tests",
+    names.TESTS: "The HLO and the logs of the tests",
+    names.PLUGIN: "The quick build, its record and its log",
+    names.QUICK_TESTS: "The HLO and the logs of the tests on the quick build",
 }
 # The worst comes first.
 _TROUBLES = {
@@ -24,10 +27,10 @@ _TROUBLES = {
     StageState.NETWORK: "The network failed in the {} stage",
     StageState.TIMED_OUT: "The {} stage ran out of time",
     StageState.INTERRUPTED: "The {} stage was interrupted",
+    StageState.MISSING: "The {} stage never ran",
     StageState.ATTENTION: "The {} stage needs a person",
     StageState.UNAVAILABLE: "The {} stage cannot run here",
 }
-_PROVING_STAGES = ("status", "apply", "check", "build", "test")
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,8 @@ class NightReport:
         self.no_change = "This is the first run."
         if earlier:
             self.no_change = f"No verdict has changed since {earlier[-1].started[:10]}."
-        self.troubled = [patch for patch in night.patches if Verdict(patch.verdict).needs_attention]
-        self.troubled.sort(key=lambda patch: (patch.verdict != Verdict.CONFLICT, not Verdict(patch.verdict).fails))
+        self.troubled = [patch for patch in night.patches if patch.verdict.needs_attention]
+        self.troubled.sort(key=lambda patch: (patch.verdict != Verdict.CONFLICT, not patch.verdict.fails))
         self.state, self.headline = self._judge()
         self.files = {link: what for name, what in _FILES.items() if (link := self.link(name))}
 
@@ -75,15 +78,22 @@ class NightReport:
             name = next((name for name, stage in self.stages.items() if stage.state is state), None)
             if name == "status" and state.is_answer and self.troubled:
                 patch, more = self.troubled[0], len(self.troubled) - 1
+                advice = ", and may be retired" if patch.suggestion else ""
                 since = f" since {patch.responsible.commit[:10]}" if patch.responsible else ""
-                return state, f"{patch.name}: {patch.verdict}{since}" + (
+                return state, f"{patch.name}: {patch.verdict}{since}{advice}" + (
                     f", and {more} more to look at" if more else ""
                 )
             if name:
                 return state, headline.format(name)
-        if untried := [name for name in _PROVING_STAGES if self.stages[name].state is not StageState.PASSED]:
+        if untried := [name for name in self._proving_stages() if self.stages[name].state is not StageState.PASSED]:
             return StageState.PARTIAL, f"Nothing failed, but these are not proven: {', '.join(untried)}"
         return StageState.PASSED, "The series survives today's upstream"
+
+    def _proving_stages(self) -> list[str]:
+        """List the stages that must pass for the night to. A full build, once tried, outranks the quick one."""
+        tried = {name for name, stage in self.stages.items() if stage.state is not StageState.NOT_RUN}
+        tests = ["build", "test"] if "build" in tried else [QUICK_BUILD, QUICK_TEST, *(tried & {"test"})]
+        return ["status", "apply", "check", *tests]
 
     def link(self, name: str, night: Night | None = None) -> str | None:
         path = self.folder.of(night or self.night) / name
@@ -91,7 +101,9 @@ class NightReport:
 
     def as_json(self) -> dict[str, object]:
         lead = {"schema": SCHEMA, "state": self.state, "headline": self.headline, "exit": self.night.exit_code()}
-        stages = {name: {**asdict(stage), "log": self.link(f"logs/{name}.log")} for name, stage in self.stages.items()}
+        stages = {
+            name: {**asdict(stage), "log": self.link(f"{names.LOGS}/{name}.log")} for name, stage in self.stages.items()
+        }
         changes = [asdict(change) for change in self.changes]
         return {**lead, "changes": changes, **asdict(self.night), "stages": stages, "files": self.files}
 
@@ -110,8 +122,10 @@ def _changes(earlier: Sequence[Night], night: Night) -> Iterator[NightChange]:
                 yield NightChange("patch", patch.name, was, patch.verdict, patch.responsible)
         yield from (NightChange("patch", name, verdict, None) for name, verdict in before.items())
     for name in STAGES[:-1]:
-        if earlier and (was := earlier[-1].stages[name].state) != night.stages[name].state:
-            yield NightChange("stage", name, was, night.stages[name].state)
-    if last := last_answer("test"):
-        yield from (NightChange("test", it, None, "failed") for it in night.failed_tests if it not in last.failed_tests)
-        yield from (NightChange("test", it, "failed", None) for it in last.failed_tests if it not in night.failed_tests)
+        if earlier and (state := earlier[-1].stages[name].state) != night.stages[name].state:
+            yield NightChange("stage", name, state, night.stages[name].state)
+    for stage, suffix in (("test", ""), (QUICK_TEST, " of the quick build")):
+        if last := last_answer(stage):
+            failed, fails = last.failures(stage), night.failures(stage)
+            yield from (NightChange("test", it + suffix, None, "failed") for it in fails if it not in failed)
+            yield from (NightChange("test", it + suffix, "failed", None) for it in failed if it not in fails)

@@ -1,0 +1,185 @@
+"""Nights and bisections among the commits that have a wheel."""
+
+import zipfile
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import programs
+import pytest
+import toy_runtime
+from world import write
+
+from xlapatch.automation import wheels
+from xlapatch.automation.bisect import quick
+from xlapatch.builds import installed
+from xlapatch.builds.quick import environment
+from xlapatch.builds.toolchain import index
+from xlapatch.carry.history.commit_range import CommitRange
+from xlapatch.manifest.load import load_manifest
+from xlapatch.repo.objects import Repo
+from xlapatch.suite.probes import Shows
+from xlapatch.suite.results import Case, Environment, Outcome, ProbeResult, Run, SuiteReport
+from xlapatch.system.cache import CacheFolder
+from xlapatch.system.trees import File
+
+pytestmark = pytest.mark.usefixtures("steps_here")
+
+
+def night(world, stages, *args, code=0):
+    return world.run("nightly", "--json", "--out", "night", "--stages", stages, *args, code=code).json
+
+
+def nightly(day):
+    """The world's commits are all of 2 January."""
+    return f"tf-nightly=={day}.dev20260102"
+
+
+@pytest.fixture
+def commits(world):
+    """Each pair of commits shares a version of the header, and the source is broken from the fifth on."""
+    world.start({"xla/a.h": "0\n", "xla/a.cc": "good\n"})
+    world.patch("one", {"xla/ours.cc": "int ours;\n"})
+    files = [{"xla/a.h": f"{n // 2}\n", "xla/a.cc": f"{'good' if n < 5 else 'bad'} {n}\n"} for n in range(1, 9)]
+    return [world.base, *(world.upstream("Go on", it) for it in files)]
+
+
+def test_only_commits_with_every_header_of_the_wheel_match(world):
+    world.start({"xla/a.h": "old\n"})
+    steps = [
+        {"xla/a.h": "new\n"},
+        {"xla/b.h": "b\n"},
+        {"xla/unshipped.h": ""},
+        {"xla/b.h": None},
+        {"xla/a.h": "later\n"},
+    ]
+    tip = [world.upstream("Go on", files) for files in steps][-1]
+
+    def matching(**texts):
+        headers = {f"xla/{name}.h": File(text).oid for name, text in texts.items()}
+        return wheels.matching(headers, CommitRange(Repo(world.xla), world.base, tip))
+
+    assert matching(a=b"new\n", b=b"b\n", generated=b"") == [2, 3]
+    assert matching(a=b"old\n") == [0]
+    assert matching(a=b"other\n", b=b"b\n") == matching(generated=b"") == []
+
+
+def test_it_follows_the_newest_nightly_that_matches_and_downloads_none_twice(world, commits, served):
+    (folder := world.root / "www/tf-nightly").mkdir()
+    for day, header in (("20251231", "4"), ("20260102", "2"), ("20260103", "unknown"), ("20260104", "4")):
+        with zipfile.ZipFile(folder / f"tf_nightly-1.dev{day}-py3-none-any.whl", "w") as wheel:
+            wheel.writestr("tensorflow/include/xla/a.h", f"{header}\n")
+            wheel.writestr(f"tf_nightly-1.dev{day}.dist-info/METADATA", f"Name: tf-nightly\nVersion: 1.dev{day}\n")
+            wheel.writestr(f"tf_nightly-1.dev{day}.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+    report = night(world, "fetch", "--follow", "wheel")
+    assert (report["wheel"], report["xla"]["commit"], report["jax"]) == (nightly(1), commits[4], None)
+    for file in folder.iterdir():
+        file.write_bytes(b"")
+    CacheFolder.WHEELS.path.rename(world.root / "evicted")
+    assert night(world, "fetch", "--follow", "wheel")["xla"] == report["xla"]
+
+
+@pytest.fixture
+def unpacked(world, commits, monkeypatch):
+    """A nightly for each version of the header, already in the cache."""
+    for version in range(5):
+        write(CacheFolder.WHEELS.path / nightly(version), {"include/xla/a.h": f"{version}\n"})
+    monkeypatch.setattr(index, "nightlies", lambda package: [nightly(version) for version in range(5)])
+
+
+@pytest.mark.usefixtures("unpacked")
+def test_bisect_narrows_it_to_the_commits_between_two_wheels(world, commits, monkeypatch):
+    monkeypatch.setattr(quick, "build", lambda backend, wheel, *rest: {"WHEEL": wheel})
+
+    def bisect(script, code):
+        ends = ("--good", world.base, "--bad", "main")
+        return world.run("bisect", "--json", "--quick", *ends, "--", "sh", "-c", script, code=code).json
+
+    answer = bisect('test -n "$WHEEL" && grep -q good xla/a.cc', 1)
+    assert [it["commit"] for it in answer["candidates"]] == commits[5:8] and answer["patches"] == []
+    assert {it["commit"] for it in answer["trials"]} <= set(commits[::2])
+    assert "--good was taken on your word" in " ".join(bisect("false", 0)["notes"])
+    assert "passes at --bad" in bisect("true", 1)["errors"][0]["message"]
+    assert "no commit from --good to --bad has a wheel" in bisect("exit 125", 3)["errors"][0]["message"]
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return toy_runtime.make_wheel(tmp_path_factory.mktemp("wheel"), programs.need("clang++"))
+
+
+@pytest.fixture
+def toy(world, monkeypatch):
+    """A series on the toy XLA, whose plugin loads and can run nothing."""
+    world.start({**toy_runtime.FILES, "xla/backends/gpu/target_config/specs/h100_sxm.txtpb": "A GPU.\n"})
+    world.patch("one", {toy_runtime.path_of("plain"): ("return 1;", "return 2;")})
+    write(world.root / "headers", toy_runtime.LLVM)
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setenv("XLAPATCH_INCLUDE", str(world.root / "headers"))
+    monkeypatch.setattr(environment, "_RUN", "")
+    monkeypatch.setattr(environment.QuickEnvironment, "_lacking", lambda self: [])
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Stands in for the suite, and keeps what it was asked to run. The probe can tell only when compiling for GPUs."""
+
+    def on(plan, devices):
+        shows = Shows.PATCHED if devices.target == "gpu-compile" else Shows.UNKNOWN
+        probe = Case("probe-one", Outcome.PASSED, probe=ProbeResult("one", shows, Shows.PATCHED, "seen"))
+        used = Environment(f"{plan.python}/bin/python", "1", "1", {}, devices.target, "toy", 8, 1, "", "1+xp")
+        return SuiteReport(Run(used, (probe,)), None, 0, None)
+
+    def run_suite(plan, progress):
+        asked.append(plan)
+        return replace(on(plan, plan.devices), also=tuple(on(plan, devices) for devices in plan.also))
+
+    asked = []
+    monkeypatch.setattr("xlapatch.cli.test.run_suite", run_suite)
+    return asked
+
+
+@pytest.mark.usefixtures("toy")
+def test_a_night_without_a_full_build_tests_a_quick_one_on_both_targets(world, wheel, plans):
+    matches = world.upstream("Change no header", {"README.md": ""})
+    world.upstream("Change one", {"xla/box.h": ("  int value", "  int first;\n  int value")})
+    stages = "fetch,status,apply,check,quick-build,quick-test,report"
+    report = night(world, stages, "--follow", "wheel", "--wheel", wheel)
+    assert (report["state"], report["xla"]["commit"]) == ("passed", matches)
+    (plan,) = plans
+    assert [(it.target, it.gpu_config) for it in (plan.devices, *plan.also)] == [
+        ("cpu", ""),
+        ("gpu-compile", "A GPU.\n"),
+    ]
+    assert installed.of_python(plan.python).patches == ("one",) and not installed.current(load_manifest(world.manifest))
+    suites = ElementTree.parse(world.root / "night/junit.xml").iter("testsuite")
+    assert [suite.get("name") for suite in suites][2:] == ["xlapatch.quick.cpu", "xlapatch.quick.gpu-compile"]
+
+    # On a machine with GPUs, the same build is tested there. The probe cannot tell, which no report may hide.
+    report = night(world, "test,report", "--with", "test=--target gpu")
+    assert (plans[1].devices.target, plans[1].describe_gpu()) == ("gpu", "A GPU.\n")
+    assert (report["state"], report["stages"]["test"]["state"]) == ("partial", "partial")
+    for name in ("index.html", "summary.md", "junit.xml"):
+        assert "The probe of one cannot tell" in (world.root / "night" / name).read_text()
+
+    world.manifest.write_text(world.manifest.read_text() + f"jax: {{url: '{world.url}'}}\n")
+    behind = night(world, "fetch,quick-build", "--follow", "xla", "--wheel", wheel)
+    assert (behind["stages"]["quick-build"]["state"], behind["wheel_xla"]["commit"]) == ("partial", matches)
+
+
+@pytest.mark.usefixtures("commits")
+def test_a_night_with_no_quick_build_is_green_only_if_a_full_one_is_to_come(world):
+    write(world.root, {"other/include/xla/a.h": "Of no commit.\n"})
+    options = ("fetch,quick-build,quick-test", "--follow", "base", "--wheel", "other")
+    assert "has the headers of" in night(world, *options, code=3)["stages"]["quick-build"]["summary"]
+    assert night(world, *options, "--expect", "build")["stages"]["quick-build"]["state"] == "partial"
+    night(world, "report", code=3)
+
+
+@pytest.mark.usefixtures("toy")
+def test_a_bisections_command_runs_on_the_quick_build(world, wheel):
+    world.upstream("Change a header", {"xla/box.h": ("  int value", "  int first;\n  int value")})
+    script = "import os, sys, xlapatch_quick; sys.exit(sys.prefix != os.environ['XLAPATCH_PYTHON'])"
+    ends = ("--good", world.base, "--bad", "main")
+    answer = world.run("bisect", "--json", "--quick", "--wheel", wheel, *ends, "--", "python", "-c", script).json
+    assert [(it["commit"], it["result"]) for it in answer["trials"]] == [(world.base, "good")]
+    assert not installed.current(load_manifest(world.manifest))
