@@ -27,10 +27,6 @@ class Edit(NamedTuple):
     def added(self) -> int:
         return self.new_end - self.new_start
 
-    @property
-    def reversed(self) -> "Edit":
-        return Edit(self.new_start, self.new_end, self.start, self.end)
-
 
 def split_lines(data: bytes) -> list[bytes]:
     """Split into lines with their ends. Unlike `bytes.splitlines`, only LF ends a line, as in git."""

@@ -18,6 +18,7 @@ from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.series.jax_patches import JaxPatches
 from xlapatch.system.lock import locked
+from xlapatch.system.memo import hash_of
 from xlapatch.system.transaction import Transaction, Write
 from xlapatch.system.trees import File
 
@@ -44,6 +45,13 @@ class Series:
             return replace(self, on=select(self.manifest, selection)).digest
         except BadInput:
             return None  # It names a patch that has gone.
+
+    def key(self, revisions: Revisions) -> str:
+        """Stand for all that the verdicts depend on, but for the target."""
+        bases = [revisions.resolve_base(it.base)[0] for it in self.manifest.patches if it.base and it.name in self.on]
+        files = [("", self.manifest.raw), *((patch.source, patch.raw) for patch in self.patches.values())]
+        texts = [(source, hash_of(raw)) for source, raw in files]
+        return hash_of(ascii((revisions.base_commit, bases, sorted(self.on), texts)).encode()).hex()
 
     def rebuild(self, revisions: Revisions) -> dict[str, RebuiltPatch]:
         return rebuild_series(self.manifest.patches, self.patches, self.on, revisions)

@@ -63,17 +63,17 @@ class _TrialMerge:
         result = carry_change(self.change, target_tree)
         return _Trial(result.verdict, frozenset(note.method for note in result.notes))
 
-    def first(self, holds: Callable[[_Trial], bool], after: int) -> int:
-        """Find a position past `after` where `holds` has just become true. It must be true at the range's end."""
-        end = len(self.histories.commit_range.steps)
-        changes = {version.position for file in self.change for version in self.histories.of(file.old_path)}
-        likely = sorted(position for position in changes | {end} if position > after)
-        index = _first_true(len(likely) - 1, lambda index: holds(self.at(likely[index])))
-        low, high = likely[index - 1] if index else after, likely[index]
-        if high - 1 == low or not holds(self.at(high - 1)):
-            return high
-        # It was a commit to another file: one that a function of the patch's had moved to.
-        return low + 1 + _first_true(high - low - 1, lambda index: holds(self.at(low + 1 + index)))
+
+def _first(histories: FileHistories, paths: Collection[str], holds: Callable[[int], bool], after: int) -> int:
+    """Find a position past `after` where `holds` has just become true. It must be true at the range's end."""
+    changes = {version.position for path in paths for version in histories.of(path)}
+    likely = sorted(position for position in changes | {len(histories.commit_range.steps)} if position > after)
+    index = _first_true(len(likely) - 1, lambda index: holds(likely[index]))
+    low, high = likely[index - 1] if index else after, likely[index]
+    if high - 1 == low or not holds(high - 1):
+        return high
+    # It was a commit to another file: one that a function of the patch's had moved to.
+    return low + 1 + _first_true(high - low - 1, lambda index: holds(low + 1 + index))
 
 
 def _first_true(last: int, holds: Callable[[int], bool]) -> int:
@@ -87,47 +87,56 @@ def _only(carried: CarriedPatch, paths: Collection[str]) -> Change:
 
 def breaking_position(carried: CarriedPatch, earlier: Sequence[CarriedPatch], histories: FileHistories) -> int | None:
     """Find where the patch came to conflict. Return None if upstream is not to blame, or the clone cannot tell."""
-    steps = histories.commit_range.steps
-    trial = _TrialMerge(carried, earlier, histories, carried.attempt.unmerged)
+    steps, paths = histories.commit_range.steps, sorted(carried.attempt.unmerged)
+    trials = [_TrialMerge(carried, earlier, histories, {path}) for path in paths]
+
+    def conflicts(position: int) -> bool:
+        """Merge file by file until one conflicts. That one is likely to conflict at the next position too."""
+        failed = next((trial for trial in trials if trial.at(position).conflicts), None)
+        trials.sort(key=lambda trial: trial is not failed)
+        return failed is not None
+
     try:
-        if not steps or not trial.change or not trial.at(len(steps)).conflicts:
+        if not steps or not conflicts(len(steps)):
             return None
         # From a base that is off upstream's line, prefer a commit that upstream has to one that it lacks.
         turn = sum(step.undoes for step in steps)
-        good = next((at for at in (turn, 0) if at < len(steps) and not trial.at(at).conflicts), None)
+        good = next((at for at in (turn, 0) if at < len(steps) and not conflicts(at)), None)
         broken = None
         while good is not None:
-            broken = trial.first(lambda result: result.conflicts, good)
-            good = next((at for at in _possible_repairs(trial, broken) if not trial.at(at).conflicts), None)
+            broken = _first(histories, paths, conflicts, good)
+            good = next((at for at in _possible_repairs(histories, paths, broken) if not conflicts(at)), None)
     except MissingObject:
         return None
     return broken
 
 
-def _possible_repairs(trial: _TrialMerge, broken: int) -> list[int]:
+def _possible_repairs(histories: FileHistories, paths: Collection[str], broken: int) -> list[int]:
     """List later commits that undo much of the breaking one, newest first, as bisection may find a mended break."""
     found = set()
-    for file in trial.change:
-        pairs = [pair for pair in trial.histories.changes(file.old_path) if pair[1].position >= broken]
-        deltas = {after.position: trial.histories.delta(before, after) for before, after in pairs}
-        if broken in deltas:
-            undoing = deltas[broken].inverse
-            found |= {at for at, delta in deltas.items() if at > broken and delta.shares_half_of(undoing)}
+    for path in paths:
+        pairs = {after.position: (before, after) for before, after in histories.changes(path)}
+        if broken in pairs:
+            undoing = histories.delta(*pairs[broken]).inverse
+            found |= {
+                at for at, pair in pairs.items() if at > broken and histories.delta(*pair).shares_half_of(undoing)
+            }
     return sorted(found, reverse=True)
 
 
 def turning_position(carried: CarriedPatch, earlier: Sequence[CarriedPatch], histories: FileHistories) -> int | None:
     """Find where merging came to give the patch its verdict: where upstream took it, or it first needed a merge."""
-    trial = _TrialMerge(carried, earlier, histories, {file.old_path for file in carried.original})
-    cause = carried.attempt.leading_note
-
-    def reached(result: _Trial) -> bool:
-        if not cause:
-            return result.verdict is carried.verdict
-        return result.conflicts or cause.method in result.methods
-
+    cause, end = carried.attempt.leading_note, len(histories.commit_range.steps)
+    noted = {note.path for note in carried.attempt.notes if cause and note.method is cause.method}
+    paths = [file.old_path for file in carried.original]
     try:
-        ends = [reached(trial.at(position)) for position in (0, len(histories.commit_range.steps))]
-        return trial.first(reached, 0) if ends == [False, True] else None
+        paths = [path for path in paths if histories.at(path, end).path in noted] or paths
+        trial = _TrialMerge(carried, earlier, histories, paths)
+
+        def reached(position: int) -> bool:
+            result = trial.at(position)
+            return result.conflicts or cause.method in result.methods if cause else result.verdict is carried.verdict
+
+        return _first(histories, paths, reached, 0) if not reached(0) and reached(end) else None
     except MissingObject:
         return None

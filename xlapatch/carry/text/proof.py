@@ -21,7 +21,7 @@ from itertools import accumulate, pairwise
 
 from xlapatch.carry.text.namesakes import doubt_about
 from xlapatch.carry.text.statements import Language, Statement, opening_before, statements
-from xlapatch.carry.text.tokens import WORD, is_statement
+from xlapatch.carry.text.tokens import WORD
 from xlapatch.diffs.blocks import address_of, heads_like, indent_of, is_surrounding
 from xlapatch.diffs.lines import Edit, diff, edits_meeting, line_edits, lines_of, map_range
 from xlapatch.system.memo import remembered
@@ -47,14 +47,6 @@ def standings(language: Language, old: bytes, new: bytes, version: bytes) -> dic
     """Tell for each edit from `old` to `new` whether `version` has it."""
     proof = Proof(language, old, new, version)
     return {edit: proof.standing(edit) for edit in line_edits(old, new)}
-
-
-@remembered
-def contradicted(language: Language, old: bytes, new: bytes, version: bytes, edits: tuple[Edit, ...]) -> list[Edit]:
-    """Pick those of `edits` whose old statements `version` has, in the place where the new ones should be."""
-    proof = Proof(language, new, old, version)
-    removals = (edit for edit in edits if any(map(is_statement, lines_of(old)[edit.start : edit.end])))
-    return [edit for edit in removals if proof.standing(edit.reversed) is Standing.THERE]
 
 
 class Proof:

@@ -2,33 +2,56 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 
-from xlapatch.carry.text.proof import Standing, contradicted, standings
+from xlapatch.carry.text.proof import Standing, standings
 from xlapatch.carry.text.statements import Language
 from xlapatch.carry.text.tokens import is_statement
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import Conflict, MergeResult, Method, Note
-from xlapatch.diffs.lines import Edit, keep_edits, line_edits, lines_of, texts_of
+from xlapatch.diffs.lines import Edit, edits_meeting, keep_edits, line_edits, lines_of, texts_of
 from xlapatch.diffs.scopes import scope_at
 from xlapatch.repo.objects import MissingObject
+from xlapatch.system.memo import remembered
 from xlapatch.system.text import spelt_out
 from xlapatch.system.trees import Change, FileChange
 
 _MOST_DIFFERENCE_LINES = 24
 
 
-@dataclass(frozen=True)
 class FileAccount:
-    file: FileChange
-    path: str
-    """Where the file is in the target."""
-    text: bytes | None
-    """What the target has there, unless that is nothing, or a file that cannot be read as text."""
-    standings: dict[Edit, Standing]
+    def __init__(self, file: FileChange, target_tree: TargetTree, language: Language) -> None:
+        self.file = file
+        self._target_tree = target_tree
+        self._language = language
+        version = target_tree.find(file.old_path) if file.old else target_tree.place_new(file)
+        self.path = version.path if version and target_tree.tree.get(version.path) else file.new_path
+        """Where the file is in the target."""
+        self._is_text = bool(file.new) and all(side.mergeable for side in (file.old, file.new) if side)
+        present = target_tree.tree.get(self.path)
+        is_like = present and file.new and present.mergeable and (file.old or present.mode == file.new.mode)
+        self.text = present.data if present and is_like and self._is_text else None
+        """What the target has there, unless that is nothing, or no file of the same kind."""
+
+    @cached_property
+    def standings(self) -> dict[Edit, Standing]:
+        """The standing of each edit. A file that is deleted or is no text has none, and the merge compares it whole."""
+        old, new = texts_of(self.file)
+        if self.text is None:
+            return dict.fromkeys(line_edits(old, new) if self._is_text else (), Standing.MISSING)
+        found = standings(self._language, old, new, self.text)
+        moved = [edit for edit, standing in found.items() if standing is Standing.THERE and self._only_moved(edit)]
+        return found | dict.fromkeys(moved, Standing.MISSING)
+
+    def _only_moved(self, edit: Edit) -> bool:
+        """Tell whether `edit` deletes a function which upstream has only moved to another file."""
+        deleted = () if edit.added else _functions_within(texts_of(self.file)[0], edit.start, edit.end)
+        with contextlib.suppress(MissingObject):
+            return any(self._target_tree.files_that_gained(self.file.old_path, name) for name in deleted)
+        return True
 
     def edits(self, *wanted: Standing) -> list[Edit]:
         return [edit for edit, standing in self.standings.items() if standing in wanted]
@@ -52,9 +75,15 @@ class FileAccount:
 class Account:
     def __init__(self, change: Change, target_tree: TargetTree) -> None:
         self._target_tree = target_tree
-        self.files = [self._of(file, Language.of(file.new_path)) for file in change]
-        if not self.count(Standing.THERE, Standing.MISSING):  # Then the layout or the comments are the patch's point.
-            self.files = [self._of(file, Language.TEXT) for file in change]
+        self._change = change
+
+    @cached_property
+    def files(self) -> list[FileAccount]:
+        files = [FileAccount(file, self._target_tree, Language.of(file.new_path)) for file in self._change]
+        if any(it.edits(Standing.THERE, Standing.MISSING) for it in files):
+            return files
+        # The layout or the comments are then the patch's whole point.
+        return [FileAccount(file, self._target_tree, Language.TEXT) for file in self._change]
 
     def count(self, *wanted: Standing) -> int:
         return sum(len(it.edits(*wanted)) for it in self.files)
@@ -75,11 +104,9 @@ class Account:
     @cached_property
     def contradicted(self) -> frozenset[tuple[str, Edit]]:
         """The edits whose old statements the target has, in the place where the new ones should be."""
+        files = (FileAccount(file, self._target_tree, Language.TEXT) for file in self._change)
         return frozenset(
-            (it.file.old_path, edit)
-            for it in self.files
-            if it.text and (missing := tuple(it.edits(Standing.MISSING)))
-            for edit in contradicted(Language.of(it.file.new_path), *texts_of(it.file), it.text, missing)
+            (it.file.old_path, edit) for it in files if it.text for edit in _contradicted(*texts_of(it.file), it.text)
         )
 
     def rest(self) -> MergeResult:
@@ -112,29 +139,18 @@ class Account:
     def _merge(self, *wanted: Standing) -> MergeResult:
         return carry_change(tuple(filter(None, (it.with_only(*wanted) for it in self.files))), self._target_tree)
 
-    def _of(self, file: FileChange, language: Language) -> FileAccount:
-        target_tree, (old, new) = self._target_tree, texts_of(file)
-        version = target_tree.find(file.old_path) if file.old else target_tree.place_new(file)
-        path = version.path if version and target_tree.tree.get(version.path) else file.new_path
-        present = target_tree.tree.get(path)
-        if not file.new or not all(side.mergeable for side in (file.old, file.new) if side):
-            return FileAccount(file, path, None, {})  # The merge compares these whole.
-        if not present or not present.mergeable or (not file.old and present.mode != file.new.mode):
-            return FileAccount(file, path, None, dict.fromkeys(line_edits(old, new), Standing.MISSING))
-        found = standings(language, old, new, present.data)
-        moved = [
-            edit for edit, standing in found.items() if standing is Standing.THERE and self._only_moved(file, edit)
-        ]
-        return FileAccount(file, path, present.data, found | dict.fromkeys(moved, Standing.MISSING))
 
-    def _only_moved(self, file: FileChange, edit: Edit) -> bool:
-        """Tell whether `edit` deletes a function which upstream has only moved to another file."""
-        old = texts_of(file)[0]
-        scopes = {scope_at(old, index) for index in range(edit.start, edit.end)} if not edit.added else ()
-        deleted = [scope.name for scope in scopes if scope and edit.start <= scope.start and scope.end <= edit.end]
-        with contextlib.suppress(MissingObject):
-            return any(self._target_tree.files_that_gained(file.old_path, name) for name in deleted)
-        return True
+@remembered
+def _functions_within(text: bytes, start: int, end: int) -> list[str]:
+    scopes = {scope_at(text, index) for index in range(start, end)}
+    return sorted(scope.name for scope in scopes if scope and start <= scope.start and scope.end <= end)
+
+
+@remembered
+def _contradicted(old: bytes, new: bytes, version: bytes) -> list[Edit]:
+    theirs = line_edits(old, version)
+    removals = (it for it in line_edits(old, new) if any(map(is_statement, lines_of(old)[it.start : it.end])))
+    return [edit for edit in removals if not edits_meeting(theirs, edit.start + 1, edit.end - 1)]
 
 
 def _difference(account: FileAccount) -> Iterator[bytes]:

@@ -41,33 +41,34 @@ class Judgement:
 
 def judge(written: RebuiltPatch, target_tree: TargetTree) -> Judgement:
     """Carry what upstream does not already have of a patch, and give the evidence for what it has."""
-    change, result = written.rebuilt.change, carry_change(written.rebuilt.change, target_tree)
+    change = written.rebuilt.change
     search = Search(written, target_tree.histories) if target_tree.histories else None
     candidates = search.candidates() if search else []
     taker = _taker(candidates) or (_between_them(search, candidates) if search else None)
     best = taker or next((candidate for candidate in candidates if candidate.gain > 0), None)
-    has_some = result.verdict is Verdict.UPSTREAMED or any(it.method is Method.ALREADY_THERE for it in result.notes)
-    if not (best or has_some):
+    if not best and not _has_some(result := carry_change(change, target_tree)):
         return Judgement(result)
 
     account = Account(change, target_tree)
     if account.whole:
         return Judgement(MergeResult(), _taken_by(best, "the upstream source has every edit of it"))
-    if account.has_a_part:
-        result = account.rest()
+    result = account.rest() if account.has_a_part else carry_change(change, target_tree)
     if result.verdict is Verdict.UPSTREAMED:
         result = account.unproven()
     if not search or not best:
         return Judgement(result)
 
-    now = _presence_in(target_tree, search)
     if taker:
-        return _after_taking(search, taker, account, now, result)
-    if has_some or account.has_a_part:
+        return _after_taking(search, taker, account, _presence_in(target_tree, search), result)
+    if _has_some(result):
         return Judgement(result, _taken_by(best))
-    if _resembles(best) and now.share >= _RESEMBLES * best.after.share:
+    if _resembles(best) and _presence_in(target_tree, search).share >= _RESEMBLES * best.after.share:
         return Judgement(result.noting(Method.RESEMBLANCE, _RESEMBLANCE), _taken_by(best))
     return Judgement(result)
+
+
+def _has_some(result: MergeResult) -> bool:
+    return result.verdict is Verdict.UPSTREAMED or any(note.method is Method.ALREADY_THERE for note in result.notes)
 
 
 def _after_taking(search: Search, taker: Candidate, account: Account, now: Presence, result: MergeResult) -> Judgement:

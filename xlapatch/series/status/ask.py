@@ -1,7 +1,6 @@
 """Answers `status`: opens the checkout, finds the revision, and surveys the series unless the cache has."""
 
 import contextlib
-import hashlib
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,8 +84,4 @@ def _cache_path(series: Series, revisions: Revisions) -> Path | None:
     """Name the survey by all that it depends on: the commits, the series and xlapatch's own code."""
     if not revisions.history or not revisions.commit:
         return None
-    bases = [revisions.resolve_base(it.base)[0] for it in series.manifest.patches if it.base and it.name in series.on]
-    files = [("", series.manifest.raw), *((patch.source, patch.raw) for patch in series.patches.values())]
-    texts = [(source, hashlib.sha256(raw).hexdigest()) for source, raw in files]
-    name = key(_code(), revisions.history.base, revisions.commit, bases, sorted(series.on), texts)
-    return CacheFolder.STATUS.path / f"{name}.json"
+    return CacheFolder.STATUS.path / f"{key(_code(), series.key(revisions), revisions.commit)}.json"

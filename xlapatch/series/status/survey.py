@@ -47,7 +47,9 @@ def survey(series: Series, revisions: Revisions, progress: Callable[[str], None]
         upstream_date=repo.commit(commit_range.end).date,
         ahead=sum(bool(step.commit) and not step.undoes for step in commit_range.steps),
         behind=sum(step.undoes for step in commit_range.steps),
-        newest_carrying=_newest_carrying(partial(carry, checks_names=False), patches, history, histories),
+        newest_carrying=_newest_carrying(
+            partial(carry, checks_names=False), series.key(revisions), patches, history, histories
+        ),
         missing=_missing(history, histories),
     )
 
@@ -126,6 +128,7 @@ def _with_history(
 
 def _newest_carrying(
     carry: Callable[[Revisions], list[CarriedPatch]],
+    series_key: str,
     patches: Sequence[PatchStatus],
     history: UpstreamHistory,
     histories: FileHistories,
@@ -139,17 +142,27 @@ def _newest_carrying(
         first = min(filter(None, positions), default=limit)
         if first >= limit:
             return None
-        limit, revisions = first, history.onto(commit_range.commit_at(first - 1))
+        limit, commit = first, commit_range.commit_at(first - 1)
         try:
-            results = carry(revisions)
+            found = history.repo.memo.recall(
+                ("culprits", series_key, commit), partial(_culprits, carry, history.onto(commit))
+            )
         except MissingObject:
             return None
-        if not any(carried.verdict.fails for carried in results):
-            return commit_info(history, commit_range.commit_at(first - 1))
-        failed = [index for index, carried in enumerate(results) if carried.verdict is Verdict.CONFLICT]
-        found = (responsible_commit(results[index], results[:index], revisions) for index in failed)
-        culprits = [info.commit if info else None for info in found]
+        if found is None:
+            return commit_info(history, commit)
+        culprits = found
     return None
+
+
+def _culprits(carry: Callable[[Revisions], list[CarriedPatch]], revisions: Revisions) -> list[str | None] | None:
+    """Name the commit that broke each patch which conflicts. Return None if the whole series carries."""
+    results = carry(revisions)
+    if not any(carried.verdict.fails for carried in results):
+        return None
+    failed = [index for index, carried in enumerate(results) if carried.verdict is Verdict.CONFLICT]
+    found = (responsible_commit(results[index], results[:index], revisions) for index in failed)
+    return [info.commit if info else None for info in found]
 
 
 def _missing(history: UpstreamHistory, histories: FileHistories) -> tuple[str, ...]:
