@@ -154,9 +154,8 @@ PATCHES = {
 
 _REVIEWED_CHECK = """\
   // The remainder below needs a positive size.
-  if (group_size <= 0) {
+  if (group_size <= 0)
     return "a replica group is empty";
-  }
 """
 _OLD_MESSAGE = '"operand count differs from parameter count"'
 _NEW_MESSAGE = 'std::to_string(operands) + " operands do not fit"'

@@ -59,6 +59,28 @@ class TestWithoutTheSeries:
         world.run("apply")
         assert "Mine" in world.read(A)
 
+    def test_a_patch_that_is_skipped_on_the_series_branch_is_no_edit(self, world):
+        world.run("apply", "--commit")
+        world.run("apply", "--skip", "p")
+        write(world.xla, {B: MINE})
+        assert saved(world, "q") == [b"+  Mine();"]
+        git(world.xla, "reset", "--hard")
+        world.run("unapply")
+        assert not world.dirty()
+
+    def test_an_older_form_of_the_series_does_not_undo_what_was_saved_since(self, world):
+        write(world.xla, {A: MINE})
+        saved(world, "p")
+        git(world.xla, "checkout", world.tip, "--", A)
+        assert f"{A}: lacks a part" in world.run("save", "p", code=1).err
+        assert b"+  Mine();" not in saved(world, "p", A)
+
+    def test_one_hunk_can_be_removed_by_hand(self, world):
+        write(world.xla, {A: MINE})
+        saved(world, "p")
+        write(world.xla, {A: EARLY[::-1]})
+        assert b"+  Early();" not in saved(world, "p")
+
     def test_a_file_that_was_reset_leaves_the_patch_if_it_is_named(self, world):
         git(world.xla, "checkout", A)
         assert "is no edit" in world.run("save", "p", code=1).text

@@ -48,6 +48,14 @@ class PatchedFile:
         return found is Presence.NONE or (found is Presence.UNCLEAR and same_content(self.present, self.stock))
 
     @property
+    def lacks_a_hunk(self) -> bool:
+        """Whether the work tree has a part of the series' change, and the stock lines in place of another part."""
+        stock, patched, present = self.recorded.stock, self.recorded.patched, self.present
+        if not (stock and patched and present) or self.presence is not Presence.PART:
+            return False
+        return Presence.NONE in _presence_of_hunks(stock.data, patched.data, as_stored(present.data, patched))
+
+    @property
     def is_in_head(self) -> bool:
         """Whether the series' change is there because a commit has it, so that taking the series off leaves it."""
         if self.stock == self.recorded.stock or self.is_missing:
@@ -81,10 +89,13 @@ def presence(touched: Touched, file: File | None) -> Presence:
     if not stock:
         made, found = (set(filter(bytes.strip, it.splitlines())) for it in (patched.data, data))
         return Presence.UNCLEAR if made.isdisjoint(found) else Presence.WHOLE if made <= found else Presence.PART
-    return _presence_of_hunks(stock.data, patched.data, data)
+    hunks = _presence_of_hunks(stock.data, patched.data, data)
+    if len(hunks) == 1:
+        return hunks.pop()
+    return Presence.UNCLEAR if hunks <= {Presence.NONE, Presence.UNCLEAR} else Presence.PART
 
 
-def _presence_of_hunks(stock: bytes, patched: bytes, data: bytes) -> Presence:
+def _presence_of_hunks(stock: bytes, patched: bytes, data: bytes) -> set[Presence]:
     """Look at the place of each hunk, and see whether `data` agrees there with the patched text or the stock one."""
     from_stock, from_patched = _Differences(stock, data), _Differences(patched, data)
     lines, found = lines_of(patched), set()
@@ -99,9 +110,7 @@ def _presence_of_hunks(stock: bytes, patched: bytes, data: bytes) -> Presence:
             found.add(Presence.PART)
         else:
             found.add(Presence.UNCLEAR)
-    if len(found) == 1:
-        return found.pop()
-    return Presence.UNCLEAR if found <= {Presence.NONE, Presence.UNCLEAR} else Presence.PART
+    return found
 
 
 class _Differences:

@@ -73,9 +73,10 @@ def _reset_files(
     """Find the files whose lack of the series' change is not something that the user means to save.
 
     Removing a patch's lines by hand is an edit, and `git stash` is not, but both leave the same text. The index tells
-    them apart, because git notes there when it writes a file. In doubt, the series keeps its lines.
+    them apart, because git notes there when it writes a file. In doubt, the series keeps its lines: a file
+    that lacks them all counts as reset, and one that lacks some is refused.
     """
-    doubtful = [it for it in patched.values() if it.presence in (Presence.NONE, Presence.UNCLEAR)]
+    doubtful = [it for it in patched.values() if it.presence in (Presence.NONE, Presence.UNCLEAR) or it.lacks_a_hunk]
     if not doubtful or not checkout.repo:
         return ()
     index, record = worktree.read_index(checkout.repo, [it.path for it in doubtful]), checkout.own_path / STATE_FILE
@@ -88,6 +89,13 @@ def _reset_files(
             by_git.add(it.path)
         elif entry and ((is_stock and entry.written) or (it.expected and entry.oid == it.expected.oid)):
             by_hand.add(it.path)
+    partial = {it.path for it in doubtful if it.lacks_a_hunk}
+    unsure = [
+        it for it in sorted(partial - by_hand) if it not in named and any(_covers(at, it) for at in named or ["."])
+    ]
+    message = "lacks a part of the series' change, which git may have taken off"
+    hint = "To save that removal, name the file. Otherwise put the lines back. Nothing was saved."
+    Refused.raise_for([Problem(message, hint, path) for path in unsure])
     is_all_off = all(it.is_missing for it in patched.values())
 
     def is_edit(it: PatchedFile) -> bool:
@@ -102,7 +110,7 @@ def _reset_files(
             )
         return it.path in by_hand and (amending or not (is_stock or is_all_off))
 
-    return tuple(it.path for it in doubtful if not is_edit(it))
+    return tuple(it.path for it in doubtful if it.path not in partial and not is_edit(it))
 
 
 def _as_git_sees(checkout: Checkout, found: dict[str, File | None], before: Tree) -> dict[str, File | None]:

@@ -13,7 +13,15 @@ from pathlib import Path
 from xlapatch.carry.revisions import Revisions, UpstreamHistory
 from xlapatch.checkout.contents import PatchedFile, Presence, same_content
 from xlapatch.checkout.head_move import finish_head_move
-from xlapatch.checkout.state import EARLIER_STATE_FILE, HEAD_MOVE_FILE, STATE_FILE, Branch, CheckoutState, load_state
+from xlapatch.checkout.state import (
+    EARLIER_STATE_FILE,
+    HEAD_MOVE_FILE,
+    STATE_FILE,
+    Branch,
+    CheckoutState,
+    Touched,
+    load_state,
+)
 from xlapatch.errors import Unavailable
 from xlapatch.manifest.schema import Xla
 from xlapatch.manifest.selection import Selection
@@ -95,10 +103,13 @@ class Checkout:
 
         On the branch that `apply --commit` made, that is only what was saved or applied since.
         """
-        patched = self.patched_files()
-        if not (self.repo and self.head and self.branch):
-            return self.stock(), patched
+        stock, branch = self.stock(), self.branch
+        if not (self.repo and self.head and branch):
+            return stock, self.patched_files()
         head = self.repo.tree(self.head, self.prefix)
+        # A later `apply` may have put some of the branch's files back to stock.
+        files = {path: Touched(stock.get(path), stock.get(path)) for path in branch.paths} | self.state.files
+        patched = replace(self, state=replace(self.state, files=files)).patched_files()
         return head, {
             path: replace(it, recorded=replace(it.recorded, stock=file), stock=file)
             for path, it in patched.items()

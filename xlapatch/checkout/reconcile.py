@@ -77,9 +77,9 @@ def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
 
 def _recorded(checkout: Checkout) -> dict[str, Touched]:
     """Return the record of each file. One that git has reset to the series' branch is as that branch has it."""
-    files = checkout.state.files
+    files, stock = checkout.state.files, checkout.stock()
     reset = [it for it in checkout.beyond_head()[1].values() if it.is_missing] if checkout.branch else []
-    return files | {it.path: replace(files[it.path], patched=it.stock) for it in reset}
+    return files | {it.path: replace(it.recorded, stock=stock.get(it.path), patched=it.stock) for it in reset}
 
 
 def _to_merge_with(found: File | None, seen: File | None) -> File | None:
