@@ -138,6 +138,7 @@ _INDEX = Format(
     key="version",
     damage="the record of the applied series is damaged",
     remedy="Move it away. In a git checkout, `xlapatch apply` then takes over the files that are already patched.",
+    indent=None,
 )
 
 

@@ -11,8 +11,10 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, TextIO
 
 from xlapatch.errors import Problem, XlapatchError
+from xlapatch.system.store import plain
 
 SCHEMA = 1
+_LARGEST_INDENTED = 200_000
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "magenta": "35", "cyan": "36"}
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -58,7 +60,10 @@ def count(number: int, noun: str) -> str:
 
 
 def print_json(report: Mapping[str, object]) -> None:
-    print(json.dumps({"schema": SCHEMA, **report}, indent=2))
+    """Print a report, which may hold dataclasses. A large one is not indented, as that is done in pure Python."""
+    full = {"schema": SCHEMA, **report}
+    text = json.dumps(full, default=plain)
+    print(json.dumps(full, indent=2, default=plain) if len(text) < _LARGEST_INDENTED else text)
 
 
 def tell(message: str) -> None:

@@ -8,7 +8,7 @@ import dataclasses
 import json
 import types
 import typing
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -29,9 +29,11 @@ class Format(Generic[T]):
     key: str = "schema"
     damage: str = "is damaged, or was not written by xlapatch"
     remedy: str = "Move it away."
+    indent: int | None = 2
+    """None is far quicker to write, for a large record that nobody reads."""
 
     def dump(self, value: Any) -> bytes:
-        return json.dumps({self.key: self.version, **asdict(value)}, indent=2).encode() + b"\n"
+        return json.dumps({self.key: self.version, **plain(value)}, indent=self.indent, default=plain).encode() + b"\n"
 
     def parse(self, data: bytes, path: Path) -> T:
         """Read a record that came from `path`, or raise Unavailable if it is damaged or too new."""
@@ -61,8 +63,13 @@ class Format(Generic[T]):
         return Unavailable(self.damage, self.remedy, str(path))
 
 
+def plain(value: Any) -> dict[str, Any]:
+    """Give a dataclass's fields, for the `default` of `json.dumps`. That is far quicker than `asdict`."""
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
 def from_json(kind: type[T], value: Any) -> T:
-    """Turn JSON back into the dataclass that `asdict` made it from. Unknown keys are ignored.
+    """Turn JSON back into the dataclass that it was made from. Unknown keys are ignored.
 
     Raises TypeError or ValueError when `value` has another shape.
     """

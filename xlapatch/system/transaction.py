@@ -54,6 +54,7 @@ class _Journal:
 _JOURNAL = Format(
     _Journal,
     key="version",
+    indent=None,
     damage="is not the record of a command that was interrupted here",
     remedy="Delete it. Any files named *.old in it are those that a command was replacing.",
 )
