@@ -214,3 +214,16 @@ def test_a_near_miss_is_carried_or_conflicts_and_is_never_taken_for_the_edit(cas
 def test_a_comment_is_idle_only_in_a_language_where_it_means_nothing(path, standing):
     text = TEXTS[path].encode()
     assert list(standings(Language.of(path), text, text + b"// CHECK: x\n", text).values()) == [standing]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "taken"),
+    [
+        (above(CHECK, "  // Why.\n"), above(CHECK, "    // Why.\n"), True),
+        (above(CHECK, "  // Why.\n"), above(CHECK, "  // Why not.\n"), False),
+        ((CHECK, "  " + CHECK), [(CHECK, "  " + CHECK), ("true", "false")], True),
+        ((CHECK, "  " + CHECK), ("true", "false"), False),
+    ],
+)
+def test_a_patch_of_nothing_but_comments_or_layout_needs_those(ours, theirs, taken):
+    assert (carry("a.cc", CC.encode(), edited(CC, ours), edited(CC, theirs)).verdict == "upstreamed") == taken

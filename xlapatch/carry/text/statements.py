@@ -16,6 +16,8 @@ class Language(Enum):
     CPP = auto()
     PYTHON = auto()
     STARLARK = auto()
+    COMMENTS = auto()
+    """Any text, without its indentation and blank lines."""
     TEXT = auto()
 
     @classmethod
@@ -63,6 +65,8 @@ def statements(language: Language, text: bytes) -> Sequence[Statement]:
     """Cut `text`, which must not start inside a comment, a string or a statement."""
     if language is Language.TEXT:
         return [Statement(line, ()) for line in text.splitlines()]
+    if language is Language.COMMENTS:
+        return [Statement(line.strip(), ()) for line in text.splitlines() if line.strip()]
     if language is Language.CPP:
         return _CppReader().read(text)
     return _PythonReader(lists_arguments=language is Language.STARLARK).read(text)
@@ -76,7 +80,7 @@ def opening_before(language: Language, text: bytes, offset: int) -> int | None:
             return comment
         opened = re.compile(rb'R"(\w{0,16})\(').match(text, raw) if raw >= 0 else None
         return raw if opened and text.find(b')%s"' % opened[1], raw, offset) < 0 else None
-    for quotes in (b'"""', b"'''") if language is not Language.TEXT else ():
+    for quotes in (b'"""', b"'''") if language in (Language.PYTHON, Language.STARLARK) else ():
         if text.count(quotes, 0, offset) % 2:
             return text.rfind(quotes, 0, offset)
     return None

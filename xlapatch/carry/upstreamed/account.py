@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 
-from xlapatch.carry.text.proof import Standing, standings
+from xlapatch.carry.text.proof import Proof, Standing, standings
 from xlapatch.carry.text.statements import Language
 from xlapatch.carry.text.tokens import is_statement
 from xlapatch.carry.tree.change import carry_change
@@ -79,11 +79,12 @@ class Account:
 
     @cached_property
     def files(self) -> list[FileAccount]:
-        files = [FileAccount(file, self._target_tree, Language.of(file.new_path)) for file in self._change]
-        if any(it.edits(Standing.THERE, Standing.MISSING) for it in files):
-            return files
-        # The layout or the comments are then the patch's whole point.
-        return [FileAccount(file, self._target_tree, Language.TEXT) for file in self._change]
+        """Read the files as code. If the patch changes none, its comments are the point, or else its layout."""
+        for language in (None, Language.COMMENTS, Language.TEXT):
+            files = [FileAccount(it, self._target_tree, language or Language.of(it.new_path)) for it in self._change]
+            if any(it.edits(Standing.THERE, Standing.MISSING) for it in files):
+                break
+        return files
 
     def count(self, *wanted: Standing) -> int:
         return sum(len(it.edits(*wanted)) for it in self.files)
@@ -106,7 +107,10 @@ class Account:
         """The edits whose old statements the target has, in the place where the new ones should be."""
         files = (FileAccount(file, self._target_tree, Language.TEXT) for file in self._change)
         return frozenset(
-            (it.file.old_path, edit) for it in files if it.text for edit in _contradicted(*texts_of(it.file), it.text)
+            (it.file.old_path, edit)
+            for it in files
+            if it.text
+            for edit in _contradicted(Language.of(it.path), *texts_of(it.file), it.text)
         )
 
     def rest(self) -> MergeResult:
@@ -147,10 +151,11 @@ def _functions_within(text: bytes, start: int, end: int) -> list[str]:
 
 
 @remembered
-def _contradicted(old: bytes, new: bytes, version: bytes) -> list[Edit]:
-    theirs = line_edits(old, version)
+def _contradicted(language: Language, old: bytes, new: bytes, version: bytes) -> list[Edit]:
+    theirs, undoing = line_edits(old, version), Proof(language, new, old, version)
     removals = (it for it in line_edits(old, new) if any(map(is_statement, lines_of(old)[it.start : it.end])))
-    return [edit for edit in removals if not edits_meeting(theirs, edit.start + 1, edit.end - 1)]
+    intact = (edit for edit in removals if not edits_meeting(theirs, edit.start + 1, edit.end - 1))
+    return [it for it in intact if undoing.standing(Edit(it.new_start, it.new_end, it.start, it.end)) is Standing.THERE]
 
 
 def _difference(account: FileAccount) -> Iterator[bytes]:
@@ -163,10 +168,10 @@ def _difference(account: FileAccount) -> Iterator[bytes]:
     new = texts_of(account.file)[1]
     ours, theirs = lines_of(new), lines_of(account.text)
     added = {text for edit in missing for line in ours[edit.new_start : edit.new_end] if len(text := line.strip()) > 12}
-    for edit in line_edits(new, account.text):
-        here = any(edit.start <= other.new_end and edit.end >= other.new_start for other in missing)
-        put = theirs[edit.new_start : edit.new_end]
-        if here or not added.isdisjoint(map(bytes.strip, put)):
-            yield b"@@ %s:%d" % (path, edit.new_start + 1)
-            yield from (b"-" + line for line in ours[edit.start : edit.end])
-            yield from (b"+" + line for line in put)
+    since = line_edits(new, account.text)
+    here = {edit: None for own in missing for edit in edits_meeting(since, own.new_start, own.new_end)}
+    elsewhere = (it for it in since if not added.isdisjoint(map(bytes.strip, theirs[it.new_start : it.new_end])))
+    for edit in chain(here, (edit for edit in elsewhere if edit not in here)):
+        yield b"@@ %s:%d" % (path, edit.new_start + 1)
+        yield from (b"-" + line for line in ours[edit.start : edit.end])
+        yield from (b"+" + line for line in theirs[edit.new_start : edit.new_end])

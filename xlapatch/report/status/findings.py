@@ -36,6 +36,9 @@ def remarks_on(patch: PatchStatus) -> list[str]:
 def overall_findings(patch: PatchStatus) -> list[str]:
     """List what is said of the patch as a whole, and not of one file."""
     notes = [note.text for note in patch.notes if not note.path]
+    if patch.verdict is Verdict.CONFLICT:
+        doubtful = [path for path, verdict in patch.file_verdicts.items() if verdict.wants_reading]
+        notes += [f"apart from the conflicts, read the result in {some(doubtful)}"] if doubtful else []
     repeats_a_note = any(note.text == patch.summary for note in patch.notes)
     return notes if repeats_a_note or not patch.summary else [patch.summary, *notes]
 
