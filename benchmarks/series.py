@@ -8,7 +8,9 @@ reported as such.
 
 import argparse
 import collections
+import compileall
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -17,7 +19,10 @@ from pathlib import Path
 
 from harness import ENVIRONMENT, Command, median_seconds, peak_megabytes, run
 
+import xlapatch
+
 XLAPATCH = (sys.executable, "-m", "xlapatch")
+_NEW_COMMITS = 30
 
 
 class Bench:
@@ -127,23 +132,41 @@ def bench_status(bench: Bench, series: Path, tip: str, upstream: str) -> None:
     def forget() -> None:
         shutil.rmtree(cache, ignore_errors=True)
 
-    for graph in (False, True):
-        distance = bench.git("rev-list", "--count", f"{bench.base}..{upstream}")
-        print(f"Status against upstream {distance} commits later, {'with' if graph else 'without'} a commit-graph")
-        bench.git("config", "core.commitGraph", str(graph).lower())
-        if graph:
-            bench.git("commit-graph", "write", "--reachable")
-        loop = bench.time(
-            "git cherry-pick, skipping failures",
-            cherry_pick,
-            lambda: bench.git("checkout", "-qf", "--detach", upstream),
-        )
-        bench.reset()
-        cold = bench.time("xlapatch status, cold", status, forget)
-        warm = bench.time("xlapatch status, repeated", status, lambda: None)
+    def after_older_upstream() -> None:
         forget()
-        megabytes = peak_megabytes(command, bench.tree)
-        print(f"  xlapatch: {cold / loop:.2f} of the loop cold, {warm / loop:.2f} repeated, {megabytes:.0f} MB")
+        run(bench.xlapatch(series, "status", "--json", "--upstream", f"{upstream}~{_NEW_COMMITS}"), bench.tree, (0, 1))
+
+    def after_an_edit() -> None:
+        """Run on the series as it was, and then add a word to a line that its middle patch adds."""
+        forget()
+        edited.write_bytes(unedited)
+        status()
+        text = re.sub(rb"(?m)^index .*\n", b"", unedited)  # Its hashes would no longer be true.
+        edited.write_bytes(re.sub(rb"(?m)^\+ +\w.*;$", rb"\g<0>  // Edited.", text, count=1))
+
+    def time_warm(label: str, prepare: Callable[[], None]) -> float:
+        seconds, report = bench.time(label, status, prepare), status()
+        forget()
+        if report != status():
+            raise SystemExit(f"{label}: the report is not that of a cold run")
+        return seconds
+
+    files = [series / name for name in (series / "series").read_text().split()]
+    edited = next(path for path in files[len(files) // 2 :] if re.search(rb"(?m)^\+ +\w.*;$", path.read_bytes()))
+    unedited = edited.read_bytes()
+    print(f"Status against upstream {bench.git('rev-list', '--count', f'{bench.base}..{upstream}')} commits later")
+    loop = bench.time(
+        "git cherry-pick, skipping failures", cherry_pick, lambda: bench.git("checkout", "-qf", "--detach", upstream)
+    )
+    bench.reset()
+    cold = bench.time("xlapatch status, cold", status, forget)
+    bench.time("xlapatch status, repeated", status, lambda: None)
+    newer = time_warm(f"xlapatch status, after {_NEW_COMMITS} more commits", after_older_upstream)
+    changed = time_warm("xlapatch status, after an edit to a patch", after_an_edit)
+    edited.write_bytes(unedited)
+    forget()
+    print(f"  cold: {cold / loop:.2f} of the loop, {peak_megabytes(command, bench.tree):.0f} MB")
+    print(f"  after more commits: {newer / cold:.2f} of a cold run; after an edit: {changed / cold:.2f}")
     patches = json.loads(status())["patches"]
     named = collections.Counter(patch["verdict"] for patch in patches if patch["commit"])
     for verdict, count in collections.Counter(patch["verdict"] for patch in patches).most_common():
@@ -158,6 +181,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5, help="the median of this many is reported")
     parser.add_argument("--only", choices=["apply", "growth", "status"])
     args = parser.parse_args()
+    compileall.compile_dir(Path(xlapatch.__file__).parent, quiet=1)  # As pip does when it installs a package.
     clone = args.xla.resolve()
     names = [*args.range.split("..", 1), args.upstream or "HEAD"]
     base, tip, upstream = (

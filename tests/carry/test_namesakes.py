@@ -83,6 +83,14 @@ def test_a_reworded_head_is_safe_unless_it_may_be_another(kind, old, new, safe):
     assert (verdict.safe, text) == (safe, ours.replace(old, new))
 
 
+@pytest.mark.parametrize(("now", "safe"), [("ROCM CUDA", False), ("CUDA||SYCL ROCM", True)])
+def test_an_edit_stays_under_its_own_condition_inside_a_function(now, safe):
+    def text(conditions, own=None):
+        return "int F() {\n" + "".join(f"#if {it}\n{body(2, it == own)}#endif\n" for it in conditions.split()) + "}\n"
+
+    assert carry("a.cc", text("CUDA ROCM"), text("CUDA ROCM", "CUDA"), text(now))[0].safe == safe
+
+
 TWINS = "".join(
     f"int {name}() {{\n  Prepare({name});\n  Lock();\n  Unlock();\n  Report({name});\n}}\n" for name in "AB"
 )

@@ -48,8 +48,22 @@ def heads_like(data: bytes, address: Address) -> Iterator[int]:
         for head in (index, max(index - 1, 0), blocks.parent(index)):  # A head may take several lines.
             if head is not None and head not in heads:
                 heads.add(head)
-                if blocks.starts_head(head) and (*blocks.address(head), blocks.head(head)) == address:
+                if (
+                    blocks.starts_head(head)
+                    and blocks.head(head) == address[-1]
+                    and _is_at(blocks.address(head), address[:-1])
+                ):
                     yield head
+
+
+def _is_at(address: Address, wanted: Address) -> bool:
+    """Compare two addresses, but for the conditions inside a block."""
+    inner = address[len(wanted) :]
+    return (
+        address[: len(wanted)] == wanted
+        and all(map(is_surrounding, inner))
+        and not (inner and all(map(is_surrounding, wanted)))
+    )
 
 
 def _first_words(head: bytes) -> list[bytes]:
@@ -79,17 +93,20 @@ class _Blocks:
         self._data = data
         self._lines = lines_of(data)
         self._parents: dict[int, int | None] = {}
+        self._found_above: dict[int, dict[int, int | None]] = {}  # By indent, then by line.
         self._heads: dict[int, bytes] = {}
 
     def address(self, index: int, indent: int | None = None) -> Address:
-        heads = []
+        """The namespaces and conditions around the outermost block, the heads, and then the conditions inside it."""
+        heads, outermost = [], index
         head = self.parent(index) if indent is None else self._above(index, indent)
         while head is not None:
             if not self.head(head).endswith(b";"):  # That is no block, but a statement of several lines.
                 heads.append(self.head(head))
-            head = self.parent(head)
+            outermost, head = head, self.parent(head)
         lines, surroundings = self._surroundings
-        return (*surroundings[bisect_left(lines, index)], *reversed(heads))
+        outer, inner = (surroundings[bisect_left(lines, at)] for at in (outermost, index))
+        return (*outer, *reversed(heads), *(it for it in inner if it not in outer))
 
     def parent(self, index: int) -> int | None:
         if index not in self._parents:
@@ -104,13 +121,16 @@ class _Blocks:
 
     def _above(self, index: int, indent: int) -> int | None:
         """Find the head of the block that a line with `indent`, just above line `index`, is in."""
+        head, known = None, self._found_above.setdefault(indent, {})
         for above in range(index - 1, -1, -1) if indent else ():
-            other = self._indent(above)
-            if other < indent:
-                return self._first_line(above, other)
-            if other == indent != _NOWHERE and above in self._parents:
-                return self._parents[above]
-        return None
+            if above + 1 in known:
+                head = known[above + 1]
+                break
+            if (other := self._indent(above)) < indent:
+                head = self._first_line(above, other)
+                break
+        known[index] = head
+        return head
 
     def _first_line(self, index: int, indent: int) -> int:
         """Go from the last line of a head to its first: over a closing bracket, other labels, and a template line."""

@@ -19,10 +19,16 @@ _MOST_NAMESAKES = 16
 _LONGEST_BRACKETS = 4  # A line no longer than this, such as `});`, is in every function.
 _HEADING_STARTS = frozenset(bytes([byte]) for byte in range(128) if chr(byte).isalpha() or chr(byte) in "_$")
 _IS_HEADING_START = bytes(bytes([byte]) in _HEADING_STARTS for byte in range(256))
+
+
+def _squeezed(line: bytes) -> bytes:
+    return b" ".join(line.split())
+
+
 _COMPARISONS: tuple[tuple[Leniency | None, Callable[[bytes], bytes]], ...] = (
     (None, bytes),
     (Leniency.LINE_ENDS, lambda line: line.rstrip(b"\r\n")),
-    (Leniency.WHITESPACE, lambda line: b" ".join(line.split())),
+    (Leniency.WHITESPACE, _squeezed),
 )
 
 
@@ -134,7 +140,7 @@ class _Text:
         return [start for start in starts if lines[start : start + len(wanted)] == wanted]
 
     def is_under_another_heading(self, hunk: Hunk, start: int, matched: list[bytes]) -> bool:
-        """Tell whether the hunk's header names another function than `start` is in, and one with some of its lines.
+        """Tell whether the hunk's header names another function than `start` is in, and one with a `matched` line.
 
         diff quotes the nearest line above a hunk that is not indented, which is usually its function's first. That says
         nothing of a hunk whose `matched` lines hold such a line themselves.
@@ -148,8 +154,8 @@ class _Text:
             return False
         first = bisect_left(self._headings, (hunk.heading, 0))
         own = [at for line, at in self._headings[first : first + _MOST_NAMESAKES] if line.startswith(hunk.heading)]
-        telling = {text for line in hunk.side(REMOVED) if len(text := line.strip()) > _LONGEST_BRACKETS}
-        return any(not telling.isdisjoint(map(bytes.strip, self._under(at))) for at in own)
+        telling = {text for line in matched if len(text := _squeezed(line)) > _LONGEST_BRACKETS}
+        return any(not telling.isdisjoint(map(_squeezed, self._under(at))) for at in own)
 
     def _under(self, heading: int) -> list[bytes]:
         end = self._heading_starts.find(1, heading + 1)

@@ -19,6 +19,7 @@ from xlapatch.system.memo import hash_of, remembering
 from xlapatch.system.trees import Change, FileChange
 
 Touch = tuple[int, str]  # A position, and what the commit there did.
+_MOST_EXCERPTS = 200  # Each is looked for in the whole file, so more than these are followed as one.
 
 
 class _Excerpt(NamedTuple):
@@ -85,12 +86,14 @@ def _go_on(
 
 
 def _excerpts(old: bytes, new: bytes) -> list[_Excerpt]:
-    lines, excerpts = lines_of(old), dict[_Excerpt, None]()
+    lines, spans = lines_of(old), dict[tuple[int, int], str | None]()
     for edit in line_edits(old, new):
         scope = scope_of(old, edit)
         start, end = (scope.start, scope.end) if scope else (max(edit.start - FULL_CONTEXT, 0), edit.end + FULL_CONTEXT)
-        excerpts[_Excerpt(scope.name if scope else None, b"".join(lines[start:end]))] = None
-    return list(excerpts)
+        spans[start, end] = scope.name if scope else None
+    if len(spans) > _MOST_EXCERPTS:
+        spans = {(min(spans)[0], max(end for _, end in spans)): None}
+    return list(dict.fromkeys(_Excerpt(name, b"".join(lines[start:end])) for (start, end), name in spans.items()))
 
 
 def _follow(excerpt: _Excerpt, old: bytes, new: bytes) -> _Excerpt:

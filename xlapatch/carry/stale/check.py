@@ -15,6 +15,7 @@ from xlapatch.carry.stale.source import Language, language_of
 from xlapatch.carry.stale.variables import stale_variables
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import MergeResult, Method, NameKind, Note, RebuiltPatch, StaleName
+from xlapatch.system import limits
 from xlapatch.system.trees import Change, FileChange, Tree, writes_of
 
 
@@ -63,7 +64,8 @@ def check_names(
 
 
 def _patched_files(change: Change) -> list[PatchedFile]:
-    return [PatchedFile(file) for file in change if file.new and file.new.mergeable and language_of(file.new_path)]
+    texts = (file for file in change if file.new and file.new.mergeable and len(file.new.data) <= limits.SOURCE_BYTES)
+    return [PatchedFile(file) for file in texts if language_of(file.new_path)]
 
 
 def _stale_paths(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:

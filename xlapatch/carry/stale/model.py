@@ -59,13 +59,24 @@ class Comparison:
 
     def written_as(self, file: PatchedFile) -> PatchedFile | None:
         """Find the file of the patch that `file` is: the one at its path, or else the one of its name."""
-        namesakes = [it for it in self.written if posixpath.basename(it.path) == posixpath.basename(file.path)]
-        return min(namesakes, key=lambda written: written.path != file.path, default=None)
+        return self._by_path.get(file.path) or self._by_name.get(posixpath.basename(file.path))
+
+    @cached_property
+    def _by_path(self) -> dict[str, PatchedFile]:
+        return {it.path: it for it in self.written}
+
+    @cached_property
+    def _by_name(self) -> dict[str, PatchedFile]:
+        return {posixpath.basename(it.path): it for it in reversed(self.written)}
 
     def origin(self, file: PatchedFile, name: bytes) -> PatchedFile | None:
         """Find the file in which the patch wrote `name`. Upstream may have moved those lines to `file` since."""
-        candidates = sorted(self.written, key=lambda written: written.path != file.path)
-        return next((written for written in candidates if name in written.added_names), None)
+        own = self._by_path.get(file.path)
+        return own if own and name in own.added_names else self._by_added_name.get(name)
+
+    @cached_property
+    def _by_added_name(self) -> dict[bytes, PatchedFile]:
+        return {name: it for it in reversed(self.written) for name in it.added_names}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ Such names are common words, which other functions and headers have too, so they
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
 from xlapatch.carry.stale.removal import find_removal
@@ -53,6 +53,7 @@ def _variables(code: bytes) -> set[bytes]:
     return set(re.findall(rb"(?<![\w.])(?<!->)\w+", code))
 
 
+@lru_cache(maxsize=16)
 def _function(text: bytes, name: str) -> bytes:
     """Return the text of a function, with that of its overloads."""
     lines = lines_of(text)

@@ -38,6 +38,11 @@ def doubt_about(base: bytes, before: Address, theirs: bytes, after: Address) -> 
     for old_head, new_head in zip(_inner(before), _inner(after), strict=False):
         if old_head != new_head and _may_be_another(old_head, new_head, base, theirs):
             return Doubt(_spelt(old_head), _spelt(new_head), False)
+    left, entered = (
+        [it for it in one if it.startswith(b"#") and it not in two] for one, two in ((before, after), (after, before))
+    )
+    if left and entered and _words(left[0]).isdisjoint(_words(entered[0])):
+        return Doubt(_spelt(left[0]), _spelt(entered[0]), False)
     return None
 
 
@@ -57,6 +62,11 @@ def _are_two_blocks(base: bytes, before: Address, theirs: bytes, after: Address)
                 return True
         old_outer, new_outer = (*old_outer, *own), (*new_outer, *other)
     return False
+
+
+def _words(condition: bytes) -> set[bytes]:
+    """List the macros in the branch of a condition that a line is in, or just `else`."""
+    return set(re.findall(rb"[A-Z_][A-Z_0-9]+|else", condition.rpartition(b"#")[2]))
 
 
 def _count(text: bytes, address: Address) -> int:

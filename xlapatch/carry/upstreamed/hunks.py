@@ -14,6 +14,7 @@ from typing import NamedTuple
 from xlapatch.carry.text.tokens import WORD, list_item, tokens
 from xlapatch.diffs.lines import Edit, edits_meeting, line_edits, lines_of, texts_of
 from xlapatch.diffs.scopes import Scope, scope_of
+from xlapatch.system import limits
 from xlapatch.system.memo import remembered
 from xlapatch.system.trees import Change, FileChange
 
@@ -136,7 +137,7 @@ class Hunks:
 
 
 def _is_text(file: FileChange) -> bool:
-    return all(side.mergeable for side in (file.old, file.new) if side)
+    return all(side.mergeable and len(side.data) <= limits.SOURCE_BYTES for side in (file.old, file.new) if side)
 
 
 @remembered

@@ -12,6 +12,7 @@ from xlapatch.report.tables import some
 from xlapatch.report.terminal import count, print_json, tidy_path
 from xlapatch.series.status.report import PatchStatus, Survey
 from xlapatch.series.upstream import Upstream
+from xlapatch.system.store import plain
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def _rebase(rebase: RebaseUnderWay) -> str:
 def show_json(status: Status) -> None:
     print_json(
         {
-            **asdict(replace(status.survey, patches=tuple(status.shown))),
+            **plain(replace(status.survey, patches=tuple(status.shown))),
             "checkout": asdict(status.checkout) if status.checkout else None,
             "rebase": asdict(status.rebase) if status.rebase else None,
             "rule_warnings": BadInput.json_for(status.rule_warnings),

@@ -18,7 +18,7 @@ from xlapatch.system.cache import CacheFolder, key, stamp
 from xlapatch.system.memo import remembering
 from xlapatch.system.store import Format
 
-_CACHED = Format(Survey)
+_CACHED = Format(Survey, indent=None)
 
 
 @dataclass(frozen=True)
