@@ -230,6 +230,12 @@ def test_a_wrapped_line_is_never_half_applied(new, rest, ending):
     assert rest.startswith(b"+") or outcome(without_hashes(patch)) is None
 
 
+def test_prose_straight_after_an_added_line_is_taken_where_the_hash_proves_it():
+    joined = diff_to(b"one\n", "new.txt") + b"The second patch.\n\n" + PATCH
+    assert result(joined) == {"new.txt": b"one\n", "xla/f.cc": NEW}
+    assert outcome(without_hashes(joined)) is None
+
+
 def test_a_real_index_line_checks_the_result():
     edited, wanted = PATCH.replace(b"v5 = 50", b"v5 = 60"), {"xla/f.cc": NEW.replace(b"v5 = 50", b"v5 = 60")}
     with pytest.raises(BadInput, match="not the one that its `index` line names") as refusal:
@@ -310,3 +316,29 @@ def test_what_git_writes_for_mail_or_a_terminal_is_applied(world, options):
     commit = world.start(BASE).commit_on(world.base, "Check", {"xla/f.cc": NEW})
     command = ["show"] if "--color=always" in options else ["format-patch", "-1", "--stdout"]
     assert result(git(world.xla, *command, *options, commit)) == {"xla/f.cc": NEW}
+
+
+def test_a_compressed_patch_stays_compressed_through_save_and_rebase(world):
+    world.start(BASE)
+    path = world.fork / "patches" / "p.patch.gz"
+    path.write_bytes(gzip.compress(PATCH))
+    world.entries = [{"name": "p", "file": "patches/p.patch.gz", "reason": "A test."}]
+    world.save()
+    world.run("apply")
+    write(world.xla, {"xla/f.cc": ("v15 = 15", "v15 = 150\u200b")})
+    world.run("save", "p")
+    assert b"+int v15 = 150" in gzip.decompress(path.read_bytes())
+    world.upstream("Nearby", {"xla/f.cc": ("v3 = 3", "v3 = 30")})
+    assert "U+200B ZERO WIDTH SPACE" in world.run("status").text
+    world.run("rebase", "--onto", "main")
+    assert b" int v3 = 30;" in gzip.decompress(path.read_bytes())
+
+
+def test_a_strict_series_refuses_a_wrong_line_number_and_is_rebased_without_one(world):
+    world.start(BASE).raw_patch("p", PATCH.replace(b"@@ -2,", b"@@ -3,"))
+    world.manifest.write_text(world.manifest.read_text() + "strict: true\n")
+    assert "away from their stated lines" in world.run("apply", code=2).text
+    world.file_of("p").write_bytes(PATCH)
+    world.upstream("Shift", {"xla/f.cc": b"// New.\n" + OLD})
+    world.run("rebase", "--onto", "main")
+    assert world.carried("xla/f.cc").encode() == b"// New.\n" + NEW

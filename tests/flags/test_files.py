@@ -173,6 +173,7 @@ def test_a_folder_is_searched_and_each_flag_gets_its_commit(world):
         "jobs/.ci/a.yml": "flags: --xla_old=1\n",
         "jobs/launch": "#!/bin/sh\nexport XLA_FLAGS=--xla_gpu_new=$(date)\n",
         "jobs/docker.env": "XLA_FLAGS=--xla_fuse --xla_level=2\n",
+        "jobs/far.sh": "export XLA_FLAGS=/absent/flags.txt\n",
         "jobs/tpu.sh": "export LIBTPU_INIT_ARGS=--xla_old\n",
         "jobs/notes.md": "--xla_old\n",
         "jobs/venv/pyvenv.cfg": "",
@@ -181,10 +182,10 @@ def test_a_folder_is_searched_and_each_flag_gets_its_commit(world):
     }
     write(world.root, files)
     profiles = {it["name"]: it for it in world.run("flags", "jobs", "--json", code=1).json["profiles"]}
-    assert sorted(profiles) == ["jobs/.ci/a.yml", "jobs/docker.env", "jobs/launch"]
+    assert sorted(profiles) == ["jobs/.ci/a.yml", "jobs/docker.env", "jobs/far.sh", "jobs/launch"]
     assert [(it["kind"], it["commit"]) for it in profiles["jobs/.ci/a.yml"]["findings"]] == [("unknown", removal)]
     assert f"upstream adds it in {addition[:10]}" in profiles["jobs/launch"]["findings"][0]["hint"]
-    assert "3 files: 2 errors" in world.run("flags", "jobs", code=1).text
+    assert "4 files: 2 errors" in world.run("flags", "jobs", code=1).text
     assert "no file in empty" in world.run("flags", "empty", code=2).text
 
 

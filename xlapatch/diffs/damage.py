@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from xlapatch.diffs.hunks import stray_line
 from xlapatch.diffs.model import ADDED, CONTEXT, FileDiff, Leniency, Patch
 from xlapatch.diffs.place import Misfit, Placed, place
 from xlapatch.errors import BadInput
@@ -25,6 +26,8 @@ def place_checked(patch: Patch, diff: FileDiff, old: bytes) -> tuple[Placed, set
         hint = f"{_AGAIN} If it is whole, correct the counts in the hunk header and end the file with a newline."
         raise BadInput("the patch is cut off inside this hunk", hint, f"{patch.source}:{last.line}")
 
+    if last.stray and not (len(diff.new_oid) >= _SHORTEST_HASH and File(placed.data).oid.startswith(diff.new_oid)):
+        raise stray_line(patch.source, last.stray)
     if len(diff.new_oid) < _SHORTEST_HASH or not diff.new_oid.strip("0"):
         return placed, set()
     is_real = len(diff.old_oid) >= _SHORTEST_HASH and File(old).oid.startswith(diff.old_oid)

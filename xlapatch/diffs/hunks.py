@@ -5,8 +5,9 @@ from dataclasses import replace
 from operator import itemgetter
 
 from xlapatch.diffs.cursor import Cursor
-from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, Hunk, Leniency
+from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, FileDiff, Hunk, Leniency
 from xlapatch.diffs.unwrap import FROM_THE_SOURCE, NO_BREAK_SPACE
+from xlapatch.errors import BadInput
 
 _HEADER = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _BLANK = (b"\n", b"\r\n")
@@ -20,17 +21,17 @@ _AFTER_A_HUNK = re.compile(
 )
 
 
-def read_hunks(cursor: Cursor, from_git: bool) -> tuple[Hunk, ...]:
-    """Read the hunks at the cursor. One that changes nothing is left out."""
+def read_hunks(cursor: Cursor, diff: FileDiff) -> tuple[Hunk, ...]:
+    """Read the hunks below the header `diff`. One that changes nothing is left out."""
     hunks = []
     while cursor.peek().startswith(b"@@"):
-        hunk = _read_hunk(cursor, from_git)
+        hunk = _read_hunk(cursor, diff)
         if not hunk.has_only(CONTEXT):
             hunks.append(hunk)
     return tuple(hunks)
 
 
-def _read_hunk(cursor: Cursor, from_git: bool) -> Hunk:
+def _read_hunk(cursor: Cursor, diff: FileDiff) -> Hunk:
     header = _HEADER.match(cursor.peek())
     if not header and not cursor.peek(1):
         raise cursor.cut_off("in this hunk header")
@@ -40,13 +41,18 @@ def _read_hunk(cursor: Cursor, from_git: bool) -> Hunk:
     old_start, old_count, new_start, new_count = (int(number or 1) for number in header.groups())
     body, old_short, new_short = _take_regular_body(cursor, old_count, new_count), 0, 0
     if not body:
-        body = _read_body(cursor, old_count, new_count, from_git)
+        body = _read_body(cursor, old_count, new_count, diff.from_git)
         old_short = old_count - sum(line[0] != ADDED for line in body)
         new_short = new_count - sum(line[0] != REMOVED for line in body)
-    _refuse_stray_line(cursor, body, is_short=max(old_short, new_short) > 0)
+    is_short = max(old_short, new_short) > 0
+    stray = cursor.line_number if _at_stray_line(cursor, body, is_short=is_short) else 0
+    if stray and cursor.peek().startswith(NO_BREAK_SPACE):
+        raise cursor.error("this line starts with a no-break space (U+00A0), and not a space", FROM_THE_SOURCE)
+    if stray and (is_short or not diff.new_oid):
+        raise stray_line(cursor.source, stray)
 
     old_index, new_index = max(old_start - bool(old_count), 0), max(new_start - bool(new_count), 0)
-    hunk = Hunk(line_number, old_index, new_index, tuple(body), heading, is_last=cursor.at_end())
+    hunk = Hunk(line_number, old_index, new_index, tuple(body), heading, is_last=cursor.at_end(), stray=stray)
     return _recounted(cursor, hunk, old_short, new_short) if old_short or new_short else hunk
 
 
@@ -112,21 +118,21 @@ def _ends_hunk(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> 
     return False
 
 
-def _refuse_stray_line(cursor: Cursor, body: list[bytes], *, is_short: bool) -> None:
-    """Refuse a line without a tag that breaks a hunk off, or that may be the end of its last added line."""
+def _at_stray_line(cursor: Cursor, body: list[bytes], *, is_short: bool) -> bool:
+    """Tell whether a line without a tag breaks a hunk off, or may be the end of its last added line."""
     line, previous = cursor.peek(), cursor.peek(-1)
     if not line or _AFTER_A_HUNK.match(line):
-        return
+        return False
     has_change = any(text[0] != CONTEXT for text in body)
-    if not (previous.startswith(b"+") or (is_short and (previous not in _BLANK or not has_change))):
-        return
-    if line.startswith(NO_BREAK_SPACE):
-        raise cursor.error("this line starts with a no-break space (U+00A0), and not a space", FROM_THE_SOURCE)
+    return previous.startswith(b"+") or (is_short and (previous not in _BLANK or not has_change))
+
+
+def stray_line(source: str, number: int) -> BadInput:
     hint = (
         "If a mail program or an editor wrapped the line above, get the patch again. "
         "If this is context, give it a leading space; if it is prose, put a blank line above it."
     )
-    raise cursor.error("this line has no leading space, + or -, so it belongs to no hunk", hint)
+    return BadInput("this line has no leading space, + or -, so it belongs to no hunk", hint, f"{source}:{number}")
 
 
 def _recounted(cursor: Cursor, hunk: Hunk, old_short: int, new_short: int) -> Hunk:

@@ -54,6 +54,8 @@ class Hunk:
     """Whether the patch file ends with this hunk, with no signature to show that it is whole."""
     missing: int = 0
     """How many more context lines the header counts, where the patch file ends before them."""
+    stray: int = 0
+    """The number of a line straight below the last added one, if only the `index` line can show that it is prose."""
 
     def has_only(self, tag: int) -> bool:
         return all(line[0] == tag for line in self.body)

@@ -170,7 +170,7 @@ def _read_file_diff(cursor: Cursor) -> FileDiff:
     elif cursor.peek().startswith(b"Binary files "):
         raise cursor.error("a binary change has no content", "Write the patch again with `git diff --binary`.")
     else:
-        diff = replace(diff, hunks=read_hunks(cursor, diff.from_git))
+        diff = replace(diff, hunks=read_hunks(cursor, diff))
         if diff.hunks:
             diff = _without_absent_side(diff, *headers)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from xlapatch.carry.revisions import Revisions
 from xlapatch.checkout.apply import series_writes
-from xlapatch.errors import Problem, Unavailable, XlapatchError
+from xlapatch.errors import BadInput, Problem, Unavailable, XlapatchError
 from xlapatch.flags.definitions import FLAGS_FILE, PROTO_FILE, FlagDefinition, read_flags
 from xlapatch.flags.passes import absent_passes
 from xlapatch.flags.profiles import Profile, listed_profiles
@@ -168,7 +168,12 @@ def check_file(profile: Profile, flags: Mapping[str, FlagDefinition]) -> tuple[C
     settings: dict[str, str | None] = {}
     others: dict[str, str | None] = {}
     if source.sourced:
-        settings = checker.check_sourced(source.sourced, is_exported=source.is_exported)
+        try:
+            settings = checker.check_sourced(source.sourced, is_exported=source.is_exported)
+        except BadInput as error:  # It names a file of flags that this machine lacks.
+            if not profile.is_found:
+                raise
+            source = replace(source, unknowns=(*source.unknowns, *error.problems))
     for written in source.written:
         found = checker.check(written)
         (settings if written.assigned_at and not source.sourced else others).update(found)
