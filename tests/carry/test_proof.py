@@ -4,7 +4,7 @@ import pytest
 from one_file import carry
 
 from xlapatch.carry.text.proof import Standing, standings
-from xlapatch.carry.text.statements import Language
+from xlapatch.carry.text.statements import Syntax
 
 CC = """\
 #include "a.h"
@@ -58,7 +58,8 @@ cc_library(
 )
 """
 MLIR = "// CHECK: add\nfunc.func @f() {\n  return\n}\n"
-TEXTS = {"a.cc": CC, "a.py": PY, "BUILD": BUILD, "a.mlir": MLIR}
+SWITCH = "void F() {\n  switch (kind) {\n    case kA:\n      One();\n  }\n}\n"
+TEXTS = {"a.cc": CC, "switch.cc": SWITCH, "a.py": PY, "BUILD": BUILD, "a.mlir": MLIR}
 GUARD = "  if (hlo->done()) return false;\n"
 CHECK, COPY = "  Check(hlo);\n", "  Copy(stream, src, dst);\n"
 EXTRA = "bool Extra() {\n  return Other();\n}\n\n"
@@ -88,6 +89,7 @@ CASES = {
             above(CHECK, f"#if 0\n{GUARD}#endif\n"),
             above(CHECK, f"/*\n\nDisabled:\n{GUARD}*/\n"),
             above(CHECK, "  //" + GUARD),
+            above(CHECK, "  return true;\n" + GUARD),
             [above(CHECK, GUARD), above("bool Run(", "/*\n\n"), above("bool Stop(", "*/\n\n")],
             [above(CHECK, GUARD), above("bool Run(", "#ifdef OLD\n\n"), above("bool Stop(", "#endif\n\n")],
         ],
@@ -117,6 +119,7 @@ CASES = {
         [
             (CHECK, "  Verify(*hlo);\n"),
             (COPY + CHECK, CHECK + COPY),
+            (COPY + CHECK, f"  if (debug) Check(hlo);\n{COPY}"),
             (CC[CC.index("bool Run") : CC.index("bool Stop")], ""),
         ],
     ),
@@ -133,11 +136,27 @@ CASES = {
         [above("namespace xla {", "#define F(x) \\\n  x  // Why.\n")],
         [above("namespace xla {", "#define F (x) x\n")],
     ),
+    "a string in a macro": (
+        "a.cc",
+        above("namespace xla {", '#define DUMP "gs://new"\n'),
+        [above("namespace xla {", '#define DUMP "gs://new"  // Why.\n')],
+        [above("namespace xla {", '#define DUMP "gs://old"\n')],
+    ),
+    "a label": (
+        "switch.cc",
+        above("      One();", "    case kC:\n"),
+        [above("      One();", "    case kC:\n    case kD:\n")],
+        [above("      One();", "    case kC:\n      return;\n    case kD:\n")],
+    ),
     "an include": (
         "a.cc",
         above('#include "a.h"', '#include "m.h"\n'),
         [above('#include "z.h"', '#include "m.h"  // IWYU pragma: keep\n')],
-        [above('#include "z.h"', '#if CUDA\n#include "m.h"\n#endif\n'), above('#include "a.h"', '#include "n.h"\n')],
+        [
+            above('#include "z.h"', '#if CUDA\n#include "m.h"\n#endif\n'),
+            above('#include "a.h"', '#include "n.h"\n'),
+            above('#include "z.h"', '/*\n#include "m.h"\n*/\n'),
+        ],
     ),
     "a whole function": (
         "a.cc",
@@ -162,7 +181,7 @@ CASES = {
         "BUILD",
         ('        ":z",\n', ""),
         [('        ":z",\n', '        ":other",\n')],
-        [('":z"', '"//moved:z"')],
+        [('":z"', '"//moved:z"'), ('        ":z",\n    ],', '    ] + if_cuda([":z"]),')],
     ),
     "an include that is removed": (
         "a.cc",
@@ -197,7 +216,7 @@ def test_an_edit_is_proven_whatever_its_layout_and_never_in_a_near_miss(case):
     path, ours, same, near = CASES[case]
     text = TEXTS[path]
     for theirs in (ours, *same, *near):
-        found = standings(Language.of(path), text.encode(), edited(text, ours), edited(text, theirs)).values()
+        found = standings(Syntax.of(path), text.encode(), edited(text, ours), edited(text, theirs)).values()
         assert (set(found) == {Standing.THERE}) == (theirs not in near), theirs
 
 
@@ -213,7 +232,7 @@ def test_a_near_miss_is_carried_or_conflicts_and_is_never_taken_for_the_edit(cas
 @pytest.mark.parametrize(("path", "standing"), [("a.cc", Standing.IDLE), ("a.mlir", Standing.MISSING)])
 def test_a_comment_is_idle_only_in_a_language_where_it_means_nothing(path, standing):
     text = TEXTS[path].encode()
-    assert list(standings(Language.of(path), text, text + b"// CHECK: x\n", text).values()) == [standing]
+    assert list(standings(Syntax.of(path), text, text + b"// CHECK: x\n", text).values()) == [standing]
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def remembered(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
         words = (_hash_of_text(it) if isinstance(it, bytes) else it for it in (*args, *kwargs.items()))
         with remembering(None):  # The answer stands for those that it was made from.
-            return memo.recall((function.__qualname__, *words), lambda: function(*args, **kwargs))
+            return memo.recall((function.__module__, function.__qualname__, *words), lambda: function(*args, **kwargs))
 
     return recall
 

@@ -97,7 +97,7 @@ def _excerpts(old: bytes, new: bytes) -> list[_Excerpt]:
 
 
 def _follow(excerpt: _Excerpt, old: bytes, new: bytes) -> _Excerpt:
-    if excerpt.name and (text := _between_same_ends(excerpt.text, new)):
+    if text := (_between_same_ends if excerpt.name else _between_same_lines)(excerpt.text, new):
         return _Excerpt(excerpt.name, text)
     lines = lines_of(new)
     named = list(scopes_named(new, excerpt.name)) if excerpt.name else []
@@ -111,13 +111,24 @@ def _follow(excerpt: _Excerpt, old: bytes, new: bytes) -> _Excerpt:
 
 def _between_same_ends(definition: bytes, new: bytes) -> bytes | None:
     """Find a definition in `new` by its first and last lines, which the usual change leaves as they were."""
-    head, end = definition.partition(b"\n")[0], definition[-3:]
-    if end not in (b"\n}\n", b"\n)\n"):
+    lines = definition.split(b"\n")
+    head, end = b"\n" + lines[0] + b"\n", b"\n" + lines[-2] + b"\n" if len(lines) > 2 else b""
+    if end.strip() not in (b"}", b"};", b")") or definition.find(end) != len(definition) - len(end):
         return None
-    if end == b"\n)\n":  # A BUILD target is named on its second line.
-        head = b"\n".join(definition.split(b"\n", 2)[:2])
-    start = new.find(b"\n" + head + b"\n")
-    if start < 0 or b"(" not in head or new.find(b"\n" + head + b"\n", start + 1) >= 0:
+    start = new.find(head)
+    if start >= 0 and new.find(head, start + 1) >= 0:  # A BUILD target is named on its second line.
+        head += lines[1] + b"\n"
+        start = new.find(head)
+    if start < 0 or new.find(head, start + 1) >= 0 or (past := new.find(end, start)) < 0:
         return None
-    text = new[start + 1 : new.find(end, start) + len(end)]
+    text = new[start + 1 : past + len(end)]
     return text if text.count(b'R"(') == text.count(b')"') else None
+
+
+def _between_same_lines(excerpt: bytes, new: bytes) -> bytes | None:
+    """Find some lines in `new` by the first and the last of them, if each is there once."""
+    lines = excerpt.strip().split(b"\n")
+    first, last = b"\n" + excerpt[: excerpt.find(lines[0])] + lines[0] + b"\n", b"\n" + lines[-1] + b"\n"
+    start, end = new.find(first), new.find(last)
+    is_near = 0 <= start < end < start + 4 * len(excerpt)
+    return new[start + 1 : end + len(last)] if is_near and new.count(first) == new.count(last) == 1 else None

@@ -15,7 +15,7 @@ from xlapatch.carry.text.proof import Proof, Standing
 from xlapatch.carry.text.regions import Region, Side, is_ambiguous
 from xlapatch.carry.text.renames import find_renames, rename
 from xlapatch.carry.text.resolve import Resolution, resolve
-from xlapatch.carry.text.statements import Language
+from xlapatch.carry.text.statements import Syntax
 from xlapatch.carry.text.tokens import is_statement, list_item, similarity
 from xlapatch.carry.verdicts import Conflict, Method, Note
 from xlapatch.diffs.blocks import address_of, head_at, heads_like, indent_of
@@ -122,7 +122,7 @@ class _Merger:
         """Find the edits that were left out as ones which upstream has, and that `merged` cannot be shown to have."""
         if not self._left_to_upstream:
             return frozenset()
-        proof = Proof(Language.of(self._path), self._base_text, self._our_text, merged.data(self._their_text))
+        proof = Proof(Syntax.of(self._path), self._base_text, self._our_text, merged.data(self._their_text))
         return frozenset(edit for edit in self._left_to_upstream if proof.standing(edit) is Standing.MISSING)
 
     def _merge(self, region: Region) -> list[bytes]:

@@ -14,13 +14,13 @@ Includes, a BUILD target's deps and whole definitions may be anywhere among thei
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 
 from xlapatch.carry.text.namesakes import doubt_about
-from xlapatch.carry.text.statements import Language, Statement, opening_before, statements
+from xlapatch.carry.text.statements import Statement, Syntax, opening_before, statements
 from xlapatch.carry.text.tokens import WORD
 from xlapatch.diffs.blocks import address_of, heads_like, indent_of, is_surrounding
 from xlapatch.diffs.lines import Edit, diff, edits_meeting, line_edits, lines_of, map_range
@@ -32,6 +32,8 @@ _MOST_WORDS = 8
 _DEFINES = re.compile(rb"(?!(?:>* ?)(?:if|else|for|while|switch|do|with|try|return)\b)([^(=]*?\w+) \(.*[{:]$")
 _SET_IN_BUILD = re.compile(rb"(?:\w*deps|srcs|\w*hdrs|data|tags|visibility) = ")
 _ATTRIBUTE = re.compile(rb"(\w+) = .*,$")
+_JUMP = re.compile(rb">* ?(?:return|break|continue|throw|raise|goto)\b")
+_LABEL = re.compile(rb"(?:case|default) .*:$")
 _CLASS = re.compile(rb"(?:>* ?)(?:template <.*> )?(?:class|struct|namespace)\b|#")
 
 
@@ -43,15 +45,15 @@ class Standing(Enum):
 
 
 @remembered
-def standings(language: Language, old: bytes, new: bytes, version: bytes) -> dict[Edit, Standing]:
+def standings(syntax: Syntax, old: bytes, new: bytes, version: bytes) -> dict[Edit, Standing]:
     """Tell for each edit from `old` to `new` whether `version` has it."""
-    proof = Proof(language, old, new, version)
+    proof = Proof(syntax, old, new, version)
     return {edit: proof.standing(edit) for edit in line_edits(old, new)}
 
 
 class Proof:
-    def __init__(self, language: Language, old: bytes, new: bytes, version: bytes) -> None:
-        self._language = language
+    def __init__(self, syntax: Syntax, old: bytes, new: bytes, version: bytes) -> None:
+        self._syntax = syntax
         self._old, self._new, self._version = old, new, version
         self._found: dict[tuple[int, int], Sequence[Statement]] = {}
 
@@ -60,13 +62,13 @@ class Proof:
         words = self._plain_words(edit)
         if words and not all(word in self._version for word in words):
             return Standing.MISSING
-        start, end = _widen(self._language, self._new, edit.new_start, edit.new_end)
+        start, end = _widen(self._syntax, self._new, edit.new_start, edit.new_end)
         if words is not None and self._is_untouched(start, end):
             return Standing.MISSING if self._is_namesake(edit) else Standing.THERE
 
-        patched = statements(self._language, b"".join(lines[start:end]))
+        patched = statements(self._syntax, b"".join(lines[start:end]))
         undone = statements(
-            self._language, b"".join((*lines[start : edit.new_start], *removed, *lines[edit.new_end : end]))
+            self._syntax, b"".join((*lines[start : edit.new_start], *removed, *lines[edit.new_end : end]))
         )
         if patched == undone:
             return Standing.IDLE
@@ -78,7 +80,7 @@ class Proof:
         sides = lines_of(self._old)[edit.start : edit.end], lines_of(self._new)[edit.new_start : edit.new_end]
         old, new = (set(WORD.findall(_PROSE.sub(b"", b"".join(side)))) for side in sides)
         offset = _offsets(self._new)[edit.new_start]
-        if old == new or opening_before(self._language, self._new, offset) is not None:
+        if old == new or opening_before(self._syntax, self._new, offset) is not None:
             return None
         return sorted(new - old, key=lambda word: (-len(word), word))[:_MOST_WORDS]
 
@@ -87,7 +89,7 @@ class Proof:
         if edits_meeting(self._since, start, end):
             return False
         offset = _offsets(self._version)[map_range(self._since, start, end)[0]]
-        return opening_before(self._language, self._version, offset) is None
+        return opening_before(self._syntax, self._version, offset) is None
 
     @cached_property
     def _since(self) -> Sequence[Edit]:
@@ -97,8 +99,8 @@ class Proof:
         self, edit: Edit, undone: Sequence[Statement], patched: Sequence[Statement], start: int, end: int
     ) -> bool:
         if (start, end) not in self._found:
-            first, past = _widen(self._language, self._version, *map_range(self._since, start, end))
-            found = statements(self._language, b"".join(lines_of(self._version)[first:past]))
+            first, past = _widen(self._syntax, self._version, *map_range(self._since, start, end))
+            found = statements(self._syntax, b"".join(lines_of(self._version)[first:past]))
             self._found[start, end] = _under_own_heads(found, patched)
         return _has(undone, patched, self._found[start, end]) and not self._is_namesake(edit)
 
@@ -126,9 +128,9 @@ class Proof:
         """Tell whether the edit only adds whole definitions, and the version has each in the same namespace."""
         lines = lines_of(self._new)
         heads = [at for at in range(edit.new_start, edit.new_end) if _starts_definition(lines, at)]
-        spans = {_widen(self._language, self._new, at, at + 1) for at in heads}
-        own = [statements(self._language, b"".join(lines[start:end])) for start, end in sorted(spans)]
-        added = statements(self._language, b"".join(lines[edit.new_start : edit.new_end]))
+        spans = {_widen(self._syntax, self._new, at, at + 1) for at in heads}
+        own = [statements(self._syntax, b"".join(lines[start:end])) for start, end in sorted(spans)]
+        added = statements(self._syntax, b"".join(lines[edit.new_start : edit.new_end]))
         if edit.start < edit.end or not added or [it for definition in own for it in definition] != list(added):
             return False
         return all(map(self._has_definition, sorted(spans), own))
@@ -141,8 +143,8 @@ class Proof:
             return False
         if any(heads_like(self._old, address)):
             return False  # The patch moves it, so its place is the point.
-        spans = (_widen(self._language, self._version, at, at + 1) for at in heads_like(self._version, address))
-        return any(_has([], own, statements(self._language, b"".join(theirs[start:end]))) for start, end in spans)
+        spans = (_widen(self._syntax, self._version, at, at + 1) for at in heads_like(self._version, address))
+        return any(_has([], own, statements(self._syntax, b"".join(theirs[start:end]))) for start, end in spans)
 
 
 def _starts_definition(lines: Sequence[bytes], index: int) -> bool:
@@ -152,10 +154,11 @@ def _starts_definition(lines: Sequence[bytes], index: int) -> bool:
 @lru_cache(maxsize=16)
 def _includes(text: bytes) -> frozenset[tuple[bytes, tuple[bytes, ...]]]:
     found = ((index, line) for index, line in enumerate(lines_of(text)) if line.startswith(b"#include"))
-    return frozenset((b"".join(line.split()[:2]), address_of(text, index, 0)) for index, line in found)
+    live = ((index, line) for index, line in found if opening_before(Syntax.CPP, text, _offsets(text)[index]) is None)
+    return frozenset((b"".join(line.split()[:2]), address_of(text, index, 0)) for index, line in live)
 
 
-def _widen(language: Language, text: bytes, start: int, end: int) -> tuple[int, int]:
+def _widen(syntax: Syntax, text: bytes, start: int, end: int) -> tuple[int, int]:
     """Widen a range of lines to whole definitions: at each end, to a blank line above one that is not indented."""
     lines, offsets = lines_of(text), _offsets(text)
 
@@ -163,7 +166,7 @@ def _widen(language: Language, text: bytes, start: int, end: int) -> tuple[int, 
         if index in (0, len(lines)):
             return True
         starts = not lines[index - 1].strip() and lines[index][:1] not in b" \t\r\n})]"
-        return starts and opening_before(language, text, offsets[index]) is None
+        return starts and opening_before(syntax, text, offsets[index]) is None
 
     if start == end:
         start, end = max(start - 1, 0), min(end + 1, len(lines))
@@ -212,16 +215,36 @@ def _has(undone: Sequence[Statement], patched: Sequence[Statement], found: Seque
         return False
     if all(_is_member_of_set(it) for it in added + removed) and Counter(added) != Counter(removed):
         lists = {head for it in found for head in it.within}
-        renamed = {(_last_name(it.text), it.within) for it in present - wanted}
-        gone = (present[it] <= wanted[it] and (_last_name(it.text), it.within) not in renamed for it in removed)
+        gone = (present[it] <= wanted[it] and not _is_among(it, present - wanted) for it in removed)
         return all(gone) and all(lists.issuperset(it.within) for it in removed)
-    kept, there = Counter(texts[1]), Counter(texts[2])
-    if any(there[it.text] > kept[it.text] for it in removed if WORD.search(it.text)):
+    extra = Counter(texts[2]) - Counter(texts[1])
+    if any(text.endswith(it.text.lstrip(b"> ")) for it in removed if WORD.search(it.text) for text in extra):
         return False
     if _distance(texts[0], texts[2]) != _distance(texts[0], texts[1]) + _distance(texts[1], texts[2]):
         return False
     since = diff(texts[1], texts[2])
+    if any(_is_cut_off(edit, patched, found, since) for edit in edits if edit.added):
+        return False
     return all(_is_gone(edit, undone, patched, found, since) for edit in edits if edit.start < edit.end)
+
+
+def _is_cut_off(edit: Edit, patched: Sequence[Statement], found: Sequence[Statement], since: Sequence[Edit]) -> bool:
+    """Tell whether upstream put a jump just above the added statements, or other statements below an added label."""
+    for other in edits_meeting(since, edit.new_start, edit.new_end):
+        put = found[other.new_start : other.new_end]
+        if put and other.end == edit.new_start and _JUMP.match(put[-1].text):
+            if put[-1].within == patched[edit.new_start].within:
+                return True
+        elif other.start == edit.new_end and _LABEL.match(patched[edit.new_end - 1].text):
+            return not all(_LABEL.match(it.text) for it in put)
+    return False
+
+
+def _is_among(item: Statement, others: Iterable[Statement]) -> bool:
+    """Tell whether a BUILD target has a removed item in another of its lists, or under a label that has moved."""
+    name = _last_name(item.text)
+    same_target = (it.text for it in others if it.within[:1] == item.within[:1])
+    return any(_last_name(text) == name or item.text.rstrip(b" ,") in text for text in same_target)
 
 
 def _last_name(item: bytes) -> bytes:

@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 
-class Language(Enum):
+class Syntax(Enum):
     CPP = auto()
     PYTHON = auto()
     STARLARK = auto()
@@ -21,7 +21,7 @@ class Language(Enum):
     TEXT = auto()
 
     @classmethod
-    def of(cls, path: str) -> "Language":
+    def of(cls, path: str) -> "Syntax":
         name = path.rpartition("/")[2].removesuffix(".tpl").removesuffix(".in")
         if name.endswith((".cc", ".h", ".c", ".cpp", ".hpp", ".cu", ".cuh", ".inc", ".proto")):
             return cls.CPP
@@ -41,7 +41,8 @@ _STRING = rb"""  "(?:[^"\\\n]|\\\r?.)*+"?  |  '(?:[^'\\\n]|\\\r?.)*+'?  """
 _OPERATOR = rb"<<=|::|->|\+\+|--|<<|&&|\|\||\*\*|//|[-+*/%&|^<>=!:]=|\S"
 _CPP = re.compile(
     rb"""//(?:[^\n\\]|\\\r?.)*+ | /\*.*?(?:\*/|\Z)
-    | ( \#(?:[^\n\\/]|\\\r?.|/(?![/*])|/\*.*?\*/)*+ | (?:u8|[uUL])?R"(\w{0,16})\(.*?(?:\)\2"|\Z)
+    | ( \#(?:"(?:[^"\\\n]|\\.)*+"|[^\n\\/]|\\\r?.|/(?![/*])|/\*.*?\*/)*+
+      | (?:u8|[uUL])?R"(\w{0,16})\(.*?(?:\)\2"|\Z)
       | \.?\d(?:[\w.]|'(?=\w)|(?<=[eEpP])[-+])*+ | [\w\x80-\xff]++ | %s | %s )"""
     % (_STRING, _OPERATOR),
     re.VERBOSE | re.DOTALL,
@@ -61,26 +62,26 @@ _ACCESS = frozenset((b"public", b"protected", b"private"))
 
 
 @lru_cache(maxsize=64)
-def statements(language: Language, text: bytes) -> Sequence[Statement]:
+def statements(syntax: Syntax, text: bytes) -> Sequence[Statement]:
     """Cut `text`, which must not start inside a comment, a string or a statement."""
-    if language is Language.TEXT:
+    if syntax is Syntax.TEXT:
         return [Statement(line, ()) for line in text.splitlines()]
-    if language is Language.COMMENTS:
+    if syntax is Syntax.COMMENTS:
         return [Statement(line.strip(), ()) for line in text.splitlines() if line.strip()]
-    if language is Language.CPP:
+    if syntax is Syntax.CPP:
         return _CppReader().read(text)
-    return _PythonReader(lists_arguments=language is Language.STARLARK).read(text)
+    return _PythonReader(lists_arguments=syntax is Syntax.STARLARK).read(text)
 
 
-def opening_before(language: Language, text: bytes, offset: int) -> int | None:
+def opening_before(syntax: Syntax, text: bytes, offset: int) -> int | None:
     """Find where a comment or string starts that may still be open at `offset`."""
-    if language is Language.CPP:
+    if syntax is Syntax.CPP:
         comment, raw = text.rfind(b"/*", 0, offset), text.rfind(b'R"', 0, offset)
         if comment >= 0 and text.find(b"*/", comment, offset) < 0:
             return comment
         opened = re.compile(rb'R"(\w{0,16})\(').match(text, raw) if raw >= 0 else None
         return raw if opened and text.find(b')%s"' % opened[1], raw, offset) < 0 else None
-    for quotes in (b'"""', b"'''") if language in (Language.PYTHON, Language.STARLARK) else ():
+    for quotes in (b'"""', b"'''") if syntax in (Syntax.PYTHON, Syntax.STARLARK) else ():
         if text.count(quotes, 0, offset) % 2:
             return text.rfind(quotes, 0, offset)
     return None

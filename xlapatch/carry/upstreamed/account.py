@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain, islice
 
 from xlapatch.carry.text.proof import Proof, Standing, standings
-from xlapatch.carry.text.statements import Language
+from xlapatch.carry.text.statements import Syntax
 from xlapatch.carry.text.tokens import is_statement
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
@@ -23,10 +23,10 @@ _MOST_DIFFERENCE_LINES = 24
 
 
 class FileAccount:
-    def __init__(self, file: FileChange, target_tree: TargetTree, language: Language) -> None:
+    def __init__(self, file: FileChange, target_tree: TargetTree, syntax: Syntax) -> None:
         self.file = file
         self._target_tree = target_tree
-        self._language = language
+        self._syntax = syntax
         version = target_tree.find(file.old_path) if file.old else target_tree.place_new(file)
         self.path = version.path if version and target_tree.tree.get(version.path) else file.new_path
         """Where the file is in the target."""
@@ -42,7 +42,7 @@ class FileAccount:
         old, new = texts_of(self.file)
         if self.text is None:
             return dict.fromkeys(line_edits(old, new) if self._is_text else (), Standing.MISSING)
-        found = standings(self._language, old, new, self.text)
+        found = standings(self._syntax, old, new, self.text)
         moved = [edit for edit, standing in found.items() if standing is Standing.THERE and self._only_moved(edit)]
         return found | dict.fromkeys(moved, Standing.MISSING)
 
@@ -80,8 +80,8 @@ class Account:
     @cached_property
     def files(self) -> list[FileAccount]:
         """Read the files as code. If the patch changes none, its comments are the point, or else its layout."""
-        for language in (None, Language.COMMENTS, Language.TEXT):
-            files = [FileAccount(it, self._target_tree, language or Language.of(it.new_path)) for it in self._change]
+        for syntax in (None, Syntax.COMMENTS, Syntax.TEXT):
+            files = [FileAccount(it, self._target_tree, syntax or Syntax.of(it.new_path)) for it in self._change]
             if any(it.edits(Standing.THERE, Standing.MISSING) for it in files):
                 break
         return files
@@ -105,12 +105,12 @@ class Account:
     @cached_property
     def contradicted(self) -> frozenset[tuple[str, Edit]]:
         """The edits whose old statements the target has, in the place where the new ones should be."""
-        files = (FileAccount(file, self._target_tree, Language.TEXT) for file in self._change)
+        files = (FileAccount(file, self._target_tree, Syntax.TEXT) for file in self._change)
         return frozenset(
             (it.file.old_path, edit)
             for it in files
             if it.text
-            for edit in _contradicted(Language.of(it.path), *texts_of(it.file), it.text)
+            for edit in _contradicted(Syntax.of(it.path), *texts_of(it.file), it.text)
         )
 
     def rest(self) -> MergeResult:
@@ -151,8 +151,8 @@ def _functions_within(text: bytes, start: int, end: int) -> list[str]:
 
 
 @remembered
-def _contradicted(language: Language, old: bytes, new: bytes, version: bytes) -> list[Edit]:
-    theirs, undoing = line_edits(old, version), Proof(language, new, old, version)
+def _contradicted(syntax: Syntax, old: bytes, new: bytes, version: bytes) -> list[Edit]:
+    theirs, undoing = line_edits(old, version), Proof(syntax, new, old, version)
     removals = (it for it in line_edits(old, new) if any(map(is_statement, lines_of(old)[it.start : it.end])))
     intact = (edit for edit in removals if not edits_meeting(theirs, edit.start + 1, edit.end - 1))
     return [it for it in intact if undoing.standing(Edit(it.new_start, it.new_end, it.start, it.end)) is Standing.THERE]

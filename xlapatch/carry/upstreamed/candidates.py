@@ -123,11 +123,17 @@ class Search:
     def _overlaps(self) -> dict[int, float]:
         return self.overlaps()
 
-    def overlaps(self, *, undoing: bool = False) -> dict[int, float]:
-        """Map each position where one of the patch's files changed to the share of the patch's words in the change."""
+    def overlaps(self, *, undoing_after: int = 0) -> dict[int, float]:
+        """Map each position where one of the patch's files changed to the share of the patch's words in the change.
+
+        With `undoing_after`, measure instead how much of the patch each change after that position takes out.
+        """
+        undoing = bool(undoing_after)
         overlaps: defaultdict[int, float] = defaultdict(float)
         for number, file in enumerate(self.change):
             for before, after in self.histories.changes(file.old_path):
+                if after.position <= undoing_after:
+                    continue
                 question = ("overlap", self._keys[number], self.hunks.comments, undoing, before.oid, after.oid)
                 try:
                     overlaps[after.position] += self._repo.memo.recall(

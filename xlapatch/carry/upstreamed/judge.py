@@ -151,8 +151,8 @@ def _resembles(candidate: Candidate) -> bool:
 
 def _find_undoing(search: Search, taker: Candidate) -> int | None:
     """Find the position of the later commit that took the patch out again, and did not merely rework or move it."""
-    change, histories, overlaps = search.change, search.histories, search.overlaps(undoing=True)
-    later = sorted((at for at in overlaps if at > taker.position), key=lambda at: (-overlaps[at], at))
+    change, histories, overlaps = search.change, search.histories, search.overlaps(undoing_after=taker.position)
+    later = sorted((at for at in overlaps if overlaps[at] >= _FAINT * taker.gain), key=lambda at: (-overlaps[at], at))
     for position in later[:3]:
         try:
             if not _undoes(search, taker, position):
