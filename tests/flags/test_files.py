@@ -153,10 +153,14 @@ def a_pass(name):
 
 
 def test_a_pass_is_looked_for_in_the_base_in_the_series_and_upstream(world):
-    files = {"xla/a.h": a_pass("folder"), "xla/b.cc": 'HloPassPipeline all("tidy up");\n', FLAGS_FILE: SOURCE}
+    files = {
+        "xla/a.h": a_pass("folder"),
+        "xla/b.cc": 'HloPassPipeline all("tidy up");\nP() : name_("cast-" + type) {}\n',
+        FLAGS_FILE: SOURCE,
+    }
     world.start(files | {"xla/c_test.cc": a_pass("foldr")}).patch("p", {"xla/ours.h": a_pass("ours")})
     world.upstream("Rename", {"xla/a.h": a_pass("merger")})
-    write(world.root, {"p.env": f"export XLA_FLAGS=\"{PASSES}='folder,tidy up,ours,foldr'\"\n"})
+    write(world.root, {"p.env": f"export XLA_FLAGS=\"{PASSES}='folder,tidy up,ours,cast-f8,foldr'\"\n"})
     report = world.run("flags", "p.env", "--upstream", "main", "--json", code=1).json
     (finding,) = report["profiles"][0]["findings"]
     assert (finding["kind"], finding["hint"]) == ("unknown-pass", "Did you mean 'folder'?")

@@ -13,7 +13,8 @@ _BATCH = 200
 _DECLARED = re.compile(
     rb'(?:\bname\(\) const(?: override| final)? \{\s*return|\bkName =|HloPassPipeline>* ?\w*\()\s*"([^"\n]+)"'
 )
-_COMPOSED = re.compile(rb'name_\(absl::StrCat\(\s*"([^"\n]+)"')
+# The start of a name that is put together when the pass is made, as in name_("float-normalization-" + type).
+_COMPOSED = re.compile(rb'name_\(\s*(?=absl::StrCat\(|"[^"\n]+"\s*\+)(?:absl::StrCat\(\s*)?"([^"\n]{4,})"')
 
 
 def absent_passes(tree: Overlay, repo: Repo | None, names: Collection[str]) -> tuple[set[str], list[str]]:
