@@ -126,7 +126,7 @@ def largest_patches() -> Iterator[tuple[str, Callable[[], Case]]]:
     yield "the most lines and bytes", new_file(lambda: b"".join(b"%0*d;\n" % (width, n) for n in range(count)))
     yield "the longest line", new_file(lambda: b"word, " * ((limits.PATCH_BYTES - 1000) // 6) + b"\n")
     yield "the largest binary file", new_file(lambda: bytes(limits.BINARY_FILE_BYTES))
-    yield "the most hunks", lambda: hunks(count // 10)
+    yield "the most hunks", lambda: hunks(limits.PATCH_HUNKS)
 
 
 def commit(clone: Path, content: Files) -> str:

@@ -179,6 +179,13 @@ def test_the_limits_hold_for_what_a_small_file_unpacks_to(monkeypatch):
         parse_patch(one + two, "p")
 
 
+def test_the_limit_on_hunks_counts_those_of_every_file(monkeypatch):
+    monkeypatch.setattr(limits, "PATCH_HUNKS", 2)
+    assert result(PATCH)
+    with pytest.raises(BadInput, match="limit of 2 hunks"):
+        parse_patch(PATCH + diff_to(b"", "empty"), "p")
+
+
 def outcome(data):
     try:
         return result(data)

@@ -2,6 +2,7 @@
 
 from xlapatch.diffs.model import Leniency
 from xlapatch.errors import BadInput
+from xlapatch.system import limits
 
 
 class Cursor:
@@ -13,6 +14,7 @@ class Cursor:
         self.leniencies = leniencies
         self.index = 0
         self.binary_bytes = 0
+        self._hunks = 0
 
     def peek(self, ahead: int = 0) -> bytes:
         """Return a line with its newline, or nothing past the end."""
@@ -37,6 +39,13 @@ class Cursor:
 
     def at_file_header(self) -> bool:
         return self.peek().startswith(b"diff --git ") or self.at_plain_header()
+
+    def count_hunk(self) -> None:
+        """Count a hunk, or a file's section that has none, towards the limit."""
+        self._hunks += 1
+        if self._hunks > limits.PATCH_HUNKS:
+            message = f"the patch has more than the limit of {limits.PATCH_HUNKS:,} hunks"
+            raise self.error(message, "Split it into several patches.")
 
     def error(self, message: str, hint: str, line: int | None = None) -> BadInput:
         return BadInput(message, hint, f"{self.source}:{line or self.line_number}")

@@ -25,6 +25,7 @@ def read_hunks(cursor: Cursor, diff: FileDiff) -> tuple[Hunk, ...]:
     """Read the hunks below the header `diff`. One that changes nothing is left out."""
     hunks = []
     while cursor.peek().startswith(b"@@"):
+        cursor.count_hunk()
         hunk = _read_hunk(cursor, diff)
         if not hunk.has_only(CONTEXT):
             hunks.append(hunk)

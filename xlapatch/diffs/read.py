@@ -174,6 +174,8 @@ def _read_file_diff(cursor: Cursor) -> FileDiff:
         if diff.hunks:
             diff = _without_absent_side(diff, *headers)
 
+    if not diff.hunks:
+        cursor.count_hunk()
     if not diff.path:
         raise cursor.error("this file header names no file", "Correct the `---` and `+++` lines.", diff.line)
     changes_metadata = diff.renames or diff.copies or diff.old_mode != diff.new_mode
