@@ -2,9 +2,10 @@
 
     python benchmarks/scaling.py [PART-OF-A-NAME]
 
-Each shape of input is run at one size and at ten times that. The time is CPU time with git's, less that of the same
-command on the smallest input, so that start-up does not hide the growth. It exits 1 if ten times the input costs more
-than fifteen times the time, or if a patch within the limits needs more than 1 GB. It needs no clone of XLA.
+Each shape of input is run at one size and at ten times that. The time is the least CPU time of three runs, with git's,
+less that of the same command on the smallest input, so that start-up does not hide the growth. It exits 1 if ten times
+the input costs more than fifteen times the time, or if a patch within the limits needs more than 1 GB. It needs no
+clone of XLA.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from xlapatch.system.processes import XLAPATCH
 
 MOST_GROWTH = 15
 MOST_BYTES = 10**9
+RUNS = 3
 LEAST_SECONDS = 0.05  # A shorter time is noise.
 FUNCTIONS = 200
 HEADER = b"--- a/xla/a.cc\n+++ b/xla/a.cc\n"
@@ -177,15 +179,20 @@ def measure(make: Callable[[], Case]) -> dict[str, tuple[float, int]]:
     return results
 
 
+def least_seconds(make: Callable[[], Case]) -> dict[str, float]:
+    runs = [measure(make) for _ in range(RUNS)]
+    return {command: min(results[command][0] for results in runs) for command in runs[0]}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("only", nargs="?", default="", metavar="PART-OF-A-NAME")
     only, holds = parser.parse_args().only, True
     for name, (shape, size) in SHAPES.items():
         if only in name:
-            floor, small, large = (measure(partial(shape, count)) for count in (1, size, 10 * size))
+            floor, small, large = (least_seconds(partial(shape, count)) for count in (1, size, 10 * size))
             for command in floor:
-                once, tenfold = (max(it[command][0] - floor[command][0], LEAST_SECONDS) for it in (small, large))
+                once, tenfold = (max(it[command] - floor[command], LEAST_SECONDS) for it in (small, large))
                 holds &= tenfold <= MOST_GROWTH * once
                 print(
                     f"{name:30} {command:6} {size:7,}: {once:5.2f} s, tenfold: {tenfold:6.2f} s, x{tenfold / once:.1f}"
