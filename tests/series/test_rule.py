@@ -159,6 +159,31 @@ def test_a_broken_rule_stops_no_rebase_and_keeps_every_file(adopted):
     assert adopted.manifest["xla"]["base"] == adopted.new and (adopted.root / "deps/two.diff").exists()
 
 
+@pytest.mark.parametrize("words", [["drop", "two"], ["rebase", "--onto", "main", "--drop", "two"]])
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_a_dropped_patchs_file_stays_while_the_rule_may_list_it(adopted, words, is_broken):
+    if is_broken:
+        write(adopted.root, {"WORKSPACE": adopted.rule("one", "two") + "http_archive(\n"})
+    text = adopted.world.run(*words).text
+    assert [it["name"] for it in adopted.manifest["patches"]] == ["one"]
+    assert (adopted.root / "deps/two.diff").exists() == is_broken == ("two.diff: was not deleted" in text)
+
+
+def test_a_retired_patchs_file_is_backed_up_before_it_is_deleted(adopted):
+    data = adopted.read("deps/two.diff")
+    assert ".xlapatch-backup/1" in adopted.world.run("rebase", "--onto", "main", "--delete-retired").text
+    assert not (adopted.root / "deps/two.diff").exists() and adopted.read(".xlapatch-backup/1/deps/two.diff") == data
+
+
+def test_a_retired_patchs_file_outside_the_project_is_not_deleted(adopted):
+    retired = '- {name: three, file: ../three.diff, reason: Shared., retired: {reason: "Taken."}}'
+    manifest = adopted.manifest
+    manifest["patches"] += yaml.safe_load(retired)
+    write(adopted.root, {"manifest.yaml": yaml.safe_dump(manifest)})
+    assert "outside the project" in adopted.world.run("rebase", "--onto", "main", "--delete-retired").text
+    assert (adopted.world.root / "three.diff").exists() and adopted.manifest["patches"][2]["file"] == "../three.diff"
+
+
 def test_what_was_added_to_the_rule_by_hand_stays_and_is_pointed_out(adopted):
     write(adopted.root, {"WORKSPACE": adopted.rule("one", "mine", "two")})
     write(adopted.root, {"deps/pin.bzl": ('"\nSHA256', f'"  # Of 2025-06-11.\n# Since {adopted.world.base}.\nSHA256')})

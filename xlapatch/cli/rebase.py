@@ -21,6 +21,7 @@ from xlapatch.report.rebase import data, summary
 from xlapatch.report.rebase.common import View
 from xlapatch.report.rebase.stop import show_stop
 from xlapatch.report.terminal import print_json, tell
+from xlapatch.series.bump import stale_jax_ref
 from xlapatch.series.rebase import interdiff
 from xlapatch.series.rebase.choices import Choices
 from xlapatch.series.rebase.markers import Side
@@ -172,7 +173,7 @@ def _show(rebased: RebaseRun, args: argparse.Namespace, *, dry_run: bool) -> Non
     elif interdiffs:
         summary.show_summary(result, flags, interdiffs, view, in_full=args.interdiff)
         if manifest.jax.ref and not result.session.jax_ref and result.onto != result.old_base:
-            tell(f"jax.ref still says {manifest.jax.ref}. Set it to a JAX revision that suits the new base.")
+            tell(stale_jax_ref(manifest))
     else:
         as_before = rebased.earlier is not None and rebased.earlier.stopped_at == result.session.stopped_at
         show_stop(rebased, view, is_written=not dry_run or (as_before and not args.dry_run))

@@ -6,7 +6,7 @@ from pathlib import Path
 from xlapatch.errors import Unavailable
 from xlapatch.report import markdown
 from xlapatch.report.terminal import count, tell, tidy_path
-from xlapatch.series.bump import Bump, CommitRange
+from xlapatch.series.bump import Bump, BumpedCommits
 from xlapatch.series.rebase.fates import Fate, Moved, Rebase
 from xlapatch.series.status.report import summary_of
 from xlapatch.system.folder import replace_file
@@ -44,7 +44,7 @@ def render(result: Rebase, bump: Bump, flags: Sequence[str]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _range(result: Rebase, commits: CommitRange | None) -> str:
+def _range(result: Rebase, commits: BumpedCommits | None) -> str:
     if not commits:
         return f"This moves XLA from `{result.old_base}` to `{result.onto}`."
     text = f"This moves XLA from `{commits.old.oid}` ({commits.old.date}) to `{commits.new.oid}` ({commits.new.date})."

@@ -1,6 +1,5 @@
 """Finishes a pin bump once the patches have moved: the project's rule, retired patches' files and `check.wheel`."""
 
-import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -11,8 +10,8 @@ from xlapatch.manifest.schema import Manifest
 from xlapatch.repo import history, remote
 from xlapatch.repo.objects import Commit, Repo
 from xlapatch.series import rule
+from xlapatch.series.editing.deleting import delete_retired
 from xlapatch.series.rule import NewPin, RuleUpdate
-from xlapatch.system.transaction import Write
 
 NightlyOf = Callable[[str, str], str]
 """Gives `NAME==VERSION` for a package of nightlies and an ISO date."""
@@ -33,7 +32,7 @@ class BumpOptions:
 
 
 @dataclass(frozen=True)
-class CommitRange:
+class BumpedCommits:
     old: Commit
     new: Commit
     gained: int | None
@@ -49,7 +48,7 @@ class Bump:
     rule: RuleUpdate
     """Everything else that is written, and what is left to do."""
     options: BumpOptions
-    commits: CommitRange | None
+    commits: BumpedCommits | None
     """It is looked up only for the pull request's text."""
 
 
@@ -63,47 +62,23 @@ def finish_bump(
     nightly_of: NightlyOf | None = None,
 ) -> Bump:
     """Plan the rest of the rebase that turns `old` into `new`. Nothing is written."""
-    updates = [rule.keep_in_step(old, new, coming, NewPin(options.checksum, options.fetch))]
+    update = rule.keep_in_step(old, new, coming, NewPin(options.checksum, options.fetch))
     if options.checksum and not new.xla.rule:
         hint = "`xlapatch import` of the project's Bazel file records it as the rule."
-        updates.append(
-            RuleUpdate(left=(Problem("has no `xla.rule`, so the checksum was not used", hint, str(new.path)),))
-        )
+        problem = Problem("has no `xla.rule`, so the checksum was not used", hint, str(new.path))
+        update = update.then(RuleUpdate(left=(problem,)))
     if options.delete_retired:
-        new, update = _delete_retired(new, rule.still_listed(new, updates[0]))
-        updates.append(update)
+        new, deleted = delete_retired(new, update)
+        update = update.then(deleted)
     start = repo.resolve(old.xla.base) or remote.tracked(repo, old.xla.url, old.xla.base) or old.xla.base
     if start != new.xla.base:
-        new, update = _move_wheel(new, repo, nightly_of if options.fetch else None)
-        updates.append(update)
-    writes = {path: write for it in updates for path, write in it.writes.items()}
-    done, left = tuple(line for it in updates for line in it.done), tuple(one for it in updates for one in it.left)
-    commits = _commit_range(repo, start, new.xla.base, new.xla.url) if options.pr_text else None
-    return Bump(new, RuleUpdate(writes, done, left), options, commits)
+        new, moved = move_wheel(new, repo, nightly_of if options.fetch else None)
+        update = update.then(moved)
+    commits = _commits_between(repo, start, new.xla.base, new.xla.url) if options.pr_text else None
+    return Bump(new, update, options, commits)
 
 
-def _delete_retired(new: Manifest, listed: set[Path] | None) -> tuple[Manifest, RuleUpdate]:
-    """Delete the files of retired patches, and keep their entries as the record. A file that is in use stays."""
-    if listed is None:
-        hint = f"Repair the rule, and run `xlapatch rebase --onto {new.xla.base[:12]} --delete-retired`."
-        return new, RuleUpdate(left=(Problem("no file was deleted, as the rule may still list it", hint),))
-    root = new.folder.resolve()
-    in_use = listed | {(root / entry.file).resolve() for entry in new.patches if entry.file and not entry.retired}
-    entries, writes, done = [], {}, []
-    for entry in new.patches:
-        path = root / (entry.file or "")
-        if entry.retired and entry.file and path.resolve() not in in_use:
-            if path.is_file() or path.is_symlink():
-                writes[os.path.relpath(path.parent.resolve() / path.name, root)] = Write(None)
-                done.append(f"{os.path.relpath(path)}: deleted, as {entry.name} is retired")
-            entry = replace(entry, file=None)
-        entries.append(entry)
-    if len(done) > 2:
-        done = [f"The files of {len(done)} retired patches are deleted"]
-    return replace(new, patches=tuple(entries)), RuleUpdate(writes, tuple(done))
-
-
-def _move_wheel(manifest: Manifest, repo: Repo, nightly_of: NightlyOf | None) -> tuple[Manifest, RuleUpdate]:
+def move_wheel(manifest: Manifest, repo: Repo, nightly_of: NightlyOf | None) -> tuple[Manifest, RuleUpdate]:
     """Name the nightly of the new base's day. Without the index, name the package alone, which means the same."""
     old, where = manifest.check.wheel, str(manifest.path)
     nightly = _NIGHTLY.fullmatch(old or "")
@@ -123,7 +98,12 @@ def _move_wheel(manifest: Manifest, repo: Repo, nightly_of: NightlyOf | None) ->
     return replace(manifest, check=replace(manifest.check, wheel=new)), RuleUpdate({}, done, tuple(left))
 
 
-def _commit_range(repo: Repo, old: str, new: str, url: str) -> CommitRange | None:
+def stale_jax_ref(manifest: Manifest) -> str:
+    """Say that `jax.ref` has not moved with the base."""
+    return f"jax.ref still says {manifest.jax.ref}. Set it to a JAX revision that suits the new base."
+
+
+def _commits_between(repo: Repo, old: str, new: str, url: str) -> BumpedCommits | None:
     try:
         ends = repo.commit(old), repo.commit(new)
     except Unavailable:
@@ -131,4 +111,4 @@ def _commit_range(repo: Repo, old: str, new: str, url: str) -> CommitRange | Non
     counts = None if history.is_shallow(repo) else repo.git.ask("rev-list", "--count", "--left-right", f"{old}...{new}")
     lost, gained = map(int, counts.split()) if counts else (None, None)
     page = remote.web_page(url)
-    return CommitRange(*ends, gained, lost, f"{page}/compare/{old}...{new}" if page else None)
+    return BumpedCommits(*ends, gained, lost, f"{page}/compare/{old}...{new}" if page else None)

@@ -82,3 +82,11 @@ def test_drop_and_sync_keep_a_quilt_series_true(world):
     git(world.xla, "commit", "-qam", "Mine")
     world.run("sync", "xlapatch/series")
     assert (world.fork / "patches/series").read_text().split() == ["one.patch", "on-one.patch", "mine.patch"]
+
+
+def test_a_file_that_another_entry_links_to_is_not_deleted(world):
+    (world.fork / "link.patch").symlink_to("patches/apart.patch")
+    world.entries.append({"name": "again", "file": "link.patch", "reason": "A test.", "enabled": False})
+    world.save()
+    world.run("drop", "apart")
+    assert "again" in names(world) and (world.fork / "link.patch").exists()

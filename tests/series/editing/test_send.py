@@ -48,3 +48,8 @@ def test_the_author_is_who_git_commit_would_name_and_is_never_guessed(world, mon
     monkeypatch.setenv("GIT_AUTHOR_EMAIL", "test@invalid")
     world.run("send", "one")
     assert git(world.xla, "log", "-1", "--format=%ae %B", "one").strip() == b"test@invalid Call one"
+
+
+def test_a_patch_that_upstream_seems_to_have_taken_is_not_sent_even_with_accept_review(world, reworked):
+    assert "seems to have taken guard" in world.run("send", "guard", "--accept-review", code=1).text
+    assert not git(world.xla, "branch", "--list", "guard")

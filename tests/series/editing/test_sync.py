@@ -1,5 +1,6 @@
 """The series follows whatever real git does to the branch that `apply --commit` made."""
 
+import gzip
 import itertools
 import random
 import shutil
@@ -308,3 +309,42 @@ def test_a_kill_at_any_write_leaves_the_series_and_the_record_wholly_old_or_whol
     assert snapshot(world.fork / ".xlapatch-backup/1") == before[0] and not world.file_of("gone").exists()
     assert sync(world) == {}
     assert_gives_the_branch(world)
+
+
+def test_an_accepted_suggestion_retires_the_patch_with_its_commit(world, reworked):
+    git(world.xla, "checkout", "-q", "--detach", "main")
+    world.run("apply", "--commit", "--accept-review")
+    assert sync(world)["guard"] == "retired"
+    assert entries(world)["guard"]["retired"]["commit"] == reworked and world.file_of("guard").exists()
+
+
+def test_a_suggestion_decides_nothing_for_a_patch_that_was_kept_off_the_branch(world, reworked):
+    git(world.xla, "checkout", "-q", "--detach", "main")
+    world.run("apply", "--commit", "--only", "apart")
+    assert sync(world)["guard"] == "disabled left-behind"
+
+
+@pytest.mark.parametrize(
+    ("suffix", "saved"), [(".gz", gzip.compress), ("", lambda data: data.decode().encode("utf-16"))], ids=["gz", "16"]
+)
+def test_a_patch_with_no_prose_can_be_reworded_however_its_file_is_saved(world, suffix, saved):
+    commit = world.commit_on(world.base, "Top", {"top": "x\n"})
+    world.raw_patch("top", "", file=f"patches/top.diff{suffix}")
+    write(world.fork, {f"patches/top.diff{suffix}": saved(git(world.xla, "diff", world.base, commit))})
+    world.run("apply", "--commit")
+    git(world.xla, "commit", "-q", "--amend", "-m", "New words")
+    assert sync(world) == {"top": "reworded"}
+    data = (world.fork / f"patches/top.diff{suffix}").read_bytes()
+    assert b"New words" in (gzip.decompress(data) if suffix else data)
+    assert_gives_the_branch(world)
+
+
+def test_the_wheel_moves_with_the_base_and_jax_ref_is_pointed_out(world):
+    wheel = "tf-nightly==2.20.0.dev20250101"
+    world.manifest.write_text(world.manifest.read_text() + f"check:\n  wheel: {wheel}\njax:\n  ref: jax-v0.1\n")
+    world.run("apply", "--commit")
+    assert "jax.ref" not in world.run("sync", BRANCH).text and wheel in world.manifest.read_text()
+    git(world.xla, "rebase", "-q", world.upstream("Move on", {"other": "x\n"}))
+    text = world.run("sync", BRANCH).text
+    assert "jax.ref still says jax-v0.1" in text and "check.wheel is now tf-nightly" in text
+    assert yaml.safe_load(world.manifest.read_text())["check"]["wheel"] == "tf-nightly"

@@ -53,5 +53,5 @@ def entries(world):
 
 
 def kept(world):
-    files = (path for path in (world.fork / ".xlapatch-kept").glob("*/**/*") if not path.is_dir())
+    files = (path for path in (world.fork / ".xlapatch-backup").glob("*/stops/**/*") if not path.is_dir())
     return {path.name: path for path in files}

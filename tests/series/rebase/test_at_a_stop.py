@@ -202,6 +202,16 @@ class TestRevertsAndFixups:
         assert "Undo the half" in world.file_of("first").read_text() and "later" not in entries(world)
         assert "Theirs" in world.carried(A) and "Ours" in world.read(C)
 
+    def test_the_squashed_entry_has_the_caveats_and_requirements_of_both_and_a_lost_test_is_named(self, world):
+        world.patch("below", {"new": "x\n"}, on=world.base)
+        world.entries.insert(0, world.entries.pop())
+        world.entries[1] |= {"caveat": "Slow.", "probe": "p.py:one"}
+        write(world.fork, {"p.py": "def one(): ...\ndef two(): ...\n"})
+        fields = {"caveat": "Mind.", "probe": "p.py:two", "requires": ["below", "first"]}
+        world.patch("later", {A: edit("run_4", "Ours")[::-1]}, **fields)
+        assert "the probe p.py:two is no longer run" in begin(world, "--squash", "later", code=0).text
+        assert (entries(world)["first"]["caveat"], entries(world)["first"]["requires"]) == ("Slow. Mind.", ["below"])
+
     def test_a_fixup_is_resolved_once_with_its_patch(self, world):
         world.patch("later", {A: ("Ours(input)", "Ours(input, 1)")})
         assert self.offered(world) == [("later", "fixes up")]

@@ -119,7 +119,7 @@ def test_correcting_an_earlier_resolution_asks_again_only_for_the_conflict_that_
     text = scratch(world, "second", A).read_text()
     assert "Stopped at second" in stop.text and "Apart();" in text
     assert ["Corrected();" in it for it in CONFLICT.findall(text)] == [True]
-    assert "Second();" in kept(world)["a.cc"].read_text() and ".xlapatch-kept" in stop.text
+    assert "Second();" in kept(world)["a.cc"].read_text() and ".xlapatch-backup" in stop.text
     resolve(world, "second", A, "Again();")
     rebase(world, "--continue", code=0)
     assert "Again();" in world.carried(A) and "Apart();" in world.read(A) and "Third();" in world.read(B)
@@ -186,7 +186,7 @@ class TestScratchFolder:
     def test_files_that_are_not_remembered_are_kept_when_the_rebase_ends(self, world):
         at_second_stop(world)
         write(scratch(world), {"notes.txt": "mine\n", "first/xla/a.cc.orig": "older\n"})
-        assert ".xlapatch-kept" in rebase(world, "--skip", code=0).text
+        assert ".xlapatch-backup" in rebase(world, "--skip", code=0).text
         assert {name: path.read_text() for name, path in kept(world).items()} == {
             "notes.txt": "mine\n",
             "a.cc.orig": "older\n",
@@ -303,4 +303,4 @@ class TestVersion1:
     def test_an_abort_keeps_its_files(self, world):
         before = snapshot(scratch(world, "first"))
         rebase(world, "--abort", code=0)
-        assert snapshot(world.fork / ".xlapatch-kept/1/first") == before
+        assert snapshot(world.fork / ".xlapatch-backup/1/stops/first") == before

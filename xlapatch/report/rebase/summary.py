@@ -71,7 +71,8 @@ def _remarks(result: Rebase, view: View, *, one_by_one: bool) -> list[str]:
     group("On the new base, and still disabled", [it.name for it in patches if _has_caught_up(it)])
     each("Reverts an earlier patch", {it.name: f"it reverts {it.target}; you can drop both" for it in result.fixups})
     group("Left out of the patches", [path.rpartition("/")[2] for path in result.left_out])
-    if result.backup and not view.dry_run:
+    lines += result.notes
+    if result.backup:
         lines.append(f"The patches that were taken out are still in {tidy_path(result.backup.parent)}.")
     if result.kept:
         lines.append(kept_line(result.kept))

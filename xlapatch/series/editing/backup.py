@@ -1,11 +1,10 @@
-"""Keeps a copy of a series before a command removes or replaces any of its patches.
+"""Keeps the user's work that a command removes or replaces, in a numbered folder for each command.
 
-A patch is the user's work, and may be in no commit. Each copy is a whole series in a numbered folder that git ignores,
-so `import` can take a patch back from it.
+A patch may be in no commit, so the whole series is copied, and `import` can take a patch back from the copy. A rebase
+also moves here the files of its stops that it has no use for. git ignores all of it.
 """
 
 import os
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +14,8 @@ from xlapatch.system.transaction import Write
 from xlapatch.system.trees import File
 
 FOLDER = ".xlapatch-backup"
+IGNORE_FILE = f"{FOLDER}/.gitignore"
+IGNORE_ALL = b"*\n"
 
 
 def backups_of(manifest: Manifest) -> list[Path]:
@@ -23,10 +24,15 @@ def backups_of(manifest: Manifest) -> list[Path]:
     return sorted(found, key=lambda path: int(path.parent.name))
 
 
+def next_backup(folder: Path) -> str:
+    """Name a new backup beside the manifest in `folder`, by its path from there."""
+    taken = (path.name for path in (folder / FOLDER).glob("*") if path.name.isdecimal())
+    return f"{FOLDER}/{max(map(int, taken), default=0) + 1}"
+
+
 def back_up(manifest: Manifest) -> tuple[Path, dict[str, Write]]:
     """Plan a copy of the series as it is on disk. Return its manifest, and the writes from the manifest's folder."""
-    taken = (path.name for path in (manifest.folder / FOLDER).glob("*") if path.name.isdecimal())
-    folder = f"{FOLDER}/{max(map(int, taken), default=0) + 1}"
+    folder = next_backup(manifest.folder)
     files = {}
 
     def copied(entry: Entry, file: str | None) -> str | None:
@@ -39,18 +45,7 @@ def back_up(manifest: Manifest) -> tuple[Path, dict[str, Write]]:
     entries = (replace(it, file=copied(it, it.file), pass_test=copied(it, it.pass_test)) for it in manifest.patches)
     files[FILE_NAME] = updated(manifest, replace(manifest, patches=tuple(entries)))
     writes = {f"{folder}/{path}": Write(File(data)) for path, data in files.items()}
-    return manifest.folder / folder / FILE_NAME, writes | {f"{FOLDER}/.gitignore": Write(File(b"*\n"))}
-
-
-def deletions(manifest: Manifest, names: Collection[str]) -> dict[str, Write]:
-    """Plan to delete the files of the patches `names`. One outside the manifest's folder may be another series' too."""
-    root, writes = manifest.folder.resolve(), {}
-    for entry in manifest.patches:
-        if entry.name in names and entry.file and (path := manifest.folder / entry.file).is_file():
-            inside = os.path.relpath(path.parent.resolve() / path.name, root)  # A link is deleted, not its target.
-            if _is_inside(inside):
-                writes[inside] = Write(None)
-    return writes
+    return manifest.folder / folder / FILE_NAME, writes | {IGNORE_FILE: Write(File(IGNORE_ALL))}
 
 
 def _is_inside(path: str) -> bool:

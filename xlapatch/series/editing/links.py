@@ -1,4 +1,4 @@
-"""Keeps `requires` and `conflicts` true when entries go or change places."""
+"""Keeps the entries' keys true when patches go, change places or are squashed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,6 +28,24 @@ def relinked(entries: Sequence[Entry], successors: Mapping[str, str]) -> tuple[t
         result.append(replace(entry, requires=tuple(requires), conflicts=tuple(conflicts)))
         earlier.add(entry.name)
     return tuple(result), notes
+
+
+def absorbing(entry: Entry, other: Entry) -> tuple[Entry, list[str]]:
+    """Give `entry` the tests, warnings and links of a patch that is squashed into it. Also say which tests are lost."""
+    notes = [
+        f"{entry.name} keeps its own {key}, so the {key} {getattr(other, key)} is no longer run."
+        for key in ("probe", "pass_test")
+        if getattr(entry, key) and getattr(other, key) not in (None, getattr(entry, key))
+    ]
+    merged = replace(
+        entry,
+        probe=entry.probe or other.probe,
+        pass_test=entry.pass_test or other.pass_test,
+        caveat=" ".join(dict.fromkeys(filter(None, (entry.caveat, other.caveat)))) or None,
+        requires=entry.requires + other.requires,
+        conflicts=entry.conflicts + other.conflicts,
+    )
+    return merged, notes
 
 
 def _followed(entry: Entry, names: Sequence[str], successors: Mapping[str, str]) -> list[str]:

@@ -91,6 +91,9 @@ def _problem(outcome: CarriedPatch, request: SendRequest) -> Problem | None:
     see = f"See `xlapatch status {name}`"
     if verdict is Verdict.UPSTREAMED and name in request.names:
         return Problem(f"upstream has {name} already", f"{see}. `xlapatch rebase` retires it.")
+    if outcome.suggestion and name in request.names:  # Accepting this `review` would leave nothing to send.
+        hint = f"{see}. If it is still needed, `xlapatch rebase --onto REV --keep {name}` moves it to upstream's tip."
+        return Problem(f"upstream seems to have taken {name}", hint)
     if verdict is Verdict.BLOCKED:
         return Problem(f"{name} builds on {outcome.blocked_by}", "Send them together, by naming both.")
     if verdict is Verdict.CONFLICT:

@@ -9,7 +9,8 @@ from xlapatch.diffs.model import Patch
 from xlapatch.manifest.edit import rewritten
 from xlapatch.manifest.schema import Manifest
 from xlapatch.series import rule
-from xlapatch.series.editing.backup import back_up, deletions
+from xlapatch.series.editing.backup import back_up
+from xlapatch.series.editing.deleting import delete_files
 from xlapatch.series.load import writes_in
 from xlapatch.system.transaction import Write
 
@@ -30,9 +31,12 @@ def plan_edit(old: Manifest, wanted: Manifest, patches: Mapping[str, Patch]) -> 
     listed = ((entry.file, patches[entry.name]) for entry in new.patches if entry.file and entry.name in patches)
     files = {old.folder / file: stored_as(file, patch.raw) for file, patch in listed}
     changed = writes_in(old, files)
-    gone = {entry.name for entry in old.patches} - {entry.name for entry in new.patches}
+    names = {entry.name for entry in new.patches}
+    gone = [entry for entry in old.patches if entry.name not in names]
     replaces = any((old.folder.resolve() / path).exists() for path in changed)
     backup, copies = back_up(old) if gone or replaces else (None, {})
     update = rule.keep_in_step(old, new, files)
-    writes = copies | deletions(old, gone) | changed | writes_in(old, {old.path: new.raw}) | update.writes
+    deleted = delete_files(new, gone, update)
+    writes = copies | deleted.writes | changed | writes_in(old, {old.path: new.raw}) | update.writes
+    update = update.then(rule.RuleUpdate(left=deleted.left))
     return SeriesEdit(new, writes, backup, update)

@@ -70,7 +70,9 @@ class Rebase:
     """The manifest, the patch files and the project's rule that a finished rebase changes."""
     bump: Bump | None = None
     backup: Path | None = None
-    """The manifest of a copy of the old series, which is made if a patch is taken out."""
+    """The manifest of a copy of the old series, which is made if a patch is taken out or its file is deleted."""
+    notes: Sequence[str] = ()
+    """The tests and requirements that were lost with the entries that were taken out."""
     left_out: Sequence[str] = ()
     """The files in the scratch folder that went into no patch."""
     kept: Sequence[Path] = ()

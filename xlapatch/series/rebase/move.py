@@ -10,8 +10,9 @@ from xlapatch.manifest.edit import updated
 from xlapatch.manifest.schema import Entry, Manifest, Retired
 from xlapatch.repo.objects import Repo
 from xlapatch.series.bump import NightlyOf, finish_bump
-from xlapatch.series.editing.backup import back_up, deletions
-from xlapatch.series.editing.links import relinked
+from xlapatch.series.editing.backup import back_up
+from xlapatch.series.editing.deleting import delete_files
+from xlapatch.series.editing.links import absorbing, relinked
 from xlapatch.series.load import Series, writes_in
 from xlapatch.series.rebase.decide import Decider
 from xlapatch.series.rebase.fates import Fate, Moved, Rebase
@@ -20,6 +21,7 @@ from xlapatch.series.rebase.resolutions import Resolution
 from xlapatch.series.rebase.scratch import Scratch
 from xlapatch.series.rebase.session import Session, plus, without
 from xlapatch.series.rebase.stop import Stop, digest_of_edits
+from xlapatch.series.rule import RuleUpdate
 from xlapatch.system.transaction import Transaction
 
 _TAKEN_OUT = (Fate.DROPPED, Fate.SQUASHED)
@@ -68,6 +70,9 @@ def rebase(
     if dry_run:
         return result
 
+    if any(not write.file for write in result.writes.values()) or (finished and _taken_out(result)):
+        backup, copies = back_up(manifest)
+        result = replace(result, backup=backup, writes={**result.writes, **copies})
     _remember(decider, session)
     if finished and scratch.has_session:
         scratch.close(answers if decider.memory else {}, result.writes)
@@ -141,27 +146,34 @@ def _with_new_series(result: Rebase, manifest: Manifest, repo: Repo, nightly_of:
         for it in result.patches
         if it.fate is Fate.REWRITTEN and it.data and it.outcome.entry.file
     }
-    new = _new_manifest(manifest, result)
+    new, notes = _new_manifest(manifest, result)
     bump = finish_bump(manifest, new, repo, result.session.bump, coming=files, nightly_of=nightly_of)
-    writes = writes_in(manifest, {manifest.path: updated(manifest, bump.manifest)} | files) | dict(bump.rule.writes)
-    if gone := [it.name for it in result.patches if it.fate in _TAKEN_OUT]:
-        backup, copies = back_up(manifest)
-        writes |= copies | deletions(manifest, gone)
-        result = replace(result, backup=backup)
-    return replace(result, writes=writes, bump=bump)
+    deleted = delete_files(bump.manifest, _taken_out(result), bump.rule)
+    update = bump.rule.then(RuleUpdate(left=deleted.left))
+    writes = writes_in(manifest, {manifest.path: updated(manifest, bump.manifest)} | files)
+    writes |= update.writes | deleted.writes
+    return replace(result, writes=writes, bump=replace(bump, rule=update), notes=notes)
 
 
-def _new_manifest(manifest: Manifest, result: Rebase) -> Manifest:
+def _taken_out(result: Rebase) -> list[Entry]:
+    return [it.outcome.entry for it in result.patches if it.fate in _TAKEN_OUT]
+
+
+def _new_manifest(manifest: Manifest, result: Rebase) -> tuple[Manifest, list[str]]:
+    """Return the values of the new manifest, and notes on the keys that were lost with the entries that go."""
     entries = {it.name: _new_entry(it, result) for it in result.patches if it.fate not in _TAKEN_OUT}
     successors = {it.name: it.follows for it in result.patches if it.fate is Fate.SQUASHED and it.follows}
+    notes = []
     for it in result.patches:
         if into := successors.get(it.name):
-            entries[into] = _squashed_entry(entries[into], it.outcome.entry)
+            entries[into], lost = absorbing(entries[into], it.outcome.entry)
+            notes += lost
     patches = tuple(entries.values())
     if len(patches) < len(result.patches):
-        patches, _ = relinked(patches, successors)
+        patches, lost = relinked(patches, successors)
+        notes += lost
     jax = replace(manifest.jax, ref=result.session.jax_ref or manifest.jax.ref)
-    return replace(manifest, xla=replace(manifest.xla, base=result.onto), jax=jax, patches=patches)
+    return replace(manifest, xla=replace(manifest.xla, base=result.onto), jax=jax, patches=patches), notes
 
 
 def _new_entry(moved: Moved, result: Rebase) -> Entry:
@@ -175,14 +187,3 @@ def _new_entry(moved: Moved, result: Rebase) -> Entry:
     if moved.fate is Fate.LEFT_BEHIND:
         return replace(entry, enabled=False, base=entry.base or result.old_base)
     return entry if entry.retired else replace(entry, base=None)
-
-
-def _squashed_entry(entry: Entry, fixup: Entry) -> Entry:
-    """Give an entry the tests and warnings of its fix-up, where it has none of its own."""
-    return replace(
-        entry,
-        conflicts=(*entry.conflicts, *fixup.conflicts),
-        caveat=entry.caveat or fixup.caveat,
-        probe=entry.probe or fixup.probe,
-        pass_test=entry.pass_test or fixup.pass_test,
-    )

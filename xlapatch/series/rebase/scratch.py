@@ -1,11 +1,10 @@
 """Keeps the scratch folder of a rebase that has stopped. It has a folder of files for each stop, and the session.
 
 A file there is deleted only if xlapatch wrote that very content, or has remembered it as a resolution. Any other file
-is moved to a folder of kept files beside the manifest.
+is moved to a backup beside the manifest.
 """
 
 import contextlib
-import itertools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -15,6 +14,7 @@ from pathlib import Path
 from xlapatch.carry.text.merge import END_MARK
 from xlapatch.checkout.contents import as_stored
 from xlapatch.diffs.paths import refusal
+from xlapatch.series.editing.backup import IGNORE_ALL, IGNORE_FILE, next_backup
 from xlapatch.series.rebase.memory import Objects
 from xlapatch.series.rebase.resolutions import Resolution, ResolvedFile
 from xlapatch.series.rebase.session import FOLDER, RECORD, SESSION, Session, StoredFile
@@ -24,11 +24,9 @@ from xlapatch.system.text import decode
 from xlapatch.system.transaction import Transaction, Write
 from xlapatch.system.trees import File, Overlay, Tree, Writes
 
-KEPT_FOLDER = ".xlapatch-kept"
 INTERIM_SERIES = ".series"
 _OBJECTS = ".objects"
 _IGNORE = ".gitignore"
-_IGNORE_ALL = b"*\n"
 
 
 class Scratch:
@@ -110,12 +108,12 @@ class Scratch:
         return self._objects.get(stored)
 
     def keep(self, name: str, paths: Iterable[str]) -> None:
-        """Have files of a stop copied to the folder of kept files, before anything is written over them."""
+        """Have files of a stop copied to a backup, before anything is written over them."""
         self._to_keep.update(f"{name}/{path}" for path in paths if self._disk.get(f"{name}/{path}"))
 
     def commit(self, session: Session) -> None:
         """Write the session and the changed files, all or nothing."""
-        self._files.write({RECORD: File(SESSION.dump(session)), _IGNORE: File(_IGNORE_ALL)})
+        self._files.write({RECORD: File(SESSION.dump(session)), _IGNORE: File(IGNORE_ALL)})
         for path in sorted(self._to_keep):
             if (file := self._disk.get(path)) and file != self._files.get(path):
                 replace_file(self._place_to_keep(path), file.data)
@@ -148,14 +146,13 @@ class Scratch:
     @cached_property
     def kept_folder(self) -> Path:
         """A new folder for the files that this command sets aside."""
-        folders = (self.folder / KEPT_FOLDER / str(number) for number in itertools.count(1))
-        return next(folder for folder in folders if not os.path.lexists(folder))
+        return self.folder / next_backup(self.folder) / "stops"
 
     def _place_to_keep(self, path: str) -> Path:
         place = self.kept_folder / path
         place.parent.mkdir(parents=True, exist_ok=True)
-        if not (self.folder / KEPT_FOLDER / _IGNORE).exists():
-            replace_file(self.folder / KEPT_FOLDER / _IGNORE, _IGNORE_ALL)
+        if not (self.folder / IGNORE_FILE).exists():
+            replace_file(self.folder / IGNORE_FILE, IGNORE_ALL)
         self.kept.append(place)
         return place
 

@@ -13,7 +13,7 @@ from xlapatch.errors import Problem, XlapatchError
 from xlapatch.manifest.schema import Manifest
 from xlapatch.series.rule.update import NewPin, RuleUpdate
 
-__all__ = ["NewPin", "RuleUpdate", "disagreements", "keep_in_step", "new_patch_file", "still_listed"]
+__all__ = ["NewPin", "RuleUpdate", "disagreements", "keep_in_step", "new_patch_file", "project_folder", "still_listed"]
 
 # The modules that read Starlark are imported late, so that a manifest without a rule does not wait for them.
 
@@ -61,6 +61,17 @@ def still_listed(manifest: Manifest, update: RuleUpdate) -> set[Path] | None:
         return {it.path for it in open_rule(manifest, written).patches}
     except (XlapatchError, OSError):
         return None
+
+
+def project_folder(manifest: Manifest) -> Path | None:
+    """Find the folder that the rule's patches belong to: its Bazel workspace, or its quilt series' own folder."""
+    if manifest.xla.rule:
+        from xlapatch.series.rule.files import BazelRule, open_rule
+
+        with contextlib.suppress(XlapatchError, OSError):
+            rule = open_rule(manifest)
+            return (rule.root if isinstance(rule, BazelRule) else rule.folder).resolve()
+    return None
 
 
 def new_patch_file(manifest: Manifest, name: str) -> str:

@@ -15,6 +15,9 @@ class RuleUpdate:
     left: tuple[Problem, ...] = ()
     """What the user still has to do."""
 
+    def then(self, later: "RuleUpdate") -> "RuleUpdate":
+        return RuleUpdate(self.writes | later.writes, self.done + later.done, self.left + later.left)
+
 
 @dataclass(frozen=True)
 class NewPin:

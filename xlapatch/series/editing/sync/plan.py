@@ -13,7 +13,7 @@ from xlapatch.diffs.write import FULL_CONTEXT
 from xlapatch.manifest.schema import NO_REASON, Entry, Manifest, Retired
 from xlapatch.series.editing.fit import carry_readable, fit_series
 from xlapatch.series.editing.likeness import edits_of_change, edits_of_patch
-from xlapatch.series.editing.links import relinked
+from xlapatch.series.editing.links import absorbing, relinked
 from xlapatch.series.editing.sync.commits import BranchCommit, BranchRange
 from xlapatch.series.editing.sync.pairing import pair
 from xlapatch.series.editing.sync.prose import new_patch, reworded
@@ -153,10 +153,14 @@ class _Planner:
         for entry in absent:
             name = entry.name
             if name in successors:
-                self._squash(entry, successors[name])
+                into = successors[name]
+                self._entries[into], notes = absorbing(self._entries[into], entry)
+                self._notes += notes
+                self._mark(name, Action.SQUASHED, other=into)
             elif not entry.on:
                 self._entries[name] = entry
-            elif outcomes[name].verdict is Verdict.UPSTREAMED:
+            elif outcomes[name].verdict is Verdict.UPSTREAMED or (outcomes[name].suggestion and name not in unseen):
+                # A branch that leaves the patch out has accepted the suggestion to retire it.
                 taken_by = outcomes[name].taken_by
                 commit = taken_by.commit if taken_by else None
                 reason = self._history.repo.commit(commit).subject if commit else "The base has it."
@@ -167,22 +171,6 @@ class _Planner:
                 self._mark(name, Action.DISABLED)
             else:
                 self._mark(name, Action.DROPPED)
-
-    def _squash(self, entry: Entry, name: str) -> None:
-        """Hand what `entry` says to the patch `name`, where that does not say it itself."""
-        into = self._entries[name]
-        for key in ("probe", "pass_test"):
-            if getattr(into, key) and getattr(entry, key) not in (None, getattr(into, key)):
-                self._notes.append(f"{name} keeps its own {key}, so the {key} {getattr(entry, key)} is no longer run.")
-        self._entries[name] = replace(
-            into,
-            probe=into.probe or entry.probe,
-            pass_test=into.pass_test or entry.pass_test,
-            caveat=" ".join(dict.fromkeys(filter(None, (into.caveat, entry.caveat)))) or None,
-            requires=into.requires + entry.requires,
-            conflicts=into.conflicts + entry.conflicts,
-        )
-        self._mark(entry.name, Action.SQUASHED, other=name)
 
     def _in_order(self, on_branch: Sequence[str]) -> list[Entry]:
         """List the branch's patches in its order. Any other stays below all that were above it, as it may need them."""

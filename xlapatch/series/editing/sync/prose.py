@@ -6,6 +6,7 @@ from xlapatch.checkout.branch import message_of
 from xlapatch.diffs.mail import Origin, origin_of, quoted, write_mail
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.read import parse_patch
+from xlapatch.diffs.unwrap import unwrap
 from xlapatch.diffs.write import write_diff
 from xlapatch.manifest.schema import Entry
 from xlapatch.repo.commits import OWN_ADDRESS
@@ -22,8 +23,9 @@ def reworded(entry: Entry, patch: Patch, origin: Origin, change: Change) -> Patc
         return patch
     # The commit that a patch was imported from stays on record, since `status` and `import` know it by that.
     prose, old = _prose(replace(origin, commit=origin_of(patch).commit)), patch.parts[0].prose
-    if len(patch.parts) == 1 and patch.raw.startswith(old):
-        return parse_patch(prose + patch.raw[len(old) :], patch.source)
+    text = unwrap(patch.raw, patch.source, set())  # The file may be compressed, or in UTF-16.
+    if len(patch.parts) == 1 and text.startswith(old):
+        return parse_patch(prose + text.removeprefix(old), patch.source)
     diff = write_diff(change, context=patch.context, strip=1 if entry.strip is None else entry.strip)
     return parse_patch(prose + diff, patch.source)
 

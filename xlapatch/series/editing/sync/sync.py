@@ -1,7 +1,7 @@
 """Carries out `sync`. The series changes in one transaction, and the branch and the work tree never change."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlapatch.checkout import branch
@@ -12,10 +12,12 @@ from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
+from xlapatch.series.bump import move_wheel, stale_jax_ref
 from xlapatch.series.editing.sync.commits import BranchRange, read_branch
 from xlapatch.series.editing.sync.plan import SyncedPatch, plan_sync
 from xlapatch.series.editing.write import SeriesEdit, plan_edit
 from xlapatch.series.load import Series
+from xlapatch.series.rule import RuleUpdate
 from xlapatch.system.lock import locked
 from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import writes_of
@@ -56,9 +58,15 @@ def sync(path: Path, request: SyncRequest, tell: Callable[[str], None]) -> Synce
         found = read_branch(history.repo, manifest.xla, request.branch, base=request.base, subjects=subjects)
         plan = plan_sync(manifest, patches, found, history, _unseen(manifest, checkout, found))
         new = Series(plan.manifest, plan.patches, Selection(), select(plan.manifest, Selection()))
-        edit = plan_edit(manifest, plan.manifest, plan.patches)
+        wanted, wheel, notes = plan.manifest, RuleUpdate(), list(plan.notes)
+        if found.base != history.base:
+            wanted, wheel = move_wheel(wanted, history.repo, None)
+            if manifest.jax.ref:
+                notes.append(stale_jax_ref(manifest))
+        edit = plan_edit(manifest, wanted, plan.patches)
+        edit = replace(edit, rule=edit.rule.then(wheel))
 
-        notes, applied = list(plan.notes), checkout.state.applied
+        applied = checkout.state.applied
         is_ours = branch.is_recorded(checkout, found.ref)
         old = Series(manifest, patches, Selection(), frozenset())
         if applied and is_ours and edit.backup and applied.digest != old.digest_with(applied.selection):
