@@ -34,3 +34,5 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.12"}
       - run: ci/drift.sh
+        env:
+          XLAPATCH_TOKEN: ${{ secrets.XLAPATCH_TOKEN }}

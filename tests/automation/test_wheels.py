@@ -177,9 +177,12 @@ def test_a_night_with_no_quick_build_is_green_only_if_a_full_one_is_to_come(worl
 
 @pytest.mark.usefixtures("toy")
 def test_a_bisections_command_runs_on_the_quick_build(world, wheel):
+    matches = world.upstream("Change what no quick build could", {"xla/a.proto": "", "third_party/a/b.bzl": ""})
     world.upstream("Change a header", {"xla/box.h": ("  int value", "  int first;\n  int value")})
     script = "import os, sys, xlapatch_quick; sys.exit(sys.prefix != os.environ['XLAPATCH_PYTHON'])"
     ends = ("--good", world.base, "--bad", "main")
-    answer = world.run("bisect", "--json", "--quick", "--wheel", wheel, *ends, "--", "python", "-c", script).json
-    assert [(it["commit"], it["result"]) for it in answer["trials"]] == [(world.base, "good")]
+    answer = world.run(
+        "bisect", "--json", "--quick", "--wheel", wheel, *ends, "--", "python", "-c", script, code=1
+    ).json
+    assert [(it["commit"], it["result"]) for it in answer["trials"]] == [(matches, "good")]
     assert not installed.current(load_manifest(world.manifest))

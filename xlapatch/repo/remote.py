@@ -73,6 +73,11 @@ def own_clone(folder: Path, url: str, lender: Path) -> Repo:
     return repo
 
 
+def is_own(repo: Repo) -> bool:
+    """Tell whether `own_clone` made this clone, so that every commit in it is upstream's."""
+    return (repo.folder / _OWN_MARK).is_file()
+
+
 def offer_token(repo: Repo, url: str) -> None:
     """Have a clone from `own_clone` give the token to the host of `url` when it asks, and to no other."""
     for key in (repo.git.ask("config", "--local", "--name-only", "--get-regexp", r"^credential\.") or "").splitlines():
@@ -83,7 +88,7 @@ def offer_token(repo: Repo, url: str) -> None:
 
 def reset_to(repo: Repo, commit: str) -> None:
     """Leave in a clone from `own_clone` only that commit's files, and those that git ignores, which a build reuses."""
-    assert (repo.folder / _OWN_MARK).is_file()
+    assert is_own(repo)
     shutil.rmtree(repo.folder / ".git/xlapatch", ignore_errors=True)
     repo.git.run("checkout", "--quiet", "--force", "--detach", commit, "--", online=True)
     repo.git.run("clean", "--quiet", "--force", "--force", "-d")

@@ -2,6 +2,7 @@
 
 import ctypes
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import programs
 from forge import COMBINER, SERIES
 from world import write
 
+# A server that lives for seconds would spend most of them optimising itself.
+SHORT_LIVED = "--bazel-startup-option=--host_jvm_args=-XX:TieredStopAtLevel=1"
 # Bazel's own modules would ask a registry for others. These stand in for them, so that no network is needed.
 BUILT_IN = {
     "tools/MODULE.bazel": 'module(name = "bazel_tools")\n',
@@ -45,12 +48,15 @@ def threshold(built, folder):
 
 def test_real_bazel_builds_the_patched_sample_into_a_wheel(forge, real_bazel, monkeypatch):
     programs.need("c++")
-    forge.bazel = real_bazel.options
+    forge.bazel = [*real_bazel.options, SHORT_LIVED]
+    programs.isolate_pip(monkeypatch)
     xla = forge.xla.rename(forge.root / "it's an xla; #1")
     monkeypatch.setenv("XLAPATCH_XLA", str(xla))
 
-    first = forge.build("--json", "--", "--remote_header=authorization=Bearer open-sesame").json
-    assert threshold(first, forge.root) == 512 and first["version"] in first["wheels"][0]["file"]
+    first = forge.build("--install", "--json", "--", "--remote_header=authorization=Bearer open-sesame").json
+    script = "import jax, jaxlib; print(jaxlib.combine_threshold() >> 20, jaxlib.__version__, jax.__version__)"
+    printed = subprocess.check_output([Path(first["environment"], "bin/python"), "-c", script], text=True)
+    assert printed.split() == ["512", first["version"], first["version"]]
     log = Path(first["log"]).read_text()
     assert "--remote_header=authorization=<hidden>" in log.split("\n", 2)[2] and "sesame" not in log
 
@@ -77,7 +83,7 @@ def test_real_bazel_builds_the_patched_sample_into_a_wheel(forge, real_bazel, mo
 
 def test_under_bzlmod_real_bazel_builds_the_checkout_and_any_other_xla_is_not_recorded(forge, real_bazel):
     programs.need("c++")
-    forge.bazel = real_bazel.options
+    forge.bazel = [*real_bazel.options, SHORT_LIVED]
     write(forge.root, BUILT_IN)
     write(forge.xla, {"MODULE.bazel": 'module(name = "xla")\n'})
     stock = shutil.copytree(forge.xla, forge.root / "stock", ignore=shutil.ignore_patterns(".git"))

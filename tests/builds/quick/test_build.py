@@ -1,12 +1,15 @@
 """The wheel, the compiler, JAX's own patches, and the record."""
 
 import shutil
+import subprocess
 
 import programs
 import pytest
 import toy_runtime
 from toy_runtime import path_of
 from world import git, write
+
+from xlapatch.builds.quick.link import SHIM
 
 ONE = ("return 1;", "return 2;")
 
@@ -88,3 +91,8 @@ def test_jaxs_patches_go_underneath_where_they_can_and_the_rest_are_listed(world
     found = answers(report, "helper", "plain", "inlined", "text")
     assert found == {"helper": 2, "plain": 2, "inlined": 1, "text": 1}
     assert quick("--dry-run", "--json").json["fingerprint"] == report["fingerprint"]
+
+
+def test_the_plugins_own_code_compiles_after_xla_renamed_an_entry_of_its_ffi(tmp_path):
+    write(tmp_path, {path: text.replace("GetMessage", "GetDetails") for path, text in toy_runtime.FILES.items()})
+    subprocess.run([programs.need("clang++"), "-std=c++17", "-fsyntax-only", f"-I{tmp_path}", SHIM], check=True)

@@ -124,3 +124,9 @@ def test_an_installed_llvm_is_used_only_if_it_is_the_release_before_the_wheels(
     monkeypatch.setenv("PATH", str(world.root / "bin"), prepend=":")
     assert check(code=None).code == (0 if is_used else 3)
     assert ("goes with LLVM 98" in check("--include", "system").err) != is_used
+
+
+def test_the_release_before_stands_in_for_one_that_nobody_has_packaged(world, check):
+    serve_debian_package(world)
+    write(world.root, {"www/riegeli.tar.gz": RIEGELI, "tensorflow/libtensorflow_cc.so.2": "LLVM version 100.0.0git"})
+    assert "LLVM 99 cannot be had, so those of LLVM 98 are used" in check().text

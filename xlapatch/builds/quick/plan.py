@@ -224,6 +224,8 @@ def _stock_commit(checkout: Checkout, manifest: Manifest, *, is_the_bases: bool)
     base = None if checkout.prefix else repo.resolve(manifest.xla.base)
     if not base or base == head or is_the_bases:
         return repo, base or head
+    if remote.is_own(repo):  # It may have fetched just this commit, and know of no branch that holds it.
+        return repo, head
     tip = remote.tracked(repo, manifest.xla.url, manifest.xla.track)
     upstream = history.merge_base(repo, head, tip) if tip else None
     above_base = history.merge_base(repo, head, base) == base

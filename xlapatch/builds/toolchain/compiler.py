@@ -68,7 +68,7 @@ _SCANS, _COMPILED = Format(_Scans), Format(Compiled)
 
 def forget_old_results() -> None:
     """Keep a nightly job from filling the disk. A result that is still of use is worked out again."""
-    for folder in (CacheFolder.SCANS, CacheFolder.COMPILED, CacheFolder.OBJECTS, CacheFolder.RUNS):
+    for folder in (CacheFolder.SCANS, CacheFolder.COMPILED, CacheFolder.OBJECTS, CacheFolder.RUNS, CacheFolder.ANSWERS):
         folder.evict()
 
 
