@@ -143,7 +143,8 @@ def _suite(it: StageRun, environment: str | None, out: str, *options: str) -> St
     for part in (report, *report["also"]):
         tally = ", ".join(f"{number} {outcome}" for outcome, number in part["summary"].items() if number)
         devices = part["environment"]
-        tallies.append(f"{tally} on {devices['target']}, with {devices['devices']} x {devices['device_kind']}")
+        kind = {"cpu": "virtual", "gpu-compile": "described"}.get(devices["target"], devices["device_kind"])
+        tallies.append(f"{tally} on {devices['target']} ({devices['devices']} {kind})")
         suffix = "" if part is report else f" on {devices['target']}"
         failed |= {case["name"] + suffix: case["message"] for case in part["cases"] if case["outcome"] == "failed"}
     it.night = it.night.with_failures(it.name, tuple(failed))
