@@ -107,7 +107,8 @@ def test_the_command_that_an_mbox_export_names_keeps_a_subjects_tag(world):
 
 def test_a_rules_checksum_is_kept_for_the_same_archive_and_never_for_another(world):
     export = ["export", "--format", "bazel", "--out", "out"]
-    assert "has no checksum" in world.run(*export).text
+    text = world.run(*export).text
+    assert "has no checksum" in text and "`urls` will not work" in text
     write(world.root, {"out/xla.bzl": ("    urls", f'    sha256 = "{"ab" * 32}",\n    urls')})
     assert "has no checksum" not in world.run(*export, "--skip", "first").text
     assert "ab" * 32 in (world.root / "out/xla.bzl").read_text()

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import yaml
-from world import git, snapshot, source, write, xlapatch
+from world import Moved, git, snapshot, source, write, xlapatch
 
 from xlapatch.diffs.quilt import read_series, with_patches
 
@@ -193,6 +193,21 @@ def test_what_was_added_to_the_rule_by_hand_stays_and_is_pointed_out(adopted):
     assert "which the manifest does not have" in text and "pin.bzl:2: still mentions the old pin" in text
     assert "pin.bzl:1: the comment beside the pin still says 2025-06-11" in text
     assert adopted.read("WORKSPACE") == adopted.rule("one", "mine")
+
+
+def test_the_pull_requests_text_is_kept_when_the_checksum_follows_and_no_longer_asks_for_it(adopted):
+    words = ["rebase", "--onto", "main", "--pr-text", "../pr.md"]
+    adopted.world.run(*words)
+    before = adopted.read("../pr.md")
+    assert "Rebased 1 patch " in adopted.world.run(*words).text and adopted.read("../pr.md") == before
+    adopted.world.run(*words, "--checksum", "ab" * 32)
+    assert adopted.read("../pr.md") == before.partition("\n## Left to do")[0]
+
+
+def test_the_pull_requests_text_does_not_capitalise_a_path(adopted):
+    adopted.world.upstream("Move", {"xla/hlo/a.cc": Moved(A)})
+    adopted.world.run("rebase", "--onto", "main", "--pr-text", "../pr.md")
+    assert "| xla/a.cc moved to" in adopted.read("../pr.md")
 
 
 def test_the_pull_requests_text_has_the_range_the_patches_and_what_is_left(adopted):

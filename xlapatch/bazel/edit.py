@@ -17,7 +17,7 @@ from xlapatch.bazel.checksums import spell
 from xlapatch.bazel.files import BUILD_FILES, BazelWorkspace, Call, Read
 from xlapatch.bazel.pins import CHECKSUM_KEYS, LIST_KEYS, Pin, fetches_of, find_pin, labels_of, patches_of, root_pins
 from xlapatch.bazel.syntax import StarlarkText
-from xlapatch.bazel.values import Items, Text, literals_in, texts_in
+from xlapatch.bazel.values import ListValue, Text, literals_in, texts_in
 from xlapatch.errors import BadInput
 from xlapatch.system.splice import Splice, spliced
 from xlapatch.system.trees import parents
@@ -199,7 +199,7 @@ class RuleEditor:
 
     def _start_list(self, call: Call, item: str) -> None:
         given = next((call.named[key] for key in LIST_KEYS if key in call.named), None)
-        if isinstance(given, Items) and given.brackets and not given.brackets[-1].node.elts:
+        if isinstance(given, ListValue) and given.brackets and not given.brackets[-1].node.elts:
             path, brackets = given.brackets[-1]
             self._splice({path: self._text_of(path).fill(brackets, item)})
         elif call.node and not any(key in call.named for key in LIST_KEYS):

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from xlapatch.bazel.values import Scope, Unknown, evaluate
+from xlapatch.bazel.values import Namespace, Unknown, evaluate
 from xlapatch.errors import BadInput
 from xlapatch.system import limits
 from xlapatch.system.text import decode
@@ -115,7 +115,7 @@ class BazelWorkspace:
 
     def _read_statement(self, statement: ast.stmt, names: Names, source: StarlarkFile) -> None:
         def value(node: ast.expr) -> Any:
-            return evaluate(node, Scope(source.path, partial(_look_up, names)))
+            return evaluate(node, Namespace(source.path, partial(_look_up, names)))
 
         if isinstance(statement, ast.If | ast.For):
             for block in (statement.body, statement.orelse):

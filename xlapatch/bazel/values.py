@@ -24,7 +24,7 @@ class Unknown:
     """The arguments, if it is the result of a call."""
 
 
-class Scope(NamedTuple):
+class Namespace(NamedTuple):
     path: str
     """The file that the expression is in."""
     look_up: Callable[[str], Any]
@@ -51,13 +51,13 @@ class Text(str):
     item_of: tuple[Brackets, int] | None = None
 
 
-class Items(list[Any]):
+class ListValue(list[Any]):
     """A list, with the brackets that it was joined from."""
 
     brackets: tuple[Brackets, ...] = ()
 
 
-def evaluate(node: ast.expr, scope: Scope) -> Any:
+def evaluate(node: ast.expr, scope: Namespace) -> Any:
     parts: list[Any] = []
 
     def of(child: ast.expr) -> Any:
@@ -73,7 +73,7 @@ def evaluate(node: ast.expr, scope: Scope) -> Any:
     return _text_from(value, literals_in(parts)) if type(value) is str else value
 
 
-def _evaluate(node: ast.expr, scope: Scope, of: Callable[[ast.expr], Any]) -> Any:
+def _evaluate(node: ast.expr, scope: Namespace, of: Callable[[ast.expr], Any]) -> Any:
     match node:
         case ast.Constant(value):
             return _text_from(value, [Literal(scope.path, node)]) if isinstance(value, str) else value
@@ -114,8 +114,8 @@ def _text_from(value: str, literals: Iterable[Literal]) -> Text:
     return text
 
 
-def _items_from(values: Iterable[Any], brackets: Iterable[Brackets]) -> Items:
-    items = Items(values)
+def _items_from(values: Iterable[Any], brackets: Iterable[Brackets]) -> ListValue:
+    items = ListValue(values)
     items.brackets = tuple(dict.fromkeys(brackets))
     return items
 
@@ -136,8 +136,8 @@ def _sum(left: Any, right: Any) -> Any:
     return _items_from(one + other, (*getattr(left, "brackets", ()), *getattr(right, "brackets", ())))
 
 
-def _with(scope: Scope, name: str, value: Any) -> Scope:
-    return Scope(scope.path, lambda asked: value if asked == name else scope.look_up(asked))
+def _with(scope: Namespace, name: str, value: Any) -> Namespace:
+    return Namespace(scope.path, lambda asked: value if asked == name else scope.look_up(asked))
 
 
 def _call(function: ast.expr, arguments: list[Any], named: dict[str, Any], of: Callable[[ast.expr], Any]) -> Any:

@@ -18,13 +18,13 @@ from xlapatch.manifest.schema import FILE_NAME, sibling
 from xlapatch.report import pull_request
 from xlapatch.report.progress import meter
 from xlapatch.report.rebase import data, summary
-from xlapatch.report.rebase.common import View
+from xlapatch.report.rebase.common import RebaseView
 from xlapatch.report.rebase.stop import show_stop
 from xlapatch.report.terminal import print_json, tell
 from xlapatch.series.bump import stale_jax_ref
 from xlapatch.series.rebase import interdiff
 from xlapatch.series.rebase.choices import Choices
-from xlapatch.series.rebase.markers import Side
+from xlapatch.series.rebase.markers import ConflictSide
 from xlapatch.series.rebase.request import RebaseRequest, RebaseRun, abort, run_rebase
 from xlapatch.series.rebase.scratch import INTERIM_SERIES
 from xlapatch.series.rebase.session import FOLDER, under_way
@@ -122,7 +122,7 @@ def _check(rebased: RebaseRun, args: argparse.Namespace) -> int:
 
 def _request(args: argparse.Namespace, path: Path) -> RebaseRequest:
     side, *paths = args.take or [None]
-    if args.take and side not in (Side.PATCH, Side.UPSTREAM):
+    if args.take and side not in (ConflictSide.PATCH, ConflictSide.UPSTREAM):
         raise BadInput(f"'{side}' is not a side", "Write `--take patch` or `--take upstream`, and then any paths.")
     choices = Choices(
         skip=args.skip,
@@ -147,7 +147,7 @@ def _request(args: argparse.Namespace, path: Path) -> RebaseRequest:
         default_xla=options.given_xla(args) or sibling(path, "xla"),
         resume=args.resume,
         choices=choices,
-        side=Side(side) if side else None,
+        side=ConflictSide(side) if side else None,
         side_paths=tuple(paths),
         mergetool=args.mergetool,
         merge_driver=args.merge_driver,
@@ -163,7 +163,7 @@ def _request(args: argparse.Namespace, path: Path) -> RebaseRequest:
 
 def _show(rebased: RebaseRun, args: argparse.Namespace, *, dry_run: bool) -> None:
     result, manifest = rebased.result, rebased.series.manifest
-    view = View(options.repeated(args), dry_run, args.full, again=dry_run or args.full or bool(args.redo))
+    view = RebaseView(options.repeated(args), dry_run, args.full, again=dry_run or args.full or bool(args.redo))
     flags = drift_lines(rebased.series, rebased.revisions) if result.finished or args.json else ()
     interdiffs = interdiff.interdiffs_of(result) if result.finished else None
     if interdiffs and not dry_run:

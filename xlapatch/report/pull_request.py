@@ -3,13 +3,17 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from xlapatch.errors import Unavailable
+from xlapatch.errors import Problem, Unavailable
 from xlapatch.report import markdown
 from xlapatch.report.terminal import count, tell, tidy_path
 from xlapatch.series.bump import Bump, BumpedCommits
 from xlapatch.series.rebase.fates import Fate, Moved, Rebase
+from xlapatch.series.rule.update import NEW_CHECKSUM, OLD_CHECKSUM
 from xlapatch.series.status.report import summary_of
 from xlapatch.system.folder import replace_file
+from xlapatch.system.text import decode
+
+_LEFT_TO_DO = "## Left to do"
 
 
 def write(result: Rebase, flags: Sequence[str]) -> None:
@@ -19,16 +23,37 @@ def write(result: Rebase, flags: Sequence[str]) -> None:
         return
     path = Path(bump.options.pr_text)
     try:
-        replace_file(path.resolve(), render(result, bump, flags).encode(errors="replace"))
+        text = _brought_up_to_date(path, result, bump) or render(result, bump, flags)
+        replace_file(path.resolve(), text.encode(errors="replace"))
     except OSError as error:
         hint = "The rebase itself is not affected."
         raise Unavailable(f"cannot write the pull request's text: {error.strerror}", hint, str(path)) from None
     tell(f"The text of the pull request is in {tidy_path(path)}.")
 
 
+def _brought_up_to_date(path: Path, result: Rebase, bump: Bump) -> str | None:
+    """Keep the text of the bump that a rebase onto the same base follows up, less a checksum that is now mended."""
+    text = decode(path.read_bytes(), "replace") if result.old_base == result.onto and path.is_file() else ""
+    if not text.startswith(_title(result)):
+        return None
+    if any(line.endswith(NEW_CHECKSUM) for line in bump.rule.done):
+        still = [_task(it) for it in bump.rule.left if OLD_CHECKSUM in it.message]
+        lines = (it for it in text.splitlines() if OLD_CHECKSUM not in it or it in still)
+        text = "\n".join(lines).rstrip().removesuffix(_LEFT_TO_DO).rstrip() + "\n"
+    return text
+
+
+def _title(result: Rebase) -> str:
+    return f"Update XLA to {result.onto[:12]}"
+
+
+def _task(problem: Problem) -> str:
+    return f"- [ ] {markdown.text(str(problem))}."
+
+
 def render(result: Rebase, bump: Bump, flags: Sequence[str]) -> str:
     day = f" ({bump.commits.new.date})" if bump.commits else ""
-    parts = [f"Update XLA to {result.onto[:12]}{day}", _range(result, bump.commits)]
+    parts = [_title(result) + day, _range(result, bump.commits)]
     parts += ["## Patches", "\n".join(_table(result.patches)) or "The series has no patches."]
     if flags:
         parts += ["## Flags", "\n".join(f"- {markdown.text(line)}" for line in flags)]
@@ -40,7 +65,7 @@ def render(result: Rebase, bump: Bump, flags: Sequence[str]) -> str:
     else:
         parts += ["## Flags", "The manifest lists no profiles, so no flags were compared."]
     if bump.rule.left:
-        parts += ["## Left to do", "\n".join(f"- [ ] {markdown.text(str(it))}." for it in bump.rule.left)]
+        parts += [_LEFT_TO_DO, "\n".join(map(_task, bump.rule.left))]
     return "\n\n".join(parts) + "\n"
 
 
@@ -77,6 +102,8 @@ def _notes(moved: Moved) -> Iterator[str]:
         if moved.outcome.verdict.wants_reading:
             yield "**A doubtful merge was accepted.**"
         summary = summary_of(moved.outcome) or "new line numbers"
-        yield markdown.text(f"{summary[0].upper()}{summary[1:].rstrip('.')}.")
+        if summary.partition(" ")[0].isalpha():  # A path or a name keeps its case.
+            summary = summary[0].upper() + summary[1:]
+        yield markdown.text(f"{summary.rstrip('.')}.")
     if moved.commit:
         yield markdown.commit(moved.commit)

@@ -90,3 +90,12 @@ def test_a_file_that_another_entry_links_to_is_not_deleted(world):
     world.save()
     world.run("drop", "apart")
     assert "again" in names(world) and (world.fork / "link.patch").exists()
+
+
+def test_a_patch_comes_back_from_the_backup_with_its_probe(world):
+    write(world.fork, {"probes/mine.py": "def leap(): ...\n"})
+    world.entries[3]["probe"] = "probes/mine.py:leap"
+    world.save()
+    world.run("drop", "apart")
+    world.run("import", world.fork / ".xlapatch-backup/1/manifest.yaml", "--only", "apart")
+    assert yaml.safe_load(world.manifest.read_text())["patches"][3]["probe"] == "probes/mine.py:leap"

@@ -56,7 +56,8 @@ def test_work_that_was_never_continued_comes_back_but_is_not_taken_unseen(world)
     begin(world)
     resolve(world, "first", A, "HalfDone();")
     rebase(world, "--abort", code=0)
-    assert begin(world, "--json").json["stopped_at"] == "first"
+    stop = begin(world).text
+    assert "Stopped at first" in stop and "brought back the unfinished resolution" in stop
     assert "HalfDone();" in scratch(world, "first", A).read_text()
     assert rebase(world, "--continue", "--json").json["stopped_at"] == "second"
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xlapatch.carry.text.merge import markers
-from xlapatch.series.rebase.markers import Side, conflicts_in, first_marker, with_side
+from xlapatch.series.rebase.markers import ConflictSide, conflicts_in, first_marker, with_side
 from xlapatch.series.rebase.resolutions import Replay, Resolution, ResolvedFile
 from xlapatch.series.rebase.scratch import as_meant
 from xlapatch.system.trees import File
@@ -80,8 +80,8 @@ def test_a_heading_that_a_side_has_is_no_marker_but_one_more_is():
 
 def test_a_side_that_ends_the_file_without_a_newline_gets_none():
     marked = File(b"a\n" + markers(b"b\n", b"c", b"d\n"))
-    assert with_side(marked, Side.PATCH, File(b"a\nc")) == b"a\nc"
-    assert with_side(marked, Side.UPSTREAM, File(b"a\nd\n")) == b"a\nd\n"
+    assert with_side(marked, ConflictSide.PATCH, File(b"a\nc")) == b"a\nc"
+    assert with_side(marked, ConflictSide.UPSTREAM, File(b"a\nd\n")) == b"a\nd\n"
 
 
 @pytest.mark.parametrize("saved", [b"a\r\nc\r\n", b"\xef\xbb\xbfa\nc\n", b"a\nc", "a\r\nc".encode("utf-16")])

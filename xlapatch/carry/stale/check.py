@@ -8,9 +8,9 @@ from xlapatch.carry.stale.enumerators import stale_enumerators
 from xlapatch.carry.stale.identifiers import stale_identifiers
 from xlapatch.carry.stale.includes import stale_includes
 from xlapatch.carry.stale.labels import stale_labels, stale_loads
-from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
+from xlapatch.carry.stale.model import CheckedFile, Comparison, Loss
 from xlapatch.carry.stale.rewrite import replace_identifiers, replace_paths
-from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.snapshot import SourceTree
 from xlapatch.carry.stale.source import Language, language_of
 from xlapatch.carry.stale.variables import stale_variables
 from xlapatch.carry.tree.target import TargetTree
@@ -33,7 +33,7 @@ def check_names(
         return result
 
     repo = histories.commit_range.repo if histories else None
-    before = Snapshot(base, writes_of(written.rebuilt.change), repo)
+    before = SourceTree(base, writes_of(written.rebuilt.change), repo)
     originals = _patched_files(written.rebuilt.change)
     files = {file.path: file for file in _patched_files(result.change)}
     renamed = frozenset(note.path for note in result.notes if note.method is Method.RENAMED_IDENTIFIERS)
@@ -41,7 +41,7 @@ def check_names(
     # Includes come first, because the identifiers that a file can see depend on them.
     for search in (_stale_paths, _stale_identifiers):
         writes = target_tree.tree.writes | writes_of(result.change) | {path: it.file.new for path, it in files.items()}
-        comparison = Comparison(before, Snapshot(target_tree.tree.below, writes, repo), originals, renamed, histories)
+        comparison = Comparison(before, SourceTree(target_tree.tree.below, writes, repo), originals, renamed, histories)
         for path, file in files.items():
             found = list(search(file, comparison))
             if result.conflicts or any(at == path and not loss.replacement for at, loss in losses):
@@ -49,7 +49,7 @@ def check_names(
                 found = [loss for loss in found if not loss.declared_in]
             if found:
                 losses += [(path, loss) for loss in found]
-                files[path] = PatchedFile(_rewritten(file, found))
+                files[path] = CheckedFile(_rewritten(file, found))
     if not losses:
         return result
 
@@ -63,12 +63,12 @@ def check_names(
     )
 
 
-def _patched_files(change: Change) -> list[PatchedFile]:
+def _patched_files(change: Change) -> list[CheckedFile]:
     texts = (file for file in change if file.new and file.new.mergeable and len(file.new.data) <= limits.SOURCE_BYTES)
-    return [PatchedFile(file) for file in texts if language_of(file.new_path)]
+    return [CheckedFile(file) for file in texts if language_of(file.new_path)]
 
 
-def _stale_paths(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
+def _stale_paths(file: CheckedFile, comparison: Comparison) -> Iterator[Loss]:
     language = language_of(file.path)
     if language is Language.CPP:
         yield from stale_includes(file, comparison)
@@ -76,7 +76,7 @@ def _stale_paths(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
         yield from stale_labels(file, comparison)
 
 
-def _stale_identifiers(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
+def _stale_identifiers(file: CheckedFile, comparison: Comparison) -> Iterator[Loss]:
     language = language_of(file.path)
     if language and language is not Language.PROTO and file.added:
         yield from stale_identifiers(file, comparison, language)
@@ -87,7 +87,7 @@ def _stale_identifiers(file: PatchedFile, comparison: Comparison) -> Iterator[Lo
             yield from stale_loads(file, comparison)
 
 
-def _rewritten(file: PatchedFile, losses: Sequence[Loss]) -> FileChange:
+def _rewritten(file: CheckedFile, losses: Sequence[Loss]) -> FileChange:
     assert file.file.new
     text, language = file.text, language_of(file.path) or Language.CPP
     everywhere = {loss.name: loss.replacement for loss in losses if loss.replacement and loss.lines is None}

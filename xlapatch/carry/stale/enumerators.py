@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
+from xlapatch.carry.stale.model import CheckedFile, Comparison, Loss
 from xlapatch.carry.stale.removal import find_removal
-from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.snapshot import SourceTree
 from xlapatch.carry.stale.source import Language, source_of
 from xlapatch.carry.stale.uses import unseen_from, uses_in
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.repo.objects import MissingObject
 
 
-def stale_enumerators(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
+def stale_enumerators(file: CheckedFile, comparison: Comparison) -> Iterator[Loss]:
     """Find them. None is rewritten, since the patch may use the other enum's value too."""
     base, target = comparison.base, comparison.target
     for enum, name in sorted(uses_in(target.source(file.path), file.added).qualified):
@@ -26,7 +26,7 @@ def stale_enumerators(file: PatchedFile, comparison: Comparison) -> Iterator[Los
                 break
 
 
-def _enum_lacks(enum: bytes, name: bytes, path: str, target: Snapshot) -> bool:
+def _enum_lacks(enum: bytes, name: bytes, path: str, target: SourceTree) -> bool:
     """Whether the file can see the enum's definition, and nothing that could give `enum::name` a meaning."""
     defined = False
     for _, source in target.visible_from(path):

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from xlapatch.carry.history.commit_range import FileVersion
 from xlapatch.carry.history.files import FileHistories
-from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
+from xlapatch.carry.stale.model import CheckedFile, Comparison, Loss
 from xlapatch.carry.stale.removal import Removal, declares, find_last_mention, follow_declaration, learn_replacement
 from xlapatch.carry.stale.source import Language, language_of
 from xlapatch.carry.stale.uses import declared_from, is_variable, unseen_from, uses_in
@@ -26,7 +26,7 @@ _MOST_RENAMES = 4
 _LEAST_USES_OF_EXTERNAL_NAME = 3
 
 
-def stale_identifiers(file: PatchedFile, comparison: Comparison, language: Language) -> Iterator[Loss]:
+def stale_identifiers(file: CheckedFile, comparison: Comparison, language: Language) -> Iterator[Loss]:
     uses = uses_in(comparison.target.source(file.path), file.added)
     renamed = _renamed_by_merge(file, comparison)
     by_origin: dict[str, set[bytes]] = {}
@@ -55,7 +55,7 @@ def stale_identifiers(file: PatchedFile, comparison: Comparison, language: Langu
                 yield loss
 
 
-def _may_be_namesake(member: bytes, header: str, file: PatchedFile, comparison: Comparison) -> bool:
+def _may_be_namesake(member: bytes, header: str, file: CheckedFile, comparison: Comparison) -> bool:
     """Whether `x.member` may well be another library's, as `push_back` and `unlock` are.
 
     The type of `x` is not known. So a short name counts only while the file still sees the header that had it.
@@ -65,7 +65,7 @@ def _may_be_namesake(member: bytes, header: str, file: PatchedFile, comparison: 
     return all(path != header for path, _ in comparison.target.visible_from(file.path))
 
 
-def _renamed_by_merge(file: PatchedFile, comparison: Comparison) -> set[bytes]:
+def _renamed_by_merge(file: CheckedFile, comparison: Comparison) -> set[bytes]:
     """List the names that the patch wrote, and that the merge replaced because upstream did so throughout the file."""
     if file.path not in comparison.renamed or not (origin := comparison.written_as(file)):
         return set()

@@ -5,14 +5,14 @@ import posixpath
 from collections.abc import Iterator
 
 from xlapatch.carry.history.files import FileHistories
-from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
+from xlapatch.carry.stale.model import CheckedFile, Comparison, Loss
 from xlapatch.carry.stale.source import INCLUDE
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.repo.history import CommitStep
 from xlapatch.repo.objects import MissingObject
 
 
-def stale_includes(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
+def stale_includes(file: CheckedFile, comparison: Comparison) -> Iterator[Loss]:
     """Find the includes that name a file of the base and none of the target. Any other is external or generated."""
     target, histories = comparison.target, comparison.histories
     for name in dict.fromkeys(INCLUDE.findall(file.added_text)):

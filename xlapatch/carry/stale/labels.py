@@ -10,9 +10,9 @@ from typing import NamedTuple
 from xlapatch.carry.history.commit_range import FileVersion
 from xlapatch.carry.history.files import FileHistories
 from xlapatch.carry.stale.includes import follow_file
-from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
+from xlapatch.carry.stale.model import CheckedFile, Comparison, Loss
 from xlapatch.carry.stale.removal import Removal, changed_with, find_last_mention, find_removal
-from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.snapshot import SourceTree
 from xlapatch.carry.stale.source import LOAD
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.repo.history import CommitStep
@@ -37,7 +37,7 @@ class Label(NamedTuple):
         return posixpath.join(self.package, self.name)
 
 
-def stale_labels(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
+def stale_labels(file: CheckedFile, comparison: Comparison) -> Iterator[Loss]:
     """Find the labels that name a target or a file of the base, and neither in the target."""
     target = comparison.target
     for name in dict.fromkeys(match[1] for match in _LABEL.finditer(_COMMENT.sub(b"", file.added_text))):
@@ -56,7 +56,7 @@ def stale_labels(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
         yield Loss(name, NameKind.LABEL, step, _spell(heir, name, file.path) if heir else None)
 
 
-def stale_loads(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
+def stale_loads(file: CheckedFile, comparison: Comparison) -> Iterator[Loss]:
     """Find the symbols that a patch loads from a `.bzl` file which no longer defines them."""
     base, target, histories = comparison.base.stock, comparison.target, comparison.histories
     for arguments in LOAD.findall(file.text) if file.added else ():
@@ -112,7 +112,7 @@ def _spell(label: Label, like: bytes, written_in: str) -> bytes:
     return os.fsencode(f"{repository}//{package}{name}")
 
 
-def _exists(label: Label, tree: Snapshot) -> bool:
+def _exists(label: Label, tree: SourceTree) -> bool:
     build = tree.build_file(label.package)
     return bool(build) and (tree.has(label.path) or bool(_declared_as(label.name, tree.text(build or ""))))
 
@@ -166,7 +166,7 @@ def _follow(label: Label, comparison: Comparison, histories: FileHistories) -> t
     return step, None
 
 
-def _heir(label: Label, removal: Removal, histories: FileHistories, target: Snapshot) -> Label | None:
+def _heir(label: Label, removal: Removal, histories: FileHistories, target: SourceTree) -> Label | None:
     """Find what a removed target was an alias of, or the target that has its headers, or else its name."""
     commit_range = histories.commit_range
     call = _call(commit_range.text(removal.before), label.name)
@@ -191,12 +191,12 @@ def _has(histories: FileHistories, version: FileVersion, needle: bytes) -> bool:
     return needle in histories.commit_range.text(version)
 
 
-def _file_label(path: str, tree: Snapshot) -> Label | None:
+def _file_label(path: str, tree: SourceTree) -> Label | None:
     package = next((folder for folder in (*parents(path), "") if tree.build_file(folder)), None)
     return None if package is None else Label(package, path.removeprefix(package).lstrip("/"))
 
 
-def _owner(file: Label, old_name: str, tree: Snapshot) -> Label | None:
+def _owner(file: Label, old_name: str, tree: SourceTree) -> Label | None:
     """Find the one target that lists a file, or among several the one that has the old name."""
     build, quoted = tree.text(tree.build_file(file.package) or ""), b'"%b"' % os.fsencode(file.name)
     calls = (call for call in build.split(b"\n)") if quoted in call)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xlapatch.carry.history.files import FileHistories
-from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.snapshot import SourceTree
 from xlapatch.carry.stale.source import words_of
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.diffs.lines import line_edits, lines_of, texts_of
@@ -16,7 +16,7 @@ from xlapatch.system.trees import FileChange
 
 
 @dataclass(frozen=True)
-class PatchedFile:
+class CheckedFile:
     """A file that a patch edits or makes."""
 
     file: FileChange
@@ -50,32 +50,32 @@ class PatchedFile:
 class Comparison:
     """One patch, as it was written on the base and as it was merged onto the target."""
 
-    base: Snapshot
-    target: Snapshot
-    written: Sequence[PatchedFile]
+    base: SourceTree
+    target: SourceTree
+    written: Sequence[CheckedFile]
     renamed: frozenset[str]
     """The files in which the merge has already replaced some of the patch's identifiers."""
     histories: FileHistories | None
 
-    def written_as(self, file: PatchedFile) -> PatchedFile | None:
+    def written_as(self, file: CheckedFile) -> CheckedFile | None:
         """Find the file of the patch that `file` is: the one at its path, or else the one of its name."""
         return self._by_path.get(file.path) or self._by_name.get(posixpath.basename(file.path))
 
     @cached_property
-    def _by_path(self) -> dict[str, PatchedFile]:
+    def _by_path(self) -> dict[str, CheckedFile]:
         return {it.path: it for it in self.written}
 
     @cached_property
-    def _by_name(self) -> dict[str, PatchedFile]:
+    def _by_name(self) -> dict[str, CheckedFile]:
         return {posixpath.basename(it.path): it for it in reversed(self.written)}
 
-    def origin(self, file: PatchedFile, name: bytes) -> PatchedFile | None:
+    def origin(self, file: CheckedFile, name: bytes) -> CheckedFile | None:
         """Find the file in which the patch wrote `name`. Upstream may have moved those lines to `file` since."""
         own = self._by_path.get(file.path)
         return own if own and name in own.added_names else self._by_added_name.get(name)
 
     @cached_property
-    def _by_added_name(self) -> dict[bytes, PatchedFile]:
+    def _by_added_name(self) -> dict[bytes, CheckedFile]:
         return {name: it for it in reversed(self.written) for name in it.added_names}
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from xlapatch.carry.stale.rewrite import replace_identifiers, replace_paths
-from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.snapshot import SourceTree
 from xlapatch.carry.stale.source import INCLUDE, Language, language_of, source_of, words_of
 from xlapatch.carry.stale.uses import declared_from
 from xlapatch.carry.text.merge import merge
@@ -117,7 +117,9 @@ def _declaration_renamed(name: bytes, new: bytes, file: FileChange, path: str, t
     if not target_tree.histories:
         return False
     commit_range = target_tree.histories.commit_range
-    base, target = (Snapshot(tree, {}, commit_range.repo) for tree in (commit_range.start_tree, target_tree.tree.below))
+    base, target = (
+        SourceTree(tree, {}, commit_range.repo) for tree in (commit_range.start_tree, target_tree.tree.below)
+    )
     return declared_from(file.old_path, base, {name, new}).keys() == {name} and declared_from(
         path, target, {name, new}
     ).keys() == {new}

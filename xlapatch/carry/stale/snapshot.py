@@ -32,7 +32,7 @@ class _Known:
 _KNOWN: WeakKeyDictionary[Tree, _Known] = WeakKeyDictionary()
 
 
-class Snapshot:
+class SourceTree:
     """A tree of upstream's, with the files that the series has written over it. `repo` has it, if it is a commit."""
 
     def __init__(self, tree: Tree, writes: Writes, repo: Repo | None = None) -> None:
@@ -43,9 +43,9 @@ class Snapshot:
         self._written: dict[str, Source] = {}
 
     @cached_property
-    def stock(self) -> "Snapshot":
+    def stock(self) -> "SourceTree":
         """The same tree without the series."""
-        return Snapshot(self._tree, {}, self._repo)
+        return SourceTree(self._tree, {}, self._repo)
 
     def is_patched(self, path: str) -> bool:
         return path in self._writes

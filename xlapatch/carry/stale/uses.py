@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from xlapatch.carry.stale.snapshot import Snapshot
+from xlapatch.carry.stale.snapshot import SourceTree
 from xlapatch.carry.stale.source import Language, Source, source_of, words_of
 from xlapatch.diffs.lines import lines_of
 
@@ -60,7 +60,7 @@ def is_variable(name: bytes) -> bool:
     return name.islower() and not name.endswith(b"_")
 
 
-def unseen_from(path: str, target: Snapshot, names: Collection[bytes], called: Collection[bytes] = ()) -> set[bytes]:
+def unseen_from(path: str, target: SourceTree, names: Collection[bytes], called: Collection[bytes] = ()) -> set[bytes]:
     """Return those of `names` that the file at `path` cannot see. If a header cannot be read, there are none."""
     unseen, patched = set(names), []
     for header, source in target.visible_from(path):
@@ -77,7 +77,7 @@ def unseen_from(path: str, target: Snapshot, names: Collection[bytes], called: C
     return {name for name in unseen if not any(name in it.words and it.declares(name) for it in patched)}
 
 
-def declared_from(path: str, base: Snapshot, names: set[bytes]) -> dict[bytes, str]:
+def declared_from(path: str, base: SourceTree, names: set[bytes]) -> dict[bytes, str]:
     """Find which file declares each name at the base, among those that the file at `path` can see."""
     found: dict[bytes, str] = {}
     for header, source in base.visible_from(path) if names else ():

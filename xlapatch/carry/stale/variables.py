@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from xlapatch.carry.stale.model import Comparison, Loss, PatchedFile
+from xlapatch.carry.stale.model import CheckedFile, Comparison, Loss
 from xlapatch.carry.stale.removal import find_removal
 from xlapatch.carry.stale.source import Language, Source, source_of
 from xlapatch.carry.stale.uses import is_variable, uses_in
@@ -18,7 +18,7 @@ from xlapatch.diffs.scopes import Scope, scope_at, scopes_named
 from xlapatch.repo.objects import MissingObject
 
 
-def stale_variables(file: PatchedFile, comparison: Comparison) -> Iterator[Loss]:
+def stale_variables(file: CheckedFile, comparison: Comparison) -> Iterator[Loss]:
     if not file.file.old:
         return
     source = comparison.target.source(file.path)

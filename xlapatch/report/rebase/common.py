@@ -11,7 +11,7 @@ from xlapatch.series.status.report import summary_of
 
 
 @dataclass(frozen=True)
-class View:
+class RebaseView:
     """How the user asked to see a rebase."""
 
     repeated: Sequence[str]
@@ -31,7 +31,7 @@ def some(names: Sequence[str], room: int) -> str:
     return ""
 
 
-def show_fates(patches: Sequence[Moved], view: View) -> None:
+def show_fates(patches: Sequence[Moved], view: RebaseView) -> None:
     """Print one line for each fate, or a row for each patch if all was asked for."""
     current = [it for it in patches if not it.outcome.entry.retired]
     if view.full:
@@ -61,7 +61,8 @@ def _remarks(moved: Moved) -> list[str]:
 def reuse_of(moved: Moved) -> str:
     resolution = moved.reused[0]
     origin = "" if resolution.patch == moved.name else f" of {resolution.patch}"
-    return f"reused the remembered resolution{origin} from the rebase onto {resolution.onto[:10]}"
+    what = "reused the remembered resolution" if resolution.confirmed else "brought back the unfinished resolution"
+    return f"{what}{origin} from the rebase onto {resolution.onto[:10]}"
 
 
 def revert_of(moved: Moved) -> str | None:

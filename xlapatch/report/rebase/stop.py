@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from xlapatch.report.rebase.common import View, kept_line, remarks_on, show_fates
+from xlapatch.report.rebase.common import RebaseView, kept_line, remarks_on, show_fates
 from xlapatch.report.rebase.conflicts import show_files, show_progress
 from xlapatch.report.rebase.review import show_change, show_context, show_review
 from xlapatch.report.terminal import command_line, count, heading, say, suggest, tidy_path
@@ -13,7 +13,7 @@ from xlapatch.series.rebase.session import FOLDER
 from xlapatch.series.rebase.stop import Stop
 
 
-def show_stop(run: RebaseRun, view: View, *, is_written: bool) -> None:
+def show_stop(run: RebaseRun, view: RebaseView, *, is_written: bool) -> None:
     """Print a rebase that is not finished. `is_written` says that the scratch folder holds this stop."""
     result, root = run.result, Path(tidy_path(run.series.manifest.folder / FOLDER))
     step = f"from {result.old_base[:10]} onto {result.onto[:10]}"
@@ -59,7 +59,7 @@ def _since_last_stop(run: RebaseRun) -> Sequence[Moved]:
     return run.result.patches[start : names.index(stop.name) if stop else None]
 
 
-def _show_patch(result: Rebase, stop: Stop, root: Path, view: View) -> bool:
+def _show_patch(result: Rebase, stop: Stop, root: Path, view: RebaseView) -> bool:
     number, moved = next((number, it) for number, it in enumerate(result.patches, 1) if it.name == stop.name)
     heading(f"Stopped at {stop.name} ({number} of {len(result.patches)}):")
     show_context(moved, result.patches)
@@ -69,7 +69,7 @@ def _show_patch(result: Rebase, stop: Stop, root: Path, view: View) -> bool:
     return cut
 
 
-def _show_reviews(run: RebaseRun, view: View) -> bool:
+def _show_reviews(run: RebaseRun, view: RebaseView) -> bool:
     unread = [it for it in run.result.patches if it.fate is Fate.NEEDS_REVIEW]
     earlier = run.earlier.shown if run.earlier and not view.again else {}
     seen = [it.name for it in unread if earlier.get(it.name) == run.result.session.shown[it.name]]
@@ -80,7 +80,7 @@ def _show_reviews(run: RebaseRun, view: View) -> bool:
     return any(cuts)
 
 
-def _advise(run: RebaseRun, stop: Stop, root: Path, view: View) -> None:
+def _advise(run: RebaseRun, stop: Stop, root: Path, view: RebaseView) -> None:
     if stop.is_resolved:
         say("No conflict is left. You can still correct the files in")
         say(str(root / stop.name), indent=2)
@@ -98,7 +98,7 @@ def _advise(run: RebaseRun, stop: Stop, root: Path, view: View) -> None:
     suggest("rebase", "--continue", *view.repeated)
 
 
-def _advise_on_reviews(result: Rebase, view: View) -> None:
+def _advise_on_reviews(result: Rebase, view: RebaseView) -> None:
     advice = "Take these with --accept-review or --accept NAME, or correct one with --edit NAME."
     if any(it.outcome.suggestion for it in result.patches if it.fate is Fate.NEEDS_REVIEW):
         advice += " --keep NAME carries a patch instead of retiring it."

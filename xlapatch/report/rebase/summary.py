@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from xlapatch.report import rule
-from xlapatch.report.rebase.common import View, kept_line, reuse_of, revert_of, show_fates, some
+from xlapatch.report.rebase.common import RebaseView, kept_line, reuse_of, revert_of, show_fates, some
 from xlapatch.report.tables import show_diff
 from xlapatch.report.terminal import command_line, count, heading, say, suggest, tidy_path, width
 from xlapatch.series.rebase.fates import Fate, Moved, Rebase
@@ -16,7 +16,9 @@ _SCREEN = 24
 _FRAME = 6  # The lines that every summary has.
 
 
-def show_summary(result: Rebase, flags: Sequence[str], interdiffs: Interdiffs, view: View, *, in_full: bool) -> None:
+def show_summary(
+    result: Rebase, flags: Sequence[str], interdiffs: Interdiffs, view: RebaseView, *, in_full: bool
+) -> None:
     """Print a finished rebase. With `in_full`, its interdiffs come first, however long they are."""
     size = sum(text.count("\n") + 2 for text in interdiffs.patches.values())
     rule_lines = len(result.bump.rule.done) + 3 * len(result.bump.rule.left) if result.bump else 0
@@ -29,7 +31,8 @@ def show_summary(result: Rebase, flags: Sequence[str], interdiffs: Interdiffs, v
         show_interdiffs(interdiffs)
         print()
     step = f"from {result.old_base[:10]} onto {result.onto[:10]}"
-    say(f"{'Would rebase' if view.dry_run else 'Rebased'} {count(len(result.patches), 'patch')} {step}.")
+    patches = count(sum(not it.outcome.entry.retired for it in result.patches), "patch")
+    say(f"{'Would rebase' if view.dry_run else 'Rebased'} {patches} {step}.")
     show_fates(result.patches, view)
     for line in (*remarks, *flags):
         say(line, hang=2, style="yellow")
@@ -52,7 +55,7 @@ def _height(paragraphs: Sequence[str]) -> int:
     return sum(len(textwrap.wrap(text, width() - 2, break_on_hyphens=False)) for text in paragraphs)
 
 
-def _remarks(result: Rebase, view: View, *, one_by_one: bool) -> list[str]:
+def _remarks(result: Rebase, view: RebaseView, *, one_by_one: bool) -> list[str]:
     patches, lines = result.patches, []
 
     def group(lead: str, names: Sequence[str]) -> None:

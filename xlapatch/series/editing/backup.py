@@ -42,7 +42,12 @@ def back_up(manifest: Manifest) -> tuple[Path, dict[str, Write]]:
         files[os.path.normpath(place)] = (manifest.folder / file).read_bytes()
         return place
 
-    entries = (replace(it, file=copied(it, it.file), pass_test=copied(it, it.pass_test)) for it in manifest.patches)
+    def with_copies(entry: Entry) -> Entry:
+        probe_file, colon, function = (entry.probe or "").rpartition(":")
+        probe = f"{copied(entry, probe_file)}:{function}" if colon else entry.probe
+        return replace(entry, file=copied(entry, entry.file), pass_test=copied(entry, entry.pass_test), probe=probe)
+
+    entries = map(with_copies, manifest.patches)
     files[FILE_NAME] = updated(manifest, replace(manifest, patches=tuple(entries)))
     writes = {f"{folder}/{path}": Write(File(data)) for path, data in files.items()}
     return manifest.folder / folder / FILE_NAME, writes | {IGNORE_FILE: Write(File(IGNORE_ALL))}

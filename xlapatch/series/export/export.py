@@ -118,6 +118,8 @@ def _bazel_files(
 ) -> dict[str, bytes]:
     package = bazel.package_for(request.out, request.package)
     bazel.check_for_bazel(outcomes)
+    if not archive.startswith(("http://", "https://")):
+        notes.append("xla.url is not on the web, so the rule's `urls` will not work. Give it an archive's address.")
     earlier = read_file(request.out / bazel.SNIPPET_FILE)
     digest = bazel.checksum_in(earlier.data, archive) if earlier else None
     if request.checksum:

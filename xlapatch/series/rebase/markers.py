@@ -18,7 +18,7 @@ _MARKER = re.compile(
 )
 
 
-class Side(StrEnum):
+class ConflictSide(StrEnum):
     BASE = "base"
     PATCH = "patch"
     UPSTREAM = "upstream"
@@ -39,8 +39,10 @@ class MarkedConflict:
         """What the conflict is remembered by: its three sides, and neither its file nor its place."""
         return hashlib.sha256(repr((self.base, self.patch, self.upstream)).encode()).hexdigest()[:32]
 
-    def side(self, side: Side) -> bytes:
-        return {Side.BASE: self.base, Side.PATCH: self.patch, Side.UPSTREAM: self.upstream}[side]
+    def side(self, side: ConflictSide) -> bytes:
+        return {ConflictSide.BASE: self.base, ConflictSide.PATCH: self.patch, ConflictSide.UPSTREAM: self.upstream}[
+            side
+        ]
 
     @property
     def ambiguous(self) -> bool:
@@ -71,7 +73,7 @@ def keys_in(file: File | None) -> set[str]:
     return {conflict.key for conflict in conflicts_in(file)}
 
 
-def with_side(file: File, side: Side, whole_side: File | None) -> bytes:
+def with_side(file: File, side: ConflictSide, whole_side: File | None) -> bytes:
     """Put one side in place of each conflict. `whole_side` is that side's file, which tells how the text ends."""
     lines, conflicts = lines_of(file.data), conflicts_in(file)
     data = b"".join(splice(lines, ((it.start, it.end, [it.side(side)]) for it in conflicts)))

@@ -14,7 +14,7 @@ from xlapatch.carry.verdicts import MergeResult, Method, Note
 from xlapatch.errors import BadInput, Refused, Unavailable
 from xlapatch.repo import worktree
 from xlapatch.repo.objects import Repo
-from xlapatch.series.rebase.markers import Side, conflicts_in, first_marker, with_side
+from xlapatch.series.rebase.markers import ConflictSide, conflicts_in, first_marker, with_side
 from xlapatch.series.rebase.stop import Sides, Stop
 from xlapatch.system import processes
 from xlapatch.system.trees import File, change_between, writes_of
@@ -22,7 +22,11 @@ from xlapatch.system.trees import File, change_between, writes_of
 _KNOWN_DRIVERS = {"mergiraf": "mergiraf merge --git %O %A %B -s %S -x %X -y %Y -p %P"}
 _DRIVER_SECONDS = 120
 _NOT_RUN = (126, 127)  # What the shell exits with when it cannot start the program.
-_STAGES = {1: Side.BASE, 2: Side.UPSTREAM, 3: Side.PATCH}  # As in `git rebase`, "local" is upstream.
+_STAGES = {
+    1: ConflictSide.BASE,
+    2: ConflictSide.UPSTREAM,
+    3: ConflictSide.PATCH,
+}  # As in `git rebase`, "local" is upstream.
 
 
 class MergeDriver:

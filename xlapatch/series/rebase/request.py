@@ -15,7 +15,7 @@ from xlapatch.series.rebase import full_tree
 from xlapatch.series.rebase.choices import NOT_STOPPED, Choices
 from xlapatch.series.rebase.fates import Rebase
 from xlapatch.series.rebase.fixups import Fixups
-from xlapatch.series.rebase.markers import Side
+from xlapatch.series.rebase.markers import ConflictSide
 from xlapatch.series.rebase.memory import Memory, default_folder
 from xlapatch.series.rebase.merge_tools import open_mergetool
 from xlapatch.series.rebase.move import rebase, reopen
@@ -41,7 +41,7 @@ class RebaseRequest:
     resume: bool = False
     """Whether to take the files of the stop as they are."""
     choices: Choices = field(default_factory=Choices)
-    side: Side | None = None
+    side: ConflictSide | None = None
     side_paths: tuple[str, ...] = ()
     mergetool: str | None = None
     """The tool to open. If it is empty, git chooses."""

@@ -10,7 +10,7 @@ from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Verdict
 from xlapatch.diffs.lines import line_edits, lines_of, texts_of
 from xlapatch.errors import BadInput, Problem, Refused, did_you_mean
-from xlapatch.series.rebase.markers import Side, conflicts_in, first_marker, keys_in, with_side
+from xlapatch.series.rebase.markers import ConflictSide, conflicts_in, first_marker, keys_in, with_side
 from xlapatch.series.rebase.resolutions import Replay, Resolution, whole_file_conflict
 from xlapatch.series.rebase.session import FOLDER, Handout, StoredFile
 from xlapatch.system.cache import key
@@ -28,8 +28,10 @@ class Sides:
     patch: File | None
     upstream: File | None
 
-    def of(self, side: Side) -> File | None:
-        return {Side.BASE: self.base, Side.PATCH: self.patch, Side.UPSTREAM: self.upstream}[side]
+    def of(self, side: ConflictSide) -> File | None:
+        return {ConflictSide.BASE: self.base, ConflictSide.PATCH: self.patch, ConflictSide.UPSTREAM: self.upstream}[
+            side
+        ]
 
     @property
     def are_text(self) -> bool:
@@ -165,7 +167,7 @@ class Stop:
             conflicted=bool(self.outcome.attempt.conflicts),
         )
 
-    def taking(self, side: Side, words: Sequence[str]) -> Writes:
+    def taking(self, side: ConflictSide, words: Sequence[str]) -> Writes:
         """Take one side of each conflict in the files that `words` name, or else in all, and return those files."""
         paths = [self._path_for(word) for word in words] or [it for it in self.files if conflicts_in(self.files[it])]
         if not paths:
@@ -173,16 +175,16 @@ class Stop:
             raise Refused(f"{self.name} has no conflict to take a side in", hint)
         return {other: file for path in paths for other, file in self._taking(side, path).items()}
 
-    def _taking(self, side: Side, path: str) -> Writes:
+    def _taking(self, side: ConflictSide, path: str) -> Writes:
         file, sides, attempt = self.files[path], self.sides.get(path, Sides(None, None, None)), self.outcome.attempt
         untouched = path in self.preimages and file == self.preimages[path]
         if untouched and any(it.path == path and not it.line for it in attempt.conflicts if path in attempt.marked):
             return {path: sides.of(side)}
-        if side is not Side.PATCH and any(conflict.ambiguous for conflict in conflicts_in(file)):
+        if side is not ConflictSide.PATCH and any(conflict.ambiguous for conflict in conflicts_in(file)):
             raise Refused(f"{path} has a line of its own that looks like a marker", "Resolve that file by hand.")
         if file and conflicts_in(file):
             return {path: replace(file, data=with_side(file, side, sides.of(side)))}
-        if untouched and side is Side.UPSTREAM:
+        if untouched and side is ConflictSide.UPSTREAM:
             return {it: self.below.get(it) for it in (path, _renames(attempt.change).get(path, path))}
         hint = f"`xlapatch rebase --redo {self.name}` gives you the files again as they were merged."
         raise Refused(f"{path} has no conflict to take a side in", hint)

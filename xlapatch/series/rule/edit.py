@@ -14,7 +14,7 @@ from xlapatch.repo.remote import ABBREVIATED_HASH
 from xlapatch.series.load import writes_in
 from xlapatch.series.rule.compare import compare, differ, files_of, is_run_by, patch_at, strip_of
 from xlapatch.series.rule.files import BazelRule, Listed, open_rule
-from xlapatch.series.rule.update import NewPin, RuleUpdate
+from xlapatch.series.rule.update import NEW_CHECKSUM, OLD_CHECKSUM, NewPin, RuleUpdate
 from xlapatch.system.text import decode
 
 _DATE_IN_COMMENT = re.compile(r"#.*?\b(20\d\d[-/.]\d\d?[-/.]\d\d?)\b")
@@ -109,7 +109,7 @@ class _Edit:
                 continue
             addresses, where = addresses_of(call), rule.shown(call.where)
             digest = next((known[it] for it in addresses or [""] if it in known), None)
-            stale = "the checksum is still the old archive's" if has_moved else "the checksum was not checked"
+            stale = OLD_CHECKSUM if has_moved else "the checksum was not checked"
             try:
                 digest = digest or (checksum_of(addresses) if request.fetch else None)
             except Unavailable as error:
@@ -118,7 +118,7 @@ class _Edit:
             before = dict(rule.editor.files)
             if digest and rule.editor.set_checksum(index, digest):
                 known |= dict.fromkeys(addresses, digest)
-                self._record(rule, before, "has the new archive's checksum")
+                self._record(rule, before, NEW_CHECKSUM)
             elif digest:
                 hint = f"Set it by hand. The archive's SHA-256 is {digest.hex()}."
                 self.left.append(Problem(f"{stale}, as it is not written as one plain text", hint, where))

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from xlapatch.errors import Problem
 from xlapatch.system.transaction import Write
 
+NEW_CHECKSUM = "has the new archive's checksum"
+OLD_CHECKSUM = "the checksum is still the old archive's"
+
 
 @dataclass(frozen=True)
 class RuleUpdate:
