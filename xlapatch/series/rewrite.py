@@ -8,6 +8,7 @@ from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import RebuiltPatch
 from xlapatch.diffs.compression import stored_as
+from xlapatch.diffs.mail import quoted
 from xlapatch.diffs.model import Leniency, Patch
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import parse_patch
@@ -32,6 +33,11 @@ def prose_of(patch: Patch) -> bytes:
     """The words above the diff. The later messages of an mbox are quoted below the first, since one diff follows."""
     first, *later = (_LEAD_IN.sub(b"", part.prose) for part in patch.parts)
     return first + b"".join(b"> " + line for prose in later for line in prose.splitlines(keepends=True))
+
+
+def plain_prose(*paragraphs: str) -> bytes:
+    """Write the words above a diff that is no mail. Paragraphs that are empty are left out."""
+    return b"".join(quoted(text.encode(errors="replace")) + b"\n\n" for text in paragraphs if text)
 
 
 def rewrite(written: RebuiltPatch, change: Change, stack: Overlay) -> bytes:

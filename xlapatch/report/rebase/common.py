@@ -22,7 +22,7 @@ class RebaseView:
     """Whether to print what an earlier command of this rebase has printed."""
 
 
-def some(names: Sequence[str], room: int) -> str:
+def some_within(names: Sequence[str], room: int) -> str:
     """List as many whole names as fit in `room` columns, but at least one, and count the others."""
     for shown in range(len(names), 0, -1):
         text = ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if shown < len(names) else "")
@@ -39,7 +39,7 @@ def show_fates(patches: Sequence[Moved], view: RebaseView) -> None:
         return
     for fate in Fate:
         if names := [it.name for it in current if it.fate is fate]:
-            print(f"{len(names):>4} {paint(f'{fate:<13}', colour_of(fate))} {some(names, width() - 19)}")
+            print(f"{len(names):>4} {paint(f'{fate:<13}', colour_of(fate))} {some_within(names, width() - 19)}")
 
 
 def _remarks(moved: Moved) -> list[str]:

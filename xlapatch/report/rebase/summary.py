@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from xlapatch.report import rule
-from xlapatch.report.rebase.common import RebaseView, kept_line, reuse_of, revert_of, show_fates, some
+from xlapatch.report.rebase.common import RebaseView, kept_line, reuse_of, revert_of, show_fates, some_within
 from xlapatch.report.tables import show_diff
 from xlapatch.report.terminal import command_line, count, heading, say, suggest, tidy_path, width
 from xlapatch.series.rebase.fates import Fate, Moved, Rebase
@@ -60,7 +60,7 @@ def _remarks(result: Rebase, view: RebaseView, *, one_by_one: bool) -> list[str]
 
     def group(lead: str, names: Sequence[str]) -> None:
         if names:
-            lines.append(f"{lead}: {some(names, width() - len(lead) - 3)}.")
+            lines.append(f"{lead}: {some_within(names, width() - len(lead) - 3)}.")
 
     def each(lead: str, told: dict[str, str]) -> None:
         if not one_by_one:
@@ -104,7 +104,7 @@ def show_interdiffs(interdiffs: Interdiffs) -> None:
 def show_aborted(aborted: Aborted, *, dry_run: bool) -> None:
     say(f"{'Would abort' if dry_run else 'Aborted'}. The manifest and patches are as they were.")
     if aborted.remembered:
-        say(f"A later rebase will reuse your work on {some(aborted.remembered, width())}.")
+        say(f"A later rebase will reuse your work on {some_within(aborted.remembered, width())}.")
     if aborted.kept:
         say(kept_line(aborted.kept))
     if aborted.tree:

@@ -7,12 +7,13 @@ from dataclasses import replace
 from xlapatch.bazel.edit import RuleEditor
 from xlapatch.bazel.jax import rule_file, tree_reader
 from xlapatch.carry.rebuild import rebuild
-from xlapatch.diffs.mail import Origin, origin_of, quoted, write_mail
+from xlapatch.diffs.mail import Origin, origin_of, write_mail
 from xlapatch.diffs.model import CONTEXT, Patch
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput, Refused
 from xlapatch.repo.commits import OWN_ADDRESS, OWN_NAME
 from xlapatch.series.importing.nested import FOLDER, RULE_FILES, inner_files, only, relative_to_jax
+from xlapatch.series.rewrite import plain_prose
 from xlapatch.system.trees import File, Overlay, Tree, change_between, writes_of
 
 JAX_FILE = "xla-patches.patch"
@@ -66,4 +67,4 @@ def _message(earlier: Patch | None) -> bytes:
     origin = origin_of(earlier) if earlier else Origin()
     if origin.address or not origin.subject:
         return write_mail(replace(origin, commit="") if origin.subject else _OWN_MESSAGE)
-    return quoted("\n\n".join(filter(None, (origin.subject, origin.body))).encode(errors="replace") + b"\n\n")
+    return plain_prose(origin.subject, origin.body)

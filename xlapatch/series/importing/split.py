@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xlapatch.diffs.mail import origin_of, quoted, write_mail
+from xlapatch.diffs.mail import origin_of, write_mail
 from xlapatch.diffs.model import FileDiff, Patch
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_file_diff
 from xlapatch.manifest.schema import NO_REASON
 from xlapatch.series.importing.found import Incoming
+from xlapatch.series.rewrite import plain_prose
 from xlapatch.system.trees import parents
 
 _LONGEST_NAME = 190
@@ -70,7 +71,7 @@ def _piece(patch: Patch, files: Sequence[FileDiff], label: str) -> Patch:
             if origin.address or data:
                 data += write_mail(replace(origin, subject=subject, name=""))
             else:
-                data += b"".join(quoted(it.encode(errors="replace")) + b"\n\n" for it in (subject, origin.body) if it)
+                data += plain_prose(subject, origin.body)
             data += sections
     return parse_patch(data, patch.source)
 

@@ -10,6 +10,7 @@ from xlapatch.diffs.unwrap import unwrap
 from xlapatch.diffs.write import write_diff
 from xlapatch.manifest.schema import Entry
 from xlapatch.repo.commits import OWN_ADDRESS
+from xlapatch.series.rewrite import plain_prose
 from xlapatch.system.trees import Change
 
 
@@ -34,7 +35,7 @@ def _prose(origin: Origin) -> bytes:
     """Write a mail's header. A commit that xlapatch stood in as the author of gets plain prose."""
     if origin.address != OWN_ADDRESS:
         return write_mail(origin)
-    return b"".join(quoted(text.encode(errors="replace")) + b"\n\n" for text in (origin.subject, origin.body) if text)
+    return plain_prose(origin.subject, origin.body)
 
 
 def _words(origin: Origin) -> tuple[list[str], list[list[bytes]]]:
