@@ -1,4 +1,4 @@
-"""xlapatch from Python. What this module names is stable; the rest of the package is not. See docs/api.md."""
+"""xlapatch from Python. What this module names is stable, and docs/api.md says what else is."""
 
 import logging
 from collections.abc import Iterable

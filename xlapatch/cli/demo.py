@@ -21,7 +21,7 @@ EXAMPLE = "xlapatch demo --dir /tmp/xlapatch-demo"
 # Each step: what to say first, the command, and the exit code that shows it did what is said.
 _TOUR = (
     ("The series applies to its base. Only work tree files change.", ["apply"], 0),
-    ("Upstream has moved on. One read-only run tells what it did to each patch.", ["status"], 1),
+    ("Upstream has moved on. One run tells what it did to each patch.", ["status"], 1),
     ("One patch in full: the commit that broke it, and the two sides.", ["status", "raise-combine-threshold"], 1),
     (
         "A rebase would retire one patch, follow the move, and stop at the conflict.",
