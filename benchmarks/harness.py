@@ -1,6 +1,7 @@
 """Times commands, and measures their memory."""
 
 import os
+import re
 import statistics
 import subprocess
 import time
@@ -50,7 +51,7 @@ def measure(label: str, commands: Sequence[Command], environment: Mapping[str, s
 
 
 def peak_megabytes(command: Command, folder: Path) -> float:
-    return _watch(command, folder, ENVIRONMENT, 0.005)[0]
+    return _watch(command, folder, ENVIRONMENT, 0.02)[0]
 
 
 def _watch(command: Command, folder: Path, environment: Mapping[str, str], interval: float) -> tuple[float, int]:
@@ -58,19 +59,21 @@ def _watch(command: Command, folder: Path, environment: Mapping[str, str], inter
     quiet = subprocess.DEVNULL
     process, peak = subprocess.Popen(command, cwd=folder, env=environment, stdout=quiet, stderr=quiet), 0
     while process.poll() is None:
-        peak = max(peak, _resident_pages(process.pid))
+        peak = max(peak, _kibibytes(process.pid))
         time.sleep(interval)
-    return peak * os.sysconf("SC_PAGE_SIZE") / 1e6, process.returncode
+    return peak * 1024 / 1e6, process.returncode
 
 
-def _resident_pages(pid: int, parents_program: str = "") -> int:
+def _kibibytes(pid: int, parents_layout: Sequence[str] = ()) -> int:
+    """Add up the proportional set sizes of a process and those below it, so that a shared page counts once."""
     try:
-        program = os.readlink(f"/proc/{pid}/exe")
+        # Between vfork and exec, a child has the very memory of its parent, and so the same sizes to the page.
+        layout = Path(f"/proc/{pid}/statm").read_text().split()
         children = Path(f"/proc/{pid}/task").glob("*/children")
         below = [int(child) for listing in children for child in listing.read_text().split()]
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        own = re.search(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.MULTILINE)
     except OSError:
         return 0
-    if program == parents_program and "python" in program:
-        return 0  # Between vfork and exec, a child reports its parent's memory as its own.
-    return pages + sum(_resident_pages(child, program) for child in below)
+    if not own or layout == parents_layout:
+        return 0
+    return int(own[1]) + sum(_kibibytes(child, layout) for child in below)
