@@ -21,6 +21,7 @@ Answers = dict[Hashable, Any]
 _MOST_FILES = 40
 _MOST_ANSWERS = 300_000
 _active: ContextVar["Memo | None"] = ContextVar("memo", default=None)
+_outermost: ContextVar["Memo | None"] = ContextVar("outermost memo", default=None)
 
 
 class Memo:
@@ -73,23 +74,40 @@ def _name_of(data: bytes) -> str:
 @contextlib.contextmanager
 def remembering(memo: Memo | None) -> Iterator[None]:
     """Have `remembered` functions keep their answers in `memo`. With None they keep none."""
-    token = _active.set(memo)
+    with _setting(_active, memo), _setting(_outermost, memo):
+        yield
+
+
+@contextlib.contextmanager
+def _setting(variable: ContextVar[Memo | None], memo: Memo | None) -> Iterator[None]:
+    token = variable.set(memo)
     try:
         yield
     finally:
-        _active.reset(token)
+        variable.reset(token)
 
 
 def remembered(function: Callable[P, T]) -> Callable[P, T]:
-    """Keep the answers of a function that depends on nothing but its arguments. Texts are known by their hashes."""
+    """Keep the answers of a function that depends on nothing but its arguments. Texts are known by their hashes.
 
+    An answer stands for those that it was made from, so none is kept while another such function is running.
+    """
+    return _keeping(function, _active)
+
+
+def remembered_within(function: Callable[P, T]) -> Callable[P, T]:
+    """Keep the answers even then. This is for a question about a part of a file, which outlasts the file's version."""
+    return _keeping(function, _outermost)
+
+
+def _keeping(function: Callable[P, T], variable: ContextVar[Memo | None]) -> Callable[P, T]:
     @wraps(function)
     def recall(*args: P.args, **kwargs: P.kwargs) -> T:
-        memo = _active.get()
+        memo = variable.get()
         if memo is None:
             return function(*args, **kwargs)
         words = (_hash_of_text(it) if isinstance(it, bytes) else it for it in (*args, *kwargs.items()))
-        with remembering(None):  # The answer stands for those that it was made from.
+        with _setting(_active, None):
             return memo.recall((function.__module__, function.__qualname__, *words), lambda: function(*args, **kwargs))
 
     return recall

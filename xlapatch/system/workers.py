@@ -1,11 +1,18 @@
-"""Shares jobs among the machine's cores, by forking. A job sees all that this process has in memory, at no cost."""
+"""Shares jobs among the machine's cores, by forking. A job sees all that this process has in memory, at no cost.
+
+A job is done only for the sake of what it leaves in the memo. The caller does the real work by itself, and finds the
+answers waiting. So no result depends on the workers, and it does no harm if two processes happen to take the same job.
+"""
 
 import contextlib
+import mmap
 import os
-import pickle
 import signal
-from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO, NoReturn
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from multiprocessing.connection import Connection, Pipe, wait
+from typing import NoReturn
 
 from xlapatch.errors import XlapatchError
 from xlapatch.system.memo import Memo
@@ -13,79 +20,97 @@ from xlapatch.system.memo import Memo
 Job = Callable[[], object]
 _MOST_PROCESSES = 4
 _LEAST_JOBS = 6  # For each process. Fewer are done sooner than another git can start.
-_MOST_TICKETS = 2048  # Two bytes each, which every pipe can hold.
+_FREE, _TAKEN, _DONE = range(3)
 
 
-def warm(memo: Memo, jobs: Sequence[Job], is_sound: Callable[[], bool], tick: Callable[[], None]) -> int:
-    """Do `jobs`, in their order and on several cores, for the sake of what they leave in `memo`.
+class Workers:
+    """Does named jobs in other processes, in their order. With one core, or little to do, it does nothing.
 
-    The caller goes on to do the real work by itself, and finds the answers waiting. So no result depends on the
-    workers, and with one core, or little to do, this does nothing. A worker reports only if `is_sound` says so.
-    Return how often `tick` was called, which is once for each job that has been started.
+    A worker reports what it has learnt after each job, for as long as `is_sound` says so.
     """
-    count = min(cores(), _MOST_PROCESSES, len(jobs) // _LEAST_JOBS)
-    if count < 2:
-        return 0
-    tickets, dispenser = os.pipe()
-    os.write(dispenser, b"".join(number.to_bytes(2) for number in range(min(len(jobs), _MOST_TICKETS))))
-    os.close(dispenser)
-    with contextlib.ExitStack() as stack:
-        stack.callback(os.close, tickets)
-        reports, ticks = [], 0
+
+    def __init__(self, memo: Memo, jobs: Mapping[Hashable, Job], is_sound: Callable[[], bool]) -> None:
+        self._memo, self._is_sound = memo, is_sound
+        self._jobs = list(jobs.values())
+        self._numbers = {name: number for number, name in enumerate(jobs)}
+        self._states = mmap.mmap(-1, len(jobs) + 1)  # A byte for each job, which all the processes share.
+        self._reports: list[Connection] = []
+        self._pids: list[int] = []
+
+    def __enter__(self) -> "Workers":
+        count = min(cores(), _MOST_PROCESSES, len(self._jobs) // _LEAST_JOBS)
         with contextlib.suppress(OSError):  # With no room for another process, this one does all the work.
             for _ in range(count - 1):
-                own = (jobs[number] for number in _take(tickets, len(jobs)))
-                reports.append(stack.enter_context(_worker(memo, own, is_sound)))
-        for number in _take(tickets, len(jobs)):
-            for _ in range(ticks, number + 1):
-                tick()
-            ticks = max(ticks, number + 1)
-            _attempt(jobs[number])
-        for report in reports:
-            with contextlib.suppress(EOFError, pickle.UnpicklingError):  # It was killed, or had nothing to say.
-                memo.learnt |= pickle.load(report)
-    return ticks
+                self._start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pid in self._pids:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+        for report in self._reports:
+            report.close()
+
+    def take_over(self, name: Hashable) -> None:
+        """Call this before the real work that a job stands for. If a worker is at it, do other jobs until it ends."""
+        if (number := self._numbers.get(name)) is None:
+            return
+        self._receive(timeout=0)
+        while self._reports and self._states[number] == _TAKEN:
+            is_idle = next(self._do_jobs(), None) is None
+            self._receive(timeout=None if is_idle else 0)
+        self._states[number] = _DONE
+
+    def finish(self) -> None:
+        """Join in, until the workers have nothing left to do."""
+        for _ in self._do_jobs() if self._reports else ():
+            self._receive(timeout=0)
+        while self._reports:
+            self._receive(timeout=None)
+
+    def _do_jobs(self, *, is_worker: bool = False) -> Iterator[int]:
+        while (number := self._states.find(bytes([_FREE]), 0, len(self._jobs))) >= 0:
+            self._states[number] = _TAKEN if is_worker else _DONE
+            with contextlib.suppress(XlapatchError):  # The real work meets it again, if it matters.
+                self._jobs[number]()
+            yield number
+
+    def _receive(self, timeout: float | None) -> None:
+        while ready := wait(self._reports, timeout if self._reports else 0):
+            timeout = 0
+            for report in [it for it in self._reports if it in ready]:
+                try:
+                    number, answers = report.recv()
+                except (EOFError, OSError):  # It has ended, or was killed.
+                    self._reports.remove(report)
+                    report.close()
+                else:
+                    self._memo.learnt |= answers
+                    self._states[number] = _DONE
+
+    def _start(self) -> None:
+        report, channel = Pipe(duplex=False)
+        with channel:
+            self._reports.append(report)
+            if not (pid := os.fork()):
+                self._work(channel)
+            self._pids.append(pid)
+
+    def _work(self, channel: Connection) -> NoReturn:
+        try:
+            for report in self._reports:  # So that sending fails once the parent is gone.
+                report.close()
+            learnt, parent = self._memo.learnt, os.getppid()
+            known = len(learnt)
+            with ThreadPoolExecutor(1) as sender:  # The parent may be too busy to read, and the next job cannot wait.
+                for number in self._do_jobs(is_worker=True):
+                    if os.getppid() != parent or not self._is_sound():
+                        break
+                    sender.submit(channel.send, (number, dict(islice(reversed(learnt.items()), len(learnt) - known))))
+                    known = len(learnt)
+        finally:
+            os._exit(0)  # The parent's files, locks and programs are the parent's to close.
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _take(tickets: int, jobs: int) -> Iterator[int]:
-    """Draw the numbers of jobs from the pipe that all the processes share."""
-    while ticket := os.read(tickets, 2):
-        yield from range(int.from_bytes(ticket), jobs, _MOST_TICKETS)
-
-
-def _attempt(job: Job) -> None:
-    with contextlib.suppress(XlapatchError):  # The real work meets it again, if it matters.
-        job()
-
-
-@contextlib.contextmanager
-def _worker(memo: Memo, jobs: Iterator[Job], is_sound: Callable[[], bool]) -> Iterator[BinaryIO]:
-    reading, writing = os.pipe()
-    with open(reading, "rb") as report:
-        with open(writing, "wb") as channel:
-            pid = os.fork()
-            if not pid:
-                _work(memo, jobs, is_sound, channel, os.getppid())
-        try:
-            yield report
-        finally:
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
-
-
-def _work(memo: Memo, jobs: Iterator[Job], is_sound: Callable[[], bool], channel: BinaryIO, parent: int) -> NoReturn:
-    try:
-        known = len(memo.learnt)
-        for job in jobs:
-            _attempt(job)
-            if os.getppid() != parent:
-                break
-        if is_sound():
-            pickle.dump(dict(list(memo.learnt.items())[known:]), channel)
-            channel.flush()
-    finally:
-        os._exit(0)  # The parent's files, locks and programs are the parent's to close.

@@ -18,13 +18,14 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from xlapatch.carry.text.namesakes import doubt_about
 from xlapatch.carry.text.statements import Statement, Syntax, opening_before, statements
 from xlapatch.carry.text.tokens import WORD
 from xlapatch.diffs.blocks import address_of, heads_like, indent_of, is_surrounding
 from xlapatch.diffs.lines import Edit, diff, edits_meeting, line_edits, lines_of, map_range
-from xlapatch.system.memo import remembered
+from xlapatch.system.memo import remembered, remembered_within
 
 # Whatever may be a comment or a string, in any of the languages.
 _PROSE = re.compile(rb"""/\*.*?(?:\*/|\Z)|"{3}.*|'{3}.*|R".*|(?://|#|["'])[^\n]*""", re.DOTALL)
@@ -51,11 +52,32 @@ def standings(syntax: Syntax, old: bytes, new: bytes, version: bytes) -> dict[Ed
     return {edit: proof.standing(edit) for edit in line_edits(old, new)}
 
 
+class _Comparison(NamedTuple):
+    """What an edit does to the statements of the definitions around it, and whether a version's have the same."""
+
+    is_in_place: bool
+    only_includes: bool
+    only_adds: bool
+
+
+@remembered_within
+def _compare(syntax: Syntax, undone_text: bytes, patched_text: bytes, found_text: bytes) -> _Comparison | None:
+    """Compare some definitions without an edit, with it, and as a version has them. None if it changes no statement."""
+    undone, patched = statements(syntax, undone_text), statements(syntax, patched_text)
+    if patched == undone:
+        return None
+    gained, lost = Counter(patched) - Counter(undone), Counter(undone) - Counter(patched)
+    return _Comparison(
+        is_in_place=_has(undone, patched, _under_own_heads(statements(syntax, found_text), patched)),
+        only_includes=bool(gained or lost) and all(it.text.startswith(b"# include") for it in gained + lost),
+        only_adds=not lost,
+    )
+
+
 class Proof:
     def __init__(self, syntax: Syntax, old: bytes, new: bytes, version: bytes) -> None:
         self._syntax = syntax
         self._old, self._new, self._version = old, new, version
-        self._found: dict[tuple[int, int], Sequence[Statement]] = {}
 
     def standing(self, edit: Edit) -> Standing:
         lines, removed = lines_of(self._new), lines_of(self._old)[edit.start : edit.end]
@@ -66,13 +88,13 @@ class Proof:
         if words is not None and self._is_untouched(start, end):
             return Standing.MISSING if self._is_namesake(edit) else Standing.THERE
 
-        patched = statements(self._syntax, b"".join(lines[start:end]))
-        undone = statements(
-            self._syntax, b"".join((*lines[start : edit.new_start], *removed, *lines[edit.new_end : end]))
-        )
-        if patched == undone:
+        patched = b"".join(lines[start:end])
+        undone = b"".join((*lines[start : edit.new_start], *removed, *lines[edit.new_end : end]))
+        first, past = _widen(self._syntax, self._version, *map_range(self._since, start, end))
+        found = _compare(self._syntax, undone, patched, b"".join(lines_of(self._version)[first:past]))
+        if found is None:
             return Standing.IDLE
-        there = self._has_in_place(edit, undone, patched, start, end) or self._has_elsewhere(edit, undone, patched)
+        there = (found.is_in_place and not self._is_namesake(edit)) or self._has_elsewhere(edit, found)
         return Standing.THERE if there else Standing.MISSING
 
     def _plain_words(self, edit: Edit) -> list[bytes] | None:
@@ -95,15 +117,6 @@ class Proof:
     def _since(self) -> Sequence[Edit]:
         return line_edits(self._new, self._version)
 
-    def _has_in_place(
-        self, edit: Edit, undone: Sequence[Statement], patched: Sequence[Statement], start: int, end: int
-    ) -> bool:
-        if (start, end) not in self._found:
-            first, past = _widen(self._syntax, self._version, *map_range(self._since, start, end))
-            found = statements(self._syntax, b"".join(lines_of(self._version)[first:past]))
-            self._found[start, end] = _under_own_heads(found, patched)
-        return _has(undone, patched, self._found[start, end]) and not self._is_namesake(edit)
-
     def _is_namesake(self, edit: Edit) -> bool:
         lines = lines_of(self._old)[edit.start : edit.end], lines_of(self._new)[edit.new_start : edit.new_end]
         indent = next((it for it in map(indent_of, (*lines[1], *lines[0])) if it is not None), 0)
@@ -114,24 +127,25 @@ class Proof:
         doubt = doubt_about(self._new, before, self._version, after)
         return doubt is not None and doubt.is_namesake
 
-    def _has_elsewhere(self, edit: Edit, undone: Sequence[Statement], patched: Sequence[Statement]) -> bool:
+    def _has_elsewhere(self, edit: Edit, found: _Comparison) -> bool:
         """Look for the edit where order means nothing."""
-        gained, lost = Counter(patched) - Counter(undone), Counter(undone) - Counter(patched)
-        if (gained or lost) and all(it.text.startswith(b"# include") for it in gained + lost):
+        if found.only_includes:
             wanted, present = (_includes(text) for text in (self._new, self._version))
             changed = _includes(self._old) ^ wanted
             renamed = {_last_name(it) for it, _ in present - wanted} & {_last_name(it) for it, _ in changed - wanted}
             return bool(changed) and wanted & changed == present & changed and not renamed
-        return not lost and self._has_definitions(edit)
+        return found.only_adds and self._has_definitions(edit)
 
     def _has_definitions(self, edit: Edit) -> bool:
         """Tell whether the edit only adds whole definitions, and the version has each in the same namespace."""
         lines = lines_of(self._new)
         heads = [at for at in range(edit.new_start, edit.new_end) if _starts_definition(lines, at)]
+        if edit.start < edit.end or not heads:
+            return False
         spans = {_widen(self._syntax, self._new, at, at + 1) for at in heads}
         own = [statements(self._syntax, b"".join(lines[start:end])) for start, end in sorted(spans)]
         added = statements(self._syntax, b"".join(lines[edit.new_start : edit.new_end]))
-        if edit.start < edit.end or not added or [it for definition in own for it in definition] != list(added):
+        if not added or [it for definition in own for it in definition] != list(added):
             return False
         return all(map(self._has_definition, sorted(spans), own))
 

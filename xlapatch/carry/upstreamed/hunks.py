@@ -4,11 +4,12 @@ A patch is cut into hunks, usually one for each edit. A hunk is the tokens, and 
 loses. A version holds a hunk to the degree that it has gained and lost the same ones in the same function.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import filterfalse, pairwise
+from itertools import chain, filterfalse, pairwise, repeat
 from typing import NamedTuple
 
 from xlapatch.carry.text.tokens import WORD, list_item, tokens
@@ -23,16 +24,21 @@ Terms = dict[bytes, float]
 _COMMENT = (b"//", b"# ", b"#\t")
 _BRACKETS = frozenset(bytes([byte]) for byte in b"(){}[];,.:#")
 _BREAKS = frozenset((b";", b"{", b"}", b","))  # No pair spans two statements or items, so their order is free.
+_STATEMENT_END = re.compile(rb"\n(?<=[;{},]\n)")
 _MOST_SIBLINGS = 50
 _JOIN = b"\n"
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=256)
 def _features(text: bytes, comments: bool) -> Features:
+    return Counter(chain.from_iterable(map(_statement_features, _STATEMENT_END.split(text), repeat(comments))))
+
+
+@lru_cache(maxsize=8192)  # The versions of a file have nearly all of their statements in common.
+def _statement_features(text: bytes, comments: bool) -> tuple[bytes, ...]:
     words = [token for token in tokens(text) if comments or not token.startswith(_COMMENT)]
-    features = Counter(filterfalse(_BRACKETS.__contains__, words))
-    features.update([left + _JOIN + right for left, right in pairwise(words) if left not in _BREAKS and right != b"#"])
-    return features
+    pairs = [left + _JOIN + right for left, right in pairwise(words) if left not in _BREAKS and right != b"#"]
+    return *filterfalse(_BRACKETS.__contains__, words), *pairs
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,14 @@
 """Spreads the slow parts of a survey over the cores, ahead of the survey itself.
 
 A series must be carried in order, but nearly all of the time goes on questions that do not depend on that order: what
-each commit did to a file, whether upstream took a patch, and where it broke. So workers ask those first, and the survey
-finds the answers in the memo. A worker takes each patch as if it were the first. Where that is wrong, its answers are
-to other questions than the survey's, and go unused.
+each commit did to a file, whether upstream took a patch, and where it broke. So workers ask those while the survey goes
+on, and it finds the answers in the memo. A worker takes each patch as if it were the first. Where that is wrong, its
+answers are to other questions than the survey's, and go unused.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from itertools import count
 
 from xlapatch.carry.blame.timeline import touches
 from xlapatch.carry.history.files import FileHistories
@@ -17,10 +16,10 @@ from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import Carrier
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch, Verdict
 from xlapatch.diffs.lines import key_of
+from xlapatch.system.memo import Memo
 from xlapatch.system.trees import Change, FileChange
-from xlapatch.system.workers import Job, warm
+from xlapatch.system.workers import Job, Workers
 
-Progress = Callable[[str], None]
 Blame = Callable[[CarriedPatch, Sequence[CarriedPatch], Revisions], object]
 
 
@@ -32,34 +31,39 @@ class Lookahead:
         # A clone that may fetch is left to one process, which asks for what it lacks in a few large requests.
         self._histories = histories if histories and not histories.commit_range.repo.may_fetch else None
 
-    def attempt(self, progress: Progress) -> Progress:
-        """Read the history of each file, and then carry each patch. Return what is to get the rest of the progress."""
+    def read_files(self) -> None:
+        """Read the history of each file. Many patches share a file, so this ends before anything else begins."""
         if not (histories := self._histories):
-            return progress
+            return
         files: defaultdict[str, list[FileChange]] = defaultdict(list)
         for patch in self._patches:
             for file in patch.rebuilt.change:
                 files[file.old_path].append(file)
-        self._warm("read", [(tuple(it), partial(_read, histories, it)) for it in files.values()], lambda name: None)
-        return self._warm(
-            "carried", [(it.rebuilt.change, partial(self._attempt, it)) for it in self._patches], progress
-        )
+        jobs = {path: (tuple(it), partial(_read, histories, it)) for path, it in files.items()}
+        with self._workers("read", jobs) as workers:
+            workers.finish()
 
-    def blame(self, results: Sequence[CarriedPatch], find: Blame, progress: Progress) -> Progress:
-        """Find the commit that is responsible for each verdict. Return what is to get the rest of the progress."""
-        blamed = (
-            at for at, it in enumerate(results) if it.verdict not in (Verdict.OFF, Verdict.CLEAN, Verdict.BLOCKED)
-        )
-        jobs = [(results[at].original, partial(find, results[at], results[:at], self._revisions)) for at in blamed]
-        return self._warm("blamed", jobs, progress)
+    def carrying(self) -> Workers:
+        """Return workers that carry the patches. Each job has its patch's name."""
+        jobs = {it.entry.name: (it.rebuilt.change, partial(self._attempt, it)) for it in self._patches}
+        return self._workers("carried", jobs)
+
+    def blaming(self, results: Sequence[CarriedPatch], find: Blame) -> Workers:
+        """Return workers that find the commit which is responsible for each verdict."""
+        jobs = {
+            it.entry.name: (it.original, partial(find, it, results[:at], self._revisions))
+            for at, it in enumerate(results)
+            if it.verdict not in (Verdict.OFF, Verdict.CLEAN, Verdict.BLOCKED)
+        }
+        return self._workers("blamed", jobs)
 
     def _attempt(self, patch: RebuiltPatch) -> None:
         Carrier(self._revisions).attempt(patch)
 
-    def _warm(self, stage: str, jobs: Sequence[tuple[Change, Job]], progress: Progress) -> Progress:
-        """Do the jobs whose files have changed since this stage last saw them, the longest first."""
-        if not self._histories:
-            return progress
+    def _workers(self, stage: str, jobs: Mapping[str, tuple[Change, Job]]) -> Workers:
+        """Give workers the jobs whose files have changed since this stage last saw them, the longest first."""
+        if not self._histories or not self._histories.commit_range.steps:
+            return Workers(Memo(), {}, lambda: False)
         commit_range = self._histories.commit_range
         repo, end = commit_range.repo, len(commit_range.steps)
 
@@ -72,12 +76,11 @@ class Lookahead:
                 times * len(file.new.data if file.new else b"") for times, file in zip(changes, change, strict=True)
             )
 
-        new = sorted((job for job in jobs if not repo.memo.knows(question(job[0]))), key=lambda job: -size(job[0]))
-        for change, _ in new:
+        new = {name: change for name, (change, _) in jobs.items() if not repo.memo.knows(question(change))}
+        for change in new.values():
             repo.memo.recall(question(change), lambda: None)
-        done = warm(repo.memo, [job for _, job in new] if end else [], lambda: not repo.lacked, lambda: progress(""))
-        calls = count(1)
-        return lambda name: progress(name) if next(calls) > done else None
+        names = sorted(new, key=lambda name: -size(new[name]))
+        return Workers(repo.memo, {name: jobs[name][1] for name in names}, lambda: not repo.lacked)
 
 
 def _read(histories: FileHistories, files: Sequence[FileChange]) -> None:

@@ -17,6 +17,7 @@ from xlapatch.repo.remote import commit_link
 from xlapatch.series.load import Series
 from xlapatch.series.status.lookahead import Lookahead
 from xlapatch.series.status.report import CommitInfo, Event, PatchStatus, Survey, describe
+from xlapatch.system.workers import Workers
 
 _NO_HISTORY = (
     "This folder has no XLA history, so the patches were tried on its files alone. For drift, pass --objects CLONE."
@@ -28,16 +29,18 @@ def survey(series: Series, revisions: Revisions, progress: Callable[[str], None]
     written = series.rebuild(revisions)
     carry = partial(carry_series, series.manifest.patches, written, series.on)
     ahead = Lookahead(revisions, [written[entry.name] for entry in series.manifest.patches if entry.name in series.on])
-    results = carry(revisions, ahead.attempt(progress))
+    ahead.read_files()
+    with ahead.carrying() as workers:
+        results = carry(revisions, partial(_start_on, progress, workers))
     history, histories = revisions.history, revisions.histories()
     if not history or not histories:
         return Survey(series.manifest.xla.base, None, tuple(map(describe, results)), missing=(_NO_HISTORY,))
 
-    progress = ahead.blame(results, responsible_commit, progress)
     patches = []
-    for index, carried in enumerate(results):
-        progress(carried.entry.name)
-        patches.append(_with_history(carried, results[:index], revisions, history))
+    with ahead.blaming(results, responsible_commit) as workers:
+        for index, carried in enumerate(results):
+            _start_on(progress, workers, carried.entry.name)
+            patches.append(_with_history(carried, results[:index], revisions, history))
     commit_range, repo = histories.commit_range, history.repo
     return Survey(
         base=commit_range.start,
@@ -54,9 +57,17 @@ def survey(series: Series, revisions: Revisions, progress: Callable[[str], None]
     )
 
 
+def _start_on(progress: Callable[[str], None], workers: Workers, name: str) -> None:
+    progress(name)
+    workers.take_over(name)
+
+
 def commit_info(history: UpstreamHistory, oid: str, *, undone: bool = False) -> CommitInfo:
-    commit = history.repo.commit(oid)
-    return CommitInfo(oid, commit.subject, commit.author, commit.date, commit_link(history.url, oid), undone)
+    def read() -> tuple[str, str, str]:
+        commit = history.repo.commit(oid)
+        return commit.subject, commit.author, commit.date
+
+    return CommitInfo(oid, *history.repo.memo.recall(("commit", oid), read), commit_link(history.url, oid), undone)
 
 
 def responsible_commit(
