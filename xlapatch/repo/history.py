@@ -45,8 +45,8 @@ def steps_between(repo: Repo, start: str, end: str) -> list[CommitStep]:
     """List the steps back along first parents from `start` to where the two histories meet, then forward to `end`."""
     if start == end:
         return []
-    back = _with_parents(repo, start, end, "--first-parent")
     forward = _with_parents(repo, end, start, "--first-parent")[::-1]
+    back = [] if forward and forward[0][1] == start else _with_parents(repo, start, end, "--first-parent")
     moves: list[tuple[str | None, str, str]] = [(commit, commit, parent) for commit, parent in back]
     turn, resume = back[-1][1] if back else start, forward[0][1] if forward else end
     if turn != resume:

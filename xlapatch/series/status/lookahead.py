@@ -42,6 +42,8 @@ class Lookahead:
         jobs = {path: (tuple(it), partial(_read, histories, it)) for path, it in files.items()}
         with self._workers("read", jobs) as workers:
             workers.finish()
+        commit_range = histories.commit_range
+        commit_range.prefetch(commit_range.version_at(path, len(commit_range.steps)) for path in files)
 
     def carrying(self) -> Workers:
         """Return workers that carry the patches. Each job has its patch's name."""
