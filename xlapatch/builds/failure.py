@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 from xlapatch.builds.diagnostics import Place, errors_in, plain
@@ -15,6 +16,7 @@ _IN_XLA = re.compile(r"(?:.*/)?external/xla[~+]?/(?:\./)?(.+)")
 _BAZEL_ERROR = re.compile(r"ERROR: (?:(?P<path>[^:]+):(?P<line>\d+):\d+: )?")
 _FROM_THE_ROOT = ("xla/", "third_party/tsl/")
 _TAIL = 12
+_BUILD_PY_GIVES_UP = "Traceback (most recent call last):"  # Bazel indents its own.
 _NETWORK_FAILED = re.compile(
     r"Error downloading|Unknown host|Could not resolve host|Connection (reset|refused|timed out)|Read timed out"
     r"|unable to access '\w+://"
@@ -65,7 +67,7 @@ def _bazel_error(log: Sequence[str]) -> tuple[str, list[Place]]:
     for index, line in enumerate(lines):
         if found := _BAZEL_ERROR.match(line):
             places = [Place(found["path"], int(found["line"]))] if found["path"] else []
-            return "\n".join(lines[index : index + _TAIL]), places
+            return "\n".join(takewhile(_BUILD_PY_GIVES_UP.__ne__, lines[index : index + _TAIL])), places
     return "\n".join(lines[-_TAIL:]), []
 
 
