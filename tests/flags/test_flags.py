@@ -103,6 +103,7 @@ def test_good_values_give_no_finding(world):
         ("-xla_fuse", "bad-value", 1, "two dashes"),
         ("--xla_fuse=yes", "bad-value", 1, "true or false"),
         ("--xla_level=3000000000", "bad-value", 1, "fits in int32"),
+        ("--xla_level=3\x1d", "bad-value", 1, "fits in int32"),
         ("--xla_level", "bad-value", 1, "joined to it by ="),
         ("--xla_ratio=half", "bad-value", 1, "a number"),
         ("--xla_mode=fast", "bad-value", 1, "one of: SLOW, FAST"),

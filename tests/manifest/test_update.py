@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from xlapatch.errors import Refused
-from xlapatch.manifest.edit import updated
+from xlapatch.manifest.edit import extended, updated
 from xlapatch.manifest.load import parse_manifest
-from xlapatch.manifest.schema import Retired
+from xlapatch.manifest.schema import Entry, Retired
 
 BEFORE = """\
 # Our fork. é
@@ -58,7 +58,9 @@ def parse(tmp_path):
     return lambda raw: parse_manifest(raw, tmp_path / "manifest.yaml")
 
 
-@pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])
+@pytest.mark.parametrize(
+    ("newline", "encoding"), [("\n", "utf-8"), ("\r", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")]
+)
 def test_only_the_changed_values_change(parse, newline, encoding):
     old = parse(BEFORE.replace("\n", newline).encode(encoding))
     first, *others = old.patches
@@ -76,3 +78,10 @@ def test_an_edit_that_an_anchor_would_spread_is_refused(parse):
     )
     with pytest.raises(Refused, match="without changing its meaning"):
         updated(old, replace(old, patches=(replace(old.patches[0], enabled=False), old.patches[1])))
+
+
+def test_an_entry_is_added_after_a_stray_cr_and_refused_after_another_line_break(parse):
+    text, new = "version: 1\nxla: {base: old}\npatches:%s- {name: a, file: a, reason: x}\n", [Entry("b", "y", file="b")]
+    assert extended(parse((text % "\r").encode()), new).raw == extended(parse((text % "\n").encode()), new).raw
+    with pytest.raises(Refused, match="cannot be edited in place"):
+        extended(parse((text % "\u2028").encode()), new)

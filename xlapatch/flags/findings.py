@@ -220,7 +220,7 @@ def _bad_value(argument: FlagArgument, flag: FlagDefinition) -> Fault | None:
         wanted = None if value.lower() in ("true", "false", "1", "0") else "true or false"
     elif flag.type.startswith("int"):
         limit = 2 ** (int(flag.type.removeprefix("int")) - 1)
-        fits = re.fullmatch(r"\s*[-+]?[0-9]{1,40}\s*", value) and -limit <= int(value) < limit
+        fits = re.fullmatch(r"\s*[-+]?[0-9]{1,40}\s*", value, re.ASCII) and -limit <= int(value) < limit
         wanted = None if fits else f"a whole number that fits in {flag.type}"
     elif flag.type == "float":
         wanted = None if _FLOAT.fullmatch(value.strip()) else "a number"

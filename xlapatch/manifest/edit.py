@@ -30,6 +30,10 @@ _FIRST_KEYS = ("name", "file", "kind", "reason")
 _PLAIN = re.compile(r"(?!(?i:true|false|yes|no|on|off|null|y|n)$)(?!\d+(e\d+)?$|0[box])\w[\w./+-]*(?: [\w./+()'-]+)*")
 
 
+class _NotEditable(Exception):
+    """The entries do not stand on lines as git counts them."""
+
+
 def rewritten(old: Manifest, new: Manifest) -> Manifest:
     """Return `old` with its text edited to mean `new`. The patch files need not exist yet.
 
@@ -38,12 +42,15 @@ def rewritten(old: Manifest, new: Manifest) -> Manifest:
     encoding = yaml.reader.Reader(old.raw).encoding or "utf-8"
     text = old.raw.decode(encoding)  # A byte order mark stays in the text, and so is written back.
     newline = "\r\n" if "\r\n" in text else "\n"
-    with contextlib.suppress(BadInput):
+    has_only_cr = "\r" in text and "\n" not in text
+    text = re.sub(r"\r(?!\n)", newline, text)  # YAML ends a line at a lone CR too.
+    with contextlib.suppress(BadInput, _NotEditable):
         for step in _steps(old, new):
             root = nodes.parse(text, str(old.path), exact_offsets=True)
             assert isinstance(root, Pairs)
             for start, end, replacement in sorted(step(text, root), key=lambda splice: splice[:2])[::-1]:
                 text = text[:start] + re.sub(r"\r?\n", newline, replacement) + text[end:]
+        text = text.replace("\n", "\r") if has_only_cr else text
         result = parse_manifest(text.encode(encoding), old.path, new.files)
         if _meaning(result) == _meaning(new):
             return result
@@ -130,7 +137,8 @@ def _lines_of_items(text: str, root: Pairs, listed: Items) -> list[tuple[int, in
     spans, done = [], _line_end_at(text, key.end)
     for item in listed.items:
         dash = re.compile(r"^(?:[ \t]*#.*\n)*( *)-(?=\s)", re.MULTILINE).search(text, done)
-        assert dash
+        if not dash:
+            raise _NotEditable
         end = _line_end_at(text, _end_of_item(text, item))
         below = re.compile(rf"(?:\r?\n{dash[1]} +#[^\r\n]*)*").match(text, end)
         done = below.end() if below else end
