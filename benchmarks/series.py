@@ -29,6 +29,7 @@ class Bench:
     def __init__(self, scratch: Path, clone: Path, base: str, runs: int) -> None:
         self.scratch, self.tree, self.base, self.runs = scratch, scratch / "xla", base, runs
         run(["git", "clone", "--quiet", "--shared", "--no-checkout", clone, self.tree], scratch)
+        self.git("config", "gc.auto", "0")  # It would repack in the background, on a core that is being timed.
         sparse = run(["git", "sparse-checkout", "list"], clone, allow=(0, 128)).stdout.splitlines()
         if sparse:  # It may lack the files that it leaves out.
             self.git("config", "remote.origin.promisor", "true")
