@@ -111,10 +111,10 @@ class Lines:
     def lines(self) -> frozenset[bytes]:
         return frozenset(self.text.splitlines())
 
-    @cached_property
-    def terms(self) -> frozenset[bytes]:
-        """The lines without their indentation, and their words."""
-        return frozenset((*map(bytes.strip, self.text.splitlines()), *WORD.findall(self.text)))
+    @property
+    def terms(self) -> list[bytes]:
+        """The lines without their indentation, and their words. They would take ten times the text's room to keep."""
+        return [*map(bytes.strip, self.text.splitlines()), *WORD.findall(self.text)]
 
 
 @dataclass(frozen=True)

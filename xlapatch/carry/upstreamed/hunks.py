@@ -34,7 +34,7 @@ def _features(text: bytes, comments: bool) -> Features:
     return Counter(chain.from_iterable(map(_statement_features, _STATEMENT_END.split(text), repeat(comments))))
 
 
-@lru_cache(maxsize=8192)  # The versions of a file have nearly all of their statements in common.
+@lru_cache(maxsize=4096)  # The versions of a file have nearly all of their statements in common.
 def _statement_features(text: bytes, comments: bool) -> tuple[bytes, ...]:
     words = [token for token in tokens(text) if comments or not token.startswith(_COMMENT)]
     pairs = [left + _JOIN + right for left, right in pairwise(words) if left not in _BREAKS and right != b"#"]
