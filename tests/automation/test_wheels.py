@@ -145,6 +145,7 @@ def test_a_night_without_a_full_build_tests_a_quick_one_on_both_targets(world, w
     stages = "fetch,status,apply,check,quick-build,quick-test,report"
     report = night(world, stages, "--follow", "wheel", "--wheel", wheel)
     assert (report["state"], report["xla"]["commit"]) == ("passed", matches)
+    assert report["headline"] == "The series passes on the newest wheel"
     (plan,) = plans
     assert [(it.target, it.gpu_config) for it in (plan.devices, *plan.also)] == [
         ("cpu", ""),

@@ -87,6 +87,8 @@ class NightReport:
                 return state, headline.format(name)
         if untried := [name for name in self._proving_stages() if self.stages[name].state is not StageState.PASSED]:
             return StageState.PARTIAL, f"Nothing failed, but these are not proven: {', '.join(untried)}"
+        if self.night.follows in ("wheel", "base"):  # Either may be far behind upstream.
+            return StageState.PASSED, f"The series passes on {self.follows}"
         return StageState.PASSED, "The series survives today's upstream"
 
     def _proving_stages(self) -> list[str]:
