@@ -101,7 +101,7 @@ def patches_of_one_file(count: int) -> Case:
 
 def mails_of_one_file(count: int) -> Case:
     patches = [b"".join(mail(n, HEADER + edit_of(n)) for n in range(count))]
-    return Case(functions(10 * FUNCTIONS), patches, functions(10 * FUNCTIONS, theirs=1))
+    return Case(functions(30 * FUNCTIONS), patches, functions(30 * FUNCTIONS, theirs=1))
 
 
 SHAPES: dict[str, tuple[Callable[[int], Case], int]] = {
@@ -112,8 +112,8 @@ SHAPES: dict[str, tuple[Callable[[int], Case], int]] = {
     "a line of words": (long_line(b"word, "), 50_000),
     "a line of spaces": (long_line(b" "), 200_000),
     "files in one patch": (files, 300),
-    "mails that each make a file": (mails_that_make_files, 500),
-    "mails that change one file": (mails_of_one_file, FUNCTIONS),
+    "mails that each make a file": (mails_that_make_files, 1500),
+    "mails that change one file": (mails_of_one_file, 3 * FUNCTIONS),
     "patches that change one file": (patches_of_one_file, FUNCTIONS // 10),
 }
 
