@@ -8,7 +8,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from harness import alpa_series, measure
+from harness import alpa_series, edit_patch, measure
 
 from xlapatch.manifest.load import load_manifest
 from xlapatch.system.processes import XLAPATCH
@@ -26,8 +26,7 @@ def main() -> None:
         measure("unchanged", [check], env)
         for entry in load_manifest(manifest).patches:
             if entry.on and entry.file:
-                patch = manifest.parent / entry.file
-                patch.write_bytes(patch.read_bytes().replace(b"// xlapatch:", b"// xlapatch, edited:"))
+                edit_patch(manifest.parent / entry.file, b"// xlapatch:", b"// xlapatch, edited:")
                 measure(f"after an edit to {entry.name}", [check], env)
 
 

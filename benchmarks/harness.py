@@ -42,6 +42,14 @@ def alpa_series(folder: Path) -> Path:
     return folder / "manifest.yaml"
 
 
+def edit_patch(path: Path, pattern: bytes, replacement: bytes) -> None:
+    """Edit the first match in a patch file, and take out its `index` lines, whose hashes would no longer be true."""
+    text, count = re.subn(pattern, replacement, re.sub(rb"(?m)^index .*\n", b"", path.read_bytes()), count=1)
+    if not count:
+        raise SystemExit(f"{path} has nothing to edit")
+    path.write_bytes(text)
+
+
 def measure(label: str, commands: Sequence[Command], environment: Mapping[str, str]) -> None:
     """Run `commands` one after the other, and print their time, their peak memory and their exit statuses."""
     started = time.monotonic()

@@ -10,7 +10,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from harness import alpa_series, measure
+from harness import alpa_series, edit_patch, measure
 
 from xlapatch.system.cache import cache_root
 from xlapatch.system.processes import XLAPATCH
@@ -41,8 +41,7 @@ def main() -> None:
         measure("unchanged", [build], environment)
         test = [*XLAPATCH, "test", *place, "-k", "mlp-2d-shardy"]
         for name in ("disable-dot-merger", "disable-windowed-dot"):
-            patch = manifest.parent / f"patches/{name}.patch"
-            patch.write_bytes(patch.read_bytes().replace(b"+  return", b'+  VLOG(1) << "edited"; return'))
+            edit_patch(manifest.parent / f"patches/{name}.patch", rb"\+  return", b'+  VLOG(1) << "edited"; return')
             measure(f"an edit of {name}, and a test", [build, test], environment)
 
 

@@ -17,12 +17,13 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import ENVIRONMENT, Command, median_seconds, peak_megabytes, run
+from harness import ENVIRONMENT, Command, edit_patch, median_seconds, peak_megabytes, run
 
 import xlapatch
 
 XLAPATCH = (sys.executable, "-m", "xlapatch")
 _NEW_COMMITS = 30
+_ADDED_STATEMENT = rb"(?m)^\+ +\w.*;$"
 
 
 class Bench:
@@ -142,8 +143,7 @@ def bench_status(bench: Bench, series: Path, tip: str, upstream: str) -> None:
         forget()
         edited.write_bytes(unedited)
         status()
-        text = re.sub(rb"(?m)^index .*\n", b"", unedited)  # Its hashes would no longer be true.
-        edited.write_bytes(re.sub(rb"(?m)^\+ +\w.*;$", rb"\g<0>  // Edited.", text, count=1))
+        edit_patch(edited, _ADDED_STATEMENT, rb"\g<0>  // Edited.")
 
     def time_warm(label: str, prepare: Callable[[], None]) -> float:
         seconds, report = bench.time(label, status, prepare), status()
@@ -153,7 +153,7 @@ def bench_status(bench: Bench, series: Path, tip: str, upstream: str) -> None:
         return seconds
 
     files = [series / name for name in (series / "series").read_text().split()]
-    edited = next(path for path in files[len(files) // 2 :] if re.search(rb"(?m)^\+ +\w.*;$", path.read_bytes()))
+    edited = next(path for path in files[len(files) // 2 :] if re.search(_ADDED_STATEMENT, path.read_bytes()))
     unedited = edited.read_bytes()
     print(f"Status against upstream {bench.git('rev-list', '--count', f'{bench.base}..{upstream}')} commits later")
     loop = bench.time(
