@@ -8,9 +8,11 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
+from xlapatch.system.cache import cache_root
 from xlapatch.system.processes import XLAPATCH
 
 Command = Sequence[str | Path]
+_DOWNLOADS = ("check/wheels", "check/headers", "packages")
 ENVIRONMENT = {
     **os.environ,
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -40,6 +42,15 @@ def alpa_series(folder: Path) -> Path:
     """Write a copy of the shipped series into `folder`, and return its manifest."""
     run([*XLAPATCH, "init", "--alpa", "--manifest", folder / "manifest.yaml"], folder)
     return folder / "manifest.yaml"
+
+
+def cache_of_downloads(folder: Path) -> dict[str, str]:
+    """An environment whose cache has the user's downloads, and nothing that was compiled or worked out."""
+    for name in _DOWNLOADS:
+        if (cache_root() / name).is_dir():
+            (folder / "xlapatch" / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "xlapatch" / name).symlink_to(cache_root() / name)
+    return {**os.environ, "XDG_CACHE_HOME": str(folder)}
 
 
 def edit_patch(path: Path, pattern: bytes, replacement: bytes) -> None:

@@ -6,25 +6,13 @@ The wheel and the headers are taken from your cache, so run a quick build with `
 """
 
 import argparse
-import os
 import tempfile
 from pathlib import Path
 
-from harness import alpa_series, edit_patch, measure
+from harness import alpa_series, cache_of_downloads, edit_patch, measure
 
 from xlapatch.system.cache import cache_root
 from xlapatch.system.processes import XLAPATCH
-
-DOWNLOADS = ("check/wheels", "check/headers", "packages")
-
-
-def cache_of_downloads(folder: Path) -> dict[str, str]:
-    """An environment whose cache has the user's downloads, and nothing that was compiled or worked out."""
-    for name in DOWNLOADS:
-        if (cache_root() / name).is_dir():
-            (folder / "xlapatch" / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / "xlapatch" / name).symlink_to(cache_root() / name)
-    return {**os.environ, "XDG_CACHE_HOME": str(folder)}
 
 
 def main() -> None:
