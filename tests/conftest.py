@@ -20,6 +20,7 @@ def _isolated(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     umask = os.umask(0o022)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and so would its children.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The same goes for this one under nohup.
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("GIT_", "XLAPATCH_", "XDG_", "NO_COLOR"))]:
             patch.delenv(name)
