@@ -12,7 +12,6 @@ import compileall
 import json
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -20,8 +19,8 @@ from pathlib import Path
 from harness import ENVIRONMENT, Command, edit_patch, median_seconds, peak_megabytes, run
 
 import xlapatch
+from xlapatch.system.processes import XLAPATCH
 
-XLAPATCH = (sys.executable, "-m", "xlapatch")
 _NEW_COMMITS = 30
 _ADDED_STATEMENT = rb"(?m)^\+ +\w.*;$"
 
