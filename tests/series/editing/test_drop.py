@@ -48,11 +48,11 @@ def test_a_disabled_patch_that_builds_on_it_is_a_dependent_too(world):
 
 
 def test_a_file_outside_the_manifests_folder_is_not_deleted(world):
-    shared = world.file_of("apart").rename(world.root / "shared.patch")
-    world.entries[3]["file"] = "../shared.patch"
+    outside = world.file_of("apart").rename(world.root / "outside.patch")
+    world.entries[3]["file"] = "../outside.patch"
     world.save()
     world.run("drop", "apart")
-    assert shared.exists()
+    assert outside.exists()
     xlapatch("lint", "--manifest", world.fork / ".xlapatch-backup/1")
 
 
