@@ -113,7 +113,7 @@ class Lines:
 
     @property
     def terms(self) -> list[bytes]:
-        """The lines without their indentation, and their words. They would take ten times the text's room to keep."""
+        """The lines without their indentation, and their words. Keeping them would take too much memory."""
         return [*map(bytes.strip, self.text.splitlines()), *WORD.findall(self.text)]
 
 
