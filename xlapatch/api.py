@@ -1,6 +1,5 @@
 """xlapatch from Python. What this module names is stable, and docs/api.md says what else is."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
@@ -15,7 +14,8 @@ from xlapatch.manifest.selection import Selection
 from xlapatch.series import apply as applying
 from xlapatch.series.load import Series, load_series, settle
 from xlapatch.series.prepare import DoesNotCarry, stops
-from xlapatch.series.status.ask import StatusRequest, find_status
+from xlapatch.series.request import Request
+from xlapatch.series.status.ask import find_status
 from xlapatch.series.status.report import PatchStatus, Survey, describe
 from xlapatch.series.upstream import Upstream
 
@@ -37,7 +37,6 @@ __all__ = [
     "unapply",
 ]
 _Path = str | PathLike[str]
-_tell = logging.getLogger("xlapatch").info
 
 
 @dataclass(frozen=True)
@@ -51,21 +50,20 @@ def load(
     manifest: _Path | None = None, *, only: Iterable[str] = (), skip: Iterable[str] = (), enable: Iterable[str] = ()
 ) -> Series:
     """Read a manifest and its patches: by default, the nearest at or above the current folder."""
-    path = find_manifest(Path(manifest) if manifest else None, lambda folder: settle(folder, _tell))
+    path = find_manifest(Path(manifest) if manifest else None, settle)
     return load_series(path.absolute(), Selection(tuple(only), tuple(skip), tuple(enable)))
 
 
 def status(series: Series, xla: _Path, *, upstream: str | None = None, fetch: bool = False) -> Survey:
     """What `upstream`, by default the tracked branch, did to each patch."""
-    request = StatusRequest(Path(xla), Upstream(upstream), fetch=fetch)
-    return find_status(series, request, _tell, lambda name: None).survey
+    return find_status(series, Request(Path(xla), fetch=fetch), Upstream(upstream), lambda name: None).survey
 
 
 def apply(series: Series, xla: _Path, *, accept_review: bool = False, dry_run: bool = False) -> Applied:
     """Apply all of the series, or raise Refused and change nothing."""
-    request = applying.ApplyRequest(Path(xla), accept_review=accept_review, dry_run=dry_run)
+    request = Request(Path(xla), accept_review=accept_review, dry_run=dry_run)
     try:
-        result = applying.apply(series, request, _tell)
+        result = applying.apply(series, request)
     except DoesNotCarry as error:
         stopping = (describe(it) for it in error.application.outcomes if stops([it], accept_review=accept_review))
         first, *more = (Problem(f"{it.name}: {it.verdict}: {it.summary}", "See status().") for it in stopping)
@@ -76,5 +74,5 @@ def apply(series: Series, xla: _Path, *, accept_review: bool = False, dry_run: b
 
 def unapply(xla: _Path) -> None:
     """Take off whatever series the checkout holds, and keep the user's edits."""
-    with open_work_tree(Path(xla), _tell, may_fetch=True) as checkout:
+    with open_work_tree(Path(xla), may_fetch=True) as checkout:
         unapply_series(checkout, dry_run=False)

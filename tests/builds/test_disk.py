@@ -30,7 +30,7 @@ def test_a_build_prunes_the_oldest_but_not_one_under_way_or_a_folder_of_the_user
     old = aged(CacheFolder.BUILDS, 12)
     write(mine := CacheFolder.BUILDS.path / "mine", {"notes": ""})
     os.utime(mine, (0, 0))
-    with locked(old[0], print):
+    with locked(old[0]):
         forge.build()
     assert left(old) == [0, *range(3, 12)] and mine.is_dir()
 

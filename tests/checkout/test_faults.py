@@ -158,8 +158,8 @@ def each_fault(world, fault, *words):
         return world.run(*words, code=None).code
 
     def look():
-        with open_checkout(world.xla, lambda message: None, repair=True) as checkout:  # First, as `unapply` would.
-            settle(world.fork, lambda message: None)
+        with open_checkout(world.xla, repair=True) as checkout:  # First, as `unapply` would.
+            settle(world.fork)
             refs = git(world.xla, "for-each-ref", "--format=%(HEAD) %(refname) %(objectname)")
             return checkout.head, checkout.state, refs, world.dirty(), snapshot(world.xla), snapshot(world.fork)
 
@@ -230,7 +230,7 @@ def test_a_command_that_only_reads_leaves_an_interrupted_change_of_the_series(wo
 def test_commands_at_the_same_time_take_turns(world):
     where = ["--manifest", world.manifest, "--xla", world.xla]
     commands = [[sys.executable, "-m", "xlapatch", verb, *where] for verb in ("apply", "unapply") * 2]
-    with locked(world.xla, print):
+    with locked(world.xla):
         running = [subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) for command in commands]
         assert all(b"Waiting for another" in process.stderr.readline() for process in running)
         assert not world.dirty()

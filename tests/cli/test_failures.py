@@ -13,8 +13,8 @@ from world import source, write, xlapatch
 
 from xlapatch.checkout.state import load_state
 from xlapatch.cli import schema
+from xlapatch.cli.output import junit
 from xlapatch.errors import Unavailable
-from xlapatch.report import junit
 
 MOVE = {"leaves": "a" * 40, "commit": "b" * 40, "ref": None, "index_entries": ""}
 JOURNAL = {"inode": 0, "aside": ".git/xlapatch", "paths": ["f"], "new_oids": [], "new_folders": []}

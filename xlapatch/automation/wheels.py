@@ -10,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.automation.steps import Tell
 from xlapatch.builds.toolchain import index, wheel
 from xlapatch.builds.toolchain.wheel import WheelSource
 from xlapatch.carry.history.commit_range import CommitRange
@@ -20,6 +19,7 @@ from xlapatch.repo.objects import Blob
 from xlapatch.system import cache
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import replace_file
+from xlapatch.system.remarks import tell
 from xlapatch.system.trees import File
 
 _DEFAULT = "tf-nightly"
@@ -57,11 +57,11 @@ def candidates(spec: str, commits: CommitRange) -> list[WheelSource]:
     return [WheelSource(name) for name in (*(name for name in listed if first <= index.day_of(name) <= last), *later)]
 
 
-def newest(spec: str, commits: CommitRange, tell: Tell) -> WheelCommit:
+def newest(spec: str, commits: CommitRange) -> WheelCommit:
     """Find the newest wheel that can be had here, and whose headers are those of one of `commits`."""
     tried = candidates(spec, commits)[::-1][:_MOST_TRIES]
     for source in tried:
-        if found := commit_of(source, commits, tell):
+        if found := commit_of(source, commits):
             return found
     span = f"a commit from {commits.start[:10]} to {commits.end[:10]}"
     names = f", such as {', '.join(source.name for source in tried)}" if tried else ""
@@ -71,10 +71,10 @@ def newest(spec: str, commits: CommitRange, tell: Tell) -> WheelCommit:
     raise Unavailable(f"no wheel{names}{',' if tried else ''} has the headers of {span}", hint)
 
 
-def commit_of(source: WheelSource, commits: CommitRange, tell: Tell) -> WheelCommit | None:
+def commit_of(source: WheelSource, commits: CommitRange) -> WheelCommit | None:
     """Find a wheel's commit, or tell why there is none. Only a failure of the network is raised."""
     try:
-        positions = matching(_header_ids(source, tell), commits)
+        positions = matching(_header_ids(source), commits)
     except XlapatchError as error:
         if error.problems[0].network or source.path:
             raise
@@ -115,13 +115,13 @@ def matching(headers: Mapping[str, str], commits: CommitRange) -> Sequence[int]:
     return [position for position, count in enumerate(counts) if most and count == most]
 
 
-def _header_ids(source: WheelSource, tell: Tell) -> dict[str, str]:
+def _header_ids(source: WheelSource) -> dict[str, str]:
     """Hash a wheel's XLA headers as git would. The answer outlasts the wheel, which need not be downloaded again."""
     kept = CacheFolder.ANSWERS.path / cache.key("headers", source.name)
     if not source.path:
         with contextlib.suppress(OSError, ValueError, TypeError):
             return dict(json.loads(kept.read_bytes()))
-    found = {path: File(file.read_bytes()).oid for path, file in wheel.obtain(source, tell).own_headers().items()}
+    found = {path: File(file.read_bytes()).oid for path, file in wheel.obtain(source).own_headers().items()}
     if not source.path:
         replace_file(kept, json.dumps(found).encode())
     return found

@@ -1,7 +1,6 @@
 """Puts a build into a virtual environment of its own."""
 
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 from xlapatch.builds import disk, installed
@@ -14,9 +13,10 @@ from xlapatch.builds.toolchain.wheel import WheelSource
 from xlapatch.errors import Unavailable
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.lock import locked
+from xlapatch.system.remarks import tell
 
 
-def install(built: Built, python: Python, tell: Callable[[str], None], wheel: WheelSource | None = None) -> Path:
+def install(built: Built, python: Python, wheel: WheelSource | None = None) -> Path:
     """Return the environment. Its copy of the record is written last, and marks it as complete.
 
     `wheel` is where a quick build's TensorFlow wheel is, if the name in its record does not tell.
@@ -30,7 +30,7 @@ def install(built: Built, python: Python, tell: Callable[[str], None], wheel: Wh
         raise Unavailable(f"the wheels are for {record.options.platform}, and this is {python.platform}", hint)
     folder = CacheFolder.ENVIRONMENTS.path / record.fingerprint
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with locked(folder.parent, tell):
+    with locked(folder.parent):
         is_quick = record.kind is Kind.QUICK
         environment = (
             QuickEnvironment(folder, built, python, wheel) if is_quick else FullEnvironment(folder, built, python)
@@ -42,7 +42,7 @@ def install(built: Built, python: Python, tell: Callable[[str], None], wheel: Wh
         tell(f"Installing {record.version} into {folder}.")
         shutil.rmtree(folder, ignore_errors=True)
         try:
-            environment.fill(tell)
+            environment.fill()
             write_record(record, marker)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)

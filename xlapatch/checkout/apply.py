@@ -1,7 +1,7 @@
 """Brings a checkout from whatever series it holds to another, or to none."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,7 +53,6 @@ class Unapplied:
 @contextmanager
 def open_work_tree(
     folder: Path,
-    tell: Callable[[str], None],
     *,
     may_fetch: bool = False,
     read_only: bool = False,
@@ -63,7 +62,7 @@ def open_work_tree(
 
     With `own_commits`, the user may have committed on the branch that `apply --commit` made.
     """
-    with open_checkout(folder, tell, may_fetch=may_fetch, repair=not read_only) as checkout:
+    with open_checkout(folder, may_fetch=may_fetch, repair=not read_only) as checkout:
         if checkout.interrupted:
             raise interruption_in(checkout)
         if checkout.own_folder is None:

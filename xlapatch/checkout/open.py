@@ -30,6 +30,7 @@ from xlapatch.repo.conversion import as_added
 from xlapatch.repo.objects import Repo
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.lock import locked
+from xlapatch.system.remarks import tell
 from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import File, Overlay, Tree
 
@@ -187,15 +188,13 @@ def is_absent(folder: Path) -> bool:
 
 
 @contextmanager
-def open_checkout(
-    folder: Path, tell: Callable[[str], None], *, may_fetch: bool = False, repair: bool = False
-) -> Iterator[Checkout]:
+def open_checkout(folder: Path, *, may_fetch: bool = False, repair: bool = False) -> Iterator[Checkout]:
     """Lock the checkout, and read its state. With `repair`, first finish or undo what an interrupted command left."""
     checkout = identify(folder, may_fetch=may_fetch)
     if checkout.own_folder is None:
         yield checkout
         return
-    with locked(checkout.root, tell):
+    with locked(checkout.root):
         repo, own = checkout.repo, checkout.own_path
         if repair and checkout.transaction.recover():
             tell("An earlier command was interrupted. Its changes were rolled back.")

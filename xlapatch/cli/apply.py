@@ -8,9 +8,8 @@ import argparse
 from pathlib import Path
 
 from xlapatch.cli import options
-from xlapatch.report import apply as applied
-from xlapatch.report.terminal import tell
-from xlapatch.series.apply import ApplyRequest, apply
+from xlapatch.cli.report import apply as applied
+from xlapatch.series.apply import apply
 from xlapatch.series.jax_patches import ensure_jax, read_jax_patches
 
 EXAMPLE = "xlapatch apply --xla ../xla --skip replicate-rng"
@@ -35,16 +34,12 @@ def run(args: argparse.Namespace) -> int:
     series = options.series(args)
     under = None
     if args.jax:
-        ensure_jax(series.manifest, args.jax, tell, dry_run=args.dry_run)
+        ensure_jax(series.manifest, args.jax, dry_run=args.dry_run)
         under = read_jax_patches(args.jax)
-    request = ApplyRequest(
-        options.xla_folder(args, series.manifest),
-        options.objects(args, may_fetch=not args.dry_run),
-        args.branch or (BRANCH if args.commit else None),
-        args.accept_review,
-        args.dry_run,
-        under,
-    )
-    application = apply(series, request, tell)
+    branch = args.branch
+    if args.commit and not branch:
+        branch = BRANCH
+    request = options.request(args, series.manifest, may_fetch=not args.dry_run)
+    application = apply(series, request, onto_branch=branch, under=under)
     applied.show_as(application, options.repeated(args), json=args.json, dry_run=args.dry_run)
     return 0

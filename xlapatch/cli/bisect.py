@@ -14,9 +14,8 @@ import argparse
 from xlapatch.automation.bisect.search import bisect_series
 from xlapatch.automation.bisect.trial import BisectRequest
 from xlapatch.cli import options
+from xlapatch.cli.report import bisect
 from xlapatch.errors import BadInput
-from xlapatch.report import bisect
-from xlapatch.report.terminal import tell
 
 EXAMPLE = (
     "xlapatch bisect --good 5a9e73cbd9 --bad main\n  xlapatch bisect --good v1 --bad v2 --quick -- xlapatch test -k mlp"
@@ -45,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput("--backend and --wheel are only for a quick build", "Add --quick, or leave them out.")
     series, quick = options.series(args), (args.backend or "cpu") if args.quick else None
     request = BisectRequest(args.good, args.bad, options.program(args), args.timeout, args.restart, quick, args.wheel)
-    answer = bisect_series(series, options.workspace(args, series.manifest), request, tell)
+    answer = bisect_series(series, options.workspace(args, series.manifest), request)
     if args.json:
         bisect.show_json(answer)
     else:

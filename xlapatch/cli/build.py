@@ -21,11 +21,10 @@ from xlapatch.builds.quick.build import build_quick
 from xlapatch.builds.quick.plan import QuickRequest, plan_quick
 from xlapatch.builds.toolchain.wheel import WheelSource, locate
 from xlapatch.cli import options, toolchain_options
+from xlapatch.cli.output.progress import gauge
+from xlapatch.cli.report import build as report
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Manifest
-from xlapatch.report import build as report
-from xlapatch.report.progress import gauge
-from xlapatch.report.terminal import tell
 
 EXAMPLE = "xlapatch build --quick --install\n  xlapatch build --backend cuda --install -- --jobs=32"
 MIN_FREE = {"cpu": 20, "cuda": 50, "rocm": 50}
@@ -97,7 +96,7 @@ def run(args: argparse.Namespace) -> int:
         built.copy_out(result, args.out)
     environment = None
     if args.install and not result.failure:
-        environment = install.install(result, find_python(args.python), tell, wheel)
+        environment = install.install(result, find_python(args.python), wheel)
         installed.make_current(manifest, environment)
     if args.json:
         report.show_json(result, environment)
@@ -136,19 +135,19 @@ def _quick(args: argparse.Namespace) -> tuple[Built | None, WheelSource | None]:
         accept_review=args.accept_review,
         dry_run=args.dry_run,
     )
-    plan = plan_quick(series, request, tell)
+    plan = plan_quick(series, request)
     cached = None if args.rebuild else built.find(plan.folder)
     report.show_plan_as(plan, json=args.json, cached=bool(cached))
     if args.dry_run:
         return None, None
     with gauge("Compiling") as progress:
-        return cached or build_quick(series, plan, tell, progress, again=args.rebuild), plan.wheel
+        return cached or build_quick(series, plan, progress, again=args.rebuild), plan.wheel
 
 
 def _full(args: argparse.Namespace) -> Built | None:
     """The build, or None after a dry run."""
     series = options.series(args)
-    plan = plan_build(series, _request(args, series.manifest), tell)
+    plan = plan_build(series, _request(args, series.manifest))
     cached = None if args.rebuild else built.find(plan.folder)
     if cached:  # Release 1 spelt the version of the same build differently.
         plan = replace(plan, record=replace(plan.record, version=cached.record.version))
@@ -161,7 +160,7 @@ def _full(args: argparse.Namespace) -> Built | None:
         return cached
     try:
         with gauge("Building") as progress:
-            return build(series, plan, tell, progress, again=args.rebuild)
+            return build(series, plan, progress, again=args.rebuild)
     finally:  # A build that fails or runs out of time fills the cache too.
         disk.prune_bazel(args.cache_limit or disk.BAZEL_GIGABYTES)
 

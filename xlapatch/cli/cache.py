@@ -9,8 +9,8 @@ import argparse
 
 from xlapatch.builds import disk
 from xlapatch.cli import options
+from xlapatch.cli.report import cache as report
 from xlapatch.errors import BadInput, did_you_mean
-from xlapatch.report import cache as report
 
 EXAMPLE = "xlapatch cache\n  xlapatch cache --clear bazel wheels"
 _ALL = "all"

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from xlapatch.builds.check.check import CheckRequest, check
 from xlapatch.cli import options, toolchain_options
+from xlapatch.cli.output.progress import gauge
+from xlapatch.cli.report import check as checked
 from xlapatch.errors import BadInput
-from xlapatch.report import check as checked
-from xlapatch.report.progress import gauge
-from xlapatch.report.terminal import tell
 
 EXAMPLE = "xlapatch check\n  xlapatch check --only disable-dot-merger --wheel tf-nightly"
 
@@ -44,6 +43,6 @@ def run(args: argparse.Namespace) -> int:
         accept_review=args.accept_review,
     )
     with gauge("Checking") as progress:
-        report = check(series, request, tell, progress)
+        report = check(series, request, progress)
     (checked.show_json if args.json else checked.show)(report)
     return report.exit_code

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from xlapatch.checkout.open import is_absent
 from xlapatch.cli.main import main
+from xlapatch.cli.output.terminal import say
 from xlapatch.demo import write_sample
 from xlapatch.errors import Refused
-from xlapatch.report.terminal import say
 
 EXAMPLE = "xlapatch demo --dir /tmp/xlapatch-demo"
 # Each step: what to say first, the command, and the exit code that shows it did what is said.

@@ -7,9 +7,8 @@ patch, it is named and nothing changes. A copy of the series is kept first.
 import argparse
 
 from xlapatch.cli import options
+from xlapatch.cli.report import editing
 from xlapatch.manifest.schema import sibling
-from xlapatch.report import editing
-from xlapatch.report.terminal import tell
 from xlapatch.series.editing.drop import DropRequest, drop
 
 EXAMPLE = "xlapatch drop disable-dot-merger --dry-run"
@@ -39,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         fetch=args.fetch,
         dry_run=args.dry_run,
     )
-    dropped = drop(path, request, tell)
+    dropped = drop(path, request)
     if args.json:
         editing.show_dropped_json(dropped, dry_run=args.dry_run)
     else:

@@ -10,11 +10,10 @@ import argparse
 from pathlib import Path
 
 from xlapatch.cli import options
+from xlapatch.cli.report import export
 from xlapatch.errors import BadInput
-from xlapatch.report import export
-from xlapatch.report.terminal import tell
-from xlapatch.series.export.bazel import RULES
-from xlapatch.series.export.export import FORMATS, ExportRequest, export_series
+from xlapatch.project.export.bazel import RULES
+from xlapatch.project.export.export import FORMATS, ExportRequest, export_series
 
 EXAMPLE = "xlapatch export --out ../xla-patches\n  xlapatch export --format bazel --out third_party/xla --check"
 
@@ -59,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         jax=options.target(args, None),
         outer=args.outer,
     )
-    result = export_series(series, request, tell)
+    result = export_series(series, request)
     show = export.show_json if args.json else export.show
     show(result)
     return 0 if result.files and not result.stale else 1

@@ -8,12 +8,11 @@ import argparse
 
 from xlapatch.checkout.open import open_checkout
 from xlapatch.cli import options
+from xlapatch.cli.report import flags as report
 from xlapatch.errors import BadInput
 from xlapatch.flags.audit import audit, flags_with
 from xlapatch.flags.history import with_commits
 from xlapatch.flags.sources import find_sources
-from xlapatch.report import flags as report
-from xlapatch.report.terminal import tell
 from xlapatch.series.upstream import revisions_for
 
 EXAMPLE = "xlapatch flags\n  xlapatch flags transformer --upstream main\n  xlapatch flags launch.sh ../models"
@@ -41,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     profiles = find_sources(args.profiles, manifest)
     if not profiles and not args.list:
         raise BadInput("there is no profile to check", "Name a file, or list some under `profiles:` in the manifest.")
-    with open_checkout(options.xla_folder(args, manifest), tell, may_fetch=args.fetch) as checkout:
+    with open_checkout(options.xla_folder(args, manifest), may_fetch=args.fetch) as checkout:
         base, target = checkout.at_base(manifest.xla, objects), options.target(args, args.upstream)
         upstream = revisions_for(target, manifest, checkout, objects) if args.upstream or args.jax_ref else None
         if args.list:

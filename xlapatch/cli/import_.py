@@ -16,10 +16,9 @@ layout are moved to XLA's.
 import argparse
 
 from xlapatch.cli import options
+from xlapatch.cli.report import import_
 from xlapatch.manifest.schema import sibling
-from xlapatch.report import import_
-from xlapatch.report.terminal import tell
-from xlapatch.series.importing.enter import ImportRequest, import_patches
+from xlapatch.project.importing.enter import ImportRequest, import_patches
 
 EXAMPLE = "xlapatch import WORKSPACE\n  xlapatch import 0be9bbf396 --revert --reason 'It slows our all-gathers.'"
 
@@ -69,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
         jax=options.target(args, None),
         run_commands=args.run_commands,
     )
-    what, result = import_patches(path, request, tell)
+    what, result = import_patches(path, request)
     if args.json:
         import_.show_imported_json(result, created=created, dry_run=args.dry_run)
     else:

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from xlapatch.cli import options
+from xlapatch.cli.output.terminal import print_json, say, suggest
 from xlapatch.manifest import schema
-from xlapatch.report.terminal import print_json, say, suggest
 from xlapatch.series import init
 
 EXAMPLE = "xlapatch init --alpa"

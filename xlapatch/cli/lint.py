@@ -6,10 +6,10 @@ It warns of a patch file that no entry lists, an entry that has no reason yet, a
 import argparse
 
 from xlapatch.cli import options
+from xlapatch.cli.output.terminal import count, print_json, say, show_problems
 from xlapatch.errors import BadInput
 from xlapatch.manifest.lint import lint
 from xlapatch.manifest.load import load_manifest
-from xlapatch.report.terminal import count, print_json, say, show_problems
 from xlapatch.series import rule
 
 EXAMPLE = "xlapatch lint"

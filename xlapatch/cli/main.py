@@ -18,8 +18,9 @@ import threading
 from collections.abc import Sequence
 
 from xlapatch import __version__
+from xlapatch.cli.output import terminal
 from xlapatch.errors import Internal, Refused, Unavailable, XlapatchError
-from xlapatch.report import terminal
+from xlapatch.system import remarks
 
 COMMANDS = {
     "demo": "try xlapatch on a small upstream, with no network",
@@ -96,7 +97,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = build_parser(words).parse_args(words)
         args.read_only = args.command in _READ_ONLY or getattr(args, "dry_run", False)
-        code = _run(args)
+        with remarks.shown_by(terminal.tell):
+            code = _run(args)
         sys.stdout.flush()
     except XlapatchError as error:
         return _fail(args, error)
@@ -123,7 +125,7 @@ def _run(args: argparse.Namespace) -> int:
         return int(args.run(args))
     except Refused as error:
         from xlapatch.cli import options  # The command has loaded these by now, and `--help` need not.
-        from xlapatch.report import apply
+        from xlapatch.cli.report import apply
         from xlapatch.series.prepare import DoesNotCarry
 
         if not isinstance(error, DoesNotCarry):

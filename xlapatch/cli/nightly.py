@@ -15,10 +15,10 @@ from xlapatch.automation.nightly.job import run_night
 from xlapatch.automation.nightly.night import STAGES
 from xlapatch.automation.nightly.stage_run import COMMANDS, NightlyOptions
 from xlapatch.cli import options
+from xlapatch.cli.output.terminal import print_json
+from xlapatch.cli.report.nightly import formats
+from xlapatch.cli.report.nightly.summary import NightReport
 from xlapatch.errors import BadInput, did_you_mean
-from xlapatch.report.nightly import formats
-from xlapatch.report.nightly.summary import NightReport
-from xlapatch.report.terminal import print_json, tell
 
 EXAMPLE = "xlapatch nightly --out night\n  xlapatch nightly --out night --stages build --with build='--backend cuda'"
 
@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     chosen, series, out = _options(args), options.series(args), args.out.resolve()
-    folder, code = run_night(series, options.workspace(args, series.manifest), out, chosen, tell, formats.publish)
+    folder, code = run_night(series, options.workspace(args, series.manifest), out, chosen, formats.publish)
     if args.json:
         print_json({**NightReport(folder, out).as_json(), "exit": code})
     else:

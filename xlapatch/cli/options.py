@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from xlapatch.cli.output.terminal import show_problems
 from xlapatch.diffs.invisible import invisible_characters
 from xlapatch.errors import BadInput, XlapatchError
 from xlapatch.manifest.load import find_manifest, is_foreign, load_manifest
@@ -13,12 +14,12 @@ from xlapatch.manifest.schema import FILE_NAME, OTHER_FILE_NAME, Manifest
 from xlapatch.manifest.selection import Selection
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.worktree import open_repository
-from xlapatch.report.terminal import show_problems, tell
 from xlapatch.series.load import Series, load_series, settle
+from xlapatch.series.request import Request
 
 if TYPE_CHECKING:
     from xlapatch.automation.work_folder import WorkFolder
-    from xlapatch.series.bump import BumpOptions
+    from xlapatch.project.bump import BumpOptions
     from xlapatch.series.upstream import Upstream
 
 
@@ -63,7 +64,7 @@ def add_bump(parser: argparse.ArgumentParser) -> None:
 
 def bump(args: argparse.Namespace) -> "BumpOptions":
     from xlapatch.bazel.checksums import parse_checksum  # These two would slow `apply` and `status`.
-    from xlapatch.series.bump import BumpOptions
+    from xlapatch.project.bump import BumpOptions
 
     if args.pr_text and (args.pr_text.is_dir() or not args.pr_text.parent.is_dir()):
         raise BadInput(f"cannot write a file at {args.pr_text}", "Give --pr-text a file in a folder that exists.")
@@ -158,7 +159,7 @@ def _path_in(variable: str) -> Path | None:
 
 def manifest_path(args: argparse.Namespace) -> Path:
     read_only = getattr(args, "read_only", False)
-    return find_manifest(given_manifest(args), lambda folder: settle(folder, tell, read_only=read_only))
+    return find_manifest(given_manifest(args), lambda folder: settle(folder, read_only=read_only))
 
 
 def manifest_to_write(args: argparse.Namespace) -> Path:
@@ -213,7 +214,21 @@ def xla_folder(args: argparse.Namespace, manifest: Manifest) -> Path:
 
 
 def objects(args: argparse.Namespace, *, may_fetch: bool) -> Repo | None:
-    return open_repository(args.objects, may_fetch=may_fetch) if args.objects else None
+    if not getattr(args, "objects", None):
+        return None
+    return open_repository(args.objects, may_fetch=may_fetch)
+
+
+def request(args: argparse.Namespace, manifest: Manifest, *, may_fetch: bool) -> Request:
+    """Collect the options that commands share. `may_fetch` lets git download what the clone of --objects lacks."""
+    given = vars(args)
+    return Request(
+        xla_folder(args, manifest),
+        objects(args, may_fetch=may_fetch),
+        fetch=given.get("fetch", False),
+        dry_run=given.get("dry_run", False),
+        accept_review=given.get("accept_review", False),
+    )
 
 
 def target(args: argparse.Namespace, revision: str | None) -> "Upstream":

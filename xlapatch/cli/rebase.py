@@ -12,22 +12,22 @@ from pathlib import Path
 
 from xlapatch.cli import options
 from xlapatch.cli.main import main
+from xlapatch.cli.output.progress import meter
+from xlapatch.cli.output.terminal import print_json, tell
+from xlapatch.cli.report import pull_request
+from xlapatch.cli.report.rebase import data, summary
+from xlapatch.cli.report.rebase.common import RebaseView
+from xlapatch.cli.report.rebase.stop import show_stop
 from xlapatch.errors import BadInput
 from xlapatch.flags.audit import drift_lines
 from xlapatch.manifest.schema import FILE_NAME, sibling
-from xlapatch.report import pull_request
-from xlapatch.report.progress import meter
-from xlapatch.report.rebase import data, summary
-from xlapatch.report.rebase.common import RebaseView
-from xlapatch.report.rebase.stop import show_stop
-from xlapatch.report.terminal import print_json, tell
-from xlapatch.series.bump import stale_jax_ref
-from xlapatch.series.rebase import interdiff
-from xlapatch.series.rebase.choices import Choices
-from xlapatch.series.rebase.markers import ConflictSide
-from xlapatch.series.rebase.request import RebaseRequest, RebaseRun, abort, run_rebase
-from xlapatch.series.rebase.scratch import INTERIM_SERIES
-from xlapatch.series.rebase.session import FOLDER, under_way
+from xlapatch.project.bump import stale_jax_ref
+from xlapatch.rebase import interdiff
+from xlapatch.rebase.choices import Choices
+from xlapatch.rebase.markers import ConflictSide
+from xlapatch.rebase.request import RebaseRequest, RebaseRun, abort, run_rebase
+from xlapatch.rebase.scratch import INTERIM_SERIES
+from xlapatch.rebase.session import FOLDER, under_way
 
 EXAMPLE = (
     "xlapatch rebase --jax-ref jax-v0.11.0 --fetch\n"
@@ -87,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
     args.read_only = args.dry_run or args.show
     path = options.manifest_path(args)
     if args.abort:
-        aborted = abort(path.parent, args.xla, tell, dry_run=args.dry_run)
+        aborted = abort(path.parent, args.xla, dry_run=args.dry_run)
         if args.json:
             data.show_aborted_json(aborted)
         else:
@@ -100,7 +100,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             summary.show_interdiffs(interdiff.last(path))
         return 0
-    rebased = run_rebase(path, request, tell, partial(meter, "Rebasing"))
+    rebased = run_rebase(path, request, partial(meter, "Rebasing"))
     if args.check is not None and rebased.result.is_under_way:
         return _check(rebased, args)
     _show(rebased, args, dry_run=request.dry_run)

@@ -9,11 +9,12 @@ from pathlib import Path
 
 from xlapatch.builds import installed
 from xlapatch.cli import options
+from xlapatch.cli.output import terminal
+from xlapatch.cli.output.terminal import tell
+from xlapatch.cli.report import shardings
 from xlapatch.errors import BadInput
 from xlapatch.flags.profiles import environment_after
 from xlapatch.manifest.schema import RunSection
-from xlapatch.report import shardings, terminal
-from xlapatch.report.terminal import tell
 from xlapatch.run import environment, origins, program
 from xlapatch.system.processes import find_python
 

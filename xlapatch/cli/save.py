@@ -9,9 +9,8 @@ edits off too.
 import argparse
 
 from xlapatch.cli import options
+from xlapatch.cli.report import save as report
 from xlapatch.manifest.schema import sibling
-from xlapatch.report import save as report
-from xlapatch.report.terminal import tell
 from xlapatch.series.save import SaveRequest, save
 
 EXAMPLE = "xlapatch save faster-cse --reason 'CSE is quadratic on our models.'\n  xlapatch save faster-cse xla/service"
@@ -35,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     path, objects = options.manifest_path(args), options.objects(args, may_fetch=not args.dry_run)
     request = SaveRequest(args.name, args.paths, args.reason, args.kind, args.context, objects, args.dry_run)
-    saved = save(path, options.given_xla(args) or sibling(path, "xla"), request, tell)
+    saved = save(path, options.given_xla(args) or sibling(path, "xla"), request)
     if args.json:
         report.show_json(saved, dry_run=args.dry_run)
     else:

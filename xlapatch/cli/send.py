@@ -7,8 +7,8 @@ pushed, and HEAD and the work tree stay as they are.
 import argparse
 
 from xlapatch.cli import options
+from xlapatch.cli.report import send as report
 from xlapatch.manifest.schema import sibling
-from xlapatch.report import send as report
 from xlapatch.series.editing.send import SendRequest, send
 
 EXAMPLE = "xlapatch send faster-cse --fetch && git -C ../xla push my-fork faster-cse"

@@ -6,9 +6,9 @@ The diff is made anew at the patch's base, so it has context even if the file ha
 import argparse
 
 from xlapatch.cli import options
+from xlapatch.cli.report import show as report
 from xlapatch.diffs.write import FULL_CONTEXT
 from xlapatch.manifest.load import load_manifest
-from xlapatch.report import show as report
 from xlapatch.series.editing.show import ShowRequest, show
 
 EXAMPLE = "xlapatch show replicate-rng --context 10"

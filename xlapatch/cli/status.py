@@ -10,17 +10,17 @@ from pathlib import Path
 
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.cli import options
+from xlapatch.cli.output.progress import meter
+from xlapatch.cli.output.terminal import show_problems, tell
+from xlapatch.cli.report.status.markdown import render_markdown
+from xlapatch.cli.report.status.summary import RebaseUnderWay, Status, show_json
+from xlapatch.cli.report.status.terminal import show_all, show_one
 from xlapatch.errors import BadInput
 from xlapatch.flags.audit import drift_lines
 from xlapatch.manifest.selection import check_names
-from xlapatch.report.progress import meter
-from xlapatch.report.status.markdown import render_markdown
-from xlapatch.report.status.summary import RebaseUnderWay, Status, show_json
-from xlapatch.report.status.terminal import show_all, show_one
-from xlapatch.report.terminal import show_problems, tell
+from xlapatch.rebase.session import under_way
 from xlapatch.series import rule
-from xlapatch.series.rebase.session import under_way
-from xlapatch.series.status.ask import StatusRequest, find_status
+from xlapatch.series.status.ask import find_status
 
 EXAMPLE = """xlapatch status --fetch
   xlapatch status --verdict conflict review
@@ -51,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     status = _find(args)
     if args.html:
-        from xlapatch.report.status.page import render_page  # Here, since Jinja would slow every `status`.
+        from xlapatch.cli.report.status.page import render_page  # Here, since Jinja would slow every `status`.
 
         args.html.parent.mkdir(parents=True, exist_ok=True)
         args.html.write_text(render_page(status), encoding="utf-8", errors="backslashreplace")
@@ -74,10 +74,9 @@ def _find(args: argparse.Namespace) -> Status:
     series, target = options.series(args), options.target(args, args.upstream)
     manifest = series.manifest
     check_names(manifest, [args.name] if args.name else [])
-    folder, objects = options.xla_folder(args, manifest), options.objects(args, may_fetch=args.fetch)
-    request = StatusRequest(folder, target, objects, args.fetch, use_cache=not args.no_cache)
+    request = options.request(args, manifest, may_fetch=args.fetch)
     with meter("Reading upstream", 2 * len(manifest.patches)) as progress:
-        answer = find_status(series, request, tell, progress)
+        answer = find_status(series, request, target, progress, use_cache=not args.no_cache)
     found = answer.survey
     if args.name:
         found = replace(found, patches=tuple(patch for patch in found.patches if patch.name == args.name))

@@ -8,9 +8,8 @@ keys and comments, and a patch that did not change keeps its bytes.
 import argparse
 
 from xlapatch.cli import options
+from xlapatch.cli.report import editing
 from xlapatch.manifest.schema import sibling
-from xlapatch.report import editing
-from xlapatch.report.terminal import tell
 from xlapatch.series.editing.sync.sync import SyncRequest, sync
 
 EXAMPLE = "xlapatch sync xlapatch/series --dry-run"
@@ -29,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     path = options.manifest_path(args)
     xla = options.given_xla(args) or sibling(path, "xla")
-    synced = sync(path, SyncRequest(args.branch, xla, args.base, args.fetch, args.dry_run), tell)
+    synced = sync(path, SyncRequest(args.branch, xla, args.base, args.fetch, args.dry_run))
     if args.json:
         editing.show_synced_json(synced, args.branch, dry_run=args.dry_run)
     else:

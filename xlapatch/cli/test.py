@@ -12,10 +12,11 @@ from pathlib import Path
 
 from xlapatch.builds import installed
 from xlapatch.cli import options
+from xlapatch.cli.output import terminal
+from xlapatch.cli.output.terminal import print_json, tell
+from xlapatch.cli.report import shardings, test
 from xlapatch.errors import BadInput, Problem
 from xlapatch.flags.profiles import environment_after
-from xlapatch.report import shardings, terminal, test
-from xlapatch.report.terminal import print_json, tell
 from xlapatch.suite import gpus
 from xlapatch.suite.job import GPU_TIMEOUT, TARGETS, TIMEOUT, Devices
 from xlapatch.suite.launch import slurm_tasks
@@ -129,6 +130,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         test.show(report)
     if args.dump_sharding:
-        for folder, functions in dump_failures(plan, report, environment, args.dump_sharding, tell):
+        for folder, functions in dump_failures(plan, report, environment, args.dump_sharding):
             shardings.publish(functions, folder, quietly=args.json)
     return report.exit_code

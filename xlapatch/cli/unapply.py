@@ -7,9 +7,9 @@ import argparse
 
 from xlapatch.checkout.apply import open_work_tree, unapply_series
 from xlapatch.cli import options
+from xlapatch.cli.output.terminal import show_problems
+from xlapatch.cli.report import apply
 from xlapatch.manifest.schema import sibling
-from xlapatch.report import apply
-from xlapatch.report.terminal import show_problems, tell
 
 EXAMPLE = "xlapatch unapply --xla ../xla"
 
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     folder = options.given_xla(args) or sibling(options.manifest_path(args), "xla")
-    with open_work_tree(folder, tell, may_fetch=not args.dry_run, read_only=args.dry_run) as checkout:
+    with open_work_tree(folder, may_fetch=not args.dry_run, read_only=args.dry_run) as checkout:
         unapplied = unapply_series(checkout, dry_run=args.dry_run)
     show_problems(unapplied.warnings, "warning")
     show = apply.show_unapplied_json if args.json else apply.show_unapplied

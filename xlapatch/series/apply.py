@@ -1,8 +1,7 @@
 """Applies a series to a checkout, cloning one first if need be."""
 
 import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from xlapatch.carry.revisions import UpstreamHistory
@@ -17,37 +16,31 @@ from xlapatch.repo.objects import Repo
 from xlapatch.series.jax_patches import JaxPatches
 from xlapatch.series.load import Series
 from xlapatch.series.prepare import Application, prepare
+from xlapatch.series.request import Request
+from xlapatch.system.remarks import tell
 
 
-@dataclass(frozen=True)
-class ApplyRequest:
-    folder: Path
-    objects: Repo | None = None
-    branch: str | None = None
-    accept_review: bool = False
-    dry_run: bool = False
-    under: JaxPatches | None = None
-
-
-def apply(series: Series, request: ApplyRequest, tell: Callable[[str], None]) -> Application:
+def apply(
+    series: Series, request: Request, *, onto_branch: str | None = None, under: JaxPatches | None = None
+) -> Application:
     """Apply all of the series, or raise and change nothing."""
     dry_run = request.dry_run
-    ensure_xla(series, request.folder, tell, dry_run=dry_run)
-    with open_work_tree(request.folder, tell, may_fetch=not dry_run, read_only=dry_run) as checkout:
+    ensure_xla(series, request.xla, dry_run=dry_run)
+    with open_work_tree(request.xla, may_fetch=not dry_run, read_only=dry_run) as checkout:
         revisions, outcomes, plan = prepare(
-            series, checkout, request.objects, request.under, accept_review=request.accept_review, dry_run=dry_run
+            series, checkout, request.objects, under, accept_review=request.accept_review, dry_run=dry_run
         )
         made, move = checkout.branch, None
-        if request.branch and dry_run:
-            branch.check_branch(checkout, request.branch, series_writes(outcomes))
-        elif request.branch:
-            made, move = branch.commit_series(checkout, request.branch, outcomes, series_writes(outcomes))
+        if onto_branch and dry_run:
+            branch.check_branch(checkout, onto_branch, series_writes(outcomes))
+        elif onto_branch:
+            made, move = branch.commit_series(checkout, onto_branch, outcomes, series_writes(outcomes))
         if not dry_run:
             held, files = _committed(checkout, outcomes)
             names = tuple(it.entry.name for it in outcomes if it.verdict.carries or it.entry.name in held)
             applied = AppliedSeries(series.digest, names, series.selection, made)
             write_checkout(checkout, plan, CheckoutState(applied, files | plan.files), move)
-    done = Done.of(plan, request.branch if move or dry_run else None)
+    done = Done.of(plan, onto_branch if move or dry_run else None)
     return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, done)
 
 
@@ -63,7 +56,7 @@ def _committed(checkout: Checkout, outcomes: Sequence[CarriedPatch]) -> tuple[se
     return (names if paths else set()), {path: state.files[path] for path in paths}
 
 
-def ensure_xla(series: Series, folder: Path, tell: Callable[[str], None], *, dry_run: bool) -> None:
+def ensure_xla(series: Series, folder: Path, *, dry_run: bool) -> None:
     """Clone XLA at the series' base if `folder` is absent."""
     if not is_absent(folder):
         return

@@ -65,7 +65,7 @@ def fixed_revision(revision: str | None, checkout: Path) -> str:
 
 
 def write_new(folder: Path, files: dict[str, bytes]) -> None:
-    settle(folder, lambda message: None)
+    settle(folder)
     hint = "Nothing was written. Use another folder, or move that file away."
     Refused.raise_for(
         [Problem("exists already", hint, str(folder / name)) for name in files if os.path.lexists(folder / name)]

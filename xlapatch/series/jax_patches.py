@@ -16,6 +16,7 @@ from xlapatch.diffs.read import parse_patch, read_patch
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.repo import remote
+from xlapatch.system.remarks import tell
 from xlapatch.system.trees import Tree
 
 PREFIX = "jax:"  # No name in a manifest can hold a colon.
@@ -45,7 +46,7 @@ def is_jaxs(outcome: CarriedPatch) -> bool:
     return outcome.entry.name.startswith(PREFIX)
 
 
-def ensure_jax(manifest: Manifest, folder: Path, tell: Callable[[str], None], *, dry_run: bool) -> None:
+def ensure_jax(manifest: Manifest, folder: Path, *, dry_run: bool) -> None:
     """Clone JAX at the manifest's `jax.ref` if `folder` is absent."""
     if not is_absent(folder):
         return

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from xlapatch.manifest.selection import Selection, select
 from xlapatch.series.jax_patches import JaxPatches
 from xlapatch.system.lock import locked
 from xlapatch.system.memo import hash_of
+from xlapatch.system.remarks import tell
 from xlapatch.system.transaction import Transaction, Write
 from xlapatch.system.trees import File
 
@@ -65,12 +66,12 @@ class Series:
         return carry_series((*under.entries, *entries), under.rebuild(revisions) | rebuilt, on, revisions)
 
 
-def settle(folder: Path, tell: Callable[[str], None], *, read_only: bool = False) -> None:
+def settle(folder: Path, *, read_only: bool = False) -> None:
     """Roll back a change to the manifest and its patches that was interrupted. With `read_only`, raise instead."""
     transaction = Transaction(folder.resolve())
     if not transaction.pending:
         return
-    with locked(folder, tell):
+    with locked(folder):
         if not read_only:
             if transaction.recover():
                 tell(f"An earlier command was interrupted. Its changes in {folder} were rolled back.")

@@ -23,9 +23,9 @@ from xlapatch.manifest.edit import extended, updated
 from xlapatch.manifest.load import parse_manifest
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import Selection, select
+from xlapatch.project.importing.enter import check_name
 from xlapatch.repo.objects import Repo
 from xlapatch.series import rule
-from xlapatch.series.importing.enter import check_name
 from xlapatch.series.load import Series, load_series, writes_in
 from xlapatch.series.rewrite import rewrite
 from xlapatch.series.rule.update import RuleUpdate
@@ -62,11 +62,11 @@ class Saved:
     rule: RuleUpdate = field(default_factory=RuleUpdate)
 
 
-def save(path: Path, xla: Path, request: SaveRequest, tell: Callable[[str], None]) -> Saved:
+def save(path: Path, xla: Path, request: SaveRequest) -> Saved:
     """Save the edits of the checkout `xla` in the series whose manifest is at `path`."""
-    with locked(path.parent, tell):
+    with locked(path.parent):
         series = load_series(path)
-        with open_work_tree(xla, tell, may_fetch=not request.dry_run, read_only=request.dry_run) as checkout:
+        with open_work_tree(xla, may_fetch=not request.dry_run, read_only=request.dry_run) as checkout:
             returned = checkout.with_returned_series()
             if (applied := returned.state.applied) and applied.digest == series.digest_with(applied.selection):
                 checkout = returned

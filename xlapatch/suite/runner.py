@@ -17,6 +17,7 @@ from xlapatch.suite.launch import Launcher, check_devices
 from xlapatch.suite.plan import SuitePlan
 from xlapatch.suite.results import Case, Outcome, Run, SuiteReport
 from xlapatch.suite.supervisor import supervise
+from xlapatch.system import remarks
 
 Progress = Callable[[str, Case, int], None]
 """Hears of each case as it ends: the run, the case, and how many are known to be left.
@@ -93,7 +94,7 @@ def _without_files(run: Run) -> Run:
 
 
 def dump_failures(
-    plan: SuitePlan, report: SuiteReport, environment: Mapping[str, str], folder: Path, tell: Callable[[str], None]
+    plan: SuitePlan, report: SuiteReport, environment: Mapping[str, str], folder: Path
 ) -> Iterator[tuple[Path, list[origins.Function]]]:
     """Run each failed case again with a dump of its own, and yield that dump's folder and its functions."""
     failures = [(part, case) for part in report.parts for case in part.run.having(Outcome.FAILED)]
@@ -101,7 +102,7 @@ def dump_failures(
         name = case.name if part is report else f"{case.name} on {part.devices.target}"
         own = folder / re.sub(r"[^\w.-]+", "_", name)
         own.mkdir(parents=True, exist_ok=True)
-        tell(f"Running {name} again, to dump its shardings in {own}.")
+        remarks.tell(f"Running {name} again, to dump its shardings in {own}.")
         earlier, variables = origins.dumps_in(own), {**plan.variables, **dumping(environment, own)}
         keyword = " and ".join(re.findall(r"[\w.-]+", case.name.rpartition("::")[2]))
         with tempfile.TemporaryDirectory(dir=own) as logs:

@@ -3,16 +3,18 @@
 import fcntl
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from xlapatch.system.remarks import tell
 
 _held: set[tuple[int, int, int, int]] = set()
 """The process, thread, device and inode of each lock that is held."""
 
 
 @contextmanager
-def locked(folder: Path, on_wait: Callable[[str], None]) -> Iterator[None]:
+def locked(folder: Path) -> Iterator[None]:
     """Lock the folder itself, so that no lock file is written or left behind, and a read-only folder works too.
 
     The system releases the lock when the process dies. It holds between the processes of one machine. A thread that has
@@ -28,7 +30,7 @@ def locked(folder: Path, on_wait: Callable[[str], None]) -> Iterator[None]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            on_wait(f"Waiting for another xlapatch command to finish with {folder}.")
+            tell(f"Waiting for another xlapatch command to finish with {folder}.")
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         _held.add(holder)
         try:

@@ -121,7 +121,7 @@ class Transaction:
             self._undo(self._read_journal())
             self._journal.unlink()
         elif sharer := self._interrupted_sharer():
-            with locked(sharer._root, lambda message: None):
+            with locked(sharer._root):
                 sharer.recover()
         self._clear()
         return unfinished

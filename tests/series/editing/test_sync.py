@@ -297,7 +297,7 @@ def test_a_kill_at_any_write_leaves_the_series_and_the_record_wholly_old_or_whol
     tip, record = git(world.xla, "rev-parse", BRANCH), world.xla / ".git/xlapatch/state.zip"
 
     def look():
-        settle(world.fork, lambda message: None)  # Every command starts with this.
+        settle(world.fork)  # Every command starts with this.
         return snapshot(world.fork), record.read_bytes()
 
     before = look()

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from xlapatch.automation.steps import Command, Tell, run_step, xlapatch_command
+from xlapatch.automation.steps import Command, run_step, xlapatch_command
 from xlapatch.builds import built, install, installed
 from xlapatch.builds.python import find_python
 from xlapatch.builds.toolchain.wheel import locate
@@ -20,7 +20,7 @@ def suite_command(backend: str) -> Command:
     return [*processes.XLAPATCH, "test", "--target", "cpu" if backend == "cpu" else "cpu,gpu-compile"]
 
 
-def build(backend: str, wheel: str, log: Path, environment: Mapping[str, str], tell: Tell) -> dict[str, str]:
+def build(backend: str, wheel: str, log: Path, environment: Mapping[str, str]) -> dict[str, str]:
     """Build the checkout that `environment` names, and return the variables that make a command run on that build.
 
     The build that the user's own `test` and `run` use is left alone.
@@ -38,7 +38,7 @@ def build(backend: str, wheel: str, log: Path, environment: Mapping[str, str], t
         raise CannotBuild(cause["message"])
     try:
         copy = built.read_copy(Path(report["folder"]))
-        folder = install.install(copy, find_python(None), tell, locate(wheel, Path(), None))
+        folder = install.install(copy, find_python(None), locate(wheel, Path(), None))
     except Unavailable as error:
         if error.problems[0].network:
             raise

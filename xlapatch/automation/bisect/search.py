@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from xlapatch.automation import wheels
 from xlapatch.automation.bisect.trial import BisectRequest, Result, Trial, Trials
-from xlapatch.automation.steps import Tell
 from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.carry.history.commit_range import CommitRange
 from xlapatch.carry.revisions import UpstreamHistory
@@ -32,23 +31,23 @@ class BisectResult:
     trials: tuple[Trial, ...]
 
 
-def bisect_series(series: Series, work: WorkFolder, request: BisectRequest, tell: Tell) -> BisectResult:
+def bisect_series(series: Series, work: WorkFolder, request: BisectRequest) -> BisectResult:
     """Find the first bad commit, and the fewest patches that the failure needs."""
-    with locked(work.folder, tell):
-        return _bisect(series, work, request, tell)
+    with locked(work.folder):
+        return _bisect(series, work, request)
 
 
-def _bisect(series: Series, work: WorkFolder, request: BisectRequest, tell: Tell) -> BisectResult:
+def _bisect(series: Series, work: WorkFolder, request: BisectRequest) -> BisectResult:
     xla, repo = series.manifest.xla, work.open_xla(series.manifest)
     good, bad, base = (_resolve(it, repo, work, xla.url) for it in (request.good, request.bad, xla.base))
     history, commit_range = UpstreamHistory.open(repo, xla.url, base), CommitRange(repo, good, bad)
     if not commit_range.steps or any(step.undoes for step in commit_range.steps):
         raise BadInput(f"{request.good} does not come before {request.bad}", "--good must be an ancestor of --bad.")
     series = replace(series, manifest=replace(series.manifest, xla=replace(xla, base=base)))
-    trials = Trials(series, history, work, replace(request, good=good, bad=bad), tell)
+    trials = Trials(series, history, work, replace(request, good=good, bad=bad))
     names = [entry.name for entry in series.manifest.patches if entry.name in series.on]
     if request.quick:
-        return _among_wheels(trials, history, commit_range, names, request.wheel, tell)
+        return _among_wheels(trials, history, commit_range, names, request.wheel)
     notes = [*_verify(trials, bad, names, Result.BAD), *_verify(trials, good, names, Result.GOOD)]
 
     def test(position: int, left: int) -> bool | range:
@@ -67,14 +66,14 @@ def _bisect(series: Series, work: WorkFolder, request: BisectRequest, tell: Tell
 
 
 def _among_wheels(
-    trials: Trials, history: UpstreamHistory, commits: CommitRange, names: list[str], spec: str | None, tell: Tell
+    trials: Trials, history: UpstreamHistory, commits: CommitRange, names: list[str], spec: str | None
 ) -> BisectResult:
     """Bisect over the wheels that were built between the two ends. Each is downloaded only when it is to be tried."""
     sources = wheels.candidates(wheels.spec_for(trials.series.manifest, spec, at_base=False), commits)
     tested: dict[int, wheels.WheelCommit] = {}
 
     def test(number: int, left: int) -> bool | range:
-        if not (found := wheels.commit_of(sources[number - 1], commits, tell)):
+        if not (found := wheels.commit_of(sources[number - 1], commits)):
             return range(0)
         trials.wheels[found.commit] = found.wheel
         result = trials.of(found.commit, names, f"on {found.wheel} ({left:,} left)").result

@@ -8,15 +8,17 @@ from enum import StrEnum
 from pathlib import Path
 
 from xlapatch.automation.bisect import quick
-from xlapatch.automation.steps import Json, Tell, run_step, xlapatch_command
+from xlapatch.automation.steps import Json, run_step, xlapatch_command
 from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.carry.revisions import UpstreamHistory
 from xlapatch.errors import NETWORK, BadInput, Internal, Unavailable
 from xlapatch.repo.remote import reset_to
-from xlapatch.series.apply import ApplyRequest, apply
+from xlapatch.series.apply import apply
 from xlapatch.series.load import Series
 from xlapatch.series.prepare import stops
+from xlapatch.series.request import Request
 from xlapatch.system import cache
+from xlapatch.system.remarks import tell
 from xlapatch.system.store import Format
 
 _CANNOT_TEST = 125
@@ -65,10 +67,8 @@ _RESULTS = Format(_Results, remedy="Add --restart to begin anew.")
 class Trials:
     """Runs the trials of one bisection, and keeps their results in the work folder. `request` names full hashes."""
 
-    def __init__(
-        self, series: Series, history: UpstreamHistory, work: WorkFolder, request: BisectRequest, tell: Tell
-    ) -> None:
-        self.series, self._history, self._work, self._tell = series, history, work, tell
+    def __init__(self, series: Series, history: UpstreamHistory, work: WorkFolder, request: BisectRequest) -> None:
+        self.series, self._history, self._work = series, history, work
         self._file, self._logs = work.folder / "bisect.json", work.folder / "bisect-logs"
         self._command, self._timeout = _with_full_paths(request.command), request.timeout
         scripts = [_content(word) for word in self._command]
@@ -94,7 +94,7 @@ class Trials:
         trial = self._try(Trial(commit, tuple(patches), Result.SKIPPED))
         self.done = (*self.done, trial)
         _RESULTS.write(self._file, _Results(self._question, self.done))
-        self._tell(f"{commit[:10]} {label}: {trial.result}" + (f", as {trial.why}" if trial.why else ""))
+        tell(f"{commit[:10]} {label}: {trial.result}" + (f", as {trial.why}" if trial.why else ""))
         return trial
 
     def _try(self, trial: Trial) -> Trial:
@@ -107,7 +107,7 @@ class Trials:
             failed = ", ".join(it.entry.name for it in outcomes if it.verdict.fails)
             return replace(trial, why=f"{failed} cannot be carried", files=tuple(sorted(paths)))
         reset_to(self._history.repo, trial.commit)
-        apply(series, ApplyRequest(self._work.xla, accept_review=True), self._tell)
+        apply(series, Request(self._work.xla, accept_review=True))
 
         log = self._logs / f"{len(self.done):03}-{trial.commit[:10]}.log"
         log.unlink(missing_ok=True)
@@ -115,7 +115,7 @@ class Trials:
         command = self._command or (quick.suite_command(self._quick) if self._quick else _CHECK)
         if self._quick:
             try:
-                environment |= quick.build(self._quick, self.wheels[trial.commit], log, environment, self._tell)
+                environment |= quick.build(self._quick, self.wheels[trial.commit], log, environment)
             except quick.CannotBuild as cause:
                 return replace(trial, why=f"no quick build can be made: {cause}")
         step = run_step(command, log, environment, self._timeout, cwd=self._work.xla, prints_json=command is _CHECK)

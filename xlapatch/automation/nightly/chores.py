@@ -22,14 +22,15 @@ from xlapatch.carry.history.commit_range import CommitRange
 from xlapatch.carry.revisions import UpstreamHistory
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import Problem, Unavailable, XlapatchError
+from xlapatch.project.bump import BumpOptions
+from xlapatch.rebase.move import rebase
+from xlapatch.rebase.session import Session
 from xlapatch.repo import remote, worktree
-from xlapatch.series.bump import BumpOptions
 from xlapatch.series.load import Series, load_series
-from xlapatch.series.rebase.move import rebase
-from xlapatch.series.rebase.session import Session
 from xlapatch.series.status.survey import commit_info
 from xlapatch.series.upstream import pin_in
 from xlapatch.suite import gpus
+from xlapatch.system import remarks
 from xlapatch.system.folder import read_file, replace_file
 from xlapatch.system.trees import File, FileChange
 
@@ -68,7 +69,7 @@ def choose_wheel(series: Series, work: WorkFolder, xla: str, wheel: str | None) 
         UpstreamHistory.open(repo, manifest.xla.url, manifest.xla.base),
     )
     commits = CommitRange(repo, history.base, end)
-    found = wheels.newest(wheels.spec_for(manifest, wheel, at_base=end == history.base), commits, _tell)
+    found = wheels.newest(wheels.spec_for(manifest, wheel, at_base=end == history.base), commits)
     return {"wheel": found.wheel, "xla": asdict(commit_info(history, found.commit))}
 
 
@@ -122,7 +123,7 @@ def install_build(series: Series, work: WorkFolder, folder: str, wheel: str | No
     copy, python = built.read_copy(Path(folder)), find_python(None)
     if python.version != copy.record.options.python:
         python = find_python(copy.record.options.python)
-    return {"environment": str(install.install(copy, python, _tell, locate(wheel, Path(), None) if wheel else None))}
+    return {"environment": str(install.install(copy, python, locate(wheel, Path(), None) if wheel else None))}
 
 
 _CHORES: dict[str, Callable[..., Json]] = {
@@ -151,4 +152,5 @@ def _fail(error: XlapatchError) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    with remarks.shown_by(_tell):
+        sys.exit(main(*sys.argv[1:]))

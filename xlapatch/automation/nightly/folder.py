@@ -9,8 +9,8 @@ from datetime import datetime
 from pathlib import Path
 
 from xlapatch.automation.nightly.night import STAGES, Night, Stage
-from xlapatch.automation.steps import Tell
 from xlapatch.errors import Problem, Refused, Unavailable
+from xlapatch.system.remarks import tell
 from xlapatch.system.store import Format
 
 PAGE, SUMMARY, REPORT, JUNIT = _REPORTS = ("index.html", "summary.md", "report.json", "junit.xml")
@@ -52,7 +52,7 @@ class NightlyFolder:
         Refused.raise_for([Problem("is not from an earlier nightly run", hint, str(it)) for it in in_the_way])
 
     @classmethod
-    def open(cls, path: Path, tell: Tell, *, restart: bool) -> "NightlyFolder":
+    def open(cls, path: Path, *, restart: bool) -> "NightlyFolder":
         """Open the folder. With `restart`, a history that cannot be read is moved aside, with all that it led to."""
         try:
             return cls(path)

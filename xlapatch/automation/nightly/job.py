@@ -9,11 +9,11 @@ from xlapatch.automation.nightly import build_stages, drift_stages
 from xlapatch.automation.nightly.folder import NightlyFolder
 from xlapatch.automation.nightly.night import AWAITED, QUICK_BUILD, QUICK_TEST, STAGES, Night, Stage, StageState
 from xlapatch.automation.nightly.stage_run import NightlyOptions, StageRun
-from xlapatch.automation.steps import Tell
 from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.errors import BadInput
 from xlapatch.series.load import Series
 from xlapatch.system.lock import locked
+from xlapatch.system.remarks import tell
 
 _RESUMED_WITHIN = timedelta(hours=20)  # Later than that, the next night is due.
 # For each stage, those that must not have failed. One that merely could not run here stops nothing, but for fetch.
@@ -39,16 +39,15 @@ def run_night(
     work: WorkFolder,
     out: Path,
     options: NightlyOptions,
-    tell: Tell,
     publish: Callable[[NightlyFolder], None],
 ) -> tuple[NightlyFolder, int]:
     """Run the stages asked for. The exit status covers them and whatever stopped them, or with `report` the night."""
     if work.folder == out:
         raise BadInput("--work and --out are the same folder", "Keep the checkouts apart from the reports.")
     out.mkdir(parents=True, exist_ok=True)
-    with locked(out, tell), locked(work.folder, tell):
-        folder = NightlyFolder.open(out, tell, restart=options.restart)
-        night, todo = _choose(series, folder, options, tell)
+    with locked(out), locked(work.folder):
+        folder = NightlyFolder.open(out, restart=options.restart)
+        night, todo = _choose(series, folder, options)
         night = replace(night, pending=tuple(todo)).expecting([*todo, *options.expected])
         folder.save(night)
         for name in todo:
@@ -63,7 +62,7 @@ def run_night(
                     if night.stages[user] != Stage():  # What it said of an earlier build does not hold for this one.
                         night = night.with_stage(user, AWAITED).with_failures(user, ())
                 folder.save(night.with_stage(name, Stage(StageState.INTERRUPTED, "It began, and has not ended.")))
-                night = StageRun(name, night, series, work, folder.of(night), options, tell).run(_RUNNERS[name])
+                night = StageRun(name, night, series, work, folder.of(night), options).run(_RUNNERS[name])
             night = replace(night, pending=tuple(it for it in night.pending if it != name))
             folder.save(night)
         folder.prune(options.keep)
@@ -71,7 +70,7 @@ def run_night(
     return folder, night.exit_code(STAGES if "report" in options.stages else [*options.stages, *blockers])
 
 
-def _choose(series: Series, folder: NightlyFolder, options: NightlyOptions, tell: Tell) -> tuple[Night, list[str]]:
+def _choose(series: Series, folder: NightlyFolder, options: NightlyOptions) -> tuple[Night, list[str]]:
     """Return the night to work on, which is the last one or a new one, and the stages to run."""
     asked, now = [name for name in STAGES if name in options.stages], datetime.now(UTC)
     last = folder.nights[-1] if folder.nights and folder.of(folder.nights[-1]).is_dir() else None

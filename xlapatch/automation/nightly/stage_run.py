@@ -9,12 +9,13 @@ from pathlib import Path
 
 from xlapatch.automation.nightly.folder import LOGS
 from xlapatch.automation.nightly.night import QUICK_BUILD, QUICK_TEST, Night, Stage, StageState
-from xlapatch.automation.steps import Command, Json, Tell, run_step, xlapatch_command
+from xlapatch.automation.steps import Command, Json, run_step, xlapatch_command
 from xlapatch.automation.work_folder import WorkFolder
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.errors import NETWORK, Internal, Unavailable
 from xlapatch.repo.remote import TOKEN
 from xlapatch.series.load import Series
+from xlapatch.system.remarks import tell
 
 COMMANDS = {name: name for name in ("status", "flags", "apply", "check")}
 COMMANDS |= {QUICK_BUILD: "build", QUICK_TEST: "test", "build": "build", "test": "test"}
@@ -58,7 +59,6 @@ class StageRun:
     work: WorkFolder
     folder: Path
     options: NightlyOptions
-    tell: Tell
     attempts: int = 1
 
     def run(self, runner: Callable[["StageRun"], Stage]) -> Night:
@@ -66,7 +66,7 @@ class StageRun:
         self._started, self._limit = time.monotonic(), self.options.limits.get(self.name, 60 * _MINUTES[self.name])
         self._log = self.folder / LOGS / f"{self.name}.log"
         self._log.write_bytes(b"")
-        self.tell(f"Running {self.name}.")
+        tell(f"Running {self.name}.")
         try:
             stage = runner(self)
         except Ended as ended:
@@ -118,7 +118,7 @@ class StageRun:
             if self.attempts > self.options.retries or time.monotonic() + wait > deadline:
                 summary = "The network failed, so this says nothing of the series."
                 raise Ended(Stage(StageState.NETWORK, summary, (outage,)))
-            self.tell(f"The network failed. Trying again in {wait:g} s.")
+            tell(f"The network failed. Trying again in {wait:g} s.")
             time.sleep(wait)
             self.attempts += 1
 

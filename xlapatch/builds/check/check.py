@@ -25,6 +25,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.series.load import Series
 from xlapatch.series.prepare import prepare
 from xlapatch.system.folder import read_file
+from xlapatch.system.remarks import tell
 
 DATABASE = "compile_commands.json"
 
@@ -58,12 +59,12 @@ class CheckReport:
         return 1 if FileAnswer.FAILS in answers else 3 if answers & {FileAnswer.UNCHECKED, PassAnswer.REFUSED} else 0
 
 
-def check(series: Series, request: CheckRequest, tell: Callable[[str], None], progress: Progress) -> CheckReport:
+def check(series: Series, request: CheckRequest, progress: Progress) -> CheckReport:
     """Compile the files that the series touches and run its pass tests, without changing the checkout."""
     manifest = series.manifest
     named = (entry for entry in manifest.patches if entry.name in series.on and request.pass_tests)
     tests = {entry.name: read_pass_test(manifest.folder / entry.pass_test) for entry in named if entry.pass_test}
-    with open_work_tree(request.folder, tell, read_only=True) as checkout:
+    with open_work_tree(request.folder, read_only=True) as checkout:
         revisions, outcomes, plan = prepare(
             series, checkout, request.objects, accept_review=request.accept_review, purpose="check"
         )
@@ -78,7 +79,7 @@ def check(series: Series, request: CheckRequest, tell: Callable[[str], None], pr
         views = (make_view(checkout.root, files, Path(scratch, name)) for name, files in (("a", stock), ("b", now)))
         compiler = Compiler([path for path, file in wanted.items() if file and not stock[path]])
         bench = Bench(compiler, next(views), next(views), outcomes, frozenset(wanted), day)
-        return _check(series, request, checkout.root, bench, tests, tell, progress)
+        return _check(series, request, checkout.root, bench, tests, progress)
 
 
 def _check(
@@ -87,7 +88,6 @@ def _check(
     root: Path,
     bench: Bench,
     tests: Mapping[str, PassTest],
-    tell: Callable[[str], None],
     progress: Progress,
 ) -> CheckReport:
     present = sorted(path for path in bench.touched if bench.patched.read(path) is not None)
@@ -97,7 +97,7 @@ def _check(
     database = request.database or (root / DATABASE if not options.wheel and (root / DATABASE).is_file() else None)
     sources = [units.unit_for(it, bench.patched, bench.touched) for it in code if not (database or units.obstacle(it))]
     sources += [path for it, test in tested for path in (*passes.driver_files(test), *passes.linked_files(it, test))]
-    library = _library(series, options, bench, sources, tell) if tested or (code and not database) else None
+    library = _library(series, options, bench, sources) if tested or (code and not database) else None
     if database:
         recipe_of = Database(database, root, options.compiler, options.includes).recipe
     elif library:
@@ -139,16 +139,14 @@ def _check(
     )
 
 
-def _library(
-    series: Series, options: ToolchainOptions, bench: Bench, sources: Sequence[str], tell: Callable[[str], None]
-) -> Library | None:
+def _library(series: Series, options: ToolchainOptions, bench: Bench, sources: Sequence[str]) -> Library | None:
     spec = options.wheel or series.manifest.check.wheel
     if not spec:
         return None
     recipes.find_compiler(options.compiler)  # Before the download.
-    found = wheel.obtain(wheel.locate(spec, Path() if options.wheel else series.manifest.folder, bench.day), tell)
+    found = wheel.obtain(wheel.locate(spec, Path() if options.wheel else series.manifest.folder, bench.day))
     present = [path for path in sources if bench.patched.read(path) is not None]
-    recipe, lacking = recipe_for(present, bench.patched, found, options, bench.compiler, tell)
+    recipe, lacking = recipe_for(present, bench.patched, found, options, bench.compiler)
     for problem in lacking:  # Now, rather than when the other files have been compiled.
         tell(f"Some files cannot be checked, since {problem.message}\n{problem.hint}")
     return Library(found, wheel.compare(found, bench.stock), recipe, lacking)

@@ -23,15 +23,17 @@ from xlapatch.repo.remote import TOKEN
 from xlapatch.series import apply
 from xlapatch.series.load import Series
 from xlapatch.series.prepare import DoesNotCarry
+from xlapatch.series.request import Request
 from xlapatch.system import processes
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.lock import locked
+from xlapatch.system.remarks import tell
 
 Progress = Callable[[int, int, str], None]
 _STEP = re.compile(r"\[([\d,]+) / ([\d,]+)\] (.*)")
 
 
-def build(series: Series, plan: FullPlan, tell: Callable[[str], None], progress: Progress, *, again: bool) -> Built:
+def build(series: Series, plan: FullPlan, progress: Progress, *, again: bool) -> Built:
     """For a plan that was not built when the caller looked. Another command may build it while this one waits."""
     request = plan.request
     problems = list(tools.disk_problems(request.choices.startup_options, plan.jax.root, request.min_free))
@@ -42,17 +44,15 @@ def build(series: Series, plan: FullPlan, tell: Callable[[str], None], progress:
     Unavailable.raise_for(problems)
 
     plan.folder.mkdir(parents=True, exist_ok=True)
-    with locked(plan.folder, tell), locked(plan.jax.root, tell):  # Builds in one JAX share its bazel-bin.
+    with locked(plan.folder), locked(plan.jax.root):  # Builds in one JAX share its bazel-bin.
         if not again and (found := built.find(plan.folder)):
             return found
-        wanted = apply.ApplyRequest(
-            plan.xla, request.objects, accept_review=request.accept_review, under=plan.jax.patches
-        )
-        apply.apply(series, wanted, tell)
+        wanted = Request(plan.xla, request.objects, accept_review=request.accept_review)
+        apply.apply(series, wanted, under=plan.jax.patches)
         tell(f"Building {plan.record.version}. The log is {plan.folder / LOG_NAME}")
         started = time.monotonic()
         with built.incoming(plan.folder) as incoming:
-            failure = _run(plan, progress) or _missing_wheels(plan, incoming) or _source_changed(series, plan, tell)
+            failure = _run(plan, progress) or _missing_wheels(plan, incoming) or _source_changed(series, plan)
             if failure:
                 return Built(plan.folder, plan.record, failure=failure)
             wheels = tuple(BuiltWheel.of(path) for path in _wheels_in(incoming, plan.record.version))
@@ -118,10 +118,10 @@ def _missing_wheels(plan: FullPlan, incoming: Path) -> Failure | None:
     return None
 
 
-def _source_changed(series: Series, plan: FullPlan, tell: Callable[[str], None]) -> Failure | None:
+def _source_changed(series: Series, plan: FullPlan) -> Failure | None:
     """The checkout is not locked for the hours that a build takes, so it is looked at again."""
     with suppress(DoesNotCarry):
-        now = plan_build(series, replace(plan.request, dry_run=True, allow_mismatch=True), tell)
+        now = plan_build(series, replace(plan.request, dry_run=True, allow_mismatch=True))
         if now.record.fingerprint == plan.record.fingerprint and now.applied:
             return None
     return Failure("the source changed during the build, so the wheels may not be what their version says")

@@ -1,6 +1,5 @@
 """Installs a full build's wheels with pip, and imports them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +20,7 @@ class FullEnvironment:
     def is_whole(self) -> bool:
         return installed.of_python(self.folder) is not None
 
-    def fill(self, tell: Callable[[str], None]) -> None:
+    def fill(self) -> None:
         record, inside = self.built.record, self.folder / "bin" / "python"
         wheels = [str(self.built.folder.absolute() / wheel.file) + _extra(wheel.package) for wheel in record.wheels]
         require_environments(self.python)

@@ -1,7 +1,7 @@
 """Works out all that a build would do, and changes nothing but for cloning a checkout that is absent."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -60,21 +60,21 @@ class FullPlan:
         return CacheFolder.BUILDS.path / self.record.fingerprint
 
 
-def plan_build(series: Series, request: FullRequest, tell: Callable[[str], None]) -> FullPlan:
+def plan_build(series: Series, request: FullRequest) -> FullPlan:
     """Check the checkouts and the tools, carry the series over JAX's patches, and work out the record and command."""
     manifest, bazel = series.manifest, tools.locate_bazel(request.bazel)
     check_choices(request.choices)
     check_paths(request.xla.resolve(), request.jax.resolve(), bazel)
     python = find_python(request.python)
-    ensure_jax(manifest, request.jax, tell, dry_run=request.dry_run)
+    ensure_jax(manifest, request.jax, dry_run=request.dry_run)
     jax = open_jax(request.jax, request.choices.bazel_options, request.choices.startup_options)
     Unavailable.raise_for(list(tools.python_problems(python, jax)))
     if is_absent(request.xla) and not request.dry_run:  # Cloning takes minutes, so what can be known comes first.
         _require_pin(manifest.xla.base, jax, request)
         tools.bazel_version(bazel, request.bazel, jax)
-    ensure_xla(series, request.xla, tell, dry_run=request.dry_run)
+    ensure_xla(series, request.xla, dry_run=request.dry_run)
 
-    with open_work_tree(request.xla, tell, may_fetch=not request.dry_run, read_only=request.dry_run) as checkout:
+    with open_work_tree(request.xla, may_fetch=not request.dry_run, read_only=request.dry_run) as checkout:
         check_paths(checkout.root, jax.root, bazel)
         _require_pin(None if checkout.prefix else checkout.stock_commit, jax, request)
         revisions, outcomes, pending = prepare(

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,19 +30,17 @@ from xlapatch.system import processes
 from xlapatch.system.lock import locked
 
 
-def build_quick(
-    series: Series, plan: QuickPlan, tell: Callable[[str], None], progress: Progress, *, again: bool
-) -> Built:
+def build_quick(series: Series, plan: QuickPlan, progress: Progress, *, again: bool) -> Built:
     """Build the plugin. Raises DoesNotCarry if the series needs one of JAX's patches that has to be left out."""
     started, folder, log = time.monotonic(), plan.folder, [built.log_heading(plan.record)]
     _require_programs(plan.request.toolchain.compiler)
     folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder, tell), tempfile.TemporaryDirectory(prefix="xlapatch-quick-") as name:
+    with locked(folder), tempfile.TemporaryDirectory(prefix="xlapatch-quick-") as name:
         if not again and (found := built.find(folder)):
             return found
         forget_old_results()
-        wheel, scratch = obtain(plan.wheel, tell), Path(name)
-        compiler = PlanCompiler(wheel, plan, scratch, tell)
+        wheel, scratch = obtain(plan.wheel), Path(name)
+        compiler = PlanCompiler(wheel, plan, scratch)
         libraries, demangle = compiler.libraries, functools.partial(_demangle, scratch)
         while True:
             try:
@@ -52,7 +50,7 @@ def build_quick(
                 replacements = _prove(plan, compiled, libraries, demangle, log)
                 break
             except Unbuildable as refusal:
-                plan = without_refused(series, plan, refusal.reasons, tell)
+                plan = without_refused(series, plan, refusal.reasons)
             finally:
                 (folder / built.LOG_NAME).write_text("\n".join(log), encoding="utf-8")
 

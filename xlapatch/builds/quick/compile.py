@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,9 +48,9 @@ class CompiledPlan:
 
 
 class PlanCompiler:
-    def __init__(self, wheel: Wheel, plan: QuickPlan, scratch: Path, tell: Callable[[str], None]) -> None:
+    def __init__(self, wheel: Wheel, plan: QuickPlan, scratch: Path) -> None:
         """Raises Unavailable unless the wheel is of the XLA that the plan takes it for."""
-        self._wheel, self._scratch, self._tell = wheel, scratch, tell
+        self._wheel, self._scratch = wheel, scratch
         self.compiler = Compiler([file.new_path for file in plan.change if not file.old])
         match = compare(wheel, self._view(plan, {file.old_path: file.old for file in plan.change}))
         if match.differing or not match.compared:
@@ -99,7 +99,7 @@ class PlanCompiler:
     def _recipe(self, plan: QuickPlan, paths: Sequence[str], view: View) -> Recipe:
         """Get every header that `paths` need, or raise before any of them is compiled."""
         options, reasons = plan.request.toolchain, {}
-        recipe, lacking = recipe_for([*paths, str(SHIM)], view, self._wheel, options, self.compiler, self._tell)
+        recipe, lacking = recipe_for([*paths, str(SHIM)], view, self._wheel, options, self.compiler)
         Unavailable.raise_for(lacking)
         for path in paths:
             scan = self.compiler.scan(recipe, view, path)

@@ -10,7 +10,7 @@ import os
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from xlapatch.builds.toolchain import wheel
 from xlapatch.errors import Unavailable
 from xlapatch.system import cache, processes
 from xlapatch.system.cache import CacheFolder
+from xlapatch.system.remarks import tell
 
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
 _RUN = "import jax; assert jax.jit(lambda x: x + 1)(1) == 2"
@@ -58,19 +59,19 @@ class QuickEnvironment:
                 return bool(folders == self._package_folders() and all(map(os.path.isdir, folders)))
         return False
 
-    def fill(self, tell: Callable[[str], None]) -> None:
+    def fill(self) -> None:
         record, twin = self.built.record, unpatched_twin(self.built.record)
-        libraries = self._libraries(tell)
-        self._install_lacking(tell)
+        libraries = self._libraries()
+        self._install_lacking()
         self._make(self.folder, link.PATCHED, record, libraries)
         self._make(self.folder / guest.UNPATCHED, guest.UNPATCHED, twin, libraries)
         write_record(twin, self.folder / guest.UNPATCHED / installed.RECORD_NAME)
         install_step([self.folder / "bin/python", "-I", "-c", _RUN], Unavailable, "JAX does not run on the plugin")
 
-    def _libraries(self, tell: Callable[[str], None]) -> list[Path]:
+    def _libraries(self) -> list[Path]:
         record = self.built.record
         source = self.source or wheel.locate(record.tensorflow or "", self.built.folder, None)
-        found = wheel.obtain(source, tell)
+        found = wheel.obtain(source)
         if found.checksums() != record.libraries:
             hint = f"Pass --wheel with the very file that it was built on, of {record.tensorflow}."
             raise Unavailable(f"the libraries of {found.name} are not those that the plugin was linked with", hint)
@@ -96,7 +97,7 @@ class QuickEnvironment:
         )
         return [*map(str, shared), *self.python.site_folders]
 
-    def _install_lacking(self, tell: Callable[[str], None]) -> None:
+    def _install_lacking(self) -> None:
         if (lacking := self._lacking()) and not (shared := Path(self._package_folders()[0])).is_dir():
             tell(f"Installing {', '.join(lacking)} with pip. All quick builds share them, in {shared}.")
             shared.parent.mkdir(parents=True, exist_ok=True)

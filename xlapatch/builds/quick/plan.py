@@ -6,7 +6,7 @@ It downloads no wheel, compiles nothing, and changes nothing but for cloning a c
 import hashlib
 import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -42,6 +42,7 @@ from xlapatch.series.load import Series
 from xlapatch.series.prepare import prepare
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import FolderTree
+from xlapatch.system.remarks import tell
 from xlapatch.system.trees import Change, Overlay, change_between
 
 PLATFORM = "linux-x86_64"
@@ -87,7 +88,7 @@ class QuickPlan:
         return CacheFolder.BUILDS.path / self.record.fingerprint
 
 
-def plan_quick(series: Series, request: QuickRequest, tell: Callable[[str], None]) -> QuickPlan:
+def plan_quick(series: Series, request: QuickRequest) -> QuickPlan:
     """Carry the series, sort the changed files into those to compile and those to leave out, and make the record."""
     python = find_python(request.python)
     if request.backend not in ("cpu", "cuda"):
@@ -97,13 +98,11 @@ def plan_quick(series: Series, request: QuickRequest, tell: Callable[[str], None
     if not (request.toolchain.wheel or series.manifest.check.wheel):
         hint = "Pass --wheel tf-nightly, for that of your commit's day, or set `check.wheel` in the manifest."
         raise Unavailable("nothing says which TensorFlow wheel to build on", hint)
-    ensure_xla(series, request.xla, tell, dry_run=request.dry_run)
-    return _plan(series, request, python, _open_jax(series.manifest, request, tell), {}, tell)
+    ensure_xla(series, request.xla, dry_run=request.dry_run)
+    return _plan(series, request, python, _open_jax(series.manifest, request), {})
 
 
-def without_refused(
-    series: Series, plan: QuickPlan, refused: Mapping[str, str], tell: Callable[[str], None]
-) -> QuickPlan:
+def without_refused(series: Series, plan: QuickPlan, refused: Mapping[str, str]) -> QuickPlan:
     """Plan again without those of JAX's patches that changed a `refused` file. If none did, raise the refusal."""
     dropped, problems = dict(plan.dropped), []
     for path, why in refused.items():
@@ -114,7 +113,7 @@ def without_refused(
     if len(dropped) == len(plan.dropped):
         more = Problem(f"{len(problems) - _MOST_REFUSALS:,} more files cannot be built either", _moved_on(plan))
         Unavailable.raise_for(problems if len(problems) <= _MOST_REFUSALS else [*problems[:_MOST_REFUSALS], more])
-    again = _plan(series, plan.request, plan.python, plan.jax, dropped, tell)
+    again = _plan(series, plan.request, plan.python, plan.jax, dropped)
     # Which of JAX's patches fit follows from the source that the first plan saw, so its fingerprint stands.
     record = replace(again.record, fingerprint=plan.record.fingerprint, version=plan.record.version)
     return replace(again, record=record)
@@ -136,11 +135,10 @@ def _plan(
     python: Python,
     jax: JaxCheckout | None,
     dropped: Mapping[str, str],
-    tell: Callable[[str], None],
 ) -> QuickPlan:
     manifest, given = series.manifest, request.toolchain.wheel
     spec = given or manifest.check.wheel or ""
-    with open_work_tree(request.xla, tell, may_fetch=not request.dry_run, read_only=request.dry_run) as checkout:
+    with open_work_tree(request.xla, may_fetch=not request.dry_run, read_only=request.dry_run) as checkout:
         checkout.history(manifest.xla, request.objects)  # This fetches the base, if the clone lacks it.
         repo, commit = _stock_commit(checkout, manifest, is_the_bases=not (given or wheel.follows_commit(spec)))
         if jax and jax.patches.pin != commit:
@@ -189,19 +187,19 @@ def _plan(
     plan = QuickPlan(request, checkout.root, jax, python, source, outcomes, change, untouched, files, record, dropped)
     of_jax = {path for outcome in outcomes if is_jaxs(outcome) for path in series_writes([outcome])}
     refused = {path: why for path, why in files.unlikely.items() if path in of_jax} | files.refused
-    return without_refused(series, plan, refused, tell) if refused else plan
+    return without_refused(series, plan, refused) if refused else plan
 
 
 def _is_left_out(outcome: CarriedPatch, paths: Collection[str]) -> bool:
     return bool(outcome.change) and all(file.new_path in paths for file in outcome.change)
 
 
-def _open_jax(manifest: Manifest, request: QuickRequest, tell: Callable[[str], None]) -> JaxCheckout | None:
+def _open_jax(manifest: Manifest, request: QuickRequest) -> JaxCheckout | None:
     """Open the checkout of JAX, if one can be had. It only gives JAX's patches, so a build can do without it."""
     if not request.jax:
         return None
     try:
-        ensure_jax(manifest, request.jax, tell, dry_run=request.dry_run)
+        ensure_jax(manifest, request.jax, dry_run=request.dry_run)
     except Unavailable as error:
         tell(f"JAX's own patches to XLA are left out: {error}")
     return None if is_absent(request.jax) else open_jax(request.jax)

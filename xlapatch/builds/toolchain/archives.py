@@ -8,7 +8,6 @@ import shutil
 import tarfile
 import tempfile
 import urllib.request
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from xlapatch.errors import Unavailable, is_network_error
 from xlapatch.repo.remote import public
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.lock import locked
+from xlapatch.system.remarks import tell
 
 PROJECTS = ("riegeli",)
 """Those that XLA's compiler includes, that a wheel leaves out, and whose headers need no generating."""
@@ -47,15 +47,15 @@ def named_by(view: View, project: str) -> Archive | None:
     return None
 
 
-def download(archive: Archive, tell: Callable[[str], None]) -> Path:
+def download(archive: Archive) -> Path:
     """Put the headers in the cache, and return their folder. An archive that the user has put there is used."""
     file = archive.headers.with_suffix(".tar.gz")
-    with locked(file.parent, tell):
+    with locked(file.parent):
         if not archive.headers.is_dir():
             causes, network = [], False
             for url in archive.urls:
                 if not _is_right(file, archive):
-                    why, lost = _fetch(url, file, archive, tell)
+                    why, lost = _fetch(url, file, archive)
                     causes.append(f"{public(url)}: {why}")
                     network = network or lost
             if not _is_right(file, archive):
@@ -72,7 +72,7 @@ def _is_right(file: Path, archive: Archive) -> bool:
     return file.is_file() and hashlib.sha256(file.read_bytes()).hexdigest() == archive.sha256
 
 
-def _fetch(url: str, file: Path, archive: Archive, tell: Callable[[str], None]) -> tuple[str, bool]:
+def _fetch(url: str, file: Path, archive: Archive) -> tuple[str, bool]:
     """Download `url`. Return why, should `file` then be absent or wrong, and whether the network failed."""
     try:
         with urllib.request.urlopen(url, timeout=_SECONDS) as response:

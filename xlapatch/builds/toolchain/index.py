@@ -10,6 +10,7 @@ from xlapatch.repo.remote import public
 from xlapatch.system import processes
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import replace_file
+from xlapatch.system.remarks import tell
 
 _SIZE = re.compile(r"(?:Downloading|Using cached) \S+\.whl \((.+)\)")
 _NETWORK_FAILED = re.compile(r"connection broken|Max retries exceeded|Read timed out|HTTP error (5\d\d|429)", re.I)
@@ -47,7 +48,7 @@ def nightly_of(package: str, day: str) -> str:
     return name
 
 
-def download(requirement: str, folder: Path, tell: Callable[[str], None]) -> Path:
+def download(requirement: str, folder: Path) -> Path:
     def announce(line: str) -> None:
         if size := _SIZE.search(line):  # pip states this before it starts.
             tell(f"Downloading {requirement}: {size[1]}. It is kept in {folder.parent}. Ctrl-C stops this.")

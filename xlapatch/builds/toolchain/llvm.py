@@ -18,6 +18,7 @@ from xlapatch.errors import Unavailable
 from xlapatch.system import processes
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.lock import locked
+from xlapatch.system.remarks import tell
 
 FOLDERS = ("llvm", "llvm-c")
 _CONDAS = ("micromamba", "mamba", "conda")
@@ -55,33 +56,33 @@ def find(release: int | None) -> Path | None:
     return None
 
 
-def obtain(release: int, tell: Callable[[str], None]) -> Path:
+def obtain(release: int) -> Path:
     """Return the folder of the headers of `release`, or of the release before it if nobody has packaged that one.
 
     LLVM's main branch takes a new number weeks before the release that it leaves behind is made. The older headers are
     no less safe, since code that depends on the layout of LLVM's classes is never run.
     """
     try:
-        return download(release, tell)
+        return download(release)
     except Unavailable as error:
         older = find(release - 1)
         if not older and not error.problems[0].network:
             with contextlib.suppress(Unavailable):
-                older = download(release - 1, tell)
+                older = download(release - 1)
         if not older:
             raise
     tell(f"The headers of LLVM {release} cannot be had, so those of LLVM {release - 1} are used.")
     return older
 
 
-def download(release: int, tell: Callable[[str], None]) -> Path:
+def download(release: int) -> Path:
     """Put the headers of `release` in the cache, and return their folder."""
     prefix, causes, network = _prefix(release), [], False
 
     def announce(package: str, size: int) -> None:
         tell(f"Downloading {package} for LLVM's headers: {size / 1e6:,.0f} MB. They are kept in {prefix}.")
 
-    with locked(prefix.parent, tell):
+    with locked(prefix.parent):
         for fetch in (_from_apt, _from_conda):
             if release_of(prefix / "include") == release:
                 break

@@ -13,6 +13,7 @@ from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.views import View
 from xlapatch.builds.toolchain.wheel import Wheel
 from xlapatch.errors import Problem, Unavailable
+from xlapatch.system.remarks import tell
 
 _BYTES_A_JOB = 2 * 2**30
 Progress = Callable[[int, int, str], None]
@@ -49,11 +50,10 @@ def recipe_for(
     wheel: Wheel,
     options: ToolchainOptions,
     compiler: Compiler,
-    tell: Callable[[str], None],
 ) -> tuple[Recipe, list[Problem]]:
     """A recipe that finds the headers of `sources`, downloading those that it can; and what could not be downloaded."""
     program = recipes.find_compiler(options.compiler)
-    includes = _at_hand(view, wheel, options.includes, tell)
+    includes = _at_hand(view, wheel, options.includes)
     problems: list[Problem] = []
     tried: set[str] = set()
     while True:
@@ -68,14 +68,14 @@ def recipe_for(
         before = len(includes)
         for project in wanted:
             try:
-                includes += _download(project, view, wheel, tell)
+                includes += _download(project, view, wheel)
             except Unavailable as error:
                 problems += error.problems
         if len(includes) == before:
             return recipe, problems
 
 
-def _at_hand(view: View, wheel: Wheel, given: Sequence[Path], tell: Callable[[str], None]) -> list[Path]:
+def _at_hand(view: View, wheel: Wheel, given: Sequence[Path]) -> list[Path]:
     """The user's folders, and then those of the cache or the system that they do not make needless."""
     found = list(given)
     own_llvm = next((folder for folder in given if (folder / "llvm/ADT").is_dir()), None)
@@ -88,9 +88,9 @@ def _at_hand(view: View, wheel: Wheel, given: Sequence[Path], tell: Callable[[st
     return found + [archive.headers for archive in named if archive.headers.is_dir()]
 
 
-def _download(project: str, view: View, wheel: Wheel, tell: Callable[[str], None]) -> list[Path]:
+def _download(project: str, view: View, wheel: Wheel) -> list[Path]:
     if project == "llvm" and wheel.llvm_release:
-        return [llvm.obtain(wheel.llvm_release, tell)]
+        return [llvm.obtain(wheel.llvm_release)]
     if project in archives.PROJECTS and (archive := archives.named_by(view, project)):
-        return [archives.download(archive, tell)]
+        return [archives.download(archive)]
     return []

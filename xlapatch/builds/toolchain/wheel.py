@@ -6,7 +6,6 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +16,7 @@ from xlapatch.errors import BadInput
 from xlapatch.system import cache
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.lock import locked
+from xlapatch.system.remarks import tell
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*==[\w.+!]+")
 _WANTED = re.compile(r"tensorflow/(include/.+|libtensorflow_\w+\.so[.\d]*)")
@@ -120,7 +120,7 @@ def locate(spec: str, relative_to: Path, day: str | None) -> WheelSource:
     return WheelSource(spec)
 
 
-def obtain(source: WheelSource, tell: Callable[[str], None]) -> Wheel:
+def obtain(source: WheelSource) -> Wheel:
     """Download and unpack the wheel, unless that has been done."""
     spec, path = source.name, source.path
     if path and path.is_dir():
@@ -128,12 +128,12 @@ def obtain(source: WheelSource, tell: Callable[[str], None]) -> Wheel:
     wheels = CacheFolder.WHEELS.made()
     target = wheels / (cache.key(path, cache.stamp(path)) if path else spec)
     if not target.is_dir():
-        with locked(wheels, tell):
+        with locked(wheels):
             for left in wheels.glob(".part-*"):  # From a command that was killed.
                 shutil.rmtree(left)
             if not target.is_dir():
                 with tempfile.TemporaryDirectory(prefix=".part-", dir=wheels) as scratch:
-                    _unpack(path or index.download(spec, Path(scratch), tell), Path(scratch), tell)
+                    _unpack(path or index.download(spec, Path(scratch)), Path(scratch))
                     Path(scratch, "tensorflow").rename(target)
                 target.touch()
                 CacheFolder.WHEELS.evict()
@@ -141,7 +141,7 @@ def obtain(source: WheelSource, tell: Callable[[str], None]) -> Wheel:
     return Wheel(spec, target)
 
 
-def _unpack(wheel: Path, folder: Path, tell: Callable[[str], None]) -> None:
+def _unpack(wheel: Path, folder: Path) -> None:
     hint = "Use a Linux wheel of tensorflow or tf-nightly."
     try:
         with zipfile.ZipFile(wheel) as archive:

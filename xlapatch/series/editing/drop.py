@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import posixpath
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -55,9 +55,9 @@ def without(manifest: Manifest, names: Collection[str]) -> Manifest:
     return replace(manifest, patches=relinked([it for it in manifest.patches if it.name not in names], {})[0])
 
 
-def drop(path: Path, request: DropRequest, tell: Callable[[str], None]) -> Dropped:
+def drop(path: Path, request: DropRequest) -> Dropped:
     """Drop patches from the series at `path`, or raise and change nothing."""
-    with locked(path.parent, tell):
+    with locked(path.parent):
         manifest = load_manifest(path, needs_files=False)
         check_names(manifest, request.names)
         patches = read_patches(manifest, ()).patches  # A patch that cannot be read can still be dropped.

@@ -10,8 +10,8 @@ from pathlib import Path
 import xlapatch
 from xlapatch.carry.revisions import Revisions
 from xlapatch.checkout.open import Condition, condition_of, open_checkout
-from xlapatch.repo.objects import Repo
 from xlapatch.series.load import Series
+from xlapatch.series.request import Request
 from xlapatch.series.status.report import Survey
 from xlapatch.series.upstream import Upstream, revisions_for
 from xlapatch.system.cache import CacheFolder, key, stamp
@@ -22,15 +22,6 @@ _CACHED = Format(Survey, indent=None)
 
 
 @dataclass(frozen=True)
-class StatusRequest:
-    folder: Path
-    target: Upstream
-    objects: Repo | None = None
-    fetch: bool = False
-    use_cache: bool = True
-
-
-@dataclass(frozen=True)
 class StatusResult:
     survey: Survey
     condition: Condition | None
@@ -38,17 +29,17 @@ class StatusResult:
 
 
 def find_status(
-    series: Series, request: StatusRequest, tell: Callable[[str], None], progress: Callable[[str], None]
+    series: Series, request: Request, target: Upstream, progress: Callable[[str], None], *, use_cache: bool = True
 ) -> StatusResult:
-    with open_checkout(request.folder, tell, may_fetch=request.fetch) as checkout:
+    with open_checkout(request.xla, may_fetch=request.fetch) as checkout:
         condition = condition_of(checkout, series.digest_with)
-        revisions = revisions_for(request.target, series.manifest, checkout, request.objects)
+        revisions = revisions_for(target, series.manifest, checkout, request.objects)
         if not revisions.history:  # The folder itself is read, so it must stay locked.
             return StatusResult(_survey(series, revisions, progress, use_cache=False), condition, revisions)
-    path = _cache_path(series, revisions) if request.use_cache else None
+    path = _cache_path(series, revisions) if use_cache else None
     found = _CACHED.recall(path) if path else None
     if not found:
-        found = _survey(series, revisions, progress, use_cache=request.use_cache)
+        found = _survey(series, revisions, progress, use_cache=use_cache)
         if path and not found.missing:  # A fetch would change a survey that lacked history.
             with contextlib.suppress(OSError):
                 _CACHED.write(path, found)

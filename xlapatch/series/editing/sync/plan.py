@@ -11,14 +11,14 @@ from xlapatch.diffs.lines import diff
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.write import FULL_CONTEXT
 from xlapatch.manifest.schema import NO_REASON, Entry, Manifest, Retired
+from xlapatch.project.importing.entries import new_entry
+from xlapatch.project.importing.found import Incoming, name_from_file, name_from_subject
 from xlapatch.series.editing.fit import carry_readable, fit_series
 from xlapatch.series.editing.likeness import edits_of_change, edits_of_patch
 from xlapatch.series.editing.links import absorbing, relinked
 from xlapatch.series.editing.sync.commits import BranchCommit, BranchRange
 from xlapatch.series.editing.sync.pairing import pair
 from xlapatch.series.editing.sync.prose import new_patch, reworded
-from xlapatch.series.importing.entries import new_entry
-from xlapatch.series.importing.found import Incoming, name_from_file, name_from_subject
 from xlapatch.system.trees import Change, Writes, writes_of
 
 

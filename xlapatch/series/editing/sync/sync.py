@@ -1,6 +1,6 @@
 """Carries out `sync`. The series changes in one transaction, and the branch and the work tree never change."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
-from xlapatch.series.bump import move_wheel, stale_jax_ref
+from xlapatch.project.bump import move_wheel, stale_jax_ref
 from xlapatch.series.editing.sync.commits import BranchRange, read_branch
 from xlapatch.series.editing.sync.plan import SyncedPatch, plan_sync
 from xlapatch.series.editing.write import SeriesEdit, plan_edit
@@ -43,10 +43,10 @@ class Synced:
     edit: SeriesEdit
 
 
-def sync(path: Path, request: SyncRequest, tell: Callable[[str], None]) -> Synced:
+def sync(path: Path, request: SyncRequest) -> Synced:
     """Make the series at `path` equal to a branch of the checkout, or raise and change nothing."""
-    opened = open_checkout(request.xla, tell, may_fetch=request.fetch, repair=not request.dry_run)
-    with locked(path.parent, tell), opened as checkout:
+    opened = open_checkout(request.xla, may_fetch=request.fetch, repair=not request.dry_run)
+    with locked(path.parent), opened as checkout:
         manifest = load_manifest(path, needs_files=False)
         history = checkout.history(manifest.xla)
         if not history:

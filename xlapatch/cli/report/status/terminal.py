@@ -1,0 +1,143 @@
+"""`status` in a terminal: all the patches, those that need a person first, or one patch in full."""
+
+from dataclasses import replace
+
+from xlapatch.carry.verdicts import Verdict
+from xlapatch.cli.output.tables import colour_of, commit_line, shortened, show_conflict, show_diff, some, table_line
+from xlapatch.cli.output.terminal import heading, paint, printable, say, suggest, width
+from xlapatch.cli.report.status import findings
+from xlapatch.cli.report.status.groups import Group
+from xlapatch.cli.report.status.summary import Status
+from xlapatch.series.status.report import CommitInfo, PatchStatus
+
+_LABEL = 12
+_HASH = 10
+_LEAST_SUBJECT = 20
+_FOLDED_LINES = 2
+
+
+def show_all(status: Status) -> None:
+    survey, groups = status.survey, status.groups
+    for label, text in status.facts:
+        say(f"{label:<9} {text}", hang=10)
+    for group in groups:
+        _show_group(group)
+    print()
+    if status.verdicts and survey.patches and not groups:
+        say(f"No patch is {' or '.join(sorted(status.verdicts))}.")
+    say(status.tally)
+    if any(group.folded for group in groups):
+        say("Add --all to list every patch, or --verdict to choose among them.")
+    if newest := survey.newest_carrying:
+        where = "its base" if newest.commit == survey.base else f"{newest.commit[:10]} ({newest.date})"
+        say(f"The whole series carries as far as {where}.")
+    for line in status.flags:
+        say(line, hang=2, style="yellow")
+    _finish(status, detailed=False)
+
+
+def _show_group(group: Group) -> None:
+    heading(f"{group.title} ({len(group.patches):,})")
+    room = width() - len(group.verdict) - _HASH - 6
+    names = max((len(patch.name) for patch in group.listed if len(patch.name) <= room), default=0)
+    for patch in group.listed:
+        _show_row(patch, names)
+    if folded := [patch.name for patch in group.folded]:
+        most = max(_FOLDED_LINES * (width() - 16) // (max(map(len, folded)) + 2), 1)
+        say(f"{group.verdict}: {some(folded, most)}", indent=2, hang=2)
+
+
+def _show_row(patch: PatchStatus, names: int) -> None:
+    """Print a patch's name, verdict and commit on one line, and below them what the group's title does not say."""
+    commit, room = patch.responsible, width() - max(names, len(patch.name)) - len(patch.verdict) - 6
+    is_taken = patch.verdict is Verdict.UPSTREAMED or patch.suggestion
+    remarks = [] if is_taken and commit else findings.remarks_on(patch)
+    beside = _as_much_as_fits(commit, room) if commit else ""
+    if commit and not beside:
+        remarks.append(_as_much_as_fits(commit, width() - 6))
+    elif not commit and remarks and len(printable(remarks[0])) <= room:
+        beside = remarks.pop(0)
+    styles = ("", colour_of(patch.verdict), "dim" if commit and beside else "")
+    print("  " + table_line((patch.name, patch.verdict, beside), (f"<{names}", "", ""), styles))
+    for remark in remarks:
+        say(remark, indent=6)
+
+
+def _as_much_as_fits(commit: CommitInfo, room: int) -> str:
+    """Name a commit by its hash, then its date, then the start of its subject."""
+    dated = commit_line(replace(commit, subject="")).strip()
+    if room >= len(dated) + _LEAST_SUBJECT:
+        return shortened(commit_line(commit), room)
+    return next((text for text in (dated, dated.rpartition(" ")[0]) if len(text) <= room), "")
+
+
+def show_one(status: Status) -> None:
+    [patch] = status.survey.patches
+    print(f"{paint(patch.name, 'bold')}: {paint(patch.verdict, colour_of(patch.verdict))}")
+    print()
+    for label, text in status.facts:
+        _field(label, text)
+    _field("Reason", patch.reason)
+    _field("Caveat", patch.caveat)
+    _field("Alternative", patch.alternative)
+    _field("Finding", *findings.overall_findings(patch))
+    if patch.verdict is Verdict.MERGED:
+        _field("Meaning", "A three-way merge carries it. That does not mean merged upstream.")
+    _field("Forgiven", *patch.leniencies)
+    for role, commit in findings.commits_of(patch):
+        _commit(role, commit)
+    _field("Evidence", *patch.evidence)
+    _field("Suggestion", findings.suggestion_for(patch))
+    if patch.difference:
+        heading("What upstream did differently")
+        show_diff(patch.difference)
+    _show_files(patch)
+
+    if patch.conflicts:
+        heading("Conflicts, if it is kept" if patch.suggestion else "Conflicts")
+    for conflict in patch.conflicts:
+        show_conflict(conflict)
+    if patch.diff:
+        heading("As it would be carried")
+        show_diff(patch.diff)
+    if patch.timeline:
+        heading("Upstream commits that touched it")
+    for event in patch.timeline:
+        print("  " + shortened(commit_line(event.commit), width() - 2))
+        say("; ".join(event.what), indent=13, style="dim")
+    print()
+    _finish(status, detailed=True)
+
+
+def _show_files(patch: PatchStatus) -> None:
+    if files := findings.files_of(patch):
+        heading("Files, if it is kept" if patch.suggestion else "Files")
+    column = max((len(file.verdict or "") for file in files), default=0)
+    for path, verdict, notes in files:
+        word = paint(f"{verdict or '':<{column}}", colour_of(verdict or "")) + "  " if column else ""
+        print(f"  {word}{printable(path)}")
+        for note in notes:
+            say(note, indent=column + 6, hang=2)
+    if stale := findings.stale_names_of(patch):
+        heading("Stale names")
+    for path, notes in stale.items():
+        say(path, indent=2)
+        for note in notes:
+            say(note, indent=4, hang=2, style="yellow")
+
+
+def _field(label: str, *texts: str | None) -> None:
+    for number, text in enumerate(filter(None, texts)):
+        say(f"{'' if number else label:<{_LABEL}} {text}", hang=_LABEL + 1)
+
+
+def _commit(label: str, commit: CommitInfo) -> None:
+    _field(label, commit_line(commit), f"by {commit.author}")
+    if commit.link:
+        print(printable(commit.link).rjust(min(width(), _LABEL + 1 + len(commit.link))))
+
+
+def _finish(status: Status, *, detailed: bool) -> None:
+    for note in status.survey.missing:
+        say(note, style="yellow")
+    suggest(*status.next_command(detailed=detailed))
