@@ -131,6 +131,7 @@ ENTRY = {
     "upstream": _text("A link to its pull request or commit."),
     "probe": _text("A shipped probe's name, or FILE.py:FUNCTION.", _PROBE),
     "pass_test": _text("The file of its pass test.", _PATH),
+    "breaks": _texts("Patterns of the tests that it is meant to break: XLA's or the suite's."),
     "base": _text("The commit that this one patch is written against.", _REVISION),
     "retired": _key(_read_retired, "It no longer applies.", anyOf=[_RETIRED.json, {"type": ["string", "boolean"]}]),
 }

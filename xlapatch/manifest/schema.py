@@ -41,6 +41,8 @@ class Entry:
     upstream: str | None = None
     probe: str | None = None
     pass_test: str | None = None
+    breaks: tuple[str, ...] = ()
+    """Patterns of the tests that the patch is meant to break, such as `DotMergerTest.*` or `mlp-*`."""
     base: str | None = None
     retired: Retired | None = None
 

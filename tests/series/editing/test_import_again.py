@@ -91,6 +91,7 @@ def line(world):
 
 def test_a_patch_comes_from_another_manifest_with_its_keys_and_tests_and_without_its_neighbours_lines(world, line):
     world.entries[1] |= {"caveat": "Slow.", "pass_test": "patches/t.yaml", "requires": ["apart"], "conflicts": ["one"]}
+    world.entries[1]["breaks"] = ["*MergerTest.*", "mlp-*"]
     world.entries.insert(0, world.entries.pop())
     world.save()
     write(world.fork, {"patches/t.yaml": "a: test\n"})
@@ -98,6 +99,7 @@ def test_a_patch_comes_from_another_manifest_with_its_keys_and_tests_and_without
         xlapatch("import", world.manifest, "--only", "near", *line)
     assert list(entries(line[1])) == ["apart", "near"]
     keys = {"reason": "A test.", "caveat": "Slow.", "pass_test": "patches/t.yaml", "requires": ["apart"]}
+    keys["breaks"] = ["*MergerTest.*", "mlp-*"]
     assert entries(line[1])["near"] == {"name": "near", "file": "patches/near.patch", **keys}
     assert (world.root / "line/patches/t.yaml").read_text() == "a: test\n"
     git(world.xla, "apply", world.root / "line/patches/near.patch")

@@ -96,6 +96,7 @@ def with_keys(
         enabled=theirs.enabled,
         caveat=theirs.caveat,
         alternative=theirs.alternative,
+        breaks=theirs.breaks,
         requires=tuple(names[name] for name in theirs.requires if name in names),
         conflicts=tuple(names[name] for name in theirs.conflicts if name in names),
         probe=theirs.probe if not probe_file or copied("probe", probe_file) else None,
