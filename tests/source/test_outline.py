@@ -1,6 +1,6 @@
 import pytest
 
-from xlapatch.diffs.scopes import scope_at, scopes_named
+from xlapatch.source.outline import scope_at, scopes_named
 
 # Each line ends in the name that it should be found in.
 CPP = """\
