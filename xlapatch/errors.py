@@ -17,7 +17,9 @@ class Problem:
     """Whether the network failed, so that the same command may work a little later."""
 
     def __str__(self) -> str:
-        return f"{self.where}: {self.message}" if self.where else self.message
+        if self.where:
+            return f"{self.where}: {self.message}"
+        return self.message
 
 
 class XlapatchError(Exception):
@@ -42,10 +44,11 @@ class XlapatchError(Exception):
     @classmethod
     def json_for(cls, problems: Iterable[Problem]) -> list[dict[str, str]]:
         """Return `problems` as the items of `errors` in a command's JSON."""
-        return [
-            {"message": it.message, "hint": it.hint, "where": it.where, "cause": NETWORK if it.network else cls.cause}
-            for it in problems
-        ]
+        items = []
+        for problem in problems:
+            cause = NETWORK if problem.network else cls.cause
+            items.append({"message": problem.message, "hint": problem.hint, "where": problem.where, "cause": cause})
+        return items
 
     def as_json(self) -> dict[str, object]:
         return {"exit": self.exit_code, "errors": self.json_for(self.problems)}
@@ -96,5 +99,6 @@ def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
     """Return a hint that names the choice nearest to `word`."""
     import difflib
 
-    nearest = difflib.get_close_matches(word, list(choices), n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else otherwise
+    if nearest := difflib.get_close_matches(word, list(choices), n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return otherwise

@@ -31,7 +31,7 @@ def test_every_command_has_an_example_and_a_section_in_the_manual(command):
     assert f"example:\n  xlapatch {command}" in usage
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert f"xlapatch {command}" in manual
-    assert not [flag for flag in re.findall(r"--[a-z-]+", usage.partition("\n\n")[0]) if flag not in manual]
+    assert not [flag for flag in re.findall(r"(?m)^  (--[a-z-]+)", usage) if flag not in manual]
 
 
 def test_the_demo_shows_each_fate_and_leaves_a_folder_to_play_in(world, monkeypatch):

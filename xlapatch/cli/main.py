@@ -10,17 +10,17 @@ import contextlib
 import gc
 import importlib
 import io
-import keyword
 import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
 
 from xlapatch import __version__
 from xlapatch.cli.output import terminal
 from xlapatch.errors import Internal, Refused, Unavailable, XlapatchError
-from xlapatch.system import remarks
+from xlapatch.system import remarks, secrets
 
 COMMANDS = {
     "demo": "try xlapatch on a small upstream, with no network",
@@ -49,12 +49,30 @@ COMMANDS = {
     "completion": "print the shell's completion script",
 }
 INTERRUPTED = 130
+_MODULES = {"import": "import_"}
 _READ_ONLY = frozenset({"lint", "show", "status", "flags", "check", "test", "run"})
+_OUTPUTS = ("--html", "--junit", "--pr-text", "--out", "--dump-sharding")
+"""The options, of any command, that name where to write a report."""
+
+
+class _CommandHelp(argparse.RawDescriptionHelpFormatter):
+    """Keeps a command's usage to one line, since its options are listed below under their headings."""
+
+    def add_usage(
+        self, usage: str | None, actions: Iterable[argparse.Action], groups: object, prefix: str | None = None
+    ) -> None:
+        needed = [action for action in actions if action.required or not action.option_strings]
+        super().add_usage(usage, [argparse.Action(["OPTION..."], "", nargs=0), *needed], [], prefix)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(secrets.hide(message))  # It quotes the arguments that it did not understand.
 
 
 def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
     """Make a parser that knows the options of the command that `words` choose, or else lists every command."""
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="xlapatch",
         description="Keep a series of patches on XLA.",
         epilog="example:\n  xlapatch init --alpa && xlapatch apply --xla ../xla && xlapatch status",
@@ -68,11 +86,9 @@ def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
     for name, summary in COMMANDS.items():
         if is_plain and name != chosen:
             continue
-        command = commands.add_parser(name, help=summary, formatter_class=parser.formatter_class, allow_abbrev=False)
+        command = commands.add_parser(name, help=summary, formatter_class=_CommandHelp, allow_abbrev=False)
         if name == chosen:
-            module = importlib.import_module(
-                f"xlapatch.cli.{name}_" if keyword.iskeyword(name) else f"xlapatch.cli.{name}"
-            )
+            module = importlib.import_module(f"xlapatch.cli.{_MODULES.get(name, name)}")
             command.description, command.epilog = module.__doc__, f"example:\n  {module.EXAMPLE}"
             module.configure(command)
             command.set_defaults(run=module.run)
@@ -85,6 +101,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")  # Paths and subjects need not fit the locale.
     gc.set_threshold(100_000)  # A run makes millions of small objects and few cycles.
     if argv is None:
+        argv = sys.argv[1:]
         atexit.register(gc.freeze)  # Otherwise Python searches them all for cycles once more as it exits.
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as for Ctrl-C.
@@ -92,10 +109,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         import argcomplete
 
         argcomplete.autocomplete(build_parser(os.environ.get("COMP_LINE", "").split()[1:]))
-    words = sys.argv[1:] if argv is None else argv
-    args = argparse.Namespace(json="--json" in words)  # Loading the command may already fail.
+    secrets.learn(argv)
+    args = argparse.Namespace(json="--json" in argv)  # Loading the command may already fail.
     try:
-        args = build_parser(words).parse_args(words)
+        args = build_parser(argv).parse_args(argv)
         args.read_only = args.command in _READ_ONLY or getattr(args, "dry_run", False)
         with remarks.shown_by(terminal.tell):
             code = _run(args)
@@ -121,6 +138,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(args: argparse.Namespace) -> int:
     """Run the command. A series that does not carry is reported by its verdicts, whichever command met it."""
+    _check_outputs(args)
     try:
         return int(args.run(args))
     except Refused as error:
@@ -132,6 +150,14 @@ def _run(args: argparse.Namespace) -> int:
             raise
         apply.show_as(error.application, options.repeated(args), json=args.json, dry_run=error.dry_run)
         return error.exit_code
+
+
+def _check_outputs(args: argparse.Namespace) -> None:
+    given = {f"--{name.replace('_', '-')}": value for name, value in vars(args).items()}
+    if outputs := {option: given[option] for option in _OUTPUTS if given.get(option)}:
+        from xlapatch.cli import options
+
+        options.check_outputs(args, outputs)
 
 
 def _unexpected(error: Exception) -> Internal:
@@ -149,10 +175,10 @@ def _unexpected(error: Exception) -> Internal:
                 folder.mkdir(parents=True, exist_ok=True)
             descriptor, log = tempfile.mkstemp(".log", "xlapatch-error-", folder)
             with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as stream:
-                stream.write(details)
+                stream.write(secrets.hide(details))
             where = f"Please report it with {log}"
             break
-    summary = " ".join(f"{type(error).__name__}: {error}".split())[:200].rstrip(".:")
+    summary = " ".join(secrets.hide(f"{type(error).__name__}: {error}").split())[:200].rstrip(".:")
     return Internal(f"xlapatch failed unexpectedly: {summary}. {where}")
 
 

@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,41 +23,47 @@ if TYPE_CHECKING:
     from xlapatch.project.bump import BumpOptions
     from xlapatch.series.upstream import Upstream
 
+Options = argparse._ActionsContainer
+"""A parser, or one of its groups, which is a heading in --help."""
+PLACES = "where things are"
+SELECTION = "which patches"
+OUTPUT = "output"
 
-def add_manifest(parser: argparse.ArgumentParser) -> None:
+
+def add_manifest(parser: Options) -> None:
     help_text = "default: $XLAPATCH_MANIFEST, else the nearest manifest.yaml at or above the current folder"
     parser.add_argument("--manifest", type=Path, metavar="FILE", help=help_text)
 
 
-def add_xla(parser: argparse.ArgumentParser) -> None:
+def add_xla(parser: Options) -> None:
     help_text = "the XLA checkout; default: $XLAPATCH_XLA, else ../xla from the manifest"
     parser.add_argument("--xla", type=Path, metavar="DIR", help=help_text)
 
 
-def add_objects(parser: argparse.ArgumentParser) -> None:
+def add_objects(parser: Options) -> None:
     help_text = "a clone of XLA to read history from, when --xla is an archive or inside TensorFlow"
     parser.add_argument("--objects", type=Path, metavar="DIR", help=help_text)
 
 
-def add_json(parser: "argparse._ActionsContainer") -> None:
+def add_json(parser: Options) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def add_fetch(parser: argparse.ArgumentParser) -> None:
+def add_fetch(parser: Options) -> None:
     parser.add_argument("--fetch", action="store_true", help="download what the clone lacks, and update the branch")
 
 
-def add_jax_ref(parser: argparse.ArgumentParser, group: "argparse._ActionsContainer") -> None:
+def add_jax_ref(parser: Options, group: Options) -> None:
     group.add_argument("--jax-ref", metavar="TAG", help="use the XLA commit that this revision of JAX pins")
     parser.add_argument("--jax", type=Path, metavar="DIR", help="the JAX clone for --jax-ref; default: ../jax")
 
 
-def add_checksum(parser: argparse.ArgumentParser) -> None:
+def add_checksum(parser: Options) -> None:
     help_text = "the SHA-256 of XLA's archive, for the Bazel rule; --fetch downloads the archive to compute it"
     parser.add_argument("--checksum", metavar="SHA256", help=help_text)
 
 
-def add_bump(parser: argparse.ArgumentParser) -> None:
+def add_bump(parser: Options) -> None:
     add_checksum(parser)
     parser.add_argument("--delete-retired", action="store_true", help="delete the files of retired patches")
     parser.add_argument("--pr-text", type=Path, metavar="FILE", help="write the pull request's text, in Markdown")
@@ -68,7 +75,9 @@ def bump(args: argparse.Namespace) -> "BumpOptions":
 
     if args.pr_text and (args.pr_text.is_dir() or not args.pr_text.parent.is_dir()):
         raise BadInput(f"cannot write a file at {args.pr_text}", "Give --pr-text a file in a folder that exists.")
-    checksum = None if args.checksum is None else parse_checksum(args.checksum).hex()
+    checksum = None
+    if args.checksum is not None:
+        checksum = parse_checksum(args.checksum).hex()
     return BumpOptions(checksum, args.fetch, args.delete_retired, args.pr_text and str(args.pr_text.absolute()))
 
 
@@ -79,7 +88,7 @@ def nightly_of(package: str, day: str) -> str:
     return index.nightly_of(package, day)
 
 
-def add_names(parser: argparse.ArgumentParser, flag: str, help_text: str) -> None:
+def add_names(parser: Options, flag: str, help_text: str) -> None:
     """A flag that takes patch names: several, separated by commas or spaces, or by repeating it."""
     offer_names(parser.add_argument(flag, nargs="+", action="extend", default=[], metavar="NAME", help=help_text))
 
@@ -96,13 +105,13 @@ def _patch_names(parsed_args: argparse.Namespace, **_: object) -> list[str]:
         return []
 
 
-def add_selection(parser: argparse.ArgumentParser) -> None:
+def add_selection(parser: Options) -> None:
     add_names(parser, "--only", "use just these patches, and those that they require")
     add_names(parser, "--skip", "leave these patches out")
     add_names(parser, "--enable", "turn on these disabled patches, and those that they require")
 
 
-def add_workspace(parser: argparse.ArgumentParser) -> None:
+def add_workspace(parser: Options) -> None:
     help_text = "a clone to borrow objects from, and only read; default: $XLAPATCH_XLA, else ../xla"
     parser.add_argument("--xla", type=Path, metavar="DIR", help=help_text)
     parser.add_argument("--work", type=Path, metavar="DIR", help="for its own checkouts; default: in the cache folder")
@@ -117,22 +126,24 @@ def workspace(args: argparse.Namespace, manifest: Manifest) -> "WorkFolder":
     return WorkFolder(folder, xla_folder(args, manifest).absolute(), jax.absolute())
 
 
-def add_program(parser: argparse.ArgumentParser) -> None:
+def add_program(parser: Options) -> None:
     parser.add_argument("program", nargs=argparse.REMAINDER, metavar="-- COMMAND")
 
 
 def program(args: argparse.Namespace) -> list[str]:
     words = list(args.program)
-    return words[1:] if words[:1] == ["--"] else words
+    if words[:1] == ["--"]:
+        return words[1:]
+    return words
 
 
-def add_profiles(parser: "argparse._ActionsContainer") -> None:
+def add_profiles(parser: Options) -> None:
     help_text = "a flag profile, by name or path; repeat it to source several in order"
     parser.add_argument("--profile", action="append", default=[], metavar="PROFILE", help=help_text)
 
 
 def duration(text: str) -> float:
-    """In seconds."""
+    """Read a length of time, and return its seconds."""
     found = re.fullmatch(r"(\d+\.?\d*)([smh]?)", text)
     if not found or not float(found[1]):
         raise argparse.ArgumentTypeError(f"'{text}' is not a length of time, such as 90s, 20m or 6h")
@@ -154,7 +165,9 @@ def given_manifest(args: argparse.Namespace) -> Path | None:
 
 
 def _path_in(variable: str) -> Path | None:
-    return Path(value) if (value := os.environ.get(variable)) else None
+    if value := os.environ.get(variable):
+        return Path(value)
+    return None
 
 
 def manifest_path(args: argparse.Namespace) -> Path:
@@ -175,7 +188,9 @@ def new_manifest_path(given: Path | None) -> Path:
     if given and not given.is_dir():
         return given
     usual = (given or Path()) / FILE_NAME
-    return usual.with_name(OTHER_FILE_NAME) if is_foreign(usual) else usual
+    if is_foreign(usual):
+        return usual.with_name(OTHER_FILE_NAME)
+    return usual
 
 
 def manifest_if_any(args: argparse.Namespace) -> Manifest | None:
@@ -188,8 +203,27 @@ def manifest_if_any(args: argparse.Namespace) -> Manifest | None:
     return load_manifest(path)
 
 
+def check_outputs(args: argparse.Namespace, outputs: Mapping[str, Path]) -> None:
+    """Refuse to write over a patch, or over any file of the series. `outputs` has the path that each option names."""
+    own = []
+    if manifest := manifest_if_any(args):
+        listed = filter(None, (*manifest.files, *manifest.tests, manifest.xla.rule))
+        own = [manifest.path, *(manifest.folder / name for name in listed)]
+    for option, path in outputs.items():
+        is_patch = path.is_file() and path.resolve().suffix in (".patch", ".diff")
+        if is_patch or any(_is_same_file(path, file) for file in own):
+            message = f"{option} would write over {path}, which is a patch or a file of the series"
+            raise BadInput(message, "Give it another path.")
+
+
+def _is_same_file(path: Path, other: Path) -> bool:
+    if path.exists() and other.exists():
+        return path.is_file() and path.samefile(other)
+    return path.resolve() == other.resolve()
+
+
 def selection(args: argparse.Namespace) -> Selection:
-    """What the flags ask for; or, when none of them is given, what XLAPATCH_SKIP and XLAPATCH_ENABLE do."""
+    """Return what the flags ask for; or, when none of them is given, what XLAPATCH_SKIP and XLAPATCH_ENABLE do."""
     if "only" not in args:
         return Selection()
     if args.only or args.skip or args.enable:
@@ -238,6 +272,6 @@ def target(args: argparse.Namespace, revision: str | None) -> "Upstream":
 
 
 def repeated(args: argparse.Namespace) -> list[str]:
-    """The options that a suggested next command needs in order to mean the same series and checkout."""
+    """List the options that a suggested next command needs in order to mean the same series and checkout."""
     given = {"--manifest": args.manifest, "--xla": getattr(args, "xla", None)}
     return [word for flag, value in given.items() if value for word in (flag, str(value))]

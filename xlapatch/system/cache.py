@@ -69,10 +69,11 @@ class CacheFolder(Enum):
     def evict(self, spared: Collection[Path] = ()) -> None:
         """Delete the entries over the limit, but for those that are `spared` or in use."""
         _, count, days = self.value
-        oldest = time.time() - days * _DAY if days else 0
         for index, entry in enumerate(self.entries()):
             with contextlib.suppress(FileNotFoundError):
-                if entry not in spared and ((count and index >= count) or entry.lstat().st_mtime < oldest):
+                is_surplus = count and index >= count
+                is_old = days and time.time() - entry.lstat().st_mtime > days * _DAY
+                if (is_surplus or is_old) and entry not in spared:
                     delete(entry)
 
 
@@ -103,17 +104,17 @@ def delete(entry: Path) -> bool:
 
 
 def key(*parts: object) -> str:
-    """A name for whatever depends on just `parts`."""
+    """Return a hash of `parts`, to name the entry that was made from just those."""
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]
 
 
 def name_for(thing: Path | str, digits: int) -> str:
-    """A name for what belongs to one manifest or one URL. Releases must agree on it, or they lose what was kept."""
+    """Name the entry of one manifest or URL. Releases must agree on that name, or they lose what was kept."""
     return hashlib.sha256(os.fsencode(thing)).hexdigest()[:digits]
 
 
 def stamp(path: Path) -> str:
-    """Stand for the content of a file that is too large, or one of too many, to read each time."""
+    """Return a file's size and time, which tell that it has changed without reading it."""
     try:
         status = path.stat()
     except OSError:

@@ -1,4 +1,4 @@
-"""Downloads one address."""
+"""Downloads one address. Import it late, since urllib is slow to load."""
 
 import http.client
 import urllib.error
@@ -8,25 +8,24 @@ from typing import IO
 
 from xlapatch.errors import Unavailable, is_network_error
 from xlapatch.system.limits import MIB
+from xlapatch.system.remarks import tell
+from xlapatch.system.secrets import public
 
 _SECONDS = 60
+shown = public  # SHIM
 
 
-def shown(url: str) -> str:
-    """Return `url` without the parts that may hold a token."""
-    try:
-        parts = urllib.parse.urlsplit(url)
-    except ValueError:
-        return "an address that is not valid"
-    return urllib.parse.urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+def download(url: str, into: IO[bytes], hint: str, limit: int | None = None, *, announce: str = "") -> None:
+    """Write what `url` serves, or stop soon after `limit` bytes. Raises Unavailable, with `hint`, if that fails.
 
-
-def download(url: str, into: IO[bytes], hint: str, limit: int | None = None) -> None:
-    """Write what `url` serves, or stop soon after `limit` bytes. Raises Unavailable, with `hint`, if that fails."""
+    `announce` names what is being downloaded, for a remark that gives its size.
+    """
     try:
         if "@" in urllib.parse.urlsplit(url).netloc:  # urllib would take the password for a port, and print it.
             raise ValueError("it is given with a user name")
         with urllib.request.urlopen(url, timeout=_SECONDS) as response:
+            if announce:
+                tell(f"Downloading {announce}: {_size_of(response)}.")
             size = 0
             while data := response.read(MIB):
                 size += into.write(data)
@@ -35,5 +34,13 @@ def download(url: str, into: IO[bytes], hint: str, limit: int | None = None) -> 
             if getattr(response, "length", None):
                 raise http.client.HTTPException("the connection closed early")
     except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = f"HTTP {error.code}" if isinstance(error, urllib.error.HTTPError) else getattr(error, "reason", error)
-        raise Unavailable(f"cannot download {shown(url)}: {cause}", hint, network=is_network_error(error)) from None
+        cause = getattr(error, "reason", error)
+        if isinstance(error, urllib.error.HTTPError):
+            cause = f"HTTP {error.code}"
+        raise Unavailable(f"cannot download {public(url)}: {cause}", hint, network=is_network_error(error)) from None
+
+
+def _size_of(response: http.client.HTTPResponse) -> str:
+    if length := response.headers.get("Content-Length"):
+        return f"{int(length) / 1e6:,.1f} MB"
+    return "the server does not tell its size"

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import os
 import select
 import shutil
@@ -35,24 +36,27 @@ def run(
     tied: bool = False,
     cancel: threading.Event | None = None,
 ) -> int | None:
-    """The exit status, negative for a signal; or None if `timeout` seconds passed, or `cancel` was set, first.
+    """Return the exit status, negative for a signal. Return None if `timeout` seconds pass or `cancel` is set.
 
     `on_line` gets the errors and the output, unless `stdout` is a file descriptor to send the output to. On Linux, a
     `tied` program is told to stop even if this process is killed outright; do not ask for that from a thread.
     """
     reader, writer = os.pipe()
+    before_exec = None
+    if tied and sys.platform == "linux":
+        before_exec = _die_with_parent
     with contextlib.ExitStack() as stack:
         stack.callback(os.close, reader)
         try:
             child = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
-                stdout=writer if stdout is None else stdout,
+                stdout=stdout or writer,
                 stderr=writer,
                 cwd=cwd,
                 env=env,
                 start_new_session=True,
-                preexec_fn=_tie if tied and sys.platform == "linux" else None,
+                preexec_fn=before_exec,
             )
         except OSError as error:
             hint = "Check that it is installed, executable and on the PATH."
@@ -60,13 +64,13 @@ def run(
         finally:
             os.close(writer)
         stack.callback(stop, child)
-        deadline = time.monotonic() + timeout if timeout else float("inf")
+        deadline = time.monotonic() + (timeout or math.inf)
         for line in _lines(reader, child, lambda: time.monotonic() >= deadline or bool(cancel and cancel.is_set())):
             on_line(decode(line, "replace"))
         if cancel and cancel.is_set():
             return None
         try:
-            return child.wait(max(0, deadline - time.monotonic()) if timeout else None)
+            return child.wait(timeout and max(0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
             return None
 
@@ -89,19 +93,19 @@ def capture(command: Sequence[str | Path], **options: Any) -> Captured:
 
 
 def find_python(given: str) -> str:
-    """`given` is an interpreter, its name on the PATH, or a virtual environment."""
-    found = shutil.which(os.path.join(given, "bin", "python") if os.path.isdir(given) else given)
+    """Return the path of a Python. `given` is an interpreter, its name on the PATH, or a virtual environment."""
+    found = shutil.which(given) or shutil.which(os.path.join(given, "bin", "python"))
     if not found:
         raise Unavailable(f"there is no Python at {given}", "Give a virtual environment, or its bin/python.")
     return os.path.abspath(found)  # Not resolved: a virtual environment's Python is a link out of it.
 
 
-def _tie() -> None:
+def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def _lines(reader: int, child: "subprocess.Popen[bytes]", give_up: Callable[[], bool]) -> Iterator[bytes]:
-    """Ends with the child, even if a daemon of its own, such as Bazel's server, keeps the pipe open."""
+    """Give the lines of a pipe. They end with the child, even if a daemon such as Bazel's server keeps it open."""
     rest = b""
     while not give_up():
         ended = child.poll() is not None

@@ -51,7 +51,9 @@ class Format(Generic[T]):
 
     def read(self, path: Path) -> T | None:
         """Read the file, if there is one."""
-        return self.parse(path.read_bytes(), path) if path.is_file() else None
+        if not path.is_file():
+            return None
+        return self.parse(path.read_bytes(), path)
 
     def recall(self, path: Path) -> T | None:
         """Read a file of the cache. One that is damaged counts as absent, since it can be made again."""
@@ -79,7 +81,9 @@ def from_json(kind: type[T], value: Any) -> T:
 def _decode(kind: Any, value: Any) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:  # Always `X | None`.
-        return None if value is None else _decode(arguments[0], value)
+        if value is None:
+            return None
+        return _decode(arguments[0], value)
     if origin is tuple:
         return tuple(_decode(arguments[0], item) for item in value)
     if origin is dict:

@@ -1,6 +1,12 @@
-"""The one place where bytes become text."""
+"""The one place where bytes become text, and where edits of that text become bytes again."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import webencodings
+
+LINE_END = re.compile(r"\r\n|\r|\n")
 
 
 def decode(data: bytes, errors: str = "surrogateescape") -> str:
@@ -11,3 +17,26 @@ def decode(data: bytes, errors: str = "surrogateescape") -> str:
 def spelt_out(data: bytes) -> str:
     """Read `data` for showing it: a byte that does not fit is written as `\\xff`."""
     return decode(data, "backslashreplace")
+
+
+class Splice(NamedTuple):
+    """A range of the decoded text, and what to put there. A `\\n` in that stands for the file's own line end."""
+
+    start: int
+    end: int
+    text: str = ""
+
+
+def spliced(data: bytes, splices: Iterable[Splice]) -> bytes:
+    """Make the splices, which must not overlap. The file keeps its encoding, byte order mark and line ends."""
+    text, encoding = webencodings.decode(data, "utf-8", "surrogateescape")
+    codec = encoding.codec_info.name
+    mark = data.removesuffix(text.encode(codec, "surrogateescape"))
+    line_end = "\n"
+    if found := LINE_END.search(text):
+        line_end = found[0]
+    pieces, done = [], 0
+    for start, end, new in sorted(set(splices)):
+        pieces += [text[done:start], new.replace("\n", line_end)]
+        done = end
+    return mark + "".join([*pieces, text[done:]]).encode(codec, "surrogateescape")

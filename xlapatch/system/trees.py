@@ -1,4 +1,4 @@
-"""Files and trees in memory: what every other room reads and hands on.
+"""Files and trees in memory: what every other package reads and hands on.
 
 Paths are relative, with `/`, and decoded as the operating system decodes them, so any bytes survive.
 """
@@ -117,7 +117,9 @@ class Overlay:
                 self._folders.update(parents(path))
 
     def get(self, path: str) -> File | None:
-        return self.writes[path] if path in self.writes else self.below.get(path)
+        if path in self.writes:
+            return self.writes[path]
+        return self.below.get(path)
 
     def files_under(self, folder: str) -> Iterator[str]:
         yield from (path for path in self.below.files_under(folder) if path not in self.writes)
@@ -126,23 +128,27 @@ class Overlay:
 
 
 def obstacle(tree: Tree, path: str) -> str | None:
-    """What stops `tree` from holding a file at `path`, in words."""
+    """Say what stops `tree` from holding a file at `path`, if anything."""
     for folder in parents(path):
         if file := tree.get(folder):
             return f"{folder} is a {'symbolic link' if file.mode == SYMLINK else 'file'}, not a folder"
-    return f"{path} is a folder" if any(tree.files_under(path)) else None
+    if any(tree.files_under(path)):
+        return f"{path} is a folder"
+    return None
 
 
 def change_between(tree: Tree, writes: Writes, renames: Mapping[str, str] | None = None) -> Change:
-    """What `writes` does to `tree`. `renames` suggests an old path for some new ones."""
+    """Return what `writes` does to `tree`. `renames` suggests an old path for some new ones."""
     sources = {
         old: new
         for new, old in (renames or {}).items()
         if writes.get(new) and not tree.get(new) and old in writes and not writes[old] and tree.get(old)
     }
     origins = {new: old for old, new in sources.items()}
-    files = (
-        FileChange(origins.get(path, path), path, tree.get(origins.get(path, path)), writes[path])
-        for path in sorted(writes.keys() - sources.keys())
-    )
-    return tuple(file for file in files if file.old != file.new or file.old_path != file.new_path)
+    files = []
+    for path in sorted(writes.keys() - sources.keys()):
+        old_path = origins.get(path, path)
+        old = tree.get(old_path)
+        if old != writes[path] or old_path != path:
+            files.append(FileChange(old_path, path, old, writes[path]))
+    return tuple(files)

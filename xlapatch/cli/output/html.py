@@ -20,4 +20,8 @@ def render(template: str, **values: object) -> str:
 
 
 def _finalize(value: object) -> object:
-    return printable(value.replace("\r\n", "\n")) if type(value) is str else "" if value is None else value
+    if value is None:
+        return ""
+    if type(value) is str:  # A macro's markup is of a subclass, and stays as it is.
+        return printable(value.replace("\r\n", "\n"))
+    return value

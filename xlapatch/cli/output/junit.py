@@ -21,11 +21,10 @@ def suite(
     name: str, cases: Sequence[JunitCase], properties: Mapping[str, object], seconds: float | None = None
 ) -> Element:
     tags = Counter(case.tag for case in cases)
-    time = sum(case.seconds for case in cases) if seconds is None else seconds
+    if seconds is None:
+        seconds = sum(case.seconds for case in cases)
     counts = {"tests": len(cases), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
-    made = Element(
-        "testsuite", {"name": printable(name), "time": f"{time:.3f}", **{key: str(it) for key, it in counts.items()}}
-    )
+    made = _add(Element("testsuites"), "testsuite", name=name, time=f"{seconds:.3f}", **counts)
     listed = _add(made, "properties")
     for key, value in properties.items():
         _add(listed, "property", name=key, value=value)

@@ -14,10 +14,15 @@ def text(words: str) -> str:
 
 
 def commit(info: CommitInfo) -> str:
-    name = f"[`{info.commit[:10]}`]({info.link})" if info.link else f"`{info.commit[:10]}`"
-    return f"{'lacks ' if info.undone else ''}{name} {info.date} {text(info.subject)}"
+    name = f"`{info.commit[:10]}`"
+    if info.link:
+        name = f"[{name}]({info.link})"
+    if info.undone:
+        name = f"lacks {name}"
+    return f"{name} {info.date} {text(info.subject)}"
 
 
 def block(content: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
-    return f"{fence}{language}\n{printable(content.replace(chr(13), '')).rstrip(chr(10))}\n{fence}\n"
+    body = printable(content.replace("\r", "")).rstrip("\n")
+    return f"{fence}{language}\n{body}\n{fence}\n"

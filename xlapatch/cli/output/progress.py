@@ -1,4 +1,4 @@
-"""The progress of slow work, on standard error: a bar on a terminal, and a line now and then in a log."""
+"""The progress of slow work, as a bar on standard error. A pipe or a log gets none of it."""
 
 import itertools
 import os
@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from xlapatch.cli.output.terminal import printable, tell
-
-_LOG_SECONDS = 10
+from xlapatch.cli.output.terminal import printable
 
 
 def can_draw_bar() -> bool:
@@ -28,19 +26,15 @@ def meter(title: str, total: int) -> Iterator[Callable[[str], None]]:
 @contextmanager
 def gauge(title: str, *, patience: float = 0.5) -> Iterator[Callable[[int, int, str], None]]:
     """Give a function to call with how much is done, of how much, and what. A bar shows after `patience` seconds."""
-    started = logged = time.monotonic()
+    started = time.monotonic()
     draws = can_draw_bar()
     bar: Any = None
 
     def show(done: int, total: int, item: str) -> None:
-        nonlocal logged, bar
-        now = time.monotonic()
-        if draws and now - started >= patience:
+        nonlocal bar
+        if draws and time.monotonic() - started >= patience:
             bar = bar or stack.enter_context(_bar(title))
             bar.update(bar.task_ids[0], completed=done, total=total, item=printable(item[:40]))
-        elif not draws and now - logged > _LOG_SECONDS:
-            logged = now
-            tell(f"{title}: {done * 100 // max(total, 1)}% ({done:,} of {total:,})")
 
     with ExitStack() as stack:
         yield show

@@ -40,7 +40,8 @@ def table_line(cells: Sequence[str], formats: Sequence[str], styles: Sequence[st
 
 def table(rows: Sequence[Row], header: Row | None = None) -> None:
     """Print names, each with a coloured word and wrapped text. No name or path is broken across lines."""
-    rows = [header, *rows] if header else rows
+    if header:
+        rows = [header, *rows]
     names = max((len(row.name) for row in rows if len(row.name) <= _WIDEST_NAME), default=0)
     words = max((len(row.word) for row in rows), default=0)
     formats, margin = (f"<{names}", f"<{words}", ""), names + words + 4
@@ -60,26 +61,40 @@ def table(rows: Sequence[Row], header: Row | None = None) -> None:
 
 
 def commit_line(commit: CommitInfo) -> str:
-    return f"{'lacks ' if commit.undone else ''}{commit.commit[:10]} {commit.date} {commit.subject}"
+    line = f"{commit.commit[:10]} {commit.date} {commit.subject}"
+    if commit.undone:
+        return f"lacks {line}"
+    return line
 
 
 def shortened(text: str, columns: int) -> str:
     """Cut `text` between words to fit. The first word is kept however long it is."""
-    first, *more = textwrap.wrap(printable(text), max(columns - 4, 1), break_long_words=False, break_on_hyphens=False)
-    return printable(text) if len(printable(text)) <= columns or not more else f"{first} ..."
+    text = printable(text)
+    lines = textwrap.wrap(text, max(columns - 4, 1), break_long_words=False, break_on_hyphens=False)
+    if len(text) <= columns or len(lines) < 2:
+        return text
+    return f"{lines[0]} ..."
 
 
 def some(names: Sequence[str], most: int = 3) -> str:
     """List the first few names, and count the rest."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    listed = ", ".join(names[:most])
+    if len(names) > most:
+        listed += f" and {len(names) - most:,} more"
+    return listed
 
 
 def place_of(conflict: Conflict) -> str:
-    return f"{conflict.path}:{conflict.line}" if conflict.line else conflict.path
+    if conflict.line:
+        return f"{conflict.path}:{conflict.line}"
+    return conflict.path
 
 
 def show_conflict(conflict: Conflict) -> None:
-    say(place_of(conflict) + (f", in {conflict.function}" if conflict.function else ""), indent=2, hang=2, style="bold")
+    place = place_of(conflict)
+    if conflict.function:
+        place += f", in {conflict.function}"
+    say(place, indent=2, hang=2, style="bold")
     say(conflict.why, indent=4)
     if conflict.ours or conflict.theirs:
         # Where upstream deleted or rewrote a long stretch, start a little above the patch's own lines.
@@ -96,13 +111,14 @@ def _show_side(label: str, text: str, style: str, above: int) -> None:
         lines[:above] = [f"({above} lines above)"]
     if len(lines) > _LONGEST_SIDE:
         lines[_LONGEST_SIDE:] = [f"({len(lines) - _LONGEST_SIDE} more lines)"]
-    for number, line in enumerate(lines):
-        print(f"    {'' if number else label:>8} | {paint(line, style)}")
+    for line in lines:
+        print(f"    {label:>8} | {paint(line, style)}")
+        label = ""
 
 
 def show_diff(diff: str) -> None:
-    styles = {"+": "green", "-": "red", "@": "cyan"}
+    styles = {"+++ ": "bold", "--- ": "bold", "+": "green", "-": "red", "@": "cyan"}
     for line in diff.split("\n")[:-1]:
         if not line.startswith(("index ", "diff --git")):
-            style = "bold" if line.startswith(("+++ ", "--- ")) else styles.get(line[:1], "")
+            style = styles.get(line[:4]) or styles.get(line[:1], "")
             print("  " + paint(line.removesuffix("\r"), style))

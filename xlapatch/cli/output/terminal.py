@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, TextIO
 
 from xlapatch.errors import Problem, XlapatchError
+from xlapatch.system.secrets import hide
 from xlapatch.system.store import plain
 
 SCHEMA = 1
@@ -28,12 +29,16 @@ def paint(text: str, style: str, stream: TextIO | None = None) -> str:
     """Make `text` printable, and colour it when `stream` is a terminal that wants colour."""
     text = printable(text)
     wanted = (stream or sys.stdout).isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if wanted and style else text
+    if wanted and style:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+    return text
 
 
 def width() -> int:
     """Return the columns to fill: the terminal's, within reason, and 80 in a pipe."""
-    return max(40, min(shutil.get_terminal_size().columns, 120)) if sys.stdout.isatty() else 80
+    if not sys.stdout.isatty():
+        return 80
+    return max(40, min(shutil.get_terminal_size().columns, 120))
 
 
 def say(text: str = "", *, indent: int = 0, hang: int = 0, style: str = "") -> None:
@@ -55,21 +60,26 @@ def quote(text: str) -> None:
 
 def count(number: int, noun: str) -> str:
     """Put a number before a noun, as in '1 patch' and '2 patches'."""
-    plural = "" if number == 1 else "es" if noun.endswith("ch") else "s"
-    return f"{number:,} {noun}{plural}"
+    if number == 1:
+        return f"1 {noun}"
+    if noun.endswith("ch"):
+        noun += "e"
+    return f"{number:,} {noun}s"
 
 
 def print_json(report: Mapping[str, object]) -> None:
     """Print a report, which may hold dataclasses. A large one is not indented, as that is done in pure Python."""
     full = {"schema": SCHEMA, **report}
     text = json.dumps(full, default=plain)
-    print(json.dumps(full, indent=2, default=plain) if len(text) < _LARGEST_INDENTED else text)
+    if len(text) < _LARGEST_INDENTED:
+        text = json.dumps(full, indent=2, default=plain)
+    print(text)
 
 
 def tell(message: str) -> None:
     """Print a remark that is no part of the result, and so goes to standard error."""
     sys.stdout.flush()
-    print(printable(message), file=sys.stderr, flush=True)
+    print(printable(hide(message)), file=sys.stderr, flush=True)
 
 
 def command_line(*words: str) -> str:
@@ -102,10 +112,11 @@ def show_problems(problems: Iterable[Problem], level: Literal["error", "warning"
     sys.stdout.flush()
     label = paint(f"{level}:", "red" if level == "error" else "yellow", sys.stderr)
     for problem in problems:
-        print(label, printable(str(problem)), file=sys.stderr)
-        for line in problem.hint.splitlines():
+        print(label, printable(hide(str(problem))), file=sys.stderr)
+        for line in hide(problem.hint).splitlines():
             print(" ", printable(line), file=sys.stderr)
 
 
 def show_error_json(error: XlapatchError) -> None:
-    print_json(error.as_json())
+    items = error.json_for(error.problems)
+    print_json({"exit": error.exit_code, "errors": [{key: hide(text) for key, text in item.items()} for item in items]})

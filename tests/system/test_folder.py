@@ -1,4 +1,6 @@
-from xlapatch.system.leftovers import is_leftover
+import pytest
+
+from xlapatch.system.folder import drafting, is_leftover
 
 LEFTOVERS = [
     "a.cc~",
@@ -55,3 +57,19 @@ def test_what_tools_leave_behind_is_recognised_in_any_folder():
 
 def test_a_source_with_a_similar_name_is_not_a_leftover():
     assert [name for name in SOURCES if is_leftover(name) or is_leftover(f"xla/hlo/{name}")] == []
+
+
+def test_a_draft_appears_whole_or_not_at_all_and_the_first_folder_to_finish_stays(tmp_path):
+    def make(text, error=None):
+        with drafting(tmp_path / "made") as draft:
+            draft.mkdir()
+            (draft / "file").write_text(text)
+            if error:
+                raise error
+
+    with pytest.raises(KeyboardInterrupt):
+        make("lost", KeyboardInterrupt)
+    assert not list(tmp_path.iterdir())
+    make("first")
+    make("second")
+    assert [path.read_text() for path in tmp_path.glob("*/*")] == ["first"]
