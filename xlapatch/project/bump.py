@@ -1,21 +1,19 @@
 """Finishes a pin bump once the patches have moved: the project's rule, retired patches' files and `check.wheel`."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xlapatch.errors import Problem, Unavailable, XlapatchError
+from xlapatch.errors import Problem, Unavailable
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo import history, remote
 from xlapatch.repo.objects import Commit, Repo
 from xlapatch.series import rule
 from xlapatch.series.editing.deleting import delete_retired
 from xlapatch.series.rule import NewPin, RuleUpdate
-
-NightlyOf = Callable[[str, str], str]
-"""Gives `NAME==VERSION` for a package of nightlies and an ISO date."""
-_NIGHTLY = re.compile(r"(tf[-_]nightly(?:[-_]cpu)?)(==.+)?")
+from xlapatch.series.rule import NightlyOf as NightlyOf  # SHIM
+from xlapatch.series.rule import move_wheel as move_wheel  # SHIM
+from xlapatch.series.rule import stale_jax_ref as stale_jax_ref  # SHIM
 
 
 @dataclass(frozen=True)
@@ -76,31 +74,6 @@ def finish_bump(
         update = update.then(moved)
     commits = _commits_between(repo, start, new.xla.base, new.xla.url) if options.pr_text else None
     return Bump(new, update, options, commits)
-
-
-def move_wheel(manifest: Manifest, repo: Repo, nightly_of: NightlyOf | None) -> tuple[Manifest, RuleUpdate]:
-    """Name the nightly of the new base's day. Without the index, name the package alone, which means the same."""
-    old, where = manifest.check.wheel, str(manifest.path)
-    nightly = _NIGHTLY.fullmatch(old or "")
-    if not old or (nightly and not nightly[2]):
-        return manifest, RuleUpdate()
-    if not nightly:
-        hint = "Name a wheel that was built from the new base, or `tf-nightly` for the nightly of its day."
-        return manifest, RuleUpdate(left=(Problem(f"check.wheel is still {old}", hint, where),))
-    day, new, left = repo.commit(manifest.xla.base).date, nightly[1], []
-    try:
-        new = nightly_of(new, day) if nightly_of else new
-    except XlapatchError as error:
-        hint = "`xlapatch check` names the version that it takes. Put that in check.wheel."
-        left.append(Problem(f"check.wheel has no version: {error}", hint, where, error.problems[0].network))
-    meaning = "" if "==" in new else f", which stands for the nightly of {day}"
-    done = () if new == old else (f"{where}: check.wheel is now {new}{meaning}",)
-    return replace(manifest, check=replace(manifest.check, wheel=new)), RuleUpdate({}, done, tuple(left))
-
-
-def stale_jax_ref(manifest: Manifest) -> str:
-    """Say that `jax.ref` has not moved with the base."""
-    return f"jax.ref still says {manifest.jax.ref}. Set it to a JAX revision that suits the new base."
 
 
 def _commits_between(repo: Repo, old: str, new: str, url: str) -> BumpedCommits | None:

@@ -1,27 +1,60 @@
-"""Keeps the project's own rule in step with the manifest, and tells where the two disagree.
+"""Keeps the project around a series in step with the manifest, and tells where the two disagree.
 
 The rule is the Bazel file or quilt series that `xla.rule` names. Nothing here writes to disk, and nothing raises for
 a rule that is broken: the caller's work goes ahead, and the user is told what is left to do.
+
+The modules that read Starlark are imported late, so that a manifest without a rule does not wait for them.
 """
 
 import contextlib
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xlapatch.errors import Problem, XlapatchError
 from xlapatch.manifest.schema import Manifest
-from xlapatch.series.rule.update import NewPin, RuleUpdate
+from xlapatch.repo.objects import Repo
+from xlapatch.system.transaction import Write
 
-__all__ = ["NewPin", "RuleUpdate", "disagreements", "keep_in_step", "new_patch_file", "project_folder", "still_listed"]
+if TYPE_CHECKING:
+    from xlapatch.series.rule.files import Rule
 
-# The modules that read Starlark are imported late, so that a manifest without a rule does not wait for them.
+NEW_CHECKSUM = "has the new archive's checksum"
+OLD_CHECKSUM = "the checksum is still the old archive's"
+NightlyOf = Callable[[str, str], str]
+"""Gives `NAME==VERSION` for a package of nightlies and an ISO date."""
+_NIGHTLY = re.compile(r"(?P<package>tf[-_]nightly(?:[-_]cpu)?)(?P<version>==.+)?")
+
+
+@dataclass(frozen=True)
+class RuleUpdate:
+    """What a command changes in the project besides the series, and what it leaves to the user."""
+
+    writes: dict[str, Write] = field(default_factory=dict)
+    """By their paths from the manifest's folder, for the caller's transaction."""
+    done: tuple[str, ...] = ()
+    """What the writes do, each as a file's name and a phrase."""
+    left: tuple[Problem, ...] = ()
+
+    def then(self, later: "RuleUpdate") -> "RuleUpdate":
+        return RuleUpdate(self.writes | later.writes, self.done + later.done, self.left + later.left)
+
+
+@dataclass(frozen=True)
+class NewPin:
+    """Asks for the rule to pin the base, wherever it stood, and says where the archive's checksum comes from."""
+
+    checksum: str | None = None
+    fetch: bool = False
 
 
 def keep_in_step(
     old: Manifest, new: Manifest, coming: Mapping[Path, bytes] | None = None, pin: NewPin | None = None
 ) -> RuleUpdate:
-    """Plan the edits that do to the rule what turned `old` into `new`. `coming` holds the new patch files."""
+    """Plan the edits that do to the project what turned `old` into `new`. `coming` holds the new patch files."""
     if not new.xla.rule:
         return RuleUpdate()
     from xlapatch.series.rule.edit import edit_rule
@@ -29,10 +62,32 @@ def keep_in_step(
     try:
         return edit_rule(old, new, coming or {}, pin)
     except (XlapatchError, OSError) as error:
-        problem = _problem(error, new)
-        return RuleUpdate(
-            left=(Problem(f"{problem.message}, so the rule was not updated", problem.hint, problem.where),)
-        )
+        problem = _problem(error)
+        return RuleUpdate(left=(replace(problem, message=f"{problem.message}, so the rule was not updated"),))
+
+
+def release(manifest: Manifest, update: RuleUpdate, paths: Collection[Path]) -> tuple[set[Path], RuleUpdate]:
+    """Tell which of these patch files nothing lists any more once `update` is written, so that they may be deleted.
+
+    The second result goes after `update`. It says why each of the other files stays.
+    """
+    listed = still_listed(manifest, update)
+    kept = [path for path in paths if listed is None or path.resolve() in listed]
+    message, hint = "was not deleted, as the rule may still list it", "Take it out of the rule, and then delete it."
+    left = tuple(Problem(message, hint, os.path.relpath(path)) for path in kept)
+    return set(paths) - set(kept), RuleUpdate(left=left)
+
+
+def still_listed(manifest: Manifest, update: RuleUpdate) -> set[Path] | None:  # SHIM
+    if not manifest.xla.rule:
+        return set()
+    from xlapatch.series.rule.files import open_rule
+
+    written = {(manifest.folder / path).resolve(): it.file.data for path, it in update.writes.items() if it.file}
+    try:
+        return {it.path for it in open_rule(manifest, written).patches}
+    except (XlapatchError, OSError):
+        return None
 
 
 def disagreements(manifest: Manifest, coming: Mapping[Path, bytes] | None = None) -> list[Problem]:
@@ -47,47 +102,67 @@ def disagreements(manifest: Manifest, coming: Mapping[Path, bytes] | None = None
         rule = open_rule(manifest, resolved)
         return compare(manifest, rule, resolved) + old_checksum(rule)
     except (XlapatchError, OSError) as error:
-        return [_problem(error, manifest)]
-
-
-def still_listed(manifest: Manifest, update: RuleUpdate) -> set[Path] | None:
-    """Resolve the patch files that the rule lists once `update` is written. Return None if it cannot be read."""
-    if not manifest.xla.rule:
-        return set()
-    from xlapatch.series.rule.files import open_rule
-
-    written = {(manifest.folder / path).resolve(): it.file.data for path, it in update.writes.items() if it.file}
-    try:
-        return {it.path for it in open_rule(manifest, written).patches}
-    except (XlapatchError, OSError):
-        return None
+        return [_problem(error)]
 
 
 def project_folder(manifest: Manifest) -> Path | None:
     """Find the folder that the rule's patches belong to: its Bazel workspace, or its quilt series' own folder."""
-    if manifest.xla.rule:
-        from xlapatch.series.rule.files import BazelRule, open_rule
-
-        with contextlib.suppress(XlapatchError, OSError):
-            rule = open_rule(manifest)
-            return (rule.root if isinstance(rule, BazelRule) else rule.folder).resolve()
-    return None
+    rule = _readable_rule(manifest)
+    return rule.root.resolve() if rule else None
 
 
 def new_patch_file(manifest: Manifest, name: str) -> str:
     """Choose the `file` of a new entry: beside the rule's patches if there are any, and otherwise in `patches/`."""
-    folder = None
+    rule = _readable_rule(manifest)
+    if rule and rule.folder:
+        return os.path.relpath(rule.folder / f"{name}.patch", manifest.folder.resolve())
+    return f"patches/{name}.patch"
+
+
+def strip_level(manifest: Manifest) -> int:
+    """Return the strip level that the rule would apply a new patch with. Without a rule it is git's, which is 1."""
+    rule = _readable_rule(manifest)
+    return rule.strip if rule else 1
+
+
+def move_wheel(manifest: Manifest, repo: Repo, nightly_of: NightlyOf | None) -> tuple[Manifest, RuleUpdate]:
+    """Make `check.wheel` the nightly of the base's day. Without an index, name the package alone: it means the same."""
+    old, where = manifest.check.wheel, str(manifest.path)
+    nightly = _NIGHTLY.fullmatch(old or "")
+    if not old or (nightly and not nightly["version"]):
+        return manifest, RuleUpdate()
+    if not nightly:
+        hint = "Name a wheel that was built from the new base, or `tf-nightly` for the nightly of its day."
+        return manifest, RuleUpdate(left=(Problem(f"check.wheel is still {old}", hint, where),))
+    day = repo.commit(manifest.xla.base).date
+    new, meaning, left = nightly["package"], f", which stands for the nightly of {day}", []
+    try:
+        if nightly_of:
+            new, meaning = nightly_of(new, day), ""
+    except XlapatchError as error:
+        hint = "`xlapatch check` names the version that it takes. Put that in check.wheel."
+        left.append(Problem(f"check.wheel has no version: {error}", hint, where, error.problems[0].network))
+    if new == old:
+        return manifest, RuleUpdate()
+    moved = replace(manifest, check=replace(manifest.check, wheel=new))
+    return moved, RuleUpdate({}, (f"{where}: check.wheel is now {new}{meaning}",), tuple(left))
+
+
+def stale_jax_ref(manifest: Manifest) -> str:
+    """Say that `jax.ref` has not moved with the base."""
+    return f"jax.ref still says {manifest.jax.ref}. Set it to a JAX revision that suits the new base."
+
+
+def _readable_rule(manifest: Manifest) -> "Rule | None":
     if manifest.xla.rule:
         from xlapatch.series.rule.files import open_rule
 
         with contextlib.suppress(XlapatchError, OSError):
-            folder = open_rule(manifest).folder
-    return os.path.relpath(folder / f"{name}.patch", manifest.folder.resolve()) if folder else f"patches/{name}.patch"
+            return open_rule(manifest)
+    return None
 
 
-def _problem(error: XlapatchError | OSError, manifest: Manifest) -> Problem:
+def _problem(error: XlapatchError | OSError) -> Problem:
     if isinstance(error, XlapatchError):
         return error.problems[0]
-    return Problem(
-        f"cannot be read: {error.strerror}", "Check its permissions.", str(error.filename or manifest.xla.rule)
-    )
+    return Problem(f"cannot be read: {error.strerror}", "Check its permissions.", str(error.filename))

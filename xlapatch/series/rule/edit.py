@@ -12,9 +12,9 @@ from xlapatch.errors import Problem, Unavailable
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo.remote import ABBREVIATED_HASH
 from xlapatch.series.load import writes_in
+from xlapatch.series.rule import NEW_CHECKSUM, OLD_CHECKSUM, NewPin, RuleUpdate
 from xlapatch.series.rule.compare import compare, differ, files_of, is_run_by, patch_at, strip_of
 from xlapatch.series.rule.files import BazelRule, Listed, open_rule
-from xlapatch.series.rule.update import NEW_CHECKSUM, OLD_CHECKSUM, NewPin, RuleUpdate
 from xlapatch.system.text import decode
 
 _DATE_IN_COMMENT = re.compile(r"#.*?\b(20\d\d[-/.]\d\d?[-/.]\d\d?)\b")

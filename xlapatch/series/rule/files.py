@@ -22,11 +22,13 @@ class Listed(NamedTuple):
 
 
 class QuiltRule:
+    strip = 1
+
     def __init__(self, path: Path, coming: Mapping[Path, bytes]) -> None:
         self.where = os.path.relpath(path)
         self._path = path
         self._data = coming.get(path.resolve(), path.read_bytes())
-        self.folder = patch_folder(path, read_series(self._data, self.where))
+        self.root = self.folder = patch_folder(path, read_series(self._data, self.where))
         """Where a new patch belongs."""
         self.files: dict[Path, bytes] = {}
         """What the edits so far have made."""
@@ -70,6 +72,10 @@ class BazelRule:
         if not pin.call.node:  # A registry has one place for them.
             return (self.root / pin.call.path).parent / "patches"
         return (self.root / pin.patches[-1]).parent if pin.patches else None
+
+    @property
+    def strip(self) -> int:
+        return self.editor.pin.strip if self.editor.pin.patches else 1
 
     @property
     def files(self) -> dict[Path, bytes]:
