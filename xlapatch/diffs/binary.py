@@ -21,7 +21,9 @@ def inflate(lines: Iterable[bytes], size: int) -> bytes | None:
         data = inflater.decompress(b"".join(chunks), size + 1)
     except (ValueError, zlib.error):
         return None
-    return data if len(data) == size and inflater.eof else None
+    if len(data) != size or not inflater.eof:
+        return None
+    return data
 
 
 def apply_payload(payload: BinaryPayload, old: bytes) -> bytes | None:
@@ -35,7 +37,10 @@ def apply_payload(payload: BinaryPayload, old: bytes) -> bytes | None:
             return None
         for opcode in stream:
             if opcode & 0x80:  # Copy. Each low bit says whether one byte of the offset or the length follows.
-                fields = bytes([next(stream) if opcode >> bit & 1 else 0 for bit in range(7)])
+                fields = bytearray(7)
+                for bit in range(7):
+                    if opcode >> bit & 1:
+                        fields[bit] = next(stream)
                 offset, length = int.from_bytes(fields[:4], "little"), int.from_bytes(fields[4:], "little")
                 new += old[offset : offset + (length or 0x10000)]
             else:
@@ -44,7 +49,9 @@ def apply_payload(payload: BinaryPayload, old: bytes) -> bytes | None:
                 return None
     except StopIteration:
         return None
-    return bytes(new) if len(new) == new_size else None
+    if len(new) != new_size:
+        return None
+    return bytes(new)
 
 
 def _varint(stream: Iterator[int]) -> int:
@@ -63,7 +70,9 @@ def write_payloads(*payloads: BinaryPayload) -> bytes:
 
 
 def _write_payload(payload: BinaryPayload) -> bytes:
-    packed, lines = _store(payload.data), [b"%s %d" % (b"delta" if payload.is_delta else b"literal", len(payload.data))]
+    kind = b"delta" if payload.is_delta else b"literal"
+    lines = [b"%s %d" % (kind, len(payload.data))]
+    packed = _store(payload.data)
     for start in range(0, len(packed), len(_LENGTHS)):
         chunk = packed[start : start + len(_LENGTHS)]
         lines.append(_LENGTHS[len(chunk) - 1 : len(chunk)] + base64.b85encode(chunk, pad=True))

@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 from operator import itemgetter
 
-from xlapatch.diffs.cursor import Cursor
 from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, FileDiff, Hunk, Leniency
 from xlapatch.diffs.unwrap import FROM_THE_SOURCE, NO_BREAK_SPACE
 from xlapatch.errors import BadInput
+from xlapatch.system import limits
 
 _HEADER = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _BLANK = (b"\n", b"\r\n")
@@ -19,6 +19,57 @@ _AFTER_A_HUNK = re.compile(
     rb"@@|diff |--|Index: |={20}|From \S+ +\w{3} \w{3} |Only in |Binary files |Files |Common subdirectories: "
     rb"|Submodule |Property changes |# HG |commit [0-9a-f]{7}|[0-9a-f]{7,40} |```|~~~|_{20}|base-commit: |EOF$|\x1a"
 )
+
+
+class Cursor:
+    """The position in a patch file, and the leniencies that were needed to get there."""
+
+    def __init__(self, source: str, lines: list[bytes], leniencies: set[Leniency]) -> None:
+        self.source = source
+        self.lines = lines
+        self.leniencies = leniencies
+        self.index = 0
+        self.binary_bytes = 0
+        self._hunks = 0
+
+    def peek(self, ahead: int = 0) -> bytes:
+        """Return a line with its newline, or nothing past the end."""
+        index = self.index + ahead
+        if 0 <= index < len(self.lines):
+            return self.lines[index]
+        return b""
+
+    def take(self) -> bytes:
+        line = self.peek()
+        self.index += 1
+        return line
+
+    @property
+    def line_number(self) -> int:
+        return self.index + 1
+
+    def at_end(self) -> bool:
+        """Whether nothing but blank lines is left."""
+        return not any(self.lines[index].strip() for index in range(self.index, len(self.lines)))
+
+    def at_plain_header(self, ahead: int = 0) -> bool:
+        return self.peek(ahead).startswith(b"--- ") and self.peek(ahead + 1).startswith(b"+++ ")
+
+    def at_file_header(self) -> bool:
+        return self.peek().startswith(b"diff --git ") or self.at_plain_header()
+
+    def count_hunk(self) -> None:
+        """Count a hunk, or a file's section that has none, towards the limit."""
+        self._hunks += 1
+        if self._hunks > limits.PATCH_HUNKS:
+            message = f"the patch has more than the limit of {limits.PATCH_HUNKS:,} hunks"
+            raise self.error(message, "Split it into several patches.")
+
+    def error(self, message: str, hint: str, line: int | None = None) -> BadInput:
+        return BadInput(message, hint, f"{self.source}:{line or self.line_number}")
+
+    def cut_off(self, place: str, line: int | None = None, remedy: str = "") -> BadInput:
+        return self.error(f"the patch is cut off {place}", f"Fetch or write the patch again. {remedy}".strip(), line)
 
 
 def read_hunks(cursor: Cursor, diff: FileDiff) -> tuple[Hunk, ...]:
@@ -38,23 +89,32 @@ def _read_hunk(cursor: Cursor, diff: FileDiff) -> Hunk:
         raise cursor.cut_off("in this hunk header")
     if not header:
         raise cursor.error("this hunk header is malformed", "Write it as `@@ -START,COUNT +START,COUNT @@`.")
-    line_number, heading = cursor.line_number, cursor.take()[header.end() :].strip()
+    line_number = cursor.line_number
+    heading = cursor.take()[header.end() :].strip()
     old_start, old_count, new_start, new_count = (int(number or 1) for number in header.groups())
-    body, old_short, new_short = _take_regular_body(cursor, old_count, new_count), 0, 0
+    old_short = new_short = 0  # How many lines the header counts and the body lacks.
+    body = _take_regular_body(cursor, old_count, new_count)
     if not body:
         body = _read_body(cursor, old_count, new_count, diff.from_git)
         old_short = old_count - sum(line[0] != ADDED for line in body)
         new_short = new_count - sum(line[0] != REMOVED for line in body)
-    is_short = max(old_short, new_short) > 0
-    stray = cursor.line_number if _at_stray_line(cursor, body, is_short=is_short) else 0
-    if stray and cursor.peek().startswith(NO_BREAK_SPACE):
-        raise cursor.error("this line starts with a no-break space (U+00A0), and not a space", FROM_THE_SOURCE)
-    if stray and (is_short or not diff.new_oid):
-        raise stray_line(cursor.source, stray)
 
-    old_index, new_index = max(old_start - bool(old_count), 0), max(new_start - bool(new_count), 0)
+    is_short = max(old_short, new_short) > 0
+    stray = 0
+    if _at_stray_line(cursor, body, is_short=is_short):
+        stray = cursor.line_number
+        if cursor.peek().startswith(NO_BREAK_SPACE):
+            raise cursor.error("this line starts with a no-break space (U+00A0), and not a space", FROM_THE_SOURCE)
+        if is_short or not diff.new_oid:
+            raise stray_line(cursor.source, stray)
+
+    # A header counts from 1, but for a side with no lines it names the line above.
+    old_index = max(old_start - bool(old_count), 0)
+    new_index = max(new_start - bool(new_count), 0)
     hunk = Hunk(line_number, old_index, new_index, tuple(body), heading, is_last=cursor.at_end(), stray=stray)
-    return _recounted(cursor, hunk, old_short, new_short) if old_short or new_short else hunk
+    if old_short or new_short:
+        return _recounted(cursor, hunk, old_short, new_short)
+    return hunk
 
 
 def _take_regular_body(cursor: Cursor, old_count: int, new_count: int) -> list[bytes]:
@@ -77,7 +137,7 @@ def _read_body(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> 
     """Read a hunk's lines, which may be more or fewer than its header counts."""
     body: list[bytes] = []
     needed = 0  # Context past both the counts and the last change is padding, and is dropped.
-    first_bare = None
+    bare = []  # Where a context line lacks its space.
     while line := cursor.peek():
         tag, counted = line[0], old_left > 0 or new_left > 0
         if tag == _NO_NEWLINE and body:
@@ -85,7 +145,7 @@ def _read_body(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> 
             cursor.take()
             continue
         if line in _BLANK or (tag == _TAB and counted):
-            first_bare = len(body) if first_bare is None else first_bare
+            bare.append(len(body))
             line, tag = b" " + line, CONTEXT
         if tag not in (CONTEXT, ADDED, REMOVED):
             break
@@ -99,7 +159,7 @@ def _read_body(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> 
         if counted or tag != CONTEXT or follows_addition:
             needed = len(body)
         cursor.take()
-    if first_bare is not None and first_bare < needed:
+    if bare and bare[0] < needed:
         cursor.leniencies.add(Leniency.BARE_CONTEXT)
     del body[needed:]
     return body
@@ -145,7 +205,9 @@ def _recounted(cursor: Cursor, hunk: Hunk, old_short: int, new_short: int) -> Hu
     while old_short > 0 and len(body) > 1 and body[-1] == b" \n":
         body.pop()  # With counts in doubt, a blank line at the end may only separate two sections.
     cursor.leniencies.add(Leniency.WRONG_COUNTS)
-    missing = old_short + len(hunk.body) - len(body) if hunk.is_last and old_short == new_short > 0 else 0
+    missing = 0
+    if hunk.is_last and old_short == new_short > 0:
+        missing = old_short + len(hunk.body) - len(body)
     return replace(hunk, body=tuple(body), recounted=True, missing=missing)
 
 

@@ -38,7 +38,7 @@ def join_lines(lines: Sequence[bytes]) -> bytes:
     data = b"".join(lines)
     if data.count(b"\n") >= len(lines) - (not data.endswith(b"\n")):
         return data
-    return b"".join(line if line.endswith(b"\n") else line + b"\n" for line in lines[:-1]) + lines[-1]
+    return b"".join(line.removesuffix(b"\n") + b"\n" for line in lines[:-1]) + lines[-1]
 
 
 def texts_of(file: FileChange) -> tuple[bytes, bytes]:
@@ -47,7 +47,7 @@ def texts_of(file: FileChange) -> tuple[bytes, bytes]:
 
 
 def key_of(file: FileChange) -> str:
-    """Stand for a file's change, in a question to a memo."""
+    """Return a short text that identifies a file's change, for use as a key of the memo."""
     sides = (f"{side.oid} {side.mode}" if side else "" for side in (file.old, file.new))
     return sys.intern("\0".join((file.old_path, file.new_path, *sides)))
 
@@ -61,7 +61,9 @@ def lines_of(data: bytes) -> Sequence[bytes]:
 @lru_cache(maxsize=256)
 @remembered
 def line_edits(old: bytes, new: bytes) -> Sequence[Edit]:
-    return diff(lines_of(old), lines_of(new)) if old != new else ()
+    if old == new:
+        return ()
+    return diff(lines_of(old), lines_of(new))
 
 
 def diff(old: Sequence[bytes], new: Sequence[bytes]) -> list[Edit]:
@@ -107,19 +109,27 @@ def _refine(old: Sequence[bytes], new: Sequence[bytes], gap: Edit) -> Iterator[E
 
 
 def _slide_down(old: Sequence[bytes], new: Sequence[bytes], edits: list[Edit]) -> list[Edit]:
+    """Move each pure insertion or deletion to the last place where it gives the same result."""
     slid: list[Edit] = []
-    for index, (start, end, new_start, new_end) in enumerate(edits):
-        if slid and slid[-1].end == start:
+    next_starts = [edit.start for edit in edits[1:]] + [len(old)]
+    for (start, end, new_start, new_end), next_start in zip(edits, next_starts, strict=False):
+        if slid and slid[-1].end == start:  # The previous edit has slid up against this one.
             start, _, new_start, _ = slid.pop()
-        if start == end or new_start == new_end:
-            side, first, past = (new, new_start, new_end) if start == end else (old, start, end)
-            room = (edits[index + 1].start if index + 1 < len(edits) else len(old)) - end
-            steps = 0
-            while steps < room and side[first + steps] == side[past + steps]:
-                steps += 1
-            start, end, new_start, new_end = start + steps, end + steps, new_start + steps, new_end + steps
-        slid.append(Edit(start, end, new_start, new_end))
+        steps = 0
+        if start == end:
+            steps = _repeats(new, new_start, new_end, next_start - end)
+        elif new_start == new_end:
+            steps = _repeats(old, start, end, next_start - end)
+        slid.append(Edit(start + steps, end + steps, new_start + steps, new_end + steps))
     return slid
+
+
+def _repeats(items: Sequence[bytes], start: int, end: int, most: int) -> int:
+    """Count how many items from `end` on are the same as those from `start` on."""
+    steps = 0
+    while steps < most and items[start + steps] == items[end + steps]:
+        steps += 1
+    return steps
 
 
 def edits_meeting(edits: Sequence[Edit], start: int, end: int) -> Sequence[Edit]:
@@ -147,7 +157,8 @@ def map_range(edits: Sequence[Edit], start: int, end: int) -> tuple[int, int]:
 def keep_edits(old: bytes, new: bytes, edits: Sequence[Edit]) -> bytes:
     """Make in `old` only `edits`, which are some of those that lead to `new`."""
     added = lines_of(new)
-    return join_lines(splice(lines_of(old), ((it.start, it.end, added[it.new_start : it.new_end]) for it in edits)))
+    parts = ((edit.start, edit.end, added[edit.new_start : edit.new_end]) for edit in edits)
+    return join_lines(splice(lines_of(old), parts))
 
 
 def splice(

@@ -62,8 +62,7 @@ class Hunk:
 
     def side(self, tag: int) -> list[bytes]:
         """The old lines for REMOVED, the new lines for ADDED."""
-        other = ADDED if tag == REMOVED else REMOVED
-        return [line[1:] for line in self.body if line[0] != other]
+        return [line[1:] for line in self.body if line[0] in (tag, CONTEXT)]
 
     @property
     def margins(self) -> tuple[int, int]:
@@ -149,8 +148,9 @@ class Patch:
     @property
     def context(self) -> int:
         """The context width that the patch was written with."""
-        edits = [file for file in self.files if file.old_path and file.new_path]
-        widest = max((max(hunk.margins) for file in edits for hunk in file.hunks), default=3)
+        hunks = [hunk for file in self.files if file.old_path and file.new_path for hunk in file.hunks]
+        widest = max((max(hunk.margins) for hunk in hunks), default=3)
         # A file's start or end cuts context short. Only a hunk that starts later shows a narrow width for sure.
-        shown = any(hunk.old_start > 0 for file in edits for hunk in file.hunks)
-        return widest if shown or widest == 0 else max(widest, 3)
+        if widest == 0 or any(hunk.old_start > 0 for hunk in hunks):
+            return widest
+        return max(widest, 3)

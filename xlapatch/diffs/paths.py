@@ -10,7 +10,7 @@ from xlapatch.errors import BadInput, Problem
 from xlapatch.system.trees import Tree
 
 QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*)"')
-_ESCAPES = dict(zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True))
+_ESCAPES = {bytes([byte]): bytes([letter]) for byte, letter in zip(b'\a\b\t\n\v\f\r"\\', b'abtnvfr"\\', strict=True)}
 _UNESCAPES = {letter: byte for byte, letter in _ESCAPES.items()}
 # Other spellings of `.git` that macOS and Windows file systems take for it.
 _IGNORED_BY_FILE_SYSTEMS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]|[. ]+$|:.*")
@@ -20,20 +20,26 @@ _LONGEST_PATH = 2048
 
 
 def unquote(name: bytes) -> str:
-    def unescape(match: re.Match[bytes]) -> bytes:
-        return bytes([int(match[1], 8) if match[1] else _UNESCAPES.get(match[2][0], match[2][0])])
+    """Read a path that git may have put in quotes, with the escapes of C."""
 
-    quoted = QUOTED.fullmatch(name)
-    return os.fsdecode(re.sub(rb"\\(?:([0-3][0-7]{2})|(.))", unescape, quoted[1]) if quoted else name)
+    def unescape(match: re.Match[bytes]) -> bytes:
+        if match[1]:
+            return bytes([int(match[1], 8)])
+        return _UNESCAPES.get(match[2], match[2])
+
+    if quoted := QUOTED.fullmatch(name):
+        name = re.sub(rb"\\(?:([0-3][0-7]{2})|(.))", unescape, quoted[1])
+    return os.fsdecode(name)
 
 
 def quote(path: str) -> bytes:
     def escape(match: re.Match[bytes]) -> bytes:
-        byte = match[0][0]
-        return b"\\%c" % _ESCAPES[byte] if byte in _ESCAPES else b"\\%03o" % byte
+        return b"\\" + _ESCAPES.get(match[0], b"%03o" % ord(match[0]))
 
     escaped, count = re.subn(rb'[^ -~]|["\\]', escape, os.fsencode(path))
-    return b'"' + escaped + b'"' if count else escaped
+    if count:
+        return b'"%s"' % escaped
+    return escaped
 
 
 def detect_strip(patch: Patch, tree: Tree | None = None) -> int:
@@ -43,17 +49,20 @@ def detect_strip(patch: Patch, tree: Tree | None = None) -> int:
     conventional = all(file.from_git or file.path.startswith(("a/", "b/")) for file in files)
     if tree is None or conventional or any(refusal(_strip(file.path, guess)) for file in files):
         return guess
-
-    def exists(file: FileDiff, level: int) -> bool:
-        paths = [_strip(path or "", level) for path in (file.old_path, file.new_path)]
-        return any(not refusal(path) and tree.get(path) for path in paths)
-
-    present = [file for file in files if file.old_path and not file.unanchored] or [it for it in files if it.old_path]
-    if not present:
+    edited = [file for file in files if file.old_path]
+    if not edited:
         return guess or int(all(_starts_with_the_trees_name(file.path, tree) for file in files))
+    witnesses = [file for file in edited if not file.unanchored] or edited
     deepest = min(file.path.count("/") for file in files)
-    levels = (*range(guess, deepest + 1), *range(guess))
-    return next((level for level in levels if all(exists(file, level) for file in present)), guess)
+    for level in [*range(guess, deepest + 1), *range(guess)]:
+        if all(_exists(file, level, tree) for file in witnesses):
+            return level
+    return guess
+
+
+def _exists(file: FileDiff, level: int, tree: Tree) -> bool:
+    paths = [_strip(path or "", level) for path in (file.old_path, file.new_path)]
+    return any(not refusal(path) and tree.get(path) for path in paths)
 
 
 def _evident_level(files: list[FileDiff]) -> int:
@@ -119,4 +128,6 @@ def refusal(path: str) -> str | None:
     spellings = {_IGNORED_BY_FILE_SYSTEMS.sub("", name).lower() for name in re.split(r"[/\\]", path)}
     if spellings & {".git", "git~1"}:
         return "enters .git"
-    return "enters xlapatch's own folder" if names[0].lower().startswith(".xlapatch") else None
+    if names[0].lower().startswith(".xlapatch"):
+        return "enters xlapatch's own folder"
+    return None

@@ -1,21 +1,30 @@
 """Finds where a file's hunks belong in the text that they were written for, and applies them there.
 
-The leniency here is for patch files that were typed or saved badly. Following upstream is the job of `carry`.
+The leniency here is for patch files that were typed or saved badly. Following upstream is the job of `carry`. Some
+damage to a patch shows only beside the source, and is found here too: a lost ending, and a result with the wrong
+hash.
 """
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress, count
+from itertools import compress, count, product
 from operator import itemgetter
 
+from xlapatch.diffs.hunks import stray_line
 from xlapatch.diffs.lines import join_lines, splice, split_lines
-from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, Hunk, Leniency
+from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, FileDiff, Hunk, Leniency, Patch
+from xlapatch.errors import BadInput
+from xlapatch.system.trees import File
 
 _MOST_STALE_LINES = 2  # At each end of a hunk, as in GNU patch.
 _MOST_NAMESAKES = 16
+_SHORTEST_HASH = 6  # A shorter one, if it was made up, could name the real file by chance.
+_MOST_BLANK_LINES = 100
+_AGAIN = "Fetch or write the patch again."
 _LONGEST_BRACKETS = 4  # A line no longer than this, such as `});`, is in every function.
 _HEADING_STARTS = frozenset(bytes([byte]) for byte in range(128) if chr(byte).isalpha() or chr(byte) in "_$")
 _IS_HEADING_START = bytes(bytes([byte]) in _HEADING_STARTS for byte in range(256))
@@ -25,11 +34,12 @@ def _squeezed(line: bytes) -> bytes:
     return b" ".join(line.split())
 
 
-_COMPARISONS: tuple[tuple[Leniency | None, Callable[[bytes], bytes]], ...] = (
-    (None, bytes),
-    (Leniency.LINE_ENDS, lambda line: line.rstrip(b"\r\n")),
-    (Leniency.WHITESPACE, _squeezed),
-)
+_COMPARISONS: dict[Leniency | None, Callable[[bytes], bytes]] = {
+    None: bytes,
+    Leniency.LINE_ENDS: lambda line: line.rstrip(b"\r\n"),
+    Leniency.WHITESPACE: _squeezed,
+}
+_LOOSE = (Leniency.WHITESPACE, Leniency.STALE_CONTEXT)
 
 
 class Misfit(Exception):
@@ -87,6 +97,8 @@ def _place_exactly(text: "_Text", hunks: Sequence[Hunk]) -> bytes | None:
 
 
 class _Text:
+    """A file's lines, and which of them the hunks that were placed so far have changed."""
+
     def __init__(self, lines: list[bytes]) -> None:
         self.lines = lines
         self._views: dict[Leniency | None, list[bytes]] = {None: lines}
@@ -94,42 +106,48 @@ class _Text:
         self._claimed: set[int] = set()  # 2n + 1 is line n, and 2n is the gap above it.
 
     def find(self, hunk: Hunk, expected: int) -> tuple[int, set[Leniency]]:
+        """Return the line at which `hunk` starts, and what had to be forgiven. The strictest match wins."""
         old = hunk.side(REMOVED)
         if not old:
             if hunk.old_start > len(self.lines):
                 raise Misfit(hunk.line, "the hunk is past the end of the file")
             return hunk.old_start, set()
         lead, trail = hunk.margins
-        for stale in range(_MOST_STALE_LINES + 1):
+        for stale, leniency in product(range(_MOST_STALE_LINES + 1), _COMPARISONS):
             # One context line always stays on each side that has any: it is all that anchors an insertion.
-            head, tail = min(stale, max(lead - 1, 0)), min(stale, max(trail - 1, 0))
-            for leniency, key in _COMPARISONS:
-                if leniency not in self._views:
-                    self._views[leniency] = list(map(key, self.lines))
-                wanted = [key(line) for line in old[head : len(old) - tail]]
-                view, loose = self._views[leniency], bool(stale) or leniency is Leniency.WHITESPACE
-                here = expected + head >= 0 and view[expected + head : expected + head + len(wanted)] == wanted
-                if here and not loose and not self.is_under_another_heading(hunk, expected, wanted):
-                    starts = [expected]
-                else:
-                    starts = [start - head for start in self._matches(leniency, wanted)]
-                starts = [start for start in starts if self._is_free(hunk, start)]
-                if starts:
-                    needed = {leniency} if leniency else set()
-                    if stale:
-                        needed.add(Leniency.STALE_CONTEXT)
-                    own = [start for start in starts if not self.is_under_another_heading(hunk, start, wanted)]
-                    start = self._choose(hunk, own or starts, expected, needed)
-                    if (loose and len(own) != 1) or (not own and start != hunk.old_start):
-                        needed.add(Leniency.UNCERTAIN_PLACE)
-                    if lead and not trail and start + len(old) < len(self.lines):
-                        needed.add(Leniency.NO_TRAILING_CONTEXT)
-                    return start, needed
+            head = min(stale, max(lead - 1, 0))
+            tail = min(stale, max(trail - 1, 0))
+            wanted = list(map(_COMPARISONS[leniency], old[head : len(old) - tail]))
+            needed: set[Leniency] = set()
+            if leniency:
+                needed.add(leniency)
+            if stale:
+                needed.add(Leniency.STALE_CONTEXT)
+
+            is_stated = needed.isdisjoint(_LOOSE) and self._has(leniency, wanted, expected)
+            if is_stated and not self.is_under_another_heading(hunk, expected, wanted):
+                starts = [expected]
+            else:
+                starts = [start - head for start in self._matches(leniency, wanted)]
+            if starts := [start for start in starts if self._is_free(hunk, start)]:
+                start = self._choose(hunk, starts, wanted, expected, needed)
+                if lead and not trail and start + len(old) < len(self.lines):
+                    needed.add(Leniency.NO_TRAILING_CONTEXT)
+                return start, needed
         raise Misfit(hunk.line, "the hunk's lines are not in the file")
+
+    def _view(self, leniency: Leniency | None) -> list[bytes]:
+        """Return the lines in the form in which they are compared under `leniency`."""
+        if leniency not in self._views:
+            self._views[leniency] = list(map(_COMPARISONS[leniency], self.lines))
+        return self._views[leniency]
+
+    def _has(self, leniency: Leniency | None, wanted: list[bytes], start: int) -> bool:
+        return start >= 0 and self._view(leniency)[start : start + len(wanted)] == wanted
 
     def _matches(self, leniency: Leniency | None, wanted: list[bytes]) -> list[int]:
         """Find every place where the text has `wanted`, starting from the rarest of its lines."""
-        lines = self._views[leniency]
+        lines = self._view(leniency)
         if leniency not in self._indexes:
             self._indexes[leniency] = defaultdict(list)
             for index, line in enumerate(lines):
@@ -159,7 +177,9 @@ class _Text:
 
     def _under(self, heading: int) -> list[bytes]:
         end = self._heading_starts.find(1, heading + 1)
-        return self.lines[heading : end if end >= 0 else None]
+        if end < 0:
+            return self.lines[heading:]
+        return self.lines[heading:end]
 
     @cached_property
     def _heading_starts(self) -> bytes:
@@ -170,9 +190,12 @@ class _Text:
     def _headings(self) -> list[tuple[bytes, int]]:
         return sorted(compress(zip(self.lines, count()), self._heading_starts))
 
-    @staticmethod
-    def _choose(hunk: Hunk, starts: list[int], expected: int, needed: set[Leniency]) -> int:
-        nearest, *others = sorted(starts, key=lambda start: abs(start - expected))
+    def _choose(self, hunk: Hunk, starts: list[int], wanted: list[bytes], expected: int, needed: set[Leniency]) -> int:
+        """Take the nearest of `starts` in the hunk's own function, and add to `needed` how doubtful that choice is."""
+        own = [start for start in starts if not self.is_under_another_heading(hunk, start, wanted)]
+        nearest, *others = sorted(own or starts, key=lambda start: abs(start - expected))
+        if (len(own) != 1 and not needed.isdisjoint(_LOOSE)) or (not own and nearest != hunk.old_start):
+            needed.add(Leniency.UNCERTAIN_PLACE)
         if others:
             if abs(others[0] - expected) < 2 * abs(nearest - expected):
                 lines = " and ".join(str(start + 1) for start in sorted((nearest, others[0])))
@@ -189,13 +212,17 @@ class _Text:
         for first, end, added in edits:
             self._claimed.update(_cells(first, end))
             if adopt_line_ends:
-                ending = b"\r\n" if self.lines[max(min(first, len(self.lines) - 1) - 1, 0)][-2:] == b"\r\n" else b"\n"
-                added[:] = [line.rstrip(b"\r\n") + ending if line.endswith(b"\n") else line for line in added]
+                above = self.lines[max(min(first, len(self.lines) - 1) - 1, 0)]
+                ending = b"\r\n" if above.endswith(b"\r\n") else b"\n"
+                added[:] = [re.sub(rb"\r*\n", ending, line) for line in added]
         return edits
 
 
 def _cells(start: int, end: int) -> range:
-    return range(2 * start + 1, 2 * end) if start < end else range(2 * start, 2 * start + 1)
+    """Return the cells of `_claimed` that an edit takes: its lines and the gaps between them, or just one gap."""
+    if start == end:
+        return range(2 * start, 2 * start + 1)
+    return range(2 * start + 1, 2 * end)
 
 
 def _runs(hunk: Hunk, start: int) -> Iterator[tuple[int, int, list[bytes]]]:
@@ -211,3 +238,73 @@ def _runs(hunk: Hunk, start: int) -> Iterator[tuple[int, int, list[bytes]]]:
                 yield start, end, added
             start, added = end + 1, []
         end += 1
+
+
+def place_checked(patch: Patch, diff: FileDiff, old: bytes) -> tuple[Placed, set[Leniency]]:
+    """Apply a section's hunks to `old`. Return the result, and what its `index` line shows has to be forgiven.
+
+    Raises BadInput if the section may have lost or gained lines by accident.
+    """
+    placed = place(old, diff.hunks)
+    if not diff.hunks:
+        return placed, set()
+    last = diff.hunks[-1]
+    if (last.missing and not _lacks_only_blank_lines(diff, old)) or _ends_mid_line(patch, diff, old, placed):
+        hint = f"{_AGAIN} If it is whole, correct the counts in the hunk header and end the file with a newline."
+        raise BadInput("the patch is cut off inside this hunk", hint, f"{patch.source}:{last.line}")
+
+    if last.stray and not _names(diff.new_oid, placed.data):
+        raise stray_line(patch.source, last.stray)
+    if len(diff.new_oid) < _SHORTEST_HASH or not diff.new_oid.strip("0"):
+        return placed, set()
+    is_real = _names(diff.old_oid, old)
+    if not (is_real or diff.old_path is None) or _names(diff.new_oid, placed.data):
+        return placed, set()
+    trimmed = [replace(hunk, body=tuple(map(_without_trailing_spaces, hunk.body))) for hunk in diff.hunks]
+    if trimmed != list(diff.hunks) and _names(diff.new_oid, (mended := place(old, trimmed)).data):
+        return mended, {Leniency.TRAILING_SPACES}
+    # Real projects edit the lines of a patch and leave its hashes. That is forgiven where nothing else is amiss.
+    if is_real and (last.is_last or any(hunk.recounted for hunk in diff.hunks)):
+        message = f"the result for {diff.path} is not the one that its `index` line names"
+        message += ", so the patch was cut off, wrapped or edited"
+        result = File(placed.data).oid[: len(diff.new_oid)]
+        hint = f"{_AGAIN} If you edited it, put {result} in place of {diff.new_oid} in that line."
+        raise BadInput(message, hint, f"{patch.source}:{diff.line}")
+    return placed, {Leniency.OTHER_RESULT}
+
+
+def _names(oid: str, data: bytes) -> bool:
+    """Tell whether a hash from an `index` line is that of `data`."""
+    return len(oid) >= _SHORTEST_HASH and File(data).oid.startswith(oid)
+
+
+def _without_trailing_spaces(line: bytes) -> bytes:
+    """Undo what copying from a terminal does to an added line."""
+    if line[0] == ADDED and line.endswith(b" \n"):
+        return line[:-1].rstrip(b" ") + b"\n"
+    return line
+
+
+def _lacks_only_blank_lines(diff: FileDiff, old: bytes) -> bool:
+    """Tell whether the lines that the last hunk lacks are blank, which editors trim, or past the end of the source."""
+    last = diff.hunks[-1]
+    if last.missing > _MOST_BLANK_LINES:
+        return False
+    # Context at the far end of a hunk may be stale, so an added line is put there to keep the blank ones from it.
+    padded = replace(last, body=(*last.body, *[b" \n"] * last.missing, b"+\n"))
+    try:
+        place(old + b"\n" * (last.missing + 1), [padded])
+    except Misfit:
+        return False
+    return True
+
+
+def _ends_mid_line(patch: Patch, diff: FileDiff, old: bytes, placed: Placed) -> bool:
+    """Tell whether the file ends, with no newline, in a line of context that is only the start of the source's."""
+    last = diff.hunks[-1]
+    if not (last.is_last and Leniency.NO_FINAL_NEWLINE in patch.leniencies and last.body[-1][0] == CONTEXT):
+        return False
+    if Leniency.STALE_CONTEXT not in placed.leniencies or len(last.body) < 2:
+        return False
+    ending = last.body[-2][1:] + last.body[-1][1:]
+    return ending not in old and ending.rstrip(b"\n") in old

@@ -54,9 +54,9 @@ def read_series(data: bytes, source: str) -> list[SeriesLine]:
 def patch_folder(series: Path, lines: Sequence[SeriesLine]) -> Path:
     """Find the folder that the names start from. quilt allows `series` above `patches/` as well as in it."""
     below = series.parent / "patches"
-    if any((series.parent / line.name).exists() for line in lines):
-        return series.parent
-    return below if below.is_dir() else series.parent
+    if below.is_dir() and not any((series.parent / line.name).exists() for line in lines):
+        return below
+    return series.parent
 
 
 def with_patches(data: bytes, wanted: Sequence[tuple[str, int]]) -> bytes:
@@ -70,14 +70,18 @@ def with_patches(data: bytes, wanted: Sequence[tuple[str, int]]) -> bytes:
     for name, strip in wanted:
         if name in known:
             groups.append([known[name]])
+        elif strip == _DEFAULT_STRIP:
+            groups[-1].append(name)
         else:
-            groups[-1].append(name if strip == _DEFAULT_STRIP else f"{name} -p{strip}")
+            groups[-1].append(f"{name} -p{strip}")
     first, *rest = ("".join(f"{line}\n" for line in group) for group in groups)
     splices = [Splice(*line.span) for line in lines if line.name not in names]
     if not staying:
         text = decode(data)
         is_open = text and not text.endswith(("\n", "\r")) and not (lines and lines[-1].span[1] == len(text))
-        return spliced(data, [*splices, Splice(len(text), len(text), f"\n{first}" if is_open and first else first)])
+        if is_open and first:
+            first = f"\n{first}"
+        return spliced(data, [*splices, Splice(len(text), len(text), first)])
     rest[0] = first + rest[0]
     changed = (Splice(*line.span, new) for line, new in zip(staying, rest, strict=False) if new != f"{line.text}\n")
     return spliced(data, [*splices, *changed])

@@ -6,17 +6,17 @@ empty patch; each of those would apply part of a file in silence.
 
 import contextlib
 import re
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.diffs.binary import inflate
-from xlapatch.diffs.cursor import Cursor
-from xlapatch.diffs.hunks import read_hunks
+from xlapatch.diffs.hunks import Cursor, read_hunks
 from xlapatch.diffs.lines import split_lines
 from xlapatch.diffs.model import ADDED, REMOVED, BinaryPayload, FileDiff, Leniency, Part, Patch
 from xlapatch.diffs.paths import QUOTED, unquote
 from xlapatch.diffs.unwrap import MAIL_START, REGENERATE, no_change_in, split_mails, unwrap
-from xlapatch.errors import BadInput
+from xlapatch.errors import BadInput, Problem
 from xlapatch.system import limits
 from xlapatch.system.text import decode
 from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File
@@ -46,6 +46,10 @@ _ABSENT = re.compile(
     rb"\s((1970-01-01|1969-12-31)[ T]\d\d:\d\d|(Thu Jan +0?1 [\d:]+ 1970|Wed Dec 31 [\d:]+ 1969)|\(nonexistent\))"
 )
 _LONGEST_HEADER = 10_000
+_INVISIBLE = re.compile(
+    "[\u0085\u00a0\u00ad\u034f\u061c\u115f\u1160\u180e\u2000-\u200f\u2028-\u202f\u205f-\u206f\u3000\u3164\ufeff\uffa0"
+    "\U000e0000-\U000e007f]"
+)
 _EMPTY_BLOB = File(b"").oid
 _PAYLOAD_HEADER = re.compile(rb"(literal|delta) (\d{1,18})\s*$")
 
@@ -82,6 +86,30 @@ def split_messages(patch: Patch) -> list[Patch]:
     return [message for message in patches if message.files]
 
 
+def invisible_characters(patch: Patch) -> list[Problem]:
+    """Return one warning for each file to which the patch adds invisible characters, at the first such line.
+
+    Web pages and chat programs put them into pasted code, and the ones that turn text round can disguise what it does.
+    """
+    warnings = []
+    for file in patch.files:
+        found = [
+            (hunk.line + 1 + index, character[0])
+            for hunk in file.hunks
+            if not all(map(bytes.isascii, hunk.body))
+            for index, line in enumerate(hunk.body)
+            if line[0] == ADDED and (character := _INVISIBLE.search(decode(line)))
+        ]
+        if found:
+            number, first = found[0]
+            name = f"U+{ord(first):04X} {unicodedata.name(first, '')}".strip()
+            message = f"a line added to {file.path} holds an invisible character, {name}"
+            if len(found) > 1:
+                message += f"; {len(found):,} of its added lines hold one"
+            warnings.append(Problem(message, "Take it out, unless it is meant.", f"{patch.source}:{number}"))
+    return warnings
+
+
 def _parse(text: bytes, source: str, leniencies: set[Leniency]) -> Patch:
     cursor = Cursor(source, split_lines(text), leniencies)
     parts, signature = list[Part](), b""
@@ -101,7 +129,7 @@ def _check_ending(cursor: Cursor, part: Part, *, is_signed: bool) -> None:
     """Look for signs that the file was cut off between two files' sections."""
     last = cursor.lines[-1]
     is_part_of_a_line = Leniency.NO_FINAL_NEWLINE in cursor.leniencies and not is_signed
-    if _LEAD_IN.match(last) or (is_part_of_a_line and any(it.startswith(last[:-1]) for it in _LINE_STARTS)):
+    if _LEAD_IN.match(last) or (is_part_of_a_line and any(start.startswith(last[:-1]) for start in _LINE_STARTS)):
         raise cursor.cut_off("in this header", len(cursor.lines))
     # People also delete a file's section and leave the diffstat, so this is no proof.
     if not is_signed and (stat := _FILES_CHANGED.findall(part.prose)) and int(stat[-1]) > len(part.files):
@@ -141,7 +169,10 @@ def _read_part(cursor: Cursor) -> tuple[Part, bytes]:
         if line.startswith((b"+", b"-")) and line.rstrip() not in (b"--", b"---"):
             hint = "Give each line of the hunk above it a leading space, + or -, or delete this line if it is prose."
             raise cursor.error("this changed line belongs to no hunk", hint)
-        (signature if signature or line.rstrip() == b"--" else note).append(cursor.take())
+        if signature or line.rstrip() == b"--":
+            signature.append(cursor.take())
+        else:
+            note.append(cursor.take())
     return Part(prose, tuple(files), b"".join(note)), b"".join(signature)
 
 
@@ -158,22 +189,7 @@ def _read_file_diff(cursor: Cursor) -> FileDiff:
         diff = _read_git_header(cursor)
     else:
         diff = FileDiff(cursor.line_number, _marked_path(cursor.take()), _marked_path(cursor.take()))
-    headers = cursor.peek(-2), cursor.peek(-1)
-    if cursor.peek().rstrip() == b"GIT binary patch":
-        cursor.take()
-        diff = replace(diff, binary=_read_payload(cursor))
-        cursor.binary_bytes += len(diff.binary.data) if diff.binary else 0
-        if _PAYLOAD_HEADER.match(cursor.peek()):
-            _read_payload(cursor, is_kept=False)  # The second payload undoes the first, and is not needed.
-    elif cursor.peek().startswith(b"Binary files ") and diff.from_git and diff.new_path is None:
-        cursor.take()  # A deletion needs no content.
-    elif cursor.peek().startswith(b"Binary files "):
-        raise cursor.error("a binary change has no content", "Write the patch again with `git diff --binary`.")
-    else:
-        diff = replace(diff, hunks=read_hunks(cursor, diff))
-        if diff.hunks:
-            diff = _without_absent_side(diff, *headers)
-
+    diff = _with_content(cursor, diff)
     if not diff.hunks:
         cursor.count_hunk()
     if not diff.path:
@@ -187,6 +203,24 @@ def _read_file_diff(cursor: Cursor) -> FileDiff:
     return diff
 
 
+def _with_content(cursor: Cursor, diff: FileDiff) -> FileDiff:
+    """Read the binary payload or the hunks below the header `diff`."""
+    if cursor.peek().rstrip() == b"GIT binary patch":
+        cursor.take()
+        payload = _read_payload(cursor, already_kept=cursor.binary_bytes)
+        cursor.binary_bytes += len(payload.data)
+        if _PAYLOAD_HEADER.match(cursor.peek()):
+            _read_payload(cursor, already_kept=0)  # The second payload undoes the first, and is not needed.
+        return replace(diff, binary=payload)
+    if cursor.peek().startswith(b"Binary files "):
+        if not diff.from_git or diff.new_path is not None:  # Only a deletion needs no content.
+            raise cursor.error("a binary change has no content", "Write the patch again with `git diff --binary`.")
+        cursor.take()
+        return diff
+    old_header, new_header = cursor.peek(-2), cursor.peek(-1)
+    return _without_absent_side(replace(diff, hunks=read_hunks(cursor, diff)), old_header, new_header)
+
+
 def _lacks_content(cursor: Cursor, diff: FileDiff) -> bool:
     """Tell whether a header that ends the patch file promises more than an empty file, a move or a mode."""
     if diff.new_oid.strip("0"):
@@ -198,7 +232,9 @@ def _marked_path(line: bytes) -> str | None:
     """Read the path on a `---` or `+++` line."""
     # git ends a name that holds a space with a tab, so spaces at the end of any other line are an editor's.
     name = _TIMESTAMP.sub(b"", line[4:].rstrip(b"\r\n").rstrip(b" ")).lstrip(b" ")
-    return None if name == b"/dev/null" else unquote(name)
+    if name == b"/dev/null":
+        return None
+    return unquote(name)
 
 
 def _without_absent_side(diff: FileDiff, old_header: bytes, new_header: bytes) -> FileDiff:
@@ -206,7 +242,7 @@ def _without_absent_side(diff: FileDiff, old_header: bytes, new_header: bytes) -
 
     A file that exists may have that date too, so its side of the hunks must also be empty.
     """
-    if not (diff.old_path and diff.new_path):
+    if not (diff.old_path and diff.new_path and diff.hunks):
         return diff
     if _ABSENT.search(old_header) and all(hunk.old_start == 0 and hunk.has_only(ADDED) for hunk in diff.hunks):
         return replace(diff, old_path=None, absent_path=diff.old_path)
@@ -226,9 +262,11 @@ def _read_git_header(cursor: Cursor) -> FileDiff:
     def mode(*keys: bytes) -> int | None:
         return next((_mode(cursor, fields[key], line) for key in keys if key in fields), None)
 
-    index = _INDEX.match(fields.get(b"index", b""))
-    if index and index[3]:
-        fields[b"mode"] = index[3]
+    old_oid = new_oid = ""
+    if index := _INDEX.match(fields.get(b"index", b"")):
+        old_oid, new_oid = index[1].decode(), index[2].decode()
+        if index[3]:
+            fields[b"mode"] = index[3]
     source, target = (fields.get(b"rename " + side) or fields.get(b"copy " + side) for side in (b"from", b"to"))
     if cursor.at_plain_header():
         old_path, new_path = _marked_path(cursor.take()), _marked_path(cursor.take())
@@ -237,18 +275,22 @@ def _read_git_header(cursor: Cursor) -> FileDiff:
     else:
         hint = "If a mail program wrapped the line, get the patch again. Otherwise add `---` and `+++` lines below it."
         raise cursor.error("cannot tell which file this header names", hint, line)
+    if b"new file mode" in fields:
+        old_path = None
+    if b"deleted file mode" in fields:
+        new_path = None
 
     return FileDiff(
         line,
-        old_path=None if b"new file mode" in fields else old_path,
-        new_path=None if b"deleted file mode" in fields else new_path,
+        old_path,
+        new_path,
         from_git=True,
         renames=b"rename to" in fields,
         copies=b"copy to" in fields,
         old_mode=mode(b"old mode", b"deleted file mode", b"mode"),
         new_mode=mode(b"new mode", b"new file mode", b"mode"),
-        old_oid=index[1].decode() if index else "",
-        new_oid=index[2].decode() if index else "",
+        old_oid=old_oid,
+        new_oid=new_oid,
     )
 
 
@@ -278,13 +320,13 @@ def _mode(cursor: Cursor, text: bytes, line: int) -> int:
     raise cursor.error(f"mode {decode(text, 'replace')} is not a file's", hint, line)
 
 
-def _read_payload(cursor: Cursor, *, is_kept: bool = True) -> BinaryPayload:
+def _read_payload(cursor: Cursor, *, already_kept: int) -> BinaryPayload:
     damaged = cursor.error("this binary payload is damaged", "Write the patch again with `git diff --binary`.")
     header = _PAYLOAD_HEADER.match(cursor.peek())
     if not header:
         raise damaged
     size = int(header[2])
-    if size + (cursor.binary_bytes if is_kept else 0) > limits.BINARY_FILE_BYTES:
+    if size + already_kept > limits.BINARY_FILE_BYTES:
         message = f"this binary file takes the patch past the limit of {limits.BINARY_FILE_BYTES // limits.MIB} MiB"
         raise cursor.error(message, "Keep it outside the series.")
     cursor.take()

@@ -4,12 +4,17 @@ The bytes of the lines themselves are never decoded, so a source in any encoding
 """
 
 import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, cast
 
 from xlapatch.diffs.compression import decompressed
 from xlapatch.diffs.model import Leniency
 from xlapatch.errors import BadInput
 from xlapatch.system import limits
 from xlapatch.system.text import decode
+
+if TYPE_CHECKING:
+    from email.message import Message
 
 MAIL_START = re.compile(rb"^From \S+ +\w{3} \w{3} +\d+ [\d:]+ ", re.MULTILINE)
 NO_BREAK_SPACE = "\u00a0".encode()
@@ -22,6 +27,10 @@ _FILE_HEADER = re.compile(rb"^(?:diff --git|\+\+\+) [^\n]*", re.MULTILINE)
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
 _COLOURED_HEADER = re.compile(rb"^\x1b\[[0-9;]*m(?:diff --git|\+\+\+) ", re.MULTILINE)
 _SHIFTED_HEADER = re.compile(rb"^([ \t>]++)(?:diff --git|\+\+\+) ", re.MULTILINE)
+_MAIL_HEADER = re.compile(rb"(?:From [^\n]*\n)?(?:[!-9;-~]+:[^\n]*\n(?:[ \t][^\n]*\n)*+)++")
+_CONTENT_FIELDS = re.compile(rb"^Content-[\w-]+:[^\n]*\n(?:[ \t][^\n]*\n)*+", re.MULTILINE | re.IGNORECASE)
+_BARE_EQUALS = re.compile(rb"=(?![0-9A-F]{2}|[ \t]*$)", re.MULTILINE)
+_DAMAGED_MAIL = "Save the mail again, whole, or ask for the patch again."
 _NOT_A_PATCH = (
     (rb"(?i)<(!doctype html|html)", "it looks like a web page", "Download the raw patch instead."),
     (rb"(?s)\A(PK\x03\x04|7z\xbc\xaf|Rar!|.{257}ustar)", "it is an archive", "Unpack it, and list the patches in it."),
@@ -64,7 +73,9 @@ def no_change_in(text: bytes, source: str) -> BadInput:
     for pattern, cause, hint in _NOT_A_PATCH:
         if re.search(pattern, text[:20_000]):
             return BadInput(f"is not a patch: {cause}", hint, f"{source}:1")
-    message = "holds no change" if text.strip() else "holds no change: the file is empty"
+    message = "holds no change"
+    if not text.strip():
+        message += ": the file is empty"
     return BadInput(message, REGENERATE, f"{source}:1")
 
 
@@ -95,8 +106,7 @@ def _as_utf8(raw: bytes, source: str, leniencies: set[Leniency]) -> bytes:
 
 
 def _decode_mails(data: bytes, source: str, leniencies: set[Leniency]) -> bytes:
-    from xlapatch.diffs.mime import decode_mail  # Here, since `email` would slow every `apply`.
-
+    """Decode each mail of an mbox, as `git am` does: quoted-printable, base64, attachments and flowed text."""
     unpacked = 0
 
     def unpack(attached: bytes) -> bytes:
@@ -110,7 +120,7 @@ def _decode_mails(data: bytes, source: str, leniencies: set[Leniency]) -> bytes:
             unpacked += len(text)
         return text
 
-    decoded = b"".join(decode_mail(mail, source, unpack) for mail in split_mails(data))
+    decoded = b"".join(_decode_mail(mail, source, unpack) for mail in split_mails(data))
     _check_size(decoded, source)
     return decoded
 
@@ -138,7 +148,90 @@ def _unshifted(data: bytes, source: str, leniencies: set[Leniency]) -> bytes:
             message = "the patch is indented or quoted, but this line of it is not"
             raise BadInput(message, "Use the patch as it was first sent.", f"{source}:{index + 1}")
     leniencies.add(Leniency.SHIFTED)
-    return b"\n".join(
-        line.replace(margin.rstrip(), b"", 1) if line.rstrip(b"\r") == margin.rstrip() else line.removeprefix(margin)
-        for line in lines
-    )
+    return re.sub(rb"(?m)^(?:%s(?=\r*$)|%s)" % (margin.rstrip(), margin), b"", data)  # A blank line may be trimmed.
+
+
+def _decode_mail(mail: bytes, source: str, unpack: Callable[[bytes], bytes]) -> bytes:
+    """Return one mail with a plain body, and without the header fields that described its encoding.
+
+    Text that is no encoded mail is returned as it is. `unpack` undoes how an attached file was saved.
+    """
+    import email  # Here, since it would slow every `apply`.
+
+    text = mail
+    if mail.partition(b"\n")[0].endswith(b"\r"):
+        text = mail.replace(b"\r\n", b"\n")
+    header = _MAIL_HEADER.match(text)
+    if not header or not _CONTENT_FIELDS.search(header[0]):
+        return mail
+    try:
+        message = email.message_from_bytes(text)
+        if not (message.is_multipart() or _encoding(message) in ("quoted-printable", "base64") or _is_flowed(message)):
+            return mail
+        body = b"".join(_bodies(message, source, unpack))
+    except (RecursionError, ValueError, TypeError, LookupError):
+        raise BadInput("is a mail whose parts cannot be read", _DAMAGED_MAIL, source) from None
+    fields = _CONTENT_FIELDS.sub(b"", header[0])
+    if not body.isascii():
+        fields += b"Content-Type: text/plain; charset=UTF-8\n"
+    return fields + b"\n" + body
+
+
+def _bodies(message: "Message", source: str, unpack: Callable[[bytes], bytes]) -> Iterator[bytes]:
+    """Give the mail's text, and each attachment that is a patch. Its HTML twin, pictures and the like are left out."""
+    for part in message.walk():
+        if part.is_multipart() or part.get_content_type() == "text/html":
+            continue
+        body = _decoded(part, source)
+        is_text = part.get_content_type() == "text/plain" and not part.get_filename()
+        if not is_text:
+            body = unpack(body)
+        if part is not message:
+            body = body.removesuffix(b"\n") + b"\n"
+        if is_text or _FILE_HEADER.search(body):
+            yield body
+
+
+def _decoded(part: "Message", source: str) -> bytes:
+    encoding = _encoding(part)
+    del part["Content-Transfer-Encoding"]
+    written = _payload(part)
+    # Tools that decode a mail often keep its header. Text that is still encoded spells `=` as `=3D`.
+    if encoding == "quoted-printable" and b"=3D" not in written and _BARE_EQUALS.search(written):
+        encoding = "8bit"
+    part["Content-Transfer-Encoding"] = encoding
+    known = len(part.defects)
+    body = _payload(part)
+    if len(part.defects) > known:
+        raise BadInput("is a mail whose base64 is damaged or cut off", _DAMAGED_MAIL, source)
+    is_text = part.get_content_maintype() == "text" and b"\0" not in body
+    if encoding == "base64" and is_text and body.count(b"\n") == body.count(b"\r\n"):
+        body = body.replace(b"\r\n", b"\n")  # Mail's own line end is CRLF.
+    if _is_flowed(part):
+        return _unflowed(body, part)
+    return body
+
+
+def _payload(part: "Message") -> bytes:
+    return cast(bytes, part.get_payload(decode=True))  # It is None only for a multipart.
+
+
+def _encoding(part: "Message") -> str:
+    return str(part.get("Content-Transfer-Encoding", "")).strip().lower()
+
+
+def _is_flowed(part: "Message") -> bool:
+    return str(part.get_param("format", "")).lower() == "flowed"
+
+
+def _unflowed(body: bytes, part: "Message") -> bytes:
+    """Undo RFC 3676: a space was put before a line that started with one, and a space ends a line that was broken."""
+    joint = b"" if str(part.get_param("delsp", "")).lower() == "yes" else b" "
+    pieces = []
+    for stuffed in body.removesuffix(b"\n").split(b"\n"):
+        line = stuffed.removeprefix(b" ")
+        if line.endswith(b" ") and line not in (b" ", b"-- "):
+            pieces.append(line[:-1] + joint)
+        else:
+            pieces.append(line + b"\n")
+    return b"".join(pieces)

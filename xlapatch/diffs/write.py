@@ -1,6 +1,7 @@
 """Writes a change as a git diff. The bytes depend on nothing but the arguments."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from xlapatch.diffs.binary import write_payloads
 from xlapatch.diffs.lines import Edit, line_edits, lines_of, texts_of
@@ -52,7 +53,9 @@ def _header(file: FileDiff, prefixes: tuple[str, str]) -> Iterator[bytes]:
 def _names(file: FileDiff, prefixes: tuple[str, str]) -> Iterator[bytes]:
     for mark, prefix, path in zip((b"---", b"+++"), prefixes, (file.old_path, file.new_path), strict=True):
         name = quote(prefix + path) if path else b"/dev/null"
-        yield b"%s %s%s\n" % (mark, name, b"\t" if b" " in name else b"")
+        if b" " in name:
+            name += b"\t"  # As git does, so that the end of the name is not taken for a date.
+        yield b"%s %s\n" % (mark, name)
 
 
 def _split_type_changes(change: Change) -> Iterator[FileChange]:
@@ -67,15 +70,19 @@ def _split_type_changes(change: Change) -> Iterator[FileChange]:
 
 def _section(file: FileChange, context: int, prefixes: tuple[str, str]) -> Iterator[bytes]:
     old, new = file.old, file.new
-    paths = file.old_path if old else None, file.new_path if new else None
-    old_mode, new_mode = old.mode if old else None, new.mode if new else None
-    diff = FileDiff(0, *paths, renames=file.old_path != file.new_path, old_mode=old_mode, new_mode=new_mode)
+    diff = FileDiff(0, None, None, renames=file.old_path != file.new_path, old_oid=_NO_OID, new_oid=_NO_OID)
+    if old:
+        diff = replace(diff, old_path=file.old_path, old_mode=old.mode, old_oid=old.oid)
+    if new:
+        diff = replace(diff, new_path=file.new_path, new_mode=new.mode, new_oid=new.oid)
     yield from _header(diff, prefixes)
-    if old and new and old.data == new.data:
+    if diff.old_oid == diff.new_oid:
         return
 
-    mode = f" {old_mode:o}" if old_mode == new_mode else ""
-    yield f"index {old.oid if old else _NO_OID}..{new.oid if new else _NO_OID}{mode}\n".encode()
+    index = f"index {diff.old_oid}..{diff.new_oid}"
+    if diff.old_mode == diff.new_mode:
+        index += f" {diff.old_mode:o}"
+    yield f"{index}\n".encode()
     old_data, new_data = texts_of(file)
     if (old and old.binary) or (new and new.binary):
         yield write_payloads(BinaryPayload(False, new_data), BinaryPayload(False, old_data))
@@ -115,9 +122,13 @@ def _hunk(old_data: bytes, new_data: bytes, edits: list[Edit], context: int) -> 
 
 
 def _range(start: int, end: int) -> bytes:
-    return b"%d" % end if end - start == 1 else b"%d,%d" % (start + (end > start), end - start)
+    if end - start == 1:
+        return b"%d" % end
+    return b"%d,%d" % (start + (end > start), end - start)
 
 
 def _tagged(tag: bytes, lines: Sequence[bytes]) -> Iterator[bytes]:
     for line in lines:
-        yield tag + line if line.endswith(b"\n") else tag + line + b"\n\\ No newline at end of file\n"
+        yield tag + line
+        if not line.endswith(b"\n"):
+            yield b"\n\\ No newline at end of file\n"

@@ -64,7 +64,10 @@ def _commit(draft: Draft, mark: int, parent: str | None) -> Iterator[bytes]:
     if parent and mark == 1:
         yield f"from {parent}\n".encode()
     for path, file in sorted(draft.writes.items(), key=lambda item: item[1] is not None):
-        yield b"M %o inline %s\n%s" % (file.mode, quote(path), _data(file.data)) if file else b"D %s\n" % quote(path)
+        if file:
+            yield b"M %o inline %s\n%s" % (file.mode, quote(path), _data(file.data))
+        else:
+            yield b"D %s\n" % quote(path)
     yield b"\nget-mark :%d\n" % mark
 
 

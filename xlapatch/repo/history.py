@@ -46,9 +46,12 @@ def steps_between(repo: Repo, start: str, end: str) -> list[CommitStep]:
     if start == end:
         return []
     forward = _with_parents(repo, end, start, "--first-parent")[::-1]
-    back = [] if forward and forward[0][1] == start else _with_parents(repo, start, end, "--first-parent")
-    moves: list[tuple[str | None, str, str]] = [(commit, commit, parent) for commit, parent in back]
-    turn, resume = back[-1][1] if back else start, forward[0][1] if forward else end
+    resume = forward[0][1] if forward else end  # Where the way forward starts.
+    moves: list[tuple[str | None, str, str]] = []
+    turn = start  # Where the way back ends.
+    if resume != start:
+        for commit, turn in _with_parents(repo, start, end, "--first-parent"):
+            moves.append((commit, commit, turn))
     if turn != resume:
         moves.append((None, turn, resume))
     moves += [(commit, parent, commit) for commit, parent in forward]
@@ -98,7 +101,9 @@ def _changes(listing: bytes) -> Changes:
 
 def _blob(oid: bytes, mode: bytes) -> Blob | None:
     tidy = tidy_mode(mode)
-    return None if tidy in (0, SUBMODULE) else Blob(oid.decode(), tidy)
+    if tidy in (0, SUBMODULE):
+        return None
+    return Blob(oid.decode(), tidy)
 
 
 def is_shallow(repo: Repo) -> bool:
@@ -127,10 +132,9 @@ def change_of(repo: Repo, old: str, new: str) -> Change:
     repo.want([blob.oid for pair in blobs.values() for blob in pair if blob])
     renames = {}
     if any(not before for before, _ in blobs.values()) and any(not after for _, after in blobs.values()):
-        listing = repo.git.run("diff-tree", "-r", "-M", "-z", "--name-status", "--diff-filter=R", old, new, "--")
-        fields = [os.fsdecode(field) for field in listing.split(b"\0")]
+        fields = repo.git.entries("diff-tree", "-r", "-M", "-z", "--name-status", "--diff-filter=R", old, new, "--")
         renames = dict(zip(fields[2::3], fields[1::3], strict=True))
-    writes = {path: repo.file(after, path) if after else None for path, (_, after) in blobs.items()}
+    writes = {path: after and repo.file(after, path) for path, (_, after) in blobs.items()}
     return change_between(repo.tree(old), writes, renames)
 
 
@@ -144,6 +148,7 @@ def versions_of(repo: Repo, path: str, tip: str, stop: str | None = None) -> lis
     """List each commit that changed `path`, and what was there before it, newest first along first parents."""
     form = ("--first-parent", "--diff-merges=first-parent", "--raw", "--no-abbrev", "--no-renames", "--format=%H")
     plain = ("--no-follow", "--no-show-signature", "--no-color")
-    words = repo.git.run("log", *form, *plain, tip, *([f"^{stop}"] if stop else []), "--", path)
+    span = f"{stop}..{tip}" if stop else tip
+    words = repo.git.run("log", *form, *plain, span, "--", path)
     found = re.findall(rb"^([0-9a-f]{40})\n+:(\d+) \d+ (\w+)", words, re.MULTILINE)
     return [(commit.decode(), _blob(oid, mode)) for commit, mode, oid in found]

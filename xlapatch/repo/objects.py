@@ -22,7 +22,8 @@ from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File
 FOLDER = 0o040000
 SUBMODULE = 0o160000
 _TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
-_PERSON = re.compile(rb"^(author|committer) (.*?) ?<(.*)> (\d{1,11})", re.MULTILINE)
+_PERSON = re.compile(r"^(author|committer) (.*?) ?<(.*)> ([0-9]{1,11})", re.MULTILINE)
+_NOBODY = ("", "", "0")
 _CACHE_BYTES = 32 * MIB
 _MOST_PENDING = 300  # The requests must fit in the smallest pipe, or both sides would wait for each other.
 
@@ -63,6 +64,8 @@ class Commit:
 
 
 class Repo:
+    """A git repository, as a store of objects. It may be bare, shallow or partial."""
+
     def __init__(self, folder: Path, *, may_fetch: bool = False) -> None:
         self.folder = folder
         self.git = Git(folder)
@@ -100,14 +103,10 @@ class Repo:
 
     def _parse_commit(self, oid: str) -> Commit:
         head, _, message = self.read(oid, f"commit {oid}").partition(b"\n\n")
-        people = {match[1]: match for match in _PERSON.finditer(head)}
-
-        def field(role: bytes, group: int) -> str:
-            return decode(people[role][group], "replace") if role in people else ""
-
-        author, address, committer = field(b"author", 2), field(b"author", 3), field(b"committer", 3)
-        time = int(field(b"committer", 4) or 0)
-        return Commit(oid, head[5:45].decode(), author, address, committer, time, decode(message, "replace"))
+        people = {role: fields for role, *fields in _PERSON.findall(decode(head, "replace"))}
+        author, address, _ = people.get("author", _NOBODY)
+        _, committer, time = people.get("committer", _NOBODY)
+        return Commit(oid, head[5:45].decode(), author, address, committer, int(time), decode(message, "replace"))
 
     def tree(self, commit: str, prefix: str = "") -> "CommitTree":
         return CommitTree(self, self.commit(commit).tree, prefix)
@@ -124,7 +123,9 @@ class Repo:
             self.want([abbreviation])
             self.lacked.discard(abbreviation)  # An `index` line may be made up, so this is no gap in the clone.
             found = self._reader.get(abbreviation)
-        return found[1] if found and found[0] == b"blob" else None
+        if found and found[0] == b"blob":
+            return found[1]
+        return None
 
     def listing(self, tree: str) -> dict[str, Blob]:
         if tree not in self._listings:
@@ -133,14 +134,16 @@ class Repo:
         return self._listings[tree]
 
     def read(self, oid: str, what: str) -> bytes:
-        found = None if oid in self.lacked else self._reader.get(oid)
-        if not found and self.may_fetch and oid not in self.lacked:
-            self.want([oid])
+        """Return an object's content. `what` names it in the error for a clone that lacks it."""
+        if oid not in self.lacked:
             found = self._reader.get(oid)
-        if not found:
-            self.lacked.add(oid)
-            raise MissingObject(what, self.folder, network=oid in self._lost_to_network)
-        return found[1]
+            if not found and self.may_fetch:
+                self.want([oid])
+                found = self._reader.get(oid)
+            if found:
+                return found[1]
+        self.lacked.add(oid)
+        raise MissingObject(what, self.folder, network=oid in self._lost_to_network)
 
     @cached_property
     def promisor(self) -> str | None:
@@ -178,6 +181,21 @@ class Repo:
         return oids - {line[:40].decode() for line in self.git.run(*listing, stdin=_lines(sorted(oids))).splitlines()}
 
 
+def is_used(repo: Repo, commit: str, word: str, suffixes: Iterable[str]) -> bool:
+    """Whether a file with one of these suffixes has `word` on a line that has no `//` comment.
+
+    This stops at the first such line, and otherwise reads every file. Those that a partial clone lacks do not count.
+    """
+    patterns = [f"*{suffix}" for suffix in suffixes]
+    options = ("--quiet", "--word-regexp", "--fixed-strings", "--no-recurse-submodules")
+    line = ("-e", word, "--and", "--not", "-e", "//")
+
+    def answer() -> bool:
+        return repo.git.ask("--no-literal-pathspecs", "grep", *options, *line, commit, "--", *patterns) is not None
+
+    return repo.memo.recall(("is used", commit, word, *patterns), answer)
+
+
 def check_revision(revision: str) -> None:
     if not revision or revision.startswith("-") or not revision.isprintable():
         raise BadInput(f"'{revision}' is not a revision", "Give a commit, a tag or a branch. None starts with `-`.")
@@ -191,7 +209,9 @@ def _lines(oids: Iterable[str]) -> bytes:
 def tidy_mode(text: bytes) -> int:
     """Read a file mode as git does. Old trees hold modes such as 100664, which it takes for 100644."""
     mode = int(text, 8)
-    return mode if mode in (0, FOLDER, SUBMODULE, SYMLINK) else EXECUTABLE if mode & 0o100 else REGULAR
+    if mode in (0, FOLDER, SUBMODULE, SYMLINK):
+        return mode
+    return EXECUTABLE if mode & 0o100 else REGULAR
 
 
 class CommitTree:
@@ -210,25 +230,35 @@ class CommitTree:
             for part in filter(None, folder.split("/")):
                 entry = self._child(entry, part)
             self._folders[folder] = entry
-        return self._child(self._folders[folder], name) if name else self._folders[folder]
+        if not name:
+            return self._folders[folder]
+        return self._child(self._folders[folder], name)
 
     def _child(self, entry: Blob | None, name: str) -> Blob | None:
-        return self._repo.listing(entry.oid).get(name) if entry and entry.mode == FOLDER else None
+        return self._children(entry).get(name)
+
+    def _children(self, entry: Blob | None) -> dict[str, Blob]:
+        if entry and entry.mode == FOLDER:
+            return self._repo.listing(entry.oid)
+        return {}
 
     def blob(self, path: str) -> Blob | None:
         entry = self._entry(path)
-        return entry if entry and entry.mode not in (FOLDER, SUBMODULE) else None
+        if entry and entry.mode not in (FOLDER, SUBMODULE):
+            return entry
+        return None
 
     def get(self, path: str) -> File | None:
         blob = self.blob(path)
-        return self._repo.file(blob, path) if blob else None
+        return blob and self._repo.file(blob, path)
 
     def files_under(self, folder: str) -> Iterator[str]:
-        entry = self._entry(folder)
-        if entry and entry.mode == FOLDER:
-            for name, child in self._repo.listing(entry.oid).items():
-                path = f"{folder}/{name}".removeprefix("/")
-                yield from self.files_under(path) if child.mode == FOLDER else [path]
+        for name, child in self._children(self._entry(folder)).items():
+            path = f"{folder}/{name}".removeprefix("/")
+            if child.mode == FOLDER:
+                yield from self.files_under(path)
+            else:
+                yield path
 
 
 class _ObjectReader:
@@ -286,13 +316,14 @@ class _ObjectReader:
     def _receive(self) -> tuple[bytes, bytes] | None:
         assert self._process
         header = self._process.stdout.readline().split()
-        data = self._process.stdout.read(int(header[2])) if len(header) == 3 else None
-        if data is None or self._process.stdout.read(1) != b"\n":
-            # In a partial clone git has died, or has written a warning that nobody will read.
-            self._process = None
-            self._pending.clear()
-            return None
-        return header[1], data
+        if len(header) == 3:
+            data = self._process.stdout.read(int(header[2]))
+            if self._process.stdout.read(1) == b"\n":
+                return header[1], data
+        # In a partial clone git has died, or has written a warning that nobody will read.
+        self._process = None
+        self._pending.clear()
+        return None
 
     def _keep(self, name: str, found: tuple[bytes, bytes]) -> None:
         self._cache[name] = found

@@ -72,8 +72,9 @@ def _program() -> str:
     """Find git, where GitPython would, and check that it is new enough."""
     hint = "Install git 2.34 or newer."
     program = shutil.which(os.environ.get("GIT_PYTHON_GIT_EXECUTABLE", "git"))
-    said = subprocess.run([program, "version"], capture_output=True, check=False).stdout if program else b""
-    found = re.search(rb"(\d+)\.(\d+)", said)
+    found = None
+    if program:
+        found = re.search(rb"(\d+)\.(\d+)", subprocess.run([program, "version"], capture_output=True).stdout)
     if not program or not found:
         raise Unavailable("git is not installed, or not on PATH", hint)
     if (int(found[1]), int(found[2])) < _MINIMUM_VERSION:
@@ -126,6 +127,15 @@ class Git:
         if process.popen.returncode:
             raise GitFailed(args[0], stderr)
         return stdout
+
+    def entries(self, *args: str, settings: tuple[str, ...] = ()) -> list[str]:
+        """Run a command that has `-z` among its `args`, and return the entries that it prints."""
+        return os.fsdecode(self.run(*args, settings=settings)).split("\0")[:-1]
+
+    def path(self, name: str) -> Path:
+        """Return where the repository keeps a file such as `index` or `objects`."""
+        listing = self.run("rev-parse", "--path-format=absolute", "--git-path", name)
+        return Path(os.fsdecode(listing).removesuffix("\n"))
 
     def ask(self, *args: str) -> str | None:
         """Return what git prints, or None when it answers no."""

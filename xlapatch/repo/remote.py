@@ -57,8 +57,8 @@ def own_clone(folder: Path, url: str, lender: Path) -> Repo:
     """
     if folder.exists() and not (folder / _OWN_MARK).is_file():
         raise Unavailable(f"{folder} is not a clone that xlapatch made", "Move it away, or pass another --work DIR.")
-    borrowed = (folder / _BORROWED).read_text().splitlines() if (folder / _BORROWED).is_file() else []
-    if not all(map(os.path.isdir, borrowed)):
+    lenders = folder / _BORROWED
+    if lenders.is_file() and not all(map(os.path.isdir, lenders.read_text().splitlines())):
         shutil.rmtree(folder)
     if not folder.exists():
         with _new_clone(folder, None) as repo:
@@ -123,14 +123,10 @@ def _new_clone(folder: Path, url: str | None, *options: str) -> Iterator[Repo]:
 
 def _borrow(repo: Repo, lender: Repo) -> None:
     """Have `repo` read the objects of `lender`, and check out the same files."""
-
-    def in_lender(name: str) -> str:
-        return os.fsdecode(lender.git.run("rev-parse", "--path-format=absolute", "--git-path", name)).removesuffix("\n")
-
-    (repo.folder / _BORROWED).write_text(f"{in_lender('objects')}\n")
+    (repo.folder / _BORROWED).write_text(f"{lender.git.path('objects')}\n")
     if lender.git.ask("config", "--bool", "core.sparseCheckout") == "true":
         (repo.folder / ".git/info").mkdir(exist_ok=True)
-        shutil.copyfile(in_lender("info/sparse-checkout"), repo.folder / ".git/info/sparse-checkout")
+        shutil.copyfile(lender.git.path("info/sparse-checkout"), repo.folder / ".git/info/sparse-checkout")
         repo.git.run("config", "core.sparseCheckout", "true")
 
 
@@ -147,9 +143,9 @@ def require(repo: Repo, url: str, revision: str, role: str = "revision") -> str:
 
 def tracked(repo: Repo, url: str, branch: str) -> str | None:
     """Find the newest known commit of upstream's `branch`. A local branch may be stale, so it comes last."""
-    remote = _remote_for(repo, url)
-    names = [f"refs/remotes/{remote}/{branch}"] if remote else []
-    names += [_OWN_REFS + branch, f"refs/remotes/upstream/{branch}", f"refs/remotes/origin/{branch}", branch]
+    names = [_OWN_REFS + branch, f"refs/remotes/upstream/{branch}", f"refs/remotes/origin/{branch}", branch]
+    if remote := _remote_for(repo, url):
+        names.insert(0, f"refs/remotes/{remote}/{branch}")
     return next(filter(None, map(repo.resolve, names)), None)
 
 
@@ -215,9 +211,12 @@ def _canonical(url: str) -> str:
 
 
 def _fetch_command(repo: Repo, url: str, revision: str) -> str:
-    depth = ["--depth=1"] if is_shallow(repo) else []
-    refspec = revision if FULL_HASH.fullmatch(revision) else f"{revision}:{_OWN_REFS}{revision}"
-    return shlex.join(["git", "-C", str(repo.folder), "fetch", *depth, _remote_for(repo, url) or public(url), refspec])
+    words = ["git", "-C", str(repo.folder), "fetch"]
+    if is_shallow(repo):
+        words.append("--depth=1")
+    if not FULL_HASH.fullmatch(revision):
+        revision += f":{_OWN_REFS}{revision}"
+    return shlex.join([*words, _remote_for(repo, url) or public(url), revision])
 
 
 def public(url: str) -> str:
@@ -227,7 +226,8 @@ def public(url: str) -> str:
 
 def commit_link(url: str, commit: str) -> str | None:
     """Return the web page of a commit, in the form that GitHub, GitLab and Gitea share."""
-    return f"{page}/commit/{commit}" if (page := web_page(url)) else None
+    page = web_page(url)
+    return page and f"{page}/commit/{commit}"
 
 
 def web_page(url: str) -> str | None:
@@ -235,4 +235,4 @@ def web_page(url: str) -> str | None:
     if place := re.fullmatch(r"(https?://)(?:[^/@]+@)?([\w.-]+(?::\d+)?/[\w./-]+?)(?:\.git)?/?", url):
         return place[1] + place[2]
     place = re.fullmatch(r"(?:ssh://git@([\w.-]+)(?::\d+)?/|git@([\w.-]+)[:/])([\w./-]+?)(?:\.git)?/?", url)
-    return f"https://{place[1] or place[2]}/{place[3]}" if place else None
+    return place and f"https://{place[1] or place[2]}/{place[3]}"

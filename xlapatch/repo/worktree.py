@@ -1,17 +1,29 @@
-"""What git knows of a work tree: where it is, its HEAD, its index and its branches."""
+"""What git knows of a work tree: where it is, its HEAD, its index, its refs, and how it converts its files."""
 
+import io
 import os
+import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.errors import Unavailable
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import Git, GitFailed
-from xlapatch.system.trees import Writes
+from xlapatch.system.trees import File, Writes
 
+_CHANGED_PATHS = ("diff-index", "--name-only", "--no-renames", "--relative", "-z")
 _INDEX_ENTRY = re.compile(r"\d{6} (\w{40}) 0\t([^\0]+)\0(?:\s*ctime: \S+\s+mtime: (\d+):(\d+))?")
+_SCRATCH_SETTINGS = (
+    "core.safecrlf=false",
+    "core.ignoreStat=false",
+    "core.looseCompression=0",
+    "core.sparseCheckout=false",
+    "core.splitIndex=false",
+    "index.sparse=false",
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +63,9 @@ def open_repository(folder: Path, *, may_fetch: bool = False) -> Repo:
 
 
 def is_repository(folder: Path) -> bool:
-    location = locate(folder) if folder.is_dir() else None
+    if not folder.is_dir():
+        return False
+    location = locate(folder)
     return location is not None and not location.prefix
 
 
@@ -87,25 +101,26 @@ def outside_sparse_checkout(repo: Repo, paths: Collection[str]) -> set[str]:
     """Return those of `paths` that git expects to be absent from the disk."""
     if not paths:
         return set()
-    listing = repo.git.run("ls-files", "-t", "-z", "--", *paths, settings=("sparse.expectFilesOutsideOfPatterns=true",))
-    return {os.fsdecode(entry[2:]) for entry in listing.split(b"\0") if entry.startswith(b"S ")}
+    settings = ("sparse.expectFilesOutsideOfPatterns=true",)
+    entries = repo.git.entries("ls-files", "-t", "-z", "--", *paths, settings=settings)
+    return {entry[2:] for entry in entries if entry.startswith("S ")}
 
 
 def staged(repo: Repo) -> set[str]:
     """Return the paths where the index differs from HEAD."""
-    listing = repo.git.run("diff-index", "--cached", "--name-only", "--no-renames", "--relative", "-z", "HEAD", "--")
-    return {os.fsdecode(path) for path in listing.split(b"\0") if path}
+    return set(repo.git.entries(*_CHANGED_PATHS, "--cached", "HEAD", "--"))
 
 
 def unmerged(repo: Repo) -> set[str]:
     """Return the paths where a merge, a rebase or `git stash pop` has left a conflict."""
-    listing = os.fsdecode(repo.git.run("ls-files", "--unmerged", "-z"))
-    return {entry.partition("\t")[2] for entry in listing.split("\0") if entry}
+    return {entry.partition("\t")[2] for entry in repo.git.entries("ls-files", "--unmerged", "-z")}
 
 
 def read_index(repo: Repo, paths: Collection[str]) -> dict[str, IndexEntry]:
     """Return the index's entries for those of `paths` that it has without a conflict."""
-    listing = os.fsdecode(repo.git.run("ls-files", "--stage", "--debug", "-z", "--", *paths)) if paths else ""
+    if not paths:
+        return {}
+    listing = os.fsdecode(repo.git.run("ls-files", "--stage", "--debug", "-z", "--", *paths))
     return {
         path: IndexEntry(oid, int(seconds or 0) * 10**9 + int(nanoseconds or 0))
         for oid, path, seconds, nanoseconds in _INDEX_ENTRY.findall(listing)
@@ -128,20 +143,18 @@ def maybe_changed(repo: Repo, commit: str, *, hidden: bool = True) -> set[str]:
 
     Without `hidden`, leave out those that the user has hidden from git with `update-index --assume-unchanged`.
     """
-    tracked = repo.git.run("diff-index", "--name-only", "--no-renames", "--relative", "-z", commit, "--")
-    untracked = repo.git.run("ls-files", "--others", "--exclude-standard", "-z")
-    unwatched = []
+    paths = set(repo.git.entries(*_CHANGED_PATHS, commit, "--"))
+    paths.update(repo.git.entries("ls-files", "--others", "--exclude-standard", "-z"))
     if hidden or repo.git.ask("config", "--bool", "core.ignoreStat") == "true":  # That setting marks every file so.
-        unwatched = [entry[2:] for entry in repo.git.run("ls-files", "-v", "-z").split(b"\0") if entry[:1].islower()]
-    return {os.fsdecode(path) for path in (*tracked.split(b"\0"), *untracked.split(b"\0"), *unwatched) if path}
+        paths.update(entry[2:] for entry in repo.git.entries("ls-files", "-v", "-z") if entry[0].islower())
+    return paths
 
 
 def index_entries(prefix: str, writes: Writes) -> str:
     """Put `writes` in the form that `set_index` takes. Deletions come first, since a folder may replace a file."""
-    return "".join(
-        f"{file.mode if file else 0:o} {file.oid if file else '0' * 40}\t{prefix}{'/' if prefix else ''}{path}\0"
-        for path, file in sorted(writes.items(), key=lambda item: item[1] is not None)
-    )
+    deletions = [f"0 {'0' * 40}\t{posixpath.join(prefix, path)}\0" for path, file in writes.items() if not file]
+    files = [f"{file.mode:o} {file.oid}\t{posixpath.join(prefix, path)}\0" for path, file in writes.items() if file]
+    return "".join(deletions + files)
 
 
 def set_index(repo: Repo, entries: str) -> None:
@@ -149,16 +162,97 @@ def set_index(repo: Repo, entries: str) -> None:
     repo.git.ask("update-index", "-q", "--refresh")
 
 
-def set_ref(repo: Repo, ref: str, commit: str | None) -> None:
+def set_ref(repo: Repo, ref: str, commit: str | None, *expected: str) -> None:
     change = (ref, commit) if commit else ("-d", ref)
-    repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", *change)
+    repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", *change, *expected)
 
 
 def swap_ref(repo: Repo, ref: str, old: str | None, new: str | None) -> None:
     """Move, make or delete `ref`, and fail unless it is at `old`. None stands for no ref."""
-    change = (ref, new) if new else ("-d", ref)
-    repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", *change, old or "")
+    set_ref(repo, ref, new, old or "")
 
 
 def attach_head(repo: Repo, ref: str) -> None:
     repo.git.run("symbolic-ref", "-m", "xlapatch", "HEAD", ref)
+
+
+def full_ref(repo: Repo, revision: str) -> str | None:
+    """Return the full name of the ref that `revision` names. For HEAD that is its branch, or HEAD if detached."""
+    return (
+        repo.git.ask("rev-parse", "--verify", "--quiet", "--symbolic-full-name", "--end-of-options", revision) or None
+    )
+
+
+def only_on(repo: Repo, ref: str, *others: str) -> list[str]:
+    """List the commits that `ref` holds, and that no other ref and none of the commits `others` does."""
+    return repo.git.run("rev-list", ref, "--not", f"--exclude={ref}", "--glob=refs/*", *others, "--").decode().split()
+
+
+def is_published_apart(repo: Repo, commit: str, later: str) -> bool:
+    """Tell whether a tag or a fetched branch holds `commit` but not `later`."""
+    places = ("refs/tags/", "refs/remotes/", "refs/xlapatch/upstream/")
+    return bool(repo.git.run("for-each-ref", "--count=1", f"--contains={commit}", f"--no-contains={later}", *places))
+
+
+def branch_being_rebased(repo: Repo) -> str | None:
+    """Return the ref that `git rebase` has stopped in the middle of, in this work tree."""
+    for name in ("rebase-merge/head-name", "rebase-apply/head-name"):
+        record = repo.git.path(name)
+        if record.is_file():
+            return os.fsdecode(record.read_bytes()).strip()
+    return None
+
+
+def as_added(repo: Repo, prefix: str, files: Mapping[str, File], before: Writes) -> dict[str, File]:
+    """Return the work tree's `files` as `git add` would store them, if the index held `before`.
+
+    That depends on `core.autocrlf`, `core.fileMode`, `core.symlinks`, and the attributes `text`, `eol`, `ident`,
+    `working-tree-encoding` and `filter`. So git does it, with a scratch index and a scratch object folder.
+    """
+    if not files:
+        return {}
+    with _scratch(repo) as git:
+        earlier = {path: file for path in files if (file := before.get(path))}
+        for file in earlier.values():
+            if b"\r" in file.data:  # git keeps the line ends of a file that was committed with CRLF.
+                _store(git, file)
+        entries = os.fsencode(index_entries(prefix, earlier))
+        git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries, settings=_SCRATCH_SETTINGS)
+        names = os.fsencode("".join(f"{path}\0" for path in files))
+        git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=names, settings=_SCRATCH_SETTINGS)
+
+        added, converted = dict(files), {}
+        for entry in git.entries("ls-files", "--stage", "-z", settings=_SCRATCH_SETTINGS):
+            fields, _, path = entry.partition("\t")
+            mode, oid, _ = fields.split()
+            added[path] = File(files[path].data, int(mode, 8))
+            if oid != files[path].oid:
+                converted[path] = oid
+        if converted:
+            request = "".join(f"{oid}\n" for oid in converted.values()).encode()
+            answers = io.BytesIO(git.run("cat-file", "--batch=%(objectsize)", stdin=request))
+            for path in converted:
+                added[path] = File(answers.read(int(answers.readline())), added[path].mode)
+                answers.readline()
+    return added
+
+
+def as_checked_out(repo: Repo, prefix: str, path: str, file: File) -> bytes:
+    """Return the bytes that `git checkout` would write for `file` at `path`."""
+    with _scratch(repo) as git:
+        _store(git, file)
+        return git.run(
+            "cat-file", "--filters", "--path", posixpath.join(prefix, path), file.oid, settings=_SCRATCH_SETTINGS
+        )
+
+
+@contextmanager
+def _scratch(repo: Repo) -> Iterator[Git]:
+    import tempfile  # Here, since only a checkout with edits needs it.
+
+    with tempfile.TemporaryDirectory(prefix="xlapatch-index-") as folder:
+        yield Git(repo.folder, {"GIT_INDEX_FILE": str(Path(folder, "index")), "GIT_OBJECT_DIRECTORY": folder})
+
+
+def _store(git: Git, file: File) -> None:
+    git.run("hash-object", "-w", "--no-filters", "--stdin", stdin=file.data, settings=_SCRATCH_SETTINGS)
