@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 
 from xlapatch.diffs.model import FileDiff, Patch
 from xlapatch.errors import BadInput, Problem
@@ -54,7 +55,7 @@ def detect_strip(patch: Patch, tree: Tree | None = None) -> int:
         return guess or int(all(_starts_with_the_trees_name(file.path, tree) for file in files))
     witnesses = [file for file in edited if not file.unanchored] or edited
     deepest = min(file.path.count("/") for file in files)
-    for level in [*range(guess, deepest + 1), *range(guess)]:
+    for level in chain(range(guess, deepest + 1), range(guess)):
         if all(_exists(file, level, tree) for file in witnesses):
             return level
     return guess

@@ -7,7 +7,7 @@ from xlapatch.diffs.binary import write_payloads
 from xlapatch.diffs.lines import Edit, line_edits, lines_of, texts_of
 from xlapatch.diffs.model import ADDED, REMOVED, BinaryPayload, FileDiff
 from xlapatch.diffs.paths import quote
-from xlapatch.diffs.scopes import scope_of
+from xlapatch.source.outline import scope_of
 from xlapatch.system.trees import REGULAR, SYMLINK, Change, FileChange
 
 FULL_CONTEXT = 3

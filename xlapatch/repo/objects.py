@@ -182,18 +182,21 @@ class Repo:
 
 
 def is_used(repo: Repo, commit: str, word: str, suffixes: Iterable[str]) -> bool:
-    """Whether a file with one of these suffixes has `word` on a line that has no `//` comment.
+    """Whether a file with one of these suffixes has `word` on a line that has no `//` comment."""
+    return _grep(repo, commit, ("--quiet", "-e", word, "--and", "--not", "-e", "//"), suffixes) is not None
 
-    This stops at the first such line, and otherwise reads every file. Those that a partial clone lacks do not count.
-    """
-    patterns = [f"*{suffix}" for suffix in suffixes]
-    options = ("--quiet", "--word-regexp", "--fixed-strings", "--no-recurse-submodules")
-    line = ("-e", word, "--and", "--not", "-e", "//")
 
-    def answer() -> bool:
-        return repo.git.ask("--no-literal-pathspecs", "grep", *options, *line, commit, "--", *patterns) is not None
+def files_using(repo: Repo, commit: str, words: Iterable[str], suffixes: Iterable[str]) -> list[str]:
+    """List the files with one of these suffixes that have any of `words`, of which there must be at least one."""
+    listing = _grep(repo, commit, ("-l", "-z", *(f"-e{word}" for word in sorted(words))), suffixes) or ""
+    return [entry.removeprefix(f"{commit}:") for entry in listing.split("\0")[:-1]]
 
-    return repo.memo.recall(("is used", commit, word, *patterns), answer)
+
+def _grep(repo: Repo, commit: str, query: tuple[str, ...], suffixes: Iterable[str]) -> str | None:
+    """Search a commit's files for whole words. Files that a partial clone lacks do not count."""
+    options = ("--word-regexp", "--fixed-strings", "--no-recurse-submodules", "--no-color", "--no-full-name")
+    command = ("--no-literal-pathspecs", "grep", *options, *query, commit, "--", *(f"*{end}" for end in suffixes))
+    return repo.memo.recall(command, lambda: repo.git.ask(*command))
 
 
 def check_revision(revision: str) -> None:

@@ -61,7 +61,7 @@ class GitFailed(Unavailable):
     def __init__(self, command: str, stderr: bytes) -> None:
         lines = [line.strip() for line in decode(stderr, "replace").splitlines() if line.strip()]
         reasons = [line for line in lines if line.startswith(("fatal:", "error:"))] or lines[-1:]
-        self.reason = re.sub(r"://[^/@\s]+@", "://", " ".join(reasons[:2]))  # A URL may hold a password.
+        self.reason = re.sub(r"://[^/\s]+@", "://", " ".join(reasons[:2]))  # A URL may hold a password.
         self.network = bool(_NETWORK_FAILED.search(stderr)) and not _NOT_THE_NETWORK.search(stderr)
         hint = "Fix what git reports, then run the command again."
         super().__init__(f"git {command} failed: {self.reason}", hint, network=self.network)

@@ -14,6 +14,7 @@ from xlapatch.repo import worktree
 from xlapatch.repo.history import is_shallow
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import Git, GitFailed
+from xlapatch.system.secrets import public as public  # SHIM: only the `as`
 
 _OWN_REFS = "refs/xlapatch/upstream/"
 _IMPORTED_REF = "refs/xlapatch/imported"
@@ -217,11 +218,6 @@ def _fetch_command(repo: Repo, url: str, revision: str) -> str:
     if not FULL_HASH.fullmatch(revision):
         revision += f":{_OWN_REFS}{revision}"
     return shlex.join([*words, _remote_for(repo, url) or public(url), revision])
-
-
-def public(url: str) -> str:
-    """Return `url` without a user name or password."""
-    return re.sub(r"^(https?://)[^/@]+@", r"\1", url)
 
 
 def commit_link(url: str, commit: str) -> str | None:
