@@ -125,3 +125,15 @@ def test_a_shallow_clone_follows_a_move_and_says_what_it_lacks(world):
     assert "shallow" in report["missing"][0]
     report = world.status("--fetch", xla=folder)
     assert (report["patches"][0]["commit"], report["missing"]) == (moved, [])
+
+
+def test_a_move_is_only_a_guess_when_two_new_files_resemble_the_old_one(world):
+    copies = {NEW: CODE.replace("run_1 ", "one "), "xla/gpu/pass.cc": CODE.replace("run_2 ", "two ")}
+    world.upstream("Fork it", {OLD: None, **copies})
+    [patch] = world.status()["patches"]
+    assert (patch["verdict"], patch["notes"][0]["method"]) == ("review", "guessed-move")
+
+
+def test_a_function_that_was_copied_to_two_files_is_patched_in_neither(world):
+    world.upstream("Split", {OLD: (function("Plan"), ""), "xla/one.cc": source("Plan"), "xla/two.cc": source("Plan")})
+    assert outcome(world)[0] == "conflict"

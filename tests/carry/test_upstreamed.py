@@ -261,3 +261,12 @@ def test_a_backport_is_carried_from_its_own_base_until_upstream_is_reached(world
     world.run("apply")
     assert "Fixed" in world.read(B) and "Leap" not in world.read(B)
     assert outcome(world, 1) == ("upstreamed", commit)
+
+
+@pytest.mark.parametrize("rest", [{B: None}, {B: Script(source("Other"))}, {B: None, "xla/c.cc": source("Other")}])
+def test_a_patch_is_not_upstreamed_while_its_deletion_mode_or_rename_is_not(world, rest):
+    world.patch("p", {A: insert(GUARD), **rest}, on=world.base)
+    world.upstream("Import", {A: insert(GUARD)})
+    assert world.verdicts() != {"p": "upstreamed"}
+    world.upstream("The rest", rest)
+    assert world.verdicts() == {"p": "upstreamed"}
