@@ -65,6 +65,10 @@ class Method(StrEnum):
     ALREADY_THERE = "already-there"
     LOOSE_CONTEXT = "loose-context"
     STALE_NAME = "stale-name"
+    DUPLICATE = "duplicate"
+    CHANGED_DECLARATION = "changed-declaration"
+    STILL_USED = "still-used"
+    DEPENDENCY_MOVED = "dependency-moved"
     MERGE_DRIVER = "merge-driver"
 
     @property
