@@ -13,13 +13,20 @@ from world import write
 
 from xlapatch.errors import BadInput
 from xlapatch.flags.arguments import UNKNOWN, join_flags, split_text
-from xlapatch.flags.profiles import environment_after, find_profile, listed_profiles
-from xlapatch.flags.shell_reader import read_profiles
+from xlapatch.flags.profiles import environment_after, find_profile, listed_profiles, source_argument
+from xlapatch.flags.shell_reader import ProfileReader
 from xlapatch.manifest.load import load_manifest
 
 ROOT = Path(__file__).parents[2]
 START = {"PATH": os.defpath, "A": "from outside", "EMPTY": ""}
 BASHS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")
+
+
+def read_profiles(paths, start):
+    reader = ProfileReader(start)
+    for path in paths:
+        reader.source(source_argument(path))
+    return reader
 
 
 def by_bash(path):

@@ -37,7 +37,8 @@ class FlagArgument:
 
     @property
     def value(self) -> str | None:
-        return self.text.partition("=")[2] if "=" in self.text else None
+        _, equals, value = self.text.partition("=")
+        return value if equals else None
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,11 @@ def split_text(text: str, file: str | None = None) -> SplitFlags:
             at += 1
         if not (found := _ARGUMENT.match(text, at)):
             return SplitFlags(text, tuple(arguments), at, file)
-        unquoted = found["single"] or re.sub(r"\\(.)", r"\1", found["double"] or "", flags=re.DOTALL)
-        arguments.append(FlagArgument(found["start"] + unquoted if found["start"] else found[0], at, found.end()))
+        argument = found[0]
+        if found["start"]:
+            unquoted = found["single"] or re.sub(r"\\(.)", r"\1", found["double"] or "", flags=re.DOTALL)
+            argument = found["start"] + unquoted
+        arguments.append(FlagArgument(argument, at, found.end()))
         at = found.end()
 
 

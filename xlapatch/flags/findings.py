@@ -3,23 +3,23 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from xlapatch.errors import did_you_mean
 from xlapatch.flags.arguments import PASS_LISTS, UNKNOWN, VARIABLE, FlagArgument, SplitFlags, split_flags, split_text
 from xlapatch.flags.definitions import FlagChoices, FlagDefinition
-from xlapatch.flags.written import WrittenFlags, flags_in_commands, is_libtpus
+from xlapatch.flags.written import WrittenFlags, WrittenText, flags_in_commands, is_libtpus
 from xlapatch.series.status.report import CommitInfo
 
 _SHOWN_UNKNOWN = "<unknown>"
 _HARMLESS = ("no-op", "deprecated", "duplicate", "foreign", "no-space")
 _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(inf(inity)?|nan|0x[0-9a-f.p+-]+)", re.IGNORECASE)
+_INTEGER_LIMITS = {"int32": 2**31, "int64": 2**63}
+_ONLY_A_COMMA = "Put nothing but a comma between the items."
 _GLUED = re.compile(r"(?<=[^-\0])--xla_\w*")  # After an unknown part there may be a space.
 _SURELY_XLAS = ("xla_gpu_", "xla_cpu_", "xla_dump_", "xla_llvm_")
-Fault = tuple[str, str, str]
-"""A finding's kind, message and hint."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,12 @@ class FlagChecker:
 
     def check_sourced(self, flags: WrittenFlags, *, is_exported: bool) -> dict[str, str | None]:
         """Check the whole value of XLA_FLAGS that a profile leaves, which may name a file. Return its settings."""
-        text = flags.value.text
-        split = _split_known(text) if UNKNOWN in text else split_flags(text, flags.assigned_at)
+        if UNKNOWN in flags.value.text:
+            split = _split_known(flags.value.text)
+        else:
+            split = split_flags(flags.value.text, flags.assigned_at)
+        if split.file:
+            flags = WrittenFlags(WrittenText.of_file(split.text, split.file), flags.assigned_at)
         settings = self._check(split, flags)
         if not is_exported:
             message = f"{VARIABLE} is set but not exported, so XLA never sees it"
@@ -83,23 +87,18 @@ class FlagChecker:
         return settings
 
     def _check(self, split: SplitFlags, flags: WrittenFlags) -> dict[str, str | None]:
-        def where(offset: int) -> str:
-            if split.file:
-                line = split.text.count("\n", 0, offset) + 1
-                return f"{split.file}:{line}"
-            return flags.value.places[offset]
-
+        places = flags.value.places
         known = [argument for argument in split.arguments if UNKNOWN not in argument.name]
-        names = {it: set(_names_in(split, it, where)) for it in known}
+        names = {argument: set(_names_in(split, argument, places)) for argument in known}
         fresh = [argument for argument in known if not names[argument] <= self._checked]
         self._checked.update(*names.values())
         for argument in fresh:
-            self.findings += self._faults(argument, split, where, goes_to_xla=bool(flags.assigned_at))
-        self.findings += self._duplicates(fresh, where)
+            self.findings += self._faults(argument, split, places, goes_to_xla=bool(flags.assigned_at))
+        self.findings += self._duplicates(fresh, places)
         if split.dropped and (not known or known[-1] in fresh[-1:]):
-            last = self._flags.get(split.arguments[-1].name) if split.arguments else None
-            if flags.assigned_at or _ends_in_a_list(split, last):
-                self.findings.append(_dropped(split, last, where(split.stop)))
+            in_list = self._stops_in_a_list(split)
+            if flags.assigned_at or in_list:
+                self.findings.append(_dropped(split, places[split.stop], in_list=in_list))
         settings = self._settings(fresh)
         if split.dropped and not split.file:  # What XLA never reads today is read once that is mended.
             for run in flags_in_commands(flags.value[split.stop :]):
@@ -110,24 +109,35 @@ class FlagChecker:
     def _settings(self, arguments: Collection[FlagArgument]) -> dict[str, str | None]:
         settings: dict[str, str | None] = {}
         for argument in arguments:
-            flag, earlier, value = self._flags.get(argument.name), settings.get(argument.name), shown(argument.value)
-            settings[argument.name] = f"{earlier},{value}" if flag and flag.adds_up and earlier and value else value
+            flag, earlier = self._flags.get(argument.name), settings.get(argument.name)
+            value = shown(argument.value)
+            if flag and flag.adds_up and earlier and value:
+                value = f"{earlier},{value}"
+            settings[argument.name] = value
         return settings
 
+    def _stops_in_a_list(self, split: SplitFlags) -> bool:
+        """Tell whether XLA stops at a space before or after a list's comma."""
+        if not split.arguments:
+            return False
+        last = split.arguments[-1]
+        flag = self._flags.get(last.name)
+        return bool(flag and flag.splits_at_commas and (split.dropped.startswith(",") or last.text.endswith(",")))
+
     def _faults(
-        self, argument: FlagArgument, split: SplitFlags, where: Callable[[int], str], *, goes_to_xla: bool
+        self, argument: FlagArgument, split: SplitFlags, places: Sequence[str], *, goes_to_xla: bool
     ) -> Iterator[FlagFinding]:
-        name, place, flag = argument.name, where(argument.start), self._flags.get(argument.name)
+        name, place, flag = argument.name, places[argument.start], self._flags.get(argument.name)
         if glued := _GLUED.search(split.text, argument.start + 1, argument.end):
-            self._glued_at.add(where(glued.start()))
-            yield _glued(split.text[argument.start : glued.start()], glued[0], flag, where(glued.start()))
+            self._glued_at.add(places[glued.start()])
+            yield _glued(split.text[argument.start : glued.start()], glued[0], flag, places[glued.start()])
             return
         if not flag:
             yield self._unknown(argument, place, goes_to_xla=goes_to_xla)
             return
         # Outside XLA_FLAGS, a flag with no value may only be mentioned, or be followed by its value.
-        if (goes_to_xla or argument.value) and (found := _misspelt(argument, flag) or _bad_value(argument, flag)):
-            yield FlagFinding(found[0], name, found[1], found[2], place)
+        if (goes_to_xla or argument.value) and (finding := _bad_argument(argument, flag, place)):
+            yield finding
         if flag.no_op:
             yield FlagFinding("no-op", name, f"--{name} is accepted and does nothing", "Remove it.", place)
         elif flag.deprecated:
@@ -148,8 +158,10 @@ class FlagChecker:
             hint = "It is libtpu's. Put it into LIBTPU_INIT_ARGS."
         return FlagFinding("unknown", name, f"{written} is unknown, so XLA stops at start", hint, place)
 
-    def _duplicates(self, arguments: Collection[FlagArgument], where: Callable[[int], str]) -> Iterator[FlagFinding]:
-        counts, values, seen = Counter(it.name for it in arguments), {it.name: it.value for it in arguments}, set()
+    def _duplicates(self, arguments: Collection[FlagArgument], places: Sequence[str]) -> Iterator[FlagFinding]:
+        counts = Counter(argument.name for argument in arguments)
+        values = {argument.name: argument.value for argument in arguments}
+        seen = set()
         for argument in arguments:
             name, flag = argument.name, self._flags.get(argument.name)
             if flag and name in seen and not (flag.adds_up or (flag.choices and flag.choices.is_list)):
@@ -157,7 +169,7 @@ class FlagChecker:
                     f"--{name} is set {counts[name]} times, and the last value wins: {shown(values[name]) or 'true'}"
                 )
                 hint = "Keep one, unless it is meant to override the other."
-                yield FlagFinding("duplicate", name, message, hint, where(argument.start))
+                yield FlagFinding("duplicate", name, message, hint, places[argument.start])
             seen.add(name)
 
 
@@ -168,7 +180,8 @@ def unknown_pass(named: NamedPass, known: Collection[str]) -> FlagFinding:
 
 
 def shown(text: str | None) -> str | None:
-    return None if text is None else re.sub(f"{UNKNOWN}+", _SHOWN_UNKNOWN, text)
+    """Spell out the unknown parts of a value, for a message."""
+    return text and re.sub(f"{UNKNOWN}+", _SHOWN_UNKNOWN, text)
 
 
 def _split_known(text: str) -> SplitFlags:
@@ -178,11 +191,11 @@ def _split_known(text: str) -> SplitFlags:
     return split_text(re.sub(rf"(?<!\S){UNKNOWN}(?:(?!--)[^\s\"'])*", lambda found: " " * len(found[0]), text))
 
 
-def _names_in(split: SplitFlags, argument: FlagArgument, where: Callable[[int], str]) -> Iterator[tuple[str, str]]:
+def _names_in(split: SplitFlags, argument: FlagArgument, places: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Give the name and the place of an argument, and of each flag that is glued to it."""
-    yield re.split(r"\W", argument.name)[0], where(argument.start)
+    yield re.split(r"\W", argument.name)[0], places[argument.start]
     for glued in _GLUED.finditer(split.text, argument.start + 1, argument.end):
-        yield glued[0][2:], where(glued.start())
+        yield glued[0][2:], places[glued.start()]
 
 
 def _glued(before: str, glued: str, flag: FlagDefinition | None, place: str) -> FlagFinding:
@@ -197,63 +210,62 @@ def _glued(before: str, glued: str, flag: FlagDefinition | None, place: str) -> 
     return FlagFinding(kind, name, message, "Put a plain space, and only that, between flags.", place)
 
 
-def _misspelt(argument: FlagArgument, flag: FlagDefinition) -> Fault | None:
+def _bad_argument(argument: FlagArgument, flag: FlagDefinition, place: str) -> FlagFinding | None:
     if not re.match(r"--\w", argument.text):
         message = f"{shown(argument.text)} does not start with two dashes, so XLA stops"
-        return "bad-value", message, f"Write --{flag.name}."
-    # XLA trims the items of a list of enumeration names, and those of no other list.
-    if flag.splits_at_commas and flag.adds_up:
-        items = (argument.value or "").split(",")
-        if spaced := next((item for item in items if item != item.strip()), None):
-            message = f"the list of --{flag.name} has a space in it, which XLA keeps as part of '{shown(spaced)}'"
-            return "misread", message, "Put nothing but a comma between the items."
+        return FlagFinding("bad-value", flag.name, message, f"Write --{flag.name}.", place)
+    if flag.splits_at_commas and flag.adds_up:  # XLA trims the items of a list of enumeration names, and of no other.
+        for item in (argument.value or "").split(","):
+            if item != item.strip():
+                message = f"the list of --{flag.name} has a space in it, which XLA keeps as part of '{shown(item)}'"
+                return FlagFinding("misread", flag.name, message, _ONLY_A_COMMA, place)
+    if wanted := _wanted_instead(argument.value, flag):
+        return FlagFinding("bad-value", flag.name, f"XLA refuses {argument.text}", f"Give it {wanted}.", place)
     return None
 
 
-def _bad_value(argument: FlagArgument, flag: FlagDefinition) -> Fault | None:
-    value, wanted = argument.value, None
-    if value is None:
-        wanted = None if flag.type == "bool" else "a value, joined to it by ="
-    elif UNKNOWN in value:
-        wanted = None
-    elif flag.type == "bool":
-        wanted = None if value.lower() in ("true", "false", "1", "0") else "true or false"
-    elif flag.type.startswith("int"):
-        limit = 2 ** (int(flag.type.removeprefix("int")) - 1)
-        fits = re.fullmatch(r"\s*[-+]?[0-9]{1,40}\s*", value, re.ASCII) and -limit <= int(value) < limit
-        wanted = None if fits else f"a whole number that fits in {flag.type}"
-    elif flag.type == "float":
-        wanted = None if _FLOAT.fullmatch(value.strip()) else "a number"
-    elif flag.choices and not _is_among(value, flag.choices):
-        wanted = f"{'a list of' if flag.choices.is_list else 'one of'}: {', '.join(flag.choices.names)}"
-    return ("bad-value", f"XLA refuses {argument.text}", f"Give it {wanted}.") if wanted else None
+def _wanted_instead(value: str | None, flag: FlagDefinition) -> str | None:
+    """Say what the flag takes, if XLA would refuse `value`."""
+    if value is None and flag.type != "bool":
+        return "a value, joined to it by ="
+    if value is None or UNKNOWN in value:
+        return None
+    if flag.type == "bool" and value.lower() not in ("true", "false", "1", "0"):
+        return "true or false"
+    if flag.type == "float" and not _FLOAT.fullmatch(value.strip()):
+        return "a number"
+    if limit := _INTEGER_LIMITS.get(flag.type):
+        if not (re.fullmatch(r"\s*[-+]?[0-9]{1,40}\s*", value, re.ASCII) and -limit <= int(value) < limit):
+            return f"a whole number that fits in {flag.type}"
+    elif flag.type == "string" and flag.choices and not _is_among(value, flag.choices):
+        lead = "a list of" if flag.choices.is_list else "one of"
+        return f"{lead}: {', '.join(flag.choices.names)}"
+    return None
 
 
 def _is_among(value: str, choices: FlagChoices) -> bool:
-    value = value.upper() if choices.any_case else value
+    if choices.any_case:
+        value = value.upper()
     if not choices.is_list:
         return value in choices.names
     items = [item.strip().lstrip("+-") for item in value.split(",") if item.strip()]
     return all(item in choices.names or choices.prefix + item in choices.names for item in items)
 
 
-def _ends_in_a_list(split: SplitFlags, last: FlagDefinition | None) -> bool:
-    """Tell whether XLA stops at a space before or after a list's comma."""
-    has_comma = split.dropped.startswith(",") or (split.arguments and split.arguments[-1].text.endswith(","))
-    return bool(last and last.splits_at_commas and has_comma)
-
-
-def _dropped(split: SplitFlags, last_flag: FlagDefinition | None, place: str) -> FlagFinding:
-    word, last, flag = shown(re.split(r"[ \t\r\n]", split.dropped)[0]) or "", split.arguments[-1:], None
-    lost = re.findall(r"--\w+", split.dropped)
-    message = f"XLA stops reading at '{word[:60]}' in silence" + (f", and drops {', '.join(lost)}" if lost else "")
+def _dropped(split: SplitFlags, place: str, *, in_list: bool) -> FlagFinding:
+    """Describe the word at which XLA stops reading."""
+    word = shown(re.split(r"[ \t\r\n]", split.dropped)[0]) or ""
+    last, flag = split.arguments[-1:], None
+    message = f"XLA stops reading at '{word[:60]}' in silence"
+    if lost := re.findall(r"--\w+", split.dropped):
+        message += f", and drops {', '.join(lost)}"
     hint = "Start each flag with --, and put quotes only straight after its =."
     if word.startswith("#"):
         hint = "XLA has no comments. Take this one out."
     elif not word[0].isascii():
         hint = f"It starts with U+{ord(word[0]):04X} {unicodedata.name(word[0], '')}. Type plain spaces and dashes."
-    elif _ends_in_a_list(split, last_flag):
-        flag, hint = last[0].name, "Put nothing but a comma between the items."
+    elif in_list:
+        flag, hint = last[0].name, _ONLY_A_COMMA
         message = f"the list of --{flag} has a space in it, so {message}"
     elif last and last[0].value is None and UNKNOWN not in last[0].name:
         flag = last[0].name

@@ -102,7 +102,9 @@ def profile_text(path: str | Path, shown: str, where: str = "") -> str:
 
 def source_argument(path: Path) -> str:
     """Spell a path so that `source` takes it neither for an option nor for a name to look for on PATH."""
-    return str(path) if len(path.parts) > 1 and not str(path).startswith("-") else os.path.join(".", path)
+    if len(path.parts) > 1 and not str(path).startswith("-"):
+        return str(path)
+    return os.path.join(".", path)
 
 
 def environment_after(

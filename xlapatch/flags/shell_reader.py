@@ -10,25 +10,16 @@ import copy
 import itertools
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from tree_sitter import Node
 
 from xlapatch.errors import BadInput, Problem
 from xlapatch.flags.arguments import UNKNOWN, VARIABLE
-from xlapatch.flags.profiles import profile_text, source_argument
-from xlapatch.flags.shell_syntax import (
-    ASSIGNMENT,
-    NAME,
-    SIMPLE_COMMANDS,
-    ShellScript,
-    WordPart,
-    assigned_in,
-)
-from xlapatch.flags.shell_variables import ShellValue, ValuePiece, text_of, unknown_piece
-from xlapatch.flags.shell_words import WordExpander, bounded
+from xlapatch.flags.profiles import profile_text
+from xlapatch.flags.shell_syntax import ASSIGNMENT, NAME, SIMPLE_COMMANDS, ShellScript, WordPart, assigned_in
+from xlapatch.flags.shell_words import ShellValue, ValuePiece, WordExpander, bounded, negated, text_of, unknown_piece
 
 MAY_SET_ANYTHING = "may set any variable"
 NOT_FOLLOWED = f"may set {VARIABLE} in a way that is not followed"
@@ -89,8 +80,11 @@ class ProfileReader(WordExpander):
         status: bool | None = True
         for node in nodes:
             if node.is_named and node.type != "comment":
-                in_background = node.next_sibling is not None and node.next_sibling.type == "&"
-                status = self._status = self._step_over(node) if in_background else self._statement(node)
+                if node.next_sibling and node.next_sibling.type == "&":
+                    status = self._step_over(node)
+                else:
+                    status = self._statement(node)
+                self._status = status
         return None if self.variables.doubt else status
 
     def _statement(self, node: Node) -> bool | None:
@@ -99,14 +93,9 @@ class ProfileReader(WordExpander):
         if node.type == "redirected_statement":
             return self._redirected(node)
         if node.type == "negated_command":
-            status = self._statements(node.children)
-            return None if status is None else not status
+            return negated(self._statements(node.children))
         if node.type == "list":
-            left = self._statements(node.children[:1])
-            if left is None:
-                with self.variables.in_doubt(self._because(node, "depends on a status that is not known")):
-                    return self._statements(node.children[1:])
-            return self._statements(node.children[1:]) if left == (node.children[1].type == "&&") else left
+            return self._and_or(node)
         if node.type == "if_statement":
             return self._if(node.children)
         if node.type == "compound_statement" and node.children[0].type == "{":
@@ -118,6 +107,15 @@ class ProfileReader(WordExpander):
         with self.variables.in_doubt(self._because(node, "is not followed")):
             self._visit(node)
         return self._step_over(None)
+
+    def _and_or(self, node: Node) -> bool | None:
+        left = self._statements(node.children[:1])
+        if left is None:
+            with self.variables.in_doubt(self._because(node, "depends on a status that is not known")):
+                return self._statements(node.children[1:])
+        if left == (node.children[1].type == "&&"):
+            return self._statements(node.children[1:])
+        return left
 
     def _if(self, nodes: Sequence[Node]) -> bool | None:
         """Follow the children of an `if` or `elif`, and the clauses after them."""
@@ -230,28 +228,38 @@ class ProfileReader(WordExpander):
     def _builtin(self, node: Node, name: str, values: Sequence[ShellValue]) -> bool | None:
         """Carry out a command if it is used in a way that is followed, and step over it otherwise."""
         where, arguments = self._script.where(node.start_byte), [text_of(value) for value in values]
-        if name in (":", "true", "false"):
-            return name != "false"
-        if name == "export" and not any(re.match(rf"-[fp]|[^=]*{UNKNOWN}", word) for word in arguments):
-            return self._export(values, where)
-        if name == "unset" and all(re.fullmatch(f"-v|{NAME}", word) for word in arguments):
-            for variable in arguments:
-                if variable != "-v":
-                    self.variables.assign(variable, None, where)
-            return True
-        if name == "set" and not (self.variables.doubt and "a" in "".join(arguments).replace("pipefail", "")):
-            return self._set(arguments)
-        if name in ("source", ".") and arguments and (path := self._find_sourced(arguments[0], node)):
-            return self.source(path, where)
-        if name == "test" or (name == "[" and arguments[-1:] == ["]"]):
-            return self._test(values[:-1] if name == "[" else values, where, is_double=False)
+        match name:
+            case ":" | "true" | "false":
+                return name != "false"
+            case "export" if not any(re.match(rf"-[fp]|[^=]*{UNKNOWN}", word) for word in arguments):
+                return self._export(values, where)
+            case "unset" if all(re.fullmatch(f"-v|{NAME}", word) for word in arguments):
+                return self._unset(arguments, where)
+            case "set" if not (self.variables.doubt and "a" in "".join(arguments).replace("pipefail", "")):
+                return self._set(arguments)
+            case "source" | "." if arguments and (path := self._find_sourced(arguments[0], node)):
+                return self.source(path, where)
+            case "test":
+                return self._test(values, where, is_double=False)
+            case "[" if arguments[-1:] == ["]"]:
+                return self._test(values[:-1], where, is_double=False)
+            case "cd" | "pushd" | "popd" | "pwd" | "dirname" | "basename" | "realpath" | "readlink":
+                return self._path_command(node, name, arguments)
         if name == "echo" or (name == "printf" and "-v" not in arguments):
-            is_plain = name == "echo" and not re.match(r"-[neE]+( |$)", " ".join(arguments))
-            self._print(" ".join(arguments) if is_plain else UNKNOWN, node)
-            return True
-        if name in ("cd", "pushd", "popd", "pwd", "dirname", "basename", "realpath", "readlink"):
-            return self._path_command(node, name, arguments)
+            return self._echo(node, name, " ".join(arguments))
         return self._other_command(node, name, arguments)
+
+    def _echo(self, node: Node, name: str, line: str) -> bool:
+        if name == "printf" or re.match(r"-[neE]+( |$)", line):
+            line = UNKNOWN
+        self._print(line, node)
+        return True
+
+    def _unset(self, arguments: Sequence[str], where: str) -> bool:
+        for name in arguments:
+            if name != "-v":
+                self.variables.assign(name, None, where)
+        return True
 
     def _other_command(self, node: Node, name: str, arguments: Sequence[str]) -> bool | None:
         """Step over a command, and forget the variables that it may set."""
@@ -298,10 +306,11 @@ class ProfileReader(WordExpander):
         name, value, skipped = target.removesuffix("+"), [], len(target) + 1
         for piece in assignment:
             if len(piece.text) > skipped:
-                value.append(replace(piece, text=piece.text[skipped:]) if skipped else piece)
+                value.append(replace(piece, text=piece.text[skipped:]))
             skipped = max(0, skipped - len(piece.text))
-        old = self.variables.get(name, where) if target.endswith("+") else None
-        self.variables.assign(name, bounded((*(old or ()), *value), where), where)
+        if target.endswith("+"):
+            value[:0] = self.variables.get(name, where) or ()
+        self.variables.assign(name, bounded(tuple(value), where), where)
         return name
 
     def _export(self, values: Sequence[ShellValue], where: str) -> bool:
@@ -346,8 +355,9 @@ class ProfileReader(WordExpander):
         for folder in (*folders, ""):
             path = os.path.join(folder, given)
             if os.path.isfile(full := os.path.join(self._folder or "", path)):
-                may_be_guarded = self.variables.doubt and os.path.realpath(full) in self._sourcing
-                return None if may_be_guarded else path
+                if self.variables.doubt and os.path.realpath(full) in self._sourcing:
+                    return None  # The unknown condition may be a guard against sourcing it twice.
+                return path
         if self.variables.doubt or self._files_may_differ or node.parent != self._script.root:
             return None
         if self._is_launch_script:
@@ -363,36 +373,38 @@ class ProfileReader(WordExpander):
         folder = self._folder
         if name in ("cd", "pushd", "popd"):
             self._folder = None
-        if not folder or UNKNOWN in "".join(arguments) or len(operands) != (0 if name == "pwd" else 1):
+        if not folder or UNKNOWN in "".join(arguments):
             return self._step_over(node)
-        path = operands[0] if operands else ""
-        full = os.path.join(folder, path)
-        if options in ("cd", "cd -P") and not self.variables.doubt and os.path.isdir(full):
-            self._folder = os.path.normpath(full) if options == "cd" else os.path.realpath(full)
-        elif options in ("cd", "cd -P") and not self.variables.doubt and not self._files_may_differ:
-            self._folder = folder
-            return False
-        elif options in ("pwd", "pwd -L", "pwd -P"):
-            self._print(os.path.realpath(folder) if options == "pwd -P" else folder, node)
-        elif options == "dirname":
-            self._print(os.path.dirname(path.rstrip("/")).rstrip("/") or ("/" if path.startswith("/") else "."), node)
-        elif options == "basename":
-            self._print(os.path.basename(path.rstrip("/")) or path[:1], node)
-        elif (
-            options in ("realpath", "readlink -f") and path and os.path.isdir(os.path.dirname(full.rstrip("/")) or "/")
-        ):
-            self._print(os.path.realpath(full), node)
-        else:
+        if options in ("cd", "cd -P") and len(operands) == 1 and not self.variables.doubt:
+            target = os.path.join(folder, operands[0])
+            if os.path.isdir(target):
+                self._folder = os.path.normpath(target) if options == "cd" else os.path.realpath(target)
+                return True
+            if not self._files_may_differ:
+                self._folder = folder
+                return False
+        if (output := _printed_path(options, operands, folder)) is None:
             return self._step_over(node)
+        self._print(output, node)
         return True
 
 
-def read_profiles(paths: Iterable[Path], start: Mapping[str, str]) -> ProfileReader:
-    """Read profiles in order, starting from an environment, and return the reader with what they set."""
-    reader = ProfileReader(start)
-    for path in paths:
-        reader.source(source_argument(path))
-    return reader
+def _printed_path(command: str, operands: Sequence[str], folder: str) -> str | None:
+    """Return what a command such as `dirname` or `pwd -P` prints in `folder`, if that is known."""
+    match command, operands:
+        case "pwd" | "pwd -L", []:
+            return folder
+        case "pwd -P", []:
+            return os.path.realpath(folder)
+        case "dirname", [path]:
+            return os.path.dirname(path.rstrip("/")).rstrip("/") or ("/" if path.startswith("/") else ".")
+        case "basename", [path]:
+            return os.path.basename(path.rstrip("/")) or path[:1]
+        case "realpath" | "readlink -f", [path] if path:
+            full = os.path.join(folder, path)
+            if os.path.isdir(os.path.dirname(full.rstrip("/")) or "/"):
+                return os.path.realpath(full)
+    return None
 
 
 def _has_words_after_redirection(command: Node) -> bool:

@@ -8,8 +8,10 @@ import bisect
 import itertools
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Literal
 
 import tree_sitter_bash
@@ -146,18 +148,17 @@ class ShellScript:
                 if (end := text.find("'", at + 1, limit)) < 0:
                     raise self._syntax_error(at)
                 parts.append(WordPart("text", "", where, True))
-                parts += [
-                    WordPart("text", it[0], self.where(it.start()), True) for it in _TEXT.finditer(text, at + 1, end)
-                ]
+                runs = _TEXT.finditer(text, at + 1, end)
+                parts += [WordPart("text", run[0], self.where(run.start()), True) for run in runs]
                 at = end + 1
             elif character == "\\" and (not quoted or text[at + 1] in '$`"\\' + ends):
                 parts.append(WordPart("text", text[at + 1], where, True))
                 at += 2
             elif character == "~" and starts_path and not quoted:
-                is_home = at + 1 == limit or text[at + 1] in "/:" + ends
-                parts.append(
-                    WordPart("parameter", "HOME", where, True) if is_home else WordPart("unknown", "~", where, True)
-                )
+                if at + 1 == limit or text[at + 1] in "/:" + ends:
+                    parts.append(WordPart("parameter", "HOME", where, True))
+                else:
+                    parts.append(WordPart("unknown", "~", where, True))
                 at += 1
             else:
                 part, at = self._part(at, limit, quoted)
@@ -168,30 +169,12 @@ class ShellScript:
         """Read one expansion or run of text. Return it and the offset after it."""
         text, where = self.text, self.where(at)
         if found := _PARAMETER.match(text, at):
-            if found[1]:
-                return WordPart("parameter", found[1], where, quoted), found.end()
-            name, sign = found[2], found[3]
-            is_pattern = sign.startswith(("#", "%", "/"))
-            operand, end = self._parts(
-                found.end(), limit, "/}" if "/" in sign else "}", quoted=quoted and not is_pattern
-            )
-            replacement: tuple[WordPart, ...] = ()
-            if text[end] == "/":
-                replacement, end = self._parts(end + 1, limit, "}")
-            return WordPart("parameter", name, where, quoted, sign, operand, replacement), end + 1
+            return self._parameter(found, limit, quoted)
         if text.startswith("${", at):
             end = self._parts(at + 2, limit, "}")[1] + 1
             return WordPart("unknown", text[at:end], where, quoted), end
         if text.startswith(("$(", "`"), at) or (not quoted and text.startswith(("<(", ">("), at)):
-            node = self._node_at(at).parent or self.root
-            if (found := _PLAIN_ARITHMETIC.match(text, at)) or node.type == "arithmetic_expansion":
-                end = found.end() if found else node.end_byte
-                expression = self._parts(at + 3, end - 2, "", quoted=True)[0]
-                return WordPart("arithmetic", text[at:end], where, quoted, operand=expression), end
-            if node.type == "command_substitution" and text[at] == "$":
-                return WordPart("substitution", text[at : node.end_byte], where, quoted, statements=node), node.end_byte
-            end = node.end_byte if node.type.endswith("substitution") else limit
-            return WordPart("unknown", text[at:end], where, quoted), end
+            return self._substitution(at, limit, quoted)
         if not quoted and (found := re.match(r"\$'((?:[^'\\]|\\.)*)'", text[at:limit], re.DOTALL)):
             if set(re.findall(r"\\(.)", found[1], re.DOTALL)) <= _ESCAPES.keys():
                 value = re.sub(r"\\(.)", lambda escape: _ESCAPES[escape[1]], found[1])
@@ -201,6 +184,36 @@ class ShellScript:
             return WordPart("unknown", text[at:limit], where, quoted), limit
         run = next(_TEXT.finditer(text, at, limit))
         return WordPart("text", run[0], where, quoted), run.end()
+
+    def _parameter(self, start: re.Match[str], limit: int, quoted: bool) -> tuple[WordPart, int]:
+        """Read `$NAME`, or the rest of `${NAME...}`."""
+        bare_name, name, sign = start.groups()
+        where = self.where(start.start())
+        if bare_name:
+            return WordPart("parameter", bare_name, where, quoted), start.end()
+        is_pattern = sign.startswith(("#", "%", "/"))
+        ends = "/}" if "/" in sign else "}"
+        operand, end = self._parts(start.end(), limit, ends, quoted=quoted and not is_pattern)
+        replacement: tuple[WordPart, ...] = ()
+        if self.text[end] == "/":
+            replacement, end = self._parts(end + 1, limit, "}")
+        return WordPart("parameter", name, where, quoted, sign, operand, replacement), end + 1
+
+    def _substitution(self, at: int, limit: int, quoted: bool) -> tuple[WordPart, int]:
+        """Read `$(( ))`, `$( )`, backquotes or `<( )`."""
+        text, where = self.text, self.where(at)
+        node = self._node_at(at).parent or self.root
+        end = node.end_byte
+        if plain := _PLAIN_ARITHMETIC.match(text, at):  # The parser saw it masked.
+            end = plain.end()
+        if plain or node.type == "arithmetic_expansion":
+            expression = self._parts(at + 3, end - 2, "", quoted=True)[0]
+            return WordPart("arithmetic", text[at:end], where, quoted, operand=expression), end
+        if node.type == "command_substitution" and text[at] == "$":
+            return WordPart("substitution", text[at:end], where, quoted, statements=node), end
+        if not node.type.endswith("substitution"):
+            end = limit
+        return WordPart("unknown", text[at:end], where, quoted), end
 
 
 def _first_error(node: Node) -> Node:
@@ -223,9 +236,10 @@ def _descendants(root: Node) -> Iterator[Node]:
 
 def _quotient(a: int, b: int) -> int:
     """Divide as C does, towards zero."""
-    return abs(a) // abs(b) if (a < 0) == (b < 0) else -(abs(a) // abs(b))
+    return int(Fraction(a, b))
 
 
+_ARITHMETIC_TOKEN = re.compile(rf"[0-9][\w#@]*|{NAME}|\*\*|<<|>>|[<>=!]=|&&|\|\||[^ \t\n]", re.ASCII)
 _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "+": operator.pos, "!": operator.not_, "~": operator.inv}
 # From the loosest to the tightest.
 _BINARY: tuple[dict[str, Callable[[int, int], int]], ...] = (
@@ -248,28 +262,43 @@ def calculate(expression: str, variable: Callable[[str], str]) -> int | None:
 
     The text is read here because it is only complete after expansion, and tree-sitter-bash ranks `^` below `|`.
     """
-    tokens = re.findall(rf"[0-9][\w#@]*|{NAME}|\*\*|<<|>>|[<>=!]=|&&|\|\||[^ \t\n]", expression, re.ASCII)
+    arithmetic = _Arithmetic(expression, variable)
+    if not arithmetic.tokens:
+        return 0
+    result = arithmetic.conditional()
+    if arithmetic.tokens or assigned_in(expression):
+        return None
+    return result
 
-    def take(token: str) -> bool:
-        return bool(tokens and tokens[0] == token and tokens.pop(0))
 
-    def conditional() -> int | None:
-        condition = binary(0)
-        if not take("?"):
+class _Arithmetic:
+    """A recursive descent over one expression. Each method takes its tokens, and gives None for an unknown value."""
+
+    def __init__(self, expression: str, variable: Callable[[str], str]) -> None:
+        self.tokens = deque(_ARITHMETIC_TOKEN.findall(expression))
+        self._variable = variable
+
+    def _take(self, wanted: Container[str]) -> str | None:
+        if self.tokens and self.tokens[0] in wanted:
+            return str(self.tokens.popleft())
+        return None
+
+    def conditional(self) -> int | None:
+        condition = self._binary(0)
+        if not self._take(["?"]):
             return condition
-        yes, has_colon, no = conditional(), take(":"), conditional()
-        if condition is None or not has_colon:
+        yes, colon, no = self.conditional(), self._take([":"]), self.conditional()
+        if condition is None or not colon:
             return None
         return yes if condition else no
 
-    def binary(level: int) -> int | None:
+    def _binary(self, level: int) -> int | None:
         if level == len(_BINARY):
-            return operand()
-        left = binary(level + 1)
-        while tokens and tokens[0] in _BINARY[level]:
-            sign = tokens.pop(0)
-            right = binary(level if sign == "**" else level + 1)
-            if left is not None and sign == ("||" if left else "&&"):
+            return self._operand()
+        left = self._binary(level + 1)
+        while sign := self._take(_BINARY[level]):
+            right = self._binary(level + (sign != "**"))  # Only `**` groups from the right.
+            if left is not None and (sign, bool(left)) in (("||", True), ("&&", False)):
                 left = int(bool(left))
             elif left is None or right is None or (sign in ("/", "%") and right == 0) or (sign == "**" and right < 0):
                 left = None
@@ -277,23 +306,21 @@ def calculate(expression: str, variable: Callable[[str], str]) -> int | None:
                 left = _wrap(_BINARY[level][sign](left, right))
         return left
 
-    def operand() -> int | None:
-        token = tokens.pop(0) if tokens else ""
-        if token in _UNARY:
-            value = operand()
-            return None if value is None else _wrap(_UNARY[token](value))
+    def _operand(self) -> int | None:
+        if not self.tokens:
+            return None
+        token = self.tokens.popleft()
+        if token in _UNARY and (value := self._operand()) is not None:
+            return _wrap(_UNARY[token](value))
         if token == "(":
-            value = conditional()
-            return value if take(")") else None
+            value = self.conditional()
+            return value if self._take([")"]) else None
         if re.fullmatch(NAME, token):
-            return calculate(variable(token), variable)
+            return calculate(self._variable(token), self._variable)
         for pattern, base in (("0[0-7]*", 8), ("0[xX][0-9a-fA-F]+", 16), ("[1-9][0-9]{0,99}", 10)):
             if re.fullmatch(pattern, token):
                 return _wrap(int(token, base))
         return None
-
-    result = conditional() if tokens else 0
-    return None if tokens or assigned_in(expression) else result
 
 
 def assigned_in(expression: str) -> list[str]:

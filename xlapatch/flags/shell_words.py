@@ -1,21 +1,123 @@
-"""Expands a shell's words, and decides its tests. What is not certain becomes an unknown piece that says why."""
+"""Holds a shell's variables, expands its words, and decides its tests, as far as reading tells.
+
+Each piece of a value keeps the line that wrote it. What is not certain becomes an unknown piece that says why.
+"""
 
 import abc
+import contextlib
+import copy
 import itertools
+import operator
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from xlapatch.errors import BadInput
-from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN
+from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN, VARIABLE
 from xlapatch.flags.shell_syntax import ASSIGNMENT, ShellScript, ShellWord, WordPart, assigned_in, calculate
-from xlapatch.flags.shell_variables import ShellValue, ShellVariables, ValuePiece, text_of, unknown_piece
 
 _STEPS = 1_000_000
 _PIECES = 100_000
 _FILE_TESTS = {"-e": os.path.exists, "-f": os.path.isfile, "-d": os.path.isdir}
-_COMPARISONS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
+_COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_BASHS_OWN = re.compile(
+    r"BASH(_\w+|OPTS|PID)?|COMP_WORDBREAKS|DIRSTACK|EPOCH(REALTIME|SECONDS)|E?UID|FUNCNAME|GROUPS|HISTCMD|IFS|LINENO"
+    r"|OLDPWD|OPT(ERR|IND)|PIPESTATUS|PPID|PS[1-4]|S?RANDOM|SECONDS|SHELLOPTS|SHLVL|_|[^A-Za-z_]"
+)
+_SET_BY_BASH_IF_ABSENT = ("HOSTNAME", "HOSTTYPE", "MACHTYPE", "OSTYPE", "SHELL", "TERM")
+
+
+@dataclass(frozen=True)
+class ValuePiece:
+    """A piece of a value, with the line that wrote it. If its text is UNKNOWN, `reason` says why."""
+
+    text: str
+    where: str = ""
+    quoted: bool = True
+    reason: str = ""
+
+
+ShellValue = tuple[ValuePiece, ...]
+
+
+def text_of(value: Iterable[ValuePiece]) -> str:
+    return "".join(piece.text for piece in value)
+
+
+def unknown_piece(written: str, where: str, why: str = "is known only when the profile runs") -> ValuePiece:
+    shown = written.strip().partition("\n")[0][:60]
+    if shown != written.strip():
+        shown += " ..."
+    return ValuePiece(UNKNOWN, where, reason=f"`{shown}` {why}")
+
+
+class ShellVariables:
+    """The variables of a shell. `touched` has the last `file:line` that set, exported or unset each."""
+
+    def __init__(self, start: Mapping[str, str]) -> None:
+        self.values: dict[str, ShellValue | None] = {name: (ValuePiece(text),) for name, text in start.items()}
+        self.exported = set(start)
+        self.touched: dict[str, str] = {}
+        self.options: set[str] = set()
+        self.declared: dict[str, ValuePiece] = {}  # These may have an attribute that changes what is assigned.
+        self.doubt: ValuePiece | None = None  # Why the current statement may not run.
+        self.lost: ValuePiece | None = None  # Why a variable that was never set may have a value.
+
+    @property
+    def environment(self) -> dict[str, str]:
+        values = {name: value for name, value in self.values.items() if name in self.exported}
+        return {name: text_of(value) for name, value in values.items() if value is not None}
+
+    def copy(self) -> "ShellVariables":
+        other = copy.copy(self)
+        vars(other).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return other
+
+    def get(self, name: str, where: str) -> ShellValue | None:
+        if _BASHS_OWN.fullmatch(name) or (name in _SET_BY_BASH_IF_ABSENT and name not in self.values):
+            return (unknown_piece(f"${name}", where),)
+        if self.lost and name not in self.values:
+            return (self.lost,)
+        return self.values.get(name)
+
+    def assign(self, name: str, value: ShellValue | None, where: str) -> None:
+        """Set a variable, or unset it with None. In doubt, only a start that both values share stays known."""
+        old = self.get(name, where) or ()
+        if doubt := self.doubt or self.declared.get(name):
+            if value and value[: len(old)] == old:
+                blanks = itertools.takewhile(lambda piece: piece.text.isspace(), value[len(old) :])
+                value = (*old, *blanks, doubt)
+            else:
+                value = (doubt,)
+        self.values[name], self.touched[name] = value, where
+        if value is None:
+            self.exported.discard(name)
+        elif "allexport" in self.options:
+            self.exported.add(name)
+
+    def forget(self, names: Iterable[str], why: ValuePiece) -> None:
+        with self.in_doubt(why):
+            for name in names:
+                self.assign(name, None, why.where)
+
+    def lose_track(self, why: ValuePiece) -> None:
+        """Make every variable unknown. The flags that were written so far are kept, since they are worth checking."""
+        flags = self.values.get(VARIABLE) or ()
+        if not flags:
+            flags = (why,)
+        elif flags[-1] is not self.lost:
+            flags = (*flags, ValuePiece(" "), why)
+        self.values = {**dict.fromkeys(self.values, (why,)), VARIABLE: flags}
+        self.lost = flags[-1]
+
+    @contextlib.contextmanager
+    def in_doubt(self, why: ValuePiece | None) -> Iterator[None]:
+        outer, self.doubt = self.doubt, self.doubt or why
+        try:
+            yield
+        finally:
+            self.doubt = outer
 
 
 class WordExpander(abc.ABC):
@@ -88,16 +190,13 @@ class WordExpander(abc.ABC):
 
     def _parameter(self, part: WordPart) -> ShellValue:
         name, where, sign = part.text, part.where, part.operator.lstrip(":")
-        value = self.variables.get(name, where)
-        if name == "BASH_SOURCE" or (name == "PWD" and name not in self.variables.touched):
-            path = self._folder if name == "PWD" else self._script.path
-            value = (ValuePiece(path, where) if path else unknown_piece("$PWD", where),)
+        value = self._value_of(name, where)
         text = text_of(value or ())
         is_missing = value is None or (":" in part.operator and not text)
-        if sign in ("-", "=", "+", "?") and text and not text.strip(UNKNOWN):  # It may be missing or not.
+        if sign in ("-", "=", "+", "?") and set(text) == {UNKNOWN}:  # It may be missing or not.
             with self.variables.in_doubt(unknown_piece(f"${name}", where)):
                 self._expand(part.operand)
-        elif (sign == "-" and is_missing) or (sign == "+" and not is_missing):
+        elif (sign, is_missing) in (("-", True), ("+", False)):
             return self._expand(part.operand)
         elif sign == "=" and is_missing:
             self.variables.assign(name, self._expand(part.operand), where)
@@ -107,32 +206,55 @@ class WordExpander(abc.ABC):
             if not self.variables.doubt:
                 self._caveats += value
         elif sign.startswith(("#", "%", "/")) and value is not None:
-            edited = _edit(text, sign, self._expand(part.operand), self._expand(part.replacement))
-            value = (unknown_piece(f"${{{name}{sign}...}}", where) if edited is None else ValuePiece(edited, where),)
-        return bounded(tuple(replace(it, quoted=part.quoted or bool(it.reason)) for it in value or ()), where)
+            value = (self._edited(text, part),)
+        return bounded(tuple(replace(piece, quoted=part.quoted or bool(piece.reason)) for piece in value or ()), where)
+
+    def _value_of(self, name: str, where: str) -> ShellValue | None:
+        if name == "BASH_SOURCE":
+            return (ValuePiece(self._script.path, where),)
+        if name != "PWD" or name in self.variables.touched:
+            return self.variables.get(name, where)
+        if self._folder:
+            return (ValuePiece(self._folder, where),)
+        return (unknown_piece("$PWD", where),)
+
+    def _edited(self, text: str, part: WordPart) -> ValuePiece:
+        """Work out `${text#operand}`, `${text%operand}`, `${text/operand/replacement}` or their doubled forms."""
+        operand, replacement = self._expand(part.operand), self._expand(part.replacement)
+        if "/" in part.operator:
+            edited = _replaced(text, operand, replacement, everywhere=part.operator == "//")
+        else:
+            edited = _trimmed(text, part.operator, operand)
+        if edited is None:
+            return unknown_piece(f"${{{part.text}{part.operator}...}}", part.where)
+        return ValuePiece(edited, part.where)
 
     def _test(self, values: Sequence[ShellValue], where: str, *, is_double: bool) -> bool | None:
         """Decide one test of `[ ]`, or of `[[ ]]`, which has patterns and arithmetic."""
         words = [text_of(value) for value in values]
         if UNKNOWN in "".join(words):
             return None
-        if len(words) < 2:
-            return any(words)
-        if len(words) == 3 and words[1] in ("=", "==", "!="):
-            pattern = _pattern(values[2]) if is_double else re.compile(re.escape(words[2]))
-            return bool(pattern.fullmatch(words[0])) != (words[1] == "!=") if pattern else None
-        if len(words) == 3 and words[1] in _COMPARISONS:
-            left, right = (self._calculate(word, where) if is_double else _integer(word) for word in words[::2])
-            is_known = left is not None and right is not None
-            return bool(self._calculate(f"{left} {_COMPARISONS[words[1]]} {right}", where)) if is_known else None
-        if words[0] == "!":
-            result = self._test(values[1:], where, is_double=is_double)
-            return None if result is None else not result
-        if len(words) == 2 and words[0] in ("-n", "-z"):
-            return bool(words[1]) == (words[0] == "-n")
-        if len(words) == 2 and words[0] in _FILE_TESTS and self._folder and not self._files_may_differ:
-            return bool(words[1]) and _FILE_TESTS[words[0]](os.path.join(self._folder, words[1]))
+        match words:
+            case [] | [_]:
+                return any(words)
+            case [left, "=" | "==" | "!=" as sign, right]:
+                pattern = _pattern(values[2]) if is_double else re.compile(re.escape(right))
+                return pattern and bool(pattern.fullmatch(left)) != (sign == "!=")
+            case [left, sign, right] if sign in _COMPARISONS:
+                one, other = (self._calculate(word, where) if is_double else _integer(word) for word in (left, right))
+                if one is not None and other is not None:
+                    return bool(_COMPARISONS[sign](one, other))
+            case ["!", *_]:
+                return negated(self._test(values[1:], where, is_double=is_double))
+            case ["-n" | "-z" as sign, word]:
+                return bool(word) == (sign == "-n")
+            case [sign, path] if sign in _FILE_TESTS and self._folder and not self._files_may_differ:
+                return bool(path) and _FILE_TESTS[sign](os.path.join(self._folder, path))
         return None
+
+
+def negated(status: bool | None) -> bool | None:
+    return None if status is None else not status
 
 
 def bounded(value: ShellValue, where: str) -> ShellValue:
@@ -142,7 +264,9 @@ def bounded(value: ShellValue, where: str) -> ShellValue:
 
 
 def _integer(word: str) -> int | None:
-    return int(word) if re.fullmatch(r" *[-+]?[0-9]{1,18} *", word) else None
+    if re.fullmatch(r" *[-+]?[0-9]{1,18} *", word):
+        return int(word)
+    return None
 
 
 def _pattern(value: ShellValue) -> re.Pattern[str] | None:
@@ -152,27 +276,36 @@ def _pattern(value: ShellValue) -> re.Pattern[str] | None:
         if piece.reason or (not piece.quoted and re.search(r"[\[(\\]", piece.text)):
             return None
         escaped = re.escape(piece.text)
-        translated.append(escaped if piece.quoted else escaped.replace(r"\*", ".*").replace(r"\?", "."))
+        if not piece.quoted:
+            escaped = escaped.replace(r"\*", ".*").replace(r"\?", ".")
+        translated.append(escaped)
     return re.compile("".join(translated), re.DOTALL)
 
 
-def _edit(text: str, sign: str, operand: ShellValue, replacement: ShellValue) -> str | None:
-    """Work out `${text#operand}`, `${text%operand}`, `${text/operand/replacement}` or their doubled forms."""
+def _replaced(text: str, operand: ShellValue, replacement: ShellValue, *, everywhere: bool) -> str | None:
     pattern, new = _pattern(operand), text_of(replacement)
-    if not text and "/" not in sign:
-        return text
     if not pattern or UNKNOWN in text + new:
         return None
-    if "/" in sign:
-        # An anchored pattern is not followed, and the meaning of `&` in a replacement changed in bash 5.2.
-        if text_of(operand).startswith(("#", "%")) and not next(it for it in operand if it.text).quoted:
-            return None
-        if any(not piece.quoted and re.search(r"[&\\]", piece.text) for piece in replacement):
-            return None
-        if not pattern.pattern:
-            return text
-        return pattern.sub(lambda found: new if found[0] or not text else "", text, count=1 if sign == "/" else 0)
-    cuts = range(len(text) + 1) if sign in ("#", "%%") else range(len(text), -1, -1)
+    # An anchored pattern is not followed, and the meaning of `&` in a replacement changed in bash 5.2.
+    if text_of(operand).startswith(("#", "%")) and not next(piece for piece in operand if piece.text).quoted:
+        return None
+    if any(not piece.quoted and re.search(r"[&\\]", piece.text) for piece in replacement):
+        return None
+    if not pattern.pattern:
+        return text
+    # Unlike bash, `re` also finds an empty match after the last one.
+    return pattern.sub(lambda found: new if found[0] or not text else "", text, count=int(not everywhere))
+
+
+def _trimmed(text: str, sign: str, operand: ShellValue) -> str | None:
+    if not text:
+        return text
+    pattern = _pattern(operand)
+    if not pattern or UNKNOWN in text:
+        return None
+    cuts = list(range(len(text) + 1))
+    if sign in ("##", "%"):  # The longest start and the shortest end are found from the right.
+        cuts.reverse()
     if "#" in sign:
         return next((text[cut:] for cut in cuts if pattern.fullmatch(text, 0, cut)), text)
     return next((text[:cut] for cut in cuts if pattern.fullmatch(text, cut)), text)

@@ -2,23 +2,34 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import yaml
 
 from xlapatch.errors import BadInput, Problem
 from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN, VARIABLE
 from xlapatch.flags.in_python import flags_in_python
-from xlapatch.flags.in_yaml import flags_in_yaml
 from xlapatch.flags.profiles import SUFFIX, Profile, bash_accepts, find_profile, listed_profiles, source_argument
 from xlapatch.flags.shell_reader import MAY_SET_ANYTHING, NOT_FOLLOWED, ProfileReader
 from xlapatch.flags.shell_syntax import UnparsedScript
-from xlapatch.flags.shell_variables import ShellValue
-from xlapatch.flags.written import FLAG_START, WrittenFlags, WrittenText, flags_in_commands, is_libtpus
+from xlapatch.flags.shell_words import ShellValue
+from xlapatch.flags.written import (
+    FLAG_START,
+    SourceLines,
+    WrittenFlags,
+    WrittenText,
+    flags_in_commands,
+    flags_in_value,
+    is_libtpus,
+    with_unknowns,
+)
 from xlapatch.manifest.schema import Manifest
 from xlapatch.system.text import decode
 
-_PARSERS = {".py": flags_in_python, ".yaml": flags_in_yaml, ".yml": flags_in_yaml}
+_PYTHON = (".py",)
+_YAML = (".yaml", ".yml")
 _SHELL = (SUFFIX, ".sh", ".bash", ".zsh", ".envrc", ".sub", ".sbatch", ".slurm", ".pbs")
 _DOCKERFILE = re.compile(r"(^|\.)(docker|container)file($|[._-])", re.IGNORECASE)
 _OTHER_TEXT = (".md", ".rst", ".txt", ".toml", ".ini", ".cfg", ".mk", ".bazelrc", "makefile")
@@ -42,7 +53,10 @@ class FlagSource:
 
 def find_sources(given: Sequence[str], manifest: Manifest) -> list[Profile]:
     """Find the files that are meant by names, paths and folders. With none given, they are the listed profiles."""
-    listed, found = listed_profiles(manifest), list[Profile]()
+    listed = listed_profiles(manifest)
+    if not given:
+        return listed
+    found = []
     for name in given:
         if not os.path.isdir(name) or any(profile.name == name for profile in listed):
             found.append(find_profile(name, manifest))
@@ -51,36 +65,55 @@ def find_sources(given: Sequence[str], manifest: Manifest) -> list[Profile]:
         else:
             hint = "Name a file that is not a shell script, a Dockerfile, YAML or Python by itself."
             raise BadInput(f"no file in {name} mentions {VARIABLE} or an XLA flag", hint)
-    return found if given else listed
+    return found
 
 
 def _files_in(folder: Path) -> Iterator[Profile]:
     """Find the scripts, Dockerfiles, YAML and Python files below a folder that mention an XLA flag."""
     for parent, folders, names in os.walk(folder):
-        is_environment = "pyvenv.cfg" in names and Path(parent) != folder
-        folders[:] = sorted(name for name in folders if name not in _NOT_OURS and not is_environment)
-        for path in (Path(parent, name) for name in sorted(names) if not is_environment):
-            is_known = path.name.lower().endswith((*_PARSERS, *_SHELL)) or _DOCKERFILE.search(path.name)
-            if path.is_file() and (is_known or not path.suffix):
-                text = _head(path)
-                if (is_known or text.startswith("#!")) and (FLAG_START in text or VARIABLE in text):
-                    yield Profile(str(path), path, is_found=True)
+        if "pyvenv.cfg" in names and Path(parent) != folder:
+            folders.clear()
+            continue
+        folders[:] = sorted(set(folders).difference(_NOT_OURS))
+        for name in sorted(names):
+            path = Path(parent, name)
+            if _may_set_flags(path):
+                yield Profile(str(path), path, is_found=True)
+
+
+def _may_set_flags(path: Path) -> bool:
+    is_known = path.name.lower().endswith((*_PYTHON, *_YAML, *_SHELL)) or _DOCKERFILE.search(path.name)
+    if not path.is_file() or (path.suffix and not is_known):
+        return False
+    text = _head(path)
+    return bool(is_known or text.startswith("#!")) and (FLAG_START in text or VARIABLE in text)
 
 
 def read_source(profile: Profile) -> FlagSource:
     """Read a file's flags. Nothing in it is executed."""
     path, shown = profile.path, os.path.normpath(profile.path)
-    text = _head(path).replace("\r\n", "\n").replace("\r", "\n").replace(UNKNOWN, " ")
-    parser = flags_in_python if re.match(r"#!.*python", text) else _PARSERS.get(path.suffix.lower())
-    is_plain = path.name.lower().endswith(_OTHER_TEXT) or (_DOCKERFILE.search(path.name) and path.suffix not in _SHELL)
-    if profile.is_listed or not (parser or is_plain):
+    text = re.sub(r"\r\n?", "\n", _head(path)).replace(UNKNOWN, " ")
+    parser = _parser_for(path, text)
+    if profile.is_listed or not parser:
         return _read_shell(profile, text)
     if path.stat().st_size > FILE_BYTES:
         return _searched(text, shown, Problem("it is larger than the limit of 1 MiB", "", shown))
     try:
-        return _with_gaps(parser(text, shown)) if parser else _searched(text, shown)
+        return _with_gaps(parser(text, shown))
     except BadInput as error:
         return _searched(text, shown, error.problems[0])
+
+
+def _parser_for(path: Path, text: str) -> Callable[[str, str], list[WrittenFlags]] | None:
+    """Choose how to read a file. None stands for a shell file."""
+    name = path.name.lower()
+    if name.endswith(_PYTHON) or re.match(r"#!.*python", text):
+        return flags_in_python
+    if name.endswith(_YAML):
+        return _flags_in_yaml
+    if name.endswith(_OTHER_TEXT) or (_DOCKERFILE.search(name) and path.suffix not in _SHELL):
+        return _flags_in_text
+    return None
 
 
 def _head(path: Path) -> str:
@@ -91,26 +124,64 @@ def _head(path: Path) -> str:
         raise BadInput(f"cannot read {path}: {error.strerror}", "Check the path and its permissions.") from None
 
 
-def _searched(text: str, shown: str, why: Problem | None = None) -> FlagSource:
-    """Search a text for flags. `why` says what kept it from being read in a better way."""
-    found = _with_gaps(list(flags_in_commands(WrittenText.of_file(text, shown))))
-    if not why:
-        return found
-    return replace(found, unknowns=[replace(why, message=f"{why.message}, so it was only searched for flags")])
+def _flags_in_yaml(text: str, shown: str) -> list[WrittenFlags]:
+    """Read a workflow, a Compose file or a Kubernetes job. Raises BadInput if it is not YAML, as a template is not."""
+    source, seen = SourceLines(text, shown), set[tuple[int, str]]()
+
+    def visit(node: yaml.Node, name: str) -> Iterator[WrittenFlags]:
+        if (id(node), name) in seen:  # An alias may lead back to its own anchor.
+            return
+        seen.add((id(node), name))
+        if isinstance(node, yaml.ScalarNode):
+            value = source.locate(node.value, node.start_mark.index, node.end_mark.index)
+            if name == VARIABLE:
+                value = with_unknowns(value)
+            yield from flags_in_value(name, value, source.place(node.start_mark.line + 1))
+        elif isinstance(node, yaml.SequenceNode):
+            for item in node.value:
+                yield from visit(item, name)
+        else:
+            fields = [(_scalar(key), value) for key, value in node.value]
+            for key, value in fields:
+                # Kubernetes writes a variable as `name: XLA_FLAGS` and `value: ...`.
+                yield from visit(value, _scalar(dict(fields).get("name")) if key == "value" else key)
+
+    try:
+        documents = list(yaml.compose_all(text, Loader=yaml.BaseLoader))
+        return [flags for document in documents for flags in visit(document, "")]
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise BadInput("it cannot be parsed as YAML", "", source.place(mark.line + 1 if mark else 1)) from None
+
+
+def _scalar(node: yaml.Node | None) -> str:
+    return str(node.value) if isinstance(node, yaml.ScalarNode) else ""
+
+
+def _flags_in_text(text: str, shown: str) -> list[WrittenFlags]:
+    return list(flags_in_commands(WrittenText.of_file(text, shown)))
+
+
+def _searched(text: str, shown: str, why: Problem) -> FlagSource:
+    """Search a file as plain text. `why` says what kept it from being read in a better way."""
+    warning = replace(why, message=f"{why.message}, so it was only searched for flags")
+    return replace(_with_gaps(_flags_in_text(text, shown)), unknowns=[warning])
 
 
 def _with_gaps(written: Sequence[WrittenFlags]) -> FlagSource:
     """Put the flags in order, and note each value of XLA_FLAGS that is not written out at all."""
-    gaps = (it for it in written if it.assigned_at and UNKNOWN in it.value.text and "--" not in it.value.text)
     unknowns = [
-        Problem(f"this value of {VARIABLE} is known only when the file runs", "", it.assigned_at) for it in gaps
+        Problem(f"this value of {VARIABLE} is known only when the file runs", "", flags.assigned_at)
+        for flags in written
+        if flags.assigned_at and UNKNOWN in flags.value.text and "--" not in flags.value.text
     ]
     return FlagSource(sorted(written, key=lambda flags: not flags.assigned_at), unknowns)
 
 
 def _read_shell(profile: Profile, text: str) -> FlagSource:
     """Follow a shell file as bash would source it, and search it for the flags that this does not come to."""
-    shown, is_launch_script = os.path.normpath(profile.path), not profile.is_listed and profile.path.suffix != SUFFIX
+    shown = os.path.normpath(profile.path)
+    is_launch_script = not profile.is_listed and profile.path.suffix != SUFFIX
     start = {name: value for name, value in os.environ.items() if name != VARIABLE}
     reader = ProfileReader(start, is_launch_script=is_launch_script)
     try:
@@ -122,26 +193,37 @@ def _read_shell(profile: Profile, text: str) -> FlagSource:
             raise
         return _searched(text, shown, error.problems[0])
 
-    written = _searched(text, shown).written
+    written = _with_gaps(_flags_in_text(text, shown)).written
     environment, touched = reader.variables.environment, reader.variables.touched
-    names = (name for name in touched if name != VARIABLE and (name in environment or name in start))
-    searched_at = {flags.assigned_at for flags in written if flags.value.text.strip(UNKNOWN)}
-    unknowns = [it for it in reader.unknowns if not (it.message.endswith(NOT_FOLLOWED) and it.where in searched_at)]
     pieces = reader.variables.values.get(VARIABLE)
-    if profile.is_found:
-        unknowns = _hiding_flags(pieces or ())
-    found = FlagSource(written, unknowns, variables={name: environment.get(name) for name in names})
+    unknowns = _hiding_flags(pieces or ()) if profile.is_found else _not_searched(reader.unknowns, written)
+    exported = environment.keys() | start.keys()
+    variables = {name: environment.get(name) for name in touched if name in exported and name != VARIABLE}
+    found = FlagSource(written, unknowns, variables=variables)
     if pieces is None:
         return found
+    if is_launch_script and _is_handed_on(text, is_exported=VARIABLE in environment):
+        return _as_another_programs(found)
     value = WrittenText.joined([WrittenText.at(piece.text, piece.where or shown) for piece in pieces])
     sourced = WrittenFlags(value, touched.get(VARIABLE, shown))
-    if is_launch_script and (_HANDED_TO_LIBTPU.search(text) or (VARIABLE not in environment and _is_handed_on(text))):
-        # The script keeps flags in a variable of that name, and gives them to a program that runs elsewhere.
-        libtpus = [it for it in written if is_libtpus(it.value.text)]
-        notes = [Problem("these flags are handed on to libtpu", "", it.assigned_at) for it in libtpus]
-        kept = [replace(it, assigned_at="") for it in written if it not in libtpus]
-        return replace(found, written=kept, unknowns=notes or unknowns)
     return replace(found, sourced=sourced, is_exported=VARIABLE in environment or UNKNOWN in value.text)
+
+
+def _not_searched(unknowns: Sequence[Problem], written: Sequence[WrittenFlags]) -> list[Problem]:
+    """Leave out each assignment that was not followed, but whose flags the search of the text has found."""
+    searched_at = {flags.assigned_at for flags in written if flags.value.text.strip(UNKNOWN)}
+    return [gap for gap in unknowns if not (gap.message.endswith(NOT_FOLLOWED) and gap.where in searched_at)]
+
+
+def _as_another_programs(source: FlagSource) -> FlagSource:
+    """Take a script's XLA_FLAGS for an ordinary variable, which it gives to a program that runs elsewhere."""
+    kept, notes = [], []
+    for flags in source.written:
+        if is_libtpus(flags.value.text):
+            notes.append(Problem("these flags are handed on to libtpu", "", flags.assigned_at))
+        else:
+            kept.append(replace(flags, assigned_at=""))
+    return replace(source, written=kept, unknowns=notes or source.unknowns)
 
 
 def _hiding_flags(value: ShellValue) -> list[Problem]:
@@ -154,6 +236,10 @@ def _hiding_flags(value: ShellValue) -> list[Problem]:
     return list(dict.fromkeys(problems))
 
 
-def _is_handed_on(text: str) -> bool:
-    """Tell whether a script expands XLA_FLAGS for more than to add to it or to print it."""
-    return bool(re.search(rf"(?m)^(?![ \t]*(#|echo |printf |{VARIABLE}\+?=)).*\$\{{?{VARIABLE}\b", text))
+def _is_handed_on(text: str, *, is_exported: bool) -> bool:
+    """Tell whether a script gives XLA_FLAGS to libtpu, or uses it without `export` for more than to add or print."""
+    if _HANDED_TO_LIBTPU.search(text):
+        return True
+    return not is_exported and bool(
+        re.search(rf"(?m)^(?![ \t]*(#|echo |printf |{VARIABLE}\+?=)).*\$\{{?{VARIABLE}\b", text)
+    )

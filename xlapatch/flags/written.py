@@ -27,6 +27,7 @@ _ASSIGNMENT = re.compile(
     rf"(?<![\w$])(?P<name>\w++)(?:(?P<sign>\+?=)|(?<=ENV {VARIABLE}) +)(?P<quoted>(?:{_QUOTED})++)?", re.DOTALL
 )
 _UNQUOTED_VALUE = re.compile(rf"{_WORD}(?:[ \t]++{FLAG_START}{_WORD}|(?<=,) +\w{_WORD})*+", re.DOTALL)
+_QUOTED_STRING = re.compile(_QUOTED, re.DOTALL)
 _ESCAPED_QUOTES = re.compile(r'\\"(.*?)\\"', re.DOTALL)
 _DEFAULT = re.compile(rf"\$\{{\w+:?[-=+]([^{{}}]*{FLAG_START}[^{{}}]*)\}}")
 _OWN_VALUE = re.compile(rf"\$(?:{VARIABLE}\b|\{{{VARIABLE}(?::?-)?\}}|\({VARIABLE}\))")
@@ -61,10 +62,13 @@ class WrittenText:
         """Replace each match by a text, or by the group with that number."""
         parts, done = list[WrittenText](), 0
         for found in re.finditer(pattern, self.text):
-            by = self[slice(*found.span(new))] if isinstance(new, int) else self.at(new, self.places[found.start()])
-            parts += self[done : found.start()], by
+            parts.append(self[done : found.start()])
+            if isinstance(new, int):
+                parts.append(self[found.start(new) : found.end(new)])
+            else:
+                parts.append(self.at(new, self.places[found.start()]))
             done = found.end()
-        return self.joined([*parts, self[done:]]) if parts else self
+        return self.joined([*parts, self[done:]])
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,9 @@ class SourceLines:
         return f"{self._shown}:{line}"
 
     def offset(self, line: int) -> int:
-        return self._starts[line - 1] if line <= len(self._starts) else len(self._text)
+        if line > len(self._starts):
+            return len(self._text)
+        return self._starts[line - 1]
 
     def locate(self, value: str, start: int, end: int) -> WrittenText:
         """Place `value`, which the file spells between two offsets. Text belongs to the line of the name before it."""
@@ -150,7 +156,9 @@ def flags_in_commands(written: WrittenText) -> Iterator[WrittenFlags]:
         done = at
         if name == VARIABLE:
             place, own = written.places[found.start()], _OWN_VALUE.match(value.text)
-            flags = WrittenFlags(with_unknowns(value[own.end() if own else 0 :]), place)
+            if own:
+                value = value[own.end() :]
+            flags = WrittenFlags(with_unknowns(value), place)
             if own or found["sign"] == "+=":
                 flags = appended(earlier, flags.value, place)
             earlier = flags.value
@@ -162,16 +170,15 @@ def _value_of(written: WrittenText, assignment: re.Match[str]) -> tuple[WrittenT
     """Return the value of an assignment without its quotes, and the offset after it."""
     text, start = written.text, assignment.end()
     if assignment["quoted"]:
-        quoted = re.finditer(_QUOTED, assignment["quoted"], re.DOTALL)
-        first = assignment.start("quoted")
-        value = WrittenText.joined([written[first + it.start() + 1 : first + it.end() - 1] for it in quoted])
+        strings = _QUOTED_STRING.finditer(text, *assignment.span("quoted"))
+        value = WrittenText.joined([written[string.start() + 1 : string.end() - 1] for string in strings])
         return value.replacing(r'\\(["$])', 1), start
     if escaped := _ESCAPED_QUOTES.match(text, start):  # It is inside another string.
         return written[slice(*escaped.span(1))], escaped.end()
     # With no quotes, as in a Compose file, the value lasts as long as XLA's flags follow each other.
     run = _UNQUOTED_VALUE.match(text, start)
-    end = run.end() if run else start
-    return written[start:end], end
+    assert run  # It may be empty.
+    return written[start : run.end()], run.end()
 
 
 def _runs(written: WrittenText) -> Iterator[WrittenFlags]:
