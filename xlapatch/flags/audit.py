@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,6 +27,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.series.load import Series
 from xlapatch.series.status.report import CommitInfo
 from xlapatch.series.status.survey import commit_info
+from xlapatch.system.bisection import first_true
 from xlapatch.system.trees import Overlay
 
 if TYPE_CHECKING:
@@ -314,7 +314,7 @@ def _additions(repo: Repo, base: str, tip: str, names: Collection[str]) -> dict[
     if not defined:
         return {}
     commits = [commit for commit, _ in reversed(versions_of(repo, FLAGS_FILE, tip, base))]
-    firsts = {name: bisect.bisect_left(commits, True, key=partial(has, name=name)) for name in defined}
+    firsts = {name: first_true(commits, partial(has, name=name)) for name in defined}
     return {name: commits[first] for name, first in firsts.items() if first < len(commits)}
 
 
@@ -329,7 +329,7 @@ def _changer(repo: Repo, base: str, upstream: str, drift: FlagDrift) -> str | No
         return signs.get(drift.kind, flag.deprecated)
 
     commits = [commit for commit, _ in reversed(versions_of(repo, FLAGS_FILE, upstream, base))]
-    first = bisect.bisect_left(commits, True, key=has_changed)
+    first = first_true(commits, has_changed)
     if first == len(commits) or has_changed(repo.resolve(f"{commits[first]}^") or base):
         return None
     return commits[first]
