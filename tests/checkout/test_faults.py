@@ -18,7 +18,7 @@ from world import Moved, Script, git, snapshot, source, write, xlapatch
 from xlapatch.checkout.open import open_checkout
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.series.load import settle
-from xlapatch.system.lock import locked
+from xlapatch.system.folder import locked
 from xlapatch.system.transaction import Transaction, Write
 from xlapatch.system.trees import EXECUTABLE, SYMLINK, File
 

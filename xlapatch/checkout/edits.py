@@ -11,8 +11,7 @@ from xlapatch.checkout.state import STATE_FILE
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
 from xlapatch.repo import worktree
 from xlapatch.repo.conversion import as_added
-from xlapatch.system.folder import FolderTree
-from xlapatch.system.leftovers import is_leftover
+from xlapatch.system.folder import FolderTree, is_leftover
 from xlapatch.system.trees import Change, File, Overlay, Tree, change_between
 
 
@@ -64,6 +63,11 @@ def find_edits(checkout: Checkout, only: Sequence[str], is_foreign: Callable[[st
     hint = "Nothing was saved. `git status` in the checkout lists the files."
     idle = [path for path in wanted if not any(_covers(path, it) for it in edited)]
     BadInput.raise_for([Problem(f"{path} has no edits to save", hint) for path in idle])
+    if not change:
+        hint = "Edit its files first. Those that git ignores, and editors' leftovers, must be named."
+        if reset:
+            hint += f" That the series is gone from {reset[0]} is no edit: `xlapatch apply` puts it back."
+        raise Refused(f"{checkout.root} has no edits to save", hint)
     return Edits(change, before, reset, leftovers)
 
 

@@ -28,8 +28,7 @@ from xlapatch.manifest.selection import Selection
 from xlapatch.repo import worktree
 from xlapatch.repo.conversion import as_added
 from xlapatch.repo.objects import Repo
-from xlapatch.system.folder import FolderTree
-from xlapatch.system.lock import locked
+from xlapatch.system.folder import FolderTree, locked
 from xlapatch.system.remarks import tell
 from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import File, Overlay, Tree

@@ -79,6 +79,10 @@ class CheckoutState:
     applied: AppliedSeries | None = None
     files: dict[str, Touched] = field(default_factory=dict)
 
+    @property
+    def patches(self) -> tuple[str, ...]:
+        return self.applied.patches if self.applied else ()
+
 
 @dataclass(frozen=True)
 class HeadMove:

@@ -5,13 +5,18 @@ patch, it is named and nothing changes. A copy of the series is kept first.
 """
 
 import argparse
+from collections.abc import Sequence
 
 from xlapatch.cli import options
-from xlapatch.cli.report import editing
-from xlapatch.manifest.schema import sibling
-from xlapatch.series.editing.drop import DropRequest, drop
+from xlapatch.cli.output import rule
+from xlapatch.cli.output.terminal import count, paint, print_json, say, suggest, tidy_path
+from xlapatch.manifest.load import load_manifest
+from xlapatch.series.drop import Dropped, drop
+from xlapatch.series.write import SeriesEdit
+from xlapatch.system.folder import locked
 
 EXAMPLE = "xlapatch drop disable-dot-merger --dry-run"
+_STYLES = {"added": "green", "dropped": "red", "disabled": "yellow", "left-behind": "yellow", "retired": "cyan"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,18 +34,51 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     path = options.manifest_path(args)
-    request = DropRequest(
-        names=options.names(args.names),
-        xla=options.given_xla(args) or sibling(path, "xla"),
-        objects=options.objects(args, may_fetch=args.fetch),
-        with_dependents=args.with_dependents,
-        accept_review=args.accept_review,
-        fetch=args.fetch,
-        dry_run=args.dry_run,
-    )
-    dropped = drop(path, request)
+    with locked(path.parent):
+        manifest = load_manifest(path, needs_files=False)
+        request = options.request(args, manifest, may_fetch=args.fetch)
+        dropped = drop(manifest, request, options.names(args.names), with_dependents=args.with_dependents)
     if args.json:
-        editing.show_dropped_json(dropped, dry_run=args.dry_run)
-    else:
-        editing.show_dropped(dropped, options.repeated(args), dry_run=args.dry_run)
+        dependents = [{"name": dependent.name, "why": dependent.why} for dependent in dropped.dependents]
+        report = {"dropped": dropped.names, "dependents": dependents, "rewritten": dropped.rewritten}
+        print_json(report | edit_json(dropped.edit, dropped.notes, dry_run=args.dry_run))
+        return 0
+    _show(dropped, dry_run=args.dry_run)
+    if not args.dry_run:
+        suggest("apply", *options.repeated(args))
     return 0
+
+
+def _show(dropped: Dropped, *, dry_run: bool) -> None:
+    why = {dependent.name: f"it {dependent.why}" for dependent in dropped.dependents}
+    for name in dropped.names:
+        show_row("dropped", name, why.get(name))
+    for name in dropped.rewritten:
+        show_row("refreshed", name)
+    print()
+    for note in dropped.notes:
+        say(note, hang=2, style="yellow")
+    verb = "Would drop" if dry_run else "Dropped"
+    summary = f"{verb} {count(len(dropped.names), 'patch')}, leaving {len(dropped.edit.manifest.patches):,}."
+    if not dropped.dependents and not dropped.notes:
+        summary += " No other patch requires or builds on that."
+    say(summary)
+    show_edit(dropped.edit, dry_run=dry_run)
+
+
+def show_row(action: str, name: str, detail: str | None = None) -> None:
+    """Print what became of one patch. `sync` prints its rows, its backup and its JSON as `drop` does."""
+    if detail:
+        name += f" ({detail})"
+    print(paint(f"{action:<11}", _STYLES.get(action, "")), paint(name, ""))
+
+
+def show_edit(edit: SeriesEdit, *, dry_run: bool) -> None:
+    if edit.backup and not dry_run:
+        say(f"A copy of the series as it was is in {tidy_path(edit.backup.parent)}.")
+    rule.show(edit.rule, dry_run=dry_run)
+
+
+def edit_json(edit: SeriesEdit, notes: Sequence[str], *, dry_run: bool) -> dict[str, object]:
+    backup = str(edit.backup) if edit.backup and not dry_run else None
+    return {"notes": notes, "backup": backup, "rule": rule.as_json(edit.rule), "dry_run": dry_run}

@@ -5,11 +5,14 @@ pushed, and HEAD and the work tree stay as they are.
 """
 
 import argparse
+import shlex
 
 from xlapatch.cli import options
-from xlapatch.cli.report import send as report
-from xlapatch.manifest.schema import sibling
-from xlapatch.series.editing.send import SendRequest, send
+from xlapatch.cli.output.tables import Row, table
+from xlapatch.cli.output.terminal import count, paint, print_json, say, tidy_path
+from xlapatch.manifest.selection import Selection
+from xlapatch.series.load import load_series
+from xlapatch.series.send import send
 
 EXAMPLE = "xlapatch send faster-cse --fetch && git -C ../xla push my-fork faster-cse"
 
@@ -28,16 +31,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path = options.manifest_path(args)
-    request = SendRequest(
-        names=options.names(args.names),
-        xla=options.given_xla(args) or sibling(path, "xla"),
-        branch=args.branch,
-        upstream=args.upstream,
-        accept_review=args.accept_review,
-        fetch=args.fetch,
-        dry_run=args.dry_run,
-    )
-    show = report.show_json if args.json else report.show
-    show(send(path, request), dry_run=args.dry_run)
+    names = options.names(args.names)
+    series = load_series(options.manifest_path(args), Selection(only=names))
+    branch = args.branch or names[-1]
+    sent = send(series, options.request(args, series.manifest, may_fetch=args.fetch), branch, args.upstream)
+    if args.json:
+        report = {"path": str(sent.root), "branch": branch, "onto": sent.onto.oid, "author": sent.author}
+        print_json({**report, "patches": sent.patches, "dry_run": args.dry_run})
+        return 0
+    table([Row(patch.name, patch.verdict, [patch.subject]) for patch in sent.patches])
+    print()
+    has = "would have" if args.dry_run else "has"
+    onto = f"upstream's {sent.onto.oid[:10]} of {sent.onto.date}"
+    say(f"The branch {branch} {has} {count(len(sent.patches), 'commit')} by {sent.author}, on {onto}.")
+    if not args.dry_run:
+        push = shlex.join(["git", "-C", tidy_path(sent.root), "push", "YOUR-FORK", branch])
+        print(paint(f"Next: {push}", "bold"))
     return 0

@@ -1,1 +1,1 @@
-"""Work on a series as a whole: starting, importing, applying, saving, surveying, exporting and rebasing it."""
+"""Works on a series as a whole: loads it, applies it, surveys it, and changes it through the one writer in `write`."""

@@ -1,4 +1,4 @@
-"""Loads a series, which is a manifest, its patch files and the choice of which are on, and writes changes to it."""
+"""Loads a series, which is a manifest, its patch files and the choice of which are on."""
 
 import hashlib
 import os
@@ -10,6 +10,7 @@ from xlapatch.carry.rebuild import rebuild_series
 from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import carry_series
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch
+from xlapatch.checkout.state import AppliedSeries
 from xlapatch.diffs.model import Patch
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.lint import read_patches
@@ -17,7 +18,7 @@ from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.series.jax_patches import JaxPatches
-from xlapatch.system.lock import locked
+from xlapatch.system.folder import locked
 from xlapatch.system.memo import hash_of
 from xlapatch.system.remarks import tell
 from xlapatch.system.transaction import Transaction, Write
@@ -47,9 +48,14 @@ class Series:
         except BadInput:
             return None  # It names a patch that has gone.
 
+    def matches(self, applied: AppliedSeries | None) -> bool:
+        """Return True if this series is what a checkout's record says was applied, and has not changed since."""
+        return applied is not None and applied.digest == self.digest_with(applied.selection)
+
     def key(self, revisions: Revisions) -> str:
         """Stand for all that the verdicts depend on, but for the target."""
-        bases = [revisions.resolve_base(it.base)[0] for it in self.manifest.patches if it.base and it.name in self.on]
+        entries = (entry for entry in self.manifest.patches if entry.name in self.on)
+        bases = [revisions.resolve_base(entry.base)[0] for entry in entries if entry.base]
         files = [("", self.manifest.raw), *((patch.source, patch.raw) for patch in self.patches.values())]
         texts = [(source, hash_of(raw)) for source, raw in files]
         return hash_of(ascii((revisions.base_commit, bases, sorted(self.on), texts)).encode()).hex()

@@ -1,12 +1,20 @@
-"""Writes one carried patch out again, changing no more of its file than it must."""
+"""Writes carried patches out again, changing no more of their files than it must.
+
+A patch keeps its bytes whenever it still makes its change. One that is rewritten keeps its prose, its notes and its
+context width, and is read back to prove that it makes that change.
+"""
 
 import posixpath
 import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from xlapatch.carry.rebuild import rebuild
+from xlapatch.carry.rebuild import rebuild, rebuild_series
+from xlapatch.carry.revisions import Revisions
+from xlapatch.carry.series import Carrier, carry_series
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
-from xlapatch.carry.verdicts import RebuiltPatch
+from xlapatch.carry.verdicts import CarriedPatch, RebuiltChange, RebuiltPatch, Verdict
 from xlapatch.diffs.compression import stored_as
 from xlapatch.diffs.mail import quoted
 from xlapatch.diffs.model import Leniency, Patch
@@ -14,6 +22,7 @@ from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import FULL_CONTEXT, write_diff
 from xlapatch.errors import BadInput, Refused
+from xlapatch.manifest.schema import Entry
 from xlapatch.system.trees import Change, Overlay, writes_of
 
 _NO_LONGER_EXACT = frozenset(
@@ -38,6 +47,94 @@ def prose_of(patch: Patch) -> bytes:
 def plain_prose(*paragraphs: str) -> bytes:
     """Write the words above a diff that is no mail. Paragraphs that are empty are left out."""
     return b"".join(quoted(text.encode(errors="replace")) + b"\n\n" for text in paragraphs if text)
+
+
+@dataclass(frozen=True)
+class Refitted:
+    entries: tuple[Entry, ...]
+    patches: dict[str, Patch]
+    outcomes: dict[str, CarriedPatch]
+    """How each patch carried. A stale one that did not was left as it is."""
+
+
+def refit(
+    entries: Sequence[Entry],
+    patches: Mapping[str, Patch],
+    rebuilt: Mapping[str, RebuiltPatch],
+    revisions: Revisions,
+    stale: Collection[str],
+    *,
+    accept_review: bool,
+) -> Refitted:
+    """Carry the changes in `rebuilt` onto the series' base in order, and fit the `stale` patches to those below them.
+
+    A patch stands on the enabled ones below it. A disabled one that does not fit there stands on all of them.
+    A patch that is fitted gives up a base of its own.
+    """
+    enabled, everything = Carrier(revisions), Carrier(revisions)
+    has_disabled = any(not entry.on for entry in entries if entry.name in rebuilt)
+    new_entries = {entry.name: entry for entry in entries}
+    new_patches = dict(patches)
+    outcomes = {}
+    for entry in entries:
+        if entry.name not in rebuilt:
+            continue
+        patch = replace(rebuilt[entry.name], entry=entry)
+        outcome = on_everything = enabled.attempt(patch)
+        tree = enabled.target_tree.tree
+        if has_disabled:
+            on_everything = everything.attempt(patch)
+        if not entry.on and not outcome.verdict.safe:
+            outcome, tree = on_everything, everything.target_tree.tree
+        outcomes[entry.name] = outcome
+
+        is_taken = outcome.verdict.safe or (accept_review and bool(outcome.change))
+        if entry.name in stale and is_taken:
+            new_entries[entry.name] = replace(entry, base=None)
+            new_patches[entry.name] = _fitted(entry, patches[entry.name], outcome.change, tree)
+        # A stale patch that has to be read may yet change, so no later one is fitted to it.
+        if entry.on and (is_taken or entry.name not in stale):
+            enabled.accept(outcome)
+        else:
+            enabled.accept(replace(outcome, verdict=Verdict.OFF))
+        if has_disabled:
+            everything.accept(on_everything)
+    return Refitted(tuple(new_entries.values()), new_patches, outcomes)
+
+
+def _fitted(entry: Entry, patch: Patch, change: Change, tree: Overlay) -> Patch:
+    """Return `patch` if it makes `change` on `tree`, or else a patch with its prose and context width that does."""
+    strip = _strip_of(entry, patch, tree)
+    if patch.context:  # It must match the tree itself. One that only merges onto it would fail in Bazel and in quilt.
+        tree = Overlay(tree)
+    data = rewrite(RebuiltPatch(entry, patch, strip, RebuiltChange(change)), change, tree)
+    if data == patch.raw:
+        return patch
+    return parse_patch(data, patch.source)
+
+
+def later_in_same_files(rebuilt: Mapping[str, RebuiltPatch], changes: Mapping[str, Change]) -> set[str]:
+    """Find the patches that may need refitting when `changes` enter or leave the series at the patches of their names.
+
+    A patch with a base of its own is not among them, since it is not written on the others.
+    """
+    paths: set[str] = set()
+    found = set()
+    for name, patch in rebuilt.items():
+        paths.update(writes_of(changes.get(name, ())))
+        for file in patch.rebuilt.change:
+            if file.old_path in paths or file.new_path in paths:
+                paths.add(file.new_path)
+                if not patch.base and name not in changes:
+                    found.add(name)
+    return found
+
+
+def carry_readable(entries: Sequence[Entry], patches: Mapping[str, Patch], revisions: Revisions) -> list[CarriedPatch]:
+    """Carry the enabled patches. One that cannot be rebuilt counts as off, so a broken series can still be edited."""
+    rebuilt = rebuild_series(entries, patches, (), revisions)
+    on = {entry.name for entry in entries if entry.on and entry.name in rebuilt}
+    return carry_series(entries, rebuilt, on, revisions)
 
 
 def rewrite(written: RebuiltPatch, change: Change, stack: Overlay) -> bytes:
@@ -85,8 +182,12 @@ def _note(text: bytes) -> bytes:
     return b"\n" + text.lstrip(b"\n") if text.strip() else b""
 
 
+def _strip_of(entry: Entry, patch: Patch, tree: Overlay) -> int:
+    return detect_strip(patch, tree) if entry.strip is None else entry.strip
+
+
 def _makes(patch: Patch, written: RebuiltPatch, change: Change, stack: Overlay) -> bool:
-    strip = detect_strip(patch, stack) if written.entry.strip is None else written.entry.strip
+    strip = _strip_of(written.entry, patch, stack)
     try:
         rebuilt = rebuild(strip_paths(patch, strip), [stack, stack.below], lambda oid: None)
     except BadInput:

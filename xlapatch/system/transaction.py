@@ -22,8 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.errors import Refused, Unavailable
-from xlapatch.system.folder import read_file
-from xlapatch.system.lock import locked
+from xlapatch.system.folder import locked, read_file
 from xlapatch.system.store import Format
 from xlapatch.system.trees import EXECUTABLE, SYMLINK, File, parents
 

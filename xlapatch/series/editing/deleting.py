@@ -1,3 +1,4 @@
+# SHIM
 """Decides which patch files may be deleted once their patches are dropped, squashed or retired.
 
 A file stays if anything may still read it: another entry, the project's rule, or a series in another folder. The

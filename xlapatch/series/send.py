@@ -9,30 +9,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.carry.series import carry_series
 from xlapatch.carry.verdicts import CarriedPatch, Verdict
 from xlapatch.checkout import branch
 from xlapatch.checkout.open import identify
 from xlapatch.diffs.mail import origin_of
 from xlapatch.errors import Problem, Refused, Unavailable
-from xlapatch.manifest.selection import Selection
 from xlapatch.repo import history, worktree
 from xlapatch.repo.commits import OWN_ADDRESS, Draft, user_identity, write_commits
 from xlapatch.repo.objects import Commit, Repo
-from xlapatch.series.load import load_series
+from xlapatch.series.load import Series
+from xlapatch.series.request import Request
 from xlapatch.series.upstream import Upstream, revisions_for
 from xlapatch.system.trees import writes_of
-
-
-@dataclass(frozen=True)
-class SendRequest:
-    names: tuple[str, ...]
-    xla: Path
-    branch: str | None = None
-    upstream: str | None = None
-    accept_review: bool = False
-    fetch: bool = False
-    dry_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,51 +35,51 @@ class SentPatch:
 @dataclass(frozen=True)
 class Sent:
     root: Path
-    branch: str
     onto: Commit
     author: str
     patches: Sequence[SentPatch]
 
 
-def send(path: Path, request: SendRequest) -> Sent:
-    """Put the named patches of the series at `path`, and those that they require, on a new branch."""
-    series = load_series(path, Selection(only=request.names))
+def send(series: Series, request: Request, branch_name: str, upstream: str | None) -> Sent:
+    """Put the patches that were selected by name, and those that they require, on a new branch."""
     checkout = identify(request.xla, may_fetch=request.fetch)
-    if not checkout.repo or checkout.prefix:
+    repo = checkout.repo
+    if not repo or checkout.prefix:
         raise Unavailable(f"{checkout.root} is not a clone of XLA", "Pass --xla with the clone that you push from.")
-    repo, branch_name = checkout.repo, request.branch or request.names[-1]
     ref = branch.ref_for(repo, branch_name)
     name, address, date = user_identity(repo)
-    revisions = revisions_for(Upstream(request.upstream), series.manifest, checkout, None)
-    assert revisions.commit  # The checkout is a clone, so there is history.
-    outcomes = carry_series(series.manifest.patches, series.rebuild(revisions), series.on, revisions)
-    Refused.raise_for([problem for outcome in outcomes if (problem := _problem(outcome, request))])
+    user = f"{name} <{address}>"
+    revisions = revisions_for(Upstream(upstream), series.manifest, checkout, None)
+    onto = revisions.commit
+    assert onto  # The checkout is a clone, so there is history.
+    outcomes = series.carry(revisions)
+    problems = (_problem(outcome, series.selection.only, request) for outcome in outcomes)
+    Refused.raise_for(list(filter(None, problems)))
 
     sent = [outcome for outcome in outcomes if outcome.change]
-    user = f"{name} <{address}>"
     drafts = [
-        Draft(_message(it, address), writes_of(it.change), 0, name, address, date, f"{user} {date}") for it in sent
+        Draft(_message(outcome, address), writes_of(outcome.change), 0, name, address, date, f"{user} {date}")
+        for outcome in sent
     ]
+    commits: Sequence[str | None] = [None] * len(drafts)
     if repo.resolve(ref) or branch.nested_with(repo, ref):
-        commits: Sequence[str | None] = _made_before(repo, ref, revisions.commit, drafts)
-    elif request.dry_run:
-        commits = [None for _ in drafts]
-    else:
-        commits = write_commits(repo, revisions.commit, drafts)
+        commits = _made_before(repo, ref, onto, drafts)
+    elif not request.dry_run:
+        commits = write_commits(repo, onto, drafts)
         worktree.swap_ref(repo, ref, None, commits[-1])
     patches = [
         SentPatch(outcome.entry.name, outcome.verdict, draft.message.partition("\n")[0], commit)
         for outcome, draft, commit in zip(sent, drafts, commits, strict=True)
     ]
-    return Sent(checkout.root, branch_name, repo.commit(revisions.commit), user, patches)
+    return Sent(checkout.root, repo.commit(onto), user, patches)
 
 
-def _problem(outcome: CarriedPatch, request: SendRequest) -> Problem | None:
+def _problem(outcome: CarriedPatch, named: Sequence[str], request: Request) -> Problem | None:
     name, verdict = outcome.entry.name, outcome.verdict
     see = f"See `xlapatch status {name}`"
-    if verdict is Verdict.UPSTREAMED and name in request.names:
+    if verdict is Verdict.UPSTREAMED and name in named:
         return Problem(f"upstream has {name} already", f"{see}. `xlapatch rebase` retires it.")
-    if outcome.suggestion and name in request.names:  # Accepting this `review` would leave nothing to send.
+    if outcome.suggestion and name in named:  # Accepting this `review` would leave nothing to send.
         hint = f"{see}. If it is still needed, `xlapatch rebase --onto REV --keep {name}` moves it to upstream's tip."
         return Problem(f"upstream seems to have taken {name}", hint)
     if verdict is Verdict.BLOCKED:

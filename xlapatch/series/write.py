@@ -1,0 +1,173 @@
+"""The one writer of a series: its manifest, its patch files, the project's rule and a backup change together.
+
+`plan_edit` only plans, so a dry run reports exactly what a real run does. A patch may be in no commit, so before an
+entry or a file is removed, the whole series is copied to a numbered folder beside the manifest. git ignores that
+folder, and `import` can take a patch back from it.
+"""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from xlapatch.diffs.compression import stored_as
+from xlapatch.errors import Problem
+from xlapatch.manifest.edit import rewritten
+from xlapatch.manifest.schema import FILE_NAME, Entry, Manifest
+from xlapatch.series import rule
+from xlapatch.series.load import writes_in
+from xlapatch.series.rule import NewPin, RuleUpdate
+from xlapatch.system.transaction import Transaction, Write
+from xlapatch.system.trees import File
+
+BACKUPS = ".xlapatch-backup"
+IGNORE_FILE = f"{BACKUPS}/.gitignore"
+IGNORE_ALL = b"*\n"
+_MOST_NAMED = 2
+
+
+@dataclass(frozen=True)
+class SeriesEdit:
+    manifest: Manifest
+    """The new manifest, with its new text."""
+    writes: dict[str, Write]
+    """By their paths from the manifest's folder. There are none if nothing changes."""
+    backup: Path | None
+    """The manifest of the copy, if one is made."""
+    rule: RuleUpdate
+    """What changes in the project, and what is left for the user to do there."""
+
+    def commit(self) -> None:
+        """Write everything or nothing. The caller holds the lock of the manifest's folder."""
+        Transaction(self.manifest.folder.resolve()).commit(self.writes)
+
+
+def plan_edit(
+    old: Manifest,
+    wanted: Manifest,
+    patches: Mapping[str, bytes],
+    *,
+    others: Mapping[Path, bytes] | None = None,
+    pin: NewPin | None = None,
+    delete_retired: bool = False,
+    updates_rule: bool = True,
+    backs_up_replaced: bool = False,
+) -> SeriesEdit:
+    """Plan the writes that give the series the values of `wanted`, and these `patches`, by their names.
+
+    `others` are more files to write, such as tests. `updates_rule` is off when the manifest is catching up with the
+    rule. `backs_up_replaced` is for a command whose new patches do not come from the old ones, and so may lack
+    some of their work.
+    """
+    new = rewritten(old, wanted)
+    files = {
+        old.folder / entry.file: stored_as(entry.file, patches[entry.name])
+        for entry in new.patches
+        if entry.file and entry.name in patches
+    }
+    update = rule.keep_in_step(old, new, files, pin) if updates_rule else RuleUpdate()
+    names = {entry.name for entry in new.patches}
+    gone = [entry for entry in old.patches if entry.name not in names]
+    if delete_retired:
+        wanted, update = _delete_retired(new, update)
+        new = rewritten(old, wanted)
+    deletable, update = _release(new, update, gone, [old.folder.resolve()])
+    changed = writes_in(old, files)
+    rest = writes_in(old, {**(others or {}), old.path: new.raw})
+    writes = _deletions(old, deletable) | changed | rest | update.writes
+
+    deletes = any(not write.file for write in writes.values())
+    replaces = backs_up_replaced and any((old.folder.resolve() / path).exists() for path in changed)
+    if not (gone or deletes or replaces):
+        return SeriesEdit(new, writes, None, update)
+    backup, copies = _back_up(old)
+    return SeriesEdit(new, copies | writes, backup, update)
+
+
+def _release(
+    new: Manifest, update: RuleUpdate, entries: Sequence[Entry], folders: Sequence[Path]
+) -> tuple[set[Path], RuleUpdate]:
+    """Find which files of `entries` may be deleted, and add to `update` what that does to the project.
+
+    A file stays if anything may still read it: another entry, the project, or a series outside `folders`.
+    """
+    names = {entry.name for entry in entries}
+    in_use = {_place_of(new, entry).resolve() for entry in new.patches if entries and entry.name not in names}
+    paths = [_place_of(new, entry) for entry in entries if entry.file]
+    paths = [path for path in paths if path.is_file() and path.resolve() not in in_use and _is_in(path, folders)]
+    if not paths:
+        return set(), update
+    deletable, more = rule.release(new, update, paths)
+    return deletable, update.then(more)
+
+
+def _delete_retired(new: Manifest, update: RuleUpdate) -> tuple[Manifest, RuleUpdate]:
+    """Plan to delete the files of retired patches, also in the rule's project. Their entries stay as the record."""
+    folders = [new.folder.resolve(), *filter(None, [rule.project_folder(new)])]
+    retired = [entry for entry in new.patches if entry.retired and entry.file]
+    deletable, update = _release(new, update, retired, folders)
+    entries = {entry.name: entry for entry in new.patches}
+    done, left = [], []
+    for entry in retired:
+        path = _place_of(new, entry)
+        if path in deletable:
+            done.append(f"{os.path.relpath(path)}: deleted, as {entry.name} is retired")
+        if path in deletable or not path.exists():
+            entries[entry.name] = replace(entry, file=None)
+        elif not _is_in(path, folders):
+            hint = "Delete it yourself if no other series uses it."
+            left.append(Problem("was not deleted, as it lies outside the project", hint, os.path.relpath(path)))
+    if len(done) > _MOST_NAMED:
+        done = [f"The files of {len(done)} retired patches are deleted"]
+    deleted = RuleUpdate(_deletions(new, deletable), tuple(done), tuple(left))
+    return replace(new, patches=tuple(entries.values())), update.then(deleted)
+
+
+def _deletions(manifest: Manifest, paths: Iterable[Path]) -> dict[str, Write]:
+    return {os.path.relpath(path, manifest.folder.resolve()): Write(None) for path in sorted(paths)}
+
+
+def _is_in(path: Path, folders: Iterable[Path]) -> bool:
+    return any(map(path.is_relative_to, folders))
+
+
+def _place_of(manifest: Manifest, entry: Entry) -> Path:
+    """Resolve the folder of an entry's file, but not the file, since a link is deleted and not its target."""
+    path = manifest.folder / (entry.file or "")
+    return path.parent.resolve() / path.name
+
+
+def backups_of(manifest: Manifest) -> list[Path]:
+    """List the manifests of the copies, oldest first."""
+    found = (path for path in (manifest.folder / BACKUPS).glob(f"*/{FILE_NAME}") if path.parent.name.isdecimal())
+    return sorted(found, key=lambda path: int(path.parent.name))
+
+
+def next_backup(folder: Path) -> str:
+    """Name a new backup beside the manifest in `folder`, by its path from there."""
+    taken = (path.name for path in (folder / BACKUPS).glob("*") if path.name.isdecimal())
+    return f"{BACKUPS}/{max(map(int, taken), default=0) + 1}"
+
+
+def _back_up(manifest: Manifest) -> tuple[Path, dict[str, Write]]:
+    """Plan a copy of the series as it is on disk. Return its manifest, and the writes from the manifest's folder."""
+    folder = next_backup(manifest.folder)
+    files = {}
+
+    def copied(entry: Entry, file: str | None) -> str | None:
+        if not file or not (manifest.folder / file).is_file():
+            return file
+        is_inside = not os.path.isabs(file) and os.path.normpath(file).split("/")[0] != ".."
+        place = file if is_inside else f"outside/{entry.name}/{os.path.basename(file)}"
+        files[os.path.normpath(place)] = (manifest.folder / file).read_bytes()
+        return place
+
+    def with_copies(entry: Entry) -> Entry:
+        probe_file, colon, function = (entry.probe or "").rpartition(":")
+        probe = f"{copied(entry, probe_file)}:{function}" if colon else entry.probe
+        return replace(entry, file=copied(entry, entry.file), pass_test=copied(entry, entry.pass_test), probe=probe)
+
+    entries = tuple(map(with_copies, manifest.patches))
+    files[FILE_NAME] = rewritten(manifest, replace(manifest, patches=entries)).raw
+    writes = {f"{folder}/{path}": Write(File(data)) for path, data in files.items()}
+    return manifest.folder / folder / FILE_NAME, writes | {IGNORE_FILE: Write(File(IGNORE_ALL))}
