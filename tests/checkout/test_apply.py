@@ -182,6 +182,12 @@ class TestUsersEdits:
         assert next(iter(edit)).removesuffix("/inner") in world.run(command, code=1).err
         assert snapshot(world.xla) == before
 
+    def test_one_that_unapply_would_take_off_with_the_patch_stops_apply(self, world):
+        world.patch("third", {A: LATE})
+        write(world.xla, {A: LATE})
+        assert f"{A}: has edits of yours" in world.run("apply", code=1).err
+        assert world.read(A) == source("Run", "Stop").replace(*LATE)
+
     def test_a_file_that_was_reset_and_then_edited_is_patched_again(self, world):
         world.run("apply")
         git(world.xla, "checkout", A)

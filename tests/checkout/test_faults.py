@@ -115,6 +115,19 @@ class TestTransaction:
                 break
         assert step > 25
 
+    @pytest.mark.parametrize("fault", [fill_disk, interrupt])
+    def test_it_rolls_itself_back_after_a_full_disk_or_ctrl_c(self, commit, tmp_path, fault):
+        before = snapshot(tmp_path)
+        struck = []
+
+        def once():  # The renames that undo it need no space.
+            if not struck:
+                struck.append(True)
+                fault()
+
+        assert with_fault(commit, once, when=(tmp_path / "root/link").is_symlink) == (False, True)
+        assert snapshot(tmp_path) == before
+
     def test_a_rollback_can_itself_be_killed_at_every_step(self, commit, tmp_path):
         before = snapshot(tmp_path)
         for step in itertools.count(1):

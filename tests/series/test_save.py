@@ -108,6 +108,14 @@ def test_a_refusal_leaves_the_edits_and_every_file_as_they_were(world, edit, arg
     assert (snapshot(world.root), (world.xla / ".git/xlapatch/state.zip").read_bytes()) == before
 
 
+def test_edits_that_the_new_series_would_not_give_back_are_not_saved(world):
+    world.run("apply", "--skip", "second")
+    write(world.xla, {A: insert("run_4", "Second()")})
+    before = snapshot(world.fork)
+    assert "would not come back the same" in world.run("save", "first", code=1).text
+    assert snapshot(world.fork) == before
+
+
 def test_edits_of_a_checkout_without_the_series_go_on_top_of_it(world):
     world.run("unapply")
     write(world.xla, {A: insert("stop_3", "Mine()")})
