@@ -51,7 +51,7 @@ class IncludeGraph:
     """Says which file each include of a tree names."""
 
     def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+        self.tree = tree
         self._exists: dict[str, bool] = {}
         self._roots = cache(self._find_roots)
 
@@ -61,14 +61,14 @@ class IncludeGraph:
         return self._exists[path]
 
     def _look_for(self, path: str) -> bool:
-        return self._tree.get(path) is not None
+        return self.tree.get(path) is not None
 
     def has_folder(self, folder: str) -> bool:
-        return any(self._tree.files_under(folder))
+        return any(self.tree.files_under(folder))
 
     def text(self, path: str) -> bytes:
         """Return a file's content, which is empty if there is no such file."""
-        if file := self._tree.get(path):
+        if file := self.tree.get(path):
             return file.data
         return b""
 
@@ -85,6 +85,10 @@ class IncludeGraph:
         if "/" in name:
             roots = self._roots(name.partition("/")[0], folder)
         return next(filter(self.has, (posixpath.join(root, name) for root in roots)), None)
+
+    def resolve_all(self, includes: Iterable[str], written_in: str) -> list[str]:
+        """Find those of the files that are in the tree."""
+        return [path for include in includes if (path := self.resolve(include, written_in))]
 
     def _find_roots(self, first: str, folder: str) -> list[str]:
         """List the other folders from which a file in `folder` may include a path that starts with the folder `first`.
