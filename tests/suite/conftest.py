@@ -15,7 +15,7 @@ from world import Result, xlapatch
 
 # These change only how XLA turns the optimised HLO into machine code, which is most of the time that a case takes.
 QUICK_CODE = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
-QUICK_CODE += "--xla_cpu_parallel_codegen_split_count=1 --xla_cpu_use_fusion_emitters=false"
+QUICK_CODE += "--xla_cpu_parallel_codegen_split_count=1"
 
 
 class Ran(Result):
