@@ -56,23 +56,30 @@ class _AfterJax:
         return spec
 
 
+@functools.cache
+def _compiler_digest() -> str:
+    """Hash the libraries of jaxlib and of the GPU plugin, from the hashes in each package's RECORD."""
+    from importlib import metadata
+
+    lines: list[str] = []
+    for package in metadata.distributions():
+        if _COMPILER.fullmatch(package.name or ""):
+            lines += (package.read_text("RECORD") or "").split()
+    libraries = sorted(line for line in lines if ".so" in line)  # The hashes of bytecode vary with the installer.
+    return hashlib.sha256("".join(libraries).encode()).hexdigest()
+
+
 def _separate_cache() -> None:
-    """Adds the compiler's files to JAX's key. That holds even if the program picks its own folder, or own Python."""
+    """Add the compiler's files to JAX's key. That holds even if the program picks its own folder, or own Python."""
     keys: Any = sys.modules.get("jax._src.cache_key")
     if not hasattr(keys, "custom_hook"):
+        _tell("this JAX's cache key cannot be added to, so don't let the program share a cache between builds")
         return
-    earlier, digests = keys.custom_hook, list[str]()
+    earlier = keys.custom_hook
 
     def hook() -> str:
-        from importlib import metadata
-
-        if not digests:
-            packages = (it for it in metadata.distributions() if _COMPILER.fullmatch(it.name or ""))
-            # A package's RECORD has the hash of each of its files. Those of bytecode vary with the installer.
-            lines = sorted(line for it in packages for line in (it.read_text("RECORD") or "").split() if ".so" in line)
-            digests.append(hashlib.sha256("".join(lines).encode()).hexdigest())
         variables = [os.environ.get(name) for name in _SETTINGS["cache_variables"]]
-        return json.dumps([earlier(), digests, _SETTINGS["build"], variables])
+        return json.dumps([earlier(), [_compiler_digest()], _SETTINGS["build"], variables])
 
     keys.custom_hook = hook
 
@@ -99,8 +106,11 @@ def _no_cache_for_several_processes(jax: Any) -> None:
 
 
 class _Profiler:
-    """It waits for the program's first compilation: an earlier start would bring up the backend, which must not
-    happen before `jax.distributed.initialize` or the program's own configuration."""
+    """Takes traces, from the program's first compilation on.
+
+    An earlier start would bring up the backend, which must not happen before `jax.distributed.initialize` or the
+    program's own configuration.
+    """
 
     def __init__(self) -> None:
         self._jax: Any = None
@@ -116,24 +126,31 @@ class _Profiler:
                 getattr(self, f"_start_{_SETTINGS['profiler']}")()
 
         jax.monitoring.register_event_duration_secs_listener(on_event)
-        self._begin = jax.profiler.start_trace
+        # `jax.profiler.trace` calls the `start_trace` of its own module, or in newer releases starts a session.
+        home = sys.modules[jax.profiler.start_trace.__module__]
+        self._make_way_for(jax.profiler, "start_trace")
+        self._make_way_for(home, "start_trace")
+        if hasattr(home, "ProfileSession"):
+            self._make_way_for(home.ProfileSession, "start")
 
-        @functools.wraps(self._begin)
-        def start_the_programs(*args: object, **options: object) -> None:
-            """JAX takes one trace at a time, and raises at a second. So ours makes way for the program's."""
+    def _make_way_for(self, owner: object, name: str) -> None:
+        """End our trace whenever this function is called. JAX takes one trace at a time, and raises at a second."""
+        start = getattr(owner, name)
+
+        @functools.wraps(start)
+        def stop_ours_and_start(*args: object, **options: object) -> object:
             with self._lock:
                 if self._has_trace:
                     _tell("the program is starting a trace of its own, so xlapatch's ends here")
                     self._stop_trace()
-                self._begin(*args, **options)
+                return start(*args, **options)
 
-        for module in (jax.profiler, sys.modules[self._begin.__module__]):  # The second is for `jax.profiler.trace`.
-            vars(module)["start_trace"] = start_the_programs
+        setattr(owner, name, stop_ours_and_start)
 
     def _try_trace(self) -> None:
         with self._lock:
             try:
-                self._begin(_SETTINGS["trace_dir"])
+                self._jax.profiler.start_trace(_SETTINGS["trace_dir"])
                 self._has_trace = True
             except RuntimeError as error:  # Most likely, the program is taking one of its own.
                 _tell(f"no trace was taken: {error}")
@@ -171,7 +188,7 @@ class _Profiler:
             self._tracing.join()
 
     def _start_server(self) -> None:
-        """JAX says nothing when the port is taken, as it is for a second process on one host."""
+        """Look at the port first: JAX says nothing when it is taken, as it is for a second process on one host."""
         port = _SETTINGS["port"]
         with socket.socket() as probe:
             is_taken = probe.connect_ex(("127.0.0.1", port)) == 0
@@ -220,7 +237,7 @@ def _start() -> None:
 
 
 def _run_the_hidden_one() -> None:
-    """Python imports only the first sitecustomize that it finds."""
+    """Run the user's own sitecustomize, since Python imports only the first that it finds."""
     others = [folder for folder in sys.path if os.path.realpath(folder) != os.path.dirname(os.path.realpath(__file__))]
     spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
     if spec and spec.loader:

@@ -1,11 +1,11 @@
 """Brings up the devices that a job asks for."""
 
 import functools
-import importlib
 import importlib.metadata
 import os
 import re
 import sys
+from typing import Any
 
 import jax
 import jaxlib.version
@@ -78,9 +78,11 @@ def _join(job: Job, rank: int) -> None:
         jax.distributed.initialize(local_device_ids=own, cluster_detection_method="slurm")
         return
     # JAX has no setting for this, and CPU collectives would otherwise listen on the host's public address.
-    bindings = importlib.import_module("jaxlib._jax")
-    on_loopback = functools.partial(bindings.make_gloo_tcp_collectives, hostname="127.0.0.1")
-    vars(bindings)["make_gloo_tcp_collectives"] = on_loopback
+    bindings: Any = sys.modules.get("jaxlib._jax")
+    if hasattr(bindings, "make_gloo_tcp_collectives"):
+        bindings.make_gloo_tcp_collectives = functools.partial(bindings.make_gloo_tcp_collectives, hostname="127.0.0.1")
+    elif wanted.target != "gpu":
+        raise Unavailable("this JAX's CPU collectives cannot be kept to loopback", "Drop --processes.")
     jax.distributed.initialize(job.coordinator, wanted.processes, rank, own, coordinator_bind_address=job.coordinator)
 
 
