@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from xlapatch.carry.text.merge import markers
-from xlapatch.rebase.markers import ConflictSide, conflicts_in, first_marker, with_side
+from xlapatch.rebase.conflicts import ConflictSide, Sides, conflicts_in, first_marker, with_side
 from xlapatch.rebase.resolutions import Replay, Resolution, ResolvedFile
 from xlapatch.rebase.scratch import as_meant
 from xlapatch.system.trees import File
@@ -63,25 +63,26 @@ def test_an_edit_outside_the_markers_becomes_a_conflict_if_that_line_has_changed
     ],
 )
 def test_any_marker_that_is_left_is_found(left):
-    assert first_marker(File(b"a\n%s\nb\n" % left), None, File(b"a\n"), File(b"b\n")) == 2
+    assert first_marker(File(b"a\n%s\nb\n" % left), Sides(None, File(b"a\n"), File(b"b\n"))) == 2
 
 
 @pytest.mark.parametrize("line", [b"========", b"// =======", b"A<B<C<D<E<F<G<int>>>>>>> x;", b"a || b"])
 def test_code_that_resembles_a_marker_is_not_one(line):
-    assert first_marker(File(line + b"\n"), None, None, None) is None
+    assert first_marker(File(line + b"\n"), Sides(None, None, None)) is None
 
 
 def test_a_heading_that_a_side_has_is_no_marker_but_one_more_is():
     heading = File(b"Options\n=======\n")
-    assert first_marker(heading, heading, heading, heading) is None
-    assert first_marker(File(heading.data + b"=======\n"), heading, heading, heading)
+    assert first_marker(heading, Sides(heading, heading, heading)) is None
+    assert first_marker(File(heading.data + b"=======\n"), Sides(heading, heading, heading))
     assert conflicts_in(File(markers(heading.data, b"a\n", b"b\n")))[0].ambiguous
 
 
 def test_a_side_that_ends_the_file_without_a_newline_gets_none():
     marked = File(b"a\n" + markers(b"b\n", b"c", b"d\n"))
-    assert with_side(marked, ConflictSide.PATCH, File(b"a\nc")) == b"a\nc"
-    assert with_side(marked, ConflictSide.UPSTREAM, File(b"a\nd\n")) == b"a\nd\n"
+    sides = Sides(File(b"a\nb\n"), File(b"a\nc"), File(b"a\nd\n"))
+    assert with_side(marked, ConflictSide.PATCH, sides) == sides.patch
+    assert with_side(marked, ConflictSide.UPSTREAM, sides) == sides.upstream
 
 
 @pytest.mark.parametrize("saved", [b"a\r\nc\r\n", b"\xef\xbb\xbfa\nc\n", b"a\nc", "a\r\nc".encode("utf-16")])

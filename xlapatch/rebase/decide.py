@@ -1,235 +1,366 @@
-"""Carries the patches in order, and decides each one's fate from its merge, the user's choices and the resolutions."""
+"""Carries the patches in order, and gives each a result from its merge, the user's choices and the resolutions."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from pathlib import Path
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
+from xlapatch.carry.rebuild import rebuild
 from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import Carrier
 from xlapatch.carry.tree.change import carry_change
+from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, MergeResult, RebuiltPatch, Verdict
+from xlapatch.diffs.paths import detect_strip, strip_paths
+from xlapatch.diffs.read import read_patch
+from xlapatch.errors import BadInput
 from xlapatch.manifest.schema import Entry
-from xlapatch.rebase import version_1
-from xlapatch.rebase.fates import Fate, Moved
+from xlapatch.rebase.conflicts import MergeDriver
 from xlapatch.rebase.fixups import Fixups
-from xlapatch.rebase.left_behind import reread
-from xlapatch.rebase.memory import Memory
-from xlapatch.rebase.merge_tools import MergeDriver
-from xlapatch.rebase.resolutions import Resolution
-from xlapatch.rebase.scratch import Scratch
-from xlapatch.rebase.session import Session
+from xlapatch.rebase.resolutions import RememberedResolutions, Resolution
+from xlapatch.rebase.scratch import ScratchFolder
+from xlapatch.rebase.session import Doubts, Names, without
 from xlapatch.rebase.stop import Stop, digest_of_edits, doubts_of, key_without_markers
 from xlapatch.series.load import Series
 from xlapatch.series.rewrite import rewrite
 from xlapatch.series.status.report import CommitInfo
 from xlapatch.series.status.survey import commit_info, responsible_commit
+from xlapatch.system.trees import Change, Tree
+
+
+class Result(StrEnum):
+    """What becomes of a patch. docs/rebase.md has the meaning of each."""
+
+    UNCHANGED = "unchanged"
+    REWRITTEN = "rewritten"
+    RETIRED = "retired"
+    SQUASHED = "squashed"
+    DROPPED = "dropped"
+    LEFT_BEHIND = "left-behind"
+    NEEDS_REVIEW = "needs-review"
+    NEEDS_EDITING = "needs-editing"
+    WAITING = "waiting"
+
+
+UNSETTLED = (Result.NEEDS_REVIEW, Result.NEEDS_EDITING, Result.WAITING)
+NOT_CARRIED = (Result.RETIRED, Result.DROPPED, Result.LEFT_BEHIND)
+
+
+@dataclass
+class RebasedPatch:
+    name: str
+    entry: Entry
+    carried: CarriedPatch
+    result: Result = Result.WAITING
+    data: bytes | None = None
+    """The new patch file."""
+    commit: CommitInfo | None = None
+    """The upstream commit that took the patch, broke it, or made it need a merge."""
+    by_hand: bool = False
+    reused: Resolution | None = None
+    """A resolution that was made at another stop, and replayed on this patch."""
+    doubts: Doubts = field(default_factory=dict)
+    follows: str | None = None
+    """The patch that it was squashed into, or left behind with."""
+
+    def for_later_patches(self) -> CarriedPatch:
+        """Return the patch as the later ones find it: in the tree, taken by upstream, or absent."""
+        if self.result is Result.RETIRED:
+            return replace(self.carried, verdict=Verdict.UPSTREAMED, suggestion=None)
+        if self.result in NOT_CARRIED or not self.entry.on:
+            return replace(self.carried, verdict=Verdict.OFF)
+        return self.carried
 
 
 class Decider:
-    """Call `move` for each entry in order. Nothing is written to the disk."""
+    """Call `decide` for each entry in order. Nothing is written to the disk."""
 
-    def __init__(self, series: Series, revisions: Revisions, session: Session, scratch: Scratch) -> None:
+    def __init__(self, series: Series, revisions: Revisions, scratch: ScratchFolder) -> None:
         assert revisions.history
-        self._series, self._revisions, self._history = series, revisions, revisions.history
+        self._series = series
+        self._revisions = revisions
+        self._history = revisions.history
         self._scratch = scratch
-        self._driver = MergeDriver(self._history.repo, session.merge_driver) if session.merge_driver else None
+        self._session = session = scratch.session
+        self._driver = session.merge_driver and MergeDriver(self._history.repo, session.merge_driver)
+        self._remembered = session.resolutions and RememberedResolutions(session.resolutions)
         self._carrier = Carrier(revisions)
-        self._skipped: set[str] = set()
+        self._skipped: set[str | None] = set()
 
         written = series.rebuild(revisions)
         self.fixups = Fixups(written, revisions.base)
-        # A pair that no longer squashes, since the series was edited, is two patches again.
-        self._squashed = {name: into for name, into in session.squashed.items() if self.fixups.squash(name, into)}
+        self._squashed = self.fixups.squash_all(session.squashed)
         self._written = written | self.fixups.patches
 
-        self.session = session
-        self.memory = Memory(Path(session.resolutions)) if session.resolutions else None
-        self.answers = scratch.resolutions(session, revisions.target)
+        self.resolutions = scratch.resolutions(revisions.target)
         """What the user has made of each stop of this rebase."""
-        self.moved: list[Moved] = []
+        self.patches: dict[str, RebasedPatch] = {}
         self.stop: Stop | None = None
+        """The first patch that has to be edited."""
 
-    def move(self, entry: Entry) -> None:
-        name, written = entry.name, self._written.get(entry.name)
-        if name in self._squashed or not written:
-            self.moved.append(self._without_a_merge(entry, written))
-            return
-        if written.base and written.rebuilt.misfits:
-            written = reread(written, self._series.manifest, self.moved, self._revisions)
-        carrier, outcome = self._carrier, self._carrier.attempt(written)
-        if chain := self._disabled_below(outcome):
-            carrier = self._carrier_with(chain)
-            on_the_chain = carrier.attempt(written)
-            outcome = replace(on_the_chain, blocked_by=on_the_chain.blocked_by or outcome.blocked_by)
-        if outcome.verdict is Verdict.BLOCKED and self._fate_of(outcome.blocked_by) is Fate.DROPPED:
-            verdict = Verdict.REVIEW if outcome.suggestion else outcome.attempt.verdict
-            outcome = replace(outcome, verdict=verdict)
-        moved = self._decide(outcome, written, carrier)
-        self.moved.append(moved)
-        self._carrier.accept(_as_left(moved))
-
-    def is_carried(self, name: str) -> bool:
-        """Tell whether a patch is to be on in the new series, as far as is known."""
-        moved = next(it for it in self.moved if it.name == name)
-        return moved.fate not in (Fate.RETIRED, Fate.DROPPED, Fate.LEFT_BEHIND) and not moved.outcome.suggestion
-
-    def _without_a_merge(self, entry: Entry, written: RebuiltPatch | None) -> Moved:
-        outcome = CarriedPatch(entry, Verdict.OFF, written)
-        if entry.name in self._squashed:
-            into = next(it for it in self.moved if it.name == self._squashed[entry.name])
-            if into.fate in (Fate.LEFT_BEHIND, Fate.RETIRED, Fate.DROPPED):
-                if into.name in self._skipped:
-                    self._skipped.add(entry.name)
-                self._carrier.accept(_as_left(Moved(outcome, into.fate)))
-                return Moved(outcome, into.fate, commit=into.commit, follows=into.name)
-            return Moved(outcome, Fate.SQUASHED, follows=into.name)
-        if entry.name in self.session.dropped:
-            return Moved(outcome, Fate.DROPPED)
-        if entry.name in self.session.retired and not entry.retired:
-            return Moved(outcome, Fate.RETIRED)
-        return Moved(outcome, Fate.UNCHANGED if entry.retired else Fate.LEFT_BEHIND)
-
-    def _decide(self, outcome: CarriedPatch, written: RebuiltPatch, carrier: Carrier) -> Moved:
-        entry, session, blocker = outcome.entry, self.session, outcome.blocked_by
+    def decide(self, entry: Entry) -> None:
         name = entry.name
-        asked = name in session.to_edit
-        begun = asked or name in self.answers or name in session.opened
-        if name in session.dropped or not (written.rebuilt.change or written.rebuilt.misfits):
-            return Moved(outcome, Fate.DROPPED)
+        written = self._written.get(name)
+        patch = RebasedPatch(name, entry, CarriedPatch(entry, Verdict.OFF, written))
+        if name in self._squashed:
+            patch.result = self._follow(patch, self.patches[self._squashed[name]])
+        elif written:
+            patch.carried, target = self._carry(written)
+            patch.result = self._as_chosen(patch) or self._as_offered(patch) or self._as_merged(patch, target)
+            self._carrier.accept(patch.for_later_patches())
+        elif name in self._session.dropped:
+            patch.result = Result.DROPPED
+        elif entry.retired:
+            patch.result = Result.UNCHANGED
+        elif name in self._session.retired:
+            patch.result = Result.RETIRED
+        else:
+            patch.result = Result.LEFT_BEHIND  # It is disabled, and its file cannot be read.
+        self.patches[name] = patch
+
+    def _follow(self, fixup: RebasedPatch, target: RebasedPatch) -> Result:
+        """Give a squashed patch the result of the one that it went into, if that is not carried."""
+        fixup.follows = target.name
+        if target.result not in NOT_CARRIED:
+            return Result.SQUASHED
+        if target.name in self._skipped:
+            self._skipped.add(fixup.name)
+        fixup.result = target.result
+        fixup.commit = target.commit
+        self._carrier.accept(fixup.for_later_patches())
+        return target.result
+
+    def _carry(self, written: RebuiltPatch) -> tuple[CarriedPatch, TargetTree]:
+        """Merge a patch, and return it with the tree that it was merged onto."""
+        if written.base and written.rebuilt.misfits:
+            written = self._rebuilt_at_old_base(written, written.base)
+        carrier = self._carrier
+        carried = carrier.attempt(written)
+        if disabled := self._disabled_below(carried):
+            carrier = self._carrier_with(disabled)
+            again = carrier.attempt(written)
+            carried = replace(again, blocked_by=again.blocked_by or carried.blocked_by)
+        if carried.verdict is Verdict.BLOCKED and self._has_result(carried.blocked_by, Result.DROPPED):
+            carried = replace(carried, verdict=Verdict.REVIEW if carried.suggestion else carried.attempt.verdict)
+        return carried, carrier.target_tree
+
+    def _as_chosen(self, patch: RebasedPatch) -> Result | None:
+        """Settle a patch that the user dropped, retired or skipped, or that needs one which they skipped."""
+        name, carried, session = patch.name, patch.carried, self._session
+        if name in session.dropped or not (carried.original or carried.attempt.conflicts):
+            return Result.DROPPED  # One that does nothing was squashed with its revert.
         if name in session.retired:
-            return Moved(outcome, Fate.RETIRED, commit=self._taking_commit(outcome))
-        lacking = [it for it in entry.requires if entry.on and self._fate_of(it) is Fate.LEFT_BEHIND]
-        if blocker and blocker in self._skipped and not asked and name not in session.kept:
-            lacking.append(blocker)
-        if name in session.skipped or (lacking and outcome.verdict is not Verdict.UPSTREAMED):
+            patch.commit = self._taking_commit(carried)
+            return Result.RETIRED
+        needed = [other for other in patch.entry.requires if self._has_result(other, Result.LEFT_BEHIND)]
+        if not patch.entry.on:
+            needed = []
+        if carried.blocked_by in self._skipped and name not in session.to_edit + session.kept:
+            needed.append(str(carried.blocked_by))
+        if name in session.skipped or (needed and carried.verdict is not Verdict.UPSTREAMED):
             self._skipped.add(name)
-            return Moved(outcome, Fate.LEFT_BEHIND, follows=next(iter(lacking), None))
+            patch.follows = next(iter(needed), None)
+            return Result.LEFT_BEHIND
+        return None
 
-        if outcome.suggestion and outcome.verdict is Verdict.REVIEW:
-            if not begun and name not in session.kept:
-                fate = Fate.RETIRED if self._is_accepted(name) else Fate.NEEDS_REVIEW if entry.on else Fate.LEFT_BEHIND
-                return Moved(outcome, fate, commit=self._taking_commit(outcome))
-            outcome = outcome.kept
-        if begun or outcome.verdict.fails or self._was_corrected(outcome):
-            # A disabled patch stops only if the user is moving it by hand, or one that it builds on.
-            may_stop = entry.on or begun or any(it.name == blocker and it.by_hand for it in self.moved)
-            return self._resolve(outcome, written, carrier, may_stop=may_stop)
-        return self._merged(Moved(outcome, Fate.NEEDS_REVIEW, doubts=doubts_of(outcome.attempt)), written, carrier)
+    def _as_offered(self, patch: RebasedPatch) -> Result | None:
+        """Offer to retire a patch that upstream probably took, unless the user has declined that."""
+        if not patch.carried.suggestion or patch.carried.verdict is not Verdict.REVIEW:
+            return None
+        if self._is_begun(patch.name) or patch.name in self._session.kept:
+            patch.carried = patch.carried.kept
+            return None
+        patch.commit = self._taking_commit(patch.carried)
+        if self._is_accepted(patch.name):
+            return Result.RETIRED
+        return Result.NEEDS_REVIEW if patch.entry.on else Result.LEFT_BEHIND
 
-    def _merged(self, moved: Moved, written: RebuiltPatch, carrier: Carrier) -> Moved:
-        """Settle a patch that has no conflict, unless it has to be read first."""
-        outcome = moved.outcome
-        if not moved.by_hand and not outcome.verdict.safe:
-            moved = replace(moved, commit=self._responsible(outcome))
-        if moved.doubts and not self._is_accepted(moved.name):
-            return moved if outcome.entry.on or moved.by_hand else replace(moved, fate=Fate.LEFT_BEHIND)
-        if not outcome.change:
-            return replace(moved, fate=Fate.RETIRED, doubts={})
-        data = rewrite(written, outcome.change, carrier.target_tree.tree)
-        fate = Fate.UNCHANGED if data == written.patch.raw else Fate.REWRITTEN
-        return replace(moved, fate=fate, data=data, doubts={})
+    def _as_merged(self, patch: RebasedPatch, target: TargetTree) -> Result:
+        """Take a patch's merge, with the resolutions replayed on it, unless it has to be edited or read first."""
+        if self._is_begun(patch.name) or patch.carried.verdict.fails or self._was_corrected(patch):
+            if unresolved := self._resolve(patch, target):
+                return unresolved
+        else:
+            patch.doubts = doubts_of(patch.carried.attempt)
+        carried = patch.carried
+        if not patch.by_hand and not carried.verdict.safe:
+            patch.commit = self._responsible(carried)
+        if patch.doubts and not self._is_accepted(patch.name):
+            return Result.NEEDS_REVIEW if patch.entry.on or patch.by_hand else Result.LEFT_BEHIND
+        patch.doubts = {}
+        if not carried.change:
+            return Result.RETIRED
+        assert carried.written
+        patch.data = rewrite(carried.written, carried.change, target.tree)
+        return Result.UNCHANGED if patch.data == carried.written.patch.raw else Result.REWRITTEN
 
-    def _resolve(self, outcome: CarriedPatch, written: RebuiltPatch, carrier: Carrier, *, may_stop: bool) -> Moved:
-        """Replay the resolutions on a patch, and stop at it if that is not enough."""
-        name, blocked = outcome.entry.name, outcome.verdict is Verdict.BLOCKED
-        if blocked and self.stop and may_stop:
-            return Moved(outcome, Fate.WAITING)
-        if blocked and not may_stop:
-            return Moved(outcome, Fate.LEFT_BEHIND)
-        stop = self._replayed(outcome, carrier)
-        if self._driver and not self.stop and (attempt := self._driver.tried_on(stop)) is not outcome.attempt:
-            verdict = outcome.verdict if blocked or attempt.conflicts else Verdict.REVIEW
-            outcome = replace(outcome, verdict=verdict, attempt=attempt)
-            stop = self._replayed(outcome, carrier)
+    def _resolve(self, patch: RebasedPatch, target: TargetTree) -> Result | None:
+        """Replay the resolutions on a patch. Return None if that is enough, and otherwise stop at it if we may."""
+        blocked = patch.carried.verdict is Verdict.BLOCKED
+        if blocked and not self._may_stop_at(patch):
+            return Result.LEFT_BEHIND
+        if blocked and self.stop:
+            return Result.WAITING
+        stop = self._replayed(patch, target)
+        if self._driver and not self.stop and (attempt := stop.merged_by(self._driver)):
+            verdict = patch.carried.verdict if blocked or attempt.conflicts else Verdict.REVIEW
+            patch.carried = replace(patch.carried, verdict=verdict, attempt=attempt)
+            stop = self._replayed(patch, target)
 
-        used = stop.replay.used
-        reused = tuple(it for it in used if it is not self.answers.get(name) and it.edited)
-        unanswered = blocked and not any(it.confirmed for it in used)
-        if name in self.session.to_edit or unanswered or stop.replay.unsure or not stop.is_resolved:
-            if not may_stop:
-                return Moved(outcome, Fate.LEFT_BEHIND, commit=self._responsible(outcome))
-            fate = Fate.WAITING if self.stop else Fate.NEEDS_EDITING
-            self.stop = self.stop or stop
-            return Moved(outcome, fate, commit=self._responsible(outcome), reused=reused, doubts=stop.open_doubts)
+        is_confirmed = any(resolution.confirmed for resolution in stop.replay.used)
+        must_look = patch.name in self._session.to_edit or stop.replay.unsure or (blocked and not is_confirmed)
+        if must_look or not stop.is_resolved:
+            return self._stop_at(patch, stop)
+        self._note_replay(patch, stop)
+        if is_confirmed or any(resolution.edited for resolution in stop.replay.used):
+            self._take_resolution(patch, stop)
+        return None
 
-        by_hand, doubts = any(it.edited or it.confirmed for it in used), stop.open_doubts
-        if by_hand:
-            notes = tuple(note for note in outcome.attempt.notes if note.path in doubts)
-            stale = tuple(it for it in outcome.attempt.stale_names if it.path in doubts)
-            verdict = Verdict.REVIEW if stop.change or doubts else Verdict.UPSTREAMED
-            attempt = MergeResult(stop.change, notes, stale_names=stale)
-            outcome = replace(outcome, verdict=verdict, attempt=attempt)
-        moved = Moved(outcome, Fate.NEEDS_REVIEW, by_hand=by_hand, reused=reused, doubts=doubts)
-        return self._merged(moved, written, carrier)
+    def _stop_at(self, patch: RebasedPatch, stop: Stop) -> Result:
+        patch.commit = self._responsible(patch.carried)
+        if not self._may_stop_at(patch):
+            return Result.LEFT_BEHIND
+        self._note_replay(patch, stop)
+        if self.stop:
+            return Result.WAITING
+        self.stop = stop
+        return Result.NEEDS_EDITING
 
-    def _replayed(self, outcome: CarriedPatch, carrier: Carrier) -> Stop:
-        name, stop = outcome.entry.name, Stop.of(outcome, carrier.target_tree, self.session.onto)
-        if name in self.session.opened:
-            self.session = version_1.adopt(stop, self.session, self._series, self._scratch)
-            self.answers = self._scratch.resolutions(self.session, self._revisions.target)
-        if name in self.session.to_redo:
-            return stop
-        return stop.resolved(self.answers.get(name), self._remembered(name, stop.keys))
+    def _may_stop_at(self, patch: RebasedPatch) -> bool:
+        """A disabled patch stops only if the user is moving it by hand, or one that it builds on."""
+        blocker = self.patches.get(patch.carried.blocked_by or "")
+        return patch.entry.on or self._is_begun(patch.name) or bool(blocker and blocker.by_hand)
 
-    def _remembered(self, name: str, keys: tuple[str, ...]) -> Iterator[Resolution]:
+    def _note_replay(self, patch: RebasedPatch, stop: Stop) -> None:
+        own = self.resolutions.get(patch.name)
+        patch.reused = next((used for used in stop.replay.used if used is not own and used.edited), None)
+        patch.doubts = stop.open_doubts
+
+    def _take_resolution(self, patch: RebasedPatch, stop: Stop) -> None:
+        """Make the resolved files the patch's merge. Only the notes on files that are still in doubt stay."""
+        notes = tuple(note for note in stop.attempt.notes if note.path in patch.doubts)
+        stale_names = tuple(stale for stale in stop.attempt.stale_names if stale.path in patch.doubts)
+        attempt = MergeResult(stop.change, notes, stale_names=stale_names)
+        verdict = Verdict.REVIEW if stop.change or patch.doubts else Verdict.UPSTREAMED
+        patch.carried = replace(patch.carried, verdict=verdict, attempt=attempt)
+        patch.by_hand = True
+
+    def _replayed(self, patch: RebasedPatch, target: TargetTree) -> Stop:
+        stop = Stop(patch.carried, target, self._session.onto)
+        if patch.name in self._session.opened:
+            self._adopt_version_1(stop)
+        if patch.name not in self._session.to_redo:
+            stop.resolve(self.resolutions.get(patch.name), self._other_resolutions(patch.name, stop.keys))
+        return stop
+
+    def _other_resolutions(self, name: str, keys: Names) -> Iterator[Resolution]:
         """List the resolutions of other stops that have one of `keys`. Those of this rebase are the newest."""
-        yield from (it for it in self.answers.values() if it.patch != name and not set(keys).isdisjoint(it.keys))
-        if self.memory:
-            yield from self.memory.recall(keys)
+        for resolution in self.resolutions.values():
+            if resolution.patch != name and set(keys).intersection(resolution.keys):
+                yield resolution
+        if self._remembered:
+            yield from self._remembered.recall(keys)
 
-    def _was_corrected(self, outcome: CarriedPatch) -> bool:
-        """Tell whether the user once stopped at this patch on this target, though it had no conflict."""
-        if not self.answers and (not self.memory or self.memory.is_empty):
-            return False
-        key = key_without_markers(digest_of_edits(outcome.original), self.session.onto)
-        return any(self._remembered(outcome.entry.name, (key,)))
+    def _was_corrected(self, patch: RebasedPatch) -> bool:
+        """Return True if the user once stopped at this patch on this target, though it had no conflict."""
+        key = key_without_markers(digest_of_edits(patch.carried.original), self._session.onto)
+        return any(self._other_resolutions(patch.name, (key,)))
 
-    def _disabled_below(self, outcome: CarriedPatch) -> list[Moved]:
-        """List the disabled patches that came along and that a disabled patch builds on, in order."""
-        came_along: Mapping[str | None, Moved] = {
-            it.name: it for it in self.moved if not it.outcome.entry.on and it.outcome.change and it.data
-        }
-        if outcome.entry.on or outcome.blocked_by not in came_along:
-            return []
-        needed, chain = {outcome.blocked_by, *outcome.entry.requires}, []
-        for moved in reversed(list(came_along.values())):
-            if moved.name in needed:
-                needed |= {moved.outcome.blocked_by, *moved.outcome.entry.requires}
-                chain.append(moved)
-        return chain[::-1]
+    def _adopt_version_1(self, stop: Stop) -> None:
+        """Record the files of a stop of version 1, which noted only the content that each was made from.
 
-    def _carrier_with(self, chain: list[Moved]) -> Carrier:
-        """Make a second carrier, which has some disabled patches as well as those that are on."""
-        carrier, names = Carrier(self._revisions), {it.name for it in chain}
-        for moved in self.moved:
-            if moved.name not in names and moved.fate is not Fate.SQUASHED:
-                carrier.accept(_as_left(moved))
-        tree = carrier.target_tree
-        for moved in chain:
-            again = carry_change(moved.outcome.change, tree.following(None))
-            carrier.accept(replace(moved.outcome, verdict=again.verdict, attempt=again))
-        return carrier
+        If an earlier patch has changed one of them since, the old files go to a backup and the user gets new ones. If
+        the series has changed, the patch itself may be another by now, so the user must look again.
+        """
+        session = self._session
+        made_from = session.opened.pop(stop.name)
+        still_fits = all(getattr(stop.below.get(path), "oid", None) == oid for path, oid in made_from.items())
+        if still_fits:
+            self._scratch.record(stop, made_from)
+        contents = (self._series.manifest.raw, *(patch.raw for patch in self._series.patches.values()))
+        digest = hashlib.sha256(b"".join(hashlib.sha256(content).digest() for content in contents))
+        if not still_fits or session.series != digest.hexdigest():
+            session.confirmed = without(session.confirmed, stop.name)
+        self.resolutions = self._scratch.resolutions(self._revisions.target)
 
-    def _fate_of(self, name: str | None) -> Fate | None:
-        return next((it.fate for it in self.moved if it.name == name), None)
+    def _has_result(self, name: str | None, result: Result) -> bool:
+        return name in self.patches and self.patches[name].result is result
+
+    def _is_begun(self, name: str) -> bool:
+        """Return True if the rebase has stopped at this patch, or was asked to."""
+        return name in self._session.to_edit or name in self.resolutions or name in self._session.opened
 
     def _is_accepted(self, name: str) -> bool:
-        return self.session.accept_all or name in self.session.accepted
+        return self._session.accept_all or name in self._session.accepted
 
-    def _responsible(self, outcome: CarriedPatch) -> CommitInfo | None:
-        earlier = [it.outcome for it in self.moved if it.outcome.entry.on and it.fate is not Fate.DROPPED]
-        return responsible_commit(outcome, earlier, self._revisions)
+    def _responsible(self, carried: CarriedPatch) -> CommitInfo | None:
+        earlier = [patch for patch in self.patches.values() if patch.entry.on and patch.result is not Result.DROPPED]
+        return responsible_commit(carried, [patch.carried for patch in earlier], self._revisions)
 
-    def _taking_commit(self, outcome: CarriedPatch) -> CommitInfo | None:
-        taken_by = outcome.taken_by
+    def _taking_commit(self, carried: CarriedPatch) -> CommitInfo | None:
+        taken_by = carried.taken_by
         if taken_by and taken_by.commit and not taken_by.reverted_by:
             return commit_info(self._history, taken_by.commit)
         return None
 
+    # Disabled patches are not in the target, and may be at an old base while the ones around them have moved on.
 
-def _as_left(moved: Moved) -> CarriedPatch:
-    """Return a patch as the later ones find it: in the tree, taken by upstream, or absent."""
-    if moved.fate is Fate.RETIRED:
-        return replace(moved.outcome, verdict=Verdict.UPSTREAMED, suggestion=None)
-    absent = moved.fate in (Fate.LEFT_BEHIND, Fate.DROPPED) or not moved.outcome.entry.on
-    return replace(moved.outcome, verdict=Verdict.OFF) if absent else moved.outcome
+    def leave_chains_whole(self) -> None:
+        """Leave a disabled patch at the old base if one that builds on it stays, or that one could not be read."""
+        needed_by: dict[str | None, str] = {}
+        for name, patch in reversed(self.patches.items()):
+            if name in needed_by and not patch.entry.on and patch.data:
+                patch = RebasedPatch(name, patch.entry, patch.carried, Result.LEFT_BEHIND, follows=needed_by[name])
+                self.patches[name] = patch
+            if patch.result is Result.LEFT_BEHIND:
+                needed_by |= dict.fromkeys((patch.carried.blocked_by, *patch.entry.requires), name)
+
+    def _disabled_below(self, carried: CarriedPatch) -> Names:
+        """Name the disabled patches that came along and that a disabled patch builds on, in order."""
+        if carried.entry.on:
+            return ()
+        needed = {carried.blocked_by, *carried.entry.requires}
+        chain: Names = ()
+        for name, patch in reversed(self.patches.items()):
+            if name in needed and not patch.entry.on and patch.data:
+                needed.update((patch.carried.blocked_by, *patch.entry.requires))
+                chain = (name, *chain)
+        return chain if carried.blocked_by in chain else ()
+
+    def _carrier_with(self, disabled: Names) -> Carrier:
+        """Make a second carrier, which has some disabled patches as well as those that are on."""
+        carrier = Carrier(self._revisions)
+        for name, patch in self.patches.items():
+            if name not in disabled and patch.result is not Result.SQUASHED:
+                carrier.accept(patch.for_later_patches())
+        for name in disabled:
+            carried = self.patches[name].carried
+            again = carry_change(carried.change, carrier.target_tree.following(None))
+            carrier.accept(replace(carried, verdict=again.verdict, attempt=again))
+        return carrier
+
+    def _rebuilt_at_old_base(self, written: RebuiltPatch, base: str) -> RebuiltPatch:
+        """Rebuild a patch that does not fit its old base, on that base with the earlier patches carried back to it."""
+        old_base = TargetTree(self._history.repo.tree(base), None)
+        for patch in self.patches.values():
+            other = patch.carried.written
+            if other and (patch.entry.on or other.base == base):
+                change, start = other.rebuilt.change, other.base or self._history.base
+            else:
+                change, start = self._change_of_retired(patch.entry, old_base.tree), base
+            result = carry_change(change, old_base.following(self._history.histories(start, base)))
+            old_base.accept(change, result.change)
+        rebuilt = rebuild(strip_paths(written.patch, written.strip), [old_base.tree], self._revisions.find_blob)
+        return written if rebuilt.misfits else replace(written, rebuilt=rebuilt)
+
+    def _change_of_retired(self, entry: Entry, tree: Tree) -> Change:
+        """Read a retired patch, if its file is still there and fits `tree`."""
+        with contextlib.suppress(BadInput):
+            if entry.retired and entry.file:
+                patch = read_patch(self._series.manifest.folder / entry.file, entry.file)
+                strip = detect_strip(patch, tree) if entry.strip is None else entry.strip
+                rebuilt = rebuild(strip_paths(patch, strip), [tree], lambda oid: None)
+                if not rebuilt.misfits:
+                    return rebuilt.change
+        return ()

@@ -5,13 +5,15 @@ The lines suggest the pair. It is offered only if the series gives the same tree
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import lru_cache
 
 from xlapatch.carry.tree.change import carry_change
 from xlapatch.carry.tree.target import TargetTree
 from xlapatch.carry.verdicts import Method, RebuiltPatch
+from xlapatch.diffs.lines import texts_of
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Part
 from xlapatch.rebase.stop import changed_lines
@@ -38,66 +40,73 @@ class Fixups:
     """The patches that are on and at the series' base, in order. `squash` changes them."""
 
     def __init__(self, written: Mapping[str, RebuiltPatch], base: Tree) -> None:
-        usable = (it for it in written.values() if it.entry.on and not it.base and not it.rebuilt.misfits)
-        self.patches = {it.entry.name: it for it in usable}
+        self.patches = {}
+        for name, patch in written.items():
+            if patch.entry.on and not patch.base and not patch.rebuilt.misfits:
+                self.patches[name] = patch
         self._base = base
-        self._lines: dict[str, tuple[_Lines, _Lines]] = {}
 
     def around(self, name: str) -> list[Fixup]:
-        """List the later patches that can be squashed into `name`, and the earlier one that it can go into."""
-        names = list(self.patches)
-        later = names[names.index(name) + 1 :] if name in names else []
-        return list(filter(None, (self.as_fixup(name), *(self._between(name, other) for other in later))))
+        """List the earlier patch that `name` can be squashed into, and the later ones that can go into it."""
+        pairs = [self.as_fixup(name), *(self._pair(name, other) for other in self.patches)]
+        return list(filter(None, pairs))
 
     def as_fixup(self, name: str, preferred: str | None = None) -> Fixup | None:
         """Find the earlier patch that `name` can be squashed into: `preferred` if that is one, or else the nearest."""
-        names = list(self.patches)
-        earlier = names[: names.index(name)] if name in names else []
-        earlier.sort(key=lambda it: it == preferred)
-        return next(filter(None, (self._between(target, name) for target in reversed(earlier))), None)
+        for target in (preferred or "", *reversed(self.patches)):
+            if fixup := self._pair(target, name):
+                return fixup
+        return None
 
     def reverts(self, names: Iterable[str]) -> list[Fixup]:
         """List the pairs among `names` that cancel out."""
-        latest: dict[tuple[frozenset[str], ...], list[str]] = {}
+        unpaired: dict[tuple[frozenset[str], ...], list[str]] = {}  # By their paths before and after.
         found = []
-        for name in (name for name in names if name in self.patches):
-            change = self.patches[name].rebuilt.change
+        for name in filter(self.patches.get, names):
+            change = self._change(name)
             before = frozenset(file.old_path for file in change if file.old)
             after = frozenset(file.new_path for file in change if file.new)
-            for target in reversed(latest.get((after, before), [])):
-                if self._lines_of(target) == self._lines_of(name)[::-1] and self._squashed(target, name) == ():
+            candidates = unpaired.get((after, before), [])
+            for target in reversed(candidates):
+                if _lines_of(self._change(target)) == _lines_of(change)[::-1] and self._squashed(target, name) == ():
                     found.append(Fixup(name, Relation.REVERTS, target))
-                    latest[after, before].remove(target)
+                    candidates.remove(target)
                     break
             else:
-                latest.setdefault((before, after), []).append(name)
+                unpaired.setdefault((before, after), []).append(name)
         return found
+
+    def squash_all(self, targets: Mapping[str, str]) -> dict[str, str]:
+        """Squash each patch into its target, and return those pairs. An edit of the series may have parted some."""
+        return {name: target for name, target in targets.items() if self.squash(name, target)}
 
     def squash(self, name: str, target: str) -> bool:
         """Fold the patch `name` into `target`, and return whether that could be done."""
-        names = list(self.patches)
-        in_order = target in names and name in names[names.index(target) + 1 :]
-        change = self._squashed(target, name) if in_order else None
-        if change is None:
+        if not self._are_in_order(target, name) or (change := self._squashed(target, name)) is None:
             return False
-        first, second = self.patches[target], self.patches.pop(name)
-        patch = replace(first.patch, parts=(*first.patch.parts, *(Part(it.prose, ()) for it in second.patch.parts)))
+        first = self.patches[target]
+        messages = tuple(Part(part.prose, ()) for part in self.patches.pop(name).patch.parts)
+        patch = replace(first.patch, parts=first.patch.parts + messages)
         self.patches[target] = replace(first, patch=patch, rebuilt=replace(first.rebuilt, change=change))
-        self._lines.pop(target, None)
         return True
 
-    def _between(self, target: str, name: str) -> Fixup | None:
-        first, second = (self.patches[it].rebuilt.change for it in (target, name))
-        shared = {file.new_path for file in first} & {file.old_path for file in second}
-        if not shared and not self._names(name, target):
+    def _change(self, name: str) -> Change:
+        return self.patches[name].rebuilt.change
+
+    def _are_in_order(self, target: str, name: str) -> bool:
+        return target != name and [other for other in self.patches if other in (target, name)] == [target, name]
+
+    def _pair(self, target: str, name: str) -> Fixup | None:
+        """Tell what the patch `name` is to `target`, if it comes later and can be squashed into it."""
+        if not self._are_in_order(target, name):
             return None
-        (removed, added), (later_removed, later_added) = self._lines_of(target), self._lines_of(name)
-        undone = (later_removed & added).total() + (later_added & removed).total()
-        mostly_undoes = undone > 0 and 2 * undone >= later_removed.total() + later_added.total()
+        first, second = self._change(target), self._change(name)
         undoes_a_file = any(
-            (it.old, it.new) == (later.new, later.old) for it in first for later in second if it.new_path in shared
+            (file.new_path, file.old, file.new) == (later.old_path, later.new, later.old)
+            for file in first
+            for later in second
         )
-        if not (mostly_undoes or undoes_a_file or self._names(name, target)):
+        if not (undoes_a_file or _mostly_undoes(first, second) or self._message_names(name, target)):
             return None
         change = self._squashed(target, name)
         if change is None:
@@ -106,45 +115,54 @@ class Fixups:
             return Fixup(name, Relation.REVERTS, target)
         return Fixup(name, Relation.REVERTS_A_PART if undoes_a_file else Relation.FIXES_UP, target)
 
-    def _names(self, name: str, target: str) -> bool:
-        """Tell whether a patch's message says that it is for `target`, as `git revert` and `--fixup` write it."""
-        first, second = (origin_of(self.patches[it].patch) for it in (target, name))
+    def _message_names(self, name: str, target: str) -> bool:
+        """Return True if a patch's message says that it is for `target`, as `git revert` and `--fixup` write it."""
+        first = origin_of(self.patches[target].patch)
+        second = origin_of(self.patches[name].patch)
+        if first.commit and f"This reverts commit {first.commit}" in second.body:
+            return True
         said = re.fullmatch(r'(?:(?:fixup|squash|amend)! )+(.+)|Revert "(.+)"(?: \(#\d+\))?', second.subject)
-        by_commit = first.commit and f"This reverts commit {first.commit}" in second.body
-        return bool(by_commit or (said and first.subject == (said[1] or said[2])))
-
-    def _lines_of(self, name: str) -> tuple[_Lines, _Lines]:
-        """Count the lines that a patch removes and adds. Blank ones and bare brackets say nothing."""
-        if name not in self._lines:
-            self._lines[name] = Counter(), Counter()
-            for file in self.patches[name].rebuilt.change:
-                for counter, lines in zip(self._lines[name], changed_lines(file), strict=True):
-                    counter.update((file.new_path, line) for line in lines if line.strip(b" \t\r\n{}()[];,"))
-        return self._lines[name]
+        return bool(said and first.subject in said.groups())
 
     def _squashed(self, target: str, name: str) -> Change | None:
         """Make one change of two. Return None if the patches between them depend on their order."""
         names = list(self.patches)
         start, end = names.index(target), names.index(name)
         below = self._applied(self._base, names[:start])
-        together = self._applied(below, [target, name], _OVERLAPS)
-        reordered = self._applied(together, names[start + 1 : end], _OVERLAPS)
-        as_listed = self._applied(below, names[start : end + 1])
+        together = below and self._applied(below, [target, name], *_OVERLAPS)
+        reordered = together and self._applied(together, names[start + 1 : end], *_OVERLAPS)
+        as_listed = below and self._applied(below, names[start : end + 1])
         if not (below and together and reordered and as_listed):
             return None
-        if any(reordered.get(it) != as_listed.get(it) for it in (*as_listed.writes, *reordered.writes)):
+        if any(reordered.get(path) != as_listed.get(path) for path in as_listed.writes | reordered.writes):
             return None
-        both = (*self.patches[target].rebuilt.change, *self.patches[name].rebuilt.change)
+        both = self._change(target) + self._change(name)
         renames = {file.new_path: file.old_path for file in both if file.new_path != file.old_path}
         return change_between(below, together.writes, renames)
 
-    def _applied(self, tree: Tree | None, names: Iterable[str], refused: Collection[Method] = ()) -> Overlay | None:
-        if tree is None:
-            return None
-        target_tree = TargetTree(tree, None)
+    def _applied(self, tree: Tree, names: Iterable[str], *refused: Method) -> Overlay | None:
+        target = TargetTree(tree, None)
         for name in names:
-            result = carry_change(self.patches[name].rebuilt.change, target_tree)
+            result = carry_change(self._change(name), target)
             if result.conflicts or any(note.method in refused for note in result.notes):
                 return None
-            target_tree.tree.write(writes_of(result.change))
-        return target_tree.tree
+            target.tree.write(writes_of(result.change))
+        return target.tree
+
+
+def _mostly_undoes(first: Change, second: Change) -> bool:
+    """Return True if at least half of the lines that `second` changes go back to what they were before `first`."""
+    removed, added = _lines_of(first)
+    later_removed, later_added = _lines_of(second)
+    undone = (later_removed & added).total() + (later_added & removed).total()
+    return undone > 0 and 2 * undone >= later_removed.total() + later_added.total()
+
+
+@lru_cache(maxsize=256)
+def _lines_of(change: Change) -> tuple[_Lines, _Lines]:
+    """Count the lines that a change removes and adds. Blank ones and bare brackets say nothing."""
+    counters = _Lines(), _Lines()
+    for file in change:
+        for counter, lines in zip(counters, changed_lines(*texts_of(file)), strict=True):
+            counter.update((file.new_path, line) for line in lines if line.strip(b" \t\r\n{}()[];,"))
+    return counters

@@ -1,189 +1,193 @@
-"""Moves a series to a new base: rewrites its patch files and its manifest together, or writes out a stop."""
+"""Moves a series to a new base: rewrites its patch files and its manifest together, or writes out a stop.
 
-from collections.abc import Callable, Sequence
+The caller holds the lock of the manifest's folder.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 from xlapatch.carry.revisions import Revisions
-from xlapatch.errors import Refused
-from xlapatch.manifest.edit import updated
+from xlapatch.errors import BadInput, Problem, Refused
 from xlapatch.manifest.schema import Entry, Manifest, Retired
-from xlapatch.project.bump import NightlyOf, finish_bump
-from xlapatch.rebase.decide import Decider
-from xlapatch.rebase.fates import Fate, Moved, Rebase
-from xlapatch.rebase.left_behind import leave_chains_whole
-from xlapatch.rebase.resolutions import Resolution
-from xlapatch.rebase.scratch import Scratch
-from xlapatch.rebase.session import Session, plus, without
+from xlapatch.rebase.decide import NOT_CARRIED, UNSETTLED, Decider, RebasedPatch, Result
+from xlapatch.rebase.fixups import Fixup, Fixups
+from xlapatch.rebase.scratch import ScratchFolder
+from xlapatch.rebase.session import Names, Session, plus
 from xlapatch.rebase.stop import Stop, digest_of_edits
-from xlapatch.repo.objects import Repo
-from xlapatch.series.editing.backup import back_up
-from xlapatch.series.editing.deleting import delete_files
-from xlapatch.series.editing.links import absorbing, relinked
-from xlapatch.series.load import Series, writes_in
-from xlapatch.series.rule import RuleUpdate
-from xlapatch.system.transaction import Transaction
-
-_TAKEN_OUT = (Fate.DROPPED, Fate.SQUASHED)
+from xlapatch.series.entries import absorbing, relinked
+from xlapatch.series.load import Series
+from xlapatch.series.rule import NewPin, NightlyOf, RuleUpdate, move_wheel
+from xlapatch.series.write import SeriesEdit, plan_edit
 
 
-def rebase(
+class Rebase:
+    """One command's work on a rebase. It changes `session`, and `run` sets the fields that are declared here."""
+
+    patches: list[RebasedPatch]
+    stop: Stop | None
+    fixups: list[Fixup]
+    """The pairs that could be squashed at this stop; or, once finished, the pairs that cancel out."""
+    left_out: list[str]
+    """The files in the scratch folder that went into no patch."""
+    edit: SeriesEdit | None = None
+    """The new series, once every patch is settled."""
+
+    def __init__(self, series: Series, revisions: Revisions, session: Session, *, dry_run: bool) -> None:
+        assert revisions.history
+        self.series = series
+        self.manifest = series.manifest
+        self.revisions = revisions
+        self.repo = revisions.history.repo
+        self.base = revisions.history.base
+        self.onto = session.onto
+        self.session = session
+        self.dry_run = dry_run
+        self.scratch = ScratchFolder(self.manifest.folder, session)
+        self.notes: list[str] = []
+        """The tests and requirements that were lost with the entries that were taken out."""
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether there is a session to go on with. A rebase that only waits for review starts none."""
+        return not self.edit and bool(self.session.handouts or self.session.opened or self.session.tree)
+
+    def having(self, *results: Result) -> list[RebasedPatch]:
+        return [patch for patch in self.patches if patch.result in results]
+
+    def squash(self, names: Names) -> None:
+        """Choose to fold these reverts or fix-ups into the patches that they are for."""
+        session = self.session
+        fixups = Fixups(self.series.rebuild(self.revisions), self.revisions.base)
+        session.squashed = fixups.squash_all(session.squashed)
+        for name in (entry.name for entry in self.manifest.patches if entry.name in names):
+            fixup = fixups.as_fixup(name, session.stopped_at)
+            if not fixup or not fixups.squash(name, fixup.target):
+                hint = "Name the later patch of the two. To squash any others, use `apply --commit`, git and `sync`."
+                raise BadInput(f"{name} is not a revert or fix-up that can be moved into an earlier patch", hint)
+            session.squashed[name] = fixup.target
+
+    def reopen(self) -> Stop:
+        """Bring the files of the current stop up to date, without going on."""
+        session = self.session
+        name, to_edit = session.current_stop(), session.to_edit
+        session.to_edit = plus(to_edit, name)
+        decider = Decider(self.series, self.revisions, self.scratch)
+        for entry in self.manifest.patches:
+            if not decider.stop:
+                decider.decide(entry)
+        session.to_edit = to_edit
+        if not decider.stop or decider.stop.name != name:
+            raise Refused(f"the rebase no longer stops at {name}", "`xlapatch rebase --show` tells where it stands.")
+        self.scratch.stop_at(decider.stop, decider.resolutions.get(name))
+        if not self.dry_run:
+            self.scratch.remember(decider.resolutions)
+            self.scratch.commit()
+        return decider.stop
+
+    def run(self, progress: Callable[[str], None] = lambda name: None, nightly_of: NightlyOf | None = None) -> None:
+        """Give each patch a result, and write the new series or else the scratch folder."""
+        session, scratch = self.session, self.scratch
+        decider = Decider(self.series, self.revisions, scratch)
+        for entry in self.manifest.patches:
+            progress(entry.name)
+            decider.decide(entry)
+        decider.leave_chains_whole()
+        self.patches = list(decider.patches.values())
+        self.stop = decider.stop
+        self.fixups = self._fixups_to_offer(decider.fixups)
+        self.left_out = []
+        for name, resolution in decider.resolutions.items():
+            self.left_out += [path for path in scratch.paths(name) if path not in resolution.files]
+
+        session.stopped_at = None
+        if self.stop:
+            scratch.stop_at(self.stop, decider.resolutions.get(self.stop.name))
+        elif unread := self.having(Result.NEEDS_REVIEW):
+            session.shown = {patch.name: digest_of_edits(patch.carried.change) for patch in unread}
+        else:
+            self.edit = self._new_series(nightly_of)
+        if self.dry_run:
+            return
+
+        scratch.remember(decider.resolutions)
+        if self.is_under_way:
+            scratch.commit()
+        elif self.edit and scratch.has_session:
+            scratch.close(decider.resolutions, self.edit.writes)
+        elif self.edit:
+            self.edit.commit()
+
+    def _fixups_to_offer(self, fixups: Fixups) -> list[Fixup]:
+        if not self.having(*UNSETTLED):
+            return fixups.reverts(patch.name for patch in self.patches if patch.data)
+        asking = self.having(Result.NEEDS_EDITING) or self.having(Result.NEEDS_REVIEW)
+        pairs = dict.fromkeys(pair for patch in asking for pair in fixups.around(patch.name))
+        leaving = {patch.name for patch in self.patches if patch.result in NOT_CARRIED or patch.carried.suggestion}
+        return [pair for pair in pairs if leaving.isdisjoint((pair.name, pair.target))]
+
+    def _new_series(self, nightly_of: NightlyOf | None) -> SeriesEdit:
+        """Plan the writes of a finished rebase: the patches, the manifest and the project's rule."""
+        bump = self.session.bump
+        manifest = self._new_manifest()
+        rest = RuleUpdate()
+        if self.base != self.onto:
+            manifest, rest = move_wheel(manifest, self.repo, nightly_of if bump.fetch else None)
+        if bump.checksum and not manifest.xla.rule:
+            hint = "`xlapatch import` of the project's Bazel file records it as the rule."
+            problem = Problem("has no `xla.rule`, so the checksum was not used", hint, str(manifest.path))
+            rest = rest.then(RuleUpdate(left=(problem,)))
+        files = {patch.name: patch.data for patch in self.having(Result.REWRITTEN) if patch.data}
+        pin = NewPin(bump.checksum, bump.fetch)
+        edit = plan_edit(self.manifest, manifest, files, pin=pin, delete_retired=bump.delete_retired)
+        return replace(edit, rule=edit.rule.then(rest))
+
+    def _new_manifest(self) -> Manifest:
+        entries: dict[str, Entry] = {}
+        successors = {}
+        for patch in self.patches:
+            if patch.result is Result.SQUASHED and patch.follows:
+                successors[patch.name] = patch.follows
+                entries[patch.follows], lost = absorbing(entries[patch.follows], patch.entry)
+                self.notes += lost
+            elif patch.result is not Result.DROPPED:
+                entries[patch.name] = self._new_entry(patch)
+        patches = tuple(entries.values())
+        if len(patches) < len(self.patches):
+            patches, lost = relinked(patches, successors)
+            self.notes += lost
+        old = self.manifest
+        jax = replace(old.jax, ref=self.session.jax_ref or old.jax.ref)
+        return replace(old, xla=replace(old.xla, base=self.onto), jax=jax, patches=patches)
+
+    def _new_entry(self, patch: RebasedPatch) -> Entry:
+        entry = patch.entry
+        if patch.result is Result.RETIRED:
+            return replace(entry, retired=self._retirement(patch))
+        if patch.result is Result.LEFT_BEHIND:
+            return replace(entry, enabled=False, base=entry.base or self.base)
+        return entry if entry.retired else replace(entry, base=None)
+
+    def _retirement(self, patch: RebasedPatch) -> Retired:
+        if patch.commit:
+            return Retired(patch.commit.commit, patch.commit.subject or None)
+        if patch.name in self.session.retired or patch.carried.suggestion:
+            return Retired(self.onto, "It was retired in a rebase.")
+        if patch.by_hand:
+            return Retired(self.onto, "Nothing was left of it once its conflicts were resolved.")
+        return Retired(self.onto, "The base has it.")
+
+
+def rebase(  # SHIM
     series: Series,
     revisions: Revisions,
     session: Session,
     progress: Callable[[str], None],
     *,
-    dry_run: bool = False,
-    scratch: Scratch | None = None,
-    nightly_of: NightlyOf | None = None,
-) -> Rebase:
-    """Move each patch, and write the new series or else the scratch folder. The caller holds the folder's lock."""
-    assert revisions.history
-    manifest = series.manifest
-    scratch = scratch or Scratch(manifest.folder)
-    decider = Decider(series, revisions, session, scratch)
-    for entry in manifest.patches:
-        progress(entry.name)
-        decider.move(entry)
-    moved, stop, answers = leave_chains_whole(decider.moved), decider.stop, decider.answers
-
-    finished = all(it.fate.is_settled for it in moved)
-    if finished:
-        fixups = decider.fixups.reverts(it.name for it in moved if it.data)
-    else:
-        asking = [stop.name] if stop else [it.name for it in moved if it.fate is Fate.NEEDS_REVIEW]
-        pairs = dict.fromkeys(pair for name in asking for pair in decider.fixups.around(name))
-        fixups = [it for it in pairs if decider.is_carried(it.name) and decider.is_carried(it.target)]
-    left_out = [
-        f"{name}/{path}" for name, it in answers.items() for path in scratch.paths(name) if path not in it.files
-    ]
-    session = replace(decider.session, stopped_at=None)
-    if stop:
-        session = _hand_out(stop, answers.get(stop.name), session, scratch)
-    else:
-        unread = (it for it in moved if it.fate is Fate.NEEDS_REVIEW)
-        session = replace(session, shown={it.name: digest_of_edits(it.outcome.change) for it in unread})
-    result = Rebase(revisions.history.base, session.onto, moved, finished, session, stop, (), fixups, left_out=left_out)
-
-    if finished:
-        result = _with_new_series(result, manifest, revisions.history.repo, nightly_of)
-    if dry_run:
-        return result
-
-    if any(not write.file for write in result.writes.values()) or (finished and _taken_out(result)):
-        backup, copies = back_up(manifest)
-        result = replace(result, backup=backup, writes={**result.writes, **copies})
-    _remember(decider, session)
-    if finished and scratch.has_session:
-        scratch.close(answers if decider.memory else {}, result.writes)
-    elif finished:
-        Transaction(manifest.folder.resolve()).commit(result.writes)
-    elif result.is_under_way:
-        scratch.commit(session)
-    return replace(result, to_edit=_files_to_edit(stop, scratch.root), kept=scratch.kept)
-
-
-def reopen(
-    series: Series, revisions: Revisions, session: Session, scratch: Scratch, *, dry_run: bool
-) -> tuple[Stop, Session]:
-    """Bring the files of the session's stop up to date, without going on. Raises Refused if it would stop elsewhere."""
-    name = session.stopped_at or ""
-    held = replace(session, to_edit=plus(session.to_edit, name))
-    decider = Decider(series, revisions, held, scratch)
-    for entry in series.manifest.patches:
-        if not decider.stop:
-            decider.move(entry)
-    if not decider.stop or decider.stop.name != name:
-        raise Refused(f"the rebase no longer stops at {name}", "`xlapatch rebase --show` tells where it stands.")
-    session = replace(decider.session, to_edit=session.to_edit)
-    session = _hand_out(decider.stop, decider.answers.get(name), session, scratch)
-    if not dry_run:
-        _remember(decider, session)
-        scratch.commit(session)
-    return decider.stop, session
-
-
-def _remember(decider: Decider, session: Session) -> None:
-    """Put the user's answers in the memory. This comes before any other write, so that a kill loses nothing."""
-    if decider.memory:
-        for name, answer in decider.answers.items():
-            decider.memory.remember(replace(answer, confirmed=name in session.confirmed))
-
-
-def _files_to_edit(stop: Stop | None, root: Path) -> list[Path]:
-    """List the stop's files that have markers, or all of them if none has."""
-    if not stop:
-        return []
-    paths = [path for path in stop.files if stop.marker_in(path)] or [path for path, it in stop.files.items() if it]
-    return [root / stop.name / path for path in paths]
-
-
-def _hand_out(stop: Stop, answer: Resolution | None, session: Session, scratch: Scratch) -> Session:
-    """Put the stop's files in the scratch folder. What the user wrote there and is not in them is set aside."""
-    name = stop.name
-    if answer:
-        redone = name in session.to_redo
-        lost = [path for path, file in answer.files.items() if file.edited and (redone or path in stop.replay.unused)]
-        earlier: Sequence[str] = list(answer.files)
-    else:
-        lost = earlier = scratch.paths(name)
-    scratch.keep(name, [*lost, *(path for path in stop.files if path not in earlier)])
-    scratch.write(name, dict.fromkeys(earlier) | dict(stop.files))
-    scratch.store([*map(stop.preimage, stop.files), *stop.below.writes.values()])
-    return replace(
-        session,
-        stopped_at=name,
-        handouts=session.handouts | {name: stop.handout()},
-        confirmed=without(session.confirmed, name),
-        to_redo=without(session.to_redo, name),
-    )
-
-
-def _with_new_series(result: Rebase, manifest: Manifest, repo: Repo, nightly_of: NightlyOf | None) -> Rebase:
-    """Plan the writes of a finished rebase: the patches, the manifest, and the project's rule."""
-    files = {
-        manifest.folder / it.outcome.entry.file: it.data
-        for it in result.patches
-        if it.fate is Fate.REWRITTEN and it.data and it.outcome.entry.file
-    }
-    new, notes = _new_manifest(manifest, result)
-    bump = finish_bump(manifest, new, repo, result.session.bump, coming=files, nightly_of=nightly_of)
-    deleted = delete_files(bump.manifest, _taken_out(result), bump.rule)
-    update = bump.rule.then(RuleUpdate(left=deleted.left))
-    writes = writes_in(manifest, {manifest.path: updated(manifest, bump.manifest)} | files)
-    writes |= update.writes | deleted.writes
-    return replace(result, writes=writes, bump=replace(bump, rule=update), notes=notes)
-
-
-def _taken_out(result: Rebase) -> list[Entry]:
-    return [it.outcome.entry for it in result.patches if it.fate in _TAKEN_OUT]
-
-
-def _new_manifest(manifest: Manifest, result: Rebase) -> tuple[Manifest, list[str]]:
-    """Return the values of the new manifest, and notes on the keys that were lost with the entries that go."""
-    entries = {it.name: _new_entry(it, result) for it in result.patches if it.fate not in _TAKEN_OUT}
-    successors = {it.name: it.follows for it in result.patches if it.fate is Fate.SQUASHED and it.follows}
-    notes = []
-    for it in result.patches:
-        if into := successors.get(it.name):
-            entries[into], lost = absorbing(entries[into], it.outcome.entry)
-            notes += lost
-    patches = tuple(entries.values())
-    if len(patches) < len(result.patches):
-        patches, lost = relinked(patches, successors)
-        notes += lost
-    jax = replace(manifest.jax, ref=result.session.jax_ref or manifest.jax.ref)
-    return replace(manifest, xla=replace(manifest.xla, base=result.onto), jax=jax, patches=patches), notes
-
-
-def _new_entry(moved: Moved, result: Rebase) -> Entry:
-    entry = moved.outcome.entry
-    if moved.fate is Fate.RETIRED:
-        if moved.commit:
-            return replace(entry, retired=Retired(moved.commit.commit, moved.commit.subject or None))
-        why = "Nothing was left of it once its conflicts were resolved." if moved.by_hand else "The base has it."
-        by_name = entry.name in result.session.retired or moved.outcome.suggestion
-        return replace(entry, retired=Retired(result.onto, "It was retired in a rebase." if by_name else why))
-    if moved.fate is Fate.LEFT_BEHIND:
-        return replace(entry, enabled=False, base=entry.base or result.old_base)
-    return entry if entry.retired else replace(entry, base=None)
+    dry_run: bool,
+    nightly_of: NightlyOf,
+) -> Any:
+    work = Rebase(series, revisions, session, dry_run=dry_run)
+    work.run(progress, nightly_of)
+    return SimpleNamespace(writes=work.edit.writes if work.edit else {}, bump=work.edit)

@@ -6,7 +6,7 @@ is moved to a backup beside the manifest.
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,38 +14,34 @@ from pathlib import Path
 from xlapatch.carry.text.merge import END_MARK
 from xlapatch.checkout.contents import as_stored
 from xlapatch.diffs.paths import refusal
-from xlapatch.rebase.memory import Objects
-from xlapatch.rebase.resolutions import Resolution, ResolvedFile
-from xlapatch.rebase.session import FOLDER, RECORD, SESSION, Session, StoredFile
-from xlapatch.series.editing.backup import IGNORE_ALL, IGNORE_FILE, next_backup
-from xlapatch.system.folder import FolderTree, replace_file
-from xlapatch.system.leftovers import is_leftover
+from xlapatch.rebase.resolutions import Objects, RememberedResolutions, Resolution, ResolvedFile
+from xlapatch.rebase.session import FOLDER, RECORD, SESSION, ConflictFiles, Session, stored, without
+from xlapatch.rebase.stop import Stop
+from xlapatch.series.write import IGNORE_ALL, IGNORE_FILE, next_backup
+from xlapatch.system.folder import FolderTree, is_leftover, replace_file
 from xlapatch.system.text import decode
 from xlapatch.system.transaction import Transaction, Write
 from xlapatch.system.trees import File, Overlay, Tree, Writes
 
-INTERIM_SERIES = ".series"
+SERIES_SO_FAR = ".series"
 _OBJECTS = ".objects"
 _IGNORE = ".gitignore"
 
 
-class Scratch:
+class ScratchFolder:
     """The scratch folder beside the manifest in `folder`. Changes are held in memory until `commit`."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, session: Session) -> None:
+        self.session = session
         self.root = folder / FOLDER
         self.kept: list[Path] = []
-        """Where the files that were set aside are now."""
+        """Where the files that were moved to a backup are now."""
+        self.has_session = (self.root / RECORD).is_file()
+        self._folder = folder
         self._disk = FolderTree(self.root)
-        self._stored: dict[str, File] = {}
         self._files = Overlay(self._disk)
-        self._objects = Objects(self.root / _OBJECTS)
+        self._objects = Objects(self._files, _OBJECTS)
         self._to_keep: set[str] = set()
-
-    @property
-    def has_session(self) -> bool:
-        return (self.root / RECORD).is_file()
 
     def get(self, name: str, path: str, like: File | None) -> File | None:
         """Read a file of a stop, without what an editor did to the whole of it since it was `like`."""
@@ -54,35 +50,80 @@ class Scratch:
     def paths(self, name: str) -> list[str]:
         return [path.removeprefix(f"{name}/") for path in self._files.files_under(name)]
 
-    def is_gone(self, name: str) -> bool:
-        return not (self.root / name).is_dir() and not any(path.startswith(f"{name}/") for path in self._files.writes)
+    def write(self, name: str, files: Writes) -> None:
+        """Put files in the folder `name`. One that reads the same already is left as it is."""
+        for path, file in files.items():
+            if self.get(name, path, file) != file:
+                self._files.write({f"{name}/{path}": file})
 
-    def resolutions(self, session: Session, target: Tree) -> dict[str, Resolution]:
+    def store(self, *files: File | None) -> None:
+        """Keep the contents that the session names."""
+        self._files.write(self._objects.writes_for(*files))
+
+    def record(self, stop: Stop, paths: Collection[str]) -> None:
+        """Note in the session that the user has these files of a stop."""
+        self.store(*map(stop.preimage, paths), *stop.below.writes.values())
+        self.session.handouts[stop.name] = ConflictFiles(
+            edits=stop.edits,
+            keys=stop.keys,
+            preimages={path: stored(stop.preimage(path)) for path in paths},
+            extra=without(tuple(paths), *stop.preimages),
+            below={path: stored(file) for path, file in stop.below.writes.items()},
+            doubts=stop.doubts,
+            conflicted=bool(stop.attempt.conflicts),
+        )
+
+    def stop_at(self, stop: Stop, resolution: Resolution | None) -> None:
+        """Put the stop's files in its folder. What the user had there and is not in them goes to a backup."""
+        name, session = stop.name, self.session
+        if not resolution:
+            replaced = lost = set(self.paths(name))
+        else:
+            replaced = set(resolution.files)
+            lost = set(resolution.edited)
+            if name not in session.to_redo:
+                lost &= stop.replay.unused
+        self._to_keep.update(f"{name}/{path}" for path in lost | (stop.files.keys() - replaced))
+        self.write(name, dict.fromkeys(replaced) | dict(stop.files))
+        self.record(stop, stop.files)
+        session.stopped_at = name
+        session.confirmed = without(session.confirmed, name)
+        session.to_redo = without(session.to_redo, name)
+
+    def resolutions(self, target: Tree) -> dict[str, Resolution]:
         """Read what the user has made of each stop. One whose whole folder was deleted counts as never made."""
         found = {}
-        for name, handout in session.handouts.items():
-            if self.is_gone(name) and any(handout.preimages.values()):
+        for name, given in self.session.handouts.items():
+            if self._is_deleted(name) and any(given.preimages.values()):
                 continue
-            brought = [path for path in self.paths(name) if path not in handout.preimages]
-            try:
-                preimages = {path: self._recall(stored) for path, stored in handout.preimages.items()}
-                for path in (path for path in brought if not refusal(path)):
-                    below = self._recall(handout.below[path]) if path in handout.below else target.get(path)
-                    if below or not is_leftover(path):
-                        preimages[path] = below
-            except ValueError:
-                raise SESSION.damaged(self.root / _OBJECTS) from None
-            extra = {*handout.extra, *brought}
-            files = {
-                path: ResolvedFile(before, self._postimage(name, path, before, target), path in extra)
-                for path, before in preimages.items()
-            }
-            # At a conflict, the user has looked only at the files that they edited.
-            looked_at = [path for path in handout.doubts if path in files and files[path].edited]
-            seen = {path: handout.doubts[path] for path in (looked_at if handout.conflicted else handout.doubts)}
-            confirmed = name in session.confirmed
-            found[name] = Resolution(name, handout.edits, session.onto, handout.keys, files, seen, confirmed)
+            files = {}
+            for path, preimage in self._preimages(name, given, target).items():
+                extra = path in given.extra or path not in given.preimages
+                files[path] = ResolvedFile(preimage, self._postimage(name, path, preimage, target), extra)
+            confirmed = name in self.session.confirmed
+            resolution = Resolution(name, given.edits, self.session.onto, given.keys, files, {}, confirmed)
+            for path, texts in given.doubts.items():
+                if path in resolution.edited or not given.conflicted:  # At a conflict, they may have read no other.
+                    resolution.seen[path] = texts
+            found[name] = resolution
         return found
+
+    def _is_deleted(self, name: str) -> bool:
+        return not (self.root / name).is_dir() and not any(path.startswith(f"{name}/") for path in self._files.writes)
+
+    def _preimages(self, name: str, given: ConflictFiles, target: Tree) -> Writes:
+        """Return the files as the user got them, and those that they brought in as the target has them."""
+        try:
+            preimages = {path: self._objects.get(file) for path, file in given.preimages.items()}
+            for path in self.paths(name):
+                if path in preimages or refusal(path):
+                    continue
+                below = self._objects.get(given.below[path]) if path in given.below else target.get(path)
+                if below or not is_leftover(path):
+                    preimages[path] = below
+        except ValueError:
+            raise SESSION.damaged(self.root / _OBJECTS) from None
+        return preimages
 
     def _postimage(self, name: str, path: str, preimage: File | None, target: Tree) -> File | None:
         file = self._files.get(f"{name}/{path}")
@@ -90,69 +131,55 @@ class Scratch:
             return as_meant(file, target.get(path) or preimage)  # The markers hide how the real file ends.
         return as_meant(file, preimage)
 
-    def write(self, name: str, files: Writes) -> None:
-        """Put files in the folder `name`. One that reads the same already is left as it is."""
-        changed = {path: file for path, file in files.items() if self.get(name, path, file) != file}
-        self._files.write({f"{name}/{path}": file for path, file in changed.items()})
+    def remember(self, resolutions: Mapping[str, Resolution]) -> None:
+        """Keep resolutions for later rebases. This comes before any other write, so that a kill loses nothing."""
+        for name, resolution in resolutions.items():
+            remembered = RememberedResolutions(str(self.session.resolutions))
+            remembered.remember(replace(resolution, confirmed=name in self.session.confirmed))
 
-    def store(self, files: Iterable[File | None]) -> None:
-        """Keep the contents that a `Handout` refers to."""
-        for file in files:
-            if file and (data := self._objects.lacking(file)):
-                self._files.write({f"{_OBJECTS}/{file.oid}": File(data)})
-                self._stored[file.oid] = file
-
-    def _recall(self, stored: StoredFile | None) -> File | None:
-        if stored and stored.oid in self._stored:
-            return replace(self._stored[stored.oid], mode=stored.mode)
-        return self._objects.get(stored)
-
-    def keep(self, name: str, paths: Iterable[str]) -> None:
-        """Have files of a stop copied to a backup, before anything is written over them."""
-        self._to_keep.update(f"{name}/{path}" for path in paths if self._disk.get(f"{name}/{path}"))
-
-    def commit(self, session: Session) -> None:
+    def commit(self) -> None:
         """Write the session and the changed files, all or nothing."""
-        self._files.write({RECORD: File(SESSION.dump(session)), _IGNORE: File(IGNORE_ALL)})
-        for path in sorted(self._to_keep):
-            if (file := self._disk.get(path)) and file != self._files.get(path):
-                replace_file(self._place_to_keep(path), file.data)
+        self._files.write({RECORD: File(SESSION.dump(self.session)), _IGNORE: File(IGNORE_ALL)})
         changed = {path: file for path, file in self._files.writes.items() if file != self._disk.get(path)}
-        Transaction(self.folder.resolve()).commit({f"{FOLDER}/{path}": Write(it) for path, it in changed.items()})
+        for path in sorted(self._to_keep.intersection(changed)):
+            if file := self._disk.get(path):
+                replace_file(self._place_to_keep(path), file.data)
+        Transaction(self._folder.resolve()).commit({f"{FOLDER}/{path}": Write(file) for path, file in changed.items()})
         # The transaction removes a folder with its last file, and that would read as a stop that was thrown away.
-        for name in {path.partition("/")[0] for path in changed} & session.handouts.keys():
+        for name in {path.partition("/")[0] for path in changed}.intersection(self.session.handouts):
             (self.root / name).mkdir(exist_ok=True)
-        self._files, self._to_keep = Overlay(self._disk), set()
+        self._files.writes.clear()
+        self._to_keep.clear()
 
     def close(self, remembered: Mapping[str, Resolution], writes: Mapping[str, Write]) -> None:
         """Remove the folder, in one transaction with `writes`."""
-        deletions: dict[str, Write] = {}
+        writes = dict(writes)
         for name in sorted(os.listdir(self.root)):
             paths = [name] if self._disk.get(name) else list(self._disk.files_under(name))
-            if name in remembered:
-                unknown = [it for it in paths if it.removeprefix(f"{name}/") not in remembered[name].files]
-            elif name in (RECORD, _IGNORE, _OBJECTS, INTERIM_SERIES):
-                unknown = []
-            else:  # A stop that cannot be read goes at once, as a file that is missing from it would be a deletion.
-                paths = unknown = [name] if paths else []
-            for path in unknown:
-                (self.root / path).rename(self._place_to_keep(path))
-            deletions |= {f"{FOLDER}/{path}": Write(None) for path in paths if path not in unknown}
-        Transaction(self.folder.resolve()).commit({**writes, **deletions})
+            is_ours = name in (RECORD, _IGNORE, _OBJECTS, SERIES_SO_FAR)
+            if paths and not is_ours and name not in remembered:
+                # A stop that cannot be read goes in one step, as a file that is missing from it would be a deletion.
+                (self.root / name).rename(self._place_to_keep(name))
+                continue
+            for path in paths:
+                if is_ours or path.removeprefix(f"{name}/") in remembered[name].files:
+                    writes[f"{FOLDER}/{path}"] = Write(None)
+                else:
+                    (self.root / path).rename(self._place_to_keep(path))
+        Transaction(self._folder.resolve()).commit(writes)
         with contextlib.suppress(OSError):  # The work is done, and empty folders are in nobody's way.
             for folder, _, _ in os.walk(self.root, topdown=False):
                 os.rmdir(folder)
 
     @cached_property
-    def kept_folder(self) -> Path:
-        """A new folder for the files that this command sets aside."""
-        return self.folder / next_backup(self.folder) / "stops"
+    def _backup(self) -> Path:
+        return self._folder / next_backup(self._folder) / "stops"
 
     def _place_to_keep(self, path: str) -> Path:
-        place = self.kept_folder / path
+        place = self._backup / path
         place.parent.mkdir(parents=True, exist_ok=True)
-        if not (self.folder / IGNORE_FILE).exists():
-            replace_file(self.folder / IGNORE_FILE, IGNORE_ALL)
+        if not (self._folder / IGNORE_FILE).exists():
+            replace_file(self._folder / IGNORE_FILE, IGNORE_ALL)
         self.kept.append(place)
         return place
 

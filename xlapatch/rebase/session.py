@@ -1,66 +1,94 @@
-"""The record of a rebase that has stopped: its target, the user's choices, and what was handed out at each stop."""
+"""The record of a rebase that has stopped: its target, the user's choices, and the files of each stop."""
 
 import re
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from xlapatch.diffs.paths import refusal
-from xlapatch.errors import Unavailable
+from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.keys import NAME_PATTERN
-from xlapatch.project.bump import BumpOptions
+from xlapatch.manifest.selection import check_names
+from xlapatch.project.bump import BumpOptions as BumpOptions
+from xlapatch.series.load import Series
 from xlapatch.system.store import Format
 from xlapatch.system.trees import File
 
 FOLDER = ".xlapatch-rebase"
 RECORD = ".session.json"
+_HOW_TO_STOP = "To stop at any patch, use `xlapatch rebase --edit NAME`."
+
+Names = tuple[str, ...]
+Doubts = dict[str, tuple[str, ...]]
+"""The reasons to review a result, by the path of each file. Those about the whole patch are under the empty path."""
 
 
 @dataclass(frozen=True)
 class StoredFile:
+    """Names a file whose content is kept in a folder of objects."""
+
     oid: str
     mode: int
 
-    @classmethod
-    def of(cls, file: File | None) -> "StoredFile | None":
-        return cls(file.oid, file.mode) if file else None
+
+def stored(file: File | None) -> StoredFile | None:
+    return StoredFile(file.oid, file.mode) if file else None
 
 
-@dataclass(frozen=True)
-class Handout:
-    """What the user was given at one stop. With the files as they are now, this makes a `Resolution`."""
+@dataclass
+class ConflictFiles:
+    """The files that the user was given at one stop. With the files as they are now, they make a `Resolution`."""
 
     edits: str
-    keys: tuple[str, ...]
+    keys: Names
     preimages: dict[str, StoredFile | None]
-    extra: tuple[str, ...]
+    extra: Names
+    """The paths that the patch does not touch, and that the user brought in."""
     below: dict[str, StoredFile | None]
     """What the earlier patches made of the target, which is the preimage of any file that the user brings in."""
-    doubts: dict[str, tuple[str, ...]]
+    doubts: Doubts
     conflicted: bool
 
 
 @dataclass(frozen=True)
+class Choices:
+    """The patches that one command names, under each of its options."""
+
+    accept: Names
+    edit: Names
+    redo: Names
+    keep: Names
+    skip: Names
+    drop: Names
+    retire: Names
+    squash: Names
+
+
+@dataclass
 class Session:
+    """The fields are those of `.session.json`, so none can be renamed."""
+
     onto: str
     series: str = ""
     """In version 1, a digest of the manifest and patches when the rebase began."""
     xla: str = ""
     jax_ref: str | None = None
     accept_all: bool = False
-    accepted: tuple[str, ...] = ()
-    to_edit: tuple[str, ...] = ()
+    accepted: Names = ()
+    to_edit: Names = ()
     """The patches to stop at in any case."""
-    skipped: tuple[str, ...] = ()
+    skipped: Names = ()
     stopped_at: str | None = None
     opened: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """The stops of version 1 that are not in `handouts` yet: each one's files, and the content they were made from."""
-    handouts: dict[str, Handout] = field(default_factory=dict)
-    confirmed: tuple[str, ...] = ()
+    handouts: dict[str, ConflictFiles] = field(default_factory=dict)
+    """The files of each stop so far, by the patch's name."""
+    confirmed: Names = ()
     """The stops whose files `--continue` has taken."""
-    to_redo: tuple[str, ...] = ()
-    kept: tuple[str, ...] = ()
-    retired: tuple[str, ...] = ()
-    dropped: tuple[str, ...] = ()
+    to_redo: Names = ()
+    kept: Names = ()
+    retired: Names = ()
+    dropped: Names = ()
     squashed: dict[str, str] = field(default_factory=dict)
     """For each revert or fix-up, the patch that it goes into."""
     shown: dict[str, str] = field(default_factory=dict)
@@ -70,6 +98,50 @@ class Session:
     resolutions: str | None = None
     """The folder that resolutions are remembered in."""
     bump: BumpOptions = field(default_factory=BumpOptions)
+
+    def current_stop(self) -> str:
+        if not self.stopped_at:
+            raise BadInput("the rebase has not stopped at a patch", _HOW_TO_STOP)
+        return self.stopped_at
+
+    def previous_stop(self, series: Series) -> str:
+        stops = []
+        for entry in series.manifest.patches:
+            if entry.name == self.stopped_at:
+                break
+            if entry.name in self.handouts | self.opened:
+                stops.append(entry.name)
+        if not stops:
+            raise BadInput("the rebase has no earlier stop", _HOW_TO_STOP)
+        return stops[-1]
+
+    def choose(self, choices: Choices, series: Series) -> None:
+        """Record the choices of one command. They replace any earlier choice for the same patch."""
+        edit = plus(choices.edit, *choices.redo)
+        wanted = plus(edit, *choices.keep)
+        unwanted = choices.drop + choices.retire + choices.squash
+        check_names(series.manifest, choices.accept + wanted + unwanted)
+        unwanted += choices.skip
+        named = wanted + unwanted
+        for name, times in Counter(named).items():
+            if times > 1:
+                raise BadInput(f"two options say different things about {name}", "Name it in one of them.")
+            if name in edit and name not in series.patches:
+                hint = "Delete `retired` from its entry, or correct what `xlapatch lint` reports."
+                raise BadInput(f"{name} is retired, or its file cannot be read", hint)
+            self.squashed.pop(name, None)
+        self.accepted = plus(self.accepted, *choices.accept)
+        self.to_edit = without(plus(self.to_edit, *edit), *unwanted)
+        self.to_redo = without(plus(self.to_redo, *choices.redo), *unwanted)
+        self.kept = without(plus(self.kept, *wanted), *unwanted)
+        self.skipped = without(self.skipped, *named) + choices.skip
+        self.dropped = without(self.dropped, *named) + choices.drop
+        self.retired = without(self.retired, *named) + choices.retire
+
+    def confirm(self, name: str) -> None:
+        """Record that the files of a stop are to be taken as they are."""
+        self.confirmed = plus(self.confirmed, name)
+        self.to_edit = without(self.to_edit, name)
 
 
 SESSION = Format(
@@ -83,19 +155,18 @@ SESSION = Format(
 
 def read_session(folder: Path) -> Session | None:
     """Read the session beside the manifest in `folder`, if there is one. Raises Unavailable if it is damaged."""
-    path = folder / FOLDER / RECORD
-    session = SESSION.read(path)
+    record = folder / FOLDER / RECORD
+    session = SESSION.read(record)
     if not session:
         return None
-    stops = {name: list(files) for name, files in session.opened.items()}
-    stops |= {name: list(handout.preimages) for name, handout in session.handouts.items()}
-    names_fit = all(re.fullmatch(NAME_PATTERN, name) for name in stops)
-    paths_fit = not any(refusal(file) for files in stops.values() for file in files)
-    if not (names_fit and paths_fit and re.fullmatch("[0-9a-f]{40}", session.onto)):
-        raise SESSION.damaged(path)
-    if session.opened and not session.resolutions:  # Version 1 took the files of every stop but the last.
-        confirmed = tuple(name for name in session.opened if name != session.stopped_at)
-        return replace(session, confirmed=confirmed, to_edit=without(session.to_edit, *confirmed))
+    if not re.fullmatch("[0-9a-f]{40}", session.onto):
+        raise SESSION.damaged(record)
+    stops = session.opened | {name: files.preimages for name, files in session.handouts.items()}
+    for name, paths in stops.items():
+        if not re.fullmatch(NAME_PATTERN, name) or any(map(refusal, paths)):
+            raise SESSION.damaged(record)
+        if not session.resolutions and name != session.stopped_at:  # Version 1 took every stop but the last.
+            session.confirm(name)
     return session
 
 
@@ -107,9 +178,9 @@ def under_way(folder: Path) -> Session | None:
         return Session("")
 
 
-def plus(names: tuple[str, ...], *more: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((*names, *more)))
+def plus(names: Names, *more: str) -> Names:
+    return tuple(dict.fromkeys(names + more))
 
 
-def without(names: tuple[str, ...], *others: str) -> tuple[str, ...]:
+def without(names: Names, *others: str) -> Names:
     return tuple(name for name in names if name not in others)
