@@ -1,5 +1,6 @@
 """The failures that a user is meant to see. `cli.main` turns each into a message and an exit code."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -33,6 +34,10 @@ class XlapatchError(Exception):
     ) -> None:
         self.problems = (Problem(message, hint, where, network), *more)
         super().__init__("\n".join(map(str, self.problems)))
+
+    @property
+    def is_network(self) -> bool:
+        return any(problem.network for problem in self.problems)
 
     @classmethod
     def raise_for(cls, problems: Sequence[Problem]) -> None:
@@ -73,6 +78,11 @@ class Unavailable(XlapatchError):
 
     exit_code = 3
     cause = "unavailable"
+
+    @classmethod
+    def from_os_error(cls, error: OSError) -> "Unavailable":
+        hint = "Check the path, its permissions and the free disk space, then run the command again."
+        return cls(error.strerror or str(error), hint, os.fsdecode(error.filename or ""))
 
 
 class Internal(XlapatchError):

@@ -8,27 +8,26 @@ import programs
 import pytest
 from world import git, write
 
-from xlapatch.automation.nightly import chores, stage_run
-from xlapatch.automation.steps import StepResult
+from xlapatch.automation import steps
 from xlapatch.cli.main import main
 
 
-def run_step_here(command, log, environment, timeout):
-    """Does what `run_step` does, without the second that it takes to start each step's Python."""
-    module, *words = map(str, command[command.index("-m") + 1 :])
+def run_step_here(command, log, environment, stdout):
+    """Does what `run_step` does for a command of xlapatch's, without the second that it takes to start Python."""
+    words = list(map(str, command[command.index("xlapatch") + 1 :]))
     out, err = io.StringIO(), io.StringIO()
     variables = mock.patch.dict(os.environ, environment, clear=True)
     with variables, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        code = main(words) if module == "xlapatch" else chores.main(*words)
-    with log.open("a") as stream:
-        stream.write(err.getvalue() + out.getvalue())
-    return StepResult(code, json.loads(out.getvalue()), err.getvalue())
+        code = main(words)
+    steps.write_log(log, err.getvalue())
+    os.write(stdout, out.getvalue().encode())
+    return steps.StepResult(code, err.getvalue())
 
 
 @pytest.fixture
 def steps_here(monkeypatch):
     programs.isolate_pip(monkeypatch)
-    monkeypatch.setattr(stage_run, "run_step", run_step_here)
+    monkeypatch.setattr(steps, "run_step", run_step_here)
 
 
 class Nights:

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from world import Script, git, snapshot, source, write
 
-from xlapatch.automation.bisect.search import fewest, first_bad
+from xlapatch.automation.bisect import fewest
+from xlapatch.system.bisection import first_bad
 
 A, B = "xla/a.cc", "xla/b.cc"
 CODE = "int Old() { return 1; }\n\n// One.\n// Two.\n// Three.\n\nint Use() {\n  int sum = 0;\n  return sum;\n}\n"

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from world import Script, write
 
-from xlapatch.automation.nightly.night import STAGES
+from xlapatch.automation.night import STAGES
 
 ROOT = Path(__file__).parents[2]
 WORKFLOWS = sorted(ROOT.glob(".github/workflows/*.yml"))

@@ -12,8 +12,8 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from world import git, snapshot, write
 
-from xlapatch.automation.nightly.drift_stages import _doubts
-from xlapatch.automation.nightly.night import NightPatch
+from xlapatch.automation.night import NightPatch
+from xlapatch.automation.stages import _doubts
 from xlapatch.carry.verdicts import NameKind, StaleName, Suggestion, Verdict
 from xlapatch.system.processes import XLAPATCH
 
@@ -191,7 +191,7 @@ def test_in_a_browser_the_page_leads_with_the_change_and_shows_upstreams_words_a
 
         assert SERIES[3] in all_of("h1")[0].text and subject in all_of("section")[0].text
         assert not all_of("img, script, link")
-        assert "not-run" in all_of("#stage-build")[0].text
+        assert "build" in all_of("#not-run")[0].text and not all_of("#stage-build")
         assert [cell.get_attribute("title") for cell in all_of("#history tr:last-child td")] == ["clean", "conflict"]
         assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
         all_of("#troubled a")[0].click()

@@ -9,8 +9,8 @@ import pytest
 import toy_runtime
 from world import write
 
+from xlapatch.automation import bisect as bisection
 from xlapatch.automation import wheels
-from xlapatch.automation.bisect import quick
 from xlapatch.builds import installed
 from xlapatch.builds.quick import environment
 from xlapatch.builds.toolchain import index
@@ -88,7 +88,7 @@ def unpacked(world, commits, monkeypatch):
 
 @pytest.mark.usefixtures("unpacked")
 def test_bisect_narrows_it_to_the_commits_between_two_wheels(world, commits, monkeypatch):
-    monkeypatch.setattr(quick, "build", lambda backend, wheel, *rest: {"WHEEL": wheel})
+    monkeypatch.setattr(bisection._Trials, "_build_quickly", lambda self, wheel, log, env: env.update(WHEEL=wheel))
 
     def bisect(script, code):
         ends = ("--good", world.base, "--bad", "main")

@@ -6,15 +6,14 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 from world import Script, write, xlapatch
 
-from xlapatch.automation.nightly import job
-from xlapatch.automation.nightly.night import Stage, StageState
+from xlapatch.automation import nightly
+from xlapatch.automation.night import Stage, StageState
 from xlapatch.series.status.report import CommitInfo
 
 ROOT = Path(__file__).parents[2]
@@ -40,13 +39,13 @@ class GitHub:
         words = Script('#!/bin/sh\nprintf "%s\\0" "$@" >"$VENV/words"\n')
         write(world.root, {"bin/xlapatch": words, "bin/make": Script("#!/bin/sh\n"), "bin/gh": Script(GH)})
         (world.root / "bin/python3").symlink_to(os.path.realpath(sys.executable))
-        monkeypatch.setattr(job, "_RUNNERS", dict.fromkeys(job._RUNNERS, self._stage))
+        monkeypatch.setattr(nightly, "RUNNERS", dict.fromkeys(nightly.RUNNERS, self._stage))
 
     def _stage(self, run):
         if self.dying:
             raise Died
         self.ran.append((run.name, run.night.follows))
-        run.night = replace(run.night, xla=CommitInfo("c" * 40, "s", "a", "2026-01-02", None))
+        run.night.xla = CommitInfo("c" * 40, "s", "a", "2026-01-02", None)
         return Stage(StageState.FAILED if run.name == self.failing else StageState.PASSED, "Done.")
 
     def play(self, variables, issue, victim=None, when=None):

@@ -127,8 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        hint = "Check the path, its permissions and the free disk space, then run the command again."
-        return _fail(args, Unavailable(error.strerror or str(error), hint, os.fsdecode(error.filename or "")))
+        return _fail(args, Unavailable.from_os_error(error))
     except Exception as error:
         if os.environ.get("XLAPATCH_TRACEBACK"):
             raise

@@ -19,7 +19,7 @@ from xlapatch.series.load import Series, load_series, settle
 from xlapatch.series.request import Request
 
 if TYPE_CHECKING:
-    from xlapatch.automation.work_folder import WorkFolder
+    from xlapatch.automation.steps import WorkFolder
     from xlapatch.project.bump import BumpOptions
     from xlapatch.series.upstream import Upstream
 
@@ -112,18 +112,23 @@ def add_selection(parser: Options) -> None:
 
 
 def add_workspace(parser: Options) -> None:
+    add_manifest(parser)
     help_text = "a clone to borrow objects from, and only read; default: $XLAPATCH_XLA, else ../xla"
     parser.add_argument("--xla", type=Path, metavar="DIR", help=help_text)
     parser.add_argument("--work", type=Path, metavar="DIR", help="for its own checkouts; default: in the cache folder")
 
 
-def workspace(args: argparse.Namespace, manifest: Manifest) -> "WorkFolder":
-    from xlapatch.automation.work_folder import WorkFolder, default_folder  # Here, since it would slow `apply`.
+def workspace(args: argparse.Namespace) -> "WorkFolder":
+    """Load the series, and make the folder in which `nightly` or `bisect` tries it."""
+    from xlapatch.automation.steps import WorkFolder  # These two would slow `apply`.
+    from xlapatch.system.cache import CacheFolder, name_for
 
-    folder = (args.work or default_folder(manifest, args.command)).resolve()
+    loaded = series(args)
+    manifest = loaded.manifest
+    folder = args.work or CacheFolder.WORK.path / f"{args.command}-{name_for(manifest.path.resolve(), 12)}"
     folder.mkdir(parents=True, exist_ok=True)
     jax = getattr(args, "jax", None) or manifest.sibling("jax")
-    return WorkFolder(folder, xla_folder(args, manifest).absolute(), jax.absolute())
+    return WorkFolder(loaded, folder.resolve(), xla_folder(args, manifest).absolute(), jax.absolute())
 
 
 def add_program(parser: Options) -> None:

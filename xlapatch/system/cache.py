@@ -33,10 +33,11 @@ class CacheFolder(Enum):
     BUILDS = "builds", 10, None
     ENVIRONMENTS = "environments", 3, None
     CURRENT = "current", None, None
-    PACKAGES = "packages", 1, None
+    PACKAGES = "packages", 3, None
     BAZEL = "bazel", None, None
     COMPILATION = "compilation", 10, None
     WHEELS = "check/wheels", 3, None
+    SOURCES = "check/sources", 3, None
     SYMBOLS = "check/symbols", 3, None
     PRECOMPILED = "check/precompiled", 4, None
     HEADERS = "check/headers", None, None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from xlapatch.cli.output.terminal import printable
+from xlapatch.system.secrets import hide
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ def suite(
     for case in cases:
         element = _add(made, "testcase", classname=name, name=case.name, time=f"{case.seconds:.3f}")
         if case.tag:
-            _add(element, case.tag, message=case.text.partition("\n")[0]).text = printable(case.text)
+            _add(element, case.tag, message=case.text.partition("\n")[0]).text = _text(case.text)
         elif case.text:
-            _add(element, "system-out").text = printable(case.text)
+            _add(element, "system-out").text = _text(case.text)
     return made
 
 
@@ -44,6 +45,10 @@ def render(*suites: Element) -> bytes:
     return bytes(tostring(root, encoding="utf-8", xml_declaration=True))
 
 
+def _text(value: object) -> str:
+    """Hide secrets, and spell out control characters, since XML cannot hold most of them even escaped."""
+    return printable(hide(str(value)))
+
+
 def _add(parent: Element, tag: str, **attributes: object) -> Element:
-    """Add an element, and spell out control characters, since XML cannot hold most of them even escaped."""
-    return SubElement(parent, tag, {key: printable(str(value)) for key, value in attributes.items()})
+    return SubElement(parent, tag, {key: _text(value) for key, value in attributes.items()})

@@ -1,0 +1,346 @@
+"""The night's report: what it says, and that as JSON, Markdown, JUnit XML and a page.
+
+It is read in the morning, so it opens with the night's state, the next command, and how far the series carries.
+"""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from xlapatch.automation import night as names
+from xlapatch.automation.night import QUICK_BUILD, QUICK_TEST, STAGES, Night, NightlyFolder, StageState
+from xlapatch.carry.verdicts import Verdict
+from xlapatch.cli.output import html, junit, markdown
+from xlapatch.cli.output.tables import commit_line
+from xlapatch.cli.output.terminal import SCHEMA, command_line, tidy_path
+from xlapatch.series.status.report import CommitInfo
+from xlapatch.system.folder import replace_file
+from xlapatch.system.store import plain
+
+_MOST_FINDINGS = 10
+_NIGHTS_SHOWN = 14
+_FOLLOWS = {"jax": "the XLA that JAX pins", "wheel": "the newest wheel", "xla": "XLA's tip", "base": "the series' base"}
+_FILES = {
+    names.STATUS_PAGE: "Each patch in full, with both sides of any conflict",
+    names.REBASE_DIFF: "The rebased manifest and patches, for git apply",
+    names.WHEELS: "The wheels, their record and Bazel's log",
+    names.TESTS: "The HLO and the logs of the tests",
+    names.PLUGIN: "The quick build, its record and its log",
+    names.QUICK_TESTS: "The HLO and the logs of the tests on the quick build",
+}
+_BISECTED = {"check": [], QUICK_TEST: ["--quick", "--backend", "cuda"]}
+"""The options of `bisect` that repeat a stage."""
+# The worst comes first.
+_TROUBLES = {
+    StageState.FAILED: "The {} stage failed",
+    StageState.NETWORK: "The network failed in the {} stage",
+    StageState.TIMED_OUT: "The {} stage ran out of time",
+    StageState.INTERRUPTED: "The {} stage was interrupted",
+    StageState.MISSING: "The {} stage never ran",
+    StageState.ATTENTION: "The {} stage needs a person",
+    StageState.UNAVAILABLE: "The {} stage cannot run here",
+}
+
+
+@dataclass(frozen=True)
+class NightChange:
+    """One thing that is different tonight."""
+
+    kind: str
+    """patch, stage or test."""
+    name: str
+    before: str | None
+    after: str | None
+    responsible: CommitInfo | None = None
+
+    @property
+    def line(self) -> str:
+        if self.kind == "stage":
+            return f"The {self.name} stage went from {self.before} to {self.after}"
+        if self.kind == "test":
+            return f"The test {self.name} {'now fails' if self.after else 'no longer fails'}"
+        if not self.after:
+            return f"{self.name} has left the series"
+        if not self.before:
+            return f"{self.name} is new, with the verdict {self.after}"
+        return f"{self.name} went from {self.before} to {self.after}"
+
+
+class NightReport:
+    """The report on the last night in `folder`.
+
+    Its links are relative to `at`, where it will lie. `repeated` are the options that the next command needs.
+    """
+
+    def __init__(self, folder: NightlyFolder, at: Path, repeated: Sequence[str]) -> None:
+        self.folder = folder
+        self._at = at
+        *self._earlier, night = folder.nights
+        self.night = night
+        self.follows = _FOLLOWS.get(night.follows, night.follows)
+        self.ran = {name: stage for name, stage in night.stages.items() if stage.state is not StageState.NOT_RUN}
+        self.changes = sorted(self._changes(), key=lambda change: change.after != Verdict.CONFLICT)
+        self.news = [change for change in self.changes if StageState.NOT_RUN not in (change.before, change.after)]
+        """The changes that a person is shown."""
+        self.troubled = [patch for patch in night.patches if patch.verdict.needs_attention]
+        self.troubled.sort(key=lambda patch: (patch.verdict != Verdict.CONFLICT, not patch.verdict.fails))
+        self.state, worst = self._judge()
+        self.headline = self._headline(worst)
+        self.next_command = self._next_command(worst)
+        if self.next_command:
+            self.next_command += repeated
+        self.files = {link: what for name, what in _FILES.items() if (link := self.link(name))}
+
+    def _judge(self) -> tuple[StageState, list[str]]:
+        """Return the night's state, and the stages that give it. It passes only if every stage that proves it did."""
+        for state in _TROUBLES:
+            if worst := [name for name, stage in self.ran.items() if stage.state is state]:
+                return state, worst
+        proving = ["status", "apply", "check"]
+        if "build" in self.ran:  # A full build, once tried, outranks the quick one.
+            proving += ["build", "test"]
+        else:
+            proving += [QUICK_BUILD, QUICK_TEST, *(self.ran.keys() & {"test"})]
+        if unproven := [name for name in proving if self.night.stages[name].state is not StageState.PASSED]:
+            return StageState.PARTIAL, unproven
+        return StageState.PASSED, []
+
+    def _headline(self, worst: list[str]) -> str:
+        if self.state is StageState.PARTIAL:
+            return f"Nothing failed, but these are not proven: {', '.join(worst)}"
+        if self.state is StageState.PASSED:
+            if self.night.follows in ("wheel", "base"):  # Either may be far behind upstream.
+                return f"The series passes on {self.follows}"
+            return "The series survives today's upstream"
+        if not (worst[0] == "status" and self.state.is_answer and self.troubled):
+            return _TROUBLES[self.state].format(worst[0])
+        patch, *more = self.troubled
+        headline = f"{patch.name}: {patch.verdict}"
+        if patch.responsible:
+            headline += f" since {patch.responsible.commit[:10]}"
+        if patch.suggestion:
+            headline += ", and may be retired"
+        if more:
+            headline += f", and {len(more)} more to look at"
+        return headline
+
+    def _next_command(self, worst: list[str]) -> list[str]:
+        """Suggest a rebase, a bisection of what broke, or the stages that are still to run."""
+        night = self.night
+        again = ["nightly", "--out", tidy_path(self.folder.path)]
+        if not night.xla:
+            return [*again, "--follow", night.follows]
+        commit = night.xla.commit
+        if self.state.exit_code == 0 or (self.state.is_answer and worst[0] == "status"):
+            if not night.patches or commit.startswith(night.base):
+                return []
+            if night.jax and night.follows == "jax":
+                return ["rebase", "--jax-ref", night.jax.commit, "--fetch"]
+            return ["rebase", "--onto", commit, "--fetch"]
+        if self.state is StageState.ATTENTION:
+            return ["flags", "--upstream", commit, "--fetch"]
+        if self.state is StageState.FAILED and worst[0] in _BISECTED:
+            passed = [old.xla for old in self._earlier if old.stages[worst[0]].state is StageState.PASSED]
+            good = passed[-1].commit if passed and passed[-1] else night.base
+            if not commit.startswith(good):
+                return ["bisect", "--good", good[:12], "--bad", commit[:12], *_BISECTED[worst[0]]]
+        unproven = (name for name in night.expected if night.stages[name].state is not StageState.PASSED)
+        return [*again, "--stages", ",".join([*unproven, "report"])]
+
+    @property
+    def reach(self) -> str:
+        """How far the series still carries, if `status` has told."""
+        night = self.night
+        if not night.patches:
+            return ""
+        if not night.carries_to or night.carries_to.commit.startswith(night.base):
+            if night.carries_to == night.xla:
+                return "The series is at its base."
+            return f"No commit past the base, {night.base[:10]}, is known to take the whole series."
+        place = f"{night.carries_to.commit[:10]}, of {night.carries_to.date}"
+        if night.carries_to == night.xla:
+            return f"The series carries all the way to tonight's XLA: {place}."
+        return f"The series carries as far as {place}."
+
+    @property
+    def not_run(self) -> str:
+        if others := [name for name in STAGES if name not in self.ran]:
+            return f"Not run: {', '.join(others)}."
+        return ""
+
+    @property
+    def no_change(self) -> str:
+        if self._earlier:
+            return f"No verdict has changed since {self._earlier[-1].started[:10]}."
+        return "This is the first run."
+
+    def link(self, name: str, night: Night | None = None) -> str | None:
+        """Return the link to a file of a run, if it exists."""
+        path = self.folder.of(night or self.night) / name
+        if not path.exists():
+            return None
+        return os.path.relpath(path, self._at)
+
+    def _changes(self) -> Iterator[NightChange]:
+        night = self.night
+        if last := self._last_answer("status"):
+            before = {patch.name: patch.verdict for patch in last.patches}
+            for patch in night.patches:
+                verdict = before.pop(patch.name, None)
+                if verdict != patch.verdict:
+                    yield NightChange("patch", patch.name, verdict, patch.verdict, patch.responsible)
+            for name, verdict in before.items():
+                yield NightChange("patch", name, verdict, None)
+        for last in self._earlier[-1:]:
+            for name in STAGES[:-1]:
+                if last.stages[name].state != night.stages[name].state:
+                    yield NightChange("stage", name, last.stages[name].state, night.stages[name].state)
+        for stage, suffix in (("test", ""), (QUICK_TEST, " of the quick build")):
+            if last := self._last_answer(stage):
+                failed, fails = last.failures(stage), night.failures(stage)
+                yield from (NightChange("test", case + suffix, None, "failed") for case in fails if case not in failed)
+                yield from (NightChange("test", case + suffix, "failed", None) for case in failed if case not in fails)
+
+    def _last_answer(self, stage: str) -> Night | None:
+        """Find the night to compare a stage with. One on which it gave no answer is passed over, to hide no change."""
+        if self.night.stages[stage].state.is_answer:
+            for night in reversed(self._earlier):
+                if night.stages[stage].state.is_answer:
+                    return night
+        return None
+
+    def as_json(self) -> dict[str, object]:
+        stages = {}
+        for name, stage in self.night.stages.items():
+            stages[name] = {**plain(stage), "log": self.link(f"{names.LOGS}/{name}.log")}
+        return {
+            "schema": SCHEMA,
+            "state": self.state,
+            "headline": self.headline,
+            "exit": self.night.exit_code(),
+            "next": self.next_command and ["xlapatch", *self.next_command],
+            "changes": self.changes,
+            **plain(self.night),
+            "stages": stages,
+            "files": self.files,
+        }
+
+
+def publish(folder: NightlyFolder, repeated: Sequence[str]) -> None:
+    """Write the reports at the top of `folder`, and again in the run's own folder, where they outlast the night."""
+    for place in (folder.of(folder.nights[-1]), folder.path):
+        report = NightReport(folder, place, repeated)
+        texts = {
+            names.PAGE: _page(report),
+            names.SUMMARY: "\n".join([*_markdown_opening(report), *_markdown_stages(report)]),
+            names.REPORT: json.dumps(report.as_json(), indent=2, default=plain),
+        }
+        for name, text in texts.items():
+            replace_file(place / name, f"{text}\n".encode(errors="backslashreplace"))
+        replace_file(place / names.JUNIT, _junit(report))
+
+
+def _page(report: NightReport) -> str:
+    nights = report.folder.nights[-_NIGHTS_SHOWN:]
+    verdicts = [{patch.name: patch.verdict for patch in night.patches} for night in nights]
+    latest = next(filter(None, reversed(verdicts)), {})
+    history = {name: [known.get(name, StageState.NOT_RUN) for known in verdicts] for name in latest}
+    values = {"report": report, "night": report.night, "nights": nights, "history": history}
+    return html.render("nightly/page.html", next_command=command_line(*report.next_command), **values)
+
+
+def _markdown_opening(report: NightReport) -> Iterator[str]:
+    yield f"# {markdown.text(report.headline)}\n"
+    if report.next_command:
+        yield "Next:\n"
+        yield markdown.block(command_line(*report.next_command), "sh")
+    if report.reach:
+        yield f"{report.reach}\n"
+    yield "## Since the last run\n"
+    for change in report.news:
+        yield f"- {markdown.text(change.line)}{_because_of(change.responsible)}"
+    if not report.news:
+        yield report.no_change
+    if report.troubled:
+        yield "\n## Patches to look at\n"
+    for patch in report.troubled:
+        name, summary = markdown.text(patch.name), markdown.text(patch.summary)
+        yield f"- **{name}**, {patch.verdict}: {summary}{_because_of(patch.responsible)}"
+
+
+def _because_of(commit: CommitInfo | None) -> str:
+    """End a line, with the commit that is responsible if there is one."""
+    if commit:
+        return f": {markdown.commit(commit)}"
+    return "."
+
+
+def _markdown_stages(report: NightReport) -> Iterator[str]:
+    night = report.night
+    yield f"\n## Stages\n\nThe run {night.id} follows {report.follows}.\n"
+    for name, commit in (("XLA", night.xla), ("JAX", night.jax)):
+        if commit:
+            yield f"- **{name}:** {markdown.commit(commit)}"
+    yield "\n| Stage | State | Result |\n|---|---|---|"
+    for name, stage in report.ran.items():
+        yield f"| {name} | {stage.state} | {markdown.text(stage.summary)} |"
+    if report.not_run:
+        yield f"\n{report.not_run}"
+    for name, stage in report.ran.items():
+        if stage.findings or stage.output:
+            yield f"\n### {name}\n"
+        for finding in stage.findings[:_MOST_FINDINGS]:
+            yield f"- {markdown.text(finding)}"
+        if more := stage.findings[_MOST_FINDINGS:]:
+            yield f"- And {len(more)} more."
+        if stage.output:
+            yield f"\n{markdown.block(stage.output)}"
+    if report.files:
+        yield "\n## Files\n"
+    for link, what in report.files.items():
+        yield f"- `{link}`: {what}."
+
+
+def _junit(report: NightReport) -> bytes:
+    night = report.night
+    stages = []
+    for name, stage in night.stages.items():
+        tag = {1: "failure", 3: "error"}.get(stage.state.exit_code)
+        if stage.state in (StageState.NOT_RUN, StageState.PARTIAL):
+            tag = "skipped"
+        text = "\n".join((f"{stage.state}: {stage.summary}", *stage.findings, stage.output)).strip()
+        stages.append(junit.JunitCase(name, tag, text, stage.seconds or 0))
+    patches = []
+    for patch in night.patches:
+        tag = None
+        if patch.verdict is Verdict.OFF:
+            tag = "skipped"
+        elif patch.verdict.needs_attention:
+            tag = "failure"
+        text = f"{patch.verdict}: {patch.summary}"
+        if patch.responsible:
+            text += f"\n{commit_line(patch.responsible)}"
+        patches.append(junit.JunitCase(patch.name, tag, text))
+    changes = {"since the last run": "; ".join(change.line for change in report.changes)}
+    suites = [junit.suite("xlapatch.stages", stages, changes), junit.suite("xlapatch.patches", patches, {})]
+    for name, tests in names.TEST_FOLDERS.items():
+        if night.stages[name].state.is_answer:
+            with contextlib.suppress(OSError, ElementTree.ParseError):
+                root = ElementTree.parse(report.folder.of(night) / f"{tests}.xml").getroot()
+                if name == QUICK_TEST:
+                    _mark_as_quick(root)
+                suites.extend(root)
+    return junit.render(*suites)
+
+
+def _mark_as_quick(root: ElementTree.Element) -> None:
+    """Rename the suites, so that a server does not take their cases for those of the full build."""
+    for suite in root:
+        name = suite.get("name", "").replace("xlapatch.", "xlapatch.quick.", 1)
+        suite.set("name", name)
+        for case in suite.iter("testcase"):
+            case.set("classname", name)

@@ -1,1 +1,0 @@
-"""What `nightly` prints and writes, in each of its forms."""
