@@ -92,7 +92,7 @@ def _choose_night(series: Series, folder: NightlyFolder, options: NightlyOptions
         if "fetch" not in asked:
             if not is_same and asked != ["report"]:
                 hint = (
-                    "Use the same manifest, patches and selection as that call, or add the fetch stage to begin anew."
+                    "Use the manifest, patches and selection of that call, or add the fetch stage for a new run."
                 )
                 raise BadInput(f"the series has changed since the run {last.id} began", hint)
             return asked

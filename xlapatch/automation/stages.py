@@ -399,9 +399,6 @@ def _build_plugin(run: StageRun) -> Stage:
             raise
         shutil.rmtree(out, ignore_errors=True)  # So that no later stage tests a build that does not load.
         return stage_for(error)
-    failure = report.get("failure")
-    if failure and not failure["touched_by"]:
-        return replace(stage, state=StageState.UNAVAILABLE)
     return stage
 
 
