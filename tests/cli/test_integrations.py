@@ -47,7 +47,7 @@ def test_the_api_loads_applies_and_reports(world):
 
 def test_the_schema_has_the_loaders_keys_and_takes_the_shipped_manifest():
     schema = xlapatch("schema").json
-    assert tuple(schema["properties"]) == TOP_KEYS
+    assert tuple(schema["properties"]) == tuple(TOP_KEYS)
     assert set(schema["properties"]["patches"]["items"]["properties"]) == set(ENTRY_KEYS)
     shipped = (ROOT / "manifest.yaml").read_text()
     jsonschema.validate(yaml.safe_load(shipped), schema)

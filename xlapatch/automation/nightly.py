@@ -91,9 +91,7 @@ def _choose_night(series: Series, folder: NightlyFolder, options: NightlyOptions
             return [name for name in asked if name in last.pending or last.stages[name].state is StageState.NOT_RUN]
         if "fetch" not in asked:
             if not is_same and asked != ["report"]:
-                hint = (
-                    "Use the manifest, patches and selection of that call, or add the fetch stage for a new run."
-                )
+                hint = "Use the manifest, patches and selection of that call, or add the fetch stage for a new run."
                 raise BadInput(f"the series has changed since the run {last.id} began", hint)
             return asked
     if asked == ["report"]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xlapatch.cli.output.terminal import show_problems
-from xlapatch.diffs.invisible import invisible_characters
+from xlapatch.diffs.read import invisible_characters
 from xlapatch.errors import BadInput, XlapatchError
 from xlapatch.manifest.load import find_manifest, is_foreign, load_manifest
 from xlapatch.manifest.schema import FILE_NAME, OTHER_FILE_NAME, Manifest
