@@ -1,5 +1,6 @@
-"""Flags in the files where they live: launch scripts, Dockerfiles, YAML and Python."""
+"""Flags in the files where they live: launch scripts, Dockerfiles, YAML, Python, notebooks and BUILD files."""
 
+import json
 import os
 from pathlib import Path
 
@@ -70,6 +71,13 @@ FILES = {
     "a format": ("A.PY", '\n\nrun(env={"XLA_FLAGS": "--xla_level=%d @FLAG" % n})\n'),
     "a command in Python": ("a.py", "\n# --xla_gpu_old\nos.system(\"XLA_FLAGS='@FLAG' train\")\n"),
     "a Python script": ("train", '#!/usr/bin/env python3\nif a:\n    os.environ["XLA_FLAGS"] = "@FLAG"\n'),
+    "a BUILD file": (
+        "BUILD",
+        'py_test(\n  name = "t",\n  env = {"XLA_FLAGS": "--xla_path=$(location :a) @FLAG"},\n)\n',
+    ),
+    "a test's arguments": ("BUILD.bazel", 'xla_test(\n  # "--xla_gpu_old",\n  args = select({":a": ["@FLAG"]}),\n)\n'),
+    "a macro": ("defs.bzl", 'def test(env):\n  if env:\n    env["XLA_FLAGS"] += " @FLAG"\n'),
+    "a .bazelrc": (".bazelrc", '# --xla_gpu_old\n\ntest:gpu --test_env=XLA_FLAGS="@FLAG"\n'),
 }
 
 
@@ -138,6 +146,93 @@ def test_what_only_looks_like_a_slip_is_not_reported(checked, name, text):
     assert checked(name, text).findings == ()
 
 
+START = 'e["XLA_FLAGS"] = "--xla_fuse "\n'
+ADD = 'e["XLA_FLAGS"] += "--xla_level=1"'
+APART = {
+    "if and else": f"if a:\n  {ADD}\nelif b:\n  {ADD}\nelse:\n  {ADD}\n",
+    "two ifs": f"if a == 1:\n  {ADD}\nif a == 2:\n  {ADD}\n",
+    "an early return": f"def f():\n  if a:\n    {ADD}\n    return\n  {ADD}\n",
+    "match": f"match a:\n  case 1:\n    {ADD}\n  case _:\n    {ADD}\n",
+    "try": f"try:\n  {ADD}\nexcept A:\n  {ADD}\n",
+    "functions": f"def f():\n  {ADD}\nasync def g():\n  {ADD}\n{ADD}\n",
+    "classes": "".join(f"class {name}(Job):\n  def f(self):\n    e = super().f()\n    {ADD}\n" for name in "AB"),
+    "two dictionaries": f"{ADD}\nother_{ADD}\n",
+    "a new dictionary": f"{ADD}\ne = common()\n{ADD}\n",
+    "a parameter": 'f = "--xla_path=a"\ndef g(f):\n  f += "--xla_fuse"\n',
+    "two variables": 'p = q = ""\nif a:\n  p = "--xla_path=a"\nif not a:\n  q = "--xla_fuse"\nrun(p + q)\n',
+}
+
+
+@pytest.mark.parametrize("form", APART)
+def test_strings_that_no_run_need_come_to_together_are_not_added(checked, form):
+    assert checked("a.py", START + APART[form]).findings == ()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{ADD}\n\n{ADD}\n",
+        f"{ADD}\nif a:\n  {ADD}\n",
+        f"if a:\n  {ADD}\n{ADD}\n",
+        f"def f():\n  {ADD}\n  {ADD}\n",
+        f'{ADD}\n\ne["XLA_FLAGS"] = e.get("XLA_FLAGS", "") + "--xla_level=1"\n',
+    ],
+)
+def test_strings_that_a_run_comes_to_together_are_added(checked, text):
+    assert ("bad-value", 4) in lines_of(checked("a.py", START + text))
+
+
+def test_an_addition_in_a_function_gets_a_warning_if_nothing_leaves_it_a_space(checked):
+    text = f'def f():\n  e["XLA_FLAGS"] = "--xla_fuse"\ndef g():\n  {ADD}\n'
+    assert lines_of(checked("a.py", text)) == [("no-space", 4)]
+
+
+@pytest.mark.parametrize(
+    ("body", "is_glued"),
+    [
+        ("if a; then\n@\nelse\n@\nfi", False),
+        ("if a; then\n@\nfi\nif b; then\n@\nfi", False),
+        ("case $1 in\na) @ ;;\nb) @ ;;\nesac", False),
+        ("f() {\n@\n}\ng() {\n@\n}", False),
+        ("if a; then\n@\n@\nfi", True),
+    ],
+)
+def test_a_scripts_branches_are_not_added_together(checked, body, is_glued):
+    text = 'export XLA_FLAGS="--xla_fuse "\n' + body.replace("@", 'XLA_FLAGS+="--xla_level=1"') + "\n"
+    kinds = {finding.kind for finding in checked("run.sh", text).findings}
+    assert kinds - {"duplicate"} == ({"bad-value"} if is_glued else set())
+
+
+def notebook(*sources, output="--xla_gpu_old"):
+    cells = [{"cell_type": "markdown", "source": "Set --xla_gpu_old."}]
+    cells += [{"cell_type": "code", "source": text.splitlines(True), "outputs": [{"text": output}]} for text in sources]
+    return json.dumps({"cells": cells}, indent=1)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        '!pip install jax\nos.environ["XLA_FLAGS"] = first + "@FLAG"',
+        "if a:\n  %env XLA_FLAGS=--xla_level=$n @FLAG",
+        "%%time\n%env XLA_FLAGS @FLAG",
+        '!XLA_FLAGS="--xla_fuse \\\n@FLAG" python a.py',
+        "%%bash\nXLA_FLAGS=@FLAG",
+        'len?\nos.system("XLA_FLAGS=@FLAG train")',
+    ],
+)
+def test_a_notebooks_flag_is_checked_at_its_cell_and_line(checked, cell):
+    text = notebook('first = "--xla_fuse "', cell)
+    (finding,) = checked("a.ipynb", text.replace("@FLAG", "--xla_other=1")).findings
+    assert (finding.kind, finding.where) == ("unknown", "a.ipynb:cell 3:2")
+    assert not checked("a.ipynb", text.replace("@FLAG", "--xla_path=a")).findings
+
+
+def test_a_notebook_is_read_past_its_pictures_and_searched_if_it_is_damaged(checked):
+    text = notebook("plot()", "%env XLA_FLAGS=--xla_level=x", output="A" * 2**20)
+    assert lines_of(checked("a.ipynb", text)) == [("bad-value", 1)]
+    assert "cannot be parsed as a notebook" in checked("a.ipynb", notebook("a")[:-3]).unknowns[0].message
+
+
 def test_a_list_that_is_given_twice_adds_up(checked):
     profile = checked("p.env", f'export XLA_FLAGS="{PASSES}=a {PASSES}=b"\n')
     assert (profile.findings, profile.settings) == ((), {"xla_disable_hlo_passes": "a,b"})
@@ -179,6 +274,9 @@ def test_a_folder_is_searched_and_each_flag_gets_its_commit(world):
         "jobs/docker.env": "XLA_FLAGS=--xla_fuse --xla_level=2\n",
         "jobs/far.sh": "export XLA_FLAGS=/absent/flags.txt\n",
         "jobs/tpu.sh": "export LIBTPU_INIT_ARGS=--xla_old\n",
+        "jobs/BUILD": 'sh_test(env = {"XLA_FLAGS": "--xla_fuse"})\n',
+        "jobs/tour.ipynb": notebook("%env XLA_FLAGS=--xla_fuse"),
+        "jobs/.ipynb_checkpoints/tour.ipynb": notebook("%env XLA_FLAGS=--xla_old"),
         "jobs/notes.md": "--xla_old\n",
         "jobs/venv/pyvenv.cfg": "",
         "jobs/venv/lib/a.py": "'--xla_old'.strip()\n",
@@ -186,10 +284,12 @@ def test_a_folder_is_searched_and_each_flag_gets_its_commit(world):
     }
     write(world.root, files)
     profiles = {it["name"]: it for it in world.run("flags", "jobs", "--json", code=1).json["profiles"]}
-    assert sorted(profiles) == ["jobs/.ci/a.yml", "jobs/docker.env", "jobs/far.sh", "jobs/launch"]
+    assert sorted(profiles) == [
+        f"jobs/{name}" for name in (".ci/a.yml", "BUILD", "docker.env", "far.sh", "launch", "tour.ipynb")
+    ]
     assert [(it["kind"], it["commit"]) for it in profiles["jobs/.ci/a.yml"]["findings"]] == [("unknown", removal)]
     assert f"upstream adds it in {addition[:10]}" in profiles["jobs/launch"]["findings"][0]["hint"]
-    assert "4 files: 2 errors" in world.run("flags", "jobs", code=1).text
+    assert "6 files: 2 errors" in world.run("flags", "jobs", code=1).text
     assert "no file in empty" in world.run("flags", "empty", code=2).text
 
 

@@ -201,7 +201,9 @@ def test_flags_stay_known_when_more_may_be_added(profile):
     assert read_profiles([path], START).variables.environment["XLA_FLAGS"] == f"--a=1 {UNKNOWN}"
 
 
-@pytest.mark.parametrize("line", ["X='", "source absent.env", "X=1\r", "X=--xla_a --xla_b", "export X = 1"])
+@pytest.mark.parametrize(
+    "line", ["X='", "source absent.env", "X=1\r", "# Why.\rX=1", "X=--xla_a --xla_b", "export X = 1"]
+)
 def test_a_mistake_is_an_error_with_its_line(line, profile):
     with pytest.raises(BadInput, match=r"p\.env:2"):
         read_profiles([profile(f"A=1\n{line}\n")], START)
@@ -230,6 +232,9 @@ def test_bash_sources_anything_in_order_and_prints_only_to_standard_error(profil
         ("X=1\nif then", "cannot parse the profile: line 2"),
         ("X=1\r\n", "Windows line ends"),
         ('X="a \\\r\nb"\n', "Windows line ends"),
+        ("# Why.\rexport X=1\r", "CR line ends"),
+        ("A=1\rexport X=1", "CR line ends"),
+        ("A=1\n# Why.\rexport X=1\n", "CR line ends"),
         ("\ufeffX=1", "byte order mark"),
     ],
 )

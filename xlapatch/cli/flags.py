@@ -1,7 +1,7 @@
-"""Check the XLA flags in profiles, scripts, Dockerfiles, YAML and Python files against the series' base.
+"""Check the XLA flags in profiles, or in any other files, against the series' base.
 
-Nothing is built, and no file is executed. Flags that the series adds count.
-It exits 1 on a flag that XLA would refuse or misread, or that upstream removes.
+A folder is searched for scripts, Dockerfiles, YAML, Python, notebooks and Bazel's files. Nothing is built or executed.
+Flags that the series adds count. It exits 1 on a flag that XLA would refuse or misread, or that upstream removes.
 """
 
 import argparse
@@ -25,19 +25,22 @@ _MOST_NAMED = 5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "profiles", nargs="*", metavar="PROFILE", help="names, files or folders; default: the manifest's"
-    )
-    options.add_manifest(parser)
-    options.add_xla(parser)
-    options.add_objects(parser)
-    against = parser.add_mutually_exclusive_group()
-    against.add_argument("--upstream", metavar="REV", help="also tell what this revision does to their flags")
-    options.add_jax_ref(parser, against)
+    help_text = "a profile's name, a file or a folder; default: the manifest's profiles"
+    parser.add_argument("profiles", nargs="*", metavar="PROFILE", help=help_text)
     parser.add_argument("--list", action="store_true", help="print every flag instead, with its type and default")
-    options.add_fetch(parser)
-    options.add_selection(parser)
-    options.add_json(parser)
+
+    upstream = parser.add_argument_group("compare with upstream")
+    against = upstream.add_mutually_exclusive_group()
+    against.add_argument("--upstream", metavar="REV", help="also tell what this revision does to the flags")
+    options.add_jax_ref(upstream, against)
+    options.add_fetch(upstream)
+
+    options.add_selection(parser.add_argument_group(options.SELECTION))
+    places = parser.add_argument_group(options.PLACES)
+    options.add_manifest(places)
+    options.add_xla(places)
+    options.add_objects(places)
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def run(args: argparse.Namespace) -> int:

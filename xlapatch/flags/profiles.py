@@ -90,14 +90,22 @@ def profile_text(path: str | Path, shown: str, where: str = "") -> str:
         hint = "Save it as UTF-8 without one."
         raise BadInput("the profile starts with a byte order mark, which bash cannot read", hint, f"{shown}:1")
     text = decode(data)
-    code = _QUOTED_OR_COMMENT.sub(lambda found: _LITERAL_RETURN.sub(" ", found[0]), text)
-    for number, line in enumerate(code.split("\n"), start=1):
-        if "\0" in line:
-            raise BadInput("the profile holds a NUL byte", "Save it as plain UTF-8 text.", f"{shown}:{number}")
-        if line.endswith("\r"):
-            hint = "bash would keep the carriage returns. Save the file with Unix line ends."
-            raise BadInput("the profile has Windows line ends", hint, f"{shown}:{number}")
+    code = _QUOTED_OR_COMMENT.sub(_without_harmless_returns, text)
+    if fault := re.search(r"\0|\r+\n?", code):
+        line = code.count("\n", 0, fault.start()) + 1
+        if fault[0] == "\0":
+            raise BadInput("the profile holds a NUL byte", "Save it as plain UTF-8 text.", f"{shown}:{line}")
+        kind = "Windows" if fault[0].endswith("\n") else "CR"
+        hint = "bash does not take a carriage return for the end of a line. Save the file with Unix line ends."
+        raise BadInput(f"the profile has {kind} line ends", hint, f"{shown}:{line}")
     return text
+
+
+def _without_harmless_returns(found: re.Match[str]) -> str:
+    """Take the carriage returns out of a string, and off the end of a comment. Inside one they would hide code."""
+    if found[0].startswith("#"):
+        return found[0].rstrip("\r")
+    return _LITERAL_RETURN.sub(" ", found[0])
 
 
 def source_argument(path: Path) -> str:

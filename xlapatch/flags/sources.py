@@ -10,7 +10,7 @@ import yaml
 
 from xlapatch.errors import BadInput, Problem
 from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN, VARIABLE
-from xlapatch.flags.in_python import flags_in_python
+from xlapatch.flags.in_python import flags_in_notebook, flags_in_python, flags_in_starlark
 from xlapatch.flags.profiles import SUFFIX, Profile, bash_accepts, find_profile, listed_profiles, source_argument
 from xlapatch.flags.shell_reader import MAY_SET_ANYTHING, NOT_FOLLOWED, ProfileReader
 from xlapatch.flags.shell_syntax import UnparsedScript
@@ -20,20 +20,23 @@ from xlapatch.flags.written import (
     SourceLines,
     WrittenFlags,
     WrittenText,
-    flags_in_commands,
+    flags_in_text,
     flags_in_value,
     is_libtpus,
     with_unknowns,
 )
 from xlapatch.manifest.schema import Manifest
+from xlapatch.source.languages import Language
+from xlapatch.system.limits import MIB
 from xlapatch.system.text import decode
 
-_PYTHON = (".py",)
-_YAML = (".yaml", ".yml")
+_Parser = Callable[[str, str], list[WrittenFlags]]
+_NOTEBOOK = ".ipynb"
+_NOTEBOOK_BYTES = 256 * MIB  # Most of a notebook is the pictures that it has drawn.
 _SHELL = (SUFFIX, ".sh", ".bash", ".zsh", ".envrc", ".sub", ".sbatch", ".slurm", ".pbs")
 _DOCKERFILE = re.compile(r"(^|\.)(docker|container)file($|[._-])", re.IGNORECASE)
-_OTHER_TEXT = (".md", ".rst", ".txt", ".toml", ".ini", ".cfg", ".mk", ".bazelrc", "makefile")
-_NOT_OURS = (".git", ".hg", "node_modules", "site-packages", "__pycache__")
+_OTHER_TEXT = (".md", ".rst", ".txt", ".toml", ".ini", ".cfg", ".mk", "makefile")
+_NOT_OURS = (".git", ".hg", "node_modules", "site-packages", "__pycache__", ".ipynb_checkpoints")
 _HANDED_TO_LIBTPU = re.compile(rf"LIBTPU\w*=\S*\$\{{?{VARIABLE}")
 
 
@@ -63,13 +66,13 @@ def find_sources(given: Sequence[str], manifest: Manifest) -> list[Profile]:
         elif files := list(_files_in(Path(name))):
             found += files
         else:
-            hint = "Name a file that is not a shell script, a Dockerfile, YAML or Python by itself."
+            hint = "Only scripts, Dockerfiles, YAML, Python, notebooks and Bazel's files are searched. Name any other."
             raise BadInput(f"no file in {name} mentions {VARIABLE} or an XLA flag", hint)
     return found
 
 
 def _files_in(folder: Path) -> Iterator[Profile]:
-    """Find the scripts, Dockerfiles, YAML and Python files below a folder that mention an XLA flag."""
+    """Find the files below a folder that are run or built, and that mention an XLA flag."""
     for parent, folders, names in os.walk(folder):
         if "pyvenv.cfg" in names and Path(parent) != folder:
             folders.clear()
@@ -82,7 +85,7 @@ def _files_in(folder: Path) -> Iterator[Profile]:
 
 
 def _may_set_flags(path: Path) -> bool:
-    is_known = path.name.lower().endswith((*_PYTHON, *_YAML, *_SHELL)) or _DOCKERFILE.search(path.name)
+    is_known = path.name.lower().endswith(_SHELL) or _parser_for(path)
     if not path.is_file() or (path.suffix and not is_known):
         return False
     text = _head(path)
@@ -93,33 +96,45 @@ def read_source(profile: Profile) -> FlagSource:
     """Read a file's flags. Nothing in it is executed."""
     path, shown = profile.path, os.path.normpath(profile.path)
     text = re.sub(r"\r\n?", "\n", _head(path)).replace(UNKNOWN, " ")
-    parser = _parser_for(path, text)
+    parser = _parser_for(path)
+    if re.match(r"#!.*python", text):
+        parser = flags_in_python
+    elif not parser and path.name.lower().endswith(_OTHER_TEXT):
+        parser = flags_in_text
     if profile.is_listed or not parser:
         return _read_shell(profile, text)
-    if path.stat().st_size > FILE_BYTES:
-        return _searched(text, shown, Problem("it is larger than the limit of 1 MiB", "", shown))
+    if path.stat().st_size > _limit(path):
+        return _searched(text, shown, Problem(f"it is larger than the limit of {_limit(path) // MIB} MiB", "", shown))
     try:
         return _with_gaps(parser(text, shown))
     except BadInput as error:
         return _searched(text, shown, error.problems[0])
 
 
-def _parser_for(path: Path, text: str) -> Callable[[str, str], list[WrittenFlags]] | None:
-    """Choose how to read a file. None stands for a shell file."""
+def _parser_for(path: Path) -> _Parser | None:
+    """Choose by its name how to read a file that is run or built, unless a shell runs it."""
     name = path.name.lower()
-    if name.endswith(_PYTHON) or re.match(r"#!.*python", text):
+    if name.endswith(".py"):
         return flags_in_python
-    if name.endswith(_YAML):
+    if name.endswith(_NOTEBOOK):
+        return flags_in_notebook
+    if name.endswith((".yaml", ".yml")):
         return _flags_in_yaml
-    if name.endswith(_OTHER_TEXT) or (_DOCKERFILE.search(name) and path.suffix not in _SHELL):
-        return _flags_in_text
+    if Language.of(path.name) is Language.STARLARK:
+        return flags_in_starlark
+    if name.endswith("bazelrc") or (_DOCKERFILE.search(name) and path.suffix not in _SHELL):
+        return flags_in_text
     return None
+
+
+def _limit(path: Path) -> int:
+    return _NOTEBOOK_BYTES if path.suffix.lower() == _NOTEBOOK else FILE_BYTES
 
 
 def _head(path: Path) -> str:
     try:
         with path.open("rb") as stream:
-            return decode(stream.read(FILE_BYTES), "replace")
+            return decode(stream.read(_limit(path)), "replace")
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}", "Check the path and its permissions.") from None
 
@@ -158,14 +173,10 @@ def _scalar(node: yaml.Node | None) -> str:
     return str(node.value) if isinstance(node, yaml.ScalarNode) else ""
 
 
-def _flags_in_text(text: str, shown: str) -> list[WrittenFlags]:
-    return list(flags_in_commands(WrittenText.of_file(text, shown)))
-
-
 def _searched(text: str, shown: str, why: Problem) -> FlagSource:
     """Search a file as plain text. `why` says what kept it from being read in a better way."""
     warning = replace(why, message=f"{why.message}, so it was only searched for flags")
-    return replace(_with_gaps(_flags_in_text(text, shown)), unknowns=[warning])
+    return replace(_with_gaps(flags_in_text(text[:FILE_BYTES], shown)), unknowns=[warning])
 
 
 def _with_gaps(written: Sequence[WrittenFlags]) -> FlagSource:
@@ -193,7 +204,7 @@ def _read_shell(profile: Profile, text: str) -> FlagSource:
             raise
         return _searched(text, shown, error.problems[0])
 
-    written = _with_gaps(_flags_in_text(text, shown)).written
+    written = _with_gaps(flags_in_text(text, shown)).written
     environment, touched = reader.variables.environment, reader.variables.touched
     pieces = reader.variables.values.get(VARIABLE)
     unknowns = _hiding_flags(pieces or ()) if profile.is_found else _not_searched(reader.unknowns, written)

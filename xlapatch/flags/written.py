@@ -71,6 +71,10 @@ class WrittenText:
         return self.joined([*parts, self[done:]])
 
 
+SPACED = WrittenText.at(f"{UNKNOWN} ", "")
+"""A value that is not known, but to which a flag can safely be added."""
+
+
 @dataclass(frozen=True)
 class WrittenFlags:
     """Flags as a file has them. What is known only when the file runs is UNKNOWN."""
@@ -140,19 +144,28 @@ def with_unknowns(value: WrittenText) -> WrittenText:
     return value.replacing(_DEFAULT, 1).replacing(_EXPANSION, UNKNOWN)
 
 
+def flags_in_text(text: str, shown: str) -> list[WrittenFlags]:
+    return list(flags_in_commands(WrittenText.of_file(text, shown)))
+
+
 def flags_in_commands(written: WrittenText) -> Iterator[WrittenFlags]:
     """Find the flags in shell commands, in a Dockerfile, or in any other text."""
     if FLAG_START not in written.text:
         return
     written = written.replacing(r"(?m)^[ \t]*#[^\n]*\n?|[ \t]# [^\n\"']{0,300}+$", "").replacing(r"\\\r?\n", "")
-    text, done, at, earlier = written.text, 0, 0, None
+    text, done, at = written.text, 0, 0
+    earlier: WrittenText | None = None  # The last value of XLA_FLAGS.
+    leaves_a_space = False
     while found := _ASSIGNMENT.search(text, at):
         name, at = found["name"], found.end()
         if name != VARIABLE and not is_for_libtpu(name):
             at = found.end("name")  # Its value may be a command that sets XLA_FLAGS.
             continue
         value, at = _value_of(written, found)
-        yield from _runs(written[done : found.start()])
+        between = written[done : found.start()]
+        yield from _runs(between)
+        if _starts_another_branch(between.text):
+            earlier = SPACED if leaves_a_space else None
         done = at
         if name == VARIABLE:
             place, own = written.places[found.start()], _OWN_VALUE.match(value.text)
@@ -162,8 +175,15 @@ def flags_in_commands(written: WrittenText) -> Iterator[WrittenFlags]:
             if own or found["sign"] == "+=":
                 flags = appended(earlier, flags.value, place)
             earlier = flags.value
+            leaves_a_space |= earlier.text.endswith(" ")
             yield flags
     yield from _runs(written[done:])
+
+
+def _starts_another_branch(commands: str) -> bool:
+    """Tell whether the commands before and after these may never both run. A Dockerfile's stage is a branch too."""
+    words = set(re.findall(r"(?m)\b(?:else|elif|fi|then)\b|;;|^\}|^FROM\b", commands))
+    return words not in (set(), {"fi"}, {"then"})
 
 
 def _value_of(written: WrittenText, assignment: re.Match[str]) -> tuple[WrittenText, int]:
