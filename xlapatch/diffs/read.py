@@ -5,6 +5,7 @@ empty patch; each of those would apply part of a file in silence.
 """
 
 import contextlib
+import hashlib
 import re
 import unicodedata
 from dataclasses import replace
@@ -50,7 +51,7 @@ _INVISIBLE = re.compile(
     "[\u0085\u00a0\u00ad\u034f\u061c\u115f\u1160\u180e\u2000-\u200f\u2028-\u202f\u205f-\u206f\u3000\u3164\ufeff\uffa0"
     "\U000e0000-\U000e007f]"
 )
-_EMPTY_BLOB = File(b"").oid
+_EMPTY_BLOBS = (File(b"").oid, hashlib.sha256(b"blob 0\0").hexdigest())
 _PAYLOAD_HEADER = re.compile(rb"(literal|delta) (\d{1,18})\s*$")
 
 
@@ -224,7 +225,7 @@ def _with_content(cursor: Cursor, diff: FileDiff) -> FileDiff:
 def _lacks_content(cursor: Cursor, diff: FileDiff) -> bool:
     """Tell whether a header that ends the patch file promises more than an empty file, a move or a mode."""
     if diff.new_oid.strip("0"):
-        return diff.new_oid != diff.old_oid and not _EMPTY_BLOB.startswith(diff.new_oid)
+        return diff.new_oid != diff.old_oid and not any(oid.startswith(diff.new_oid) for oid in _EMPTY_BLOBS)
     return diff.old_path is None and Leniency.NO_FINAL_NEWLINE in cursor.leniencies
 
 

@@ -150,5 +150,5 @@ def versions_of(repo: Repo, path: str, tip: str, stop: str | None = None) -> lis
     plain = ("--no-follow", "--no-show-signature", "--no-color")
     span = f"{stop}..{tip}" if stop else tip
     words = repo.git.run("log", *form, *plain, span, "--", path)
-    found = re.findall(rb"^([0-9a-f]{40})\n+:(\d+) \d+ (\w+)", words, re.MULTILINE)
+    found = re.findall(rb"^([0-9a-f]{40,64})\n+:(\d+) \d+ (\w+)", words, re.MULTILINE)
     return [(commit.decode(), _blob(oid, mode)) for commit, mode, oid in found]

@@ -21,7 +21,8 @@ from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File
 
 FOLDER = 0o040000
 SUBMODULE = 0o160000
-_TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
+# By the length of a hash. XLA has SHA-1, and a project that git 3.0 made has SHA-256.
+_TREE_ENTRY = {2 * size: re.compile(rb"([0-7]+) ([^\0]+)\0(.{%d})" % size, re.DOTALL) for size in (20, 32)}
 _PERSON = re.compile(r"^(author|committer) (.*?) ?<(.*)> ([0-9]{1,11})", re.MULTILINE)
 _NOBODY = ("", "", "0")
 _CACHE_BYTES = 32 * MIB
@@ -106,7 +107,7 @@ class Repo:
         people = {role: fields for role, *fields in _PERSON.findall(decode(head, "replace"))}
         author, address, _ = people.get("author", _NOBODY)
         _, committer, time = people.get("committer", _NOBODY)
-        return Commit(oid, head[5:45].decode(), author, address, committer, int(time), decode(message, "replace"))
+        return Commit(oid, head.split()[1].decode(), author, address, committer, int(time), decode(message, "replace"))
 
     def tree(self, commit: str, prefix: str = "") -> "CommitTree":
         return CommitTree(self, self.commit(commit).tree, prefix)
@@ -129,7 +130,7 @@ class Repo:
 
     def listing(self, tree: str) -> dict[str, Blob]:
         if tree not in self._listings:
-            entries = _TREE_ENTRY.findall(self.read(tree, f"the folder listing {tree[:10]}"))
+            entries = _TREE_ENTRY[len(tree)].findall(self.read(tree, f"the folder listing {tree[:10]}"))
             self._listings[tree] = {os.fsdecode(name): Blob(oid.hex(), tidy_mode(mode)) for mode, name, oid in entries}
         return self._listings[tree]
 

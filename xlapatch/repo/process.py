@@ -103,7 +103,15 @@ class Git:
         self.folder = folder.absolute()
         self._variables = {**_ALWAYS, **(variables or {})}
 
+    @property
+    def is_bare(self) -> bool:
+        return os.path.isfile(self.folder / "HEAD") and os.path.isdir(self.folder / "objects")
+
     def start(self, *args: str, online: bool = False, settings: tuple[str, ...] = ()) -> Process:
+        # git 3.0 refuses a bare repository that it merely finds, but this one was named. `--git-dir` would say so too,
+        # but it also turns off the check of who owns the folder.
+        if self.is_bare:
+            settings += ("safe.bareRepository=all",)
         command = [_program(), "-C", str(self.folder), "--no-replace-objects", "--literal-pathspecs"]
         command += [*(word for setting in _SETTINGS + settings for word in ("-c", setting)), *args]
         dropped = [name for name in os.environ if name.startswith("GIT_") and not _KEPT.fullmatch(name)]

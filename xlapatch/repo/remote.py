@@ -67,7 +67,7 @@ def own_clone(folder: Path, url: str, lender: Path) -> Repo:
             if worktree.is_repository(lender) and not is_shallow(source := Repo(lender)):
                 _borrow(repo, source)
             (repo.folder / _OWN_MARK).touch()
-    for lock in (folder / ".git").glob("*.lock"):  # Left by a git that was killed.
+    for lock in (*folder.glob(".git/*.lock"), *folder.glob(".git/reftable/*.lock")):  # Left by a git that was killed.
         lock.unlink()
     repo = Repo(folder, may_fetch=True)
     repo.git.run("config", "--", "remote.origin.url", url)
@@ -212,7 +212,7 @@ def _canonical(url: str) -> str:
 
 
 def _fetch_command(repo: Repo, url: str, revision: str) -> str:
-    words = ["git", "-C", str(repo.folder), "fetch"]
+    words = ["git", "--git-dir" if repo.git.is_bare else "-C", str(repo.folder), "fetch"]
     if is_shallow(repo):
         words.append("--depth=1")
     if not FULL_HASH.fullmatch(revision):

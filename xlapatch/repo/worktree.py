@@ -14,6 +14,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import Git, GitFailed
 from xlapatch.system.trees import File, Writes
 
+_LOCKS = ("index.lock", "HEAD.lock", "reftable/tables.list.lock")
 _CHANGED_PATHS = ("diff-index", "--name-only", "--no-renames", "--relative", "-z")
 _INDEX_ENTRY = re.compile(r"\d{6} (\w{40}) 0\t([^\0]+)\0(?:\s*ctime: \S+\s+mtime: (\d+):(\d+))?")
 _SCRATCH_SETTINGS = (
@@ -39,6 +40,7 @@ class Location:
     has_work_tree: bool
     prefix: str
     """The folder's path inside the work tree; empty at the top."""
+    uses_sha1: bool
 
 
 def locate(folder: Path) -> Location | None:
@@ -50,9 +52,21 @@ def locate(folder: Path) -> Location | None:
         if "not a git repository" in error.reason and not os.path.lexists(folder / ".git"):
             return None
         raise
-    if hashes != "sha1":
-        raise Unavailable(f"the repository at {folder} uses {hashes} hashes", "Use a clone of XLA, which uses SHA-1.")
-    return Location(Path(git_dir), inside == "true", prefix.rstrip("/"))
+    return Location(Path(git_dir), inside == "true", prefix.rstrip("/"), hashes == "sha1")
+
+
+def locate_upstream(folder: Path) -> Location | None:
+    """Find the repository that holds the XLA or JAX in `folder`. Their commits have SHA-1 hashes.
+
+    So a folder inside a repository with other hashes is only an unpacked archive, and the top of one is refused.
+    """
+    location = locate(folder)
+    if not location or location.uses_sha1:
+        return location
+    if location.prefix:
+        return None
+    hint = "Use a clone of upstream, or make the repository with `git init --object-format=sha1`."
+    raise Unavailable(f"the repository at {folder} has SHA-256 hashes, and upstream's are SHA-1", hint)
 
 
 def open_repository(folder: Path, *, may_fetch: bool = False) -> Repo:
@@ -63,16 +77,17 @@ def open_repository(folder: Path, *, may_fetch: bool = False) -> Repo:
 
 
 def is_repository(folder: Path) -> bool:
+    """Tell whether `folder` is the top of a clone of XLA or JAX."""
     if not folder.is_dir():
         return False
-    location = locate(folder)
+    location = locate_upstream(folder)
     return location is not None and not location.prefix
 
 
 def create_repository(folder: Path, branch: str) -> Repo:
     folder.mkdir(parents=True)
     repo = Repo(folder)
-    repo.git.run("init", "--quiet", "--template=", f"--initial-branch={branch}")
+    repo.git.run("init", "--quiet", "--template=", "--object-format=sha1", f"--initial-branch={branch}")
     repo.git.run("config", "core.autocrlf", "false")
     return repo
 
@@ -135,7 +150,7 @@ def has_local_commits(repo: Repo, paths: Collection[str]) -> bool:
 def locks(repo: Repo) -> list[Path]:
     """Return the lock files that would stop git from changing the index or HEAD."""
     location = locate(repo.folder)
-    return [lock for name in ("index", "HEAD") if location and (lock := location.git_dir / f"{name}.lock").exists()]
+    return [lock for name in _LOCKS if location and (lock := location.git_dir / name).exists()]
 
 
 def maybe_changed(repo: Repo, commit: str, *, hidden: bool = True) -> set[str]:
