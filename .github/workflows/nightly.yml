@@ -19,13 +19,23 @@ env:
 jobs:
   quick:
     runs-on: ubuntu-latest
-    timeout-minutes: 240
+    timeout-minutes: 300
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with: {persist-credentials: false}
-      - uses: actions/setup-python@v5
-        with: {python-version: "3.12"}
-      - uses: actions/cache/restore@v4
+      - uses: actions/setup-python@v7
+        with: {python-version: "3.13"}
+      # LLVM's headers come from conda-forge where Ubuntu lacks the release that a wheel needs.
+      - uses: mamba-org/setup-micromamba@v3
+        with: {init-shell: none}
+      - run: ci/compilers.sh
+      # With yesterday's memo, `status` works out only what today's commits change.
+      - uses: actions/cache/restore@v6
+        with:
+          path: ~/.cache/xlapatch/memos
+          key: memos-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: memos-
+      - uses: actions/cache/restore@v6
         with:
           path: night/nights.json
           key: nights-${{ github.run_id }}-${{ github.run_attempt }}
@@ -34,9 +44,14 @@ jobs:
         env:
           NIGHTLY_QUICK_ARGS: ${{ vars.NIGHTLY_QUICK_ARGS }}
           XLAPATCH_TOKEN: ${{ secrets.XLAPATCH_TOKEN }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with: {name: night, path: night, overwrite: true, retention-days: 7}
+      - uses: actions/cache/save@v6
+        if: ${{ !cancelled() }}
+        with:
+          path: ~/.cache/xlapatch/memos
+          key: memos-${{ github.run_id }}-${{ github.run_attempt }}
 
   # An ordinary runner cannot finish a full build, so there is one only where a runner for it is set.
   build:
@@ -45,13 +60,13 @@ jobs:
     runs-on: ${{ vars.BUILD_RUNNER || 'ubuntu-latest' }}
     timeout-minutes: 360
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with: {persist-credentials: false}
-      - uses: actions/setup-python@v5
-        with: {python-version: "3.12"}
-      - uses: actions/download-artifact@v4
+      - uses: actions/setup-python@v7
+        with: {python-version: "3.13"}
+      - uses: actions/download-artifact@v8
         with: {name: night, path: night}
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v6
         if: ${{ runner.environment == 'github-hosted' }}
         with:
           path: ~/.cache/xlapatch/bazel
@@ -63,10 +78,10 @@ jobs:
           # GitHub keeps 10 GB of a repository's caches, and the history of nights is one of them.
           NIGHTLY_BUILD_ARGS: ${{ runner.environment == 'github-hosted' && '--cache-limit 9' || '' }} ${{ secrets.NIGHTLY_BUILD_ARGS }}
           XLAPATCH_TOKEN: ${{ secrets.XLAPATCH_TOKEN }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with: {name: night, path: night, overwrite: true, retention-days: 7}
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v6
         if: ${{ !cancelled() && runner.environment == 'github-hosted' }}
         with:
           path: ~/.cache/xlapatch/bazel
@@ -78,14 +93,14 @@ jobs:
     runs-on: ${{ vars.GPU_RUNNER || 'ubuntu-latest' }}
     timeout-minutes: 220
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with: {persist-credentials: false}
-      - uses: actions/setup-python@v5
-        with: {python-version: "3.12"}
-      - uses: actions/download-artifact@v4
+      - uses: actions/setup-python@v7
+        with: {python-version: "3.13"}
+      - uses: actions/download-artifact@v8
         with: {name: night, path: night}
       - run: ci/nightly.sh install,test
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with: {name: night, path: night, overwrite: true, retention-days: 7}
 
@@ -98,17 +113,17 @@ jobs:
       contents: read
       issues: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with: {persist-credentials: false}
-      - uses: actions/setup-python@v5
-        with: {python-version: "3.12"}
-      - uses: actions/download-artifact@v4
+      - uses: actions/setup-python@v7
+        with: {python-version: "3.13"}
+      - uses: actions/download-artifact@v8
         with: {name: night, path: night}
       - run: ci/nightly.sh report
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with: {name: night, path: night, overwrite: true, retention-days: 7}
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v6
         if: ${{ !cancelled() }}
         with:
           path: night/nights.json
@@ -131,9 +146,9 @@ jobs:
       contents: read
       issues: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with: {persist-credentials: false}
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with: {name: night, path: night}
       - run: ci/tracking-issue.sh
         if: ${{ always() }}

@@ -80,6 +80,20 @@ exit(subprocess.call({str(world.root / "compile.sh")!r}))
     assert len(runs) == len(set(runs))
 
 
+def test_the_command_is_not_given_the_token_and_its_log_hides_other_secrets(world, monkeypatch):
+    history(world, {})
+    monkeypatch.setenv("XLAPATCH_TOKEN", "sesame-1")
+    monkeypatch.setenv("HUB_PASSWORD", "sesame-2")
+    bisect(world, "--work", "work", "--", "env", code=1)
+    (log,) = (path.read_text() for path in world.root.glob("work/bisect-logs/*"))
+    assert "HUB_PASSWORD=<hidden>" in log and "XLAPATCH_TOKEN" not in log and "sesame" not in log
+
+
+def test_a_command_that_outlasts_the_timeout_is_bad(world):
+    history(world, {})
+    assert "fails at --good" in bisect(world, "--timeout", "0.2s", "--", "sleep", "600", code=1)["errors"][0]["message"]
+
+
 @pytest.mark.parametrize(
     ("args", "code", "words"),
     [

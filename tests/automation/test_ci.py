@@ -96,3 +96,21 @@ def test_slurms_example_builds_for_gpus_and_expects_the_rest_of_the_night(tmp_pa
     )
     assert "build=--backend cuda " in words and words[words.index("--expect") + 1] == ",".join(STAGES)
     assert words[words.index("--stages") + 1].endswith("build,install")
+
+
+@pytest.mark.parametrize("left_behind", [False, True])
+def test_make_says_that_python_is_too_old_and_recovers_with_another(tmp_path, left_behind):
+    pretend = "import sys; sys.version_info = (3, 9); exec(sys.argv[2])"
+    write(tmp_path, {"old": Script(f"#!{sys.executable}\n{pretend}\n"), "venv/bin/mine": "Mine."})
+    if left_behind:
+        (tmp_path / "venv/bin/python").symlink_to(tmp_path / "old")
+
+    def make(python):
+        words = [programs.need("make"), f"{tmp_path}/venv/.usable", f"VENV={tmp_path}/venv", f"PYTHON={python}"]
+        return subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
+
+    refused = make(tmp_path / "old")
+    assert refused.returncode and "needs Python 3.11 or later" in refused.stderr
+    assert make(sys.executable).returncode == 0
+    subprocess.run([tmp_path / "venv/bin/python", "-c", "import pip"], check=True)
+    assert (tmp_path / "venv/bin/mine").exists()

@@ -42,6 +42,11 @@ def test_three_nights_go_green_then_name_a_conflicts_commit_then_go_green_again(
     assert (lead["name"], lead["after"], lead["responsible"]["commit"]) == (SERIES[3], "conflict", culprit)
     summary = (nights.out / "summary.md").read_text()
     assert summary.index("Since the last run") < summary.index("Lower the threshold") < summary.index("## Stages")
+    opening = summary.partition("## Since")[0]
+    assert f"xlapatch rebase --jax-ref {second['jax']['commit']} --fetch" in opening
+    assert f"carries as far as {first['xla']['commit'][:10]}" in opening and second["carries_to"] == first["xla"]
+    assert "Not run: flags, apply, check, quick-build, quick-test, build, install, test." in summary
+    assert "not-run" not in summary
     failures = ElementTree.parse(nights.out / "junit.xml").findall(".//testcase[failure]")
     assert [case.get("name") for case in failures] == ["status", SERIES[3]]
     assert snapshot(nights.fork) == before
@@ -123,6 +128,7 @@ def test_a_network_failure_is_retried_and_is_not_drift(nights, monkeypatch):
     assert nights.states(report) == {"fetch": "network", "report": "passed"}
     assert report["stages"]["fetch"]["attempts"] == 3 and "network" in report["headline"]
     assert not [change for change in report["changes"] if change["kind"] == "patch"]
+    assert report["next"][:6] == ["xlapatch", "nightly", "--out", "night", "--follow", "jax"]
 
     monkeypatch.setattr("time.sleep", lambda _: away.exists() and away.rename(nights.forge.jax))
     fetched = nights.run("fetch")["stages"]["fetch"]
@@ -135,6 +141,24 @@ def test_a_stage_is_stopped_at_its_time_limit(real_nights, monkeypatch):
     monkeypatch.setenv("MOCK_BAZEL", "hang")
     stages = nights.run("fetch,build,test", "--time-limit", "build=1s", code=3)["stages"]
     assert (stages["build"]["state"], stages["test"]["state"]) == ("timed-out", "not-run")
+
+
+def test_a_stage_that_waits_in_the_jobs_own_process_is_stopped_too_and_a_bug_costs_no_report(nights, monkeypatch):
+    monkeypatch.setattr("xlapatch.repo.remote.fetch", lambda *_: time.sleep(600))
+    assert nights.run("fetch,report", "--time-limit", "fetch=0.2s", code=3)["state"] == "timed-out"
+    monkeypatch.setattr("xlapatch.repo.remote.fetch", lambda *_: 1 / 0)
+    stage = nights.run("fetch,report", code=3)["stages"]["fetch"]
+    assert "xlapatch itself failed" in stage["summary"] and "Traceback" in (nights.out / stage["log"]).read_text()
+
+
+def test_no_file_of_the_night_holds_a_secret(real_nights, monkeypatch):
+    nights = real_nights
+    mistyped = "build=--remote_cache=https://bot:p@sesame-1@cache.invalid --action_env LICENCE=sesame-2"
+    assert "unrecognized" in nights.run("fetch,build,report", "--with", mistyped, code=3)["stages"]["build"]["output"]
+    monkeypatch.setenv("HUB_TOKEN", "sesame-3")
+    monkeypatch.setenv("MOCK_BAZEL", "fail ERROR: sesame-3 is not valid")
+    assert "<hidden> is not valid" in nights.run("fetch,build,report", code=1)["stages"]["build"]["output"]
+    assert not [path for path in nights.out.rglob("*") if path.is_file() and b"sesame" in path.read_bytes()]
 
 
 def test_a_killed_run_goes_on_where_it_stopped(nights):
@@ -205,6 +229,7 @@ def test_a_stage_that_was_expected_and_never_began_needs_a_person(nights):
     assert (report["state"], report["headline"]) == ("missing", "The build stage never ran")
     assert ElementTree.parse(nights.out / "junit.xml").find(".//testcase[error]").get("name") == "build"
     # A build that comes late has not been tested by the call before it.
+    assert report["next"][4:6] == ["--stages", "build,test,report"]
     assert nights.states(nights.run("build,report", code=3))["test"] == "missing"
     assert nights.run("fetch,status,report")["state"] == "partial"
 

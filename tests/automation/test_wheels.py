@@ -10,11 +10,13 @@ import toy_runtime
 from world import write
 
 from xlapatch.automation import bisect as bisection
-from xlapatch.automation import wheels
+from xlapatch.automation import stages, wheels
+from xlapatch.automation.night import Stage, StageState
 from xlapatch.builds import installed
 from xlapatch.builds.quick import environment
 from xlapatch.builds.toolchain import index
 from xlapatch.carry.history.commit_range import CommitRange
+from xlapatch.errors import Unavailable
 from xlapatch.manifest.load import load_manifest
 from xlapatch.repo.objects import Repo
 from xlapatch.suite.probes import Shows
@@ -100,6 +102,60 @@ def test_bisect_narrows_it_to_the_commits_between_two_wheels(world, commits, mon
     assert "--good was taken on your word" in " ".join(bisect("false", 0)["notes"])
     assert "passes at --bad" in bisect("true", 1)["errors"][0]["message"]
     assert "no commit from --good to --bad has a wheel" in bisect("exit 125", 3)["errors"][0]["message"]
+
+
+@pytest.fixture
+def broken(unpacked, monkeypatch):
+    """Stands in for the builds and the suite. It gives, for the wheels that do not work, the step that fails."""
+
+    def run_xlapatch(command, words, log, environment):
+        wheel = words[words.index("--wheel") + 1]
+        broken["tried"].append(wheel)
+        if broken.get(wheel) == "build":
+            raise Unavailable("the plugin does not link")
+        failure = {"message": "it does not compile", "text": "", "patch": None, "cause": "build"}
+        built = {"cached": False, "version": "1", "tensorflow": wheel, "options": {"backend": "cpu"}}
+        is_built = broken.get(wheel) != "series"
+        return {**built, "built": is_built, "failure": None if is_built else failure, "patches": [{"name": "one"}]}
+
+    def install_build(folder, wheel):
+        if broken.get(wheel) == "load":
+            raise Unavailable("JAX cannot load it")
+
+    broken = {"tried": []}
+    monkeypatch.setattr(stages, "run_xlapatch", run_xlapatch)
+    monkeypatch.setattr(stages, "install_build", install_build)
+    monkeypatch.setitem(stages.RUNNERS, "quick-test", lambda run: Stage(StageState.PASSED))
+    return broken
+
+
+def test_a_wheel_that_does_not_build_or_load_is_a_finding_and_an_older_one_serves(world, commits, broken):
+    broken |= {nightly(4): "build", nightly(3): "load"}
+    report = night(world, "fetch,quick-build,quick-test", "--follow", "wheel")
+    assert (report["xla"]["commit"], report["wheel"], report["wheel_xla"]["commit"]) == (
+        commits[8],
+        nightly(2),
+        commits[4],
+    )
+    stage = report["stages"]["quick-build"]
+    links, loads, behind = stage["findings"]
+    assert stage["state"] == "partial" and commits[4][:10] in behind
+    assert nightly(4) in links and "does not link" in links and nightly(3) in loads and "cannot load" in loads
+
+    broken["tried"].clear()
+    night(world, "fetch,quick-build", "--follow", "wheel")
+    assert broken["tried"] == [nightly(4), nightly(2)]  # The one that worked last night comes next.
+
+
+@pytest.mark.parametrize(("step", "state", "tries"), [("series", "failed", 1), ("build", "unavailable", 3)])
+def test_no_older_wheel_covers_for_the_series_and_not_every_one_is_tried(world, broken, step, state, tries):
+    broken |= {nightly(version): step for version in range(5)}
+    report = night(world, "fetch,quick-build", "--follow", "wheel", code=None)
+    assert (report["stages"]["quick-build"]["state"], report["wheel"], len(broken["tried"])) == (
+        state,
+        nightly(4),
+        tries,
+    )
 
 
 @pytest.fixture(scope="module")

@@ -66,6 +66,7 @@ class GitHub:
     def _job(self, steps, context, death):
         shutil.rmtree(self.out, ignore_errors=True)
         is_well = True
+        steps = [step for step in steps if step.get("run") != "ci/compilers.sh"]  # That would install packages here.
         for step in steps:
             is_fatal = death == "in its script" and "run" in step
             if death == "never starts" or (death == "at its end" and step is steps[-1]):
