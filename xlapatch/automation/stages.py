@@ -23,9 +23,8 @@ from xlapatch.carry.revisions import UpstreamHistory
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import Internal, Problem, Unavailable, XlapatchError
-from xlapatch.project.bump import BumpOptions
-from xlapatch.rebase.move import rebase
-from xlapatch.rebase.session import Session
+from xlapatch.rebase.move import Rebase
+from xlapatch.rebase.session import BumpOptions, Session
 from xlapatch.repo import remote, worktree
 from xlapatch.series.jax_patches import PREFIX as JAX_PREFIX
 from xlapatch.series.status.report import CommitInfo
@@ -245,16 +244,18 @@ def _write_rebase_diff(run: StageRun, history: UpstreamHistory) -> list[Problem]
     jax_ref = None
     if run.night.jax and run.night.follows == "jax":
         jax_ref = run.night.jax.commit
-    session = Session(run.commit, "", "", jax_ref, accept_all=True, bump=BumpOptions(fetch=True))
-    revisions = history.onto(run.commit)
-    result = rebase(run.work.series, revisions, session, lambda name: None, dry_run=True, nightly_of=nightly_of)
+    session = Session(run.commit, jax_ref=jax_ref, accept_all=True, bump=BumpOptions(fetch=True))
+    rebase = Rebase(run.work.series, history.onto(run.commit), session, dry_run=True)
+    rebase.run(nightly_of=nightly_of)
+    if not rebase.edit:
+        return []
 
     root = run.manifest.folder.resolve()
     location = worktree.locate(root)
     prefix = location.prefix if location else ""
-    left = list(result.bump.rule.left) if result.bump else []
+    left = list(rebase.edit.rule.left)
     change = []
-    for path, write in sorted(result.writes.items()):
+    for path, write in sorted(rebase.edit.writes.items()):
         name = os.path.normpath(os.path.join(prefix, path))
         old, new = read_file(root / path), write.file
         if old and new:

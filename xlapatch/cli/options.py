@@ -20,7 +20,6 @@ from xlapatch.series.request import Request
 
 if TYPE_CHECKING:
     from xlapatch.automation.steps import WorkFolder
-    from xlapatch.project.bump import BumpOptions
     from xlapatch.series.upstream import Upstream
 
 Options = argparse._ActionsContainer
@@ -61,24 +60,6 @@ def add_jax_ref(parser: Options, group: Options) -> None:
 def add_checksum(parser: Options) -> None:
     help_text = "the SHA-256 of XLA's archive, for the Bazel rule; --fetch downloads the archive to compute it"
     parser.add_argument("--checksum", metavar="SHA256", help=help_text)
-
-
-def add_bump(parser: Options) -> None:
-    add_checksum(parser)
-    parser.add_argument("--delete-retired", action="store_true", help="delete the files of retired patches")
-    parser.add_argument("--pr-text", type=Path, metavar="FILE", help="write the pull request's text, in Markdown")
-
-
-def bump(args: argparse.Namespace) -> "BumpOptions":
-    from xlapatch.bazel.checksums import parse_checksum  # These two would slow `apply` and `status`.
-    from xlapatch.project.bump import BumpOptions
-
-    if args.pr_text and (args.pr_text.is_dir() or not args.pr_text.parent.is_dir()):
-        raise BadInput(f"cannot write a file at {args.pr_text}", "Give --pr-text a file in a folder that exists.")
-    checksum = None
-    if args.checksum is not None:
-        checksum = parse_checksum(args.checksum).hex()
-    return BumpOptions(checksum, args.fetch, args.delete_retired, args.pr_text and str(args.pr_text.absolute()))
 
 
 def nightly_of(package: str, day: str) -> str:
