@@ -142,6 +142,11 @@ def test_a_patch_that_adds_an_encoded_mail_or_colour_codes_keeps_them():
         (b"PK\x03\x04....", "an archive"),
         (PATCH.replace(b" ", "\u00a0".encode()), "no-break spaces"),
         (PATCH.replace(b"\n ", "\n\u00a0".encode()), "no-break space"),
+        (
+            PATCH.replace(b"index ", "old mode 100644\nnew mode\u00a0100755\nindex ".encode()),
+            "line has colour codes or a no",
+        ),
+        (PATCH.replace(b"index ", b"\x1b[1mindex "), "header line has colour codes"),
         (PATCH.decode().encode("utf-16-le"), "UTF-16 with no byte order mark"),
         (repr(PATCH).encode(), "line ends are written as"),
         (each_line(b"> ").replace(b"> @@ -2", b"Why this?\n> @@ -2"), "quoted, but this line of it is not"),

@@ -16,7 +16,7 @@ from xlapatch.diffs.hunks import Cursor, read_hunks
 from xlapatch.diffs.lines import split_lines
 from xlapatch.diffs.model import ADDED, REMOVED, BinaryPayload, FileDiff, Leniency, Part, Patch
 from xlapatch.diffs.paths import QUOTED, unquote
-from xlapatch.diffs.unwrap import MAIL_START, REGENERATE, no_change_in, split_mails, unwrap
+from xlapatch.diffs.unwrap import FROM_THE_SOURCE, MAIL_START, REGENERATE, no_change_in, split_mails, unwrap
 from xlapatch.errors import BadInput, Problem
 from xlapatch.system import limits
 from xlapatch.system.text import decode
@@ -38,6 +38,7 @@ _EXTENDED = re.compile(
     rb"(old mode|new mode|deleted file mode|new file mode|rename from|rename to|copy from|copy to"
     rb"|similarity index|dissimilarity index|index) (.*)"
 )
+_PASTED_FIELD = re.compile(rb"\x1b\[|(old|new|deleted|rename|copy|(dis)?similarity|index|---)[a-z ]*\xc2\xa0")
 _INDEX = re.compile(rb"([0-9a-f]+)\.\.([0-9a-f]+)(?: ([0-7]+))?")
 _TIMESTAMP = re.compile(
     rb"\t.*|(?<! ) +(\d{4}-\d\d-\d\d|(Mon|Tue|Wed|Thu|Fri|Sat|Sun) [A-Z][a-z]{2} +\d\d?) \d\d:\d\d.*"
@@ -259,6 +260,8 @@ def _read_git_header(cursor: Cursor) -> FileDiff:
     while field := _EXTENDED.match(cursor.peek()):
         fields[field[1]] = field[2].rstrip(b"\r")
         cursor.take()
+    if _PASTED_FIELD.match(cursor.peek()):
+        raise cursor.error("this header line has colour codes or a no-break space (U+00A0)", FROM_THE_SOURCE)
 
     def mode(*keys: bytes) -> int | None:
         return next((_mode(cursor, fields[key], line) for key in keys if key in fields), None)
