@@ -24,6 +24,7 @@ later=${later%,}
 options=(--out "$out" --follow "${NIGHTLY_FOLLOW:-jax}" --expect "${NIGHTLY_EXPECT:-$stages${later:+,${later#,}}}")
 options+=(--time-limit "build=${NIGHTLY_BUILD_LIMIT:-8h}" --with "build=--backend $backend ${NIGHTLY_BUILD_ARGS:-}")
 options+=(--with "quick-build=${NIGHTLY_QUICK_ARGS:-}")
+unset NIGHTLY_BUILD_ARGS # It may hold credentials, which the other stages have no use for.
 [[ $backend == cpu ]] || options+=(--with "test=--target gpu")
 [[ $# == 0 ]] || options+=(--stages "$@")
 

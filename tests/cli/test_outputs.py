@@ -13,7 +13,7 @@ def world(world):
     world.start({"a.cc": "int a;\n"})
     world.patch("one", {"a.cc": "int b;\n"})
     world.manifest.write_text(world.manifest.read_text() + "profiles: [flags.env]\n")
-    write(world.fork, {"flags.env": "", "unlisted.diff": "Mine.\n"})
+    write(world.fork, {"flags.env": "", "unlisted.diff": "Mine.\n", "other/manifest.yaml": "Mine.\n"})
     (world.root / "link").symlink_to(world.fork)
     os.link(world.manifest, world.root / "twin.html")
     return world
@@ -23,6 +23,7 @@ def world(world):
     "words",
     [
         ("status", "--html", "fork/manifest.yaml"),
+        ("status", "--html", "fork/other/manifest.yaml"),
         ("status", "--html", "twin.html"),
         ("status", "--html", "link/patches/../flags.env"),
         ("test", "--junit", "fork/patches/one.patch"),

@@ -25,6 +25,7 @@ def _forgotten():
         ["--api-key", "sesame-1"],
         ["--with", "build=--jobs 3 --remote_header='x-key=Bearer sesame-1' --backend cuda"],
         ["--with", "build=--action_env 'LICENCE=sesame-1"],
+        ["--with", "build=--remote_header=authorization=Bearer sesame-1 --jobs 3"],
         ["--with=build=--action_env=LICENCE=sesame-1"],
     ],
     ids=" ".join,
@@ -68,6 +69,7 @@ def test_a_public_url_has_no_user_password_or_query(user):
 
 
 def test_neither_a_usage_error_nor_any_other_repeats_a_secret(world):
-    assert "sesame" not in xlapatch("lint", "--remote_header=key=sesame", code=2).err
+    assert xlapatch("lint", "--haeder=k=sesame", "--tokn", "sesame", code=2).err.endswith(": --haeder --tokn\n")
+    assert "sesame" not in xlapatch("completion", "https://me:sesame@host", code=2).err
     result = xlapatch("lint", "--json", "--manifest", "a?token=sesame", code=2)
     assert "<hidden>" in result.out and "sesame" not in result.out + result.err

@@ -27,9 +27,9 @@ from xlapatch.system.remarks import tell
 from xlapatch.system.secrets import hide
 
 _RESUMED_WITHIN = timedelta(hours=20)  # Later than that, the next night is due.
-_MINUTES = {"fetch": 30, "status": 15, "flags": 10, "apply": 20, "check": 45, QUICK_BUILD: 90, QUICK_TEST: 45}
+_MINUTES = {"fetch": 30, "status": 15, "flags": 10, "apply": 20, "check": 90, QUICK_BUILD: 90, QUICK_TEST: 45}
 _MINUTES |= {"build": 8 * 60, "install": 30, "test": 180}
-_FOLLOWS = {
+_BUILDS_ON = {
     "status": "fetch",
     "flags": "fetch",
     "apply": "status",
@@ -118,7 +118,7 @@ def _expect(night: Night, names: set[str]) -> None:
 def _begin(night: Night, name: str) -> None:
     """Mark a stage as begun, in case the job dies in it. What was said of an earlier build no longer holds."""
     night.stages[name] = Stage(StageState.INTERRUPTED, "It began, and has not ended.")
-    for later, earlier in _FOLLOWS.items():
+    for later, earlier in _BUILDS_ON.items():
         if earlier == name and name in _BUILDS and night.stages[later] != Stage():
             night.stages[later] = AWAITED
             night.set_failures(later, ())
@@ -134,7 +134,7 @@ def _close(night: Night) -> None:
 
 def _blocker(night: Night, name: str) -> str | None:
     """Name the first stage that keeps this one from running. One that merely could not run here stops nothing."""
-    earlier = _FOLLOWS.get(name)
+    earlier = _BUILDS_ON.get(name)
     if not earlier:
         return None
     stage = night.stages[earlier]

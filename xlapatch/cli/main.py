@@ -67,7 +67,7 @@ class _CommandHelp(argparse.RawDescriptionHelpFormatter):
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(secrets.hide(message))  # It quotes the arguments that it did not understand.
+        super().error(secrets.hide(message))  # It may quote an argument.
 
 
 def build_parser(words: Sequence[str] = ()) -> argparse.ArgumentParser:
@@ -112,7 +112,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     secrets.learn(argv)
     args = argparse.Namespace(json="--json" in argv)  # Loading the command may already fail.
     try:
-        args = build_parser(argv).parse_args(argv)
+        args = _parse(argv)
         args.read_only = args.command in _READ_ONLY or getattr(args, "dry_run", False)
         with remarks.shown_by(terminal.tell):
             code = _run(args)
@@ -133,6 +133,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         return _fail(args, _unexpected(error))
     return code
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    """Read the command line. A mistyped option is named without its value, which nothing would know for a secret."""
+    parser = build_parser(argv)
+    args, unknown = parser.parse_known_args(argv)
+    if unknown:
+        mistyped = [word.partition("=")[0] for word in unknown if word.startswith("-")]
+        parser.error(f"unrecognized arguments: {' '.join(mistyped or unknown)}")
+    return args
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -190,15 +190,15 @@ def manifest_if_any(args: argparse.Namespace) -> Manifest | None:
 
 
 def check_outputs(args: argparse.Namespace, outputs: Mapping[str, Path]) -> None:
-    """Refuse to write over a patch, or over any file of the series. `outputs` has the path that each option names."""
+    """Refuse to write over a patch, a manifest or any file of the series. `outputs` has the path that each option names."""
     own = []
     if manifest := manifest_if_any(args):
         listed = filter(None, (*manifest.files, *manifest.tests, manifest.xla.rule))
         own = [manifest.path, *(manifest.folder / name for name in listed)]
     for option, path in outputs.items():
-        is_patch = path.is_file() and path.resolve().suffix in (".patch", ".diff")
-        if is_patch or any(_is_same_file(path, file) for file in own):
-            message = f"{option} would write over {path}, which is a patch or a file of the series"
+        is_one_by_name = path.resolve().name.endswith((".patch", ".diff", FILE_NAME, OTHER_FILE_NAME))
+        if (is_one_by_name and path.is_file()) or any(_is_same_file(path, file) for file in own):
+            message = f"{option} would write over {path}, which is a patch, a manifest or a file of the series"
             raise BadInput(message, "Give it another path.")
 
 

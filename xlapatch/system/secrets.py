@@ -80,6 +80,8 @@ def _options(words: list[str]) -> Iterator[str]:
                 continue
         if re.search(r"--[\w-]+$", word) and not re.search("(^|[ =])-", following):
             yield f"{word}={following}"
+        elif word.endswith(("=Bearer", "=Basic")):  # A header's value that was not quoted.
+            yield f"{word} {following}"
         else:
             yield word
 

@@ -1,4 +1,4 @@
-"""Try the series on today's upstream, and write a report that leads with what changed.
+"""Try the series on today's upstream, test it, and write a report.
 
 The stages are fetch, status, flags, apply, check, quick-build, quick-test,
 build, install, test and report. It works in checkouts of its own, and changes
