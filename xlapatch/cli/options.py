@@ -190,7 +190,7 @@ def manifest_if_any(args: argparse.Namespace) -> Manifest | None:
 
 
 def check_outputs(args: argparse.Namespace, outputs: Mapping[str, Path]) -> None:
-    """Refuse to write over a patch, a manifest or any file of the series. `outputs` has the path that each option names."""
+    """Refuse to write over a patch, a manifest or any file of the series. `outputs` has each option's path."""
     own = []
     if manifest := manifest_if_any(args):
         listed = filter(None, (*manifest.files, *manifest.tests, manifest.xla.rule))
