@@ -28,6 +28,8 @@ from xlapatch.system.trees import File, writes_of
 
 @dataclass(frozen=True)
 class Done:
+    """What a command changed in the checkout. These are fields of its JSON."""
+
     written: tuple[str, ...]
     deleted: tuple[str, ...]
     edited: tuple[str, ...]
@@ -47,7 +49,7 @@ class Unapplied:
     patches: tuple[str, ...]
     """Empty if the files did not have the series."""
     done: Done
-    warnings: tuple[Problem, ...] = ()
+    warnings: Sequence[Problem]
 
 
 @contextmanager
@@ -95,19 +97,20 @@ def unapply_series(checkout: Checkout, *, dry_run: bool) -> Unapplied:
     if not dry_run:
         write_checkout(checkout, plan, CheckoutState(), move)
 
-    warnings = [
-        Problem("keeps the series' change, since HEAD has it too", "", it.path) for it in files if it.is_in_head
-    ]
+    in_head = [file.path for file in files if file.is_in_head]
+    warnings = [Problem("keeps the series' change, since HEAD has it too", "", path) for path in in_head]
     if checkout.repo and plan.writes and not move and (staged := worktree.staged(checkout.repo) & plan.writes.keys()):
         hint = "xlapatch leaves the index alone. `git restore --staged` unstages a file."
         warnings.append(Problem(f"the series may still be staged in {_some(sorted(staged))}", hint))
-    applied, was_on = checkout.state.applied, bool(plan.writes or move or not files)
     done = Done.of(plan, branch.short(move.deletes) if move and move.deletes else None)
-    return Unapplied(applied.patches if applied and was_on else (), done, tuple(warnings))
+    if files and not plan.writes and not move:  # git took the series off.
+        return Unapplied((), done, warnings)
+    return Unapplied(checkout.state.patches, done, warnings)
 
 
 def _some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+    named = ", ".join(paths[:3])
+    return f"{named} and {len(paths) - 3} more" if paths[3:] else named
 
 
 def write_checkout(checkout: Checkout, plan: CheckoutPlan, state: CheckoutState, move: HeadMove | None = None) -> None:

@@ -15,10 +15,10 @@ from xlapatch.diffs.model import Patch
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
 from xlapatch.manifest.schema import Entry
 from xlapatch.manifest.selection import Selection
-from xlapatch.repo import refs, worktree
+from xlapatch.repo import worktree
 from xlapatch.repo.commits import OWN_ADDRESS, Draft, write_commits
 from xlapatch.repo.objects import Repo
-from xlapatch.system.trees import Writes, writes_of
+from xlapatch.system.trees import File, Writes, writes_of
 
 if TYPE_CHECKING:
     from xlapatch.diffs.mail import Origin
@@ -34,8 +34,8 @@ def short(ref: str) -> str:
 
 def refuse_user_commits(checkout: Checkout) -> None:
     branch = checkout.branch
-    if branch and checkout.head != branch.tip:
-        back = short(branch.origin_ref) if branch.origin_ref else f"--detach {branch.origin[:12]}"
+    if branch and checkout.has_user_commits:
+        back = short(branch.origin_ref or f"--detach {branch.origin[:12]}")
         hint = (
             f"To take them into the series, run `xlapatch sync {short(branch.ref)}`.\n"
             f"To leave them there, run `git switch {back}` in the checkout, and then this command again."
@@ -55,7 +55,7 @@ def check_branch(checkout: Checkout, name: str, writes: Writes) -> tuple[Repo, s
         if repo.resolve(ref) and (worktree.branches(repo).get(ref) or not _is_disposable(repo, ref, origin)):
             hint = f"Give another name with --branch. If it holds your edits of the series, run `xlapatch sync {name}`."
             raise Refused(f"the branch {name} is in the way: it is in use, or not xlapatch's", hint)
-    _refuse_staged(repo, [*writes, *(current.paths if current else ())])
+    _refuse_staged(repo, _stock_of_branch(checkout) | dict(writes))
     return repo, origin
 
 
@@ -67,13 +67,16 @@ def ref_for(repo: Repo, name: str) -> str:
 
 def nested_with(repo: Repo, ref: str) -> str | None:
     """Find a branch that git cannot have beside `ref`, since one name is a folder of the other."""
-    return next((it for it in worktree.branches(repo) if it.startswith(ref + "/") or ref.startswith(it + "/")), None)
+    for other in worktree.branches(repo):
+        if other.startswith(f"{ref}/") or ref.startswith(f"{other}/"):
+            return other
+    return None
 
 
 def _is_disposable(repo: Repo, ref: str, origin: str) -> bool:
     """Tell whether a branch is as xlapatch made or synced it, and alone holds no commit of the user's."""
     tip = repo.resolve(ref)
-    commits = refs.only_on(repo, ref, origin)
+    commits = worktree.only_on(repo, ref, origin)
     if tip and tip != repo.resolve(_SYNCED + short(ref)):
         commits.insert(0, tip)
     return all(repo.commit(commit).committer_address == OWN_ADDRESS for commit in commits)
@@ -82,6 +85,7 @@ def _is_disposable(repo: Repo, ref: str, origin: str) -> bool:
 def commit_series(
     checkout: Checkout, name: str, outcomes: Sequence[CarriedPatch], writes: Writes
 ) -> tuple[Branch, HeadMove | None]:
+    """Write a commit for each patch, and plan the move of HEAD onto them. There is none if it is there already."""
     repo, origin = check_branch(checkout, name, writes)
     current, time = checkout.branch, repo.commit(origin).time
     drafts = [_draft(outcome, checkout.prefix, time) for outcome in outcomes if outcome.change]
@@ -90,29 +94,30 @@ def commit_series(
     branch = Branch(_HEADS + name, tip, tuple(sorted(writes)), origin, origin_ref)
     if branch == current:
         return branch, None
-    stock = checkout.stock()
-    index = {path: stock.get(path) for path in (current.paths if current else ())} | dict(writes)
-    renamed = current.ref if current and current.ref != branch.ref else None
-    entries = worktree.index_entries(checkout.prefix, index)
-    return branch, HeadMove(checkout.head or origin, tip, branch.ref, entries, renamed)
+    entries = worktree.index_entries(checkout.prefix, _stock_of_branch(checkout) | dict(writes))
+    move = HeadMove(checkout.head or origin, tip, branch.ref, entries)
+    if current and current.ref != branch.ref:  # The branch gets another name.
+        move = replace(move, deletes=current.ref)
+    return branch, move
 
 
 def leave_branch(checkout: Checkout) -> HeadMove | None:
+    """Plan the move of HEAD back to where it was before `apply --commit`, if it is on that branch."""
     branch, repo = checkout.branch, checkout.repo
     if not branch or not repo:
         return None
     _refuse_staged(repo, branch.paths)
-    stock = checkout.stock()
-    entries = worktree.index_entries(checkout.prefix, {path: stock.get(path) for path in branch.paths})
+    entries = worktree.index_entries(checkout.prefix, _stock_of_branch(checkout))
     ref = branch.origin_ref
-    free = ref and repo.resolve(ref) == branch.origin and not worktree.branches(repo).get(ref)
-    return HeadMove(branch.tip, branch.origin, ref if free else None, entries, branch.ref)
+    if ref and (repo.resolve(ref) != branch.origin or worktree.branches(repo).get(ref)):
+        ref = None  # It has moved, or another work tree is on it, so HEAD is detached instead.
+    return HeadMove(branch.tip, branch.origin, ref, entries, branch.ref)
 
 
-def is_recorded(checkout: Checkout, ref: str | None) -> bool:
-    """Tell whether `ref` is the branch that `apply --commit` made, wherever HEAD is."""
-    applied = checkout.state.applied
-    return bool(applied and applied.branch and applied.branch.ref == ref)
+def _stock_of_branch(checkout: Checkout) -> dict[str, File | None]:
+    """Return the stock version of each file that the series' branch changes, if HEAD is on it."""
+    branch, stock = checkout.branch, checkout.stock()
+    return {path: stock.get(path) for path in branch.paths} if branch else {}
 
 
 def adopt(
@@ -122,10 +127,10 @@ def adopt(
 
     From then on `apply` and `unapply` may move and delete the branch, so the user's commits get a ref of their own.
     """
-    repo, applied = checkout.repo, checkout.state.applied
-    assert repo and applied and applied.branch
-    stock, synced = repo.tree(base), _SYNCED + short(applied.branch.ref)
-    if tip != applied.branch.tip:
+    repo, recorded = checkout.repo, checkout.state.branch
+    assert repo and recorded
+    stock, synced = repo.tree(base), _SYNCED + short(recorded.ref)
+    if tip != recorded.tip:
         worktree.swap_ref(repo, synced, repo.resolve(synced), tip)
     changed = {path: file for path, file in writes.items() if file != stock.get(path)}
     sparse = worktree.outside_sparse_checkout(repo, changed)
@@ -133,7 +138,7 @@ def adopt(
     files = {
         path: Touched(stock.get(path), file, permissions.get(path), path in sparse) for path, file in changed.items()
     }
-    branch = replace(applied.branch, tip=tip, paths=tuple(sorted(writes)), origin=base)
+    branch = replace(recorded, tip=tip, paths=tuple(sorted(writes)), origin=base)
     return CheckoutState(AppliedSeries(digest, patches, Selection(), branch), files)
 
 

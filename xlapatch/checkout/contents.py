@@ -67,7 +67,9 @@ class PatchedFile:
         """What the file would be with the series and no edit of the user's."""
         if moved := on_stock(self.path, self.recorded, self.stock):
             return moved.patched
-        return self.stock if self.is_in_head else self.recorded.patched
+        if self.is_in_head:
+            return self.stock
+        return self.recorded.patched
 
     @property
     def is_edited(self) -> bool:
@@ -77,22 +79,30 @@ class PatchedFile:
 def presence(touched: Touched, file: File | None) -> Presence:
     """Tell how much of the change from `touched.stock` to `touched.patched` is in `file`."""
     stock, patched = touched.stock, touched.patched
-    if file and stock and patched and stock.data == patched.data:
+    if file and stock and patched and stock.data == patched.data:  # The series changes only the mode.
         return Presence.WHOLE if file.mode == patched.mode else Presence.NONE
     if same_content(file, patched):
         return Presence.WHOLE
     if same_content(file, stock) or not patched:
         return Presence.NONE
-    if not file or not all(it.mergeable for it in (file, stock, patched) if it):
+    if not file or not are_mergeable(file, stock or file, patched):
         return Presence.UNCLEAR
     data = as_stored(file.data, patched)
     if not stock:
-        made, found = (set(filter(bytes.strip, it.splitlines())) for it in (patched.data, data))
-        return Presence.UNCLEAR if made.isdisjoint(found) else Presence.WHOLE if made <= found else Presence.PART
+        return _presence_of_lines(patched.data, data)
     hunks = _presence_of_hunks(stock.data, patched.data, data)
     if len(hunks) == 1:
         return hunks.pop()
     return Presence.UNCLEAR if hunks <= {Presence.NONE, Presence.UNCLEAR} else Presence.PART
+
+
+def _presence_of_lines(made: bytes, data: bytes) -> Presence:
+    """Tell how much of a file that the series made is in `data`."""
+    lines = set(filter(bytes.strip, made.splitlines()))
+    kept = lines.intersection(data.splitlines())
+    if not kept:
+        return Presence.UNCLEAR
+    return Presence.WHOLE if kept == lines else Presence.PART
 
 
 def _presence_of_hunks(stock: bytes, patched: bytes, data: bytes) -> set[Presence]:
@@ -103,9 +113,11 @@ def _presence_of_hunks(stock: bytes, patched: bytes, data: bytes) -> set[Presenc
         added = range(hunk.new_start, hunk.new_end)
         is_patched, is_stock = from_patched.spares(added), from_stock.spares(range(hunk.start, hunk.end))
         if is_patched and is_stock:  # Among repeated lines both can seem so. The nearer text decides.
-            found.add(Presence.WHOLE if from_patched.size < from_stock.size else Presence.NONE)
-        elif is_patched or is_stock:
-            found.add(Presence.WHOLE if is_patched else Presence.NONE)
+            is_patched = from_patched.size < from_stock.size
+        if is_patched:
+            found.add(Presence.WHOLE)
+        elif is_stock:
+            found.add(Presence.NONE)
         elif any(index not in from_patched.changed and _WORD.search(lines[index]) for index in added):
             found.add(Presence.PART)
         else:
@@ -118,14 +130,16 @@ class _Differences:
 
     def __init__(self, old: bytes, new: bytes) -> None:
         edits = line_edits(old, new)
-        growing = [it for it in edits if it.new_end - it.new_start > it.end - it.start]
-        self.changed = {index for it in edits for index in range(it.start, it.end)}
-        self.filled = {gap for it in growing for gap in range(it.start, it.end + 1)}
-        self.size = sum(it.end - it.start + it.new_end - it.new_start for it in edits)
+        growing = [edit for edit in edits if edit.new_end - edit.new_start > edit.end - edit.start]
+        self.changed = {index for edit in edits for index in range(edit.start, edit.end)}
+        self.filled = {gap for edit in growing for gap in range(edit.start, edit.end + 1)}
+        self.size = sum(edit.end - edit.start + edit.new_end - edit.new_start for edit in edits)
 
     def spares(self, lines: range) -> bool:
         """Tell whether `lines` are all still there. For an empty range, tell whether that gap is still empty."""
-        return self.changed.isdisjoint(lines) if lines else lines.start not in self.filled
+        if not lines:
+            return lines.start not in self.filled
+        return self.changed.isdisjoint(lines)
 
 
 def on_stock(path: str, touched: Touched, stock: File | None) -> Touched | None:
@@ -135,11 +149,17 @@ def on_stock(path: str, touched: Touched, stock: File | None) -> Touched | None:
         return touched
     if presence(touched, stock) is Presence.WHOLE:
         return replace(touched, stock=stock, patched=stock)
-    if not (old and patched and stock and old.mergeable and patched.mergeable and stock.mergeable):
+    if not (old and patched and stock and are_mergeable(old, patched, stock)):
         return None
     merged = merge(path, old.data, patched.data, stock.data)
+    if merged.conflicts:
+        return None
     mode = stock.mode if patched.mode == old.mode else patched.mode
-    return None if merged.conflicts else replace(touched, stock=stock, patched=File(merged.data, mode))
+    return replace(touched, stock=stock, patched=File(merged.data, mode))
+
+
+def are_mergeable(*files: File) -> bool:
+    return all(file.mergeable for file in files)
 
 
 def same_content(present: File | None, expected: File | None) -> bool:
@@ -151,6 +171,7 @@ def same_content(present: File | None, expected: File | None) -> bool:
 
 def as_stored(data: bytes, like: File) -> bytes:
     """Return `data` without the CRLF line ends that `core.autocrlf` gives a checked-out file."""
-    converted = b"\r" in data and like.mergeable and b"\r\n" not in like.data
-    converted = converted and 0 < data.count(b"\r\n") == data.count(b"\n")
-    return data.replace(b"\r\n", b"\n") if converted else data
+    has_only_crlf = b"\r" in data and data.count(b"\r\n") == data.count(b"\n")
+    if has_only_crlf and like.mergeable and b"\r\n" not in like.data:
+        return data.replace(b"\r\n", b"\n")
+    return data

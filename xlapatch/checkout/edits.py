@@ -1,7 +1,7 @@
 """Finds the user's edits: what git sees in the work tree, beyond the series."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +10,9 @@ from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import STATE_FILE
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
 from xlapatch.repo import worktree
-from xlapatch.repo.conversion import as_added
+from xlapatch.repo.worktree import as_added
 from xlapatch.system.folder import FolderTree, is_leftover
-from xlapatch.system.trees import Change, File, Overlay, Tree, change_between
+from xlapatch.system.trees import Change, File, Overlay, Tree, change_between, writes_of
 
 
 @dataclass(frozen=True)
@@ -32,43 +32,63 @@ def find_edits(checkout: Checkout, only: Sequence[str], is_foreign: Callable[[st
     Those start at the current folder if that leads into the checkout, or else at its root. A file that `is_foreign` is
     no part of XLA, and counts only if it is named. `amending` says that the edits are meant for an existing patch.
     """
-    repo, disk = checkout.repo, FolderTree(checkout.root)
     stock, patched = checkout.beyond_head()
-    wanted = [_inside(checkout.root, path) for path in only]
+    named = [_inside(checkout.root, path) for path in only]
+    found = _read_candidates(checkout, patched, named, is_foreign)
+    new = {path: file for path, file in found.items() if file and path not in patched and not stock.get(path)}
+    leftovers = tuple(path for path in new if path not in named and is_leftover(path))
+    _refuse_partly_reset(checkout, patched.values(), named)
+    reset = _reset_files(checkout, patched, named, {file.oid for file in new.values()}, amending=amending)
+    before = Overlay(stock, {path: file.expected for path, file in patched.items() if path not in reset})
+    writes = _as_git_sees(checkout, {path: file for path, file in found.items() if path not in leftovers}, before)
+    change = change_between(before, writes, _renames(before, writes))
+    _refuse_no_edits(checkout, change, named, reset)
+    return Edits(change, before, reset, leftovers)
+
+
+def _read_candidates(
+    checkout: Checkout, patched: Collection[str], named: Sequence[str], is_foreign: Callable[[str], bool]
+) -> dict[str, File | None]:
+    """Read the files that may have edits to save."""
+    repo, disk = checkout.repo, FolderTree(checkout.root)
     paths = set(patched)
     if repo and checkout.head:
-        paths |= {path for path in worktree.maybe_changed(repo, checkout.head, hidden=False) if not path.endswith("/")}
-        paths.update(path for path in wanted if path != "." and disk.get(path))  # Even one that git ignores.
-    elif not only:
+        changed = worktree.maybe_changed(repo, checkout.head, hidden=False)
+        paths.update(path for path in changed if not path.endswith("/") and (path in named or not is_foreign(path)))
+        paths.update(filter(disk.get, named))  # Even one that git ignores.
+    elif not named:
         hint = "Use a git checkout. Here only files that the series has changed can be saved, and only by name."
         raise Unavailable(f"{checkout.root} has no history to tell your edits by", hint)
-    paths = {path for path in paths if not wanted or any(_covers(it, path) for it in wanted)}
-    paths = {path for path in paths if path in wanted or path in patched or not is_foreign(path)}
-    found = {path: disk.get(path) for path in sorted(paths)}
+    found = {path: disk.get(path) for path in sorted(paths) if _is_chosen(path, named)}
     if repo:
         hint = "Resolve it, and run `git add` on it. Nothing was saved."
-        unmerged = sorted(worktree.unmerged(repo) & paths)
+        unmerged = sorted(worktree.unmerged(repo).intersection(found))
         Refused.raise_for([Problem("has a conflict that git is waiting on", hint, path) for path in unmerged])
         for path in worktree.outside_sparse_checkout(repo, [path for path, file in found.items() if not file]):
             del found[path]
+    return found
 
-    unknown = {path: file for path, file in found.items() if file and path not in patched and not stock.get(path)}
-    reset = _reset_files(checkout, patched, wanted, {file.oid for file in unknown.values()}, amending=amending)
-    before = Overlay(stock, {path: it.expected for path, it in patched.items() if path not in reset})
-    leftovers = tuple(path for path in unknown if path not in wanted and is_leftover(path))
-    writes = _as_git_sees(checkout, {path: file for path, file in found.items() if path not in leftovers}, before)
 
-    change = change_between(before, writes, _renames(before, writes))
-    edited = [path for file in change for path in (file.old_path, file.new_path)]
+def _refuse_no_edits(checkout: Checkout, change: Change, named: Sequence[str], reset: Sequence[str]) -> None:
+    edited = writes_of(change)
+    idle = [given for given in named if not any(_is_chosen(path, [given]) for path in edited)]
     hint = "Nothing was saved. `git status` in the checkout lists the files."
-    idle = [path for path in wanted if not any(_covers(path, it) for it in edited)]
     BadInput.raise_for([Problem(f"{path} has no edits to save", hint) for path in idle])
     if not change:
         hint = "Edit its files first. Those that git ignores, and editors' leftovers, must be named."
         if reset:
             hint += f" That the series is gone from {reset[0]} is no edit: `xlapatch apply` puts it back."
         raise Refused(f"{checkout.root} has no edits to save", hint)
-    return Edits(change, before, reset, leftovers)
+
+
+def _refuse_partly_reset(checkout: Checkout, patched: Iterable[PatchedFile], named: Sequence[str]) -> None:
+    """Refuse a file that lacks some hunks of the series, unless it is named or an editor surely removed them."""
+    unnamed = (file for file in patched if file.path not in named and _is_chosen(file.path, named))
+    partial = [file for file in unnamed if file.lacks_a_hunk]
+    _, by_hand = _who_wrote(checkout, partial)
+    message = "lacks a part of the series' change, which git may have taken off"
+    hint = "To save that removal, name the file. Otherwise put the lines back. Nothing was saved."
+    Refused.raise_for([Problem(message, hint, file.path) for file in partial if file.path not in by_hand])
 
 
 def _reset_files(
@@ -76,45 +96,49 @@ def _reset_files(
 ) -> tuple[str, ...]:
     """Find the files whose lack of the series' change is not something that the user means to save.
 
-    Removing a patch's lines by hand is an edit, and `git stash` is not, but both leave the same text. The index tells
-    them apart, because git notes there when it writes a file. In doubt, the series keeps its lines: a file
-    that lacks them all counts as reset, and one that lacks some is refused.
+    Removing a patch's lines by hand is an edit, and `git stash` is not, but both leave the same text. In doubt, the
+    series keeps its lines: a file that lacks them all counts as reset.
     """
-    doubtful = [it for it in patched.values() if it.presence in (Presence.NONE, Presence.UNCLEAR) or it.lacks_a_hunk]
-    if not doubtful or not checkout.repo:
+    if not checkout.repo:
         return ()
-    index, record = worktree.read_index(checkout.repo, [it.path for it in doubtful]), checkout.own_path / STATE_FILE
+    without = [file for file in patched.values() if file.presence in (Presence.NONE, Presence.UNCLEAR)]
+    by_git, by_hand = _who_wrote(checkout, without)
+    is_all_off = all(file.is_missing for file in patched.values())
+
+    def is_edit(file: PatchedFile) -> bool:
+        if not file.is_missing:  # The series' lines were replaced by others.
+            return file.path not in by_git
+        is_stock = same_content(file.present, file.stock)
+        if file.path in named and is_stock and not is_all_off:
+            return True
+        if not file.present and file.recorded.patched:  # The series made this file, so the index knows nothing of it.
+            was_renamed = file.recorded.patched.oid in new_oids
+            return was_renamed or (amending and not by_git and (bool(by_hand) or not is_all_off))
+        return file.path in by_hand and (amending or not (is_stock or is_all_off))
+
+    return tuple(file.path for file in without if not is_edit(file))
+
+
+def _who_wrote(checkout: Checkout, files: Sequence[PatchedFile]) -> tuple[set[str], set[str]]:
+    """Return those of `files` that git has written since xlapatch did, and those that it has surely left alone.
+
+    git notes in its index when it writes a file. So a stock entry that is newer than the state means a reset, and one
+    that is older means an editor. So does an entry that has the series, since a reset would have replaced it.
+    """
+    if not checkout.repo:
+        return set(), {file.path for file in files}
+    index = worktree.read_index(checkout.repo, [file.path for file in files])
+    record = checkout.own_path / STATE_FILE
     applied_at = record.stat().st_mtime_ns if record.exists() else 0
     by_git, by_hand = set(), set()
-    for it in doubtful:
-        entry = index.get(it.path)
-        is_stock = bool(entry and it.stock and entry.oid == it.stock.oid)
-        if it.recorded.reset or (entry and is_stock and entry.written > applied_at):
-            by_git.add(it.path)
-        elif entry and ((is_stock and entry.written) or (it.expected and entry.oid == it.expected.oid)):
-            by_hand.add(it.path)
-    partial = {it.path for it in doubtful if it.lacks_a_hunk}
-    unsure = [
-        it for it in sorted(partial - by_hand) if it not in named and any(_covers(at, it) for at in named or ["."])
-    ]
-    message = "lacks a part of the series' change, which git may have taken off"
-    hint = "To save that removal, name the file. Otherwise put the lines back. Nothing was saved."
-    Refused.raise_for([Problem(message, hint, path) for path in unsure])
-    is_all_off = all(it.is_missing for it in patched.values())
-
-    def is_edit(it: PatchedFile) -> bool:
-        if not it.is_missing:
-            return it.path not in by_git
-        is_stock = same_content(it.present, it.stock)
-        if it.path in named and is_stock and not is_all_off:
-            return True
-        if not it.present and it.recorded.patched:  # The series made this file, so the index knows nothing of it.
-            return it.recorded.patched.oid in new_oids or (
-                amending and not by_git and (bool(by_hand) or not is_all_off)
-            )
-        return it.path in by_hand and (amending or not (is_stock or is_all_off))
-
-    return tuple(it.path for it in doubtful if it.path not in partial and not is_edit(it))
+    for file in files:
+        entry = index.get(file.path, worktree.IndexEntry("", 0))
+        is_stock = file.stock and entry.oid == file.stock.oid
+        if file.recorded.reset or (is_stock and entry.written > applied_at):
+            by_git.add(file.path)
+        elif (is_stock and entry.written) or (file.expected and entry.oid == file.expected.oid):
+            by_hand.add(file.path)
+    return by_git, by_hand
 
 
 def _as_git_sees(checkout: Checkout, found: dict[str, File | None], before: Tree) -> dict[str, File | None]:
@@ -122,10 +146,13 @@ def _as_git_sees(checkout: Checkout, found: dict[str, File | None], before: Tree
     changed = {path: file for path, file in found.items() if file and file != earlier[path]}
     if checkout.repo:
         return found | as_added(checkout.repo, checkout.prefix, changed, earlier)
-    return found | {path: File(as_stored(it.data, earlier[path] or it), it.mode) for path, it in changed.items()}
+    for path, file in changed.items():
+        found[path] = File(as_stored(file.data, earlier[path] or file), file.mode)
+    return found
 
 
 def _inside(root: Path, given: str) -> str:
+    """Spell a path from the command line as a path from `root`."""
     path = Path(os.path.abspath(given))
     path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
     is_from_here = path.is_relative_to(root) and (os.path.lexists(path) or Path.cwd().is_relative_to(root))
@@ -135,8 +162,9 @@ def _inside(root: Path, given: str) -> str:
     return inside
 
 
-def _covers(folder: str, path: str) -> bool:
-    return folder in (".", path) or path.startswith(f"{folder}/")
+def _is_chosen(path: str, named: Sequence[str]) -> bool:
+    """Return True if `path` is one of the `named` files, or is in one of those folders, or if nothing was named."""
+    return not named or any(given in (".", path) or path.startswith(f"{given}/") for given in named)
 
 
 def _renames(before: Tree, writes: dict[str, File | None]) -> dict[str, str]:

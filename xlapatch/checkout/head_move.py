@@ -22,7 +22,7 @@ def starting_here(repo: Repo, move: HeadMove) -> HeadMove:
     """Add to `move` where the refs are now. Raise if another git would stop the move halfway."""
     hint = "Wait for the other git command to end. If none is running, delete that file. Nothing was changed."
     Unavailable.raise_for([Problem("locks the repository", hint, str(lock)) for lock in worktree.locks(repo)])
-    replaces = repo.resolve(move.ref) if move.ref else None
+    replaces = move.ref and repo.resolve(move.ref)
     return replace(move, leaves_ref=worktree.current_branch(repo) or DETACHED, replaces=replaces)
 
 
@@ -59,12 +59,14 @@ def _refs_are_as_left(repo: Repo, move: HeadMove, head: str | None, on: str | No
         return False
     if not move.ref or move.ref == on:
         return True
-    expected = (move.replaces, move.commit) if move.leaves_ref else (None, move.leaves, move.commit)
+    expected = [move.replaces, move.commit]
+    if not move.leaves_ref:  # Release 1 did not record where the branch was.
+        expected.append(move.leaves)
     return repo.resolve(move.ref) in expected and not worktree.branches(repo).get(move.ref)
 
 
 def _files_are_as_left(repo: Repo, prefix: str, move: HeadMove) -> bool:
-    """Tell whether the files still lead HEAD. They do not once `git reset --hard` or the like has put them all back."""
+    """Return False if `git reset --hard` or the like has put back all the files that were written before the move."""
     disk, left = FolderTree(repo.folder), repo.tree(move.leaves, prefix)
     changed = [
         (path, blob.oid)
@@ -75,9 +77,13 @@ def _files_are_as_left(repo: Repo, prefix: str, move: HeadMove) -> bool:
 
 
 def _index_goal(move: HeadMove, prefix: str) -> dict[str, str | None]:
-    entries = (entry.partition("\t") for entry in move.index_entries.split("\0")[:-1])
-    start = f"{prefix}/" if prefix else ""
-    return {path.removeprefix(start): None if head.startswith("0 ") else head[-40:] for head, _, path in entries}
+    """Read the blob that the move gives each path in the index, or None where it removes the path."""
+    goal = {}
+    for entry in move.index_entries.split("\0")[:-1]:
+        mode_and_oid, _, path = entry.partition("\t")
+        mode, oid = mode_and_oid.split()
+        goal[path.removeprefix(f"{prefix}/")] = oid if int(mode) else None
+    return goal
 
 
 def _switch(repo: Repo, prefix: str, move: HeadMove) -> None:
@@ -97,8 +103,7 @@ def _switch(repo: Repo, prefix: str, move: HeadMove) -> None:
 
 def _delete_branch(repo: Repo, move: HeadMove) -> str | None:
     """Delete the branch that HEAD has left. If it has moved or is in use, keep it and return its name."""
-    tip = repo.resolve(move.deletes) if move.deletes else None
-    if not move.deletes or not tip:
+    if not move.deletes or not (tip := repo.resolve(move.deletes)):
         return None
     if tip != move.leaves or worktree.branches(repo).get(move.deletes):
         return move.deletes.removeprefix("refs/heads/")

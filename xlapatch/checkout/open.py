@@ -26,7 +26,6 @@ from xlapatch.errors import Unavailable
 from xlapatch.manifest.schema import Xla
 from xlapatch.manifest.selection import Selection
 from xlapatch.repo import worktree
-from xlapatch.repo.conversion import as_added
 from xlapatch.repo.objects import Repo
 from xlapatch.system.folder import FolderTree, locked
 from xlapatch.system.remarks import tell
@@ -62,13 +61,23 @@ class Checkout:
     @property
     def branch(self) -> Branch | None:
         """The branch that `apply --commit` made, while HEAD is on it."""
-        branch = self.state.applied.branch if self.state.applied else None
-        return branch if branch and self.repo and worktree.current_branch(self.repo) == branch.ref else None
+        branch = self.state.branch
+        if branch and self.repo and worktree.current_branch(self.repo) == branch.ref:
+            return branch
+        return None
+
+    @property
+    def has_user_commits(self) -> bool:
+        """Whether HEAD is on that branch, and the branch has changed since xlapatch last made or synced it."""
+        branch = self.branch
+        return branch is not None and branch.tip != self.head
 
     @property
     def stock_commit(self) -> str | None:
         """The commit that the series goes on top of."""
-        return branch.origin if (branch := self.branch) else self.head
+        if branch := self.branch:
+            return branch.origin
+        return self.head
 
     def stock(self) -> Tree:
         """The files without the series."""
@@ -83,20 +92,22 @@ class Checkout:
 
         `known` gives versions of each, the likeliest first. git is asked only about a file that is none of them.
         """
+        if not self.repo:
+            return dict(files)
         unknown = {
             path: file
             for path, file in files.items()
-            if file and not any(it and it.mode == file.mode and same_content(file, it) for it in known[path])
+            if file and not any(one and one.mode == file.mode and same_content(file, one) for one in known[path])
         }
         before = {path: next(filter(None, known[path]), None) for path in unknown}
-        return {**files, **(as_added(self.repo, self.prefix, unknown, before) if self.repo else {})}
+        return {**files, **worktree.as_added(self.repo, self.prefix, unknown, before)}
 
     def patched_files(self) -> dict[str, PatchedFile]:
         """Compare each file of the record with the work tree and with HEAD."""
         disk, stock, files = FolderTree(self.root), self.stock(), self.state.files
-        known = {path: (it.patched, it.stock, stock.get(path)) for path, it in files.items()}
+        known = {path: (touched.patched, touched.stock, stock.get(path)) for path, touched in files.items()}
         present = self.as_git_sees({path: disk.get(path) for path in files}, known)
-        return {path: PatchedFile(path, it, known[path][-1], present[path]) for path, it in files.items()}
+        return {path: PatchedFile(path, touched, known[path][-1], present[path]) for path, touched in files.items()}
 
     def beyond_head(self) -> tuple[Tree, dict[str, PatchedFile]]:
         """Return the files that `git reset --hard` would put back, and those that xlapatch has changed beyond them.
@@ -111,33 +122,37 @@ class Checkout:
         files = {path: Touched(stock.get(path), stock.get(path)) for path in branch.paths} | self.state.files
         patched = replace(self, state=replace(self.state, files=files)).patched_files()
         return head, {
-            path: replace(it, recorded=replace(it.recorded, stock=file), stock=file)
-            for path, it in patched.items()
-            if (file := head.get(path)) != it.recorded.patched
+            path: replace(file, recorded=replace(file.recorded, stock=committed), stock=committed)
+            for path, file in patched.items()
+            if (committed := head.get(path)) != file.recorded.patched
         }
 
     def committed(self, files: Iterable[PatchedFile]) -> tuple[str, ...]:
         """Return the files whose change the user has committed. A change that came with a pull does not count."""
-        paths = tuple(it.path for it in files if it.is_in_head)
-        return paths if self.repo and worktree.has_local_commits(self.repo, paths) else ()
+        paths = tuple(file.path for file in files if file.is_in_head)
+        if self.repo and worktree.has_local_commits(self.repo, paths):
+            return paths
+        return ()
 
     def with_returned_series(self) -> "Checkout":
         """Take up again the record that `unapply` ended, if a stash or a branch has brought that series back."""
-        if self.state.applied or not self.repo:
+        if self.state.applied or not self.repo or not (self.own_path / EARLIER_STATE_FILE).exists():
             return self
         with suppress(Unavailable):  # Nothing depends on this record, so a damaged one is as good as none.
             earlier = load_state(self.own_path / EARLIER_STATE_FILE)
-            files = {path: replace(it, reset=True) for path, it in earlier.files.items()}
+            files = {path: replace(touched, reset=True) for path, touched in earlier.files.items()}
             then = replace(self, state=replace(earlier, files=files))
-            back = [it for it in then.patched_files().values() if it.presence is Presence.WHOLE] if files else []
-            if any(not it.is_in_head for it in back) or then.committed(back):
+            back = [file for file in then.patched_files().values() if file.presence is Presence.WHOLE]
+            if any(not file.is_in_head for file in back) or then.committed(back):
                 return then
         return self
 
     def history(self, xla: Xla, objects: Repo | None = None) -> UpstreamHistory | None:
         """XLA's history: from `objects` if given, else from this repository if it is XLA's own."""
-        repo = objects or (self.repo if not self.prefix else None)
-        return UpstreamHistory.open(repo, xla.url, xla.base) if repo else None
+        repo = objects or self.repo
+        if not repo or (self.prefix and not objects):
+            return None
+        return UpstreamHistory.open(repo, xla.url, xla.base)
 
     def at_base(self, xla: Xla, objects: Repo | None = None) -> Revisions:
         """The revisions that carry a series from its base onto that same base."""
@@ -154,12 +169,16 @@ class Checkout:
         if history:
             return Revisions(history.repo.tree(history.base), stock, history, None, history.repo)
         if self.repo and (base := self.repo.resolve(xla.base)):  # A commit of the outer project, or one merged into it.
-            inside = self.repo.tree(base, self.prefix)
-            return Revisions(inside if any(inside.files_under("")) else self.repo.tree(base), stock, blobs=self.repo)
+            tree = self.repo.tree(base, self.prefix)
+            if not any(tree.files_under("")):
+                tree = self.repo.tree(base)
+            return Revisions(tree, stock, blobs=self.repo)
         return Revisions(stock, stock, blobs=self.repo)
 
 
 class Holds(StrEnum):
+    """How much of the series a checkout has. docs/checkout.md gives the meanings."""
+
     NOT_APPLIED = "not-applied"
     APPLIED = "applied"
     OUT_OF_DATE = "out-of-date"
@@ -169,6 +188,8 @@ class Holds(StrEnum):
 
 @dataclass(frozen=True)
 class Condition:
+    """What `status` says of the checkout. These are the fields of its JSON."""
+
     path: str
     head: str | None
     state: Holds
@@ -238,18 +259,27 @@ def condition_of(checkout: Checkout, digest_of: Callable[[Selection], str | None
     """Tell whether the work tree, if there is one, holds the series. `digest_of` gives the series' digest today."""
     if checkout.own_folder is None:
         return None
+    path, head = str(checkout.root), checkout.head
     if checkout.interrupted:
-        return Condition(str(checkout.root), checkout.head, Holds.INTERRUPTED)
+        return Condition(path, head, Holds.INTERRUPTED)
     checkout = checkout.with_returned_series()
-    applied, branch = checkout.state.applied, checkout.branch
-    if applied and branch and branch.tip != checkout.head:  # The user has made the branch their own.
-        checkout = replace(checkout, state=replace(checkout.state, applied=replace(applied, branch=None)))
+    applied = checkout.state.applied
+    if not applied:
+        return Condition(path, head, Holds.NOT_APPLIED)
+    if checkout.has_user_commits:  # They have made the branch their own.
+        checkout = replace(checkout, state=CheckoutState(replace(applied, branch=None), checkout.state.files))
     files = checkout.patched_files().values()
-    missing, committed = tuple(it.path for it in files if it.is_missing), checkout.committed(files)
-    if not applied or (missing and not committed and all(it.is_missing or it.is_in_head for it in files)):
-        return Condition(str(checkout.root), checkout.head, Holds.NOT_APPLIED)
-    edited = tuple(it.path for it in files if it.is_edited or it.path in missing)
-    moved = any(it.stock not in (it.recorded.stock, it.recorded.patched) for it in files)
-    stale = moved or digest_of(applied.selection) != applied.digest
-    holds = Holds.EDITED if edited else Holds.OUT_OF_DATE if stale else Holds.APPLIED
-    return Condition(str(checkout.root), checkout.head, holds, applied.patches, edited, stale, missing, committed)
+    missing = tuple(file.path for file in files if file.is_missing)
+    committed = checkout.committed(files)
+    if missing and not committed and all(file.is_missing or file.is_in_head for file in files):
+        return Condition(path, head, Holds.NOT_APPLIED)
+
+    edited = tuple(file.path for file in files if file.is_edited or file.path in missing)
+    head_moved = any(file.stock not in (file.recorded.stock, file.recorded.patched) for file in files)
+    out_of_date = head_moved or digest_of(applied.selection) != applied.digest
+    holds = Holds.APPLIED
+    if edited:
+        holds = Holds.EDITED
+    elif out_of_date:
+        holds = Holds.OUT_OF_DATE
+    return Condition(path, head, holds, applied.patches, edited, out_of_date, missing, committed)

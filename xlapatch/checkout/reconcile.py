@@ -1,14 +1,15 @@
 """Works out what to write so that the work tree holds a new series, and still holds the user's own edits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from xlapatch.carry.text.merge import merge
-from xlapatch.checkout.contents import Presence, as_stored, on_stock, presence, same_content
+from xlapatch.checkout.contents import Presence, are_mergeable, as_stored, on_stock, presence, same_content
 from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import Touched
 from xlapatch.errors import Problem
 from xlapatch.repo import worktree
-from xlapatch.repo.conversion import as_checked_out
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.transaction import Write
 from xlapatch.system.trees import SYMLINK, File, Overlay, Writes, obstacle
@@ -30,61 +31,94 @@ class _InTheWay(Exception):
 
 def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
     """Plan the writes that put `wanted` on the stock files. If it is empty, the plan takes the series off."""
-    plan, disk, stock_tree, recorded = CheckoutPlan(), FolderTree(checkout.root), checkout.stock(), _recorded(checkout)
-    paths = sorted({*wanted, *recorded})
-    found = {path: disk.get(path) for path in paths}
-    doubtful = [path for path in paths if (recorded[path].sparse if path in recorded else not found[path])]
-    sparse = worktree.outside_sparse_checkout(checkout.repo, doubtful) if checkout.repo else set()
-    stocks = {path: stock_tree.get(path) for path in paths}
-    known = {
-        path: (*((it.patched, it.stock) if (it := recorded.get(path)) else ()), stocks[path], wanted.get(path))
-        for path in paths
-    }
+    plan = CheckoutPlan()
+    disk, stock_tree = FolderTree(checkout.root), checkout.stock()
+    recorded = _recorded(checkout)
+    found = {path: disk.get(path) for path in sorted({*wanted, *recorded})}
+    stocks = {path: stock_tree.get(path) for path in found}
+    sparse = _outside_sparse_checkout(checkout, found, recorded)
+    known = {path: [stock, wanted.get(path)] for path, stock in stocks.items()}
+    for path, touched in recorded.items():
+        known[path][:0] = touched.patched, touched.stock
     seen = checkout.as_git_sees(found, known)
 
-    for path in paths:
-        stock, present = stocks[path], _to_merge_with(found[path], seen[path])
+    for path, stock in stocks.items():
+        present = _to_merge_with(found[path], seen[path])
         goal = wanted.get(path, stock)
-        first = Touched(stock, stock, disk.permissions(path) if present else None, path in sparse)
-        last = recorded.get(path, first)
-        if path in wanted and goal != stock:
+        last = recorded.get(path) or Touched(stock, stock, disk.permissions(path) if present else None, path in sparse)
+        if goal != stock:
             plan.files[path] = replace(last, stock=stock, patched=goal, reset=False)
+        result = goal
         try:
-            result = goal if path in sparse and not present else _result_on_stock(path, present, last, stock, goal)
+            if present or path not in sparse:
+                result = _result_on_stock(path, present, last, stock, goal)
         except _InTheWay as error:
-            remedy = "Save your edit elsewhere and undo it" if present else "Check it out with git"
-            hint = f"{remedy}, then run the command again. Nothing was changed."
-            plan.problems.append(Problem(str(error), hint, str(checkout.root / path)))
+            plan.problems.append(_problem(error, checkout.root / path, present))
             continue
         if not same_content(result, goal):
             plan.edited.append(path)
         elif path in sparse and goal == stock:
             result = None  # git still expects no file here.
         if result != present:
-            if result and result.mergeable and present != found[path] and checkout.repo:
-                result = replace(result, data=as_checked_out(checkout.repo, checkout.prefix, path, result))
-            recreated = not present or (result and result.mode != present.mode)
-            has_stock_mode = stock and result and stock.mode == result.mode
-            plan.writes[path] = Write(result, last.permissions if recreated and has_stock_mode else None)
-
-    after = Overlay(disk, {path: write.file for path, write in plan.writes.items()})
-    for path, write in plan.writes.items():
-        if write.file and not found[path] and (why := obstacle(after, path)):
-            hint = "Move that out of the way."
-            plan.problems.append(Problem(f"cannot be written: {why}", hint, str(checkout.root / path)))
+            if present != found[path]:
+                result = _as_checked_out(checkout, path, result)
+            plan.writes[path] = Write(result, _permissions(result, present, last, stock))
+    _find_obstacles(plan, disk, found)
     return plan
 
 
 def _recorded(checkout: Checkout) -> dict[str, Touched]:
     """Return the record of each file. One that git has reset to the series' branch is as that branch has it."""
-    files, stock = checkout.state.files, checkout.stock()
-    reset = [it for it in checkout.beyond_head()[1].values() if it.is_missing] if checkout.branch else []
-    return files | {it.path: replace(it.recorded, stock=stock.get(it.path), patched=it.stock) for it in reset}
+    files = dict(checkout.state.files)
+    if checkout.branch:
+        stock = checkout.stock()
+        _, beyond_branch = checkout.beyond_head()
+        for path, file in beyond_branch.items():
+            if file.is_missing:
+                files[path] = replace(file.recorded, stock=stock.get(path), patched=file.stock)
+    return files
+
+
+def _outside_sparse_checkout(checkout: Checkout, found: Writes, recorded: Mapping[str, Touched]) -> set[str]:
+    if not checkout.repo:
+        return set()
+    absent = [path for path, file in found.items() if not file and path not in recorded]
+    written_anyway = [path for path, touched in recorded.items() if touched.sparse]
+    return worktree.outside_sparse_checkout(checkout.repo, absent + written_anyway)
+
+
+def _problem(error: _InTheWay, path: Path, present: File | None) -> Problem:
+    remedy = "Save your edit elsewhere and undo it" if present else "Check it out with git"
+    return Problem(str(error), f"{remedy}, then run the command again. Nothing was changed.", str(path))
+
+
+def _as_checked_out(checkout: Checkout, path: str, file: File | None) -> File | None:
+    """Put a file through git's filters, for a path where they make a difference."""
+    if not (file and file.mergeable and checkout.repo):
+        return file
+    return replace(file, data=worktree.as_checked_out(checkout.repo, checkout.prefix, path, file))
+
+
+def _permissions(result: File | None, present: File | None, last: Touched, stock: File | None) -> int | None:
+    """Return the permissions that a file first had, if it comes back or gets its stock mode back."""
+    if result and stock and result.mode == stock.mode and not (present and present.mode == result.mode):
+        return last.permissions
+    return None
+
+
+def _find_obstacles(plan: CheckoutPlan, disk: FolderTree, found: Writes) -> None:
+    after = Overlay(disk, {path: write.file for path, write in plan.writes.items()})
+    for path, write in plan.writes.items():
+        if write.file and not found[path] and (why := obstacle(after, path)):
+            hint = "Move that out of the way."
+            plan.problems.append(Problem(f"cannot be written: {why}", hint, str(disk.root / path)))
 
 
 def _to_merge_with(found: File | None, seen: File | None) -> File | None:
     """Choose git's view of a file only if more than CRLF line ends sets it apart, since those are kept exactly."""
-    return replace(found, data=seen.data) if found and seen and not same_content(found, seen) else found
+    if found and seen and not same_content(found, seen):
+        return replace(found, data=seen.data)
+    return found
 
 
 def _result_on_stock(
@@ -115,26 +149,33 @@ def _result(path: str, present: File | None, last: Touched, stock: File | None, 
         return replace(present, mode=_mode(present, goal, last, stock))
 
     known = [file for file in (last.patched, stock) if file]
-    data = as_stored(present.data, known[0]) if known else present.data
+    data = present.data
+    if known:
+        data = as_stored(data, known[0])
     if not any(file.data in (data, present.data) for file in (*known, goal) if file):
         merged = _keep_edits(path, replace(present, data=data), _ancestor(data, last, stock), goal, stock)
-        goal = replace(goal, data=merged) if goal else File(merged, present.mode)
+        goal = replace(goal or present, data=merged)
     if not goal:
         return None
-    restores = data != present.data and goal.mergeable and b"\r\n" not in goal.data
-    return File(goal.data.replace(b"\n", b"\r\n") if restores else goal.data, _mode(present, goal, last, stock))
+    mode = _mode(present, goal, last, stock)
+    if data != present.data and goal.mergeable and b"\r\n" not in goal.data:  # The file keeps its CRLF line ends.
+        return File(goal.data.replace(b"\n", b"\r\n"), mode)
+    return File(goal.data, mode)
 
 
 def _mode(present: File, goal: File, last: Touched, stock: File | None) -> int:
     """Choose the file's mode. It keeps its own executable bit unless the series sets one, or used to."""
     modes = {file.mode for file in (goal, last.patched, stock) if file}
-    return present.mode if len(modes) == 1 and SYMLINK not in (present.mode, goal.mode) else goal.mode
+    if len(modes) == 1 and SYMLINK not in (present.mode, goal.mode):
+        return present.mode
+    return goal.mode
 
 
 def _ancestor(data: bytes, last: Touched, stock: File | None) -> File | None:
     """What the user's edits were made to: the patched file, unless they had put the stock one back first."""
-    was_reset = stock and last.patched and presence(last, File(data, last.patched.mode)) is Presence.NONE
-    return stock if was_reset else last.patched
+    if stock and last.patched and presence(last, File(data, last.patched.mode)) is Presence.NONE:
+        return stock
+    return last.patched
 
 
 def _keep_edits(path: str, present: File, ancestor: File | None, goal: File | None, stock: File | None) -> bytes:
@@ -144,7 +185,7 @@ def _keep_edits(path: str, present: File, ancestor: File | None, goal: File | No
         raise _InTheWay("exists, and the series would overwrite it")
     if not goal:
         raise _InTheWay("has edits of yours, and would be deleted")
-    if all(file.mergeable for file in (present, ancestor, goal)):
+    if are_mergeable(present, ancestor, goal):
         merged = merge(path, ancestor.data, goal.data, present.data)
         if merged.safe and (merged.data == present.data or goal == stock):
             return merged.data

@@ -62,7 +62,8 @@ class Branch:
 
     @property
     def is_well_formed(self) -> bool:
-        return _are_well_formed((self.tip, self.origin), (self.ref, self.origin_ref))
+        names_fit = _are_well_formed((self.tip, self.origin), (self.ref, self.origin_ref))
+        return names_fit and not any(map(refusal, self.paths))
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ class CheckoutState:
     @property
     def patches(self) -> tuple[str, ...]:
         return self.applied.patches if self.applied else ()
+
+    @property
+    def branch(self) -> Branch | None:
+        """The branch that `apply --commit` made, wherever HEAD is now."""
+        return self.applied.branch if self.applied else None
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,7 @@ class HeadMove:
 
 
 def _are_well_formed(commits: tuple[str, ...], branches: tuple[str | None, ...]) -> bool:
-    return all(map(_COMMIT.fullmatch, commits)) and all(it is None or _BRANCH.fullmatch(it) for it in branches)
+    return all(map(_COMMIT.fullmatch, commits)) and all(name is None or _BRANCH.fullmatch(name) for name in branches)
 
 
 @dataclass(frozen=True)
@@ -155,10 +161,10 @@ def dump_state(state: CheckoutState) -> File:
         contents[file.oid] = file.data
         return [file.oid, file.mode]
 
-    files = {
-        path: _IndexedFile(store(it.stock), store(it.patched), it.permissions, it.sparse, it.reset)
-        for path, it in sorted(state.files.items())
-    }
+    files = {}
+    for path, touched in sorted(state.files.items()):
+        stock, patched = store(touched.stock), store(touched.patched)
+        files[path] = _IndexedFile(stock, patched, touched.permissions, touched.sparse, touched.reset)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in {_INDEX_FILE: _INDEX.dump(_Index(state.applied, files)), **contents}.items():
@@ -175,17 +181,20 @@ def load_state(path: Path) -> CheckoutState:
             index = _INDEX.parse(archive.read(_INDEX_FILE), path)
 
             def fetch(stored: list[Any] | None) -> File | None:
-                if stored and stored[1] not in (REGULAR, EXECUTABLE, SYMLINK):
+                if not stored:
+                    return None
+                oid, mode = stored
+                if mode not in (REGULAR, EXECUTABLE, SYMLINK):
                     raise _INDEX.damaged(path)
-                return File(archive.read(stored[0]), int(stored[1])) if stored else None
+                return File(archive.read(oid), int(mode))
 
-            files = {
-                name: Touched(fetch(it.stock), fetch(it.patched), it.permissions, it.sparse, it.reset)
-                for name, it in index.files.items()
-            }
+            files = {}
+            for name, indexed in index.files.items():
+                stock, patched = fetch(indexed.stock), fetch(indexed.patched)
+                files[name] = Touched(stock, patched, indexed.permissions, indexed.sparse, indexed.reset)
     except _BAD_ARCHIVE:
         raise _INDEX.damaged(path) from None
-    branch = index.applied.branch if index.applied else None
-    if any(map(refusal, (*files, *(branch.paths if branch else ())))) or (branch and not branch.is_well_formed):
+    state = CheckoutState(index.applied, files)
+    if any(map(refusal, files)) or (state.branch and not state.branch.is_well_formed):
         raise _INDEX.damaged(path)
-    return CheckoutState(index.applied, files)
+    return state

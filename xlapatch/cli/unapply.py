@@ -4,11 +4,12 @@ This undoes what was applied, whatever the manifest says now; with --xla it need
 """
 
 import argparse
+from dataclasses import asdict
 
 from xlapatch.checkout.apply import open_work_tree, unapply_series
 from xlapatch.cli import options
-from xlapatch.cli.output.terminal import show_problems
-from xlapatch.cli.report import apply
+from xlapatch.cli.apply import count_files, warn_of_edits
+from xlapatch.cli.output.terminal import count, print_json, say, show_problems, tidy_path
 from xlapatch.manifest.schema import sibling
 
 EXAMPLE = "xlapatch unapply --xla ../xla"
@@ -26,6 +27,19 @@ def run(args: argparse.Namespace) -> int:
     with open_work_tree(folder, may_fetch=not args.dry_run, read_only=args.dry_run) as checkout:
         unapplied = unapply_series(checkout, dry_run=args.dry_run)
     show_problems(unapplied.warnings, "warning")
-    show = apply.show_unapplied_json if args.json else apply.show_unapplied
-    show(checkout.root, unapplied.patches, unapplied.done, args.dry_run)
+    done, root = unapplied.done, tidy_path(checkout.root)
+    if args.json:
+        patches = [{"name": name} for name in unapplied.patches]
+        print_json({"path": str(checkout.root), "dry_run": args.dry_run, "patches": patches, **asdict(done)})
+        return 0
+    if not (unapplied.patches or done.written or done.deleted or done.branch):
+        say(f"Nothing to do: no series is applied to {root}.")
+        return 0
+    warn_of_edits(done)
+    took, left = "Took", "Switched back, and deleted"
+    if args.dry_run:
+        took, left = "Would take", "Would switch back and delete"
+    say(f"{took} {count(len(unapplied.patches), 'patch')} off {root}: {count_files(done)}.")
+    if done.branch:
+        say(f"{left} the branch {done.branch}.")
     return 0

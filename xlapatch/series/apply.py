@@ -1,23 +1,85 @@
-"""Applies a series to a checkout, cloning one first if need be."""
+"""Applies a series to a checkout, cloning one first if need be. `check`, `build` and `export` share its `prepare`."""
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from xlapatch.carry.revisions import UpstreamHistory
+from xlapatch.carry.revisions import Revisions, UpstreamHistory
 from xlapatch.carry.verdicts import CarriedPatch, Verdict
 from xlapatch.checkout import branch
 from xlapatch.checkout.apply import Done, open_work_tree, series_writes, write_checkout
 from xlapatch.checkout.open import Checkout, is_absent
+from xlapatch.checkout.reconcile import CheckoutPlan, reconcile
 from xlapatch.checkout.state import AppliedSeries, CheckoutState, Touched
-from xlapatch.errors import Unavailable, XlapatchError
+from xlapatch.errors import Problem, Refused, Unavailable, XlapatchError
 from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
 from xlapatch.series.jax_patches import JaxPatches
 from xlapatch.series.load import Series
-from xlapatch.series.prepare import Application, prepare
 from xlapatch.series.request import Request
 from xlapatch.system.remarks import tell
+from xlapatch.system.secrets import public
+
+
+@dataclass(frozen=True)
+class Application:
+    """What applying a series did, or why it did nothing."""
+
+    root: Path
+    base: str | None
+    """None where the checkout has no history, and stood in for the base."""
+    onto: str | None
+    outcomes: Sequence[CarriedPatch]
+    done: Done | None
+    """None when the series does not carry. Any edits that are in its way as well are then in `problems`."""
+    problems: Sequence[Problem] = ()
+
+
+class DoesNotCarry(Refused):
+    """A patch conflicts, is blocked, or has to be read first. `cli.main` prints the verdicts."""
+
+    def __init__(self, application: Application, *, dry_run: bool) -> None:
+        super().__init__("the series cannot be carried", "See `xlapatch status`.")
+        self.application = application
+        self.dry_run = dry_run
+
+
+def prepare(
+    series: Series,
+    checkout: Checkout,
+    objects: Repo | None,
+    under: JaxPatches | None = None,
+    *,
+    accept_review: bool,
+    dry_run: bool = True,
+    purpose: Literal["apply", "check", "export"] = "apply",
+) -> tuple[Revisions, list[CarriedPatch], CheckoutPlan]:
+    """Carry the series onto the checkout, and plan the writes. An export is carried onto the base, and plans none.
+
+    Raises DoesNotCarry, or Refused if only the user's edits are in the way. Nothing is written. `dry_run` says
+    only how the refusal is to be reported.
+    """
+    if purpose == "export":
+        revisions = checkout.at_base(series.manifest.xla, objects)
+        outcomes = series.carry(revisions, under)
+        plan = CheckoutPlan()
+    else:
+        revisions = checkout.revisions(series.manifest.xla, objects)
+        outcomes = series.carry(revisions, under)
+        plan = reconcile(checkout, series_writes(outcomes))
+    if stops(outcomes, accept_review=accept_review):
+        problems = plan.problems if purpose == "apply" else ()
+        refusal = Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, None, problems)
+        raise DoesNotCarry(refusal, dry_run=dry_run)
+    Refused.raise_for(plan.problems)
+    return revisions, outcomes, plan
+
+
+def stops(outcomes: Sequence[CarriedPatch], *, accept_review: bool) -> bool:
+    verdicts = {outcome.verdict for outcome in outcomes}
+    return any(verdict.fails or (verdict.wants_reading and not accept_review) for verdict in verdicts)
 
 
 def apply(
@@ -37,7 +99,7 @@ def apply(
             made, move = branch.commit_series(checkout, onto_branch, outcomes, series_writes(outcomes))
         if not dry_run:
             held, files = _committed(checkout, outcomes)
-            names = tuple(it.entry.name for it in outcomes if it.verdict.carries or it.entry.name in held)
+            names = tuple(each.entry.name for each in outcomes if each.verdict.carries or each.entry.name in held)
             applied = AppliedSeries(series.digest, names, series.selection, made)
             write_checkout(checkout, plan, CheckoutState(applied, files | plan.files), move)
     done = Done.of(plan, onto_branch if move or dry_run else None)
@@ -49,11 +111,13 @@ def _committed(checkout: Checkout, outcomes: Sequence[CarriedPatch]) -> tuple[se
 
     They stay in the record, since the checkout still has them, and `git reset` may turn them into edits again.
     """
-    there = {it.entry.name for it in outcomes if it.verdict is Verdict.UPSTREAMED}
-    state = (checkout := checkout.with_returned_series()).state if there else CheckoutState()
-    names = there.intersection(state.applied.patches if state.applied else ())
-    paths = checkout.committed(checkout.patched_files().values()) if names else ()
-    return (names if paths else set()), {path: state.files[path] for path in paths}
+    names = {outcome.entry.name for outcome in outcomes if outcome.verdict is Verdict.UPSTREAMED}
+    if names:
+        checkout = checkout.with_returned_series()
+        names.intersection_update(checkout.state.patches)
+    if names and (paths := checkout.committed(checkout.patched_files().values())):
+        return names, {path: checkout.state.files[path] for path in paths}
+    return set(), {}
 
 
 def ensure_xla(series: Series, folder: Path, *, dry_run: bool) -> None:
@@ -62,9 +126,9 @@ def ensure_xla(series: Series, folder: Path, *, dry_run: bool) -> None:
         return
     xla = series.manifest.xla
     if dry_run:
-        hint = f"Run it without --dry-run to clone {remote.public(xla.url)} there, or pass --xla DIR."
+        hint = f"Run it without --dry-run to clone {public(xla.url)} there, or pass --xla DIR."
         raise Unavailable(f"there is no XLA checkout at {folder}", hint)
-    tell(f"Cloning {remote.public(xla.url)} into {folder}, at {xla.base[:12]}.")
+    tell(f"Cloning {public(xla.url)} into {folder}, at {xla.base[:12]}.")
     remote.clone(xla.url, folder, xla.base)
     # Imported late, since only a first `apply` needs it, and it would slow every other.
     from xlapatch.series.status.survey import survey

@@ -17,7 +17,7 @@ from xlapatch.manifest.schema import Entry, Xla
 from xlapatch.repo import history, remote, worktree
 from xlapatch.repo.commits import OWN_ADDRESS
 from xlapatch.repo.objects import Commit, Repo
-from xlapatch.repo.refs import branch_being_rebased, full_ref, is_published_apart
+from xlapatch.repo.worktree import branch_being_rebased, full_ref, is_published_apart
 from xlapatch.series.jax_patches import PREFIX as JAX_PREFIX
 from xlapatch.series.rewrite import plain_prose
 from xlapatch.system.trees import Change

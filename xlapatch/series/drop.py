@@ -18,7 +18,7 @@ from xlapatch.errors import Problem, Refused, Unavailable
 from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import check_names
-from xlapatch.repo.search import is_used
+from xlapatch.repo.objects import is_used
 from xlapatch.series.entries import relinked
 from xlapatch.series.request import Request
 from xlapatch.series.rewrite import later_in_same_files, refit

@@ -35,7 +35,9 @@ patches:
 def shipped_manifest() -> Manifest:
     """Load Alpa's manifest. A wheel holds it inside the package, and a source tree at the top."""
     package = Path(xlapatch.__file__).parent
-    return load_manifest((package / "alpa" if (package / "alpa").is_dir() else package.parent) / schema.FILE_NAME)
+    if (package / "alpa").is_dir():
+        return load_manifest(package / "alpa" / schema.FILE_NAME)
+    return load_manifest(package.parent / schema.FILE_NAME)
 
 
 def alpa_files(manifest_name: str) -> dict[str, bytes]:
@@ -54,7 +56,7 @@ def fixed_revision(revision: str | None, checkout: Path) -> str:
     """Resolve a base to its commit, since a branch would move under the patches."""
     repo = Repo(checkout) if is_repository(checkout) else None
     if revision is None:
-        return (repo.resolve("HEAD") if repo else None) or shipped_manifest().xla.base
+        return (repo and repo.resolve("HEAD")) or shipped_manifest().xla.base
     check_revision(revision)
     if commit := repo and (repo.resolve(revision) or tracked(repo, schema.XLA_URL, revision)):
         return commit

@@ -17,6 +17,7 @@ from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.repo import remote
 from xlapatch.system.remarks import tell
+from xlapatch.system.secrets import public
 from xlapatch.system.trees import Tree
 
 PREFIX = "jax:"  # No name in a manifest can hold a colon.
@@ -54,8 +55,8 @@ def ensure_jax(manifest: Manifest, folder: Path, *, dry_run: bool) -> None:
     if not ref:
         raise Unavailable(absent, "Pass --jax DIR, or set `jax.ref` in the manifest to clone it.")
     if dry_run:
-        raise Unavailable(absent, f"Run it without --dry-run to clone {remote.public(url)} there, or pass --jax DIR.")
-    tell(f"Cloning {remote.public(url)} into {folder}, at {ref}.")
+        raise Unavailable(absent, f"Run it without --dry-run to clone {public(url)} there, or pass --jax DIR.")
+    tell(f"Cloning {public(url)} into {folder}, at {ref}.")
     remote.clone(url, folder, ref)
 
 
@@ -88,14 +89,17 @@ def _listed_in(rule: str, read: Callable[[str], bytes | None], patch_at: Callabl
     from xlapatch.bazel.pins import read_pin
 
     pin = read_pin(rule, read)
-    edits = ("patch_cmds", *pin.other_edits) if pin.patch_cmds else pin.other_edits
+    edits = list(pin.other_edits)
+    if pin.patch_cmds:
+        edits.insert(0, "patch_cmds")
     if edits:
         hint = "Put those edits in a patch, and list it there or in the manifest."
         raise BadInput(f"this JAX edits XLA with {', '.join(edits)}, which a local XLA would lose", hint, pin.where)
     entries, patches = [], {}
     for path in pin.patches:
         name = PREFIX + PurePosixPath(path).stem
-        name = PREFIX + path if name in patches else name
+        if name in patches:
+            name = PREFIX + path
         entries.append(Entry(name, "JAX applies this patch to the XLA that it pins.", file=path, strip=pin.strip))
         patches[name] = patch_at(path)
     return JaxPatches(pin.revision, tuple(entries), patches, rule)

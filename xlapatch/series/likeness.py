@@ -7,7 +7,6 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain
 
 from xlapatch.checkout.branch import message_of
@@ -60,96 +59,80 @@ def reverse(edits: Edits) -> Edits:
     return Counter({(name, -sign, line): count for (name, sign, line), count in edits.items()})
 
 
-@dataclass(frozen=True)
 class Pairing:
-    """Which entry each commit of a branch is. Commits are given by their position in the branch."""
+    """Works out which entry each commit of a branch is, so that the entries keep their names, keys and comments.
 
-    entries: dict[int, Entry]
-    squashed: dict[str, int]
-    """For an entry with no commit of its own, the commit that took in its change."""
-    split_from: dict[int, str]
-    """For a commit with no entry, the patch that its change was part of."""
-
-
-def pair(entries: Sequence[Entry], patches: Mapping[str, Patch], commits: Sequence[BranchCommit]) -> Pairing:
-    """Pair commits with entries, so that the entries keep their names, keys and comments."""
-    old: dict[str, Edits] = {entry.name: Counter() for entry in entries}
-    old |= {name: edits_of_patch(patch) for name, patch in patches.items()}
-    new = [edits_of_change(commit.change) for commit in commits]
-    paired = _match(entries, patches, commits, old, new)
-    taken = {entry.name for entry in paired.values()}
-
-    # What a commit's own patch did all along is no sign that it took in another.
-    gains = list(new)
-    for index, entry in paired.items():
-        gains[index] = new[index] - Counter({item: count for item, count in old[entry.name].items() if item[1]})
-    squashed = {}
-    for entry in entries:
-        if entry.name not in taken and not entry.retired:
-            takers = [index for index, commit in enumerate(commits) if entry.name in commit.names]
-            takers += [index for index, gain in enumerate(gains) if entry.on and is_mostly_in(old[entry.name], gain)]
-            if takers:
-                squashed[entry.name] = takers[0]
-    split_from = {}
-    for index, commit in enumerate(commits):
-        if index not in paired:
-            wholes = (name for name, edits in old.items() if is_mostly_in(new[index], edits))
-            if source := next(filter(taken.__contains__, chain(commit.names, wholes)), None):
-                split_from[index] = source
-    return Pairing(paired, squashed, split_from)
-
-
-def _match(
-    entries: Sequence[Entry],
-    patches: Mapping[str, Patch],
-    commits: Sequence[BranchCommit],
-    old: Mapping[str, Edits],
-    new: Sequence[Edits],
-) -> dict[int, Entry]:
-    """Match commits and entries one to one, by the best evidence first.
-
-    That is the line in which `apply --commit` names the patch. A commit that has lost it is known by the hash that its
-    patch was imported from, or by what it changes. Only the commits left over by then are compared with each entry.
+    The best evidence is the line in which `apply --commit` names the patch. A commit that has lost it is known by the
+    hash that its patch was imported from, or by what it changes. Commits are given by their position in the branch.
     """
-    free = {entry.name: entry for entry in entries}
-    origins = {entry.name: message_of(entry, patches.get(entry.name)) for entry in entries}
-    by_hash, by_edits, by_subject = defaultdict(list), defaultdict(list), defaultdict(list)
-    for name, origin in origins.items():
-        by_hash[origin.commit].append(name)
-        by_edits[frozenset(old[name].items())].append(name)
-        by_subject[origin.subject].append(name)
-    enabled = {entry.name for entry in entries if entry.on}
 
-    def with_same_edits(commit: BranchCommit, edits: Edits) -> list[str]:
-        names = by_edits[frozenset(edits.items())]
-        return [name for name in names if name in enabled or origins[name].subject == commit.origin.subject]
+    def __init__(self, entries: Sequence[Entry], patches: Mapping[str, Patch], commits: Sequence[BranchCommit]) -> None:
+        self.entries: dict[int, Entry] = {}
+        self._commits = commits
+        self._free = {entry.name: entry for entry in entries}
+        self._positions = {name: position for position, name in enumerate(self._free)}
+        self._new = [edits_of_change(commit.change) for commit in commits]
+        self._old: dict[str, Edits] = {name: Counter() for name in self._free}
+        self._old |= {name: edits_of_patch(patch) for name, patch in patches.items()}
+        self._origins = {entry.name: message_of(entry, patches.get(entry.name)) for entry in entries}
+        by_hash = defaultdict(list)
+        for name, origin in self._origins.items():
+            by_hash[origin.commit].append(name)
+        self._pair(lambda index: commits[index].names[:1])
+        self._pair(lambda index: by_hash[commits[index].origin.commit])
+        self._pair(lambda index: commits[index].names)
+        # Only the commits that are left by now are compared with each entry.
+        self._pair(self._with_same_edits)
+        self._pair(self._with_same_subject)
+        self._pair(self._alike)
 
-    def with_same_subject(commit: BranchCommit, edits: Edits) -> list[str]:
-        return [name for name in by_subject[commit.origin.subject] if name in enabled and shared(old[name], edits)]
-
-    def alike(commit: BranchCommit, edits: Edits) -> list[str]:
-        names = (name for name in free if name in enabled)
-        return [name for name in names if is_mostly_in(old[name], edits) or is_mostly_in(edits, old[name])]
-
-    evidence: list[Callable[[BranchCommit, Edits], Sequence[str]]] = [
-        lambda commit, _: commit.names[:1],
-        lambda commit, _: by_hash[commit.origin.commit],
-        lambda commit, _: commit.names,
-        with_same_edits,
-        with_same_subject,
-        alike,
-    ]
-    positions = {name: position for position, name in enumerate(free)}
-    paired: dict[int, Entry] = {}
-    for candidates_of in evidence:
+    def _pair(self, candidates_of: Callable[[int], Sequence[str]]) -> None:
+        """Pair the free commits with their candidates one to one, those with the most in common first."""
         candidates = [
-            (-shared(old[name], new[index]), index, positions[name], name)
-            for index, commit in enumerate(commits)
-            if index not in paired
-            for name in candidates_of(commit, new[index])
-            if name in free
+            (-shared(self._old[name], edits), index, self._positions[name], name)
+            for index, edits in enumerate(self._new)
+            if index not in self.entries
+            for name in candidates_of(index)
+            if name in self._free
         ]
         for _, index, _, name in sorted(candidates):
-            if index not in paired and name in free:
-                paired[index] = free.pop(name)
-    return paired
+            if index not in self.entries and name in self._free:
+                self.entries[index] = self._free.pop(name)
+
+    def _with_same_edits(self, index: int) -> list[str]:
+        subject = self._commits[index].origin.subject
+        names = (name for name in self._free if self._old[name] == self._new[index])
+        return [name for name in names if self._free[name].on or self._origins[name].subject == subject]
+
+    def _with_same_subject(self, index: int) -> list[str]:
+        subject = self._commits[index].origin.subject
+        names = (name for name, entry in self._free.items() if entry.on and self._origins[name].subject == subject)
+        return [name for name in names if shared(self._old[name], self._new[index])]
+
+    def _alike(self, index: int) -> list[str]:
+        old, new = self._old, self._new[index]
+        names = (name for name, entry in self._free.items() if entry.on)
+        return [name for name in names if is_mostly_in(old[name], new) or is_mostly_in(new, old[name])]
+
+    def squashed(self) -> dict[str, int]:
+        """For each entry with no commit of its own, find the commit that took in its change."""
+        # What a commit's own patch did all along is no sign that it took in another.
+        gains = list(self._new)
+        for index, entry in self.entries.items():
+            lines = {(file, sign, line): count for (file, sign, line), count in self._old[entry.name].items() if sign}
+            gains[index] = gains[index] - Counter(lines)
+        found = {}
+        for name, entry in self._free.items():
+            takers = [index for index, commit in enumerate(self._commits) if name in commit.names]
+            if entry.on:
+                takers += [index for index, gain in enumerate(gains) if is_mostly_in(self._old[name], gain)]
+            if takers and not entry.retired:
+                found[name] = takers[0]
+        return found
+
+    def split_from(self, index: int) -> str | None:
+        """For a commit with no entry, find the patch that its change was part of."""
+        paired = [name for name in self._old if name not in self._free]
+        named = (name for name in self._commits[index].names if name in paired)
+        wholes = (name for name in paired if is_mostly_in(self._new[index], self._old[name]))
+        return next(chain(named, wholes), None)

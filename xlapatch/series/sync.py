@@ -19,7 +19,7 @@ from xlapatch.manifest.schema import NO_REASON, Entry, Manifest, Retired
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.series.commits import BranchCommit, BranchRange, new_patch, read_branch, reworded
 from xlapatch.series.entries import absorbing, name_from_file, name_from_subject, new_entry, relinked
-from xlapatch.series.likeness import edits_of_change, edits_of_patch, pair
+from xlapatch.series.likeness import Pairing, edits_of_change, edits_of_patch
 from xlapatch.series.load import Series
 from xlapatch.series.request import Request
 from xlapatch.series.rewrite import carry_readable, refit
@@ -86,7 +86,7 @@ def sync(manifest: Manifest, request: Request, revision: str, base: str | None) 
         contents = {name: patch.raw for name, patch in plan.patches.items()}
         edit = plan_edit(manifest, wanted, contents, backs_up_replaced=True)
 
-        is_ours = branch.is_recorded(checkout, found.ref)
+        is_ours = checkout.state.branch and checkout.state.branch.ref == found.ref
         old = Series(manifest, patches, Selection(), frozenset())
         if is_ours and edit.backup and not old.matches(checkout.state.applied):
             plan.notes.append(
@@ -137,11 +137,12 @@ class _Plan:
 
     def make(self, unseen: Collection[str]) -> Manifest:
         """Return the new manifest's values. `unseen` are the patches that the branch never had, and so did not drop."""
-        pairing = pair(self._old.patches, self._old_patches, self._commits)
+        pairing = Pairing(self._old.patches, self._old_patches, self._commits)
         for index, commit in enumerate(self._commits):
-            self._take(commit, pairing.entries.get(index), pairing.split_from.get(index))
+            entry = pairing.entries.get(index)
+            self._take(commit, entry, None if entry else pairing.split_from(index))
         names = list(self.changes)
-        successors = {name: names[index] for name, index in pairing.squashed.items()}
+        successors = {name: names[index] for name, index in pairing.squashed().items()}
         self._settle_absent(successors, unseen)
         entries, lost_links = relinked(self._in_order(), successors)
         entries = self._settle_disabled(self._fit(entries))

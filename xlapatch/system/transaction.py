@@ -77,7 +77,7 @@ class Transaction:
             self.recover()
         paths = tuple(writes)
         folders = {folder for path in paths if writes[path].file for folder in parents(path)}
-        oids = tuple(self._mark(path, write.file) if write.file else None for path, write in writes.items())
+        oids = tuple(self._mark(path, write.file) for path, write in writes.items())
         new_folders = tuple(sorted(folder for folder in folders if not _is_folder(self._root / folder)))
         try:
             for scratch in self._scratches():
@@ -99,8 +99,10 @@ class Transaction:
         with contextlib.suppress(OSError):  # The work is done, and the next `recover` clears up.
             self._clear()
 
-    def _mark(self, path: str, file: File) -> str:
+    def _mark(self, path: str, file: File | None) -> str | None:
         """Return what the journal knows a new file by. Nobody edits those in `aside`, so they need no hashing."""
+        if not file:
+            return None
         return _ANY_CONTENT if self._is_aside(path) else file.oid
 
     @property
@@ -135,10 +137,12 @@ class Transaction:
         if not self._aside or not os.path.islink(link):
             return None
         sharer = Transaction(link.readlink())
-        journal = _JOURNAL.recall(sharer._journal) if sharer._has_journal else None
+        journal = sharer._has_journal and _JOURNAL.recall(sharer._journal)
         if not journal or not journal.aside or journal.inode != sharer._journal.parent.stat().st_ino:
             return None
-        return sharer if (sharer._root / journal.aside).resolve() == (self._root / self._aside).resolve() else None
+        if (sharer._root / journal.aside).resolve() != (self._root / self._aside).resolve():
+            return None
+        return sharer
 
     def _read_journal(self) -> _Journal:
         """Read the journal. It may have come with the source, so one that reaches out of the root must be from here."""
@@ -164,12 +168,14 @@ class Transaction:
 
     def _slot(self, journal: _Journal, index: int, side: str) -> str:
         """Name a file in the scratch folder. Paths that are made for each file are strings, since `Path` is slow."""
-        folder = f"{self._root}/{self._aside}" if self._aside and self._is_aside(journal.paths[index]) else self._root
-        return f"{folder}/{_SCRATCH}/{index}.{side}"
+        if self._aside and self._is_aside(journal.paths[index]):
+            return f"{self._root}/{self._aside}/{_SCRATCH}/{index}.{side}"
+        return f"{self._root}/{_SCRATCH}/{index}.{side}"
 
     def _scratches(self) -> list[Path]:
-        folders = [self._aside, ""] if self._aside else [""]
-        return [self._root / folder / _SCRATCH for folder in folders]
+        if self._aside:
+            return [self._root / self._aside / _SCRATCH, self._root / _SCRATCH]
+        return [self._root / _SCRATCH]
 
     def _stage(self, writes: Mapping[str, Write], journal: _Journal) -> None:
         for index, (path, write) in enumerate(writes.items()):
@@ -247,7 +253,10 @@ def _create(path: str, file: File, permissions: int | None, replaced: str) -> No
         stream.write(file.data)
     if permissions is None and stat.S_ISREG(mode := _mode_of(replaced)):
         permissions = stat.S_IMODE(mode)
-    if permissions is not None:
-        if executable != bool(permissions & 0o100):
-            permissions = permissions | (permissions & 0o444) >> 2 if executable else permissions & ~0o111
-        os.chmod(path, permissions)
+    if permissions is None:
+        return
+    if executable and not permissions & stat.S_IXUSR:
+        permissions |= (permissions & 0o444) >> 2  # Whoever may read it may run it.
+    elif not executable and permissions & stat.S_IXUSR:
+        permissions &= ~0o111
+    os.chmod(path, permissions)
