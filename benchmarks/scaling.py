@@ -142,7 +142,7 @@ def commit(clone: Path, content: Files) -> str:
 
 def prepare(case: Case, folder: Path) -> None:
     clone = folder / "xla"
-    run(["git", "init", "--quiet", "--initial-branch", "main", clone], folder)
+    run(["git", "init", "--object-format=sha1", "--quiet", "--initial-branch", "main", clone], folder)
     base = commit(clone, case.base)
     commit(clone, case.upstream)
     run(["git", "checkout", "--quiet", "--detach", base], clone)

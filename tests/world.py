@@ -16,11 +16,12 @@ from xlapatch.cli.main import main
 def git(folder, *args, stdin=None, check=True):
     """Real git, whatever the test has done to the configuration and environment that xlapatch sees."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    environment |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_DEFAULT_HASH": "sha1"}
     for role in ("AUTHOR", "COMMITTER"):
         environment |= {f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@invalid"}
         environment[f"GIT_{role}_DATE"] = "2026-01-02T03:04:05Z"
-    done = subprocess.run(["git", "-C", folder, *args], input=stdin, capture_output=True, env=environment)
+    command = ["git", "-c", "safe.bareRepository=all", "-C", folder, *args]
+    done = subprocess.run(command, input=stdin, capture_output=True, env=environment)
     assert not (check and done.returncode), done.stderr.decode()
     return done.stdout
 

@@ -241,7 +241,7 @@ def identify(folder: Path, *, may_fetch: bool = False) -> Checkout:
     if (root / "tensorflow").is_dir() and (root / _INSIDE_TENSORFLOW / "xla").is_dir():
         root = (root / _INSIDE_TENSORFLOW).resolve()
     plain = Checkout(root, None, "", ".xlapatch")
-    location = worktree.locate(root)
+    location = worktree.locate_upstream(root)
     if not location:
         return plain
     repo = Repo(root, may_fetch=may_fetch)

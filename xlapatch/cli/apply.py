@@ -16,7 +16,7 @@ from xlapatch.cli.output import terminal
 from xlapatch.cli.output.tables import Row, place_of, show_diff, some, table
 from xlapatch.cli.output.terminal import count, print_json, say, suggest, tidy_path
 from xlapatch.cli.report.status.findings import doubts_of
-from xlapatch.diffs.model import describe_leniencies
+from xlapatch.diffs.model import Leniency, describe_leniencies
 from xlapatch.errors import Problem, Refused
 from xlapatch.series.apply import Application, apply
 from xlapatch.series.jax_patches import ensure_jax, read_jax_patches
@@ -128,8 +128,9 @@ def _remarks(outcome: CarriedPatch) -> Iterator[str]:
         yield "accepting this leaves it out"
     if taken_by.reverted_by:
         yield f"reverted in {taken_by.reverted_by[:10]}"
-    if outcome.written and outcome.change and outcome.written.rebuilt.leniencies:
-        yield describe_leniencies(outcome.written.rebuilt.leniencies)
+    # A rebase leaves a patch's bytes alone when only its line numbers have changed, so that is not worth a remark.
+    if outcome.written and outcome.change and (forgiven := outcome.written.rebuilt.leniencies - {Leniency.OFFSET}):
+        yield describe_leniencies(forgiven)
 
 
 def show_refusal(outcomes: Sequence[CarriedPatch]) -> None:
