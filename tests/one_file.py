@@ -1,7 +1,7 @@
 """Carries an edit of one file onto another version of it, with no repository."""
 
-from xlapatch.carry.tree.target import TargetTree
-from xlapatch.carry.upstreamed.judge import judge
+from xlapatch.carry.suggestion import judge
+from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import RebuiltChange, RebuiltPatch
 from xlapatch.system.trees import File, FileChange, Overlay
 
@@ -16,4 +16,4 @@ class _Nothing:
 
 def carry(path, base, ours, theirs):
     written = RebuiltPatch(None, None, 1, RebuiltChange((FileChange(path, path, File(base), File(ours)),)))
-    return judge(written, TargetTree(Overlay(_Nothing(), {path: File(theirs)}), None)).result
+    return judge(written, TargetTree(Overlay(_Nothing(), {path: File(theirs)}), None)).attempt

@@ -54,7 +54,7 @@ def test_each_patch_gets_its_own_commit_and_the_series_stops_at_the_first(world)
     first = world.upstream("Break other", {B: edit("other_4", "Step4", "Theirs")})
     second = world.upstream("Break p", {A: edit("run_4", "Step4", "Theirs")})
     report = world.status()
-    assert [(it["verdict"], it["commit"], it["blocked_by"]) for it in report["patches"]] == [
+    assert [(item["verdict"], item["commit"], item["blocked_by"]) for item in report["patches"]] == [
         ("conflict", second, None),
         ("blocked", None, "p"),
         ("clean", None, None),
@@ -69,7 +69,7 @@ def test_a_patch_that_needs_an_earlier_one_is_blamed_with_that_one_in_place(worl
     noise(world, 2)
     broke = world.upstream("Break it", {A: edit("stop_4", "Step4", "Theirs")})
     noise(world, 2)
-    assert [it["commit"] for it in world.status()["patches"]] == [None, broke]
+    assert [item["commit"] for item in world.status()["patches"]] == [None, broke]
 
 
 def test_a_clean_patch_lists_the_commits_that_changed_its_function(world):
@@ -78,7 +78,7 @@ def test_a_clean_patch_lists_the_commits_that_changed_its_function(world):
     renamed = world.upstream("Rename it", {A: ("int Run(", "int Walk(")})
     last = world.upstream("In it again", {A: edit("run_8", "Theirs", "Others")})
     timeline = world.status()["patches"][0]["timeline"]
-    assert [(it["commit"]["commit"], it["what"]) for it in timeline] == [
+    assert [(item["commit"]["commit"], item["what"]) for item in timeline] == [
         (first, ["changed Run"]),
         (renamed, ["changed Run"]),
         (last, ["changed Walk"]),

@@ -5,7 +5,7 @@ import random
 import pytest
 from world import function, git, source, write
 
-from xlapatch.carry.text.merge import merge
+from xlapatch.carry.merge import merge
 
 A = "xla/a.cc"
 BODY = ("Prepare(input);", "int size = Measure(input, 4);", "Check(size);", "Log(size);", "Flush();", "return size;")

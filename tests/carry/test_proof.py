@@ -3,8 +3,8 @@
 import pytest
 from one_file import carry
 
-from xlapatch.carry.text.proof import Standing, standings
-from xlapatch.carry.text.statements import Syntax
+from xlapatch.carry.proof import State, states_of
+from xlapatch.source.languages import Language
 
 CC = """\
 #include "a.h"
@@ -216,8 +216,8 @@ def test_an_edit_is_proven_whatever_its_layout_and_never_in_a_near_miss(case):
     path, ours, same, near = CASES[case]
     text = TEXTS[path]
     for theirs in (ours, *same, *near):
-        found = standings(Syntax.of(path), text.encode(), edited(text, ours), edited(text, theirs)).values()
-        assert (set(found) == {Standing.THERE}) == (theirs not in near), theirs
+        found = states_of(Language.of(path), text.encode(), edited(text, ours), edited(text, theirs)).values()
+        assert (set(found) == {State.PROVEN}) == (theirs not in near), theirs
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -229,10 +229,10 @@ def test_a_near_miss_is_carried_or_conflicts_and_is_never_taken_for_the_edit(cas
         assert result.conflicts or result.change, theirs
 
 
-@pytest.mark.parametrize(("path", "standing"), [("a.cc", Standing.IDLE), ("a.mlir", Standing.MISSING)])
-def test_a_comment_is_idle_only_in_a_language_where_it_means_nothing(path, standing):
+@pytest.mark.parametrize(("path", "state"), [("a.cc", State.COSMETIC), ("a.mlir", State.MISSING)])
+def test_a_comment_is_cosmetic_only_in_a_language_where_it_means_nothing(path, state):
     text = TEXTS[path].encode()
-    assert list(standings(Syntax.of(path), text, text + b"// CHECK: x\n", text).values()) == [standing]
+    assert list(states_of(Language.of(path), text, text + b"// CHECK: x\n", text).values()) == [state]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def world(world):
 def test_json_has_the_promised_fields(world):
     report = world.run("status", "--json", code=1).json
     assert (report["schema"], report["base"], report["upstream"]) == (1, world.base, world.tip_of_main)
-    assert [(it["name"], it["verdict"], it["commit"]) for it in report["patches"]] == [
+    assert [(item["name"], item["verdict"], item["commit"]) for item in report["patches"]] == [
         ("broken", "conflict", world.broke),
         (LONG_NAME, "review", world.broke),
         ("disabled", "off", None),
@@ -119,4 +119,4 @@ def test_several_cores_give_the_report_that_one_does(world, monkeypatch):
         reports.append(world.status("--no-cache"))
         assert bool(forks) == (cores == 2)
     assert reports[0] == reports[1]
-    assert [it["verdict"] for it in reports[1]["patches"][:3]] == ["upstreamed", "conflict", "merged"]
+    assert [item["verdict"] for item in reports[1]["patches"][:3]] == ["upstreamed", "conflict", "merged"]

@@ -1,6 +1,13 @@
 """Carries a series of patches from the commit that it was written for, its base, onto another: the target.
 
-rebuild.py turns each patch into whole files at the base. series.py merges these onto the target, through tree/ and
-text/, and gives the verdicts. history/ follows files through the commits between the two, upstreamed/ finds the one
-that took a patch, and blame/ the one that broke it. Nothing here prints or touches a work tree.
+Nothing here prints or touches a work tree. For each patch, `series` takes these steps:
+
+1. `rebuild` turns the patch into whole files at its base.
+2. `change` merges those onto the `target` tree, where `history` says that they now are. A text goes through `merge`,
+   and the places where both sides edit through `regions`.
+3. `suggestion` asks whether upstream took the patch. `candidates` and `resemblance` find the likely commit, and
+   `upstreamed` and `proof` show which edits are really there.
+4. `checks` looks at the merged result for what cannot compile.
+
+Afterwards `blame` finds the commit that is responsible for a verdict, and `timeline` those that touched the same code.
 """

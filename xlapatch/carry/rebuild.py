@@ -7,16 +7,15 @@ and nothing that follows depends on context lines or line numbers.
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from xlapatch.carry.change import carry_change
+from xlapatch.carry.merge import merge
 from xlapatch.carry.revisions import Revisions
-from xlapatch.carry.text.merge import merge
-from xlapatch.carry.tree.change import carry_change
-from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import RebuiltChange, RebuiltPatch
 from xlapatch.diffs.binary import apply_payload
-from xlapatch.diffs.damage import place_checked
 from xlapatch.diffs.model import REMOVED, FileDiff, Leniency, Patch
 from xlapatch.diffs.paths import detect_strip, strip_paths
-from xlapatch.diffs.place import Misfit, Placed, place
+from xlapatch.diffs.place import Misfit, Placed, place, place_checked
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.manifest.schema import Entry
 from xlapatch.repo.objects import CommitTree
@@ -25,6 +24,7 @@ from xlapatch.system.trees import REGULAR, SYMLINK, File, Overlay, Tree, change_
 
 FindBlob = Callable[[str], bytes | None]
 _DOUBTFUL = frozenset({Leniency.STALE_CONTEXT, Leniency.NO_TRAILING_CONTEXT, Leniency.UNCERTAIN_PLACE})
+_NO_FILE = "there is no such file"
 
 
 def rebuild_series(
@@ -58,10 +58,11 @@ def rebuild(patch: Patch, trees: Sequence[Tree], find_blob: FindBlob) -> Rebuilt
     """
     attempts = []
     for tree in trees:
-        attempts.append(_Rebuilder(patch, tree, trees, find_blob).run())
-        doubts = attempts[-1].leniencies if patch.strict else attempts[-1].leniencies & _DOUBTFUL
-        if not attempts[-1].misfits and not doubts:
-            return attempts[-1]
+        attempt = _Rebuilder(patch, tree, trees, find_blob).run()
+        is_doubtful = attempt.leniencies & _DOUBTFUL or (patch.strict and attempt.leniencies)
+        if not attempt.misfits and not is_doubtful:
+            return attempt
+        attempts.append(attempt)
     return min(attempts, key=lambda attempt: len(attempt.misfits))
 
 
@@ -74,7 +75,7 @@ class _Rebuilder:
         self._after = Overlay(self._before)
         self._renames: dict[str, str] = {}
         self._leniencies = set(patch.leniencies)
-        self._vacated = {it.old_path for it in patch.files if it.old_path != it.new_path and not it.copies}
+        self._vacated = {diff.old_path for diff in patch.files if diff.old_path != diff.new_path and not diff.copies}
         self._binary_bytes = 0
 
     def run(self) -> RebuiltChange:
@@ -82,7 +83,9 @@ class _Rebuilder:
         for part in self._patch.parts:
             # Within one diff, git reads the source of a rename or a copy as it was before any section applied.
             sources = {diff.old_path or "" for diff in part.files if diff.renames or diff.copies}
-            start = Overlay(self._before, {it: self._after.writes[it] for it in sources if it in self._after.writes})
+            start = Overlay(
+                self._before, {path: self._after.writes[path] for path in sources & self._after.writes.keys()}
+            )
             written: set[str] = set()
             for diff in part.files:
                 try:
@@ -105,36 +108,51 @@ class _Rebuilder:
                     raise BadInput(message, "Name the file by its real path.", f"{self._patch.source}:{diff.line}")
 
     def _apply(self, diff: FileDiff, start: Tree, written: set[str]) -> None:
+        """Apply one file's section. `written` has the paths that earlier sections of this diff made or moved to."""
         source, target = self._paths(diff)
-        moves = bool(source and target and source != target)
-        old = ((moves and start.get(source)) or self._after.get(source)) if source else None
-        if source is None and target:
-            self._create(diff, target)
-        elif source and old is None:
-            self._absent(diff, source, target)
-        elif source and old:
-            new = self._patched(diff, source, old)
-            if target is None and new.data and diff.hunks:
-                raise Misfit(diff.line, "the file has more lines than the patch deletes")
-            if moves and target and self._after.get(target) and target not in self._vacated:
-                raise Misfit(diff.line, "the new path is taken")
-            if source != target and not diff.copies and source not in written:
-                self._after.write({source: None})
-            if moves and target and not diff.copies:
-                self._renames[target] = self._renames.pop(source, source) if source not in written else source
-            if target:
-                self._after.write({target: new})
+        if not source:
+            self._create(diff, diff.path)
+        elif source != target:
+            self._move(diff, source, target, start, written)
+        elif old := self._after.get(source):
+            self._after.write({source: self._patched(diff, source, old)})
+        else:
+            raise Misfit(diff.line, _NO_FILE)
         if target and source != target:
             written.add(target)
 
     def _paths(self, diff: FileDiff) -> tuple[str | None, str | None]:
         source, target = diff.old_path, diff.new_path
-        if source and target and not (diff.renames or diff.copies):
-            # `diff -u file.orig file` names one file twice, and some tools never write /dev/null.
-            path = target if source == target or self._after.get(target) or not self._after.get(source) else source
-            creates = diff.unanchored and all(hunk.old_start == 0 for hunk in diff.hunks) and not diff.from_git
-            return None if creates and not self._after.get(path) else path, path
-        return source, target
+        if not source or not target or diff.renames or diff.copies:
+            return source, target
+        # `diff -u file.orig file` names one file twice, and some tools never write /dev/null.
+        if self._after.get(target):
+            return target, target
+        if self._after.get(source):
+            return source, source
+        if diff.unanchored and all(hunk.old_start == 0 for hunk in diff.hunks) and not diff.from_git:
+            return None, target
+        return target, target
+
+    def _move(self, diff: FileDiff, source: str, target: str | None, start: Tree, written: set[str]) -> None:
+        """Rename, copy or delete a file."""
+        old = (target and start.get(source)) or self._after.get(source)
+        if not old:
+            self._already_renamed(diff, source, target)
+            return
+        new = self._patched(diff, source, old)
+        if not target and new.data and diff.hunks:
+            raise Misfit(diff.line, "the file has more lines than the patch deletes")
+        if target and self._after.get(target) and target not in self._vacated:
+            raise Misfit(diff.line, "the new path is taken")
+        origin = source
+        if not diff.copies and source not in written:
+            self._after.write({source: None})
+            origin = self._renames.pop(source, source)
+        if target:
+            self._after.write({target: new})
+            if not diff.copies:
+                self._renames[target] = origin
 
     def _create(self, diff: FileDiff, path: str) -> None:
         new = File(self._content(diff, b"").data, diff.new_mode or REGULAR)
@@ -145,21 +163,23 @@ class _Rebuilder:
             self._before.write({path: None})  # The base has this already.
         self._after.write({path: new})
 
-    def _absent(self, diff: FileDiff, source: str, target: str | None) -> None:
+    def _already_renamed(self, diff: FileDiff, source: str, target: str | None) -> None:
         """Handle a section whose file is missing, which is in order only if the base has this rename already."""
-        present = self._after.get(target) if target and diff.renames else None
-        old = None if not present else self._unapplied(diff, present.data) if diff.hunks else present.data
-        if not target or not present or old is None:
-            raise Misfit(diff.line, "there is no such file")
+        if not (target and diff.renames and (present := self._after.get(target))):
+            raise Misfit(diff.line, _NO_FILE)
+        old = self._unapplied(diff, present.data) if diff.hunks else present.data
+        if old is None:
+            raise Misfit(diff.line, _NO_FILE)
         self._before.write({source: replace(present, data=old), target: None})
         self._after.write({source: None, target: present})
         self._renames[target] = source
 
     def _patched(self, diff: FileDiff, path: str, old: File) -> File:
-        changes_mode = diff.new_mode and diff.new_mode != diff.old_mode
-        mode = diff.new_mode if changes_mode and diff.new_mode else old.mode
-        if changes_mode and diff.old_mode and old.mode == mode and path not in self._after.writes:
-            self._before.write({path: replace(old, mode=diff.old_mode)})
+        mode = old.mode
+        if diff.new_mode and diff.new_mode != diff.old_mode:
+            mode = diff.new_mode
+            if diff.old_mode and old.mode == mode and path not in self._after.writes:  # The base has this already.
+                self._before.write({path: replace(old, mode=diff.old_mode)})
         if not (diff.hunks or diff.binary):
             if diff.new_path is None and old.data and not (diff.old_oid and old.oid.startswith(diff.old_oid)):
                 raise Misfit(diff.line, "this is not the file that the patch deletes")
@@ -265,34 +285,37 @@ class _Stack:
         self._own_bases: dict[str, Overlay] = {}
 
     def push(self, entry: Entry, patch: Patch) -> RebuiltPatch:
-        trees: list[Tree] = [it for it in (self._enabled, self._everything, self._revisions.base) if it is not None]
-        base, tree = self._revisions.resolve_base(entry.base) if entry.base else (None, None)
-        if self._revisions.history and base == self._revisions.history.base:
-            base = None
-        if base and tree:
-            trees = [self._own_bases.setdefault(base, Overlay(tree)), tree]
+        trees: list[Tree] = list(filter(None, (self._enabled, self._everything, self._revisions.base)))
+        base = None
+        if entry.base:
+            commit, tree = self._revisions.resolve_base(entry.base)
+            if commit != self._revisions.base_commit:
+                base, trees = commit, [self._own_bases.setdefault(commit, Overlay(tree)), tree]
 
         strip = detect_strip(patch, trees[0]) if entry.strip is None else entry.strip
         rebuilt = rebuild(strip_paths(patch, strip), trees, self._revisions.find_blob)
         patch.refuse_if_strict(rebuilt.leniencies)
         written = RebuiltPatch(entry, patch, strip, rebuilt, base)
-        if not rebuilt.misfits:
-            if base:
-                self._own_bases[base].write(writes_of(rebuilt.change))
-            if not entry.on and not self._everything:
-                self._everything = Overlay(self._revisions.base, self._enabled.writes)
-            for stack in (self._enabled if entry.on else None, self._everything):
-                if stack:
-                    self._add(stack, written)
+        if rebuilt.misfits:
+            return written
+        if base:
+            self._own_bases[base].write(writes_of(rebuilt.change))
+        if entry.on:
+            self._add(self._enabled, written)
+        elif not self._everything:
+            self._everything = Overlay(self._revisions.base, self._enabled.writes)
+        if self._everything:
+            self._add(self._everything, written)
         return written
 
     def _add(self, stack: Overlay, written: RebuiltPatch) -> None:
-        change = written.rebuilt.change
-        if not written.base and all(not it.takes_new_path and stack.get(it.old_path) == it.old for it in change):
+        change, history = written.rebuilt.change, self._revisions.history
+        histories = None
+        if history and written.base:
+            histories = history.histories(written.base, history.base)
+        elif all(not file.takes_new_path and stack.get(file.old_path) == file.old for file in change):
             stack.write(writes_of(change))  # It was rebuilt on this very stack, so there is nothing to merge.
             return
-        history = self._revisions.history
-        histories = history.histories(written.base, history.base) if history and written.base else None
         result = carry_change(change, TargetTree(stack, histories))
         if not result.conflicts:
             stack.write(writes_of(result.change))

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from xlapatch.carry.history.commit_range import CommitRange, KnownDeltas
-from xlapatch.carry.history.files import FileHistories
+from xlapatch.carry.history import CommitRange, FileHistories
 from xlapatch.errors import Unavailable
 from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
@@ -18,7 +17,6 @@ class UpstreamHistory:
     url: str
     base: str
     _histories: dict[tuple[str, str], FileHistories] = field(default_factory=dict)
-    _deltas: KnownDeltas = field(default_factory=dict)
 
     @classmethod
     def open(cls, repo: Repo, url: str, base: str) -> "UpstreamHistory":
@@ -26,7 +24,7 @@ class UpstreamHistory:
 
     def histories(self, start: str, end: str) -> FileHistories:
         if (start, end) not in self._histories:
-            self._histories[start, end] = FileHistories(CommitRange(self.repo, start, end), self._deltas)
+            self._histories[start, end] = FileHistories(CommitRange(self.repo, start, end))
         return self._histories[start, end]
 
     def onto(self, commit: str) -> "Revisions":
@@ -62,4 +60,6 @@ class Revisions:
 
     def histories(self, start: str | None = None) -> FileHistories | None:
         """Return the files' histories from `start`, by default the series' base, to the target."""
-        return self.history.histories(start or self.history.base, self.commit) if self.history and self.commit else None
+        if not self.history or not self.commit:
+            return None
+        return self.history.histories(start or self.history.base, self.commit)

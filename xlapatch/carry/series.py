@@ -6,16 +6,17 @@ carry is `blocked`, so that its own conflicts are not blamed on upstream.
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
+from operator import attrgetter
 
+from xlapatch.carry.change import carry_change, stack
+from xlapatch.carry.merge import merge
 from xlapatch.carry.revisions import Revisions
-from xlapatch.carry.text.merge import merge
-from xlapatch.carry.text.tokens import substance
-from xlapatch.carry.tree.change import carry_change
-from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, RebuiltPatch, Verdict
 from xlapatch.diffs.lines import texts_of
 from xlapatch.diffs.model import Leniency
 from xlapatch.manifest.schema import Entry
+from xlapatch.source.tokens import substance
 from xlapatch.system.memo import remembered
 from xlapatch.system.trees import Change, FileChange
 
@@ -51,39 +52,40 @@ class Carrier:
     """Carries patches in order. For each, call `attempt`, and then `accept` with its result or an amended one."""
 
     def __init__(self, revisions: Revisions, *, checks_names: bool = True) -> None:
+        self._revisions = revisions
         self._checks_names = checks_names
+        self.target_tree = TargetTree(revisions.target, revisions.histories())
+        self._absent: list[CarriedPatch] = []
+        """The earlier patches that are off or did not carry."""
         self._at_base = TargetTree(revisions.base, None)
         self._unstacked: list[Change] = []
         """The earlier patches that are on, and that `_at_base` does not have yet. Only a conflict needs them there."""
-        self._revisions = revisions
-        self.target_tree = TargetTree(revisions.target, revisions.histories())
-        self._absent: list[CarriedPatch] = []
 
     def attempt(self, written: RebuiltPatch) -> CarriedPatch:
-        rebuilt = written.rebuilt
-        if rebuilt.misfits:
-            conflicts = tuple(
+        if written.rebuilt.misfits:
+            conflicts = (
                 Conflict(path, f"{written.patch.source}:{misfit.line}: does not fit its base: {misfit}")
-                for path, misfit in rebuilt.misfits
+                for path, misfit in written.rebuilt.misfits
             )
-            return self._unless_blocked(
-                CarriedPatch(written.entry, Verdict.CONFLICT, written, MergeResult(conflicts=conflicts))
-            )
+            return self._unless_blocked(CarriedPatch.of(written, MergeResult(conflicts=tuple(conflicts))))
 
         target_tree = self._target_tree_for(written)
-        if self._is_base(target_tree):
-            carried = CarriedPatch(written.entry, Verdict.CLEAN, written, carry_change(rebuilt.change, target_tree))
+        is_base = self._is_base(target_tree)
+        if is_base:
+            carried = CarriedPatch.of(written, carry_change(written.rebuilt.change, target_tree))
         else:
             carried = _carry(written, target_tree)
-        carried = self._unless_blocked(_with_result(carried, _noting_leniency(carried.attempt, written)))
+        result = _noting_leniency(carried.attempt, written)
+        carried = self._unless_blocked(carried.with_result(result))
         if carried.verdict is Verdict.BLOCKED:
             return carried
-        result = self._blaming_the_order(written, carried.attempt) if carried.attempt.conflicts else carried.attempt
-        if result.change and self._checks_names and not self._is_base(target_tree):
-            from xlapatch.carry.stale.check import check_names
+        if result.conflicts and not written.base:
+            result = self._blaming_the_order(written, result)
+        if result.change and self._checks_names and not is_base:
+            from xlapatch.carry.checks.result import check_result
 
-            result = check_names(written, result, target_tree, self._revisions.base)
-        return self._unless_blocked(_with_result(carried, result)) if result is not carried.attempt else carried
+            result = check_result(written, result, target_tree, self._revisions.base)
+        return self._unless_blocked(carried.with_result(result))
 
     def _is_base(self, target_tree: TargetTree) -> bool:
         if histories := target_tree.histories:
@@ -92,18 +94,15 @@ class Carrier:
 
     def _blaming_the_order(self, written: RebuiltPatch, result: MergeResult) -> MergeResult:
         """Reword the conflicts that the patch has at its base too, where upstream has done nothing yet."""
-        if written.base:
-            return result
         while self._unstacked:
-            change = self._unstacked.pop(0)
-            if not (stacked := carry_change(change, self._at_base)).conflicts:
-                self._at_base.accept(change, stacked.change)
+            stack(self._unstacked.pop(0), self._at_base)
         files = tuple(file for file in written.rebuilt.change if file.old_path in result.unmerged)
-        own = {(it.function, it.base, it.ours) for it in carry_change(files, self._at_base).conflicts}
-        conflicts = (
-            replace(it, why=_OUT_OF_ORDER) if (it.function, it.base, it.ours) in own else it for it in result.conflicts
-        )
-        return replace(result, conflicts=tuple(conflicts)) if own else result
+        sides = attrgetter("function", "base", "ours")
+        at_base = set(map(sides, carry_change(files, self._at_base).conflicts))
+        conflicts = []
+        for conflict in result.conflicts:
+            conflicts.append(replace(conflict, why=_OUT_OF_ORDER) if sides(conflict) in at_base else conflict)
+        return replace(result, conflicts=tuple(conflicts))
 
     def accept(self, carried: CarriedPatch) -> None:
         if carried.verdict is not Verdict.OFF:
@@ -114,7 +113,7 @@ class Carrier:
             self._absent.append(carried)
 
     def _target_tree_for(self, written: RebuiltPatch) -> TargetTree:
-        return self.target_tree.following(self._revisions.histories(written.base)) if written.base else self.target_tree
+        return self.target_tree.following(self._revisions.histories(written.base))
 
     def _unless_blocked(self, carried: CarriedPatch) -> CarriedPatch:
         verdict = carried.verdict
@@ -125,10 +124,6 @@ class Carrier:
             if required or (not verdict.safe and _builds_on(carried, earlier)):
                 return replace(carried, verdict=Verdict.BLOCKED, blocked_by=earlier.entry.name)
         return carried
-
-
-def _with_result(carried: CarriedPatch, result: MergeResult) -> CarriedPatch:
-    return replace(carried, verdict=Verdict.REVIEW if carried.suggestion else result.verdict, attempt=result)
 
 
 def _noting_leniency(result: MergeResult, written: RebuiltPatch) -> MergeResult:
@@ -142,18 +137,17 @@ def _noting_leniency(result: MergeResult, written: RebuiltPatch) -> MergeResult:
 
 def _carry(written: RebuiltPatch, target_tree: TargetTree) -> CarriedPatch:
     # Imported late: these would slow `apply` at the base, which does not need them.
-    from xlapatch.carry.stale.replay import replay_renames
-    from xlapatch.carry.upstreamed.judge import judge
+    from xlapatch.carry.checks.rewrite import replay_renames
+    from xlapatch.carry.suggestion import judge
 
-    found = judge(written, target_tree)
-    result = found.result
-    if result.conflicts and not found.taken_by:
-        result = replay_renames(written, result, target_tree) or result
-    return CarriedPatch(written.entry, result.verdict, written, result, found.taken_by, suggestion=found.suggestion)
+    carried = judge(written, target_tree)
+    if carried.attempt.conflicts and not carried.taken_by:
+        return carried.with_result(replay_renames(written, carried.attempt, target_tree) or carried.attempt)
+    return carried
 
 
 def _builds_on(carried: CarriedPatch, earlier: CarriedPatch) -> bool:
-    """Tell whether the trouble with `carried` is that it edits lines or files which `earlier` made."""
+    """Return True if the trouble with `carried` is that it edits lines or files which `earlier` made."""
     result, made = carried.attempt, {file.new_path: file for file in earlier.original}
     change = [file for file in carried.original if not result.conflicts or file.old_path in result.unmerged]
     return any(_needs(file, made[file.old_path]) for file in change if file.old_path in made)

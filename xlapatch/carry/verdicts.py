@@ -75,7 +75,12 @@ class Method(StrEnum):
     def verdict(self) -> Verdict:
         if self is Method.ALREADY_THERE:
             return Verdict.PARTIAL
-        return Verdict.MERGED if self in (Method.THREE_WAY, Method.MOVED_FILE) else Verdict.REVIEW
+        if self in (Method.THREE_WAY, Method.MOVED_FILE):
+            return Verdict.MERGED
+        return Verdict.REVIEW
+
+
+_MOVES = (Method.MOVED_FUNCTION, Method.GUESSED_MOVE, Method.MOVED_FILE)
 
 
 class Suggestion(StrEnum):
@@ -176,18 +181,23 @@ class MergeResult:
     @property
     def leading_note(self) -> Note | None:
         """The note that best explains the verdict: on the patch as a whole, else on a move, else the first."""
-        moves = (Method.MOVED_FUNCTION, Method.GUESSED_MOVE, Method.MOVED_FILE)
         notes = (note for note in self.notes if note.method.verdict is self.verdict)
-        return min(notes, key=lambda note: (bool(note.path), note.method not in moves), default=None)
+        return min(notes, key=lambda note: (bool(note.path), note.method not in _MOVES), default=None)
 
-    def noting(self, method: Method, text: str) -> "MergeResult":
-        """Return this result with one more note, on the patch as a whole."""
-        return replace(self, notes=(*self.notes, Note(method, "", text)))
+    def used(self, method: Method) -> bool:
+        return any(note.method is method for note in self.notes)
+
+    def noting(self, method: Method, text: str, path: str = "") -> "MergeResult":
+        """Return this result with one more note, by default on the patch as a whole."""
+        return replace(self, notes=(*self.notes, Note(method, path, text)))
 
 
 def _worst(notes: Iterable[Note]) -> Verdict:
     verdicts = {note.method.verdict for note in notes}
-    return next((v for v in (Verdict.PARTIAL, Verdict.REVIEW, Verdict.MERGED) if v in verdicts), Verdict.CLEAN)
+    for verdict in (Verdict.PARTIAL, Verdict.REVIEW, Verdict.MERGED):
+        if verdict in verdicts:
+            return verdict
+    return Verdict.CLEAN
 
 
 @dataclass(frozen=True)
@@ -217,10 +227,20 @@ class CarriedPatch:
     blocked_by: str | None = None
     suggestion: Suggestion | None = None
 
+    @classmethod
+    def of(cls, written: RebuiltPatch, result: MergeResult, taken_by: TakenBy | None = None) -> "CarriedPatch":
+        return cls(written.entry, result.verdict, written, result, taken_by)
+
+    def with_result(self, result: MergeResult) -> "CarriedPatch":
+        """Return this patch with another merge, and the verdict that follows from it."""
+        return replace(self, verdict=Verdict.REVIEW if self.suggestion else result.verdict, attempt=result)
+
     @property
     def kept(self) -> "CarriedPatch":
         """This patch as it is carried if the user does not retire it. It may then conflict."""
-        return replace(self, verdict=self.attempt.verdict, suggestion=None) if self.suggestion else self
+        if not self.suggestion:
+            return self
+        return replace(self, verdict=self.attempt.verdict, suggestion=None)
 
     @property
     def original(self) -> Change:
@@ -230,4 +250,6 @@ class CarriedPatch:
     @property
     def change(self) -> Change:
         """What the patch does to the target."""
-        return self.attempt.change if self.verdict.carries and not self.suggestion else ()
+        if self.suggestion or not self.verdict.carries:
+            return ()
+        return self.attempt.change

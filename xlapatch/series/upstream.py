@@ -70,9 +70,11 @@ def jax_tree(target: Upstream, manifest: Manifest, may_fetch: bool) -> Tree:
             raise Unavailable(f"there is no JAX clone to read {ref} from", hint)
         remote.start_shallow_mirror(url, folder)
     repo = Repo(folder, may_fetch=may_fetch)
-    moves = may_fetch and not repo.resolve(f"refs/tags/{ref}") and not re.fullmatch("[0-9a-f]{7,39}", ref)
-    commit = remote.fetch(repo, url, ref) if moves else remote.require(repo, url, ref, "JAX revision")
-    return repo.tree(commit)
+    if target.jax_folder and (commit := repo.resolve(ref)):
+        return repo.tree(commit)  # The clone that the user named is taken as it is.
+    if may_fetch and not repo.resolve(f"refs/tags/{ref}") and not re.fullmatch("[0-9a-f]{7,39}", ref):
+        return repo.tree(remote.fetch(repo, url, ref))
+    return repo.tree(remote.require(repo, url, ref, "JAX revision"))
 
 
 def pin_in(jax: Tree, ref: str) -> str:

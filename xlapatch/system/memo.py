@@ -57,14 +57,17 @@ class Memo:
         """Add what was learnt to `folder`, as one more file. Once there is too much, keep only what was used."""
         import pickle
 
-        files = list(folder.glob("[!.]*"))
-        crowded = len(files) >= _MOST_FILES or len(self._stored) > _MOST_ANSWERS
-        if self.learnt:
-            kept = {question: self._stored[question] for question in self._recalled} if crowded else {}
-            data = pickle.dumps(kept | self.learnt)
-            replace_file(folder / _name_of(data), data)
-            for path in files if crowded else ():
-                path.unlink(missing_ok=True)
+        if not self.learnt:
+            return
+        answers, replaced = self.learnt, list(folder.glob("[!.]*"))
+        if len(replaced) >= _MOST_FILES or len(self._stored) > _MOST_ANSWERS:
+            answers = {question: self._stored[question] for question in self._recalled} | answers
+        else:
+            replaced = []
+        data = pickle.dumps(answers)
+        replace_file(folder / _name_of(data), data)
+        for path in replaced:
+            path.unlink(missing_ok=True)
 
 
 def _name_of(data: bytes) -> str:
@@ -90,7 +93,7 @@ def _setting(variable: ContextVar[Memo | None], memo: Memo | None) -> Iterator[N
 def remembered(function: Callable[P, T]) -> Callable[P, T]:
     """Keep the answers of a function that depends on nothing but its arguments. Texts are known by their hashes.
 
-    An answer stands for those that it was made from, so none is kept while another such function is running.
+    When one such function calls another, only the outer answer is kept, since it makes the inner ones needless.
     """
     return _keeping(function, _active)
 
@@ -106,7 +109,7 @@ def _keeping(function: Callable[P, T], variable: ContextVar[Memo | None]) -> Cal
         memo = variable.get()
         if memo is None:
             return function(*args, **kwargs)
-        words = (_hash_of_text(it) if isinstance(it, bytes) else it for it in (*args, *kwargs.items()))
+        words = (_hash_of_text(value) if isinstance(value, bytes) else value for value in (*args, *kwargs.items()))
         with _setting(_active, None):
             return memo.recall((function.__module__, function.__qualname__, *words), lambda: function(*args, **kwargs))
 

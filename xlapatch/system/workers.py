@@ -8,7 +8,7 @@ import contextlib
 import mmap
 import os
 import signal
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from multiprocessing.connection import Connection, Pipe, wait
@@ -55,38 +55,41 @@ class Workers:
         """Call this before the real work that a job stands for. If a worker is at it, do other jobs until it ends."""
         if (number := self._numbers.get(name)) is None:
             return
-        self._receive(timeout=0)
+        self._receive()
         while self._reports and self._states[number] == _TAKEN:
-            is_idle = next(self._do_jobs(), None) is None
-            self._receive(timeout=None if is_idle else 0)
+            if self._do_next_job(_DONE) is None:
+                wait(self._reports)
+            self._receive()
         self._states[number] = _DONE
 
     def finish(self) -> None:
         """Join in, until the workers have nothing left to do."""
-        for _ in self._do_jobs() if self._reports else ():
-            self._receive(timeout=0)
         while self._reports:
-            self._receive(timeout=None)
+            if self._do_next_job(_DONE) is None:
+                wait(self._reports)
+            self._receive()
 
-    def _do_jobs(self, *, is_worker: bool = False) -> Iterator[int]:
-        while (number := self._states.find(bytes([_FREE]), 0, len(self._jobs))) >= 0:
-            self._states[number] = _TAKEN if is_worker else _DONE
-            with contextlib.suppress(XlapatchError):  # The real work meets it again, if it matters.
-                self._jobs[number]()
-            yield number
+    def _do_next_job(self, state: int) -> int | None:
+        """Give the first free job that `state`, do it, and return its number."""
+        number = self._states.find(bytes([_FREE]), 0, len(self._jobs))
+        if number < 0:
+            return None
+        self._states[number] = state
+        with contextlib.suppress(XlapatchError):  # The real work meets it again, if it matters.
+            self._jobs[number]()
+        return number
 
-    def _receive(self, timeout: float | None) -> None:
-        while ready := wait(self._reports, timeout if self._reports else 0):
-            timeout = 0
-            for report in [it for it in self._reports if it in ready]:
-                try:
+    def _receive(self) -> None:
+        """Take in the answers that the workers have sent so far."""
+        for report in list(self._reports):
+            try:
+                while report.poll():
                     number, answers = report.recv()
-                except (EOFError, OSError):  # It has ended, or was killed.
-                    self._reports.remove(report)
-                    report.close()
-                else:
                     self._memo.learnt |= answers
                     self._states[number] = _DONE
+            except (EOFError, OSError):  # It has ended, or was killed.
+                self._reports.remove(report)
+                report.close()
 
     def _start(self) -> None:
         report, channel = Pipe(duplex=False)
@@ -103,7 +106,7 @@ class Workers:
             learnt, parent = self._memo.learnt, os.getppid()
             known = len(learnt)
             with ThreadPoolExecutor(1) as sender:  # The parent may be too busy to read, and the next job cannot wait.
-                for number in self._do_jobs(is_worker=True):
+                while (number := self._do_next_job(_TAKEN)) is not None:
                     if os.getppid() != parent or not self._is_sound():
                         break
                     sender.submit(channel.send, (number, dict(islice(reversed(learnt.items()), len(learnt) - known))))

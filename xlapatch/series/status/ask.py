@@ -35,44 +35,33 @@ def find_status(
         condition = condition_of(checkout, series.digest_with)
         revisions = revisions_for(target, series.manifest, checkout, request.objects)
         if not revisions.history:  # The folder itself is read, so it must stay locked.
-            return StatusResult(_survey(series, revisions, progress, use_cache=False), condition, revisions)
-    path = _cache_path(series, revisions) if use_cache else None
-    found = _CACHED.recall(path) if path else None
-    if not found:
-        found = _survey(series, revisions, progress, use_cache=use_cache)
-        if path and not found.missing:  # A fetch would change a survey that lacked history.
-            with contextlib.suppress(OSError):
-                _CACHED.write(path, found)
-                CacheFolder.STATUS.evict()
+            return StatusResult(_survey(series, revisions, progress), condition, revisions)
+    # A survey is named by all that it depends on: xlapatch's own code, the series and the commits.
+    path = CacheFolder.STATUS.path / f"{key(_code(), series.key(revisions), revisions.commit)}.json"
+    if use_cache and (found := _CACHED.recall(path)):
+        return StatusResult(found, condition, revisions)
+
+    memo, memo_folder = revisions.history.repo.memo, CacheFolder.MEMOS.path / key(_code(), revisions.history.base)
+    if use_cache:
+        memo.load(memo_folder)
+    with remembering(memo):
+        found = _survey(series, revisions, progress)
+    if use_cache and not found.missing:  # A fetch would change a survey that lacked history.
+        with contextlib.suppress(OSError):
+            memo.save(memo_folder)
+            _CACHED.write(path, found)
+            CacheFolder.MEMOS.evict()
+            CacheFolder.STATUS.evict()
     return StatusResult(found, condition, revisions)
 
 
-def _survey(series: Series, revisions: Revisions, progress: Callable[[str], None], *, use_cache: bool) -> Survey:
-    """Survey the series with all that earlier runs learnt of the commits since its base, and add to that."""
+def _survey(series: Series, revisions: Revisions, progress: Callable[[str], None]) -> Survey:
     from xlapatch.series.status.survey import survey  # Here, since a report from the cache needs none of it.
 
-    if not revisions.history:
-        return survey(series, revisions, progress)
-    memo, folder = revisions.history.repo.memo, CacheFolder.MEMOS.path / key(_code(), revisions.history.base)
-    if use_cache:
-        memo.load(folder)
-    with remembering(memo):
-        found = survey(series, revisions, progress)
-    if use_cache and not found.missing:
-        with contextlib.suppress(OSError):
-            memo.save(folder)
-            CacheFolder.MEMOS.evict()
-    return found
+    return survey(series, revisions, progress)
 
 
 @cache
 def _code() -> str:
     """Stand for xlapatch's own code, and the Python that runs it."""
     return key(sys.version, [(path, stamp(path)) for path in sorted(Path(xlapatch.__file__).parent.rglob("*.py"))])
-
-
-def _cache_path(series: Series, revisions: Revisions) -> Path | None:
-    """Name the survey by all that it depends on: the commits, the series and xlapatch's own code."""
-    if not revisions.history or not revisions.commit:
-        return None
-    return CacheFolder.STATUS.path / f"{key(_code(), series.key(revisions), revisions.commit)}.json"

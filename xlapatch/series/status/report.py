@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from xlapatch.carry.verdicts import CarriedPatch, Conflict, Method, Note, StaleName, Suggestion, Verdict
+from xlapatch.carry.verdicts import CarriedPatch, Conflict, Method, Note, StaleName, Suggestion, TakenBy, Verdict
 from xlapatch.diffs.write import write_diff
 from xlapatch.system.text import spelt_out
 
@@ -76,37 +76,43 @@ class Survey:
 
 def describe(carried: CarriedPatch) -> PatchStatus:
     """Report all that can be said of a patch without reading history."""
-    entry, result, written = carried.entry, carried.attempt, carried.written
-    on = carried.verdict is not Verdict.OFF
-    paths = [file.new_path for file in carried.change or carried.original]
-    changed = bool(carried.change) and carried.verdict is not Verdict.CLEAN
+    entry, result = carried.entry, carried.attempt
+    taken_by = carried.taken_by or TakenBy(None, ())
+    commit, diff, leniencies = None, "", []
+    if entry.retired and len(entry.retired.commit or "") == 40:
+        commit = entry.retired.commit
+    if carried.verdict is not Verdict.CLEAN:
+        diff = spelt_out(write_diff(carried.change))
+    if carried.written and carried.verdict is not Verdict.OFF:
+        leniencies = sorted(map(str, carried.written.rebuilt.leniencies))
     return PatchStatus(
         name=entry.name,
         verdict=carried.verdict,
-        commit=entry.retired.commit if entry.retired and len(entry.retired.commit or "") == 40 else None,
+        commit=commit,
         summary=summary_of(carried),
         reason=entry.reason,
         caveat=entry.caveat,
         alternative=entry.alternative,
-        files=tuple(paths),
-        evidence=carried.taken_by.evidence if carried.taken_by else (),
+        files=tuple(file.new_path for file in carried.change or carried.original),
+        evidence=taken_by.evidence,
         blocked_by=carried.blocked_by,
         notes=result.notes if result.change or result.conflicts else (),
         conflicts=result.conflicts,
-        leniencies=tuple(sorted(map(str, written.rebuilt.leniencies))) if written and on else (),
-        diff=spelt_out(write_diff(carried.change)) if changed else "",
+        leniencies=tuple(leniencies),
+        diff=diff,
         suggestion=carried.suggestion,
-        difference=carried.taken_by.difference if carried.taken_by else "",
+        difference=taken_by.difference,
         stale_names=result.stale_names,
         file_verdicts=result.file_verdicts,
     )
 
 
 def summary_of(carried: CarriedPatch) -> str:
-    verdict, result, retired = carried.verdict, carried.attempt, carried.entry.retired
+    """Explain a patch's verdict in one line."""
+    verdict = carried.verdict
     if verdict is Verdict.OFF:
-        if retired:
-            return f"retired: {retired.reason}" if retired.reason else "retired"
+        if retired := carried.entry.retired:
+            return ": ".join(filter(None, ("retired", retired.reason)))
         return "skipped" if carried.entry.enabled else "disabled"
     if verdict is Verdict.BLOCKED:
         return f"builds on {carried.blocked_by}"
@@ -114,13 +120,16 @@ def summary_of(carried: CarriedPatch) -> str:
         return "upstream has it"
     if carried.suggestion:
         return "upstream probably took it, in another form"
+
+    result, summary = carried.attempt, ""
     if verdict is Verdict.CONFLICT:
-        first, more = result.conflicts[0], len(result.conflicts) - 1
-        place = first.function or first.path.rpartition("/")[2]
-        summary = f"{place}: {first.why}" + (f" (and {more} more)" if more else "")
-    else:
-        summary = note.text if (note := result.leading_note) else ""
-    replaced = any(note.method is Method.RESEMBLANCE for note in result.notes)  # That note says it already.
-    if carried.taken_by and carried.taken_by.reverted_by and not replaced:
-        return "upstream took it, then reverted it" + ("" if verdict.safe else f"; {summary}")
-    return summary
+        first, *more = result.conflicts
+        summary = f"{first.function or first.path.rpartition('/')[2]}: {first.why}"
+        if more:
+            summary += f" (and {len(more)} more)"
+    elif note := result.leading_note:
+        summary = note.text
+    if not (carried.taken_by and carried.taken_by.reverted_by) or result.used(Method.RESEMBLANCE):
+        return summary
+    reverted = "upstream took it, then reverted it"
+    return reverted if verdict.safe else f"{reverted}; {summary}"

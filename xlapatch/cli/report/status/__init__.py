@@ -1,1 +1,1 @@
-"""What `status` prints, in each of its forms."""
+# SHIM

@@ -5,9 +5,8 @@ from dataclasses import replace
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.cli.output.tables import colour_of, commit_line, shortened, show_conflict, show_diff, some, table_line
 from xlapatch.cli.output.terminal import heading, paint, printable, say, suggest, width
-from xlapatch.cli.report.status import findings
-from xlapatch.cli.report.status.groups import Group
-from xlapatch.cli.report.status.summary import Status
+from xlapatch.cli.status import report
+from xlapatch.cli.status.report import Group, Status
 from xlapatch.series.status.report import CommitInfo, PatchStatus
 
 _LABEL = 12
@@ -49,16 +48,19 @@ def _show_group(group: Group) -> None:
 
 def _show_row(patch: PatchStatus, names: int) -> None:
     """Print a patch's name, verdict and commit on one line, and below them what the group's title does not say."""
-    commit, room = patch.responsible, width() - max(names, len(patch.name)) - len(patch.verdict) - 6
-    is_taken = patch.verdict is Verdict.UPSTREAMED or patch.suggestion
-    remarks = [] if is_taken and commit else findings.remarks_on(patch)
-    beside = _as_much_as_fits(commit, room) if commit else ""
-    if commit and not beside:
-        remarks.append(_as_much_as_fits(commit, width() - 6))
-    elif not commit and remarks and len(printable(remarks[0])) <= room:
+    room = width() - max(names, len(patch.name)) - len(patch.verdict) - 6
+    remarks, beside, style = report.remarks_on(patch), "", ""
+    if commit := patch.responsible:
+        if patch.verdict is Verdict.UPSTREAMED or patch.suggestion:
+            remarks = []
+        if beside := _as_much_as_fits(commit, room):
+            style = "dim"
+        else:
+            remarks.append(_as_much_as_fits(commit, width() - 6))
+    elif remarks and len(printable(remarks[0])) <= room:
         beside = remarks.pop(0)
-    styles = ("", colour_of(patch.verdict), "dim" if commit and beside else "")
-    print("  " + table_line((patch.name, patch.verdict, beside), (f"<{names}", "", ""), styles))
+    cells, styles = (patch.name, patch.verdict, beside), ("", colour_of(patch.verdict), style)
+    print("  " + table_line(cells, (f"<{names}", "", ""), styles))
     for remark in remarks:
         say(remark, indent=6)
 
@@ -80,21 +82,21 @@ def show_one(status: Status) -> None:
     _field("Reason", patch.reason)
     _field("Caveat", patch.caveat)
     _field("Alternative", patch.alternative)
-    _field("Finding", *findings.overall_findings(patch))
+    _field("Finding", *report.overall_findings(patch))
     if patch.verdict is Verdict.MERGED:
         _field("Meaning", "A three-way merge carries it. That does not mean merged upstream.")
     _field("Forgiven", *patch.leniencies)
-    for role, commit in findings.commits_of(patch):
+    for role, commit in report.commits_of(patch):
         _commit(role, commit)
     _field("Evidence", *patch.evidence)
-    _field("Suggestion", findings.suggestion_for(patch))
+    _field("Suggestion", report.suggestion_for(patch))
     if patch.difference:
         heading("What upstream did differently")
         show_diff(patch.difference)
-    _show_files(patch)
-
+    if_kept = ", if it is kept" if patch.suggestion else ""
+    _show_files(patch, f"Files{if_kept}")
     if patch.conflicts:
-        heading("Conflicts, if it is kept" if patch.suggestion else "Conflicts")
+        heading(f"Conflicts{if_kept}")
     for conflict in patch.conflicts:
         show_conflict(conflict)
     if patch.diff:
@@ -109,16 +111,18 @@ def show_one(status: Status) -> None:
     _finish(status, detailed=True)
 
 
-def _show_files(patch: PatchStatus) -> None:
-    if files := findings.files_of(patch):
-        heading("Files, if it is kept" if patch.suggestion else "Files")
+def _show_files(patch: PatchStatus, title: str) -> None:
+    if files := report.files_of(patch):
+        heading(title)
     column = max((len(file.verdict or "") for file in files), default=0)
     for path, verdict, notes in files:
-        word = paint(f"{verdict or '':<{column}}", colour_of(verdict or "")) + "  " if column else ""
+        word = ""
+        if column:
+            word = paint((verdict or "").ljust(column), colour_of(verdict or "")) + "  "
         print(f"  {word}{printable(path)}")
         for note in notes:
             say(note, indent=column + 6, hang=2)
-    if stale := findings.stale_names_of(patch):
+    if stale := report.stale_names_of(patch):
         heading("Stale names")
     for path, notes in stale.items():
         say(path, indent=2)
@@ -127,8 +131,9 @@ def _show_files(patch: PatchStatus) -> None:
 
 
 def _field(label: str, *texts: str | None) -> None:
-    for number, text in enumerate(filter(None, texts)):
-        say(f"{'' if number else label:<{_LABEL}} {text}", hang=_LABEL + 1)
+    for text in filter(None, texts):
+        say(f"{label:<{_LABEL}} {text}", hang=_LABEL + 1)
+        label = ""
 
 
 def _commit(label: str, commit: CommitInfo) -> None:

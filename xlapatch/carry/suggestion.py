@@ -1,0 +1,193 @@
+"""Decides whether upstream took a patch: provably, in part, probably in another form, or not at all.
+
+This is asked before a merge is believed, since a patch that upstream took in another form often still applies. Only
+the proof can make a patch `upstreamed`, or leave an edit out. The shares that are measured here choose the commit to
+name, and whether to suggest retiring the patch, which a person then decides.
+"""
+
+import contextlib
+from dataclasses import replace
+
+from xlapatch.carry.candidates import Candidate, Search, is_revert
+from xlapatch.carry.change import carry_change
+from xlapatch.carry.resemblance import Presence
+from xlapatch.carry.target import TargetTree
+from xlapatch.carry.upstreamed import PatchProof
+from xlapatch.carry.verdicts import CarriedPatch, MergeResult, Method, RebuiltPatch, Suggestion, TakenBy, Verdict
+from xlapatch.repo.objects import MissingObject
+
+# How much of a patch a commit must leave in the source, to be thought to have taken it.
+_NAMED_AND_REWORKED = 0.6
+_NAMED = 0.7
+_SAME_AUTHOR = 0.8
+_UNNAMED = 0.9
+_NAMED_GAIN = 0.3  # How much of the patch it must have brought itself, if it names the patch.
+_FAINT = 0.2
+_LARGE = 60  # Features, about six lines. In a smaller patch one other word can be the whole point.
+_SMALL = 20  # About two lines. A rework of so little leaves nothing of it.
+_RESEMBLES = 0.5
+_LEAST_TELLING = 12
+_RESEMBLANCE = "an upstream commit resembles it; check that it is still needed"
+_REPLACED = "upstream took it, and later replaced it; check that it is still needed"
+
+
+def judge(written: RebuiltPatch, target_tree: TargetTree) -> CarriedPatch:
+    """Carry what upstream does not already have of a patch, and give the evidence for what it has."""
+    change = written.rebuilt.change
+    search = best = taker = None
+    if target_tree.histories:
+        search = Search(written, target_tree.histories)
+        candidates = search.candidates()
+        taker = _taker(search, candidates)
+        best = taker or next((candidate for candidate in candidates if candidate.gain > 0), None)
+    if not best and not _has_some(result := carry_change(change, target_tree)):
+        return CarriedPatch.of(written, result)
+
+    proof = PatchProof(change, target_tree)
+    if proof.is_whole:
+        return CarriedPatch.of(written, MergeResult(), _taken_by(best, "the upstream source has every edit of it"))
+    result = proof.rest() if proof.has_a_part else carry_change(change, target_tree)
+    if result.verdict is Verdict.UPSTREAMED:
+        result = proof.unproven()
+    carried = CarriedPatch.of(written, result)
+    if not search or not best:
+        return carried
+
+    if taker:
+        return _after_taking(carried, search, taker, proof, _presence_in(target_tree, search))
+    if _has_some(result):
+        return replace(carried, taken_by=_taken_by(best))
+    least_gain = _NAMED_GAIN if best.link else _RESEMBLES
+    if best.gain >= least_gain and _presence_in(target_tree, search).share >= _RESEMBLES * best.after.share:
+        return CarriedPatch.of(written, result.noting(Method.RESEMBLANCE, _RESEMBLANCE), _taken_by(best))
+    return carried
+
+
+def _has_some(result: MergeResult) -> bool:
+    return result.verdict is Verdict.UPSTREAMED or result.used(Method.ALREADY_THERE)
+
+
+def _taker(search: Search, candidates: list[Candidate]) -> Candidate | None:
+    """Choose the commit that took the patch. One that was taken, reverted and taken again is credited to the later.
+
+    Failing that, treat several commits as one: all the pull requests that the patch names, or else all candidates.
+    """
+    by_position = sorted(candidates, key=lambda candidate: candidate.position)
+    if takers := list(filter(_took, by_position)):
+        return takers[-1]
+    if pulls := search.pull_requests():
+        return pulls if pulls.gain >= _NAMED_GAIN and pulls.after.share >= _RESEMBLES else None
+    gainers = [candidate for candidate in by_position if candidate.gain > 0]
+    if len(gainers) > 1 and gainers[-1].after.whole and gainers[-1].after.weight >= _LEAST_TELLING:
+        return gainers[-1]._replace(before=gainers[0].before)
+    return None
+
+
+def _took(candidate: Candidate) -> bool:
+    after = candidate.after
+    if after.whole:
+        return candidate.gain > 0.1
+    if candidate.link:
+        least_share = _NAMED if _absent(after) else _NAMED_AND_REWORKED
+        return after.share >= least_share and candidate.gain >= _NAMED_GAIN
+    least_share = _SAME_AUTHOR if candidate.same_author else _UNNAMED
+    return after.weight >= _LARGE and after.share >= least_share and candidate.gain >= _RESEMBLES
+
+
+def _after_taking(
+    carried: CarriedPatch, search: Search, taker: Candidate, proof: PatchProof, now: Presence
+) -> CarriedPatch:
+    """Judge a patch that a commit seems to have taken, although the target is not proven to have it."""
+    result, taken_by = carried.attempt, _taken_by(taker)
+    is_large = now.weight >= _LARGE
+    has_faded = now.share < taker.before.share + taker.gain * (0.5 if is_large else 0.75)
+    undone = None
+    if has_faded or (not is_large and proof.contradicted):
+        undone = _find_undoing(search, taker)
+    if undone:
+        taken_by = replace(taken_by, reverted_by=search.histories.commit_range.step_to(undone).commit)
+        if _is_revert(search, taker, undone):
+            return replace(carried, taken_by=taken_by)
+    if undone or (has_faded and (result.verdict.carries or now.weight < _SMALL)):
+        return replace(carried, taken_by=taken_by).with_result(result.noting(Method.RESEMBLANCE, _REPLACED))
+
+    carried = replace(carried, taken_by=replace(taken_by, difference=proof.difference()))
+    if _lacks_a_part(search, taker, proof, now, result):
+        return carried.with_result(result.noting(Method.RESEMBLANCE, _RESEMBLANCE))
+    return replace(carried, verdict=Verdict.REVIEW, suggestion=Suggestion.RETIRE)
+
+
+def _lacks_a_part(search: Search, taker: Candidate, proof: PatchProof, now: Presence, result: MergeResult) -> bool:
+    """Return True if the target plainly lacks a part of the patch, other than one that its own review left out."""
+    absent = _absent(now) if result.verdict.carries else set()
+    when_taken = _proof_at(search, taker.position)
+    if not taker.link:
+        return bool(absent or proof.contradicted or when_taken.contradicted)
+    return bool(absent - _absent(taker.after) or (proof.contradicted and proof.contradicted - when_taken.contradicted))
+
+
+def _proof_at(search: Search, position: int) -> PatchProof:
+    return PatchProof(search.change, TargetTree.at_position(search.histories, position))
+
+
+def _absent(presence: Presence) -> set[int]:
+    """Number the hunks of which the source has next to nothing, but for the smallest, and for includes and deps."""
+    return {
+        number
+        for number, hunk in enumerate(presence.hunks)
+        if hunk.share < _FAINT and hunk.weight >= _LEAST_TELLING and not hunk.only_lists
+    }
+
+
+def _presence_in(target_tree: TargetTree, search: Search) -> Presence:
+    shares = []
+    for file, hunks in zip(search.change, search.hunks, strict=True):
+        version = target_tree.find(file.old_path)
+        present = target_tree.tree.get(version.path if version else file.new_path)
+        shares += hunks.shares_in(present.data if present else b"")
+    return Presence(shares)
+
+
+def _find_undoing(search: Search, taker: Candidate) -> int | None:
+    """Find the position of the later commit that took the patch out again, and did not merely rework or move it."""
+    overlaps = search.overlaps(undoing_after=taker.position)
+    likeliest = sorted(overlaps, key=lambda position: (-overlaps[position], position))[:3]
+    for position in likeliest:
+        with contextlib.suppress(MissingObject):
+            if overlaps[position] < _FAINT * taker.gain or not _undoes(search, taker, position):
+                continue
+            tree = TargetTree.at_position(search.histories, position)
+            if _is_revert(search, taker, position) or carry_change(search.change, tree).verdict.safe:
+                return position
+    return None
+
+
+def _undoes(search: Search, taker: Candidate, position: int) -> bool:
+    left = search.presence(position).share
+    if left <= taker.before.share + taker.gain / 4:
+        return search.presence(position - 1).share - left >= taker.gain / 2
+    if taker.after.weight >= _LARGE:
+        return False
+    # The words of a small patch may be all around it, so that much of it always seems to be left.
+    before, after = _proof_at(search, position - 1), _proof_at(search, position)
+    return bool(after.contradicted) and not before.contradicted and not after.has_a_part
+
+
+def _is_revert(search: Search, taker: Candidate, position: int) -> bool:
+    """Return True if a commit says that it is a revert, or exactly undoes what `taker` did to the patch's files."""
+    if (commit := search.commit_at(position)) and is_revert(commit):
+        return True
+    delta = search.histories.delta
+    return all(delta(file.old_path, position) == delta(file.old_path, taker.position).inverse for file in search.change)
+
+
+def _taken_by(candidate: Candidate | None, *more: str) -> TakenBy:
+    if not candidate:
+        return TakenBy(None, more)
+    after, before = candidate.after.share, candidate.before.share
+    evidence = [f"the source holds {after:.0%} of the patch after it, and {before:.0%} before"]
+    if candidate.link:
+        evidence.append(candidate.link)
+    if candidate.same_author:
+        evidence.append("it has the same author")
+    return TakenBy(candidate.commit.oid if candidate.commit else None, (*evidence, *more))

@@ -1,0 +1,139 @@
+"""Holds the tree that a series is being merged onto, and finds the series' files and functions in it.
+
+A patch names a file by its path at the base. Upstream or an earlier patch may have put it elsewhere since.
+"""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice, pairwise
+
+from xlapatch.carry.history import ALIKE, CommitRange, FileHistories, FileVersion, TreeAt
+from xlapatch.source.languages import SUFFIXES, Language
+from xlapatch.source.outline import last_word, scopes_named
+from xlapatch.source.tokens import similarity
+from xlapatch.system.trees import Change, FileChange, Overlay, Tree, writes_of
+
+_MOST_FILES_SEARCHED = 300
+_SIBLINGS_ASKED = 8  # Where these few files of a folder went is taken for where the folder went.
+
+
+class TargetTree:
+    """The tree at `position` in the range of `histories`, by default its end. With no history, no file has moved."""
+
+    def __init__(self, tree: Tree, histories: FileHistories | None, position: int | None = None) -> None:
+        self.tree = Overlay(tree)
+        self.histories = histories
+        self._position = position
+        self._placed: dict[str, str] = {}
+        """Where the files that earlier patches made or renamed have gone, by their paths in those patches."""
+
+    @classmethod
+    def at_position(cls, histories: FileHistories, position: int) -> "TargetTree":
+        return cls(TreeAt(histories.commit_range, position), histories, position)
+
+    def following(self, histories: FileHistories | None) -> "TargetTree":
+        """Return the same tree as reached through other commits, for a patch that has a base of its own."""
+        other = TargetTree(self.tree.below, histories)
+        other.tree, other._placed = self.tree, self._placed
+        return other
+
+    @property
+    def position(self) -> int:
+        if self._position is None and self.histories:
+            return len(self.histories.commit_range.steps)
+        return self._position or 0
+
+    def accept(self, written: Change, carried: Change) -> None:
+        """Add a patch, so that later ones merge on top of it and find the files that it made or renamed."""
+        self.tree.write(writes_of(carried))
+        made = {file.new_path for file in carried if file.takes_new_path}
+        for file in written:
+            if file.takes_new_path:
+                path = file.new_path if file.new_path in made else self.place_new(file).path
+                if path in made:
+                    self._placed[file.new_path] = path
+
+    def find(self, path: str) -> FileVersion | None:
+        """Find the file that the series knows as `path`. Return None if upstream deleted it."""
+        if path in self._placed or not self.histories:
+            return FileVersion(0, self._placed.get(path, path), None)
+        version = self.histories.at(path, self.position)
+        return version.blob and version
+
+    def place_new(self, file: FileChange) -> FileVersion:
+        """Tell where a new file belongs: where upstream has it already, or where the rest of its folder went."""
+        histories, path = self.histories, file.new_path
+        here = FileVersion(0, path, None)
+        if not histories or not file.new or not histories.commit_range.steps or self.tree.get(path):
+            return here
+        base = histories.commit_range.start_tree
+        version = histories.at(path, self.position)
+        if version.blob and not base.blob(path):
+            is_ours = similarity(file.new.data, histories.commit_range.text(version)) >= ALIKE
+            return version if is_ours else here
+
+        folder, name = posixpath.split(path)
+        if not folder or any(self.tree.below.files_under(folder)):
+            return here
+        siblings = (other for other in base.files_under(folder) if posixpath.dirname(other) == folder)
+        moved = [histories.at(sibling, self.position) for sibling in islice(siblings, _SIBLINGS_ASKED)]
+        folders = Counter(posixpath.dirname(version.path) for version in moved if version.blob)
+        if not folders:
+            return here
+        return FileVersion(0, posixpath.join(max(folders, key=folders.__getitem__), name), None, sure=False)
+
+    def files_that_gained(self, path: str, function: str, since: int = 0) -> Iterator[str]:
+        """List the other files that `function` may have moved to from `path`, after the position `since`.
+
+        It moved only if the commit that took it from one file gave it to another. It is followed on from there.
+        """
+        if not self.histories:
+            return
+        commit_range = self.histories.commit_range
+        has = partial(_has_function, commit_range, function)
+        versions = [version for version in self.histories.of(path, since) if version.position <= self.position]
+        if has(versions[-1]):
+            if since:
+                yield versions[-1].path
+            return
+        for after, before in pairwise(reversed(versions)):
+            if has(before):
+                step = commit_range.step_to(after.position)
+                question = "gainers", function, step.commit, step.arrives_at, before.path, before.oid, after.path
+                search = partial(_gainers, commit_range, function, before, after)
+                for gainer in commit_range.repo.memo.recall(question, search):
+                    yield from self.files_that_gained(gainer, function, after.position)
+                return
+
+
+def _has_function(commit_range: CommitRange, function: str, version: FileVersion) -> bool:
+    def answer() -> bool:
+        text = commit_range.text(version)
+        return last_word(function).encode() in text and any(scopes_named(text, function, any_class=True))
+
+    return commit_range.repo.memo.recall(("has function", function, version.oid), answer)
+
+
+def _gainers(commit_range: CommitRange, function: str, before: FileVersion, after: FileVersion) -> list[str]:
+    """Find the files that got a function in the commit which took it from `before`."""
+    has, text = partial(_has_function, commit_range, function), commit_range.text
+    suffixes = SUFFIXES.get(Language.of(before.path)) or posixpath.splitext(before.path)[1]
+    paths = [path for path in commit_range.step_to(after.position).paths if path.endswith(suffixes)]
+    paths.sort(key=lambda path: -len(posixpath.commonprefix([path, before.path])))
+    others = [path for path in paths[:_MOST_FILES_SEARCHED] if path not in (before.path, after.path)]
+    old, new = (
+        [commit_range.version_at(path, position) for path in others]
+        for position in (after.position - 1, after.position)
+    )
+    commit_range.prefetch(new)
+    found = []
+    for earlier, gainer in zip(old, new, strict=True):
+        if has(gainer) and not has(earlier):
+            # If a namesake left another file in the same commit, the one that arrived may be that.
+            losers = (loser for loser, later in zip(old, new, strict=True) if not has(later) and has(loser))
+            score, *rival_scores = (similarity(text(version), text(gainer)) for version in (before, *losers))
+            if all(rival < score for rival in rival_scores):
+                found.append(gainer.path)
+    return found

@@ -1,1 +1,0 @@
-"""Decides whether upstream took a patch, and in which commit."""
