@@ -19,7 +19,7 @@ TEXTS = {"a": A, "b": B, "c": C}
 
 
 def parse(text):
-    return parse_manifest(text.encode(), Path("manifest.yaml"), "abc")
+    return parse_manifest(text.encode(), Path("manifest.yaml"))
 
 
 def keeping(manifest, names):

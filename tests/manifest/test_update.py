@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from xlapatch.errors import Refused
-from xlapatch.manifest.edit import extended, updated
+from xlapatch.manifest.edit import rewritten
 from xlapatch.manifest.load import parse_manifest
 from xlapatch.manifest.schema import Entry, Retired
 
@@ -51,6 +51,10 @@ jax:
 """
 
 
+def extended(old, entries):
+    return rewritten(old, replace(old, patches=(*old.patches, *entries)))
+
+
 @pytest.fixture
 def parse(tmp_path):
     for name in "abc":
@@ -69,7 +73,7 @@ def test_only_the_changed_values_change(parse, newline, encoding):
         *(replace(entry, base=None, enabled=False) for entry in others),
     )
     new = replace(old, xla=replace(old.xla, base="abc123"), jax=replace(old.jax, ref="jax-v1.0"), patches=patches)
-    assert updated(old, new) == AFTER.replace("\n", newline).encode(encoding)
+    assert rewritten(old, new).raw == AFTER.replace("\n", newline).encode(encoding)
 
 
 def test_an_edit_that_an_anchor_would_spread_is_refused(parse):
@@ -77,11 +81,12 @@ def test_an_edit_that_an_anchor_would_spread_is_refused(parse):
         b"version: 1\nxla: {base: x}\npatches:\n- &a {name: a, file: a, reason: r}\n- {<<: *a, name: b, file: b}\n"
     )
     with pytest.raises(Refused, match="without changing its meaning"):
-        updated(old, replace(old, patches=(replace(old.patches[0], enabled=False), old.patches[1])))
+        rewritten(old, replace(old, patches=(replace(old.patches[0], enabled=False), old.patches[1])))
 
 
 def test_an_entry_is_added_after_a_stray_cr_and_refused_after_another_line_break(parse):
     text, new = "version: 1\nxla: {base: old}\npatches:%s- {name: a, file: a, reason: x}\n", [Entry("b", "y", file="b")]
-    assert extended(parse((text % "\r").encode()), new).raw == extended(parse((text % "\n").encode()), new).raw
+    plain = extended(parse((text % "\n").encode()), new).raw
+    assert extended(parse((text % "\r").encode()), new).raw == plain.replace(b"patches:\n", b"patches:\r")
     with pytest.raises(Refused, match="cannot be edited in place"):
         extended(parse((text % "\u2028").encode()), new)

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from xlapatch.manifest.keys import json_schema
+from xlapatch.manifest.load import json_schema
 
 EXAMPLE = "xlapatch schema > manifest.schema.json"
 

@@ -6,15 +6,14 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from xlapatch.diffs import compression
-from xlapatch.diffs.invisible import invisible_characters
 from xlapatch.diffs.model import Patch, describe_leniencies
 from xlapatch.diffs.paths import detect_strip, strip_paths
-from xlapatch.diffs.read import read_patch
+from xlapatch.diffs.read import invisible_characters, read_patch
 from xlapatch.errors import BadInput, Problem
 from xlapatch.manifest.schema import NO_REASON, Entry, Manifest
 from xlapatch.manifest.selection import Selection, select
 
-_SUFFIXES = tuple(kind + packed for kind in (".patch", ".diff", ".mbox") for packed in ("", *compression.SUFFIXES))
+PATCH_SUFFIXES = tuple(kind + packed for kind in (".patch", ".diff", ".mbox") for packed in ("", *compression.SUFFIXES))
 # Release 1 wrote "Imported from FILE." where a patch had no prose.
 _NO_REASON = re.compile(r"(?i:TODO|FIXME|TBD)?\W*|Imported from (\S+|standard input|commit \w+)\.")
 
@@ -102,4 +101,4 @@ def _unlisted(manifest: Manifest) -> list[str]:
     for folder in {os.path.dirname(os.path.normpath(file)) for file in listed}:
         found.update((manifest.folder / folder).glob("*"))
     known = {(manifest.folder / file).resolve() for file in listed}
-    return sorted(str(path) for path in found if path.name.endswith(_SUFFIXES) and path.resolve() not in known)
+    return sorted(str(path) for path in found if path.name.endswith(PATCH_SUFFIXES) and path.resolve() not in known)

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from xlapatch.errors import BadInput, Problem
 from xlapatch.manifest import nodes
-from xlapatch.manifest.fields import Fields
-from xlapatch.manifest.nodes import Items, Node
+from xlapatch.manifest.nodes import Fields, Node, items_of
 
 _PATH = re.compile(r"\w[\w./+-]*")
 
@@ -58,8 +57,7 @@ def read_pass_test(path: Path) -> PassTest:
     for key in ("include", "link"):
         for name in (name for name in top.texts(key) if not _PATH.fullmatch(name) or ".." in name):
             top.complain(top.line_of(key), f"'{name}' is not a path in XLA", "Start at the checkout's root.")
-    listed = top.node("cases")
-    cases = tuple(_case(top, node) for node in listed.items) if isinstance(listed, Items) else ()
+    cases = tuple(_case(top, node) for node in items_of(top.node("cases")))
     if not problems and all(case.stock == case.patched for case in cases):
         message = "no case expects stock and patched XLA to differ"
         top.complain(top.line_of("cases"), message, "List `cases`, each with `module`, `stock` and `patched`.")

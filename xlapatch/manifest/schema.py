@@ -1,4 +1,4 @@
-"""What a manifest holds, once it is read. keys.py says how each key is checked, and docs/manifest.md what it means."""
+"""What a manifest holds, once it is read. load.py says how each key is checked, and docs/manifest.md what it means."""
 
 import os
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ FILE_NAME = "manifest.yaml"
 OTHER_FILE_NAME = "xlapatch.yaml"
 """The manifest's name in a folder where another tool has the usual one."""
 VERSION = 1
+NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._+-]{0,199}"
 KINDS = ("incompatible", "improvement", "backport", "revert")
 PROFILERS = ("off", "trace", "signal", "server")
 XLA_URL = "https://github.com/openxla/xla"
