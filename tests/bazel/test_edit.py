@@ -33,9 +33,9 @@ archive(name = "é", url = "https://example.invalid/llvm/archive/0000000.zip", n
 archive(name = "xla", note = "é", url = "https://example.invalid/tarball/%s" % PINS["xla"], strip_prefix = "o-{short}")
 archive(name = "tsl", url = "https://example.invalid/xla/archive/{pin}.zip", strip_prefix = "xla-{pin}/tsl")
 """
-    it = editor(text.format(kept=OLD, pin=OLD, short=OLD[:7]))
-    assert it.move_pin(NEW)
-    assert it.files == {"WORKSPACE": text.format(kept=OLD, pin=NEW, short=NEW[:7]).encode()}
+    rules = editor(text.format(kept=OLD, pin=OLD, short=OLD[:7]))
+    assert rules.move_pin(NEW)
+    assert rules.files == {"WORKSPACE": text.format(kept=OLD, pin=NEW, short=NEW[:7]).encode()}
 
 
 def test_a_loaded_pin_and_its_twin_in_module_bazel_move_with_their_checksums():
@@ -47,14 +47,16 @@ def test_a_loaded_pin_and_its_twin_in_module_bazel_move_with_their_checksums():
         }
 
     start = 'load(":pin.bzl", "COMMIT", "SUM")\nf(name = "xla", sha256 = SUM, urls = g("h://x/archive/{}.zip".format(COMMIT)))'
-    it = editor({**files(OLD, bytes(32)), "deps/xla.bzl": start}, "deps/xla.bzl")
-    assert it.move_pin(NEW) and it.set_checksum(0, DIGEST) and it.set_checksum(1, DIGEST)
-    assert it.files == files(NEW, DIGEST)
+    rules = editor({**files(OLD, bytes(32)), "deps/xla.bzl": start}, "deps/xla.bzl")
+    assert (
+        rules.move_pin(NEW) and rules.set_checksum(0, "sha256", DIGEST) and rules.set_checksum(1, "integrity", DIGEST)
+    )
+    assert rules.files == files(NEW, DIGEST)
 
 
 def test_a_pin_that_is_put_together_from_halves_is_left_as_it_is():
-    it = editor(f'git_repository(name = "xla", remote = "r", commit = "{OLD[:20]}" + "{OLD[20:]}")')
-    assert not it.move_pin(NEW) and not it.files
+    rules = editor(f'git_repository(name = "xla", remote = "r", commit = "{OLD[:20]}" + "{OLD[20:]}")')
+    assert not rules.move_pin(NEW) and not rules.files
 
 
 @pytest.mark.parametrize(
@@ -68,21 +70,31 @@ def test_a_pin_that_is_put_together_from_halves_is_left_as_it_is():
         ('["//p:%s" % it for it in ("a", "b")]', "b", '["//p:%s" % it for it in ("b",)]'),
         ('["//p:%s" % it for it in ["a"]]', "ab", '["//p:%s" % it for it in ["a", "b"]]'),
         ('["//p:a"] + ["//p:b"]', "bc", '[] + ["//p:b", "//p:c"]'),
-        ('[\n  # Ours.\n  "//p:a",  # One.\n  "//p:b"\n]', "bc", '[\n  # Ours.\n  "//p:b",\n  "//p:c",\n]'),
+        ('[\n  # Ours.\n  "//p:a",  # One.\n  "//p:b"\n]', "bc", '[\n  "//p:b",\n  "//p:c",\n]'),
+        ('[\n  # Ours.\n\n  # A,\n  # and so.\n  "//p:a",\n]', "b", '[\n  # Ours.\n\n  "//p:b",\n]'),
+        ('[\n  # keep sorted\n  "//p:a",\n  # "//p:x",\n  "//p:b",\n]', "", '[\n  # keep sorted\n  # "//p:x",\n]'),
+        (
+            '[\n  # A.\n  "//p:a",\n  # B.\n  "//p:b",\n]',
+            "cba",
+            '[\n  "//p:c",\n  # B.\n  "//p:b",\n  # A.\n  "//p:a",\n]',
+        ),
+        ("[\n    # Add yours here.\n]", "a", '[\n    # Add yours here.\n\n    "//p:a",\n]'),
+        ('["//p:a", "//p:b", "//p:c"]', "a", '["//p:a"]'),
+        ('[Label("//p:a")]', "b", '[Label("//p:b")]'),
         ('[\n  "//p:a",  # One.\n  "//p:b",  # Two.\n]', "ba", '[\n  "//p:b",  # Two.\n  "//p:a",  # One.\n]'),
         ('[\n    # "//p:off\n]', "a", '[\n    # "//p:off\n    "//p:a",\n]'),
         ('["//p:a",\n  "//p:b"]', "a", '["//p:a"]'),
     ],
 )
 def test_the_list_is_edited_in_its_own_layout(before, wanted, after):
-    it = editor({"WORKSPACE": rule(f"patches = {before}"), "p/BUILD": ""})
-    assert it.set_patches([f"p/{name}" for name in wanted], 1)
-    assert it.files == {"WORKSPACE": rule(f"patches = {after}").encode()}
+    rules = editor({"WORKSPACE": rule(f"patches = {before}"), "p/BUILD": ""})
+    assert rules.set_patches([f"p/{name}" for name in wanted], 1)
+    assert rules.files == {"WORKSPACE": rule(f"patches = {after}").encode()}
 
 
 def test_a_list_that_is_built_by_statements_is_left_as_it_is():
-    it = editor('FIXES = ["//p:a"]\nFIXES.append("//p:b")\n' + rule("patches = FIXES"))
-    assert not it.set_patches([], 1) and not it.files
+    rules = editor('FIXES = ["//p:a"]\nFIXES.append("//p:b")\n' + rule("patches = FIXES"))
+    assert not rules.set_patches([], 1) and not rules.files
 
 
 @pytest.mark.parametrize(
@@ -94,15 +106,15 @@ def test_a_list_that_is_built_by_statements_is_left_as_it_is():
     ],
 )
 def test_a_rules_first_patch_brings_the_argument_the_strip_level_and_a_package(function, added):
-    it = editor(f'{function}(name = "xla", {ARCHIVE})')
-    assert it.set_patches(["p/a"], 1)
-    assert it.files == {"WORKSPACE": f'{function}(name = "xla", {ARCHIVE}, {added})'.encode(), "p/BUILD": b""}
+    rules = editor(f'{function}(name = "xla", {ARCHIVE})')
+    assert rules.set_patches(["p/a"], 1)
+    assert rules.files == {"WORKSPACE": f'{function}(name = "xla", {ARCHIVE}, {added})'.encode(), "p/BUILD": b""}
 
 
 def test_a_new_label_starts_from_the_nearest_package():
-    it = editor({"WORKSPACE": rule("patches = []"), "deps/BUILD.bazel": ""})
-    assert it.set_patches(["deps/xla/a"], 1)
-    assert it.files == {"WORKSPACE": rule('patches = ["//deps:xla/a"]').encode()}
+    rules = editor({"WORKSPACE": rule("patches = []"), "deps/BUILD.bazel": ""})
+    assert rules.set_patches(["deps/xla/a"], 1)
+    assert rules.files == {"WORKSPACE": rule('patches = ["//deps:xla/a"]').encode()}
 
 
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\n")])
@@ -112,9 +124,9 @@ def test_encoding_and_line_ends_stay(encoding, end):
         text = "# Grüße\n" + rule(f'x = "ü", patches = [\n{items}]').replace(OLD, pin)
         return text.replace("\n", end).encode(encoding)
 
-    it = editor(saved(OLD, "a", "b"))
-    assert it.move_pin(NEW) and it.set_patches(["p/b", "p/c"], 1)
-    assert it.files == {"WORKSPACE": saved(NEW, "b", "c")}
+    rules = editor(saved(OLD, "a", "b"))
+    assert rules.move_pin(NEW) and rules.set_patches(["p/b", "p/c"], 1)
+    assert rules.files == {"WORKSPACE": saved(NEW, "b", "c")}
 
 
 def test_a_registrys_description_gets_the_checksum_of_each_patch():
@@ -124,9 +136,9 @@ def test_a_registrys_description_gets_the_checksum_of_each_patch():
         return json.dumps(named, indent=4).encode()
 
     files = {"m/source.json": described(OLD, bytes(32), {"a": "x", "b": "y"}), "m/patches/b": "new"}
-    it = editor(files, "m/source.json")
-    assert it.move_pin(NEW) and it.set_checksum(0, DIGEST) and it.set_patches(["m/patches/b"], 1)
-    assert it.files == {"m/source.json": described(NEW, DIGEST, {"b": spell(DIGEST, "integrity")})}
+    rules = editor(files, "m/source.json")
+    assert rules.move_pin(NEW) and rules.set_checksum(0, "integrity", DIGEST) and rules.set_patches(["m/patches/b"], 1)
+    assert rules.files == {"m/source.json": described(NEW, DIGEST, {"b": spell(DIGEST, "integrity")})}
 
 
 def test_a_checksum_is_read_as_people_paste_it():
@@ -141,11 +153,11 @@ NAMES = st.lists(st.sampled_from("abcde"), unique=True)
 
 @given(NAMES, NAMES, st.data())
 def test_a_list_in_any_layout_can_be_made_any_other_and_keeps_its_own_comments(before, wanted, data):
-    gaps = st.sampled_from(["", " ", "\n  ", "\n\n", "\n  # Stays, [.\n  "])
+    gaps = st.sampled_from(["", " ", "\n  ", "\n\n", "\n  # Stays, [.\n\n  "])
     items = [f'{data.draw(gaps)}"//p:{name}"{data.draw(gaps)}' for name in before]
     listed = ",".join(items) + (data.draw(st.sampled_from(["", ","])) if items else "") + data.draw(gaps)
-    it = editor({"WORKSPACE": rule(f"patches = [{listed}]"), "p/BUILD": ""})
-    assert it.set_patches([f"p/{name}" for name in wanted], 1)
-    text = it.read("WORKSPACE").decode()
+    rules = editor({"WORKSPACE": rule(f"patches = [{listed}]"), "p/BUILD": ""})
+    assert rules.set_patches([f"p/{name}" for name in wanted], 1)
+    text = rules.read("WORKSPACE").decode()
     assert ast.literal_eval(text[text.index("patches = ") + 10 : -2]) == [f"//p:{name}" for name in wanted]
     assert text.count("# Stays, [.") == listed.count("# Stays, [.")

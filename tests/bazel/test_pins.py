@@ -49,7 +49,7 @@ def repo():
     }
     found = pin(files)
     assert found.patches == ("deps/b.patch", "deps/a.patch", "top.diff", "deps/more/c.patch")
-    assert (found.revision, found.url, found.strip, found.patch_cmds) == (PIN, None, 1, ("rm x",))
+    assert (found.revision, found.url, found.strip, found.patch_cmds) == (PIN, None, 1, ["rm x"])
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_registry_inside_the_workspace_is_read():
         "deps/modules/xla/7/source.json": json.dumps(module),
     }
     found = pin(files, "MODULE.bazel")
-    assert (found.patches, found.other_edits) == (("deps/modules/xla/7/patches/1.patch",), ("overlay",))
+    assert (found.patches, found.other_edits) == (("deps/modules/xla/7/patches/1.patch",), ["overlay"])
 
 
 @pytest.mark.parametrize(

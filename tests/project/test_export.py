@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 
 import pytest
 from world import git, snapshot, source, write
@@ -45,57 +46,39 @@ def test_a_series_that_does_not_fit_its_base_is_not_exported(world):
     assert not (world.root / "out").exists()
 
 
-def as_release_1_wrote(folder):
-    for path in folder.iterdir():
-        path.write_bytes(re.sub(rb"(-- \n|# )xlapatch export \w+\n\Z", b"", path.read_bytes()))
-
-
 @pytest.mark.parametrize("form", ["quilt", "mbox", "bazel"])
-def test_an_export_of_release_1_is_up_to_date_and_replaceable(world, form):
-    export = ["export", "--format", form, "--out", "out"]
+def test_an_export_without_stamps_is_the_users_until_it_is_deleted(world, form):
+    export, out = ["export", "--format", form, "--out", "out"], world.root / "out"
     world.run(*export)
-    as_release_1_wrote(world.root / "out")
+    for path in out.iterdir():
+        path.write_bytes(re.sub(rb"(-- \n|# )xlapatch export \w+\n\Z", b"", path.read_bytes()))
+    before = snapshot(out)
     world.run(*export, "--check")
-    world.entries = []
-    world.base = world.tip = world.upstream("Move on", {A: ("stop_8;", "stop_7;")})
-    world.patch("third", {"xla/new.h": "int x;\n"})
     world.run(*export)
-    assert b"Ours" not in b"".join(data for data, _ in snapshot(world.root / "out").values())
+    assert "delete the files of that export" in world.run(*export, "--skip", "second", code=1).text
+    assert snapshot(out) == before
+    shutil.rmtree(out)
+    world.run(*export, "--skip", "second")
 
 
-@pytest.mark.parametrize("form", ["quilt", "mbox"])
-@pytest.mark.parametrize(
-    ("old", "new", "is_old"), [("Quote", "Mine", False), ("+  Ours();\n   int s", "+ X\n   int s", True)]
-)
-def test_an_export_that_was_edited_is_neither_replaced_nor_deleted(world, form, old, new, is_old):
+@pytest.mark.parametrize(("form", "name"), [("quilt", "0002-second.patch"), ("mbox", "series.mbox")])
+def test_an_export_that_was_edited_is_neither_replaced_nor_deleted(world, form, name):
     world.run("export", "--format", form, "--out", "out")
-    if is_old:
-        as_release_1_wrote(world.root / "out")
-    name = "series.mbox" if form == "mbox" else "0002-second.patch"
-    write(world.root / "out", {name: (old, new)})
+    write(world.root / "out", {name: ("Quote", "Mine")})
     before = snapshot(world.root / "out")
     text = world.run("export", "--format", form, "--out", "out", "--skip", "second", code=1).text
     assert f"{name}: is not from an earlier export, or was edited since" in text
     assert snapshot(world.root / "out") == before
 
 
-@pytest.mark.parametrize("options", [[], ["--no-signature"], ["--no-signature", "--full-index"]])
-def test_the_users_own_series_of_gits_patches_is_never_touched(world, options):
+def test_the_users_own_series_of_gits_patches_is_never_touched(world):
     commit = world.commit_on(world.base, "Fix the verifier", {A: ("stop_8;", "stop_7;")})
-    git(world.xla, "format-patch", "-1", *options, "-o", world.root / "out", commit)
+    git(world.xla, "format-patch", "-1", "-o", world.root / "out", commit)
     write(world.root, {"out/series": "0001-Fix-the-verifier.patch\n"})
     before = snapshot(world.root / "out")
     world.run("export", "--out", "out", code=1)
     world.run("export", "--out", "out", "--format", "mbox")
     assert snapshot(world.root / "out").items() > before.items()
-
-
-@pytest.mark.parametrize("prose", [b"", b"Mine.\n\n"])
-def test_the_users_own_diff_is_never_touched_though_it_has_whole_hashes_and_an_entrys_name(world, prose):
-    commit = world.commit_on(world.base, "Fix", {A: ("stop_8;", "stop_7;")})
-    diff = git(world.xla, "diff", "--full-index", world.base, commit)
-    write(world.root / "out", {"series": "0001-first.patch\n", "0001-first.patch": prose + diff})
-    assert "0001-first.patch: is not from an earlier export" in world.run("export", "--out", "out", code=1).text
 
 
 def test_the_command_that_an_mbox_export_names_keeps_a_subjects_tag(world):

@@ -209,7 +209,7 @@ def test_tensorflows_old_layout_has_its_includes_and_labels_mapped_too(world):
         (["q/one.patch", "--name", "taken"], 2, "is taken"),
         (["q/one.patch", "--revert"], 2, "--revert takes one commit"),
         (["q/escape.patch"], 2, "leaves the checkout"),
-        (["./fork"], 2, "has none of series"),
+        (["./fork"], 2, "has no patch files, and none of series"),
     ],
 )
 def test_a_bad_source_is_named_and_nothing_is_written(world, args, code, words):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from world import Moved, git, snapshot, source, write, xlapatch
 
-from xlapatch.diffs.quilt import read_series, with_patches
+from xlapatch.series.rule.files import read_series, with_patches
 
 A, B = "xla/a.cc", "xla/b.cc"
 EDITS = {
@@ -25,6 +25,7 @@ http_archive(
     patch_args = ["-p1"],
     patches = [
         # Ours.
+
 {labels}    ],
     sha256 = SHA256,
     strip_prefix = "xla-" + COMMIT,
@@ -155,7 +156,7 @@ def test_a_dry_run_and_a_bad_checksum_change_nothing(adopted):
 def test_a_broken_rule_stops_no_rebase_and_keeps_every_file(adopted):
     write(adopted.root, {"WORKSPACE": "http_archive(\n"})
     text = adopted.world.run("rebase", "--onto", "main", "--delete-retired").text
-    assert "so the rule was not updated" in text and "no file was deleted" in text
+    assert "so the rule was not updated" in text and "two.diff: was not deleted" in text
     assert adopted.manifest["xla"]["base"] == adopted.new and (adopted.root / "deps/two.diff").exists()
 
 
@@ -344,12 +345,14 @@ def test_a_series_in_utf_16_without_its_mark_is_refused_with_the_cause(project):
 @pytest.mark.parametrize(
     ("before", "wanted", "after"),
     [
-        ("a\n# Note.\nb -p0 # B.\n", "ba", "b -p0 # B.\n# Note.\na\n"),
+        ("a\n# Note.\nb -p0 # B.\n", "ba", "# Note.\nb -p0 # B.\na\n"),
+        ("a\n# Ours.\n\n# B,\n# and so.\nb\nc\n", "ac", "a\n# Ours.\n\nc\n"),
+        ("a\n# old.patch\nb\n", "a", "a\n# old.patch\n"),
         ("# Note.\na", "xay", "# Note.\nx\na\ny\n"),
         ("# Note.", "x", "# Note.\nx\n"),
         ("#a\na", "x", "#a\nx\n"),
     ],
 )
 def test_a_series_keeps_its_other_lines(before, wanted, after):
-    edited = with_patches(before.encode(), [(name, 1) for name in wanted])
+    edited = with_patches(before.encode(), dict.fromkeys(wanted, 1))
     assert edited == after.encode() and [line.name for line in read_series(edited, "series")] == list(wanted)

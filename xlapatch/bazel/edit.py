@@ -4,27 +4,31 @@ Nothing is written to disk. Each edit is read back, and one that did not have th
 """
 
 import ast
+import contextlib
 import difflib
+import functools
 import hashlib
 import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from xlapatch.bazel.checksums import spell
-from xlapatch.bazel.files import BUILD_FILES, BazelWorkspace, Call, Read
-from xlapatch.bazel.pins import CHECKSUM_KEYS, LIST_KEYS, Pin, fetches_of, find_pin, labels_of, patches_of, root_pins
-from xlapatch.bazel.syntax import StarlarkText
-from xlapatch.bazel.values import ListValue, Text, literals_in, texts_in
+from xlapatch.bazel.files import ROOT_FILES, BazelWorkspace, Call, Read
+from xlapatch.bazel.pins import LIST_KEYS, Pin, fetches_xla, find_pin, labels_of, pin_of, strips_prefixes
+from xlapatch.bazel.syntax import Item, StarlarkText
+from xlapatch.bazel.values import Brackets, ListValue, Text, literals_in
 from xlapatch.errors import BadInput
-from xlapatch.system.splice import Splice, spliced
-from xlapatch.system.trees import parents
+from xlapatch.source.targets import label_of_file
+from xlapatch.system.text import Splice, spliced
 
+_T = TypeVar("_T")
 _PIN_ARGUMENTS = ("urls", "url", "strip_prefix", "commit", "canonical_id")
 _HASH = re.compile(r"(?<![0-9A-Za-z])[0-9a-f]{7,40}(?![0-9A-Za-z])")
 _JSON_PATCHES = re.compile(r'"patches"\s*:\s*\{(?P<lead>\s*)(?:[^{}]*[^{}\s])?(?P<trail>\s*)\}')
+_text_of = functools.lru_cache(maxsize=8)(StarlarkText)
 
 
 class _NotEditable(Exception):
@@ -36,7 +40,7 @@ class RuleEditor:
 
     def __init__(self, path: str, read: Read) -> None:
         self.path = path
-        self._read_original = read
+        self._read_original = functools.cache(read)
         self.files: dict[str, bytes] = {}
         self._reread()
 
@@ -44,218 +48,265 @@ class RuleEditor:
         return self.files[path] if path in self.files else self._read_original(path)
 
     def calls(self) -> list[Call]:
-        """List the rule, and then the others of the workspace that fetch the same commit."""
-        others = fetches_of(self._workspace, self.pin, self.pin.revision) if self.pin.revision else []
-        return [self.pin.call, *others]
+        """List the rule, and then the others of the workspace that are given the same revision.
+
+        A project that is moving to Bzlmod pins XLA twice, and some fetch TSL from XLA's archive.
+        """
+        return [self.pin.call, *filter(self._has_revision, self._other_calls())]
 
     def other_pins(self) -> list[Pin]:
-        """List the rules of the workspace's other root files that fetch XLA at another commit."""
-        return [it for it in root_pins(self._workspace) if it.revision not in ("", self.pin.revision)]
+        """List the workspace's other rules that fetch XLA, at any revision, as far as they can be read."""
+        pins = []
+        for call in filter(fetches_xla, self._other_calls()):
+            with contextlib.suppress(BadInput):
+                pins.append(pin_of(call, self._workspace))
+        return pins
 
     def move_pin(self, commit: str) -> bool:
         """Put `commit` wherever the pin is written, as short as it is written there. Return whether that worked."""
-        old, calls = self.pin.revision, self.calls()
+        old = self.pin.revision
 
-        def replaced(found: re.Match[str]) -> str:
-            return commit[: len(found[0])] if old.startswith(found[0]) or found[0].startswith(old) else found[0]
+        def moved(text: str) -> str:
+            return _HASH.sub(lambda found: commit[: len(found[0])] if same_hash(old, found[0]) else found[0], text)
 
         def edit() -> bool:
-            values = [(call, call.named.get(key)) for call in calls for key in _PIN_ARGUMENTS]
-            self._replace_in(values, lambda text: _HASH.sub(replaced, text))
-            left = (text for key in _PIN_ARGUMENTS for text in texts_in(self.pin.call.named.get(key)))
-            is_whole = all(_HASH.sub(replaced, text) == text for text in left)
+            self._replace_in(self.calls(), _PIN_ARGUMENTS, moved)
+            is_whole = all(moved(text) == text for text in self.pin.call.texts(*_PIN_ARGUMENTS))
             return is_whole and bool(self.pin.revision) and commit.startswith(self.pin.revision)
 
         return bool(_HASH.fullmatch(old)) and self._attempt(edit)
 
-    def set_checksum(self, index: int, digest: bytes) -> bool:
-        """Set the checksum of the rule at `index` of `calls()`. Return whether that worked."""
+    def set_checksum(self, index: int, key: str, digest: bytes) -> bool:
+        """Set the argument `key` of the rule at `index` of `calls()`. Return whether that worked."""
+        call, new = self.calls()[index], spell(digest, key)
 
         def edit() -> bool:
-            call = self.calls()[index]
-            keys = [key for key in CHECKSUM_KEYS if key in call.named]
-            for key in [key for key in keys if call.named[key]] or keys[:1]:
-                call = self.calls()[index]
-                self._set_text(call, key, spell(digest, key))
-                if self.calls()[index].named[key] != spell(digest, key):
-                    return False
-            return bool(keys)
+            self._replace_in([call], [key], lambda old: f"{old[-1]}{new}{old[-1]}")
+            return self.calls()[index].texts(key) == [new]
 
-        return self._attempt(edit)
+        # In a registry's JSON the old text is searched for, and an empty one would be found elsewhere too.
+        is_plain = len(literals_in(call.named[key])) == 1 if call.node else bool(call.named[key])
+        return is_plain and self._attempt(edit)
 
     def set_patches(self, wanted: Sequence[str], strip: int) -> bool:
-        """Make the rule list these paths, and so each other rule of XLA that had the same list.
+        """Make the rule list these paths, and make the same changes to its namesakes that fetch the same revision.
 
-        A rule that had neither patches nor a strip level gets `strip`. Return whether that worked.
+        A rule that had neither patches nor a strip level gets `strip`. Return whether the rule itself was edited.
         """
-        if not self.pin.call.node:
+        main = self.pin
+        if not main.call.node:
             return self._attempt(lambda: self._set_registry_patches(wanted, strip))
-        old, name = self.pin.patches, _name(self.pin.call)
+        if list(main.patches) == list(wanted):
+            return True
         for index, call in enumerate(self.calls()):
-            if index and not (_name(call) == name and self._lists(call) == old):
-                continue
-            if not self._attempt(partial(self._set_list, index, wanted, strip)):
+            edit = functools.partial(self._edit_list, index, main.patches, wanted, strip)
+            if call.name == main.call.name and not self._attempt(edit) and not index:
                 return False
         return True
 
     def _reread(self) -> None:
         self._workspace = BazelWorkspace(self.read)
-        self.pin: Pin = find_pin(self._workspace, self.path)
+        self.pin = find_pin(self._workspace, self.path)
+
+    def _has_revision(self, call: Call) -> bool:
+        return bool(self.pin.revision and call.name) and self.pin.revision in " ".join(call.texts(*call.named))
+
+    def _other_calls(self) -> list[Call]:
+        calls = (call for path in self._files_with_rules for call in self._workspace.source(path).calls)
+        return [call for call in calls if call is not self.pin.call]
+
+    @functools.cached_property
+    def _files_with_rules(self) -> list[str]:
+        """Search all that Bazel would load, once: a large project has hundreds of files."""
+        paths = []
+        for source in self._workspace.sources_from(self.path, *ROOT_FILES):
+            if any(fetches_xla(call) or self._has_revision(call) for call in source.calls):
+                paths.append(source.path)
+        return paths
 
     def _attempt(self, edit: Callable[[], bool]) -> bool:
         before = dict(self.files)
-        try:
+        with contextlib.suppress(BadInput, _NotEditable):
             if edit():
                 return True
-        except (BadInput, _NotEditable):
-            pass
         self.files = before
         self._reread()
         return False
 
-    def _text_of(self, path: str) -> StarlarkText:
-        return StarlarkText(self.read(path) or b"")
+    def _text(self, path: str) -> StarlarkText:
+        return _text_of(self.read(path) or b"")
 
-    def _splice(self, splices: dict[str, list[Splice]]) -> None:
+    def _splice(self, splices: Mapping[str, Iterable[Splice]]) -> None:
         for path, planned in splices.items():
             self.files[path] = spliced(self.read(path) or b"", planned)
         self._reread()
 
-    def _lists(self, call: Call) -> tuple[str, ...] | None:
-        try:
-            return patches_of(call, self._workspace)
-        except BadInput:
-            return None
-
-    def _replace_in(self, values: Iterable[tuple[Call, object]], change: Callable[[str], str]) -> None:
+    def _replace_in(self, calls: Iterable[Call], keys: Sequence[str], change: Callable[[str], str]) -> None:
         """Change the source of every literal that these arguments of these calls were made from."""
         splices = defaultdict(list)
-        for call, value in values:
-            spans = [(it.path, self._text_of(it.path).span(it.node)) for it in literals_in(value)]
-            if not call.node:  # A registry's JSON.
-                sources = (re.escape(json.dumps(it)) for it in texts_in(value))
-                text = self._text_of(call.path).text
-                spans = [(call.path, found.span()) for source in sources for found in re.finditer(source, text)]
+        for call in calls:
+            spans = [(path, self._text(path).span(node)) for path, node in literals_in(call.texts(*keys))]
+            if not call.node:
+                pattern = "|".join(re.escape(json.dumps(text)) for text in call.texts(*keys))
+                spans = [(call.path, found.span()) for found in re.finditer(pattern, self._text(call.path).text)]
             for path, (start, end) in spans:
-                if (new := change(old := self._text_of(path).text[start:end])) != old:
-                    splices[path].append(Splice(start, end, new.replace("\r\n", "\n")))
+                old = self._text(path).text[start:end]
+                if change(old) != old:
+                    splices[path].append(Splice(start, end, change(old).replace("\r\n", "\n")))
         self._splice(splices)
 
-    def _set_text(self, call: Call, key: str, new: str) -> None:
-        if call.node and len(literals_in(call.named[key])) != 1:
-            raise _NotEditable
-        if not call.node and not call.named[key]:  # Any other empty text of the JSON would match too.
-            raise _NotEditable
-        self._replace_in([(call, call.named[key])], lambda old: f"{old[-1]}{new}{old[-1]}")
+    def _pin_at(self, index: int) -> Pin:
+        return pin_of(self.calls()[index], self._workspace)
 
-    def _set_list(self, index: int, wanted: Sequence[str], strip: int) -> bool:
-        """Edit one item at a time, and read the rule again after each."""
-        call = self.calls()[index]
-        old = list(patches_of(call, self._workspace))
-        labels = dict(zip(old, labels_of(call), strict=True))
-        blocks = difflib.SequenceMatcher(None, old, wanted, autojunk=False).get_matching_blocks()
-        staying = {block.a + step for block in blocks for step in range(block.size)}
-        settled = {block.b + step for block in blocks for step in range(block.size)}
-        comments = {old[place]: self._remove(index, place) for place in range(len(old))[::-1] if place not in staying}
-        for place, path in enumerate(wanted):
-            if place not in settled:
-                label = labels.get(path) or self._label_for(path, labels)
-                self._insert(index, place, label, comments.get(path, ""))
-        call = self.calls()[index]
-        if call.node and wanted and strip and not old and not _sets_strip(call):
-            is_override = call.function.endswith("_override")
-            argument = f"patch_strip = {strip}" if is_override else f'patch_args = ["-p{strip}"]'
-            self._splice({call.path: self._text_of(call.path).add_argument(call.node, argument)})
-        return patches_of(self.calls()[index], self._workspace) == tuple(wanted)
+    def _edit_list(self, index: int, before: Sequence[str], after: Sequence[str], strip: int) -> bool:
+        """Do to a rule's list what turned `before` into `after`. New items come first, and copy a neighbour's style."""
+        wanted = merged(self._pin_at(index).patches, before, after)
+        if wanted and not self._pin_at(index).patches:
+            self._start_list(index, self._label_for(wanted[0], {}), strip)
+        pin = self._pin_at(index)
+        labels = labels_of(pin.call)
+        positions = {path: position for position, path in enumerate(pin.patches)}
+        staying = {positions[path] for path in _in_both_orders(positions, wanted)}
+        arriving, gap = defaultdict(list), 0  # The paths to put into each gap between the old items.
+        for path in wanted:
+            if positions.get(path) in staying:
+                gap = positions[path] + 1
+            else:
+                arriving[gap].append(path)
+        self._insert(labels, dict(zip(pin.patches, labels, strict=True)), arriving)
 
-    def _remove(self, index: int, place: int) -> str:
-        """Take a patch out of the list, and return the comment that went with it."""
-        label = labels_of(self.calls()[index])[place]
-        if not isinstance(label, Text) or not label.item_of:
-            raise _NotEditable
-        (path, brackets), position = label.item_of
-        text = self._text_of(path)
-        splices = text.remove(brackets.elts, position)
-        if isinstance(brackets, ast.Tuple) and len(brackets.elts) == 2:  # What is left must stay a tuple.
-            other = text.source(brackets.elts[1 - position])
-            if brackets.lineno == brackets.end_lineno:
-                splices = [Splice(*text.span(brackets), f"({other},)")]
-        self._splice({path: splices})
-        return text.comment_after(brackets.elts[position])
+        stays: list[bool] = []
+        for position in range(len(labels) + 1):
+            stays += [True] * len(arriving[position]) + [position in staying]
+        labels = labels_of(self.calls()[index])
+        self._remove(label for label, is_kept in zip(labels, stays, strict=False) if not is_kept)
+        return list(self._pin_at(index).patches) == wanted
 
-    def _insert(self, index: int, place: int, label: str, comment: str) -> None:
-        call = self.calls()[index]
-        labels = labels_of(call)
-        if not labels:
-            self._start_list(call, json.dumps(label, ensure_ascii=False))
-            return
-        neighbour = labels[max(place - 1, 0)]
-        if not isinstance(neighbour, Text) or not neighbour.item_of:
-            raise _NotEditable
-        (path, brackets), position = neighbour.item_of
-        text = self._text_of(path)
-        new = _item_like(neighbour, brackets.elts[position], label, text)
-        self._splice({path: text.insert(brackets.elts, position + 1 if place else position, new, comment)})
+    def _insert(self, labels: Sequence[str], known: Mapping[str, str], arriving: Mapping[int, list[str]]) -> None:
+        splices = defaultdict[str, list[Splice]](list)
+        for gap, paths in arriving.items():
+            neighbour = labels[max(gap - 1, 0)]
+            (file, brackets), position = _place_of(neighbour)
+            text, items = self._text(file), []
+            for path in paths:
+                label = known.get(path) or self._label_for(path, known)
+                item = Item(_item_like(neighbour, brackets.elts[position], label, text))
+                if path in known:  # It moves, and takes its comments along.
+                    (old_file, old_brackets), old_position = _place_of(label)
+                    item = self._text(old_file).item(old_brackets.elts[old_position])._replace(source=item.source)
+                items.append(item)
+            splices[file] += text.insert(brackets.elts, position + bool(gap), items)
+        self._splice(splices)
 
-    def _start_list(self, call: Call, item: str) -> None:
-        given = next((call.named[key] for key in LIST_KEYS if key in call.named), None)
-        if isinstance(given, ListValue) and given.brackets and not given.brackets[-1].node.elts:
-            path, brackets = given.brackets[-1]
-            self._splice({path: self._text_of(path).fill(brackets, item)})
-        elif call.node and not any(key in call.named for key in LIST_KEYS):
-            key = "patch_file" if call.function == "tf_http_archive" else "patches"
-            self._splice({call.path: self._text_of(call.path).add_list(call.node, key, item)})
+    def _remove(self, labels: Iterable[str]) -> None:
+        gone, splices = defaultdict(set), defaultdict[str, list[Splice]](list)
+        for brackets, position in map(_place_of, labels):
+            gone[brackets].add(position)
+        for (path, node), positions in gone.items():
+            splices[path] += self._text(path).remove(node, positions)
+        self._splice(splices)
+
+    def _start_list(self, index: int, label: str, strip: int) -> None:
+        """Give a rule its first patch, and a strip level if it has none."""
+        call, item = self.calls()[index], json.dumps(label, ensure_ascii=False)
+        given = [call.named[key] for key in LIST_KEYS if key in call.named]
+        if given and isinstance(given[0], ListValue) and given[0].brackets and not given[0].brackets[-1].node.elts:
+            path, brackets = given[0].brackets[-1]
+            self._splice({path: self._text(path).fill(brackets, item)})
+        elif call.node and not given:
+            key = "patch_file" if strips_prefixes(call) else "patches"
+            self._splice({call.path: self._text(call.path).add_list(call.node, key, item)})
         else:
             raise _NotEditable
+        call = self.calls()[index]
+        if call.node and strip and not sets_strip(call):
+            self._splice({call.path: self._text(call.path).add_argument(call.node, strip_argument(call, strip))})
 
-    def _label_for(self, path: str, labels: dict[str, str]) -> str:
+    def _label_for(self, path: str, labels: Mapping[str, str]) -> str:
         """Spell a label as the others in its folder are. A folder that is in no package is made one."""
         folder, name = posixpath.split(path)
         for other, label in labels.items():
-            if posixpath.dirname(other) == folder and label.endswith(posixpath.basename(other)):
-                return label.removesuffix(posixpath.basename(other)) + name
-        for package in (*parents(path), ""):
-            if any(self.read(posixpath.join(package, build)) is not None for build in BUILD_FILES):
-                return f"//{package}:{posixpath.relpath(path, package or '.')}"
-        self.files[posixpath.join(folder, BUILD_FILES[0])] = b""
+            other_folder, other_name = posixpath.split(other)
+            if other_folder == folder and label.endswith(other_name):
+                return label.removesuffix(other_name) + name
+        if found := label_of_file(path, lambda build: self.read(build) is not None):
+            return f"//{found.package}:{found.name}"
+        self.files[posixpath.join(folder, "BUILD")] = b""
         return f"//{folder}:{name}"
 
     def _set_registry_patches(self, wanted: Sequence[str], strip: int) -> bool:
         """Write the `patches` of a registry's description, which gives the checksum of each."""
         path = self.pin.call.path
-        folder, text = posixpath.join(posixpath.dirname(path), "patches"), self._text_of(path).text
-        digests = {posixpath.relpath(it, folder): hashlib.sha256(self.read(it) or b"").digest() for it in wanted}
-        listed = {name: spell(digest, "integrity") for name, digest in digests.items()}
+        folder, text = posixpath.join(posixpath.dirname(path), "patches"), self._text(path).text
+        listed = {}
+        for patch in wanted:
+            digest = hashlib.sha256(self.read(patch) or b"").digest()
+            listed[posixpath.relpath(patch, folder)] = spell(digest, "integrity")
         if list(json.loads(text).get("patches", {}).items()) == list(listed.items()):
             return True
-        found = _JSON_PATCHES.search(text)
-        lead, trail = (found[it].replace("\r\n", "\n") if found else "" for it in ("lead", "trail"))
-        pairs = f",{lead or ' '}".join(f"{json.dumps(name)}: {json.dumps(value)}" for name, value in listed.items())
-        new = f'"patches": {{{lead}{pairs}{trail}}}' if listed else '"patches": {}'
-        if not self.pin.patches and not _sets_strip(self.pin.call):
+        found, lead, trail = _JSON_PATCHES.search(text), "", ""
+        if found and listed:
+            lead, trail = (space.replace("\r\n", "\n") for space in found.groups())
+        pairs = json.dumps(listed, separators=(f",{lead or ' '}", ": "))[1:-1]
+        new = f'"patches": {{{lead}{pairs}{trail}}}'
+        if not self.pin.patches and not sets_strip(self.pin.call):
             new += f', "patch_strip": {strip}'
         end = len(text[: text.rindex("}")].rstrip())
         self._splice({path: [Splice(*found.span(), new) if found else Splice(end, end, f", {new}")]})
         return self.pin.patches == tuple(wanted) and not any(name.startswith("../") for name in listed)
 
 
-def _name(call: Call) -> object:
-    return call.named.get("module_name", call.named.get("name"))
+def same_hash(one: str, other: str) -> bool:
+    """Tell whether two hashes are the same, if either may be abbreviated."""
+    return one.startswith(other) or other.startswith(one)
 
 
-def _sets_strip(call: Call) -> bool:
-    return call.function == "tf_http_archive" or any(
-        it in call.named for it in ("patch_args", "patch_strip", "patch_file")
-    )
+def sets_strip(call: Call) -> bool:
+    return strips_prefixes(call) or "patch_args" in call.named or "patch_strip" in call.named
 
 
-def _item_like(neighbour: Text, item: ast.expr, label: str, text: StarlarkText) -> str:
+def strip_argument(call: Call, strip: int) -> str:
+    """Write the argument that gives this kind of rule a strip level."""
+    if call.function.endswith("_override") or not call.node:
+        return f"patch_strip = {strip}"
+    return f'patch_args = ["-p{strip}"]'
+
+
+def merged(listed: Iterable[_T], before: Iterable[_T], after: Iterable[_T]) -> list[_T]:
+    """Make to `listed` the removals, moves and additions that turn `before` into `after`. Nothing comes twice."""
+    old, new, present = dict.fromkeys(before), dict.fromkeys(after), dict.fromkeys(listed)
+    kept = [item for item in present if item in new or item not in old]
+    if [item for item in old if item in new] != [item for item in new if item in old]:
+        in_order = (item for item in new if item in present)
+        kept = [next(in_order) if item in new else item for item in kept]
+    leading, waiting = {}, list[_T]()  # An addition goes in front of the next item that is there.
+    for item in new:
+        if item in present:
+            leading[item], waiting = waiting, []
+        elif item not in old:
+            waiting.append(item)
+    return [each for item in kept for each in (*leading.get(item, ()), item)] + waiting
+
+
+def _in_both_orders(old: Mapping[str, int], new: Sequence[str]) -> list[str]:
+    """Find the paths that need not move. Those of only one list are left out first, which keeps this linear."""
+    common = old.keys() & new
+    one, other = ([path for path in paths if path in common] for paths in (old, new))
+    blocks = difflib.SequenceMatcher(None, one, other, autojunk=False).get_matching_blocks()
+    return [path for start, _, size in blocks for path in one[start : start + size]]
+
+
+def _place_of(label: str) -> tuple[Brackets, int]:
+    if not isinstance(label, Text) or not label.item_of:
+        raise _NotEditable
+    return label.item_of
+
+
+def _item_like(neighbour: str, item: ast.expr, label: str, text: StarlarkText) -> str:
     """Write an item that gives `label` as `item` gives `neighbour`, such as `Label(FOLDER + "a.patch")`."""
-    (start, end), inside = text.span(item), set(ast.walk(item))
-    for literal in (it.node for it in reversed(neighbour.literals) if it.node in inside):
+    inside = set(ast.walk(item))
+    for _, literal in reversed(literals_in(neighbour)):
         before, found, after = neighbour.rpartition(str(literal.value) or "\0")
-        if found and label.startswith(before) and label[len(before) :].endswith(after):
-            value = label[len(before) : len(label) - len(after)]
-            first, last = text.span(literal)
-            return text.text[start:first] + text.quoted(value, literal) + text.text[last:end]
+        if literal in inside and found and label.startswith(before) and label[len(before) :].endswith(after):
+            return text.with_literal(item, literal, label.removeprefix(before).removesuffix(after))
     return json.dumps(label, ensure_ascii=False)

@@ -1,6 +1,7 @@
 """Add patches to the manifest, and create it if there is none. SOURCE is one of:
 
   fix.patch, -, URL           a patch or an mbox: a file, standard input, a download
+  a.patch b.patch, a folder   those patches in order; a folder's go by their names
   123, a pull request's URL   that pull request, as one patch
   a commit's hash             a backport of it; with --revert, its reverse
   A..B, a fork's branch       one patch for each commit
@@ -16,61 +17,87 @@ layout are moved to XLA's.
 import argparse
 
 from xlapatch.cli import options
-from xlapatch.cli.report import import_
-from xlapatch.manifest.schema import sibling
-from xlapatch.project.importing.enter import ImportRequest, import_patches
+from xlapatch.cli.output.terminal import count, print_json, say, suggest
+from xlapatch.project.importing.enter import Import, ImportOptions, manifest_so_far
 
 EXAMPLE = "xlapatch import WORKSPACE\n  xlapatch import 0be9bbf396 --revert --reason 'It slows our all-gathers.'"
+_JSON_KEYS = ("name", "file", "reason", "kind", "strip", "upstream", "base")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE")
-    options.add_manifest(parser)
-    options.add_xla(parser)
     add = parser.add_argument
+    add("source", metavar="SOURCE", nargs="+")
     add("--name", metavar="N", help="the patch's name; for several, what their names start with")
     add("--reason", metavar="R", help="why it is needed (default: its subject)")
     add("--revert", action="store_true", help="undo the commit instead")
-    add("--base", metavar="REV", help="the commit that the patches were written against, if the source does not say")
-    add("--remote", metavar="URL", help="fetch the branch, commit or pull request from this fork")
-    add(
-        "--only", nargs="+", action="extend", default=[], metavar="NAME", help="take just these of the source's patches"
-    )
-    add("--split", choices=["file", "folder"], help="make a patch for each file, or each folder, that a patch changes")
-    add("--depth", type=options.positive, metavar="N", help="with --split folder, go only this many folders deep")
-    options.add_jax_ref(parser, parser)
-    add(
-        "--run-commands",
-        action="store_true",
-        help="run a rule's patch_cmds in a scratch copy, and make a patch of each",
-    )
     add("--dry-run", action="store_true", help="say what would be imported, and write nothing")
     options.add_fetch(parser)
-    options.add_json(parser)
+
+    base = parser.add_argument_group("the base, if the source does not say")
+    base.add_argument("--base", metavar="REV", help="the commit that the patches were written against")
+    options.add_jax_ref(base, base)
+
+    add = parser.add_argument_group(options.SELECTION).add_argument
+    add("--only", nargs="+", action="extend", default=[], metavar="NAME", help="take just these of the source's")
+    add("--split", choices=["file", "folder"], help="make a patch for each file, or each folder, that a patch changes")
+    add("--depth", type=options.positive, metavar="N", help="with --split folder, go only this many folders deep")
+    add("--run-commands", action="store_true", help="run a rule's patch_cmds in a scratch copy; make a patch of each")
+
+    places = parser.add_argument_group(options.PLACES)
+    options.add_manifest(places)
+    options.add_xla(places)
+    places.add_argument("--remote", metavar="URL", help="fetch the branch, commit or pull request from this fork")
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def run(args: argparse.Namespace) -> int:
-    path = options.manifest_to_write(args)
-    created = not path.exists()
-    request = ImportRequest(
-        source=args.source,
-        xla=options.given_xla(args) or sibling(path, "xla"),
+    before = manifest_so_far(options.manifest_to_write(args))
+    asked = ImportOptions(
         name=args.name,
         reason=args.reason,
         base=args.base,
         remote=args.remote,
         revert=args.revert,
-        fetch=args.fetch,
-        dry_run=args.dry_run,
         only=options.names(args.only),
         split=args.split,
         depth=args.depth,
         jax=options.target(args, None),
         run_commands=args.run_commands,
     )
-    what, result = import_patches(path, request)
-    if args.json:
-        import_.show_imported_json(result, created=created, dry_run=args.dry_run)
-    else:
-        import_.show_imported(result, what, options.repeated(args), created=created, dry_run=args.dry_run)
+    result = Import(before, options.request(args, before, may_fetch=args.fetch), asked)
+    result.run(args.source)
+    show = _show_json if args.json else _show
+    show(result, args, created=not before.raw)
     return 0
+
+
+def _show(result: Import, args: argparse.Namespace, *, created: bool) -> None:
+    for entry in result.entries:
+        say(f"{entry.name}  {entry.file}".removesuffix(f"  patches/{entry.name}.patch"), hang=4)
+    if result.entries:
+        print()
+    for note in (*(f"Left out, as XLA has no such file: {path}" for path in result.left_out), *result.notes):
+        say(note, hang=2, style="yellow")
+    where = str(result.manifest.path)
+    if created:
+        where = f"a new {where}, based on {result.manifest.xla.base[:12]}"
+    what = f"{count(len(result.entries), 'patch')} from {result.source.what} into {where}."
+    if args.dry_run:
+        say(f"Would import {what}")
+    else:
+        say(f"Imported {what}")
+        suggest("status", *options.repeated(args))
+
+
+def _show_json(result: Import, args: argparse.Namespace, *, created: bool) -> None:
+    print_json(
+        {
+            "manifest": str(result.manifest.path),
+            "created": created,
+            "dry_run": args.dry_run,
+            "base": result.manifest.xla.base,
+            "patches": [{key: getattr(entry, key) for key in _JSON_KEYS} for entry in result.entries],
+            "left_out": result.left_out,
+            "notes": result.notes,
+        }
+    )

@@ -8,54 +8,72 @@ import os
 import re
 import tempfile
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.carry.rebuild import rebuild
 from xlapatch.carry.revisions import Revisions
-from xlapatch.diffs.paths import refusal, strip_paths
+from xlapatch.diffs.paths import refusal
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput
-from xlapatch.manifest.schema import NO_REASON
-from xlapatch.project.importing.found import Incoming, name_from_subject
+from xlapatch.manifest.lint import read_patches
+from xlapatch.manifest.schema import NO_REASON, Manifest
+from xlapatch.project.importing.incoming import Incoming, Source
 from xlapatch.repo.objects import MissingObject, Repo
-from xlapatch.series.rule.commands import prose_for
+from xlapatch.series.entries import name_from_subject
+from xlapatch.series.rule.compare import is_made_from, prose_for
 from xlapatch.system import processes
 from xlapatch.system.folder import read_file
 from xlapatch.system.remarks import tell
 from xlapatch.system.trees import EXECUTABLE, SYMLINK, Change, File, Overlay, change_between, writes_of
 
 _SECONDS = 600
+_MOST_SHOWN = 3
 _BACKUP_SUFFIX = re.compile(r"""\s(?:-[a-zA-Z0-9]*?i|--in-place=)["']?([.~][\w.~-]*)""")
 
 
-def summary(command: str) -> str:
+def with_commands(source: Source, manifest: Manifest, at_base: Callable[[], Revisions], *, run: bool) -> Source:
+    """Add a patch for each of the rule's `patch_cmds` if `run`. Otherwise say which ones the manifest lacks."""
+    if not source.commands:
+        if run:
+            raise BadInput(f"{source.what} has no patch_cmds to run", "Leave --run-commands out.")
+        return source
+    have = read_patches(manifest, ()).patches.values()
+    new = [command for command in source.commands if not any(is_made_from(patch, command) for patch in have)]
+    if run:
+        return _run(source, new, at_base())
+    notes = [f"Not imported, from patch_cmds: {_summary(command)}" for command in new[:_MOST_SHOWN]]
+    if new:
+        which = f"Those and {len(new) - len(notes)} more were" if len(new) > len(notes) else "They were"
+        notes.append(f"{which} not run. If you trust them, --run-commands runs them and makes a patch of each.")
+    return replace(source, notes=source.notes + notes)
+
+
+def _summary(command: str) -> str:
     """Shorten a command to one line, without its comments."""
-    lines = [line.strip() for line in command.splitlines() if line.strip() and not line.strip().startswith("#")]
-    text = "; ".join(lines)
+    text = "; ".join(line for line in map(str.strip, command.splitlines()) if line and not line.startswith("#"))
     return text if len(text) <= 100 else f"{text[:48]} ... {text[-47:]}"
 
 
-def run_commands(
-    commands: Sequence[str], below: Sequence[Incoming], revisions: Revisions
-) -> tuple[list[tuple[str, Incoming]], list[str]]:
-    """Run the commands on the base with the patches `below`. Return each patch with its command, and notes."""
-    tree, patches, notes = _patched(revisions, below), [], []
-    tell(f"Running the rule's patch_cmds in a scratch copy of XLA: {len(commands)} in all.")
+def _run(source: Source, new: Sequence[str], revisions: Revisions) -> Source:
+    """Run all the commands on the base with the source's patches, and add a patch for each of the `new` ones."""
+    tree, patches, notes = _patched(revisions, source.patches), list(source.patches), list(source.notes)
+    tell(f"Running the rule's patch_cmds in a scratch copy of XLA: {len(source.commands)} in all.")
     with tempfile.TemporaryDirectory(prefix="xlapatch-commands-") as folder:
         scratch = _Scratch(Path(folder, "xla"), tree)
         if lacking := scratch.fill():
             notes.append(f"The commands ran without {lacking} files that the clone lacks. --fetch downloads those.")
-        for number, command in enumerate(commands, 1):
+        for number, command in enumerate(source.commands, 1):
             failure, change = scratch.run(command)
             if failure:
-                notes.append(f"Command {number} {failure}, and Bazel would stop there: {summary(command)}")
+                notes.append(f"Command {number} {failure}, and Bazel would stop there: {_summary(command)}")
             elif not change:
-                notes.append(f"Command {number} changes nothing: {summary(command)}")
-            if change:
-                patches.append((command, _incoming(number, command, change)))
-    return patches, notes
+                notes.append(f"Command {number} changes nothing: {_summary(command)}")
+            if change and command in new:
+                patches.append(_incoming(number, command, change))
+    return replace(source, patches=patches, notes=notes)
 
 
 def _patched(revisions: Revisions, patches: Sequence[Incoming]) -> Overlay:
@@ -63,7 +81,7 @@ def _patched(revisions: Revisions, patches: Sequence[Incoming]) -> Overlay:
     if revisions.history:
         _settle_missing(revisions.history.repo, revisions.history.base)
     for incoming in patches:
-        made = rebuild(strip_paths(incoming.patch, incoming.strip or 0), [tree], lambda oid: None)
+        made = rebuild(incoming.stripped, [tree], lambda oid: None)
         if made.misfits:
             hint = "The commands run after the rule's patches. Check the base, or mend the patch."
             raise BadInput(f"does not fit the base at {made.misfits[0][0]}", hint, incoming.patch.source)
@@ -73,10 +91,8 @@ def _patched(revisions: Revisions, patches: Sequence[Incoming]) -> Overlay:
 
 def _settle_missing(repo: Repo, commit: str) -> None:
     """Download all the files that a partial clone lacks, or else note them: git can take minutes to miss one."""
-    listing = repo.git.run("rev-list", "--objects", "--no-walk", "--missing=print", commit, "--").decode(
-        errors="replace"
-    )
-    missing = re.findall(r"^\?([0-9a-f]{40})", listing, re.MULTILINE)
+    listing = repo.git.run("rev-list", "--objects", "--no-walk", "--missing=print", commit, "--")
+    missing = re.findall(r"^\?(\w+)", os.fsdecode(listing), re.MULTILINE)
     if repo.may_fetch:
         repo.want(missing)
     else:
@@ -85,13 +101,13 @@ def _settle_missing(repo: Repo, commit: str) -> None:
 
 def _incoming(number: int, command: str, change: Change) -> Incoming:
     """Name the patch for the comment that opens its command, or else for the files that it changes."""
-    opening = re.match(r"(?:#(?!!).*\n\s*)*", textwrap.dedent(command).lstrip())
-    comment = " ".join(line.strip("# \t") for line in (opening[0] if opening else "").splitlines()).strip()
+    opening = re.findall(r"\A(?:#(?!!).*\n\s*)*", textwrap.dedent(command).lstrip())[0]
+    comment = " ".join(line.strip("# \t") for line in opening.splitlines()).strip()
     files = "-".join(change[0].new_path.split("/")[-2:]) if len(change) == 1 else f"edits {len(change)} files"
     name = f"command-{number}-{name_from_subject(comment or files)}"
     prose = f"Subject: {comment or f'Command {number} of patch_cmds'}\n\n{prose_for(command)}"
     patch = parse_patch(prose.encode(errors="replace") + write_diff(change), name)
-    return Incoming(patch, name, comment or NO_REASON, strip=1)
+    return Incoming(name, comment or NO_REASON, strip=1, patch=patch)
 
 
 class _Scratch:
@@ -127,30 +143,33 @@ class _Scratch:
         suffixes = {*_BACKUP_SUFFIX.findall(command), ".orig"}
         for path in paths:
             originals = (path.removesuffix(suffix) for suffix in suffixes if path.endswith(suffix))
-            if any(it in self._known for it in originals) and not self._tree.get(path):
+            if not self._known.keys().isdisjoint(originals) and not self._tree.get(path):
                 self._backups.add(path)
         writes = {path: read_file(self._root / path) for path in paths - self._backups if not refusal(path)}
         change = change_between(self._tree, writes)
         self._tree.write(writes_of(change))
         if done.code is None:
             return f"was stopped after {_SECONDS // 60} minutes", change
-        return f"exits with {done.code} ({' '.join(done.lines[-1:]) or 'no message'})" if done.code else None, change
+        if done.code:
+            return f"exits with {done.code} ({' '.join(done.lines[-1:]) or 'no message'})", change
+        return None, change
 
     def _changed_paths(self) -> set[str]:
         """Find the files that were made, written or deleted since the last call."""
-        before, self._known = self._known, dict(self._walk(str(self._root), ""))
-        changed = {path for path in before.keys() | self._known.keys() if before.get(path) != self._known.get(path)}
+        before, self._known = self._known, dict(_stamps(self._root, "")) if self._root.is_dir() else {}
+        changed = {path for path, _ in before.items() ^ self._known.items()}
         for path in changed & self._known.keys():
             os.utime(self._root / path, (0, 0), follow_symlinks=False)
             self._known[path] = _stamp(os.lstat(self._root / path))
         return changed
 
-    def _walk(self, folder: str, prefix: str) -> Iterator[tuple[str, tuple[int, ...]]]:
-        for entry in list(os.scandir(folder)) if os.path.isdir(folder) else ():
-            if entry.is_dir(follow_symlinks=False):
-                yield from self._walk(entry.path, f"{prefix}{entry.name}/")
-            else:
-                yield prefix + entry.name, _stamp(entry.stat(follow_symlinks=False))
+
+def _stamps(folder: os.PathLike[str], prefix: str) -> Iterator[tuple[str, tuple[int, ...]]]:
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            yield from _stamps(entry, f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name, _stamp(entry.stat(follow_symlinks=False))
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:

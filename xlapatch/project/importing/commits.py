@@ -8,17 +8,18 @@ from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import Unavailable
 from xlapatch.manifest.schema import NO_REASON, Xla
-from xlapatch.project.importing.found import Found, Incoming, name_from_subject
-from xlapatch.project.importing.landed import commit_that_merged, landed_commit
+from xlapatch.project.importing.incoming import Incoming, Source
 from xlapatch.repo import history, remote
 from xlapatch.repo.objects import Repo, check_revision
+from xlapatch.series.entries import name_from_subject
 from xlapatch.system.trees import Change
+
+_IMPORTED = re.compile(r"^Imported from GitHub PR (\S+)/pull/\d+", re.MULTILINE)
+_GITHUB = "noreply@github.com"
 
 
 @dataclass(frozen=True)
 class Commits:
-    """Reads the sources that are commits of a clone."""
-
     repo: Repo
     xla: Xla
     """Its base is empty while there is no manifest."""
@@ -31,7 +32,7 @@ class Commits:
             return remote.fetch(Repo(self.repo.folder, may_fetch=True), self.remote, revision, aside=True)
         return remote.require(self.repo, self.xla.url, revision, "file or revision")
 
-    def read(self, source: str, *, revert: bool) -> Found:
+    def read(self, source: str, *, revert: bool) -> Source:
         if ".." in source and not revert:
             start, _, tip = source.replace("...", "..").partition("..")
             end = self.resolve(tip or "HEAD")
@@ -43,7 +44,7 @@ class Commits:
             return self._single(commit, revert=revert)
         return self._range(f"the branch {source}", self._fork_point(commit, upstream), commit)
 
-    def pull_request(self, number: str) -> Found:
+    def pull_request(self, number: str) -> Source:
         """Read a pull request as one patch: the commit that it landed as, or else its changes since it branched."""
         repo = Repo(self.repo.folder, may_fetch=True)
         if landed := self._landed(number, self._upstream()):
@@ -55,21 +56,36 @@ class Commits:
         tip = remote.fetch(repo, self.remote or self.xla.url, f"refs/pull/{number}/head", aside=True)
         start = self._fork_point(tip, upstream)
         commits = history.commits_above(repo, start, tip)
-        if not commits:
-            return self._landed_as(number, commit_that_merged(repo, tip, upstream))
+        if not commits:  # A merge brought it into upstream, or else its commits were pushed there as they are.
+            merges = repo.git.run("rev-list", "--merges", "--parents", upstream, f"^{tip}", "--").decode().splitlines()
+            return self._landed_as(number, next((merge[:40] for merge in merges if tip in merge.split()[2:]), tip))
         link = remote.web_page(self.remote or self.xla.url)
         origin = replace(self._origin(commits[0][0]), commit=tip)
-        patch = self._incoming(origin, history.change_of(repo, start, tip))
-        patch = replace(patch, base=start, upstream=f"{link}/pull/{number}" if link else None)
-        return Found(f"pull request {number}", [patch])
+        patch = _incoming(origin, history.change_of(repo, start, tip))
+        patch = replace(patch, base=start, upstream=link and f"{link}/pull/{number}")
+        return Source(f"pull request {number}", [patch])
 
     def _landed(self, number: str, upstream: str | None) -> str | None:
-        """Find the commit that says it is the pull request. A fork numbers its own requests, so it has none here."""
-        return landed_commit(self.repo, number, upstream, self.xla.url) if upstream and not self.remote else None
+        """Find the newest commit of `upstream` that names the pull request in its subject.
 
-    def _landed_as(self, number: str, commit: str) -> Found:
-        found = self._single(commit, revert=False)
-        return replace(found, what=f"pull request {number}, which landed as {commit[:10]},")
+        XLA imports a request as one commit, `PR #N: title`. GitHub itself squashes one to `title (#N)`. A fork
+        numbers its own requests, so it has none here.
+        """
+        if not upstream or self.remote:
+            return None
+        imported, squashed = f"PR #{number}:", f"(#{number})"
+        words = ("--first-parent", "--fixed-strings", f"--grep={imported}", f"--grep={squashed}", upstream, "--")
+        for commit in map(self.repo.commit, self.repo.git.run("rev-list", *words).decode().split()):
+            if commit.subject.startswith(imported) and _is_from(commit.message, self.xla.url):
+                return commit.oid
+            if commit.subject.endswith(squashed) and commit.committer_address == _GITHUB:
+                return commit.oid
+        return None
+
+    def _landed_as(self, number: str, commit: str) -> Source:
+        return replace(
+            self._single(commit, revert=False), what=f"pull request {number}, which landed as {commit[:10]},"
+        )
 
     def _upstream(self) -> str | None:
         return remote.tracked(self.repo, self.xla.url, self.xla.track) or self.repo.resolve(self.xla.base or "HEAD")
@@ -80,38 +96,46 @@ class Commits:
         hint = "Fetch the full history if the clone is shallow, or give a range: BASE..BRANCH."
         raise Unavailable(f"cannot tell where {tip[:12]} left upstream", hint)
 
-    def _range(self, what: str, start: str, tip: str) -> Found:
+    def _range(self, what: str, start: str, tip: str) -> Source:
         commits, patches, notes = history.commits_above(self.repo, start, tip), [], []
         for commit, parent in commits:
             origin = self._origin(commit)
             if change := history.change_of(self.repo, parent, commit):
-                patches.append(self._incoming(origin, change))
+                patches.append(_incoming(origin, change))
             else:
                 notes.append(f"Left out, as it changes no file: {commit[:10]} {origin.subject}")
         if [parent for _, parent in commits] != [start, *(commit for commit, _ in commits)][:-1]:
             notes.append("The branch has merged upstream. Those merges, and what they resolved, were not imported.")
-        return Found(what, patches, start, notes=notes)
+        return Source(what, patches, start, notes=notes)
 
-    def _single(self, commit: str, *, revert: bool) -> Found:
+    def _single(self, commit: str, *, revert: bool) -> Source:
         parents, origin = history.parents_of(self.repo, commit), self._origin(commit)
         if not parents:
             raise Unavailable(f"{commit[:12]} has no parent here", "If the clone is shallow, fetch more history.")
         if revert:
             # It names no `upstream` and no source commit: upstream's having that commit is no reason to retire it.
             undoing = Origin(f'Revert "{origin.subject}"', f"This reverts commit {commit}.")
-            patch = self._incoming(undoing, history.change_of(self.repo, commit, parents[0]))
-            return Found(f"commit {commit[:10]}, reversed", [replace(patch, kind="revert", base=commit)])
-        patch = self._incoming(origin, history.change_of(self.repo, parents[0], commit))
+            patch = _incoming(undoing, history.change_of(self.repo, commit, parents[0]))
+            return Source(f"commit {commit[:10]}, reversed", [replace(patch, kind="revert", base=commit)])
+        patch = _incoming(origin, history.change_of(self.repo, parents[0], commit))
         link = remote.commit_link(self.remote or self.xla.url, commit) or commit
-        return Found(f"commit {commit[:10]}", [replace(patch, kind="backport", base=parents[0], upstream=link)])
+        return Source(f"commit {commit[:10]}", [replace(patch, kind="backport", base=parents[0], upstream=link)])
 
     def _origin(self, oid: str) -> Origin:
         commit = self.repo.commit(oid)
         body = commit.message.strip().partition("\n")[2].strip()
         return Origin(commit.subject, body, commit.author, commit.address, history.author_date(self.repo, oid), oid)
 
-    @staticmethod
-    def _incoming(origin: Origin, change: Change) -> Incoming:
-        name = name_from_subject(origin.subject)
-        patch = parse_patch(write_mail(origin) + write_diff(change), origin.commit[:10] or name)
-        return Incoming(patch, name, origin.subject or NO_REASON)
+
+def _incoming(origin: Origin, change: Change) -> Incoming:
+    name = name_from_subject(origin.subject)
+    patch = parse_patch(write_mail(origin) + write_diff(change), origin.commit[:10] or name)
+    return Incoming(name, origin.subject or NO_REASON, patch=patch)
+
+
+def _is_from(message: str, url: str) -> bool:
+    """Tell whether the number is this project's. XLA's history also holds TensorFlow's and JAX's requests."""
+    source = _IMPORTED.search(message)
+    if not source:
+        return True
+    return remote.same_project(source[1], url) if remote.web_page(url) else source[1].endswith("/xla")

@@ -2,138 +2,86 @@
 
 import contextlib
 import functools
-import re
-from collections.abc import Callable, Collection, Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xlapatch.carry.revisions import Revisions
+from xlapatch.bazel.pins import NoRule
+from xlapatch.carry.rebuild import rebuild_series
 from xlapatch.checkout.open import identify
 from xlapatch.diffs.compression import decompressed, stored_as
-from xlapatch.diffs.invisible import invisible_characters
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Patch
-from xlapatch.errors import BadInput, Problem, Refused, Unavailable, did_you_mean
-from xlapatch.manifest.edit import extended
-from xlapatch.manifest.keys import NAME_PATTERN
-from xlapatch.manifest.load import parse_manifest
+from xlapatch.diffs.read import invisible_characters
+from xlapatch.errors import BadInput, Problem, Refused, did_you_mean
+from xlapatch.manifest.lint import lacks_reason, read_patches
+from xlapatch.manifest.load import load_manifest, parse_manifest
 from xlapatch.manifest.schema import Entry, Manifest, Xla
 from xlapatch.project.importing import adopt
-from xlapatch.project.importing.commits import Commits
-from xlapatch.project.importing.entries import new_entry
-from xlapatch.project.importing.found import Found, Incoming
-from xlapatch.project.importing.known import Known, recognise
-from xlapatch.project.importing.on_top import put_on_top
-from xlapatch.project.importing.other_series import OtherSeries, names_manifest, read_other, with_keys
-from xlapatch.project.importing.sources import read_source
-from xlapatch.project.importing.split import split
-from xlapatch.project.importing.tensorflow import to_xla
+from xlapatch.project.importing.commands import with_commands
+from xlapatch.project.importing.earlier import Recognised, recognise
+from xlapatch.project.importing.incoming import LONGEST_NAME, Incoming, Source, split
+from xlapatch.project.importing.layouts import to_xla
+from xlapatch.project.importing.other_series import OtherSeries, names_manifest
+from xlapatch.project.importing.sources import Reader
 from xlapatch.repo import history, worktree
 from xlapatch.repo.objects import Repo
+from xlapatch.series import rule
+from xlapatch.series.entries import check_name, new_entry
 from xlapatch.series.init import empty_manifest, fixed_revision
-from xlapatch.series.load import writes_in
-from xlapatch.series.upstream import Upstream
-from xlapatch.system.lock import locked
-from xlapatch.system.transaction import Transaction
+from xlapatch.series.request import Request
+from xlapatch.series.rewrite import refit
+from xlapatch.series.rule.compare import differ, files_of
+from xlapatch.series.rule.mentions import xla_submodule
+from xlapatch.series.upstream import Upstream, jax_tree, pin_in
+from xlapatch.series.write import plan_edit
+from xlapatch.system.folder import locked
 
 _MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
-class ImportRequest:
-    source: str
-    xla: Path
-    name: str | None = None
-    reason: str | None = None
-    base: str | None = None
-    remote: str | None = None
-    revert: bool = False
-    fetch: bool = False
-    dry_run: bool = False
-    only: tuple[str, ...] = ()
-    split: str | None = None
-    depth: int | None = None
-    jax: Upstream = Upstream()  # noqa: RUF009  (frozen)
-    run_commands: bool = False
+class ImportOptions:
+    name: str | None
+    """The patch's name; or, for several, the start of theirs."""
+    reason: str | None
+    base: str | None
+    remote: str | None
+    revert: bool
+    only: tuple[str, ...]
+    split: str | None
+    depth: int | None
+    jax: Upstream
+    run_commands: bool
 
 
-@dataclass(frozen=True)
-class Imported:
-    manifest: Manifest
-    entries: list[Entry]
-    left_out: list[str]
-    """Files that have no counterpart in XLA."""
-    notes: list[str]
+def manifest_so_far(path: Path) -> Manifest:
+    """Load a manifest even if some patch files are gone, as after a bump by hand. One that is not there has no text."""
+    return load_manifest(path, needs_files=False) if path.exists() else Manifest(path, b"", Xla(""))
 
 
-def import_patches(path: Path, request: ImportRequest) -> tuple[str, Imported]:
-    """Add the source's patches to the manifest at `path`. Return the source in words, and what came of it."""
-    if request.name is not None:
-        check_name(request.name)
-    if request.depth and request.split != "folder":
-        raise BadInput("--depth goes with --split folder", "Add that, or leave --depth out.")
-    request = replace(request, base=adopt.given_base(path, request.base, request.jax, may_fetch=request.fetch))
-    at_base = functools.cache(lambda xla: identify(request.xla, may_fetch=request.fetch).at_base(xla))
-    is_manifest = names_manifest(request.source) and not request.revert
-    other = read_other(Path(request.source), request.only, at_base) if is_manifest else None
-    found = other.found if other else _read(path, request)
-    if request.base and (found.base or any(patch.base for patch in found.patches)):
-        raise BadInput(f"{found.what} says what its patches were written against", "Leave out --base and --jax-ref.")
-    if base := request.base or found.base:
-        found = replace(found, base=fixed_revision(base, request.xla))
-
-    if not request.dry_run:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.nullcontext() if request.dry_run else locked(path.parent):
-        if path.exists():  # Read again, since a download may have taken a while.
-            manifest = adopt.load(path)
-        else:
-            manifest = parse_manifest(empty_manifest(found.base, request.xla, found.url), path)
-        written_on = replace(manifest.xla, base=found.base or manifest.xla.base)
-        found = adopt.with_commands(found, manifest, lambda: at_base(written_on), run=request.run_commands)
-        return found.what, _Import(manifest, found, other, request, at_base).run()
-
-
-def check_name(name: str) -> None:
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise BadInput(f"a patch cannot be named '{name}'", "Use letters, digits and . _ + -, and start with a letter.")
-
-
-def _read(path: Path, request: ImportRequest) -> Found:
-    xla = adopt.load(path).xla if path.exists() else Xla("")
-    has_clone = worktree.is_repository(request.xla)
-
-    def commits() -> Commits:
-        if not has_clone:
-            hint = "If it is a file, check its path. For a commit, a branch or a pull request, pass --xla with a clone."
-            raise Unavailable(f"{request.source} is not a file, and there is no clone of XLA at {request.xla}", hint)
-        return Commits(Repo(request.xla, may_fetch=request.fetch), xla, request.remote)
-
-    url, has_base = xla.url if has_clone else None, bool(request.base) or path.exists()
-    return read_source(request.source, commits, url, revert=request.revert, has_base=has_base)
-
-
-class _Import:
+class Import:
     """Chooses which of a source's patches to take, gives each an entry and a file, and writes them."""
 
-    def __init__(
-        self,
-        manifest: Manifest,
-        found: Found,
-        other: OtherSeries | None,
-        request: ImportRequest,
-        at_base: Callable[[Xla], Revisions],
-    ) -> None:
-        self._manifest = manifest
-        self._found = found
-        self._other = other
+    source: Source
+
+    def __init__(self, manifest: Manifest, request: Request, options: ImportOptions) -> None:
+        self.manifest = manifest
+        self.entries: list[Entry] = []
+        """The new ones."""
+        self.left_out: list[str] = []
+        """Files that have no counterpart in XLA."""
+        self.notes: list[str] = []
         self._request = request
-        self._at_base = at_base
-        self._notes = list(found.notes)
-        self._entries: list[Entry] = []
+        self._options = options
+        self._at_base = functools.cache(lambda xla: identify(request.xla, may_fetch=request.fetch).at_base(xla))
+        self._other: OtherSeries | None = None
         self._patches: dict[str, Patch] = {}
-        self._sources: dict[str, Incoming] = {}
-        """For each new entry, the patch of the source that it is, or is a piece of."""
+        self._copies: dict[Path, bytes] = {}
+        """The test files of the other series' patches."""
+        self._originals: dict[str, str] = {}
+        """For each new entry, the source's name for the patch that it is, or is a piece of."""
         self._known: dict[str, str] = {}
         """For a patch of the source that the series has already, its name there."""
         self._had: list[str] = []
@@ -141,95 +89,140 @@ class _Import:
         self._displaced: set[str] = set()
         """The new entries that were written on top of patches which are not imported with them."""
 
-    def run(self) -> Imported:
-        manifest = self._manifest
-        patches, left_out = self._in_xla_layout()
-        self._enter(patches)
-        copies = self._take_keys(self._other) if self._other else {}
-        if self._displaced:
-            self._put_on_top()
-        listed = ((entry.file or "", self._patches[entry.name]) for entry in self._entries)
-        files = {manifest.folder / file: stored_as(file, patch.raw) for file, patch in listed}
-        self._notes += [str(problem) for patch in self._patches.values() for problem in invisible_characters(patch)]
+    def run(self, sources: Sequence[str]) -> None:
+        options, request, path = self._options, self._request, self.manifest.path
+        if options.name is not None:
+            check_name(options.name)
+        if options.depth and options.split != "folder":
+            raise BadInput("--depth goes with --split folder", "Add that, or leave --depth out.")
+        source = self._read_with_base(sources)
+        if not request.dry_run:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.nullcontext() if request.dry_run else locked(path.parent):
+            self.manifest = manifest_so_far(path)  # Read again, since a download may have taken a while.
+            if not self.manifest.raw:
+                self.manifest = parse_manifest(empty_manifest(source.base, request.xla, source.url), path)
+            xla = self.manifest.xla
+            at_base = functools.partial(self._at_base, replace(xla, base=source.base or xla.base))
+            self.source = with_commands(source, self.manifest, at_base, run=options.run_commands)
+            self.notes += self.source.notes
+            patches: list[Incoming] = []
+            for incoming in self.source.patches:
+                moved, foreign = to_xla(incoming, lambda: at_base().base)
+                patches += filter(None, [moved])
+                self.left_out = list(dict.fromkeys(self.left_out + foreign))
+            if self.left_out and not patches:
+                raise Refused(
+                    f"{source.what} changes no file of XLA: {', '.join(self.left_out)}", "Nothing was imported."
+                )
+            self._enter(patches)
+            if self._displaced:
+                self._put_on_top()
+            self._write()
 
-        new = extended(manifest, self._entries) if self._entries else manifest
-        adopted = adopt.settle(manifest, new, self._found, files, jax_ref=self._request.jax.jax_ref)
-        if not self._request.dry_run:
-            writes = writes_in(manifest, {**files, **copies, manifest.path: adopted.manifest.raw})
-            Transaction(manifest.folder.resolve()).commit(writes | adopted.writes)
-        entries = [entry for entry in adopted.manifest.patches if entry.name in self._patches]
-        return Imported(adopted.manifest, entries, left_out, self._notes + adopted.notes)
+    def _read_with_base(self, sources: Sequence[str]) -> Source:
+        """Read the source. Its base is the command line's, its own, or for a new manifest that of XLA's submodule."""
+        base, jax = self._options.base, self._options.jax
+        if jax.jax_ref:
+            if base:
+                raise BadInput("--base and --jax-ref both give the base", "Leave one of them out.")
+            base = pin_in(jax_tree(jax, self.manifest, self._request.fetch), jax.jax_ref)
+        submodule = None if base or self.manifest.raw else xla_submodule(self.manifest.folder)
+        try:
+            source = self._read(sources, has_base=bool(base or submodule or self.manifest.raw))
+        except NoRule:
+            if not submodule:
+                raise
+            source = Source("the project's submodule", [], notes=["Import your patch files next, or their folder."])
+        if base and (source.base or any(incoming.base for incoming in source.patches)):
+            raise BadInput(
+                f"{source.what} says what its patches were written against", "Leave out --base and --jax-ref."
+            )
+        if submodule and not source.base:
+            folder = os.path.relpath(submodule.folder)
+            self.notes.append(f"The base is the commit of the submodule {folder}. To patch it, pass --xla {folder}.")
+            return replace(source, base=submodule.commit, url=None if submodule.url.startswith(".") else submodule.url)
+        base = base or source.base
+        return replace(source, base=base and fixed_revision(base, self._request.xla))
 
-    def _in_xla_layout(self) -> tuple[list[Incoming], list[str]]:
-        """Move the patches out of TensorFlow's layout. Return them, and the files that XLA has no counterpart of."""
-        written_on = replace(self._manifest.xla, base=self._found.base or self._manifest.xla.base)
-        left_out, patches = list[str](), []
-        for incoming in self._found.patches:
-            patch, foreign = to_xla(incoming.patch, incoming.strip, lambda: self._at_base(written_on).base)
-            left_out += foreign
-            if patch is incoming.patch:
-                patches.append(incoming)
-            elif patch:
-                patches.append(replace(incoming, patch=patch, strip=1, listed_at=None))
-        if left_out and not patches:
-            raise Refused(f"{self._found.what} changes no file of XLA: {', '.join(left_out)}", "Nothing was imported.")
-        return patches, list(dict.fromkeys(left_out))
+    def _read(self, sources: Sequence[str], *, has_base: bool) -> Source:
+        options = self._options
+        reader = Reader(self._request, self.manifest.xla, options.remote, has_base)
+        if len(sources) > 1:
+            if options.revert:
+                raise BadInput("--revert takes one commit", "Import one at a time.")
+            return reader.files(list(map(Path, sources)), f"{len(sources)} files")
+        if names_manifest(sources[0]) and not options.revert:
+            self._other = OtherSeries(Path(sources[0]), options.only, self._at_base)
+            return self._other.source
+        return reader.read(sources[0], revert=options.revert)
 
     def _enter(self, patches: Sequence[Incoming]) -> None:
-        """Make the entries. The requested name is the patch's, or for several the start of theirs."""
-        request, chosen = self._request, self._chosen(patches)
-        new = self._sift(patches, chosen)
-        parent = None
-        for index in new:
-            incoming = patches[index]
+        """Make an entry for each patch that is asked for and is new to the series."""
+        options, chosen = self._options, self._chosen(patches)
+        new, parent = self._sift(patches, chosen), None
+        for index, incoming in new.items():
             if index and index - 1 not in new:
                 parent = self._parent_of(incoming)
-            wanted = f"{request.name}-{incoming.name}" if request.name and len(chosen) > 1 else request.name
-            whole = replace(incoming, name=(wanted or incoming.name)[:190], base=incoming.base or parent)
-            for piece in split(whole, request.split, request.depth) if request.split else [whole]:
+            name = options.name or incoming.name
+            if options.name and len(chosen) > 1:
+                name += f"-{incoming.name}"
+            pieces = [replace(incoming, name=name[:LONGEST_NAME], base=incoming.base or parent)]
+            if options.split:
+                pieces = split(pieces[0], options.split, options.depth)
+            for piece in pieces:
                 if same := self._with_text_of(piece):
                     self._had.append(same)
                 else:
-                    self._add(piece, incoming, displaced=bool(parent or self._other))
+                    self._add(piece, incoming.name, is_displaced=bool(parent or self._other))
         if len(self._had) > _MOST_NAMED:
-            self._notes.append(f"Left out, as the series has them already: {len(self._had):,} patches.")
+            self.notes.append(f"Left out, as the series has them already: {len(self._had):,} patches.")
         else:
-            self._notes += [f"Left out, as the series has it already: {name}" for name in self._had]
+            self.notes += [f"Left out, as the series has it already: {name}" for name in self._had]
+        if other := self._other:
+            names = self._known | {original: name for name, original in self._originals.items()}
+            self.entries = [other.with_links(entry, self.manifest.folder, names, self.notes) for entry in self.entries]
+            self._copies = other.copies
 
-    def _sift(self, patches: Sequence[Incoming], chosen: Collection[int]) -> list[int]:
-        """Return the positions of the chosen patches that are new to the series, and account for the others."""
+    def _chosen(self, patches: Sequence[Incoming]) -> set[str]:
+        names = {incoming.name for incoming in patches}
+        if self._other or not self._options.only:
+            return names
+        hint = "Run the command with --dry-run, and without --only, to see the names."
+        unknown = (name for name in self._options.only if name not in names)
+        what = self.source.what
+        BadInput.raise_for(
+            [Problem(f"{what} has no patch named '{name}'", did_you_mean(name, names, hint)) for name in unknown]
+        )
+        return set(self._options.only)
+
+    def _sift(self, patches: Sequence[Incoming], chosen: Collection[str]) -> dict[int, Incoming]:
+        """Return the chosen patches that are new to the series, by their positions, and account for the others."""
         # A rule lists files, so there only the same bytes are the same patch.
-        known = Known({}, set(), set()) if self._found.rule else recognise(self._manifest, patches)
-        new, differing, removed = [], [], []
+        earlier = Recognised() if self.source.rule else recognise(self.manifest, patches)
+        new, differing, removed = {}, [], []
         for index, incoming in enumerate(patches):
-            same = self._with_text_of(incoming)
-            if name := same or known.names.get(index):
+            name = same = self._with_text_of(incoming)
+            if not same and index in earlier.entries:
+                name = earlier.entries[index].name
+            if name:
                 self._known[incoming.name] = name
-            if index not in chosen:
+            if incoming.name not in chosen:
                 continue
-            if name and not same and index in known.differing:
+            if not same and index in earlier.differing:
                 differing.append(f"Left out, as the series has another version of it: {name}")
             elif name:
                 self._had.append(name)
-            elif index in known.removed and not (self._request.only or self._other):
+            elif index in earlier.removed and not (self._options.only or self._other or incoming.listed_at):
                 removed.append(incoming.name)
             else:
-                new.append(index)
+                new[index] = incoming
         if differing:
-            self._notes += [*differing, "To take the source's version, drop the patch and import it with --only NAME."]
+            self.notes += [*differing, "To take the source's version, drop the patch and import it with --only NAME."]
         if removed:
-            self._notes.append(f"Left out, as imported before and then dropped or squashed: {', '.join(removed)}")
-            self._notes.append("To take one back, import it with --only NAME.")
+            self.notes.append(f"Left out, as imported before and then dropped or squashed: {', '.join(removed)}")
+            self.notes.append("To take one back, import it with --only NAME.")
         return new
-
-    def _chosen(self, patches: Sequence[Incoming]) -> set[int]:
-        only, names = () if self._other else self._request.only, [incoming.name for incoming in patches]
-        hint = "Run the command with --dry-run, and without --only, to see the names."
-        unknown = [name for name in only if name not in names]
-        BadInput.raise_for(
-            [Problem(f"{self._found.what} has no patch named '{it}'", did_you_mean(it, names, hint)) for it in unknown]
-        )
-        return {index for index, name in enumerate(names) if not only or name in only}
 
     def _with_text_of(self, incoming: Incoming) -> str | None:
         """Find the entry whose file holds just this patch."""
@@ -238,62 +231,111 @@ class _Import:
     @functools.cached_property
     def _texts(self) -> dict[bytes, str]:
         texts = {}
-        for entry in self._manifest.patches:
-            if entry.file and (path := self._manifest.folder / entry.file).is_file():
-                with contextlib.suppress(BadInput):
-                    texts[decompressed(path.read_bytes(), entry.file)] = entry.name
+        for path, entry in files_of(self.manifest).items():
+            with contextlib.suppress(BadInput, OSError):
+                texts[decompressed(path.read_bytes(), path.name)] = entry.name
         return texts
 
     def _parent_of(self, incoming: Incoming) -> str | None:
         """Find the commit that a commit of a branch was made on."""
-        commit = origin_of(incoming.patch).commit
-        if self._other or not commit or not self._found.base or not worktree.is_repository(self._request.xla):
-            return None
-        repo = Repo(self._request.xla)
-        return next(iter(history.parents_of(repo, commit)), None) if repo.resolve(commit) else None
+        commit, repo = origin_of(incoming.patch).commit, Repo(self._request.xla)
+        if (
+            commit
+            and self.source.base
+            and not self._other
+            and worktree.is_repository(repo.folder)
+            and repo.resolve(commit)
+        ):
+            return next(iter(history.parents_of(repo, commit)), None)
+        return None
 
-    def _add(self, piece: Incoming, source: Incoming, *, displaced: bool) -> None:
-        manifest, request = self._manifest, self._request
-        in_place = adopt.place_of(manifest, self._found, piece)
-        is_given = piece.name == request.name
-        entry = new_entry(manifest, self._entries, piece, piece.name, in_place=in_place, must_keep_name=is_given)
-        base = piece.base or self._found.base
-        own_base = base if base and not base.startswith(manifest.xla.base) else None
-        self._entries.append(replace(entry, reason=(request.reason or "").strip() or entry.reason, base=own_base))
-        self._patches[entry.name], self._sources[entry.name] = piece.patch, source
-        if displaced:
+    def _add(self, piece: Incoming, original: str, *, is_displaced: bool) -> None:
+        manifest, options = self.manifest, self._options
+        base = piece.base or self.source.base
+        if base and base.startswith(manifest.xla.base):
+            base = None
+        wanted = replace(piece.entry, reason=(options.reason or "").strip() or piece.reason, base=base)
+        in_place, is_given = adopt.place_of(manifest, self.source, piece), piece.name == options.name
+        entry = new_entry(manifest, self.entries, wanted, piece.patch, in_place=in_place, must_keep_name=is_given)
+        self.entries.append(entry)
+        self._patches[entry.name], self._originals[entry.name] = piece.patch, original
+        if is_displaced:
             self._displaced.add(entry.name)
-
-    def _take_keys(self, other: OtherSeries) -> dict[Path, bytes]:
-        """Give the entries the keys that they have in the other manifest. Return the test files to copy."""
-        names = self._known | {source.name: name for name, source in self._sources.items()}
-        theirs, copies = {entry.name: entry for entry in other.manifest.patches}, dict[Path, bytes]()
-        for index, entry in enumerate(self._entries):
-            original = theirs[self._sources[entry.name].name]
-            self._entries[index], files, notes = with_keys(entry, original, other.manifest, self._manifest, names)
-            copies |= files
-            self._notes += notes
-        return copies
 
     def _put_on_top(self) -> None:
         """Fit the displaced patches to this series. One that does not carry safely keeps its own base."""
-        other = self._other
-        if other and not other.written:
+        other, manifest = self._other, self.manifest
+        if other and not other.rebuilt:
             return
-        written = {}
-        if other and not self._request.split:
-            written = {name: other.written[source.name] for name, source in self._sources.items()}
-        settled = [entry for entry in self._entries if entry.name not in self._displaced]
-        displaced = [entry for entry in self._entries if entry.name in self._displaced]
-        revisions = self._at_base(self._manifest.xla)
-        fitted, self._patches, verdicts = put_on_top(
-            self._manifest, settled, displaced, self._patches, revisions, written
-        )
-        self._entries = [*settled, *fitted]
-        for name, verdict in verdicts.items():
-            source = self._sources[name].name
-            if other and other.needs and source in other.blocked:
-                message = f"{source} builds on {', '.join(other.needs)} in {self._found.what}"
-                names = " ".join((*other.needs, *self._request.only))
+        revisions = self._at_base(manifest.xla)
+        new = sorted(self.entries, key=lambda entry: entry.name in self._displaced)
+        entries = [*(entry for entry in manifest.patches if entry.on), *new]
+        patches = read_patches(manifest, ()).patches | self._patches
+        settled = len(entries) - len(self._displaced)
+        rebuilt = rebuild_series(entries[:settled], patches, (), revisions)
+        rebuilt |= rebuild_series(entries[settled:], patches, (), revisions)
+        if other and not self._options.split:  # These were rebuilt in the series that they come from.
+            for name, original in self._originals.items():
+                rebuilt[name] = other.rebuilt[original]
+                if rebuilt[name].base == revisions.base_commit:
+                    rebuilt[name] = replace(rebuilt[name], base=None)
+        fitted = refit(entries, patches, rebuilt, revisions, self._displaced, accept_review=False)
+        self.entries = list(fitted.entries[-len(new) :])
+        self._patches = {name: fitted.patches[name] for name in self._patches}
+        for name, outcome in fitted.outcomes.items():
+            if name not in self._displaced or outcome.verdict.safe:
+                continue
+            if other and other.needs and self._originals[name] in other.blocked:
+                message = f"{self._originals[name]} builds on {', '.join(other.needs)} in {self.source.what}"
+                names = " ".join((*other.needs, *self._options.only))
                 raise Refused(message, f"Nothing was imported. To import them together, give --only {names}")
-            self._notes.append(f"{name} has the verdict `{verdict}` on this series. See `xlapatch status {name}`.")
+            self.notes.append(
+                f"{name} has the verdict `{outcome.verdict}` on this series. See `xlapatch status {name}`."
+            )
+
+    def _write(self) -> None:
+        """Write the series. A rule that is imported leads the manifest, and any other source joins the rule."""
+        old, source, notes = self.manifest, self.source, self.notes
+        notes += [str(problem) for patch in self._patches.values() for problem in invisible_characters(patch)]
+        new = replace(old, patches=(*old.patches, *self.entries))
+        if self._options.jax.jax_ref and not differ(str(source.base), new.xla.base):
+            new = replace(new, jax=replace(new.jax, ref=self._options.jax.jax_ref))
+        patches = {name: patch.raw for name, patch in self._patches.items()}
+        coming = {
+            path: stored_as(path.name, patches[entry.name])
+            for path, entry in files_of(new).items()
+            if entry.name in patches
+        }
+        if recorded := adopt.rule_to_record(new, source, notes):
+            new = adopt.CatchUp(old, source, recorded, coming, notes).manifest(new)
+        if not all(entry.retired or path in coming or path.is_file() for path, entry in files_of(new).items()):
+            load_manifest(old.path)  # Nothing has explained the missing file, so it is reported as usual.
+        edit = plan_edit(old, new, patches, others=self._copies, updates_rule=not recorded)
+        self.manifest = edit.manifest
+        self.entries = [entry for entry in edit.manifest.patches if entry.name in patches]
+
+        self._note_copies(coming)
+        notes += [f"{line}." for line in edit.rule.done]
+        left = rule.disagreements(edit.manifest, coming) if recorded else edit.rule.left
+        notes += [f"{problem}. {problem.hint}" for problem in left]
+        if lacking := [entry.name for entry in self.entries if lacks_reason(entry)]:
+            which = ", ".join(lacking) if len(lacking) <= 5 else f"{len(lacking)} of the new patches"
+            notes.append(f"No reason is known for {which}. Replace each TODO in the manifest; `lint` lists them.")
+        if not self._request.dry_run:
+            edit.commit()
+
+    def _note_copies(self, coming: Mapping[Path, bytes]) -> None:
+        """Announce the patch files that were copied, since their originals will not follow a rebase."""
+        used = files_of(self.manifest)
+        copied = {
+            each.patch.raw for each in self.source.patches if each.listed_at and each.listed_at.resolve() not in used
+        }
+        targets = [os.path.relpath(path) for path, data in coming.items() if data in copied]
+        if len(targets) == 1:
+            self.notes.append(
+                f"The patch was copied to {targets[0]}. xlapatch changes that copy, and not the original."
+            )
+        elif targets:
+            self.notes.append(
+                f"{len(targets)} patches were copied. xlapatch changes the copies, and not the originals."
+            )

@@ -1,8 +1,8 @@
 """Reads another xlapatch manifest as a source, so that one fix can go to two release lines."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.carry.rebuild import rebuild_series
@@ -12,96 +12,84 @@ from xlapatch.carry.verdicts import RebuiltPatch
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.load import load_manifest
-from xlapatch.manifest.schema import Entry, Manifest, Xla
+from xlapatch.manifest.schema import Entry, Xla
 from xlapatch.manifest.selection import Selection, select
-from xlapatch.project.importing.found import Found, Incoming
-from xlapatch.series.editing.fit import refitted, tree_under
-
-
-@dataclass(frozen=True)
-class OtherSeries:
-    manifest: Manifest
-    found: Found
-    written: dict[str, RebuiltPatch]
-    """Each patch as whole files, with the commit that it is written against. Empty without a clone that has it."""
-    blocked: set[str]
-    """The patches that cannot stand alone, even at their own base."""
-    needs: list[str]
-    """The patches of its series that were not asked for, but that those build on."""
+from xlapatch.project.importing.incoming import Incoming, Source
+from xlapatch.series.rewrite import refit
 
 
 def names_manifest(source: str) -> bool:
     return source.endswith((".yaml", ".yml")) and "://" not in source
 
 
-def read_other(path: Path, only: Sequence[str], at_base: Callable[[Xla], Revisions]) -> OtherSeries:
-    """Read the patches `only` and those that they require, or else all that are not retired."""
-    if not path.is_file():
-        raise BadInput(f"there is no manifest at {path}", "Give the manifest.yaml of the other series.")
-    other = load_manifest(path)
-    names = select(other, Selection(only=tuple(only))) if only else {it.name for it in other.patches if not it.retired}
-    files = read_patches(other, names)
-    BadInput.raise_for(files.problems)
-    patches, notes = dict(files.patches), []
-    written: dict[str, RebuiltPatch] = {}
-    blocked, needs = set[str](), list[str]()
-    try:
-        revisions = at_base(other.xla)
-        written = rebuild_series(other.patches, patches, names, revisions) if revisions.history else {}
-    except Unavailable as error:
-        notes.append(f"The patches were copied as they are, and not fitted to this series: {error}")
-    if written:
-        outcomes = carry_series(other.patches, written, names, revisions)
-        changes = {it.entry.name: it.change for it in outcomes if it.change}
-        for outcome in outcomes:
-            entry = outcome.entry
-            if only and outcome.change and not entry.base:  # Its context may hold lines of a patch that stays there.
-                tree = tree_under(entry.name, changes, revisions.base)
-                patches[entry.name] = refitted(entry, patches[entry.name], outcome.change, tree)
-        blocked = {it.entry.name for it in outcomes if it.blocked_by}
-        while more := {it.blocked_by for it in outcomes if it.blocked_by} - {*names, *needs}:
-            needs = [entry.name for entry in other.patches if entry.name in (*needs, *more)]
-            outcomes = carry_series(other.patches, written, {*names, *needs}, revisions)
-        written = {name: replace(it, base=it.base or revisions.base_commit) for name, it in written.items()}
-    incoming = [
-        Incoming(patches[it.name], it.name, it.reason, it.kind, it.upstream, it.base, it.strip)
-        for it in other.patches
-        if it.name in names
-    ]
-    return OtherSeries(other, Found(str(path), incoming, other.xla.base, other.xla.url, notes), written, blocked, needs)
+class OtherSeries:
+    def __init__(self, path: Path, only: Sequence[str], at_base: Callable[[Xla], Revisions]) -> None:
+        """Read the patches `only` and those that they require, or else all that are not retired."""
+        if not path.is_file():
+            raise BadInput(f"there is no manifest at {path}", "Give the manifest.yaml of the other series.")
+        self._manifest = manifest = load_manifest(path)
+        names: Collection[str] = {entry.name for entry in manifest.patches if not entry.retired}
+        if only:
+            names = select(manifest, Selection(tuple(only)))
+        files = read_patches(manifest, names)
+        BadInput.raise_for(files.problems)
+        self._patches, notes = files.patches, []
+        self.rebuilt: dict[str, RebuiltPatch] = {}
+        """Each patch as whole files, with the commit that it is written against. Empty without a clone that has it."""
+        self.blocked: set[str] = set()
+        """The patches that cannot stand alone, even at their own base."""
+        self.needs: list[str] = []
+        """The patches that were not asked for, but that those build on."""
+        self.copies: dict[Path, bytes] = {}
+        """The test files that `with_links` has found to copy."""
+        try:
+            self._rebuild(at_base(manifest.xla), names, alone=bool(only))
+        except Unavailable as error:
+            notes.append(f"The patches were copied as they are, and not fitted to this series: {error}")
+        chosen = (entry for entry in manifest.patches if entry.name in names)
+        patches = [Incoming(**vars(entry), patch=self._patches[entry.name]) for entry in chosen]
+        self.source = Source(str(path), patches, manifest.xla.base, manifest.xla.url, notes)
 
+    def _rebuild(self, revisions: Revisions, names: Collection[str], *, alone: bool) -> None:
+        if not revisions.history:
+            return
+        entries = self._manifest.patches
+        rebuilt = rebuild_series(entries, self._patches, names, revisions)
+        self.rebuilt = {name: replace(each, base=each.base or revisions.base_commit) for name, each in rebuilt.items()}
+        while True:
+            outcomes = carry_series(entries, rebuilt, {*names, *self.needs}, revisions)
+            self.blocked.update(outcome.entry.name for outcome in outcomes if outcome.blocked_by)
+            wanted = {*self.needs, *(outcome.blocked_by for outcome in outcomes)}.difference(names)
+            needs = [entry.name for entry in entries if entry.name in wanted]
+            if needs == self.needs:
+                break
+            self.needs = needs
+        if alone:  # A patch's context may hold lines of one that stays behind.
+            chosen = [replace(entry, enabled=True) for entry in entries if entry.name in names]
+            stale = [entry.name for entry in chosen if not entry.base]
+            self._patches = refit(chosen, self._patches, rebuilt, revisions, stale, accept_review=True).patches
 
-def with_keys(
-    entry: Entry, theirs: Entry, other: Manifest, manifest: Manifest, names: Mapping[str, str]
-) -> tuple[Entry, dict[Path, bytes], list[str]]:
-    """Give a new entry the other keys that it had in `other`. Return it, the test files to copy, and any warnings.
+    def with_links(self, entry: Entry, folder: Path, names: Mapping[str, str], notes: list[str]) -> Entry:
+        """Make an entry's links and tests hold in the series in `folder`. `names` maps this one's names to its."""
 
-    `names` maps the patches of `other` that the series has to their names in it.
-    """
-    copies, notes = {}, []
+        def if_copied(key: str, value: str | None, file: str | None) -> str | None:
+            if not file:
+                return value
+            original, target = self._manifest.folder / file, folder / file
+            is_inside = not os.path.isabs(file) and not os.path.normpath(file).startswith("..")
+            if original.is_file() and is_inside and not os.path.lexists(target):
+                self.copies[target] = original.read_bytes()
+            elif not (original.is_file() and target.is_file() and original.read_bytes() == target.read_bytes()):
+                notes.append(f"{entry.name} has no {key} here, as {file} could not be copied to the same path.")
+                return None
+            return value
 
-    def copied(key: str, file: str) -> bool:
-        source, target = other.folder / file, manifest.folder / file
-        is_inside = not os.path.isabs(file) and not os.path.normpath(file).startswith("..")
-        if source.is_file() and is_inside and not os.path.lexists(target):
-            copies[target] = source.read_bytes()
-        elif not (source.is_file() and target.is_file() and source.read_bytes() == target.read_bytes()):
-            notes.append(f"{entry.name} has no {key} here, as {file} could not be copied to the same path.")
-            return False
-        return True
-
-    probe_file = (theirs.probe or "").rpartition(":")[0]
-    entry = replace(
-        entry,
-        enabled=theirs.enabled,
-        caveat=theirs.caveat,
-        alternative=theirs.alternative,
-        breaks=theirs.breaks,
-        requires=tuple(names[name] for name in theirs.requires if name in names),
-        conflicts=tuple(names[name] for name in theirs.conflicts if name in names),
-        probe=theirs.probe if not probe_file or copied("probe", probe_file) else None,
-        pass_test=theirs.pass_test if theirs.pass_test and copied("pass_test", theirs.pass_test) else None,
-    )
-    if not entry.enabled:
-        notes.append(f"{entry.name} is disabled, as it is in {other.path}.")
-    return entry, copies, notes
+        if not entry.enabled:
+            notes.append(f"{entry.name} is disabled, as it is in {self._manifest.path}.")
+        return replace(
+            entry,
+            requires=tuple(filter(None, map(names.get, entry.requires))),
+            conflicts=tuple(filter(None, map(names.get, entry.conflicts))),
+            probe=if_copied("probe", entry.probe, (entry.probe or "").rpartition(":")[0]),
+            pass_test=if_copied("pass_test", entry.pass_test, entry.pass_test),
+        )

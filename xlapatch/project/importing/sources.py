@@ -1,123 +1,201 @@
-"""Tells what kind of source `import` was given, and reads the ones that are patch files.
+"""Tells what kind of source `import` was given, and reads the ones that are files.
 
-A source is a patch or an mbox, a download, a patch to JAX, a quilt series, a Bazel rule, a commit to backport or
-revert, a range of commits, a fork's branch, or a pull request.
+A source is a patch or an mbox, a download, a folder of patches, a patch to JAX, a quilt series, a Bazel rule, a commit
+to backport or revert, a range of commits, a fork's branch, or a pull request.
 """
 
 import io
+import os
 import re
 import sys
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from xlapatch.bazel.edit import strip_argument
 from xlapatch.bazel.files import ROOT_MARKS
-from xlapatch.bazel.pins import is_bazel_file
+from xlapatch.bazel.pins import NoRule, is_bazel_file
+from xlapatch.bazel.values import Unknown
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Patch
-from xlapatch.diffs.quilt import is_series_file
+from xlapatch.diffs.paths import detect_strip
 from xlapatch.diffs.read import parse_patch, read_patch, split_messages
-from xlapatch.errors import BadInput, Problem
+from xlapatch.errors import BadInput, Problem, Unavailable
+from xlapatch.manifest.lint import PATCH_SUFFIXES, has_git_prefixes
+from xlapatch.manifest.schema import Xla
 from xlapatch.project.importing.commits import Commits
-from xlapatch.project.importing.found import Found, Incoming, described, name_from_subject
-from xlapatch.project.importing.lists import from_bazel, from_quilt
-from xlapatch.project.importing.nested import relative_to_jax, unwrap
-from xlapatch.repo import remote
+from xlapatch.project.importing.incoming import Source, described
+from xlapatch.project.jax_patch import relative_to_jax, unwrap
+from xlapatch.repo import remote, worktree
+from xlapatch.repo.objects import Repo
+from xlapatch.series.entries import name_from_subject
+from xlapatch.series.request import Request
+from xlapatch.series.rule.files import BazelRule, QuiltRule, Rule, is_series_file
 from xlapatch.system import limits
-from xlapatch.system.download import download, shown
-
-__all__ = ["Commits", "Found", "Incoming", "read_source"]
+from xlapatch.system.download import download
+from xlapatch.system.secrets import public
 
 _PAGE = re.compile(
     r"(?P<project>https?://.+)/(?:pull/(?P<pull>\d+)(?:/files|/commits)?|commit/(?P<commit>[0-9a-f]{40}))/?"
 )
-_NUMBER = re.compile(r"#(\d+)|(\d{1,6})")  # Seven digits could be a commit.
+_NUMBER = re.compile(r"#\d+|\d{1,6}")  # Seven digits could be a commit.
 _FILE_NAME = re.compile(r"^\.{0,2}/|\.(patch|diff|mbox|eml)(\.\w{2,4})?$|\.(bzl|bazel)$|(^|/)(series|WORKSPACE)$")
-_IN_A_FOLDER = ("series", "patches/series", "series.mbox", *ROOT_MARKS[:3])
+_LISTS = ("series", "patches/series", "series.mbox", *ROOT_MARKS[:3])
 
 
-def read_source(
-    source: str, commits: Callable[[], Commits], upstream_url: str | None, *, revert: bool, has_base: bool = False
-) -> Found:
-    """Tell what kind of source this is, and read it.
+@dataclass(frozen=True)
+class Reader:
+    request: Request
+    xla: Xla
+    """Its base is empty while there is no manifest."""
+    remote: str | None
+    """A fork to fetch a commit from."""
+    has_base: bool
+    """Whether the base is known without the source."""
 
-    `upstream_url` is the manifest's, if it has a clone. `has_base` is whether the base is known without the source.
-    """
-    is_url = source.startswith(("http://", "https://"))
-    page = _PAGE.fullmatch(shown(source)) if is_url else None
-    if page and upstream_url and remote.same_project(page["project"], upstream_url):
-        source, is_url = page["commit"] or f"#{page['pull']}", False
-    # A folder with nothing to import may share its name with a branch.
-    is_file = bool(_lists_in(Path(source))) or "/" in source if Path(source).is_dir() else Path(source).exists()
-    number = _NUMBER.fullmatch(source)
-    if revert and (is_url or number or source == "-" or Path(source).is_file() or ".." in source):
-        raise BadInput("--revert takes one commit", "Give the hash of the upstream commit to undo.")
-    if is_url and page:
-        return _from_page(page, has_base=has_base)
-    if is_url:
-        return _from_patch(_download(source), shown(source).rstrip("/").rpartition("/")[2], has_base=has_base)
-    if source == "-":
-        patch = parse_patch(sys.stdin.buffer.read(limits.PATCH_BYTES + 1), "standard input")
-        return _from_patch(patch, None, has_base=has_base)
-    if is_file and not revert:
-        return _from_path(Path(source), has_base=has_base)
-    if _FILE_NAME.search(source):
-        raise BadInput(f"{source} does not exist", "Give a patch, an mbox, a quilt series or a Bazel file.")
-    return commits().pull_request(number[1] or number[2]) if number else commits().read(source, revert=revert)
+    def read(self, text: str, *, revert: bool) -> Source:
+        """Tell what kind of source this is, and read it."""
+        is_url = text.startswith(("http://", "https://"))
+        page = _PAGE.fullmatch(public(text))
+        if page and worktree.is_repository(self.request.xla) and remote.same_project(page["project"], self.xla.url):
+            text, is_url = page["commit"] or f"#{page['pull']}", False
+        path, is_number = Path(text), _NUMBER.fullmatch(text)
+        if revert and (is_url or is_number or text == "-" or path.is_file() or ".." in text):
+            raise BadInput("--revert takes one commit", "Give the hash of the upstream commit to undo.")
+        if is_url:
+            return self._download(text, page)
+        if text == "-":
+            return self._patch(parse_patch(sys.stdin.buffer.read(limits.PATCH_BYTES + 1), "standard input"), None)
+        if not revert and _names_files(text):
+            return self._folder(path) if path.is_dir() else self._file(path)
+        if _FILE_NAME.search(text):
+            raise BadInput(f"{text} does not exist", "Give a patch, an mbox, a quilt series or a Bazel file.")
+        return self._commits(text, revert=revert)
 
+    def files(self, paths: Sequence[Path], what: str) -> Source:
+        """Read several patch files as one source, in their order."""
+        sources = []
+        for path in dict.fromkeys(paths):
+            if not path.is_file() or is_bazel_file(path.name) or is_series_file(path.name):
+                raise BadInput("is not a patch file", "Import it by itself. Only patch files go together.", str(path))
+            sources.append(self._file(path))
+        patches = [incoming for source in sources for incoming in source.patches]
+        notes = list(dict.fromkeys(note for source in sources for note in source.notes))
+        return Source(what, patches, next((source.base for source in sources if source.base), None), notes=notes)
 
-def _from_page(page: re.Match[str], *, has_base: bool) -> Found:
-    """Download a pull request or a commit, which GitHub serves as an mbox. A request stays one patch."""
-    link = f"{page['project']}/pull/{page['pull']}" if page["pull"] else page[0].rstrip("/")
-    patch = _download(f"{link}.patch")
-    if outer := relative_to_jax(patch):
-        return unwrap(outer, has_base=has_base)
-    name = name_from_subject(origin_of(patch).subject)
-    return Found(link, [replace(described(split_messages(patch)[0], None), patch=patch, name=name, upstream=link)])
+    def _commits(self, text: str, *, revert: bool) -> Source:
+        folder = self.request.xla
+        if not worktree.is_repository(folder):
+            hint = "If it is a file, check its path. For a commit, a branch or a pull request, pass --xla with a clone."
+            raise Unavailable(f"{text} is not a file, and there is no clone of XLA at {folder}", hint)
+        commits = Commits(Repo(folder, may_fetch=self.request.fetch), self.xla, self.remote)
+        if _NUMBER.fullmatch(text):
+            return commits.pull_request(text.lstrip("#"))
+        return commits.read(text, revert=revert)
 
+    def _download(self, url: str, page: re.Match[str] | None) -> Source:
+        """Download a patch. GitHub serves a page of a commit or a pull request as an mbox, which stays one patch."""
+        if not page:
+            return self._patch(_downloaded(url), public(url).rstrip("/").rpartition("/")[2])
+        link = f"{page['project']}/pull/{page['pull']}" if page["pull"] else page[0].rstrip("/")
+        patch = _downloaded(f"{link}.patch")
+        if outer := relative_to_jax(patch):
+            return unwrap(outer, has_base=self.has_base)
+        name = name_from_subject(origin_of(patch).subject)
+        return Source(link, [replace(described(split_messages(patch)[0], None), patch=patch, name=name, upstream=link)])
 
-def _lists_in(folder: Path) -> list[Path]:
-    return [folder / name for name in _IN_A_FOLDER if (folder / name).is_file()]
-
-
-def _from_path(path: Path, *, has_base: bool) -> Found:
-    if path.is_dir():
-        lists = _lists_in(path)
-        if not lists:
-            raise BadInput(f"has none of {', '.join(_IN_A_FOLDER)}", "Name the file to import.", str(path))
-        errors = list[Problem]()
-        for candidate in lists:  # A project that is moving to Bzlmod has both files, and XLA in one.
+    def _folder(self, folder: Path) -> Source:
+        """Read the list of patches that a folder has, or else its patch files in the order of their names."""
+        problems: list[Problem] = []
+        for path in filter(Path.is_file, map(folder.joinpath, _LISTS)):
             try:
-                return _from_path(candidate, has_base=has_base)
-            except BadInput as error:
-                if candidate.name not in ROOT_MARKS:
-                    raise
-                errors += error.problems
-        BadInput.raise_for(errors)
-    if is_bazel_file(path.name):
-        return from_bazel(path, has_base=has_base)
-    if is_series_file(path.name):
-        return from_quilt(path)
-    patch = read_patch(path, str(path))
-    found = _from_patch(patch, path.name, has_base=has_base)
-    if path.is_file() and [it.patch.raw for it in found.patches] == [patch.raw]:
-        return replace(found, patches=[replace(found.patches[0], listed_at=path)])
-    return found
+                return self._file(path)
+            except NoRule as error:  # A project that is moving to Bzlmod has both files, and XLA in one.
+                problems += error.problems
+        NoRule.raise_for(problems)
+        if paths := _patches_in(folder):
+            return self.files(paths, f"the folder {folder}")
+        below = [str(path) for depth in ("*/", "*/*/") for name in _LISTS for path in sorted(folder.glob(depth + name))]
+        hint = f"Name the file to import, such as {below[0]}." if below else "Name the file to import."
+        raise NoRule(f"has no patch files, and none of {', '.join(_LISTS)}", hint, str(folder))
+
+    def _file(self, path: Path) -> Source:
+        if is_bazel_file(path.name):
+            return self._bazel(path)
+        if is_series_file(path.name):
+            source = _listed(f"the quilt series {path}", path, QuiltRule(path, {}), "Delete `-p0` from its line.")
+            return source if source.patches else replace(source, notes=[f"{path} names no patch."])
+        patch = read_patch(path, str(path))
+        source = self._patch(patch, path.name)
+        if path.is_file() and [incoming.patch.raw for incoming in source.patches] == [patch.raw]:
+            return replace(source, patches=[replace(source.patches[0], listed_at=path)])
+        return source
+
+    def _patch(self, patch: Patch, file_name: str | None) -> Source:
+        """Read a patch file as a source. An mbox gives a patch for each mail."""
+        if outer := relative_to_jax(patch):
+            return unwrap(outer, has_base=self.has_base)
+        messages = split_messages(patch)
+        if len(messages) > 1:
+            file_name = None
+        return Source(patch.source, [described(message, file_name) for message in messages])
+
+    def _bazel(self, path: Path) -> Source:
+        """Read the rule that fetches XLA. One whose pin cannot be read will do if the base is known otherwise."""
+        rule = BazelRule(Path(os.path.abspath(path)), {})
+        pin, call = rule.editor.pin, rule.editor.pin.call
+        if not pin.revision and not self.has_base:
+            hint = "Give the commit as --base; or as --jax-ref, if the rule takes it from JAX."
+            raise BadInput(f"cannot tell which commit this {call.function} fetches", hint, rule.where)
+        source = _listed(f"the {call.function} at {pin.where}", path, rule, f"Add `{strip_argument(call, 1)}` to it.")
+        notes, commands = [f"Not imported: the edits that {name} makes." for name in pin.other_edits], []
+        for command in pin.patch_cmds:
+            if isinstance(command, Unknown):
+                notes.append(f"Not imported: any patch_cmds in `{command.text}`, which only Bazel can work out.")
+            else:
+                commands.append(str(command))
+        return replace(source, base=pin.revision or None, url=pin.url, notes=notes + source.notes, commands=commands)
 
 
-def _from_patch(patch: Patch, file_name: str | None, *, has_base: bool) -> Found:
-    """Read a patch file as a source. An mbox gives a patch for each mail."""
-    if outer := relative_to_jax(patch):
-        return unwrap(outer, has_base=has_base)
-    messages = split_messages(patch)
-    names = file_name if len(messages) == 1 else None
-    return Found(patch.source, [described(message, names) for message in messages])
+def _names_files(text: str) -> bool:
+    """Tell whether `text` is a file or a folder. A folder with nothing to import may share its name with a branch."""
+    path = Path(text)
+    if not path.is_dir():
+        return path.exists()
+    return "/" in text or text == "." or any((path / name).is_file() for name in _LISTS) or bool(_patches_in(path))
 
 
-def _download(url: str) -> Patch:
+def _patches_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.name.endswith(PATCH_SUFFIXES))
+
+
+def _listed(what: str, path: Path, rule: Rule, strip_hint: str) -> Source:
+    """Read the patches that a rule lists."""
+    patches, notes, problems = [], [], list[Problem]()
+    for file, strip in dict(rule.patches).items():
+        try:
+            patch = read_patch(file, os.path.relpath(file))
+        except BadInput as error:
+            problems += error.problems
+            continue
+        incoming = replace(described(patch, file.name), strip=strip, listed_at=file)
+        patches.append(incoming)
+        if strip == 0 and has_git_prefixes(patch):
+            message = f"the paths in {patch.source} start with a/ and b/, but its strip level here is 0"
+            problems.append(Problem(message, strip_hint, rule.where))
+        elif strip > detect_strip(patch) and all(diff.from_git for diff in patch.files):  # Made above XLA, or wrong.
+            old = patch.files[0].path
+            notes.append(
+                f"Check the strip level of {incoming.name}: -p{strip} makes {old} into {old.split('/', strip)[-1]}."
+            )
+    BadInput.raise_for(problems)
+    return Source(what, patches, notes=notes, rule=path)
+
+
+def _downloaded(url: str) -> Patch:
     if "@" in url.split("/")[2]:
-        raise BadInput(f"{shown(url)} is given with a user name", "Download it yourself, and pipe it to `import -`.")
+        raise BadInput(f"{public(url)} is given with a user name", "Download it yourself, and pipe it to `import -`.")
     hint = "Check the address and the network. For a private one, download it yourself and pipe it to `import -`."
     data = io.BytesIO()
     download(url, data, hint, limits.PATCH_BYTES)
-    return parse_patch(data.getvalue(), shown(url))
+    return parse_patch(data.getvalue(), public(url))

@@ -3,7 +3,7 @@
 The rule is the Bazel file or quilt series that `xla.rule` names. Nothing here writes to disk, and nothing raises for
 a rule that is broken: the caller's work goes ahead, and the user is told what is left to do.
 
-The modules that read Starlark are imported late, so that a manifest without a rule does not wait for them.
+The modules that read Starlark are imported late, so that `status` of a manifest without a rule does not wait for them.
 """
 
 import contextlib
@@ -55,12 +55,13 @@ def keep_in_step(
     old: Manifest, new: Manifest, coming: Mapping[Path, bytes] | None = None, pin: NewPin | None = None
 ) -> RuleUpdate:
     """Plan the edits that do to the project what turned `old` into `new`. `coming` holds the new patch files."""
-    if not new.xla.rule:
-        return RuleUpdate()
     from xlapatch.series.rule.edit import edit_rule
+    from xlapatch.series.rule.mentions import Project
 
     try:
-        return edit_rule(old, new, coming or {}, pin)
+        if new.xla.rule:
+            return edit_rule(old, new, coming or {}, pin)
+        return RuleUpdate(left=tuple(Project(new, {}, None).leftovers(old)))
     except (XlapatchError, OSError) as error:
         problem = _problem(error)
         return RuleUpdate(left=(replace(problem, message=f"{problem.message}, so the rule was not updated"),))
@@ -69,40 +70,38 @@ def keep_in_step(
 def release(manifest: Manifest, update: RuleUpdate, paths: Collection[Path]) -> tuple[set[Path], RuleUpdate]:
     """Tell which of these patch files nothing lists any more once `update` is written, so that they may be deleted.
 
-    The second result goes after `update`. It says why each of the other files stays.
+    The second result goes after `update`. It takes those files out of filegroups, and says why each other one stays.
     """
-    listed = still_listed(manifest, update)
-    kept = [path for path in paths if listed is None or path.resolve() in listed]
-    message, hint = "was not deleted, as the rule may still list it", "Take it out of the rule, and then delete it."
-    left = tuple(Problem(message, hint, os.path.relpath(path)) for path in kept)
-    return set(paths) - set(kept), RuleUpdate(left=left)
-
-
-def still_listed(manifest: Manifest, update: RuleUpdate) -> set[Path] | None:  # SHIM
-    if not manifest.xla.rule:
-        return set()
     from xlapatch.series.rule.files import open_rule
+    from xlapatch.series.rule.mentions import Project
 
-    written = {(manifest.folder / path).resolve(): it.file.data for path, it in update.writes.items() if it.file}
     try:
-        return {it.path for it in open_rule(manifest, written).patches}
+        if not manifest.xla.rule:
+            return Project(manifest, {}, None).release(paths, {})
+        written = {(manifest.folder / path).resolve(): new.file.data for path, new in update.writes.items() if new.file}
+        rule = open_rule(manifest, written)
+        return Project(manifest, update.writes, rule.root).release(paths, rule.users)
     except (XlapatchError, OSError):
-        return None
+        message, hint = "was not deleted, as the rule may still list it", "Repair the rule, and then delete the file."
+        return set(), RuleUpdate(left=tuple(Problem(message, hint, os.path.relpath(path)) for path in paths))
 
 
 def disagreements(manifest: Manifest, coming: Mapping[Path, bytes] | None = None) -> list[Problem]:
-    """Tell where the rule would build another XLA than the manifest describes."""
+    """Tell where the project would build another XLA than the manifest describes."""
     if not manifest.xla.rule:
         return []
-    from xlapatch.series.rule.compare import compare, old_checksum
-    from xlapatch.series.rule.files import open_rule
+    from xlapatch.series.rule.compare import compare, stale_checksums
+    from xlapatch.series.rule.files import BazelRule, open_rule
 
     try:
         resolved = {path.resolve(): data for path, data in (coming or {}).items()}
         rule = open_rule(manifest, resolved)
-        return compare(manifest, rule, resolved) + old_checksum(rule)
+        problems = compare(manifest, rule, resolved)
+        if isinstance(rule, BazelRule):
+            problems += stale_checksums(rule)
     except (XlapatchError, OSError) as error:
         return [_problem(error)]
+    return problems
 
 
 def project_folder(manifest: Manifest) -> Path | None:
@@ -158,7 +157,7 @@ def _readable_rule(manifest: Manifest) -> "Rule | None":
         from xlapatch.series.rule.files import open_rule
 
         with contextlib.suppress(XlapatchError, OSError):
-            return open_rule(manifest)
+            return open_rule(manifest, {})
     return None
 
 
@@ -166,3 +165,7 @@ def _problem(error: XlapatchError | OSError) -> Problem:
     if isinstance(error, XlapatchError):
         return error.problems[0]
     return Problem(f"cannot be read: {error.strerror}", "Check its permissions.", str(error.filename))
+
+
+def still_listed(manifest: Manifest, update: RuleUpdate) -> set[Path] | None:  # SHIM
+    return None

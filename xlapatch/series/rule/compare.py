@@ -1,83 +1,198 @@
-"""Compares a rule with the manifest: the pin, the patches, their order, and how each would be applied."""
+"""Finds where a project's build would not give the XLA that the manifest describes.
 
+The rule is compared with the manifest, with the workspace's other rules for XLA, with what Bazel's own patcher can do,
+and with the project's history, which shows the pin that a checksum was written for.
+"""
+
+import contextlib
 import os
-from collections.abc import Iterator, Mapping
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from xlapatch.bazel.checksums import digest_in
+from xlapatch.bazel.edit import same_hash
+from xlapatch.bazel.files import Call
 from xlapatch.bazel.jax import tree_reader
-from xlapatch.bazel.pins import CHECKSUM_KEYS, Pin, read_pin
-from xlapatch.bazel.values import texts_in
+from xlapatch.bazel.pins import ADDRESS_KEYS, CHECKSUM_KEYS, read_pin
+from xlapatch.bazel.values import literals_in
 from xlapatch.diffs import compression
-from xlapatch.diffs.model import Patch
-from xlapatch.diffs.paths import detect_strip
+from xlapatch.diffs.model import ADDED, REMOVED, FileDiff, Patch
+from xlapatch.diffs.paths import detect_strip, quote
 from xlapatch.diffs.read import parse_patch, read_patch
 from xlapatch.errors import BadInput, Problem, XlapatchError
 from xlapatch.manifest.schema import Entry, Manifest
-from xlapatch.repo import worktree
+from xlapatch.repo import history, worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.remote import ABBREVIATED_HASH
-from xlapatch.series.rule.commands import is_made_from
-from xlapatch.series.rule.files import BazelRule, Listed, Rule
-from xlapatch.system.trees import SYMLINK
+from xlapatch.series.rule.files import BazelRule, Rule
+from xlapatch.system.remarks import tell
+from xlapatch.system.text import decode
+from xlapatch.system.trees import SYMLINK, File
 
 
 def compare(manifest: Manifest, rule: Rule, coming: Mapping[Path, bytes]) -> list[Problem]:
     """List the disagreements. `coming` holds patch files that are about to be written, by their resolved paths."""
-    again = f"`xlapatch import {os.path.relpath(manifest.folder / (manifest.xla.rule or ''))}`"
+    again = f"`xlapatch import {os.path.relpath(manifest.folder / str(manifest.xla.rule))}`"
     hint = f"If the rule is right, {again} brings the manifest up to date. If not, correct the rule."
-    listed, entries = rule.patches, files_of(manifest)
-    paths = [it.path for it in listed]
-    messages = []
-    if isinstance(rule, BazelRule) and differ(pin := rule.editor.pin.revision, manifest.xla.base):
-        messages.append(f"pins {pin[:12]}, but the manifest's base is {manifest.xla.base[:12]}")
-    for path in dict.fromkeys(paths):
-        if path not in entries:
-            messages.append(f"lists {os.path.relpath(path)}, which the manifest does not have")
-        elif not entries[path].on:
-            messages.append(
-                f"lists {entries[path].name}, which is {'retired' if entries[path].retired else 'disabled'}"
-            )
-        if paths.count(path) > 1:
-            messages.append(f"lists {os.path.relpath(path)} more than once")
-    on = [path for path, entry in entries.items() if entry.on]
-    absent = (path for path in on if path not in paths and not is_run_by(rule, path, coming))
-    messages += [f"does not list {entries[path].name}, which is on" for path in absent]
-    if [path for path in dict.fromkeys(paths) if path in on] != [path for path in on if path in paths]:
-        messages.append("lists the patches in another order than the manifest")
-    problems = [Problem(message, hint, rule.where) for message in messages]
-    for it in listed:
-        if it.path in on and (patch := patch_at(it.path, coming)):
-            problems += _misapplied(manifest, rule, it, entries[it.path], patch)
+    entries = files_of(manifest)
+    problems = [Problem(message, hint, rule.where) for message in _differences(manifest, rule, entries, coming)]
+    for path, strip in rule.patches:
+        if path in entries and entries[path].on and (patch := patch_at(path, coming)):
+            problems += _misapplied(manifest, rule, entries[path], patch, strip)
+    if isinstance(rule, BazelRule):
+        problems += _other_rules(rule)
     return problems
 
 
-def old_checksum(rule: Rule) -> list[Problem]:
-    """Find a checksum that the project's last commit has for another pin, and which so is the old archive's."""
-    if not isinstance(rule, BazelRule) or not (checksums := _checksums(rule.editor.pin)):
-        return []
-    try:
-        location, repo = worktree.locate(rule.root), Repo(rule.root)
-        if not location or not (head := repo.resolve("HEAD")):
-            return []
-        committed = read_pin(rule.editor.path, tree_reader(repo.tree(head, location.prefix)))
-    except XlapatchError:
-        return []
-    if not differ(committed.revision, rule.editor.pin.revision) or checksums.isdisjoint(_checksums(committed)):
-        return []
-    hint = f"Run `xlapatch rebase --onto {rule.editor.pin.revision[:12]}` with --fetch, or with --checksum SHA256."
-    return [Problem(f"the checksum is still that of the old pin, {committed.revision[:12]}", hint, rule.where)]
+def _differences(
+    manifest: Manifest, rule: Rule, entries: Mapping[Path, Entry], coming: Mapping[Path, bytes]
+) -> Iterator[str]:
+    if isinstance(rule, BazelRule) and differ(pin := rule.editor.pin.revision, manifest.xla.base):
+        yield f"pins {pin[:12]}, but the manifest's base is {manifest.xla.base[:12]}"
+    listed = Counter(path for path, _ in rule.patches)
+    for path, times in listed.items():
+        if path not in entries:
+            yield f"lists {os.path.relpath(path)}, which the manifest does not have"
+        elif entries[path].retired:
+            yield f"lists {entries[path].name}, which is retired"
+        elif not entries[path].enabled:
+            yield f"lists {entries[path].name}, which is disabled"
+        if times > 1:
+            yield f"lists {os.path.relpath(path)} more than once"
+    on = {path: entry for path, entry in entries.items() if entry.on}
+    for path, entry in on.items():
+        if path not in listed and not is_run_by(rule, path, coming):
+            yield f"does not list {entry.name}, which is on"
+    if is_reordered(listed, on):
+        yield "lists the patches in another order than the manifest"
 
 
-def _checksums(pin: Pin) -> set[str]:
-    return set(filter(None, texts_in([pin.call.named.get(key) for key in CHECKSUM_KEYS])))
+def _misapplied(manifest: Manifest, rule: Rule, entry: Entry, patch: Patch, strip: int) -> Iterator[Problem]:
+    """Find the reasons why the rule's own patcher would not do with a patch what xlapatch does."""
+    if (entry.strip is not None or shows_its_level(patch)) and (needed := strip_of(entry, patch)) != strip:
+        hint = "Change the rule's strip level, or the paths in the patch and its entry's `strip`."
+        yield Problem(f"applies {entry.name} with -p{strip}, but it needs -p{needed}", hint, rule.where)
+    if entry.base and differ(entry.base, manifest.xla.base):
+        hint = f"`xlapatch rebase --onto {manifest.xla.base[:12]}` writes it anew for the base."
+        yield Problem(f"may fail on {entry.name}, which is written against {entry.base[:12]}", hint, rule.where)
+    if not isinstance(rule, BazelRule):
+        return
+    as_exported = "Replace the file with the plain, full-context copy that `xlapatch export` writes."
+    if patch.source.endswith(compression.SUFFIXES):
+        yield Problem(f"Bazel cannot read {entry.name}, as it is compressed", as_exported, rule.where)
+    call = rule.editor.pin.call
+    if call.named.get("patch_tool") or not all(word.startswith("-p") for word in call.texts("patch_args")):
+        return  # Bazel then runs a program such as GNU patch.
+    hint = 'Take that change out of the patch, or give the rule a `patch_tool`, such as "patch".'
+    for file in patch.files:
+        for trouble in _troubles_of(file):
+            yield Problem(f"Bazel's patcher {trouble}, as {entry.name} does with {file.path}", hint, rule.where)
+    if any(file.unanchored and any(hunk.old_start for hunk in file.hunks) for file in patch.files):
+        yield Problem(f"Bazel misplaces the hunks of {entry.name}, as they have no context", as_exported, rule.where)
+
+
+def _troubles_of(file: FileDiff) -> Iterator[str]:
+    """Do as `patcher_troubles` does, from the lines of the file that a diff shows."""
+    sides = [File(b"".join(lines)) for hunk in file.hunks for lines in map(hunk.side, (ADDED, REMOVED)) if lines]
+    if SYMLINK in (file.old_mode, file.new_mode):
+        sides = [File(b"", SYMLINK)]
+    elif file.binary:
+        sides = [File(b"\0")]
+    elif not file.old_path and not file.hunks:
+        sides = [File(b"")]
+    if file.copies:
+        yield "edits the original when it should copy a file"
+    yield from patcher_troubles([file.path], sides)
+
+
+def patcher_troubles(paths: Iterable[str], sides: Sequence[File]) -> Iterator[str]:
+    """Say what Bazel's own patcher gets wrong in a change to one file. `sides` is the file before and after."""
+    if any(side.mode == SYMLINK for side in sides):
+        yield "cannot change a symbolic link"
+    elif any(side.binary for side in sides):
+        yield "cannot change a binary file"
+    elif any(not side.data for side in sides):
+        yield "cannot make or change an empty file"
+    elif any(b"\r" in side.data for side in sides):
+        yield "drops the carriage returns when it changes a file that has them"
+    elif any(not side.data.endswith(b"\n") for side in sides):
+        yield "fails, or adds a final newline, when it changes a file without one"
+    elif any(side.data.decode(errors="ignore").encode() != side.data for side in sides):
+        yield "garbles a file that is not UTF-8 when it changes it"
+    if any(" " in path or quote(path).startswith(b'"') for path in paths):
+        yield "cannot read a path with a space or an unusual character"
+
+
+def _other_rules(rule: BazelRule) -> Iterator[Problem]:
+    """Find the workspace's other rules that would give another XLA than this one."""
+    pin = rule.editor.pin
+    for other in rule.editor.other_pins():
+        where = rule.shown(other.where)
+        hint = f"Make it agree with {rule.where}, or the two builds get different compilers."
+        if pin.revision and differ(other.revision, pin.revision):
+            yield Problem(f"pins XLA too, at {other.revision[:12]} and not at {pin.revision[:12]}", hint, where)
+        elif other.call.name == pin.call.name and other.patches != pin.patches:
+            differing = ", ".join(sorted({*other.patches} ^ {*pin.patches})) or "their order"
+            yield Problem(f"lists other patches for XLA; the two differ in {differing}", hint, where)
+        elif other.call.name == pin.call.name and pin.patches and other.strip != pin.strip:
+            yield Problem(f"applies the same patches with -p{other.strip}, and not -p{pin.strip}", hint, where)
+    first: dict[tuple[str, int], tuple[bytes, Call]] = {}  # By an address and an algorithm.
+    for call in rule.editor.calls():
+        earlier = []
+        for digest in filter(None, map(digest_in, call.texts(*CHECKSUM_KEYS))):
+            known = (first.setdefault((url, len(digest)), (digest, call)) for url in call.texts(*ADDRESS_KEYS))
+            earlier += [other for other_digest, other in known if other_digest != digest]
+        if earlier:
+            message = f"has another checksum than {rule.shown(earlier[0].where)} has for the same archive"
+            yield Problem(message, new_checksum_hint(pin.revision), rule.shown(call.where))
+
+
+def stale_checksums(rule: BazelRule) -> Iterator[Problem]:
+    """Find each checksum that was committed with another pin than today's, and so is an older archive's."""
+    revision = rule.editor.pin.revision
+    checksums = [(call, literals_in(call.texts(*CHECKSUM_KEYS))) for call in rule.editor.calls()]
+    written = [(call, path, str(node.value)) for call, literals in checksums for path, node in literals]
+    if not rule.editor.pin.call.node:  # A registry's JSON has no literals.
+        call = rule.editor.pin.call
+        written += [(call, call.path, text) for text in call.texts(*CHECKSUM_KEYS)]
+    with contextlib.suppress(XlapatchError):
+        for call, path, text in written:
+            old = digest_in(text) and _pin_when_written(rule, path, text)
+            if old and differ(old, revision):
+                message = f"the checksum is still that of the old pin, {old[:12]}"
+                yield Problem(message, new_checksum_hint(revision), rule.shown(call.where))
+
+
+def _pin_when_written(rule: BazelRule, path: str, text: str) -> str | None:
+    """Read the pin in the commit that put `text` into the file at `path`."""
+    location, repo = worktree.locate(rule.root), Repo(rule.root)
+    commit = location and repo.git.ask("log", "-1", "--format=%H", f"-S{text}", "--", path)
+    if not location or not commit:
+        return None
+    if history.is_shallow(repo) and not history.parents_of(repo, commit):
+        tell("The project's clone is shallow, so a checksum that is older than the pin may go unnoticed.")
+    read = tree_reader(repo.tree(commit, location.prefix))
+    if text not in decode(read(path) or b"", "replace"):  # That commit took it out, and it is back.
+        return None
+    return read_pin(rule.editor.path, read).revision
+
+
+def new_checksum_hint(revision: str) -> str:
+    return f"Run `xlapatch rebase --onto {revision[:12]}` with --fetch, or with --checksum SHA256."
 
 
 def differ(pin: str, base: str) -> bool:
     """Tell whether two revisions are surely not the same. Without a clone, a tag cannot be compared with a hash."""
-    hashes = [bool(ABBREVIATED_HASH.fullmatch(it)) for it in (pin, base)]
+    hashes = list(map(ABBREVIATED_HASH.fullmatch, (pin, base)))
     if all(hashes):
-        return not pin.startswith(base) and not base.startswith(pin)
+        return not same_hash(pin, base)
     return bool(pin) and not any(hashes) and pin != base
+
+
+def is_reordered(one: Mapping[Path, object], other: Mapping[Path, object]) -> bool:
+    return [path for path in one if path in other] != [path for path in other if path in one]
 
 
 def files_of(manifest: Manifest) -> dict[Path, Entry]:
@@ -99,32 +214,23 @@ def strip_of(entry: Entry, patch: Patch | None) -> int:
     return detect_strip(patch) if patch else 1
 
 
+def shows_its_level(patch: Patch) -> bool:
+    return all(file.from_git or file.path.startswith(("a/", "b/")) for file in patch.files)
+
+
+def prose_for(command: str) -> str:
+    """Quote a command of `patch_cmds` for the prose of the patch that is made from it, which ties the two together."""
+    lines = (f"> {line}".rstrip() for line in textwrap.dedent(command).strip().splitlines())
+    return "This patch does what this command of patch_cmds does:\n\n" + "\n".join(lines) + "\n\n"
+
+
+def is_made_from(patch: Patch | None, command: str) -> bool:
+    return patch is not None and prose_for(command) in decode(patch.parts[0].prose, "replace").replace("\r\n", "\n")
+
+
 def is_run_by(rule: Rule, path: Path, coming: Mapping[Path, bytes]) -> bool:
-    """Tell whether the patch at `path` was made from one of the rule's `patch_cmds`."""
-    commands = [it for it in rule.editor.pin.patch_cmds if isinstance(it, str)] if isinstance(rule, BazelRule) else []
-    patch = patch_at(path, coming) if commands else None
-    return any(patch and is_made_from(patch, command) for command in commands)
-
-
-def _misapplied(manifest: Manifest, rule: Rule, listed: Listed, entry: Entry, patch: Patch) -> Iterator[Problem]:
-    """Find the reasons why the rule's own patcher would not do with a patch what xlapatch does."""
-    is_known = entry.strip is not None or all(it.from_git or it.path.startswith(("a/", "b/")) for it in patch.files)
-    if is_known and (strip := strip_of(entry, patch)) != listed.strip:
-        hint = "Change the rule's strip level, or the paths in the patch and its entry's `strip`."
-        yield Problem(f"applies {entry.name} with -p{listed.strip}, but it needs -p{strip}", hint, rule.where)
-    if entry.base and differ(entry.base, manifest.xla.base):
-        hint = f"`xlapatch rebase --onto {manifest.xla.base[:12]}` writes it anew for the base."
-        yield Problem(f"may fail on {entry.name}, which is written against {entry.base[:12]}", hint, rule.where)
-    if not isinstance(rule, BazelRule):
-        return
-    hint = "Replace the file with the plain, full-context copy that `xlapatch export` writes."
-    if listed.path.name.endswith(compression.SUFFIXES):
-        yield Problem(f"Bazel cannot read {entry.name}, as it is compressed", hint, rule.where)
-    if rule.editor.pin.call.named.get("patch_tool"):
-        return
-    for file in patch.files:
-        if file.binary or SYMLINK in (file.old_mode, file.new_mode) or not (file.old_path or file.hunks):
-            message = f"Bazel's patcher cannot make {entry.name}'s change to {file.path}"
-            yield Problem(message, "Take binary files, empty files and symbolic links out of the patch.", rule.where)
-    if any(file.unanchored and any(hunk.old_start for hunk in file.hunks) for file in patch.files):
-        yield Problem(f"Bazel misplaces the hunks of {entry.name}, as they have no context", hint, rule.where)
+    """Tell whether the patch at `path` was made from one of the rule's `patch_cmds`, so that it need not be listed."""
+    if not isinstance(rule, BazelRule) or not rule.editor.pin.patch_cmds:
+        return False
+    patch = patch_at(path, coming)
+    return any(is_made_from(patch, command) for command in rule.editor.pin.call.texts("patch_cmds"))

@@ -1,18 +1,19 @@
-"""Moves a patch from TensorFlow's layout, old or new, to XLA's."""
+"""Makes sure that a patch is one to XLA. One in TensorFlow's layout, old or new, is moved to XLA's."""
 
 import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from xlapatch.diffs.model import FileDiff, Patch
-from xlapatch.diffs.paths import detect_strip, strip_paths
+from xlapatch.diffs.model import FileDiff
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_file_diff
 from xlapatch.errors import BadInput
-from xlapatch.project.importing.nested import relative_to_jax
+from xlapatch.project.importing.incoming import Incoming
+from xlapatch.project.jax_patch import relative_to_jax
 from xlapatch.system.trees import Tree
 
+_OF_JAX = ("jax/", "jaxlib/", "jax_plugins/", "build/build.py", "setup.py")
 _VENDORED, _OLD = "third_party/xla/", "tensorflow/compiler/xla/"
 _SPLIT = {"tensorflow/tsl/": "", "tensorflow/core/platform/": "platform/"}
 _TSL_HOMES = ("xla/tsl/", "third_party/tsl/tsl/")
@@ -26,24 +27,30 @@ _WORDS = {
 _MENTION = re.compile(rb"(?<![\w/])tensorflow/(?:compiler/xla|tsl|core/platform)/[\w./+-]*")
 
 
-def to_xla(patch: Patch, strip: int | None, base: Callable[[], Tree]) -> tuple[Patch | None, list[str]]:
+def to_xla(incoming: Incoming, base: Callable[[], Tree]) -> tuple[Incoming | None, list[str]]:
     """Move a patch to XLA's layout. Return what is left of it, and the files that XLA has no counterpart of."""
-    if relative_to_jax(patch):
-        raise BadInput(
-            "is a patch to JAX", "Import it alone, as a file, to get the patches to XLA in it.", patch.source
-        )
-    stripped = strip_paths(patch, detect_strip(patch) if strip is None else strip)
-    if not any(file.path.startswith((_VENDORED, "tensorflow/")) for file in stripped.files):
-        return patch, []
-    layout, data, left_out, kept = _Layout(base), b"", [], False
+    source = incoming.patch.source
+    if relative_to_jax(incoming.patch):
+        raise BadInput("is a patch to JAX", "Import it alone, as a file, to get the patches to XLA in it.", source)
+    stripped = incoming.stripped
+    paths = [file.path for file in stripped.files]
+    of_jax = [file.path for file in (*stripped.files, *incoming.patch.files) if file.path.startswith(_OF_JAX)]
+    if of_jax and not any(path.startswith("xla/") for path in paths):
+        message = f"is a patch to JAX itself, and not to XLA: it changes {of_jax[0]}"
+        raise BadInput(message, "Apply it to JAX with git. A series holds only patches to XLA.", source)
+    if not any(path.startswith((_VENDORED, "tensorflow/")) for path in paths):
+        return incoming, []
+    layout, data, left_out = _Layout(base), b"", []
     for part in stripped.parts:
         data += part.prose
         for file in part.files:
-            if moved := layout.move(file, patch.source):
-                data, kept = data + write_file_diff(moved), True
+            if moved := layout.move(file, source):
+                data += write_file_diff(moved)
             else:
                 left_out.append(file.path)
-    return parse_patch(data, patch.source) if kept else None, list(dict.fromkeys(left_out))
+    if len(left_out) == len(paths):
+        return None, left_out
+    return replace(incoming, patch=parse_patch(data, source), strip=1, listed_at=None), left_out
 
 
 class _Layout:
@@ -75,7 +82,7 @@ class _Layout:
                 found = [home for home in homes if self._base().get(home)]
                 if is_new and not folder:  # A new file of TSL goes where its folder is.
                     found += [home for home in homes if any(self._base().files_under(os.path.dirname(home)))]
-                return found[0] if found else None
+                return next(iter(found), None)
         return None
 
     def _line(self, line: bytes) -> bytes:
