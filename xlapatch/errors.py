@@ -55,9 +55,6 @@ class XlapatchError(Exception):
             items.append({"message": problem.message, "hint": problem.hint, "where": problem.where, "cause": cause})
         return items
 
-    def as_json(self) -> dict[str, object]:
-        return {"exit": self.exit_code, "errors": self.json_for(self.problems)}
-
 
 class Refused(XlapatchError):
     """The answer is no: a conflict, or an edit that would be lost."""

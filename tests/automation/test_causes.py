@@ -43,7 +43,7 @@ def causes(result):
 def cause_of(function, *args):
     with pytest.raises(Unavailable) as raised:
         function(*args)
-    return raised.value.as_json()["errors"][0]["cause"]
+    return Unavailable.json_for(raised.value.problems)[0]["cause"]
 
 
 @pytest.mark.usefixtures("series")

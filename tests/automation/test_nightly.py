@@ -10,10 +10,10 @@ import pytest
 from forge import COMBINER, SERIES
 from selenium import webdriver
 from selenium.webdriver.common.by import By
-from world import git, snapshot, write
+from world import git, snapshot, write, xlapatch
 
-from xlapatch.automation.night import NightPatch
-from xlapatch.automation.stages import _doubts
+from xlapatch.automation.night import NightPatch, Stage, StageState
+from xlapatch.automation.stages import RUNNERS, _doubts
 from xlapatch.carry.verdicts import NameKind, StaleName, Suggestion, Verdict
 from xlapatch.system.processes import XLAPATCH
 
@@ -263,6 +263,20 @@ def test_a_doubt_that_the_diff_passes_over_is_named():
     retires, uses = _doubts(NightPatch("p", Verdict.REVIEW, "", None, Suggestion.RETIRE, (stale,)))
     assert "rebase.diff retires it" in retires and "uses Old" in uses and "New instead" in uses
     assert not list(_doubts(NightPatch("p", Verdict.REVIEW, "", None)))
+
+
+def test_after_a_failed_check_the_next_command_bisects_from_the_last_night_that_passed(nights, monkeypatch):
+    def night(state, code):
+        monkeypatch.setitem(RUNNERS, "check", lambda run: Stage(state))
+        return nights.run("fetch,check", "--skip", SERIES[3], code=code)
+
+    assert night(StageState.FAILED, 1)["next"][1] == "nightly"  # At the base there is nothing to bisect.
+    good = nights.upstream("Good", EDIT)
+    night(StageState.PASSED, 0)
+    bad = nights.upstream("Bad", {"README.md": "Bad.\n"})
+    words = night(StageState.FAILED, 1)["next"]
+    assert words[1:6] == ["bisect", "--good", good[:12], "--bad", bad[:12]] and words[-2:] == ["--skip", SERIES[3]]
+    assert xlapatch(*words[1:], "--json", "--", "sh", "-c", "! grep -s Bad README.md").json["commit"] == bad
 
 
 RELEASE_1 = """{"schema": 1, "nights": [{"id": "20260701-021700", "started": "2026-07-01T02:17:00+00:00", "series": "s",

@@ -9,6 +9,7 @@ from another machine; a run that was killed goes on where it stopped.
 import argparse
 import shlex
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from xlapatch.automation.night import PAGE, STAGES
@@ -55,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     chosen = _options(args)
     out = args.out.resolve()
-    repeated = options.repeated(args)
+    repeated = partial(_repeated, args)
     folder, code = run_night(options.workspace(args), out, chosen, lambda folder: publish(folder, repeated))
     report = NightReport(folder, out, repeated)
     if args.json:
@@ -67,6 +68,16 @@ def run(args: argparse.Namespace) -> int:
     else:
         say(f"The logs are in {tidy_path(folder.of(report.night))}")
     return code
+
+
+def _repeated(args: argparse.Namespace, command: str) -> list[str]:
+    """List the options that `command` needs to mean the same series. Those of --with may hold secrets, and stay out."""
+    words = options.repeated(args)
+    if command in ("nightly", "bisect"):
+        for name in ("only", "skip", "enable"):
+            if patches := getattr(args, name):
+                words += [f"--{name}", ",".join(patches)]
+    return words
 
 
 def _show(report: NightReport) -> None:

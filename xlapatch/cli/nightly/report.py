@@ -6,7 +6,7 @@ It is read in the morning, so it opens with the night's state, the next command,
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -21,6 +21,8 @@ from xlapatch.series.status.report import CommitInfo
 from xlapatch.system.folder import replace_file
 from xlapatch.system.store import plain
 
+Repeated = Callable[[str], list[str]]
+"""Gives the options of this call that a suggested command needs too."""
 _MOST_FINDINGS = 10
 _NIGHTS_SHOWN = 14
 _FOLLOWS = {"jax": "the XLA that JAX pins", "wheel": "the newest wheel", "xla": "XLA's tip", "base": "the series' base"}
@@ -71,12 +73,9 @@ class NightChange:
 
 
 class NightReport:
-    """The report on the last night in `folder`.
+    """The report on the last night in `folder`. Its links are relative to `at`, where it will lie."""
 
-    Its links are relative to `at`, where it will lie. `repeated` are the options that the next command needs.
-    """
-
-    def __init__(self, folder: NightlyFolder, at: Path, repeated: Sequence[str]) -> None:
+    def __init__(self, folder: NightlyFolder, at: Path, repeated: Repeated) -> None:
         self.folder = folder
         self._at = at
         *self._earlier, night = folder.nights
@@ -92,7 +91,7 @@ class NightReport:
         self.headline = self._headline(worst)
         self.next_command = self._next_command(worst)
         if self.next_command:
-            self.next_command += repeated
+            self.next_command += repeated(self.next_command[0])
         self.files = {link: what for name, what in _FILES.items() if (link := self.link(name))}
 
     def _judge(self) -> tuple[StageState, list[str]]:
@@ -155,12 +154,10 @@ class NightReport:
     def reach(self) -> str:
         """How far the series still carries, if `status` has told."""
         night = self.night
-        if not night.patches:
+        if not night.carries_to:
+            if any(patch.verdict.fails for patch in night.patches):
+                return f"No commit past the base, {night.base[:10]}, is known to take the whole series."
             return ""
-        if not night.carries_to or night.carries_to.commit.startswith(night.base):
-            if night.carries_to == night.xla:
-                return "The series is at its base."
-            return f"No commit past the base, {night.base[:10]}, is known to take the whole series."
         place = f"{night.carries_to.commit[:10]}, of {night.carries_to.date}"
         if night.carries_to == night.xla:
             return f"The series carries all the way to tonight's XLA: {place}."
@@ -230,7 +227,7 @@ class NightReport:
         }
 
 
-def publish(folder: NightlyFolder, repeated: Sequence[str]) -> None:
+def publish(folder: NightlyFolder, repeated: Repeated) -> None:
     """Write the reports at the top of `folder`, and again in the run's own folder, where they outlast the night."""
     for place in (folder.of(folder.nights[-1]), folder.path):
         report = NightReport(folder, place, repeated)
