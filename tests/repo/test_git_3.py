@@ -75,6 +75,8 @@ def test_an_xla_inside_such_a_project_is_an_archive(world):
     committed_with_sha256(world.fork)
     world.run("apply", xla=archive)
     assert (archive / "xla/f.cc").read_text() == "a\nB\n"
+    committed_with_sha256(archive)
+    assert "has SHA-256 hashes" in world.run("apply", xla=archive, code=3).text
 
 
 def test_a_patch_from_such_a_repository_applies(world):

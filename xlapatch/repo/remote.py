@@ -145,19 +145,19 @@ def require(repo: Repo, url: str, revision: str, role: str = "revision") -> str:
 def tracked(repo: Repo, url: str, branch: str) -> str | None:
     """Find the newest known commit of upstream's `branch`. A local branch may be stale, so it comes last."""
     names = [_OWN_REFS + branch, f"refs/remotes/upstream/{branch}", f"refs/remotes/origin/{branch}", branch]
-    if remote := _remote_for(repo, url):
+    if remote := remote_for(repo, url):
         names.insert(0, f"refs/remotes/{remote}/{branch}")
     return next(filter(None, map(repo.resolve, names)), None)
 
 
 def branch_name(repo: Repo, url: str, revision: str) -> str:
     """Strip the name of upstream's remote, so that `origin/main` gives `main`."""
-    return revision.removeprefix(f"{_remote_for(repo, url)}/")
+    return revision.removeprefix(f"{remote_for(repo, url)}/")
 
 
 def is_upstream_branch(repo: Repo, url: str, revision: str) -> bool:
     name = branch_name(repo, url, revision)
-    refs = (f"refs/remotes/{_remote_for(repo, url)}/{name}", _OWN_REFS + name)
+    refs = (f"refs/remotes/{remote_for(repo, url)}/{name}", _OWN_REFS + name)
     plain = name != "HEAD" and not FULL_HASH.fullmatch(name) and _can_be_fetched(repo, name)
     return plain and any(map(repo.resolve, refs))
 
@@ -173,7 +173,7 @@ def fetch(repo: Repo, url: str, revision: str, *, with_history: bool = False, as
     """
     if not _can_be_fetched(repo, revision):
         raise BadInput(f"'{revision}' is not something that can be fetched", "Give a branch, a tag or a full hash.")
-    remote = _remote_for(repo, url)
+    remote = remote_for(repo, url)
     options = ["--progress", "--no-tags", "--no-write-fetch-head", "--no-prune", "--no-recurse-submodules"]
     if is_shallow(repo):
         options.append("--unshallow" if with_history else "--depth=1")
@@ -193,7 +193,8 @@ def fetch(repo: Repo, url: str, revision: str, *, with_history: bool = False, as
     return commit
 
 
-def _remote_for(repo: Repo, url: str) -> str | None:
+def remote_for(repo: Repo, url: str) -> str | None:
+    """Return the name of the clone's remote for `url`, if it has one."""
     for line in (repo.git.ask("config", "--local", "--get-regexp", r"^remote\..*\.url$") or "").splitlines():
         key, _, value = line.partition(" ")
         if _canonical(value) == _canonical(url):
@@ -217,7 +218,7 @@ def _fetch_command(repo: Repo, url: str, revision: str) -> str:
         words.append("--depth=1")
     if not FULL_HASH.fullmatch(revision):
         revision += f":{_OWN_REFS}{revision}"
-    return shlex.join([*words, _remote_for(repo, url) or public(url), revision])
+    return shlex.join([*words, remote_for(repo, url) or public(url), revision])
 
 
 def commit_link(url: str, commit: str) -> str | None:

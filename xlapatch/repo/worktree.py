@@ -14,6 +14,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import Git, GitFailed
 from xlapatch.system.trees import File, Writes
 
+_PUBLISHED = ("refs/tags/", "refs/remotes/", "refs/xlapatch/upstream/")
 _LOCKS = ("index.lock", "HEAD.lock", "reftable/tables.list.lock")
 _CHANGED_PATHS = ("diff-index", "--name-only", "--no-renames", "--relative", "-z")
 _INDEX_ENTRY = re.compile(r"\d{6} (\w{40}) 0\t([^\0]+)\0(?:\s*ctime: \S+\s+mtime: (\d+):(\d+))?")
@@ -203,9 +204,8 @@ def only_on(repo: Repo, ref: str, *others: str) -> list[str]:
     return repo.git.run("rev-list", ref, "--not", f"--exclude={ref}", "--glob=refs/*", *others, "--").decode().split()
 
 
-def is_published_apart(repo: Repo, commit: str, later: str) -> bool:
-    """Tell whether a tag or a fetched branch holds `commit` but not `later`."""
-    places = ("refs/tags/", "refs/remotes/", "refs/xlapatch/upstream/")
+def is_published_apart(repo: Repo, commit: str, later: str, places: Collection[str] = _PUBLISHED) -> bool:
+    """Tell whether a ref in one of `places`, by default a tag or a fetched branch, holds `commit` but not `later`."""
     return bool(repo.git.run("for-each-ref", "--count=1", f"--contains={commit}", f"--no-contains={later}", *places))
 
 

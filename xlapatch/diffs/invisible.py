@@ -1,1 +1,0 @@
-from xlapatch.diffs.read import invisible_characters as invisible_characters  # SHIM
