@@ -9,11 +9,14 @@ import pytest
 from world import git, write
 
 from xlapatch.automation import steps
+from xlapatch.automation.steps import run_step
 from xlapatch.cli.main import main
 
 
-def run_step_here(command, log, environment, stdout):
+def run_step_here(command, log, environment, stdout=None, **options):
     """Does what `run_step` does for a command of xlapatch's, without the second that it takes to start Python."""
+    if stdout is None:  # The command of a bisection.
+        return run_step(command, log, environment, **options)
     words = list(map(str, command[command.index("xlapatch") + 1 :]))
     out, err = io.StringIO(), io.StringIO()
     variables = mock.patch.dict(os.environ, environment, clear=True)

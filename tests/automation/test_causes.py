@@ -97,9 +97,9 @@ def test_gits_words_tell_a_failed_connection_from_a_refusal(stderr, network):
 
 def test_an_index_that_is_down_is_the_network_and_a_missing_version_is_not(world, served, request):
     write(world.root, {"www/toy/toy-1.0-py3-none-any.whl": ""})
-    assert cause_of(index.download, "toy==2.0", world.root, print) == "unavailable"
+    assert cause_of(index.download, "toy==2.0", world.root) == "unavailable"
     request.getfixturevalue("down")
-    assert cause_of(index.download, "toy==2.0", world.root, print) == "network"
+    assert cause_of(index.download, "toy==2.0", world.root) == "network"
     pip = [sys.executable, "-m", "pip", "download", "toy"]
     assert cause_of(install_step, pip, Unavailable, "pip cannot install it") == "network"
 
@@ -107,7 +107,7 @@ def test_an_index_that_is_down_is_the_network_and_a_missing_version_is_not(world
 def test_a_wrong_checksum_or_a_missing_file_is_not_the_network(world, served, down):
     write(world.root, {"www/other.tar.gz": "Something else."})
     urls = (f"{served}/other.tar.gz", f"{served}/absent.tar.gz", f"{down}/a.tar.gz")
-    found = [cause_of(archives.download, archives.Archive("toy", (url,), "0" * 64, ""), print) for url in urls]
+    found = [cause_of(archives.download, archives.Archive("toy", (url,), "0" * 64, "")) for url in urls]
     assert found == ["unavailable", "unavailable", "network"]
 
 
@@ -138,7 +138,7 @@ def test_a_server_that_fails_or_breaks_off_is_the_network(world, monkeypatch, st
 def test_a_package_manager_that_cannot_connect_is_the_network(world, monkeypatch, said, cause):
     write(world.root, {"bin/apt-get": Script(f"#!/bin/sh\necho '{said}'\nexit 100\n")})
     monkeypatch.setenv("PATH", str(world.root / "bin"))
-    assert cause_of(llvm.download, 98, print) == cause
+    assert cause_of(llvm.download, 98) == cause
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,7 @@ from xlapatch.carry.revisions import UpstreamHistory
 from xlapatch.errors import BadInput, Internal, Refused, Unavailable, XlapatchError
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.objects import Repo, check_revision
-from xlapatch.series.apply import apply
-from xlapatch.series.prepare import stops
+from xlapatch.series.apply import apply, stops
 from xlapatch.series.request import Request
 from xlapatch.series.status.report import CommitInfo
 from xlapatch.series.status.survey import commit_info

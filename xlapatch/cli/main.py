@@ -151,9 +151,8 @@ def _run(args: argparse.Namespace) -> int:
     try:
         return int(args.run(args))
     except Refused as error:
-        from xlapatch.cli import options  # The command has loaded these by now, and `--help` need not.
-        from xlapatch.cli.report import apply
-        from xlapatch.series.prepare import DoesNotCarry
+        from xlapatch.cli import apply, options  # Here, since `--help` needs none of these.
+        from xlapatch.series.apply import DoesNotCarry
 
         if not isinstance(error, DoesNotCarry):
             raise
