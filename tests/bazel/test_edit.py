@@ -92,6 +92,16 @@ def test_the_list_is_edited_in_its_own_layout(before, wanted, after):
     assert rules.files == {"WORKSPACE": rule(f"patches = {after}").encode()}
 
 
+def test_a_second_rule_gets_the_same_changes_and_keeps_its_own_patches():
+    def files(*names):
+        labels = [f"//p:{name}" for name in names]
+        module = f'archive_override(module_name = "xla", {ARCHIVE}, patch_strip = 1, patches = {["//p:own", *labels]})'
+        return {"WORKSPACE": rule(f"patches = {labels}").encode(), "MODULE.bazel": module.encode()}
+
+    rules = editor(files("a", "b"))
+    assert rules.set_patches(["p/b", "p/c"], 1) and rules.files == files("b", "c")
+
+
 def test_a_list_that_is_built_by_statements_is_left_as_it_is():
     rules = editor('FIXES = ["//p:a"]\nFIXES.append("//p:b")\n' + rule("patches = FIXES"))
     assert not rules.set_patches([], 1) and not rules.files
@@ -144,6 +154,8 @@ def test_a_registrys_description_gets_the_checksum_of_each_patch():
 def test_a_checksum_is_read_as_people_paste_it():
     for text in (DIGEST.hex().upper(), f"{DIGEST.hex()}  -\n", spell(DIGEST, "integrity")):
         assert parse_checksum(text) == DIGEST
+    longer = hashlib.sha512(b"new").digest()
+    assert parse_checksum(spell(longer, "integrity")) == parse_checksum(longer.hex()) == longer
     with pytest.raises(BadInput, match="not a SHA-256"):
         parse_checksum(DIGEST.hex()[1:])
 

@@ -90,6 +90,43 @@ def test_what_reading_alone_cannot_tell_is_refused(text, cause):
 
 
 @pytest.mark.parametrize(
+    ("files", "found"),
+    [
+        ({"MODULE.bazel": 'bazel_dep(name = "xla", version = "7")'}, "MODULE.bazel:1: XLA comes from a Bazel registry"),
+        (
+            {
+                "MODULE.bazel": 'local_path_override(module_name = "core", path = "lib")',
+                "lib/MODULE.bazel": '\nbazel_dep(name = "xla", version = "7")',
+            },
+            "lib/MODULE.bazel:2: XLA comes from a Bazel registry, as version 7",
+        ),
+        (
+            {"WORKSPACE": 'load("@engine//deps/xla:fetch.bzl", "repo")'},
+            "another repository, as @engine//deps/xla:fetch",
+        ),
+        ({"WORKSPACE": 'fetch(name = "org_tensorflow", commit = "c")'}, "brings in TensorFlow"),
+        ({"WORKSPACE": 'local_repository(name = "xla", path = "vendor/xla")'}, "XLA is the folder vendor/xla"),
+        ({"WORKSPACE": 'load("@xla//xla:defs.bzl", "a")\nload("@other//:exlam.bzl", "b")'}, None),
+    ],
+)
+def test_a_project_without_a_rule_is_told_how_it_gets_xla(files, found):
+    with pytest.raises(BadInput, match="no rule here") as error:
+        pin(files, next(iter(files)))
+    assert [found in str(problem) for problem in error.value.problems[1:]] == [True] * bool(found)
+
+
+def test_an_override_beside_a_local_registry_is_not_passed_over_in_silence():
+    files = {
+        "MODULE.bazel": 'bazel_dep(name = "xla", version = "7")\n'
+        'single_version_override(module_name = "xla", version = "8", patches = ["//:a.patch"])',
+        ".bazelrc": "common --registry=file://%workspace%/deps\n",
+        "deps/modules/xla/7/source.json": "{}",
+        "deps/modules/xla/8/source.json": json.dumps({"url": f"{URL}/archive/{PIN}.tar.gz"}),
+    }
+    assert pin(files, "MODULE.bazel").other_edits == ["single_version_override"]
+
+
+@pytest.mark.parametrize(
     ("label", "path"),
     [("//a/b", "a/b/b"), ("@@//a:c/d", "a/c/d"), ("x", "pkg/x"), ("//:../x", None), ("//:/x", None), ("@r", None)],
 )

@@ -1,7 +1,7 @@
 import pytest
 
-from xlapatch.bazel.files import read_targets
 from xlapatch.errors import BadInput
+from xlapatch.source.targets import read_targets
 
 BUILD = b"""load("//:rules.bzl", library = "cc_library", "if_cuda")
 BASE = ["-O2"]

@@ -239,3 +239,59 @@ def test_a_pull_request_that_has_landed_imports_by_its_number(world):
         (entry,) = world.run("import", number, "--json").json["patches"]
         assert (entry["kind"], entry["upstream"]) == ("backport", commit)
     assert set(world.verdicts().values()) == {"upstreamed"}
+
+
+def test_several_files_keep_their_order_and_a_folders_go_by_their_names(world):
+    write(world.fork, {"in/b.patch": diff(world, ONE), "in/a.diff": diff(world, TWO), "in/notes.txt": "No patch."})
+    listed = world.run("import", "in/b.patch", "in/a.diff", "--dry-run", "--json").json["patches"]
+    assert [patch["file"] for patch in listed] == ["in/b.patch", "in/a.diff"]
+    assert "main: is not a patch file" in world.run("import", "in/b.patch", "main", code=2).text
+    world.run("import", "in")
+    assert [entry["file"] for entry in entries(world)] == ["in/a.diff", "in/b.patch"]
+
+
+def test_a_patch_that_is_put_between_a_folders_others_is_imported_later(world):
+    for name, edit in (("1", ONE), ("3", TWO), ("2", {"xla/new.h": "int x;\n"})):
+        commit = world.commit_on(world.base, f"Change {name}", edit)
+        write(world.fork, {f"in/{name}.patch": git(world.xla, "format-patch", "-1", "--stdout", commit)})
+        world.run("import", "in")
+    assert len(entries(world)) == 3
+
+
+def test_an_override_of_a_registrys_module_is_a_rule_whose_pin_must_be_given(world):
+    override = 'single_version_override(module_name = "xla", patch_strip = 1, patches = ["//p:one.patch"])\n'
+    write(world.fork, {"MODULE.bazel": override, "p/one.patch": diff(world, ONE), "p/BUILD": ""})
+    world.manifest.unlink()
+    assert "Give the commit as --base" in world.run("import", "MODULE.bazel", code=2).text
+    world.run("import", "MODULE.bazel", "--base", world.base)
+    world.run("drop", "one")
+    assert (world.fork / "MODULE.bazel").read_text() == override.replace('"//p:one.patch"', "")
+
+
+@pytest.mark.parametrize("source", ["p", "WORKSPACE"])
+def test_a_submodules_commit_is_the_base_and_a_rebase_says_that_it_must_follow(world, source):
+    modules = f'[submodule "compiler"]\npath = deps/xla\nurl = {world.url}\n[submodule "b"]\npath = b\nurl = ../b\n'
+    files = {".gitmodules": modules, "WORKSPACE": 'local_repository(name = "xla", path = "deps/xla")\n'}
+    write(world.fork, {**files, "p/one.patch": diff(world, ONE)})
+    world.manifest.unlink()
+    git(world.fork, "init", "-q")
+    git(world.fork, "update-index", "--add", "--cacheinfo", f"160000,{world.base},deps/xla")
+    git(world.xla, "checkout", "-q", "--detach", world.upstream("Move on", {"README": "New.\n"}))
+    assert world.run("import", source, "--json").json["base"] == world.base
+    assert f"deps/xla: this submodule is still at {world.base[:12]}" in world.run("rebase", "--onto", "main").text
+
+
+@pytest.mark.parametrize(
+    ("paths", "code"), [(["jaxlib/setup.cc"], 2), (["jax/_src/core.py", "tests/a.py"], 2), (["xla/python/jax/a.py"], 0)]
+)
+def test_a_patch_to_jax_itself_is_refused_by_that_name(world, paths, code):
+    write(world.fork, {"p.patch": "".join(f"--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@\n-a\n+b\n" for path in paths)})
+    assert ("is a patch to JAX itself" in world.run("import", "p.patch", code=code).text) == bool(code)
+
+
+def test_an_export_for_a_clone_of_jax_says_when_its_head_is_not_the_manifests_jax(world, outer):
+    world.run("import", outer, "--jax-ref", "v1")
+    export = ["export", "--format", "jax", "--jax", world.root / "jax", "--out", "out", "--fetch"]
+    assert "jax.ref" not in world.run(*export).text
+    commit_jax(world, "Go on", {"README": "New.\n"})
+    assert "which is not the manifest's jax.ref, v1" in world.run(*export).text

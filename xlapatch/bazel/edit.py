@@ -18,7 +18,7 @@ from typing import TypeVar
 from xlapatch.bazel.checksums import spell
 from xlapatch.bazel.files import ROOT_FILES, BazelWorkspace, Call, Read
 from xlapatch.bazel.pins import LIST_KEYS, Pin, fetches_xla, find_pin, labels_of, pin_of, strips_prefixes
-from xlapatch.bazel.syntax import Item, StarlarkText
+from xlapatch.bazel.syntax import Item, StarlarkText, removals, text_of
 from xlapatch.bazel.values import Brackets, ListValue, Text, literals_in
 from xlapatch.errors import BadInput
 from xlapatch.source.targets import label_of_file
@@ -26,9 +26,8 @@ from xlapatch.system.text import Splice, spliced
 
 _T = TypeVar("_T")
 _PIN_ARGUMENTS = ("urls", "url", "strip_prefix", "commit", "canonical_id")
-_HASH = re.compile(r"(?<![0-9A-Za-z])[0-9a-f]{7,40}(?![0-9A-Za-z])")
+HASH = re.compile(r"(?<![0-9A-Za-z])[0-9a-f]{7,40}(?![0-9A-Za-z])")
 _JSON_PATCHES = re.compile(r'"patches"\s*:\s*\{(?P<lead>\s*)(?:[^{}]*[^{}\s])?(?P<trail>\s*)\}')
-_text_of = functools.lru_cache(maxsize=8)(StarlarkText)
 
 
 class _NotEditable(Exception):
@@ -67,14 +66,14 @@ class RuleEditor:
         old = self.pin.revision
 
         def moved(text: str) -> str:
-            return _HASH.sub(lambda found: commit[: len(found[0])] if same_hash(old, found[0]) else found[0], text)
+            return HASH.sub(lambda found: commit[: len(found[0])] if same_hash(old, found[0]) else found[0], text)
 
         def edit() -> bool:
             self._replace_in(self.calls(), _PIN_ARGUMENTS, moved)
             is_whole = all(moved(text) == text for text in self.pin.call.texts(*_PIN_ARGUMENTS))
             return is_whole and bool(self.pin.revision) and commit.startswith(self.pin.revision)
 
-        return bool(_HASH.fullmatch(old)) and self._attempt(edit)
+        return bool(HASH.fullmatch(old)) and self._attempt(edit)
 
     def set_checksum(self, index: int, key: str, digest: bytes) -> bool:
         """Set the argument `key` of the rule at `index` of `calls()`. Return whether that worked."""
@@ -134,7 +133,7 @@ class RuleEditor:
         return False
 
     def _text(self, path: str) -> StarlarkText:
-        return _text_of(self.read(path) or b"")
+        return text_of(self.read(path) or b"")
 
     def _splice(self, splices: Mapping[str, Iterable[Splice]]) -> None:
         for path, planned in splices.items():
@@ -179,7 +178,8 @@ class RuleEditor:
         for position in range(len(labels) + 1):
             stays += [True] * len(arriving[position]) + [position in staying]
         labels = labels_of(self.calls()[index])
-        self._remove(label for label, is_kept in zip(labels, stays, strict=False) if not is_kept)
+        gone = (_place_of(label) for label, is_kept in zip(labels, stays, strict=False) if not is_kept)
+        self._splice(removals(gone, self.read))
         return list(self._pin_at(index).patches) == wanted
 
     def _insert(self, labels: Sequence[str], known: Mapping[str, str], arriving: Mapping[int, list[str]]) -> None:
@@ -196,14 +196,6 @@ class RuleEditor:
                     item = self._text(old_file).item(old_brackets.elts[old_position])._replace(source=item.source)
                 items.append(item)
             splices[file] += text.insert(brackets.elts, position + bool(gap), items)
-        self._splice(splices)
-
-    def _remove(self, labels: Iterable[str]) -> None:
-        gone, splices = defaultdict(set), defaultdict[str, list[Splice]](list)
-        for brackets, position in map(_place_of, labels):
-            gone[brackets].add(position)
-        for (path, node), positions in gone.items():
-            splices[path] += self._text(path).remove(node, positions)
         self._splice(splices)
 
     def _start_list(self, index: int, label: str, strip: int) -> None:

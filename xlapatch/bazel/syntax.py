@@ -5,11 +5,14 @@ line, and the comments right above it. No other comment is touched.
 """
 
 import ast
+import functools
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from xlapatch.bazel.values import Brackets
 from xlapatch.source.targets import starlark_text
 from xlapatch.system.text import LINE_END, Splice
 
@@ -132,3 +135,16 @@ class StarlarkText:
         if self._lead_of(node).strip() or _LATER_COMMA.match(self.text, end):
             return None
         return _REST_OF_LINE.match(self.text, end)
+
+
+text_of = functools.lru_cache(maxsize=8)(StarlarkText)
+
+
+def removals(items: Iterable[tuple[Brackets, int]], read: Callable[[str], bytes | None]) -> dict[str, list[Splice]]:
+    """Plan, for each file, the splices that take these items out of their lists."""
+    gone, splices = defaultdict(set), defaultdict[str, list[Splice]](list)
+    for brackets, position in items:
+        gone[brackets].add(position)
+    for (path, node), positions in gone.items():
+        splices[path] += text_of(read(path) or b"").remove(node, positions)
+    return splices

@@ -11,9 +11,8 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from xlapatch.cli import options
+from xlapatch.cli import apply, options
 from xlapatch.cli.output.terminal import count, print_json, say
-from xlapatch.cli.report import apply
 from xlapatch.errors import BadInput
 from xlapatch.project.export import FORMATS, Export, ExportOptions, export_series
 from xlapatch.project.formats import MBOX_FILE, RULES, SNIPPET_FILE

@@ -1,6 +1,7 @@
 """Check the manifest and every patch file, without a checkout.
 
-It warns of a patch file that no entry lists, an entry that has no reason yet, and a rule that disagrees.
+It warns of a patch file that no entry lists, an entry that has no reason yet, a stale checksum, and a rule
+that disagrees with the manifest or with another rule.
 """
 
 import argparse
@@ -12,20 +13,20 @@ from xlapatch.manifest.lint import lint
 from xlapatch.manifest.load import load_manifest
 from xlapatch.series import rule
 
-EXAMPLE = "xlapatch lint"
+EXAMPLE = "xlapatch lint --strict"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_manifest(parser)
     parser.add_argument("--strict", action="store_true", help="exit 1 on a warning too")
-    options.add_json(parser)
+    options.add_manifest(parser.add_argument_group(options.PLACES))
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def run(args: argparse.Namespace) -> int:
     manifest = load_manifest(options.manifest_path(args))
     errors, warnings = lint(manifest)
     warnings += rule.disagreements(manifest)
-    code = 2 if errors else 1 if warnings and args.strict else 0
+    code = BadInput.exit_code if errors else int(args.strict and bool(warnings))
     if args.json:
         print_json({"exit": code, "errors": BadInput.json_for(errors), "warnings": BadInput.json_for(warnings)})
         return code

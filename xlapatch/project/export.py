@@ -22,9 +22,9 @@ from xlapatch.project.formats import JAX_FILE, MBOX_FILE, SERIES_FILE, SNIPPET_F
 from xlapatch.project.jax_patch import wrap
 from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
+from xlapatch.series.apply import stops
 from xlapatch.series.jax_patches import is_jaxs, jax_patches_in
 from xlapatch.series.load import Series
-from xlapatch.series.prepare import stops
 from xlapatch.series.request import Request
 from xlapatch.series.rule.compare import files_of
 from xlapatch.series.upstream import Upstream, jax_tree

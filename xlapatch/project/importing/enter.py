@@ -33,7 +33,7 @@ from xlapatch.series.init import empty_manifest, fixed_revision
 from xlapatch.series.request import Request
 from xlapatch.series.rewrite import refit
 from xlapatch.series.rule.compare import differ, files_of
-from xlapatch.series.rule.mentions import xla_submodule
+from xlapatch.series.rule.mentions import some, xla_submodule
 from xlapatch.series.upstream import Upstream, jax_tree, pin_in
 from xlapatch.series.write import plan_edit
 from xlapatch.system.folder import locked
@@ -139,7 +139,7 @@ class Import:
                 f"{source.what} says what its patches were written against", "Leave out --base and --jax-ref."
             )
         if submodule and not source.base:
-            folder = os.path.relpath(submodule.folder)
+            folder = submodule.path
             self.notes.append(f"The base is the commit of the submodule {folder}. To patch it, pass --xla {folder}.")
             return replace(source, base=submodule.commit, url=None if submodule.url.startswith(".") else submodule.url)
         base = base or source.base
@@ -296,7 +296,6 @@ class Import:
     def _write(self) -> None:
         """Write the series. A rule that is imported leads the manifest, and any other source joins the rule."""
         old, source, notes = self.manifest, self.source, self.notes
-        notes += [str(problem) for patch in self._patches.values() for problem in invisible_characters(patch)]
         new = replace(old, patches=(*old.patches, *self.entries))
         if self._options.jax.jax_ref and not differ(str(source.base), new.xla.base):
             new = replace(new, jax=replace(new.jax, ref=self._options.jax.jax_ref))
@@ -313,19 +312,20 @@ class Import:
         edit = plan_edit(old, new, patches, others=self._copies, updates_rule=not recorded)
         self.manifest = edit.manifest
         self.entries = [entry for entry in edit.manifest.patches if entry.name in patches]
-
-        self._note_copies(coming)
+        self._note_files(coming)
         notes += [f"{line}." for line in edit.rule.done]
         left = rule.disagreements(edit.manifest, coming) if recorded else edit.rule.left
         notes += [f"{problem}. {problem.hint}" for problem in left]
-        if lacking := [entry.name for entry in self.entries if lacks_reason(entry)]:
-            which = ", ".join(lacking) if len(lacking) <= 5 else f"{len(lacking)} of the new patches"
-            notes.append(f"No reason is known for {which}. Replace each TODO in the manifest; `lint` lists them.")
         if not self._request.dry_run:
             edit.commit()
 
-    def _note_copies(self, coming: Mapping[Path, bytes]) -> None:
-        """Announce the patch files that were copied, since their originals will not follow a rebase."""
+    def _note_files(self, coming: Mapping[Path, bytes]) -> None:
+        """Say what the new patches lack, and which were copied: their originals will not follow a rebase."""
+        self.notes += [str(problem) for patch in self._patches.values() for problem in invisible_characters(patch)]
+        if lacking := some([entry.name for entry in self.entries if lacks_reason(entry)]):
+            self.notes.append(
+                f"No reason is known for {lacking}. Replace each TODO in the manifest; `lint` lists them."
+            )
         used = files_of(self.manifest)
         copied = {
             each.patch.raw for each in self.source.patches if each.listed_at and each.listed_at.resolve() not in used

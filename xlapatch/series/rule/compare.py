@@ -42,7 +42,7 @@ def compare(manifest: Manifest, rule: Rule, coming: Mapping[Path, bytes]) -> lis
         if path in entries and entries[path].on and (patch := patch_at(path, coming)):
             problems += _misapplied(manifest, rule, entries[path], patch, strip)
     if isinstance(rule, BazelRule):
-        problems += _other_rules(rule)
+        problems += [*_other_rules(rule), *_other_checksums(rule)]
     return problems
 
 
@@ -61,7 +61,7 @@ def _differences(
             yield f"lists {entries[path].name}, which is disabled"
         if times > 1:
             yield f"lists {os.path.relpath(path)} more than once"
-    on = {path: entry for path, entry in entries.items() if entry.on}
+    on = files_on(manifest)
     for path, entry in on.items():
         if path not in listed and not is_run_by(rule, path, coming):
             yield f"does not list {entry.name}, which is on"
@@ -131,13 +131,18 @@ def _other_rules(rule: BazelRule) -> Iterator[Problem]:
     for other in rule.editor.other_pins():
         where = rule.shown(other.where)
         hint = f"Make it agree with {rule.where}, or the two builds get different compilers."
-        if pin.revision and differ(other.revision, pin.revision):
+        is_namesake = other.call.name == pin.call.name
+        if (is_namesake or other.url == pin.url) and pin.revision and differ(other.revision, pin.revision):
             yield Problem(f"pins XLA too, at {other.revision[:12]} and not at {pin.revision[:12]}", hint, where)
-        elif other.call.name == pin.call.name and other.patches != pin.patches:
+        elif is_namesake and other.patches != pin.patches:
             differing = ", ".join(sorted({*other.patches} ^ {*pin.patches})) or "their order"
             yield Problem(f"lists other patches for XLA; the two differ in {differing}", hint, where)
-        elif other.call.name == pin.call.name and pin.patches and other.strip != pin.strip:
+        elif is_namesake and pin.patches and other.strip != pin.strip:
             yield Problem(f"applies the same patches with -p{other.strip}, and not -p{pin.strip}", hint, where)
+
+
+def _other_checksums(rule: BazelRule) -> Iterator[Problem]:
+    """Find the rules that download one archive, and expect different digests of it."""
     first: dict[tuple[str, int], tuple[bytes, Call]] = {}  # By an address and an algorithm.
     for call in rule.editor.calls():
         earlier = []
@@ -146,29 +151,25 @@ def _other_rules(rule: BazelRule) -> Iterator[Problem]:
             earlier += [other for other_digest, other in known if other_digest != digest]
         if earlier:
             message = f"has another checksum than {rule.shown(earlier[0].where)} has for the same archive"
-            yield Problem(message, new_checksum_hint(pin.revision), rule.shown(call.where))
+            yield Problem(message, new_checksum_hint(rule.editor.pin.revision), rule.shown(call.where))
 
 
 def stale_checksums(rule: BazelRule) -> Iterator[Problem]:
     """Find each checksum that was committed with another pin than today's, and so is an older archive's."""
     revision = rule.editor.pin.revision
-    checksums = [(call, literals_in(call.texts(*CHECKSUM_KEYS))) for call in rule.editor.calls()]
-    written = [(call, path, str(node.value)) for call, literals in checksums for path, node in literals]
-    if not rule.editor.pin.call.node:  # A registry's JSON has no literals.
-        call = rule.editor.pin.call
-        written += [(call, call.path, text) for text in call.texts(*CHECKSUM_KEYS)]
     with contextlib.suppress(XlapatchError):
-        for call, path, text in written:
-            old = digest_in(text) and _pin_when_written(rule, path, text)
-            if old and differ(old, revision):
-                message = f"the checksum is still that of the old pin, {old[:12]}"
-                yield Problem(message, new_checksum_hint(revision), rule.shown(call.where))
+        for call in rule.editor.calls():
+            for text in filter(digest_in, call.texts(*CHECKSUM_KEYS)):
+                paths = [literal.path for literal in literals_in(text)] or [call.path]  # JSON has no literals.
+                if (old := _pin_when_written(rule, paths[0], text)) and differ(old, revision):
+                    message = f"the checksum is still that of the old pin, {old[:12]}"
+                    yield Problem(message, new_checksum_hint(revision), rule.shown(call.where))
 
 
 def _pin_when_written(rule: BazelRule, path: str, text: str) -> str | None:
     """Read the pin in the commit that put `text` into the file at `path`."""
     location, repo = worktree.locate(rule.root), Repo(rule.root)
-    commit = location and repo.git.ask("log", "-1", "--format=%H", f"-S{text}", "--", path)
+    commit = location and repo.git.ask("log", "-1", "--format=%H", "--no-show-signature", f"-S{text}", "--", path)
     if not location or not commit:
         return None
     if history.is_shallow(repo) and not history.parents_of(repo, commit):
@@ -198,6 +199,10 @@ def is_reordered(one: Mapping[Path, object], other: Mapping[Path, object]) -> bo
 def files_of(manifest: Manifest) -> dict[Path, Entry]:
     """Map the resolved path of each patch file to its entry, in the manifest's order."""
     return {(manifest.folder / entry.file).resolve(): entry for entry in manifest.patches if entry.file}
+
+
+def files_on(manifest: Manifest) -> dict[Path, Entry]:
+    return {path: entry for path, entry in files_of(manifest).items() if entry.on}
 
 
 def patch_at(path: Path, coming: Mapping[Path, bytes]) -> Patch | None:

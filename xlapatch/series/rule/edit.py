@@ -17,7 +17,7 @@ from xlapatch.series.rule import NEW_CHECKSUM, OLD_CHECKSUM, NewPin, RuleUpdate
 from xlapatch.series.rule.compare import (
     compare,
     differ,
-    files_of,
+    files_on,
     is_reordered,
     is_run_by,
     new_checksum_hint,
@@ -32,10 +32,10 @@ _DATE_IN_COMMENT = re.compile(r"#.*?\b(20\d\d[-/.]\d\d?[-/.]\d\d?)\b")
 
 
 def edit_rule(old: Manifest, new: Manifest, coming: Mapping[Path, bytes], pin: NewPin | None) -> RuleUpdate:
-    absent = {path: b"" for path in _on(new) if not path.exists()}
+    absent = {path: b"" for path in files_on(new) if not path.exists()}
     edit = _Edit(new, absent | {path.resolve(): data for path, data in coming.items()})
     rule, has_moved = edit.rule, old.xla.base != new.xla.base
-    edit.update_list(_on(old), _on(new))
+    edit.update_list(files_on(old), files_on(new))
     if isinstance(rule, BazelRule) and (pin or has_moved):
         edit.update_pin(rule, pin or NewPin(), has_moved=has_moved)
     elif has_moved:
@@ -45,10 +45,6 @@ def edit_rule(old: Manifest, new: Manifest, coming: Mapping[Path, bytes], pin: N
     edit.left += compare(new, rule, edit.coming)
     edit.left += Project(new, writes, rule.root).leftovers(old, edit.old_pins, edit.old_digests)
     return RuleUpdate(writes, tuple(dict.fromkeys(edit.done)), tuple(edit.left))
-
-
-def _on(manifest: Manifest) -> dict[Path, Entry]:
-    return {path: entry for path, entry in files_of(manifest).items() if entry.on}
 
 
 class _Edit:

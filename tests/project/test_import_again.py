@@ -7,6 +7,17 @@ from world import Moved, Script, World, git, snapshot, source, write, xlapatch
 A, B = "xla/a.cc", "xla/b.cc"
 
 
+@pytest.fixture
+def world(world):
+    """Four patches. `near` has a line of `one` as context, and `on-one` edits that line."""
+    world.start({A: source("Run", "Stop"), B: source("Walk")})
+    world.patch("one", {A: ("  int run_2 =", "  One();\n  int run_2 =")})
+    world.patch("near", {A: ("run_4 = Step4", "run_4 = Near")})
+    world.patch("on-one", {A: ("One();", "One(2);")})
+    world.patch("apart", {B: ("Step2", "Leap"), "xla/new.cc": "int made;\n"}, caveat="Slow.")
+    return world
+
+
 def entries(manifest):
     return {entry["name"]: entry for entry in yaml.safe_load(manifest.read_text())["patches"]}
 
