@@ -1,7 +1,8 @@
 """Apply the series to an XLA checkout, all or nothing.
 
-Only work tree files change. A series that was applied earlier is replaced, and your own edits are kept. If the
-folder does not exist, XLA is cloned there at the series' base.
+Only work tree files change. A series that was applied earlier is replaced, and
+your own edits are kept. If the folder does not exist, XLA is cloned there at
+the series' base.
 """
 
 import argparse
@@ -15,7 +16,6 @@ from xlapatch.cli import options
 from xlapatch.cli.output import terminal
 from xlapatch.cli.output.tables import Row, place_of, show_diff, some, table
 from xlapatch.cli.output.terminal import count, print_json, say, suggest, tidy_path
-from xlapatch.cli.report.status.findings import doubts_of
 from xlapatch.diffs.model import Leniency, describe_leniencies
 from xlapatch.errors import Problem, Refused
 from xlapatch.series.apply import Application, apply
@@ -27,17 +27,20 @@ BRANCH = "xlapatch/series"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_manifest(parser)
-    options.add_xla(parser)
-    options.add_objects(parser)
-    options.add_selection(parser)
-    parser.add_argument("--jax", type=Path, metavar="DIR", help="put this JAX's own patches to XLA under the series")
-    parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
+    add = parser.add_argument
+    add("--dry-run", action="store_true", help="say what would happen, and change nothing")
     review_help = "also apply `review` and `partial` results; leave out a patch that upstream seems to have taken"
-    parser.add_argument("--accept-review", action="store_true", help=review_help)
-    parser.add_argument("--commit", action="store_true", help="make one commit a patch on a branch, and switch to it")
-    parser.add_argument("--branch", metavar="NAME", help=f"implies --commit; default: {BRANCH}")
-    options.add_json(parser)
+    add("--accept-review", action="store_true", help=review_help)
+    add("--commit", action="store_true", help="make one commit a patch on a branch, and switch to it")
+    add("--branch", metavar="NAME", help=f"implies --commit; default: {BRANCH}")
+    selection = parser.add_argument_group(options.SELECTION)
+    options.add_selection(selection)
+    selection.add_argument("--jax", type=Path, metavar="DIR", help="put this JAX's own patches to XLA under the series")
+    places = parser.add_argument_group(options.PLACES)
+    options.add_xla(places)
+    options.add_manifest(places)
+    options.add_objects(places)
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -158,12 +161,13 @@ def _show_doubts(outcome: CarriedPatch) -> None:
             say(f"{patch.name} differs from what upstream took:", hang=2, style="bold")
             show_diff(patch.difference)
             print()
-    elif doubts := doubts_of(patch):
+    elif doubts := [note for note in patch.notes if note.method.verdict.wants_reading]:
         say(f"To read in {patch.name}:", hang=2, style="bold")
-        for path, texts in doubts.items():
+        for path in sorted({note.path for note in doubts}):
             say(path or "The whole patch", indent=2)
-            for text in texts:
-                say(text, indent=4, hang=2)
+            for note in doubts:
+                if note.path == path:
+                    say(note.text, indent=4, hang=2)
         print()
 
 

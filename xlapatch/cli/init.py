@@ -1,4 +1,4 @@
-"""Start a manifest in the current folder: an empty one, or Alpa's series with its patches."""
+"""Start a manifest in the current folder: an empty one, or Alpa's series."""
 
 import argparse
 from pathlib import Path
@@ -12,13 +12,14 @@ EXAMPLE = "xlapatch init --alpa"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--manifest", type=Path, metavar="FILE", help="the file to write; default: manifest.yaml")
-    options.add_xla(parser)
-    group = parser.add_mutually_exclusive_group()
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--alpa", action="store_true", help="write out the shipped manifest and patches")
     help_text = "the commit that patches will be written against; default: the checkout's HEAD, else Alpa's base"
-    group.add_argument("--base", metavar="REV", help=help_text)
-    group.add_argument("--alpa", action="store_true", help="write out the shipped manifest and patches")
-    options.add_json(parser)
+    start.add_argument("--base", metavar="REV", help=help_text)
+    places = parser.add_argument_group(options.PLACES)
+    options.add_xla(places)
+    places.add_argument("--manifest", type=Path, metavar="FILE", help="the file to write; default: manifest.yaml")
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def run(args: argparse.Namespace) -> int:

@@ -25,17 +25,17 @@ _MOST_WARNINGS = 5
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    options.offer_names(add("name", metavar="NAME"))
+    options.offer_names(add("name", metavar="NAME", help="the patch to add the edits to, or a new name"))
     add("paths", nargs="*", metavar="PATH", help="save only these files or folders")
-    options.add_manifest(parser)
-    options.add_xla(parser)
-    options.add_objects(parser)
-    add("--reason", default="", metavar="R", help="why the patch exists; needed for a new one")
-    add("--kind", choices=KINDS)
-    context_help = "lines of it in a new patch (default: 3)"
-    add("--context", type=int, choices=range(10), default=3, metavar="N", help=context_help)
+    add("--reason", default="", metavar="TEXT", help="why the patch exists; needed for a new one")
+    add("--kind", choices=KINDS, metavar="KIND", help=f"the entry's kind: {', '.join(KINDS)}")
+    add("--context", type=int, choices=range(10), default=3, metavar="N", help="lines of it in a new patch; default: 3")
     add("--dry-run", action="store_true", help="say what would be saved, and write nothing")
-    options.add_json(parser)
+    places = parser.add_argument_group(options.PLACES)
+    options.add_xla(places)
+    options.add_manifest(places)
+    options.add_objects(places)
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,7 +1,8 @@
-"""Make a branch for a pull request: the patch on upstream's tip, as a commit of yours with its title and prose.
+"""Make a branch for a pull request, with the patch as a commit on upstream's tip.
 
-Several names, or a patch that requires others, give a commit each. Nothing is
-pushed, and HEAD and the work tree stay as they are.
+The commit is yours, and has the patch's title and prose. Several names, or a
+patch that requires others, give a commit each. Nothing is pushed, and HEAD and
+the work tree stay as they are.
 """
 
 import argparse
@@ -19,15 +20,16 @@ EXAMPLE = "xlapatch send faster-cse --fetch && git -C ../xla push my-fork faster
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    options.offer_names(add("names", nargs="+", metavar="NAME"))
-    options.add_manifest(parser)
-    options.add_xla(parser)
-    add("--branch", metavar="NAME", help="the branch to make (default: the patch's name)")
-    add("--upstream", metavar="REV", help="the commit to build on (default: the tip of xla.track)")
+    options.offer_names(add("names", nargs="+", metavar="NAME", help="the patches to send"))
+    options.add_fetch(parser)
+    add("--branch", metavar="NAME", help="the branch to make; default: the patch's name")
+    add("--upstream", metavar="REV", help="the commit to build on; default: the tip of xla.track")
     add("--accept-review", action="store_true", help="also send `review` and `partial` results")
     add("--dry-run", action="store_true", help="say what would be made, and write nothing")
-    options.add_fetch(parser)
-    options.add_json(parser)
+    places = parser.add_argument_group(options.PLACES)
+    options.add_xla(places)
+    options.add_manifest(places)
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,6 +1,6 @@
-"""Print a patch: its entry, its author and prose, the patches that need it, and its diff.
+"""Print a patch: its entry, its prose, the patches that need it, and its diff.
 
-The diff is made anew at the patch's base, so it has context even if the file has none.
+The diff is made anew at the base, so it has context even if the file has none.
 """
 
 import argparse
@@ -56,15 +56,16 @@ class _Shown:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.offer_names(parser.add_argument("name", metavar="NAME"))
-    options.add_manifest(parser)
-    options.add_xla(parser)
-    options.add_objects(parser)
-    context_help = f"lines of it around each change (default: {FULL_CONTEXT})"
-    parser.add_argument("--context", type=_lines, default=FULL_CONTEXT, metavar="N", help=context_help)
-    parser.add_argument("--stat", action="store_true", help="print the summary, and leave out the diff")
-    options.add_fetch(parser)
-    options.add_json(parser)
+    add = parser.add_argument
+    options.offer_names(add("name", metavar="NAME", help="the patch to print"))
+    add("--context", type=_lines, default=FULL_CONTEXT, metavar="N", help="lines of it around each change; default: 3")
+    add("--stat", action="store_true", help="print the summary, and leave out the diff")
+    places = parser.add_argument_group(options.PLACES)
+    options.add_xla(places)
+    options.add_manifest(places)
+    options.add_objects(places)
+    options.add_fetch(places)
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def _lines(text: str) -> int:

@@ -1,4 +1,4 @@
-"""Make the series equal to a branch of the checkout, with one patch for each commit above the base.
+"""Make the series equal to a branch, with one patch for each commit.
 
 Make the branch with `apply --commit`, and edit it with any tool: squash, split,
 reorder, reword, drop, or rebase it onto a new base. Entries keep their names,
@@ -14,7 +14,7 @@ from xlapatch.manifest.load import load_manifest
 from xlapatch.series.sync import Action, Synced, SyncedPatch, sync
 from xlapatch.system.folder import locked
 
-EXAMPLE = "xlapatch sync xlapatch/series --dry-run"
+EXAMPLE = "xlapatch apply --commit\n  git -C ../xla rebase -i HEAD~6\n  xlapatch sync xlapatch/series"
 _WHY = {
     Action.ENABLED: "turned on, as the branch has it",
     Action.DISABLED: "it was never on the branch",
@@ -23,13 +23,15 @@ _WHY = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("branch", metavar="BRANCH")
-    options.add_manifest(parser)
-    options.add_xla(parser)
-    parser.add_argument("--base", metavar="REV", help="the commit that the patches stand on (default: detected)")
-    parser.add_argument("--dry-run", action="store_true", help="say what would change, and write nothing")
-    options.add_fetch(parser)
-    options.add_json(parser)
+    add = parser.add_argument
+    add("branch", metavar="BRANCH", help="the branch that holds the patches")
+    add("--dry-run", action="store_true", help="say what would change, and write nothing")
+    add("--base", metavar="REV", help="the commit that the patches stand on; default: detected")
+    places = parser.add_argument_group(options.PLACES)
+    options.add_xla(places)
+    options.add_manifest(places)
+    options.add_fetch(places)
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def run(args: argparse.Namespace) -> int:

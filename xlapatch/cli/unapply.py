@@ -1,6 +1,7 @@
-"""Take the series off the checkout, restoring each file's exact bytes and mode. Your own edits are kept.
+"""Take the series off the checkout, and keep your own edits.
 
-This undoes what was applied, whatever the manifest says now; with --xla it needs no manifest at all.
+Each file gets its exact bytes and mode back. This undoes what was applied,
+whatever the manifest says now, so with --xla it needs no manifest.
 """
 
 import argparse
@@ -16,10 +17,11 @@ EXAMPLE = "xlapatch unapply --xla ../xla"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_manifest(parser)
-    options.add_xla(parser)
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
-    options.add_json(parser)
+    places = parser.add_argument_group(options.PLACES)
+    options.add_xla(places)
+    options.add_manifest(places)
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def run(args: argparse.Namespace) -> int:
