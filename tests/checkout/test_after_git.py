@@ -1,7 +1,7 @@
 """What xlapatch says and does after the things that people do with git."""
 
 import pytest
-from world import git, snapshot, source, write
+from world import Moved, git, snapshot, source, write
 
 from xlapatch.repo import worktree
 from xlapatch.repo.process import GitFailed
@@ -56,6 +56,38 @@ def test_what_a_pull_brings_is_no_edit(world):
     assert (said(world)["state"], said(world)["edited"]) == ("out-of-date", [])
     write(world.xla, {B: EARLY})
     assert world.run("save", "q", "--reason", "R", "--json").json["paths"] == [B]
+
+
+@pytest.mark.parametrize("words", [["unapply"], ["apply", "--skip", "p"]], ids=" ".join)
+def test_the_series_comes_off_a_file_that_a_pull_moved(world, words):
+    world.run("apply")
+    write(world.xla, {A: MINE})
+    world.upstream("Move", {"xla/hlo/c.cc": Moved(A)})
+    git(world.xla, "merge", "--autostash", "main")
+    assert (said(world)["state"], said(world)["missing"]) == ("edited", [])
+    world.run(*words)
+    assert world.read("xla/hlo/c.cc") == source("Run", "Stop").replace(*MINE)
+
+
+def test_a_commit_with_the_series_is_seen_in_a_file_that_a_rebase_moved(world):
+    world.run("apply")
+    git(world.xla, "commit", "-am", "Work")
+    git(world.xla, "rebase", world.upstream("Move", {"xla/c.cc": Moved(A)}))
+    assert "xla/c.cc" in world.run("unapply", code=1).err
+
+
+@pytest.mark.parametrize("path", [A, NEW])
+def test_unapply_stops_at_a_patched_file_that_the_user_moved(world, path):
+    world.run("apply")
+    write(world.xla, {"xla/c.cc": Moved(path)})
+    assert f"xla/c.cc: has the series' change of {path}" in world.run("unapply", code=1).err
+
+
+def test_a_like_file_without_the_change_is_not_taken_for_a_patched_one_that_was_deleted(world):
+    world.run("apply")
+    write(world.xla, {A: None, B: MINE, "xla/other.cc": "  Early();\n"})
+    world.run("unapply")
+    assert "Mine" in world.read(B)
 
 
 def test_a_committed_series_does_not_come_off_until_the_commit_does(world):

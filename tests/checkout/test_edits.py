@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from world import Script, git, snapshot, source, write, xlapatch
+from world import Moved, Script, git, snapshot, source, write, xlapatch
 
 A, B, NEW = "xla/a.cc", "xla/b.cc", "xla/new.cc"
 EARLY = ("  int run_2 =", "  Early();\n  int run_2 =")
@@ -80,6 +80,22 @@ class TestWithoutTheSeries:
         saved(world, "p")
         write(world.xla, {A: EARLY[::-1]})
         assert b"+  Early();" not in saved(world, "p")
+
+    def test_lines_that_were_staged_can_be_removed_by_hand(self, world):
+        git(world.xla, "add", "-A")
+        write(world.xla, {A: EARLY[::-1]})
+        assert b"+  Early();" not in saved(world, "p")
+
+    def test_a_new_patch_may_remove_the_series_lines_beside_other_edits_but_not_alone(self, world):
+        write(world.xla, {A: EARLY[::-1]})
+        assert "is no edit" in world.run("save", "q", "--reason", "R", code=1).text
+        write(world.xla, {A: MINE})
+        assert saved(world, "q") == [b"-  Early();", b"+  Mine();"]
+
+    def test_a_file_that_the_series_made_can_be_renamed_in_a_new_patch(self, world):
+        write(world.xla, {"xla/newer.cc": Moved(NEW)})
+        saved(world, "q")
+        assert f"rename from {NEW}" in world.file_of("q").read_text()
 
     def test_a_file_that_was_reset_leaves_the_patch_if_it_is_named(self, world):
         git(world.xla, "checkout", A)

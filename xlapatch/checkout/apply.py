@@ -91,6 +91,9 @@ def unapply_series(checkout: Checkout, *, dry_run: bool) -> Unapplied:
             " commit back with `git reset HEAD~` and run this command again."
         )
         raise Refused(message, hint)
+    hint = "Nothing was changed. Move the file back or out of the checkout, and run this command again."
+    moved = checkout.find_moved(checkout.state.files).items()
+    Refused.raise_for([Problem(f"has the series' change of {old}, which is gone", hint, new) for old, new in moved])
     plan = reconcile(checkout, {})
     Refused.raise_for(plan.problems)
     move = branch.leave_branch(checkout)

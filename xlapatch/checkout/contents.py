@@ -5,10 +5,11 @@ file has the series' change is always read from the file.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from xlapatch.carry.text.merge import merge
+from xlapatch.carry.merge import merge
 from xlapatch.checkout.state import Touched
 from xlapatch.diffs.lines import line_edits, lines_of
 from xlapatch.system.trees import File
@@ -140,6 +141,19 @@ class _Differences:
         if not lines:
             return lines.start not in self.filled
         return self.changed.isdisjoint(lines)
+
+
+def moved_to(touched: Touched, candidates: Mapping[str, File]) -> str | None:
+    """Find the candidate that is most like the patched file, if that is at least half alike and has its change."""
+    assert touched.patched
+    lines = set(touched.patched.data.splitlines())
+    likeness = {}
+    for path, file in candidates.items():
+        other = set(file.data.splitlines())
+        common = len(lines & other)
+        if 2 * common >= max(len(lines), len(other), 1) and presence(touched, file) in (Presence.WHOLE, Presence.PART):
+            likeness[path] = common
+    return max(likeness, key=likeness.__getitem__, default=None)
 
 
 def on_stock(path: str, touched: Touched, stock: File | None) -> Touched | None:

@@ -11,7 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from xlapatch.carry.revisions import Revisions, UpstreamHistory
-from xlapatch.checkout.contents import PatchedFile, Presence, same_content
+from xlapatch.checkout.contents import PatchedFile, Presence, moved_to, same_content
 from xlapatch.checkout.head_move import finish_head_move
 from xlapatch.checkout.state import (
     EARLIER_STATE_FILE,
@@ -27,7 +27,7 @@ from xlapatch.manifest.schema import Xla
 from xlapatch.manifest.selection import Selection
 from xlapatch.repo import worktree
 from xlapatch.repo.objects import Repo
-from xlapatch.system.folder import FolderTree, locked
+from xlapatch.system.folder import FolderTree, is_leftover, locked
 from xlapatch.system.remarks import tell
 from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import File, Overlay, Tree
@@ -147,6 +147,30 @@ class Checkout:
                 return then
         return self
 
+    def find_moved(self, paths: Iterable[str]) -> dict[str, str]:
+        """For each of these recorded files that is gone, find the file that has its part of the series now.
+
+        That file has most of its lines, as git asks of a rename. It is changed in the work tree or by a local commit.
+        """
+        files = self.state.files
+        gone = [path for path in paths if files[path].patched and not os.path.lexists(f"{self.root}/{path}")]
+        if not gone or not self.repo or not self.head:
+            return {}
+        local = ("--max-count=50", "--min-parents=1", "HEAD", "--not", "--remotes", "--")
+        committed = self.repo.git.entries("log", "--format=", "--name-only", "--no-renames", "--relative", "-z", *local)
+        changed = worktree.maybe_changed(self.repo, self.head).union(committed).difference(files)
+        disk = FolderTree(self.root)
+        candidates = {path: file for path in sorted(changed) if not is_leftover(path) and (file := disk.get(path))}
+        return {path: place for path in gone if (place := moved_to(files[path], candidates))}
+
+    def following_moves(self) -> "Checkout":
+        """Move the record of each file that HEAD has at another path, where git has taken the series' change along."""
+        files = self.state.files
+        absent = [path for path in files if files[path].stock and not os.path.lexists(f"{self.root}/{path}")]
+        moves = self.find_moved(path for path in absent if not self.stock().get(path))
+        moved = {moves.get(path, path): touched for path, touched in files.items()}
+        return replace(self, state=replace(self.state, files=moved))
+
     def history(self, xla: Xla, objects: Repo | None = None) -> UpstreamHistory | None:
         """XLA's history: from `objects` if given, else from this repository if it is XLA's own."""
         repo = objects or self.repo
@@ -224,7 +248,8 @@ def open_checkout(folder: Path, *, may_fetch: bool = False, repair: bool = False
         if interrupted and not repo:  # Without git, even the stock files are known only from the record.
             raise interruption_in(checkout)
         head = repo.resolve("HEAD") if repo else None
-        yield replace(checkout, head=head, state=load_state(own / STATE_FILE), interrupted=interrupted)
+        checkout = replace(checkout, head=head, state=load_state(own / STATE_FILE), interrupted=interrupted)
+        yield checkout.following_moves()
 
 
 def interruption_in(checkout: Checkout) -> Unavailable:

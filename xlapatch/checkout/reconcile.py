@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from xlapatch.carry.text.merge import merge
+from xlapatch.carry.merge import merge
 from xlapatch.checkout.contents import Presence, are_mergeable, as_stored, on_stock, presence, same_content
 from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import Touched
