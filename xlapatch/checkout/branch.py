@@ -3,8 +3,9 @@
 A branch is moved only if no commit of the user's would be lost with it.
 """
 
+import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -13,10 +14,11 @@ from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import AppliedSeries, Branch, CheckoutState, HeadMove, Touched
 from xlapatch.diffs.model import Patch
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
-from xlapatch.manifest.schema import Entry
+from xlapatch.manifest.lint import lacks_reason
+from xlapatch.manifest.schema import NO_REASON, Entry
 from xlapatch.manifest.selection import Selection
 from xlapatch.repo import worktree
-from xlapatch.repo.commits import OWN_ADDRESS, Draft, write_commits
+from xlapatch.repo.commits import OWN_ADDRESS, Draft, with_trailers, write_commits
 from xlapatch.repo.objects import Repo
 from xlapatch.system.trees import File, Writes, writes_of
 
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 
 _HEADS = "refs/heads/"
 _SYNCED = "refs/xlapatch/synced/"
-_NAME_LINE = re.compile(r"^Xlapatch-Name: *(\S+) *(?:\n|\Z)", re.MULTILINE | re.IGNORECASE)
+_NAME_LINE = r"(?im:^Xlapatch-Name: *(\S+)[ \r]*(?:\n|\Z))"
 
 
 def short(ref: str) -> str:
@@ -88,7 +90,7 @@ def commit_series(
     """Write a commit for each patch, and plan the move of HEAD onto them. There is none if it is there already."""
     repo, origin = check_branch(checkout, name, writes)
     current, time = checkout.branch, repo.commit(origin).time
-    drafts = [_draft(outcome, checkout.prefix, time) for outcome in outcomes if outcome.change]
+    drafts = list(_drafts(checkout, repo, [outcome for outcome in outcomes if outcome.change], time))
     tip = [origin, *write_commits(repo, origin, drafts)][-1]
     origin_ref = current.origin_ref if current else worktree.current_branch(repo)
     branch = Branch(_HEADS + name, tip, tuple(sorted(writes)), origin, origin_ref)
@@ -150,29 +152,42 @@ def _refuse_staged(repo: Repo, paths: Iterable[str]) -> None:
     )
 
 
-def message_of(entry: Entry, patch: Patch | None) -> "Origin":
-    """Return the author and the message of a patch's commit. One with no words of its own gets its name and reason."""
+def origin_in(patch: Patch | None) -> "Origin":
+    """Return the author and the message that a patch's file gives. A placeholder for a reason is no message."""
     from xlapatch.diffs.mail import Origin, origin_of  # Here, since `email` would slow every `apply`.
 
     origin = origin_of(patch) if patch else Origin()
-    origin = replace(origin, body=without_names(origin.body))
-    if origin.address or f"{origin.subject} {origin.body}".split() not in ([], entry.reason.split()):
+    message = without_names(origin.message).removeprefix(NO_REASON)
+    if not origin.address and lacks_reason(Entry("", message)):
+        message = ""
+    return origin.saying(message)
+
+
+def message_of(entry: Entry, patch: Patch | None) -> "Origin":
+    """Return the author and the message of a patch's commit. One with no words of its own gets its name and reason."""
+    origin = origin_in(patch)
+    if origin.message and (origin.address or origin.message.split() != entry.reason.split()):
         return origin
-    return replace(origin, subject=entry.name, body=entry.reason)
+    if lacks_reason(entry):
+        return origin.saying(entry.name)
+    return origin.saying(f"{entry.name}\n\n{entry.reason}".replace("\0", ""))
 
 
 def names_in(message: str) -> tuple[str, ...]:
     """Return the patches that a commit's message names."""
-    return tuple(_NAME_LINE.findall(message))
+    return tuple(re.findall(_NAME_LINE, message))
 
 
 def without_names(message: str) -> str:
-    return re.sub(r"\n{3,}", "\n\n", _NAME_LINE.sub("", message)).strip() if names_in(message) else message.strip()
+    """Take out the lines that name patches. One that is a paragraph of its own goes with its blank line."""
+    message = re.sub(rf"(?<=\n\n){_NAME_LINE}\n", "", message)
+    return re.sub(_NAME_LINE, "", message).strip()
 
 
-def _draft(outcome: CarriedPatch, prefix: str, time: int) -> Draft:
-    origin = message_of(outcome.entry, outcome.written.patch if outcome.written else None)
-    paragraphs = (origin.subject, origin.body, f"Xlapatch-Name: {outcome.entry.name}")
-    message = "\n\n".join(filter(None, paragraphs)).replace("\0", "") + "\n"
-    writes = {f"{prefix}/{path}".removeprefix("/"): file for path, file in writes_of(outcome.change).items()}
-    return Draft(message, writes, time, origin.author, origin.address, origin.date)
+def _drafts(checkout: Checkout, repo: Repo, outcomes: Sequence[CarriedPatch], time: int) -> Iterator[Draft]:
+    origins = [message_of(outcome.entry, outcome.written.patch) for outcome in outcomes if outcome.written]
+    names = (f"Xlapatch-Name: {outcome.entry.name}" for outcome in outcomes)
+    messages = with_trailers(repo, [(origin.message, next(names)) for origin in origins])
+    for outcome, origin, message in zip(outcomes, origins, messages, strict=True):
+        writes = {posixpath.join(checkout.prefix, path): file for path, file in writes_of(outcome.change).items()}
+        yield Draft(message, writes, time, origin.author, origin.address, origin.date)

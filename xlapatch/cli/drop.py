@@ -5,11 +5,12 @@ patch, it is named and nothing changes. A copy of the series is kept first.
 """
 
 import argparse
+import shlex
 from collections.abc import Sequence
 
 from xlapatch.cli import options
 from xlapatch.cli.output import rule
-from xlapatch.cli.output.terminal import count, paint, print_json, say, suggest, tidy_path
+from xlapatch.cli.output.terminal import count, paint, print_json, printable, say, suggest, tidy_path
 from xlapatch.manifest.load import load_manifest
 from xlapatch.series.drop import Dropped, drop
 from xlapatch.series.write import SeriesEdit
@@ -21,15 +22,16 @@ _STYLES = {"added": "green", "dropped": "red", "disabled": "yellow", "left-behin
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    options.offer_names(add("names", nargs="+", metavar="NAME"))
-    options.add_manifest(parser)
-    options.add_xla(parser)
-    options.add_objects(parser)
+    options.offer_names(add("names", nargs="+", metavar="NAME", help="the patches to drop"))
+    add("--dry-run", action="store_true", help="say what would be dropped, and write nothing")
     add("--with-dependents", action="store_true", help="also drop the patches that depend on these")
     add("--accept-review", action="store_true", help="keep a later patch by a merge that you should read")
-    add("--dry-run", action="store_true", help="say what would be dropped, and write nothing")
-    options.add_fetch(parser)
-    options.add_json(parser)
+    places = parser.add_argument_group(options.PLACES)
+    options.add_xla(places)
+    options.add_manifest(places)
+    options.add_objects(places)
+    options.add_fetch(places)
+    options.add_json(parser.add_argument_group(options.OUTPUT))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -75,10 +77,12 @@ def show_row(action: str, name: str, detail: str | None = None) -> None:
 
 def show_edit(edit: SeriesEdit, *, dry_run: bool) -> None:
     if edit.backup and not dry_run:
-        say(f"A copy of the series as it was is in {tidy_path(edit.backup.parent)}.")
+        folder, original = tidy_path(edit.backup.folder), tidy_path(edit.backup.original)
+        say(f"A copy of the series as it was is in {folder}. To undo this, run:")
+        print(" ", printable(shlex.join(["cp", "-R", f"{folder}/.", original])))
     rule.show(edit.rule, dry_run=dry_run)
 
 
 def edit_json(edit: SeriesEdit, notes: Sequence[str], *, dry_run: bool) -> dict[str, object]:
-    backup = str(edit.backup) if edit.backup and not dry_run else None
+    backup = str(edit.backup.manifest) if edit.backup and not dry_run else None
     return {"notes": notes, "backup": backup, "rule": rule.as_json(edit.rule), "dry_run": dry_run}

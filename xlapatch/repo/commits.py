@@ -5,8 +5,10 @@ A commit is xlapatch's own unless it names a committer, so the same input gives 
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from xlapatch.diffs.paths import quote
 from xlapatch.errors import Unavailable
@@ -18,6 +20,7 @@ from xlapatch.system.trees import Writes
 OWN_NAME = "xlapatch"
 OWN_ADDRESS = "xlapatch@invalid"
 _SCRATCH_REF = b"refs/xlapatch/scratch"
+_TRAILER_LIKE = re.compile(r"^(?:[\w-]+\s*:|\(cherry picked)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,32 @@ def user_identity(repo: Repo) -> tuple[str, str, str]:
         raise Unavailable("git does not know your name and address", hint) from None
     name, address, date = re.split(" <|> ", identity.strip())
     return name, address, date
+
+
+def with_trailers(repo: Repo, messages: Sequence[tuple[str, str]]) -> list[str]:
+    """End each message with its trailer, if it has one. That joins the trailers that are there, so git still sees them.
+
+    git is only asked where the trailers are. Left to add one itself, it would also reformat the others.
+    """
+    probes = {
+        str(index): f"{message}\nXlapatch-Probe: {index}\n"
+        for index, (message, trailer) in enumerate(messages)
+        if trailer and _TRAILER_LIKE.search(re.split(r"\n\s*\n", message)[-1])
+    }
+    seen = b""
+    if probes:
+        with tempfile.TemporaryDirectory(prefix="xlapatch-messages-") as folder:
+            for name, probe in probes.items():
+                Path(folder, name).write_bytes(probe.encode(errors="replace"))
+            files = (f"{folder}/{name}" for name in probes)
+            settings = ("trailer.separators=:", "core.commentChar=#")
+            seen = repo.git.run("interpret-trailers", "--parse", "--no-divider", *files, settings=settings)
+    joined = set(map(int, re.findall(rb"(?m)^Xlapatch-Probe: (\d+)$", seen)))
+    result = []
+    for index, (message, trailer) in enumerate(messages):
+        gap = "\n" if index in joined else "\n\n"
+        result.append(f"{message}{gap}{trailer}".strip() + "\n")
+    return result
 
 
 def write_commits(repo: Repo, parent: str | None, drafts: Sequence[Draft]) -> list[str]:

@@ -1,25 +1,24 @@
-"""Reads the commits of a branch, and finds the base that they stand on."""
+"""Reads a branch for `sync`: the base that it stands on, its commits, and what the user changed in their messages."""
 
+import contextlib
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from xlapatch.checkout import branch
-from xlapatch.checkout.branch import message_of
-from xlapatch.diffs.lines import texts_of
-from xlapatch.diffs.mail import Origin, origin_of, quoted, write_mail
+from xlapatch.checkout.state import Branch
+from xlapatch.diffs import mail
+from xlapatch.diffs.lines import diff, texts_of
+from xlapatch.diffs.mail import Origin
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.unwrap import unwrap
-from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput, Refused, Unavailable, did_you_mean
 from xlapatch.manifest.schema import Entry, Xla
 from xlapatch.repo import history, remote, worktree
-from xlapatch.repo.commits import OWN_ADDRESS
+from xlapatch.repo.commits import OWN_ADDRESS, user_identity
 from xlapatch.repo.objects import Commit, Repo
-from xlapatch.repo.worktree import branch_being_rebased, full_ref, is_published_apart
 from xlapatch.series.jax_patches import PREFIX as JAX_PREFIX
-from xlapatch.series.rewrite import plain_prose
 from xlapatch.system.trees import Change
 
 _MARKERS = (re.compile(rb"^<{7} ", re.MULTILINE), re.compile(rb"^>{7} ", re.MULTILINE))
@@ -33,6 +32,8 @@ class BranchCommit:
     names: tuple[str, ...]
     """The patches that its message names. A squash has several."""
     change: Change
+    is_untouched: bool
+    """Whether it is as `apply --commit` wrote it."""
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,15 @@ class BranchRange:
 
 def read_branch(repo: Repo, xla: Xla, revision: str, *, base: str | None, subjects: Collection[str]) -> BranchRange:
     """Read the commits from the base to `revision`. The `subjects` of the series' patches help to find that base."""
-    tip, ref = repo.resolve(revision), full_ref(repo, revision)
+    tip, ref = repo.resolve(revision), worktree.full_ref(repo, revision)
     if not tip:
         hint = did_you_mean(revision, map(branch.short, worktree.branches(repo)), "`git branch` lists the branches.")
         raise Unavailable(f"there is no branch {revision} in the repository at {repo.folder}", hint)
-    if (rebased := branch_being_rebased(repo)) and ref in (rebased, "HEAD"):
+    if (rebased := worktree.branch_being_rebased(repo)) and ref in (rebased, "HEAD"):
         raise Refused(f"git is still rebasing {revision}", "Finish with `git rebase --continue`, then sync.")
     if base:
         start = remote.require(repo, xla.url, base, "base")
-        if history.merge_base(repo, start, tip) != start:
+        if not _is_under(repo, start, tip):
             raise BadInput(f"{revision} does not stand on {base}", "Give --base a commit below the branch's own.")
     else:
         start = _find_base(repo, xla, revision, tip, subjects)
@@ -67,46 +68,84 @@ def read_branch(repo: Repo, xla: Xla, revision: str, *, base: str | None, subjec
         hint = f"A series has no merges. Run `git rebase {start[:12]} {revision}` in the checkout, then sync."
         raise Refused(f"{revision} has merged upstream", hint)
     commits = [_read(repo, commit, parent) for commit, parent in chain]
-    if name := next((name for it in commits for name in it.names if name.startswith(JAX_PREFIX)), None):
-        hint = "Drop those commits with `git rebase -i`, or make the branch without --jax."
-        raise Refused(f"{revision} holds JAX's own patches, such as {name}", hint)
     for commit in commits:
         _refuse_markers(commit)
+        if jaxs := [name for name in commit.names if name.startswith(JAX_PREFIX)]:
+            hint = "Drop those commits with `git rebase -i`, or make the branch without --jax."
+            raise Refused(f"{revision} holds JAX's own patches, such as {jaxs[0]}", hint)
     return BranchRange(ref, start, tip, commits)
 
 
+def _is_under(repo: Repo, commit: str, tip: str) -> bool:
+    return history.merge_base(repo, commit, tip) == commit
+
+
 def _find_base(repo: Repo, xla: Xla, revision: str, tip: str, subjects: Collection[str]) -> str:
-    """Find the newest commit under `tip` that is known not to be a patch."""
+    """Find the newest commit under `tip` that is known to be upstream's. In doubt, ask for it."""
+    old_base = start = repo.resolve(xla.base)
+    if start and not _is_under(repo, start, tip):
+        start = None
     upstream = remote.tracked(repo, xla.url, xla.track)
-    fork_point = history.merge_base(repo, tip, upstream) if upstream else None
-    start = None
-    for candidate in (repo.resolve(xla.base), fork_point):
-        is_under = candidate and history.merge_base(repo, candidate, tip) == candidate
-        if candidate and is_under and (not start or history.merge_base(repo, start, candidate) == start):
-            start = candidate
+    fork_point = upstream and history.merge_base(repo, tip, upstream)
+    if fork_point and (not start or _is_under(repo, start, fork_point)):
+        start = fork_point
     if not start:
         raise Unavailable(f"cannot tell where {revision} leaves upstream", _NAME_THE_BASE)
-    if branch.names_in(repo.commit(start).message) and start != repo.resolve(xla.base):
-        raise Refused(f"upstream's branch {xla.track} seems to hold the series' own commits", _NAME_THE_BASE)
+    upstreams_remote = remote.remote_for(repo, xla.url)
+    if start != old_base:
+        if branch.names_in(repo.commit(start).message):
+            raise Refused(f"upstream's branch {xla.track} seems to hold the series' own commits", _NAME_THE_BASE)
+        if not upstreams_remote and repo.git.ask("remote"):  # That branch may be the one of the user's own fork.
+            _refuse_users_own(repo, repo.commit(start), revision)
+
+    # The commits below the first known patch are a newer base, such as a release, or else they are new patches.
     chain = [repo.commit(oid) for oid, _ in history.commits_above(repo, start, tip)]
-    return _under_first_patch(repo, chain, subjects, revision) or start
+    is_known = [bool(branch.names_in(commit.message)) or commit.subject in subjects for commit in chain]
+    if not any(is_known):
+        return start
+    *below, first = chain[: is_known.index(True) + 1]
+    places = ("refs/tags/", "refs/xlapatch/upstream/", f"refs/remotes/{upstreams_remote or 'upstream'}/")
+    for commit in reversed(below):
+        if worktree.is_published_apart(repo, commit.oid, first.oid, places):
+            _refuse_users_own(repo, commit, revision)
+            return commit.oid
+        # A rebase makes the user the committer of all that it moves. Another's commit was not moved with the patches.
+        if commit.committer_address != first.committer_address:
+            raise _doubt_about(commit, revision)
+    return start
 
 
-def _under_first_patch(repo: Repo, chain: Sequence[Commit], subjects: Collection[str], revision: str) -> str | None:
-    """Tell whether the commits below the first known patch are a newer base, such as a release, or new patches."""
-    known = (index for index, it in enumerate(chain) if branch.names_in(it.message) or it.subject in subjects)
-    first = next(known, 0)
-    if not first:
-        return None
-    published = (
-        index for index in reversed(range(first)) if is_published_apart(repo, chain[index].oid, chain[first].oid)
-    )
-    top = next(published, -1)
-    # A rebase makes the user the committer of all that it moves. Another's commit was not moved with the patches.
-    if foreign := [it for it in chain[top + 1 : first] if it.committer_address != chain[first].committer_address]:
-        message = f"cannot tell whether {foreign[-1].oid[:10]} ({foreign[-1].subject}) is a patch of {revision}"
-        raise Refused(f"{message} or part of its base", _NAME_THE_BASE)
-    return chain[top].oid if top >= 0 else None
+def _refuse_users_own(repo: Repo, commit: Commit, revision: str) -> None:
+    """Raise rather than take the user's own commit for the base, where its change would be in no patch."""
+    with contextlib.suppress(Unavailable):  # Somebody whom git does not know has made no commit here.
+        _, address, _ = user_identity(repo)
+        if commit.committer_address.lower() == address.lower():
+            raise _doubt_about(commit, revision)
+
+
+def _doubt_about(commit: Commit, revision: str) -> Refused:
+    what = f"{commit.oid[:10]} ({commit.subject})"
+    return Refused(f"cannot tell whether {what} is a patch of {revision} or part of its base", _NAME_THE_BASE)
+
+
+def earlier_commits(repo: Repo, xla: Xla, found: BranchRange, recorded: Branch | None) -> list[Commit]:
+    """List the commits that the branch is known to have had, and that are not upstream's.
+
+    For the branch that `apply --commit` made, the checkout's record tells. For any other, git's reflog does.
+    """
+    tips = [found.tip]
+    if recorded:
+        tips.append(recorded.tip)
+    elif found.ref and found.ref != "HEAD":
+        for line in (repo.git.ask("log", "--walk-reflogs", "--format=%H %gs", found.ref, "--") or "").splitlines():
+            oid, _, action = line.partition(" ")
+            tips.append(oid)
+            if action == "xlapatch":  # It was made afresh here.
+                break
+    upstreams = (found.base, repo.resolve(xla.base), remote.tracked(repo, xla.url, xla.track))
+    wanted = [*tips, *(f"^{oid}" for oid in upstreams if oid)]
+    listing = repo.git.run("rev-list", "--ignore-missing", "--stdin", stdin="\n".join(wanted).encode() + b"\n")
+    return list(map(repo.commit, listing.decode().split()))
 
 
 def _refuse_markers(commit: BranchCommit) -> None:
@@ -119,38 +158,64 @@ def _refuse_markers(commit: BranchCommit) -> None:
 
 def _read(repo: Repo, oid: str, parent: str) -> BranchCommit:
     commit = repo.commit(oid)
-    subject, _, body = branch.without_names(commit.message).partition("\n")
-    origin = Origin(subject.strip(), body.strip(), commit.author, commit.address, history.author_date(repo, oid), oid)
-    return BranchCommit(origin, branch.names_in(commit.message), history.change_of(repo, parent, oid))
+    origin = Origin(date=history.author_date(repo, oid), commit=oid).saying(branch.without_names(commit.message))
+    if commit.address != OWN_ADDRESS:  # Otherwise xlapatch stood in for an author that the patch does not name.
+        origin = replace(origin, author=commit.author, address=commit.address)
+    is_untouched = commit.committer_address == OWN_ADDRESS
+    return BranchCommit(origin, branch.names_in(commit.message), history.change_of(repo, parent, oid), is_untouched)
 
 
-def new_patch(origin: Origin, change: Change, context: int, source: str) -> Patch:
-    return parse_patch(_prose(origin) + write_diff(change, context=context), source)
-
-
-def reworded(entry: Entry, patch: Patch, origin: Origin, change: Change) -> Patch:
-    """Return `patch` itself if `origin` says what it does, or else the patch under the new message."""
-    if _words(message_of(entry, patch)) == _words(origin):
+def reworded(repo: Repo, entry: Entry, patch: Patch, commit: BranchCommit) -> Patch:
+    """Return the patch with what the user changed in its commit's message, author and date, and with nothing else."""
+    old, given, now = mail.origin_of(patch), branch.message_of(entry, patch), commit.origin
+    new = old
+    # Release 1 gave every commit its patch's name and reason. The reason may also have been edited since.
+    is_stand_in = now.subject == entry.name and (commit.is_untouched or now.body.split() == entry.reason.split())
+    if _words(now) != _words(given) and not is_stand_in:
+        message = _with_comments(repo, given.message, commit)
+        if _words(old.saying(message)) != _words(given):
+            new = old.saying(message)
+    if now.address and _person(now) != _person(old):
+        new = replace(new, author=now.author, address=now.address, date=now.date)
+    elif old.date:
+        new = replace(new, date=now.date)
+    if new == old:
         return patch
-    # The commit that a patch was imported from stays on record, since `status` and `import` know it by that.
-    prose, old = _prose(replace(origin, commit=origin_of(patch).commit)), patch.parts[0].prose
+    prose = patch.parts[0].prose
     text = unwrap(patch.raw, patch.source, set())  # The file may be compressed, or in UTF-16.
-    if len(patch.parts) == 1 and text.startswith(old):
-        return parse_patch(prose + text.removeprefix(old), patch.source)
-    diff = write_diff(change, context=patch.context, strip=1 if entry.strip is None else entry.strip)
-    return parse_patch(prose + diff, patch.source)
+    return parse_patch(mail.reworded(prose, new) + text.removeprefix(prose), patch.source)
 
 
-def _prose(origin: Origin) -> bytes:
-    """Write a mail's header. A commit that xlapatch stood in as the author of gets plain prose."""
-    if origin.address != OWN_ADDRESS:
-        return write_mail(origin)
-    return plain_prose(origin.subject, origin.body)
+def _words(origin: Origin) -> tuple[list[str], str]:
+    """Reduce a message to what is left after git has tidied its white space."""
+    body = "\n".join(line.rstrip() for line in origin.body.split("\n"))
+    return origin.subject.split(), re.sub(r"\n{3,}", "\n\n", body)
 
 
-def _words(origin: Origin) -> tuple[list[str], list[list[bytes]]]:
-    """Reduce a message and its author to what survives a trip through git and a patch file."""
-    lines = quoted(f"{origin.subject}\n{origin.body}".encode(errors="replace")).splitlines()
-    is_own = origin.address in ("", OWN_ADDRESS)
-    author = [] if is_own else [*(origin.author or origin.address).split(), origin.address]
-    return author, [line.split() for line in lines if line.strip()]
+def _person(origin: Origin) -> tuple[list[str], str]:
+    """Reduce an author to what is left after git has trimmed the name's punctuation."""
+    return re.findall(r"\w+", origin.author or origin.address), origin.address.strip()
+
+
+def _with_comments(repo: Repo, given: str, commit: BranchCommit) -> str:
+    """Return a commit's message with the lines of `given` that git took for comments when it opened an editor.
+
+    If the message has such a line still, no editor stripped it. If it has nothing of `given`, it was replaced whole.
+    """
+    message = commit.origin.message
+    mark = repo.git.run("stripspace", "--comment-lines", stdin=b"x\n").removesuffix(b" x\n")
+    old, new = given.encode(errors="replace").split(b"\n"), message.encode(errors="replace").split(b"\n")
+    tidied = [line.rstrip() for line in old]
+    is_replaced = not commit.names and set(filter(None, new)).isdisjoint(tidied)
+    if is_replaced or any(line.startswith(mark) for line in new):
+        return message
+    for edit in reversed(diff(tidied, new)):
+        removed = old[edit.start : edit.end]
+        if any(line.startswith(mark) for line in removed):
+            # The user's own edit goes where the first line stood that git would have kept.
+            words = [index for index, line in enumerate(removed) if line.strip() and not line.startswith(mark)]
+            start, end = min(words, default=len(removed)), max(words, default=len(removed))
+            between = [line for line in removed[start:end] if line.startswith(mark)]
+            edited = new[edit.new_start : edit.new_end]
+            new[edit.new_start : edit.new_end] = [*removed[:start], *edited, *between, *removed[end + 1 :]]
+    return b"\n".join(new).decode()

@@ -6,7 +6,7 @@ This only decides which name a patch goes by. What a patch does to the source is
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from xlapatch.checkout.branch import message_of
@@ -32,8 +32,9 @@ def edits_of_patch(patch: Patch) -> Edits:
 def edits_of_change(change: Change) -> Edits:
     edits: Edits = Counter()
     for file in change:
-        is_binary = any(side.binary for side in (file.old, file.new) if side)
-        old, new = (b"", b"") if is_binary else texts_of(file)
+        old, new = texts_of(file)
+        if any(side.binary for side in (file.old, file.new) if side):
+            old = new = b""
         edits.update(_net(file.new_path, split_lines(old), split_lines(new)))
     return edits
 
@@ -45,6 +46,10 @@ def _net(path: str, old: Iterable[bytes], new: Iterable[bytes]) -> Iterator[tupl
     yield name, 0, b""
     yield from ((name, 1, line) for line in (after - before).elements())
     yield from ((name, -1, line) for line in (before - after).elements())
+
+
+def _lines(edits: Edits) -> Edits:
+    return Counter({(name, sign, line): count for (name, sign, line), count in edits.items() if sign})
 
 
 def shared(one: Edits, other: Edits) -> int:
@@ -114,18 +119,23 @@ class Pairing:
         names = (name for name, entry in self._free.items() if entry.on)
         return [name for name in names if is_mostly_in(old[name], new) or is_mostly_in(new, old[name])]
 
-    def squashed(self) -> dict[str, int]:
-        """For each entry with no commit of its own, find the commit that took in its change."""
+    def squashed(self, unseen: Collection[str]) -> dict[str, int]:
+        """For each entry with no commit of its own, find the commit that took in its change.
+
+        A patch that the branch is not known to have had, which is one of `unseen`, must be in that commit whole.
+        """
         # What a commit's own patch did all along is no sign that it took in another.
         gains = list(self._new)
         for index, entry in self.entries.items():
-            lines = {(file, sign, line): count for (file, sign, line), count in self._old[entry.name].items() if sign}
-            gains[index] = gains[index] - Counter(lines)
+            gains[index] = gains[index] - _lines(self._old[entry.name])
         found = {}
         for name, entry in self._free.items():
             takers = [index for index, commit in enumerate(self._commits) if name in commit.names]
-            if entry.on:
-                takers += [index for index, gain in enumerate(gains) if is_mostly_in(self._old[name], gain)]
+            edits = self._old[name]
+            if name in unseen:
+                takers += [index for index, gain in enumerate(gains) if _lines(edits) and edits <= gain]
+            elif entry.on:
+                takers += [index for index, gain in enumerate(gains) if is_mostly_in(edits, gain)]
             if takers and not entry.retired:
                 found[name] = takers[0]
         return found

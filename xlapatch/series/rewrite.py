@@ -4,21 +4,22 @@ A patch keeps its bytes whenever it still makes its change. One that is rewritte
 context width, and is read back to prove that it makes that change.
 """
 
+import os
 import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from xlapatch.carry.change import carry_change
 from xlapatch.carry.rebuild import rebuild, rebuild_series
 from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import Carrier, carry_series
-from xlapatch.carry.tree.change import carry_change
-from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltChange, RebuiltPatch, Verdict
 from xlapatch.diffs.compression import stored_as
 from xlapatch.diffs.mail import quoted
-from xlapatch.diffs.model import Leniency, Patch
-from xlapatch.diffs.paths import detect_strip, strip_paths
+from xlapatch.diffs.model import ADDED, REMOVED, Leniency, Patch
+from xlapatch.diffs.paths import detect_strip, quote, strip_paths
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import FULL_CONTEXT, write_diff
 from xlapatch.errors import BadInput, Refused
@@ -35,13 +36,36 @@ _NO_LONGER_EXACT = frozenset(
         Leniency.OTHER_BLOB,
     }
 )
+_DIFFSTAT = re.compile(
+    rb"(?:^ .+ \| +(?:\d|Bin).*\n)++ \d+ files? changed.*\n(?: (?:create|delete|rename|copy|rewrite|mode) .*\n)*", re.M
+)
 _LEAD_IN = re.compile(rb"(^(diff -|Index: |={20}).*\n)+\Z", re.MULTILINE)
 
 
-def prose_of(patch: Patch) -> bytes:
-    """The words above the diff. The later messages of an mbox are quoted below the first, since one diff follows."""
+def prose_of(patch: Patch, change: Change = ()) -> bytes:
+    """The words above the diff. The later messages of an mbox are quoted below the first, since one diff follows.
+
+    If they are to stand above `change`, a diffstat that would be wrong for it is written anew.
+    """
     first, *later = (_LEAD_IN.sub(b"", part.prose) for part in patch.parts)
+    if change and (found := list(_DIFFSTAT.finditer(first))) and b"\n---" in first[: found[-1].start()]:
+        first = first[: found[-1].start()] + _diffstat(change, found[-1][0]) + first[found[-1].end() :]
     return first + b"".join(b"> " + line for prose in later for line in prose.splitlines(keepends=True))
+
+
+def _diffstat(change: Change, old: bytes) -> bytes:
+    """Write git's summary of `change`, unless `old` has the right files and totals."""
+    rows, added, removed = [], 0, 0
+    for file in parse_patch(write_diff(change), "").files:
+        tags = [line[0] for hunk in file.hunks for line in hunk.body]
+        plus, minus = tags.count(ADDED), tags.count(REMOVED)
+        rows.append(b" %s | %d %s" % (quote(file.path[2:]), plus + minus, b"+" * min(plus, 20) + b"-" * min(minus, 20)))
+        added, removed = added + plus, removed + minus
+    totals = {b"file%s changed": len(rows), b"insertion%s(+)": added, b"deletion%s(-)": removed}
+    summary = b",".join(b" %d %s" % (count, words % (b"s" * (count > 1))) for words, count in totals.items() if count)
+    if summary + b"\n" in old and all(os.fsencode(file.new_path[-30:]) in old for file in change):
+        return old
+    return b"".join(line.rstrip() + b"\n" for line in (*rows, summary))
 
 
 def plain_prose(*paragraphs: str) -> bytes:
@@ -145,12 +169,13 @@ def rewrite(written: RebuiltPatch, change: Change, stack: Overlay) -> bytes:
     # A hunk may need more context than the patch had, to tell its place from a look-alike.
     forms = [(change, patch.context), (change, max(patch.context, FULL_CONTEXT))]
     # A patch without context is tied to exact files. Tied to the base's, it outlives any change to its neighbours.
-    alone = carry_change(change, TargetTree(stack.below, None)) if patch.context == 0 else None
-    if alone and alone.verdict.safe:
+    if patch.context == 0 and (alone := carry_change(change, TargetTree(stack.below, None))).verdict.safe:
         forms.insert(0, (alone.change, 0))
-    strip = written.strip if written.entry.strip is not None else min(written.strip, 1)
+    strip = written.strip
+    if written.entry.strip is None:
+        strip = min(strip, 1)
     for form, context in forms:
-        data = prose_of(patch) + _with_notes(form, written, context, strip) + patch.signature
+        data = prose_of(patch, form) + _with_notes(form, written, context, strip) + patch.signature
         if _makes(parse_patch(data, patch.source), written, change, stack):
             return stored_as(patch.source, data)
     hint = "Nothing was changed. Set `strip: 1` in its entry, and give its paths `a/` and `b/` prefixes."
@@ -168,10 +193,8 @@ def _with_notes(change: Change, written: RebuiltPatch, context: int, strip: int)
         notes[None] = notes.get(None, b"") + _note(part.trailer)
     if any(notes.get(path) for path in paths):
         # The files keep the patch's order, in which the notes make sense.
-        order = list(notes)
-        change = tuple(
-            sorted(change, key=lambda file: order.index(file.new_path) if file.new_path in order else len(order))
-        )
+        order = {path: index for index, path in enumerate(notes)}
+        change = tuple(sorted(change, key=lambda file: order.get(file.new_path, len(order))))
     sections = (notes.get(file.new_path, b"") + write_diff((file,), context=context, strip=strip) for file in change)
     return b"".join(sections) + notes.get(None, b"")
 

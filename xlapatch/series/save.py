@@ -8,11 +8,11 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from xlapatch.carry.history.files import FileHistories
+from xlapatch.carry.change import carry_change
+from xlapatch.carry.history import FileHistories
 from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import carry_series
-from xlapatch.carry.tree.change import carry_change
-from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import RebuiltChange
 from xlapatch.checkout.apply import open_work_tree, series_writes, write_with_state
 from xlapatch.checkout.edits import Edits, find_edits
@@ -65,7 +65,8 @@ def entry_to_save(manifest: Manifest, name: str, reason: str, kind: str | None) 
     file = rule.new_patch_file(manifest, name)
     if os.path.lexists(manifest.folder / file):
         raise Refused(f"{file} exists, and is not that patch", "Use another name, or move the file away.")
-    return Entry(name, reason, file=file, kind=kind)
+    strip = rule.strip_level(manifest)
+    return Entry(name, reason, file=file, kind=kind, strip=None if strip == 1 else strip)
 
 
 def save(series: Series, request: Request, entry: Entry, paths: Sequence[str], context: int) -> Saved:
@@ -126,7 +127,7 @@ def _new_patch(
     change = _merged_back(edits, Overlay(base.target, series_writes(outcomes)), way_back, "the series")
     if manifest.xla.rule:
         context = max(context, FULL_CONTEXT)  # Bazel misplaces bare hunks.
-    data = plain_prose(entry.reason) + write_diff(change, context=context)
+    data = plain_prose(entry.reason) + write_diff(change, context=context, strip=rule.strip_level(manifest))
     return parse_patch(data, str(manifest.folder / (entry.file or "")))
 
 

@@ -4,7 +4,6 @@ Only objects and one new branch are written. HEAD, the index and the work tree s
 user's from the start, so no other command moves or deletes it.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +11,10 @@ from pathlib import Path
 from xlapatch.carry.verdicts import CarriedPatch, Verdict
 from xlapatch.checkout import branch
 from xlapatch.checkout.open import identify
-from xlapatch.diffs.mail import origin_of
 from xlapatch.errors import Problem, Refused, Unavailable
+from xlapatch.manifest.lint import lacks_reason
 from xlapatch.repo import history, worktree
-from xlapatch.repo.commits import OWN_ADDRESS, Draft, user_identity, write_commits
+from xlapatch.repo.commits import OWN_ADDRESS, Draft, user_identity, with_trailers, write_commits
 from xlapatch.repo.objects import Commit, Repo
 from xlapatch.series.load import Series
 from xlapatch.series.request import Request
@@ -57,9 +56,10 @@ def send(series: Series, request: Request, branch_name: str, upstream: str | Non
     Refused.raise_for(list(filter(None, problems)))
 
     sent = [outcome for outcome in outcomes if outcome.change]
+    messages = with_trailers(repo, [_message(outcome, address) for outcome in sent])
     drafts = [
-        Draft(_message(outcome, address), writes_of(outcome.change), 0, name, address, date, f"{user} {date}")
-        for outcome in sent
+        Draft(message, writes_of(outcome.change), 0, name, address, date, f"{user} {date}")
+        for outcome, message in zip(sent, messages, strict=True)
     ]
     commits: Sequence[str | None] = [None] * len(drafts)
     if repo.resolve(ref) or branch.nested_with(repo, ref):
@@ -93,17 +93,18 @@ def _problem(outcome: CarriedPatch, named: Sequence[str], request: Request) -> P
     return None
 
 
-def _message(outcome: CarriedPatch, address: str) -> str:
-    """Write the patch's title and prose as a commit message, and credit its author if that is somebody else."""
+def _message(outcome: CarriedPatch, address: str) -> tuple[str, str]:
+    """Return a patch's commit message, and the trailer that credits its author if that is somebody else."""
     assert outcome.written
-    origin = origin_of(outcome.written.patch)
-    text = f"{origin.subject}\n\n{origin.body}" if origin.subject else outcome.entry.reason
-    message = branch.without_names(text).replace("\0", "")
+    entry, origin = outcome.entry, branch.origin_in(outcome.written.patch)
+    if not origin.message and lacks_reason(entry):
+        hint = "Write a title and some prose at the top of its file, or a `reason` in its entry."
+        raise Refused(f"{entry.name} has no words yet to make a commit message of", hint, entry.file or "")
+    message = origin.message or entry.reason.replace("\0", "").strip()
     credit = f"Co-authored-by: {origin.author or origin.address} <{origin.address}>"
-    if origin.address.lower() not in ("", OWN_ADDRESS, address.lower()) and credit not in message:
-        ends_in_trailers = re.search(r"\n(\n[\w-]+: .+)+\Z", message)
-        message += f"\n{credit}" if ends_in_trailers else f"\n\n{credit}"
-    return message + "\n"
+    if origin.address.lower() in ("", OWN_ADDRESS, address.lower()) or credit in message:
+        return message, ""
+    return message, credit
 
 
 def _made_before(repo: Repo, ref: str, onto: str, drafts: Sequence[Draft]) -> list[str]:

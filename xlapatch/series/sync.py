@@ -9,21 +9,25 @@ from xlapatch.carry.revisions import UpstreamHistory
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltChange, RebuiltPatch, Verdict
 from xlapatch.checkout import branch
 from xlapatch.checkout.apply import write_with_state
-from xlapatch.checkout.open import Checkout, open_checkout
+from xlapatch.checkout.open import open_checkout
+from xlapatch.diffs import mail
 from xlapatch.diffs.lines import diff
+from xlapatch.diffs.mail import Origin
 from xlapatch.diffs.model import Patch
-from xlapatch.diffs.write import FULL_CONTEXT
+from xlapatch.diffs.read import parse_patch
+from xlapatch.diffs.write import FULL_CONTEXT, write_diff
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.schema import NO_REASON, Entry, Manifest, Retired
 from xlapatch.manifest.selection import Selection, select
-from xlapatch.series.commits import BranchCommit, BranchRange, new_patch, read_branch, reworded
+from xlapatch.repo.objects import Commit
+from xlapatch.series.commits import BranchCommit, BranchRange, earlier_commits, read_branch, reworded
 from xlapatch.series.entries import absorbing, name_from_file, name_from_subject, new_entry, relinked
 from xlapatch.series.likeness import Pairing, edits_of_change, edits_of_patch
 from xlapatch.series.load import Series
 from xlapatch.series.request import Request
 from xlapatch.series.rewrite import carry_readable, refit
-from xlapatch.series.rule import RuleUpdate, move_wheel, stale_jax_ref
+from xlapatch.series.rule import RuleUpdate, move_wheel, stale_jax_ref, strip_level
 from xlapatch.series.write import SeriesEdit, plan_edit
 from xlapatch.system.trees import Change, Writes, writes_of
 
@@ -73,10 +77,16 @@ def sync(manifest: Manifest, request: Request, revision: str, base: str | None) 
             hint = "Pass --xla with the clone that has the branch."
             raise Unavailable(f"{checkout.root} is not a clone of XLA", hint)
         patches = read_patches(manifest, ()).patches  # The branch replaces a patch that cannot be read.
-        subjects = {branch.message_of(entry, patches.get(entry.name)).subject for entry in manifest.patches if entry.on}
+        enabled = (entry for entry in manifest.patches if entry.on)
+        origins = {entry.name: branch.message_of(entry, patches.get(entry.name)) for entry in enabled}
+        subjects = {origin.subject for origin in origins.values()}
         found = read_branch(history.repo, manifest.xla, revision, base=base, subjects=subjects)
-        plan = _Plan(manifest, patches, found, history)
-        wanted = plan.make(_unseen(manifest, checkout, found))
+        recorded, offered = checkout.state.branch, checkout.state.patches
+        if not recorded or recorded.ref != found.ref:
+            recorded, offered = None, ()
+        unseen = _never_on_branch(origins, earlier_commits(history.repo, manifest.xla, found, recorded))
+        plan = _Plan(manifest, patches, found, history, unseen)
+        wanted = plan.make(offered)
 
         wheel = RuleUpdate()
         if found.base != history.base:
@@ -86,13 +96,12 @@ def sync(manifest: Manifest, request: Request, revision: str, base: str | None) 
         contents = {name: patch.raw for name, patch in plan.patches.items()}
         edit = plan_edit(manifest, wanted, contents, backs_up_replaced=True)
 
-        is_ours = checkout.state.branch and checkout.state.branch.ref == found.ref
         old = Series(manifest, patches, Selection(), frozenset())
-        if is_ours and edit.backup and not old.matches(checkout.state.applied):
+        if recorded and edit.backup and not old.matches(checkout.state.applied):
             plan.notes.append(
                 "The series was edited after this branch was made. Where the two differ, the branch wins."
             )
-        if is_ours and not request.dry_run:
+        if recorded and not request.dry_run:
             new = Series(wanted, plan.patches, Selection(), select(wanted, Selection()))
             writes = {path: file for change in plan.changes.values() for path, file in writes_of(change).items()}
             state = branch.adopt(checkout, found.base, found.tip, writes, new.digest, tuple(plan.changes))
@@ -103,22 +112,26 @@ def sync(manifest: Manifest, request: Request, revision: str, base: str | None) 
     return Synced(history.base, found.base, found.tip, report, plan.notes, replace(edit, rule=edit.rule.then(wheel)))
 
 
-def _unseen(manifest: Manifest, checkout: Checkout, found: BranchRange) -> set[str]:
-    """Find the patches that `apply --commit` did not put on the branch: those skipped then, and those added since."""
-    applied = checkout.state.applied
-    if not applied or not applied.branch:
-        return set()
-    if applied.branch.ref != found.ref and applied.selection == Selection():
-        return set()  # This branch may have any origin.
-    return {entry.name for entry in manifest.patches} - set(applied.patches)
+def _never_on_branch(origins: Mapping[str, Origin], commits: Sequence[Commit]) -> set[str]:
+    """Find the patches that none of a branch's earlier `commits` was, by name, by hash or by subject."""
+    names = {name for commit in commits for name in branch.names_in(commit.message)}
+    unnamed = [commit for commit in commits if not branch.names_in(commit.message)]
+    marks = {mark for commit in unnamed for mark in (commit.oid, commit.subject)}
+    return {name for name in origins.keys() - names if marks.isdisjoint((origins[name].commit, origins[name].subject))}
 
 
 class _Plan:
     """Works out the series that equals a branch. Nothing is written here."""
 
     def __init__(
-        self, manifest: Manifest, patches: Mapping[str, Patch], found: BranchRange, history: UpstreamHistory
+        self,
+        manifest: Manifest,
+        patches: Mapping[str, Patch],
+        found: BranchRange,
+        history: UpstreamHistory,
+        unseen: Collection[str],
     ) -> None:
+        """`unseen` are the patches that the branch never had, and so cannot have dropped."""
         self.patches = dict(patches)
         self.changes: dict[str, Change] = {}
         """What each patch on the branch does, in order."""
@@ -128,22 +141,24 @@ class _Plan:
         self._old = manifest
         self._old_patches = patches
         self._history = history
+        self._unseen = unseen
         self._base = found.base
         self._commits = [commit for commit in found.commits if commit.change]
         self._before = self._old_series_on(history.base)
         self._revisions = replace(history, base=found.base).onto(found.base)
         self._entries: dict[str, Entry] = {}
+        self._strip = strip_level(manifest)
         self._has_no_context = {patch.context for patch in patches.values()} == {0} and not manifest.xla.rule
 
-    def make(self, unseen: Collection[str]) -> Manifest:
-        """Return the new manifest's values. `unseen` are the patches that the branch never had, and so did not drop."""
+    def make(self, applied: Collection[str]) -> Manifest:
+        """Return the manifest for the branch. `applied` are the patches that `apply --commit` accepted for it."""
         pairing = Pairing(self._old.patches, self._old_patches, self._commits)
         for index, commit in enumerate(self._commits):
             entry = pairing.entries.get(index)
             self._take(commit, entry, None if entry else pairing.split_from(index))
         names = list(self.changes)
-        successors = {name: names[index] for name, index in pairing.squashed().items()}
-        self._settle_absent(successors, unseen)
+        successors = {name: names[index] for name, index in pairing.squashed(self._unseen).items()}
+        self._settle_absent(successors, applied)
         entries, lost_links = relinked(self._in_order(), successors)
         entries = self._settle_disabled(self._fit(entries))
         self._mark_moves()
@@ -164,7 +179,7 @@ class _Plan:
     def _take(self, commit: BranchCommit, entry: Entry | None, split_from: str | None) -> None:
         """Give a commit its entry, and a first form of its patch."""
         if entry and entry.name in self._old_patches:
-            patch = reworded(entry, self._old_patches[entry.name], commit.origin, commit.change)
+            patch = reworded(self._history.repo, entry, self._old_patches[entry.name], commit)
             if patch.raw != self._old_patches[entry.name].raw:
                 self._mark(entry.name, Action.REWORDED)
         elif entry:  # It is retired, or its file cannot be read.
@@ -190,12 +205,13 @@ class _Plan:
         elif self._has_no_context:
             context = 0
         origin = commit.origin
-        patch = new_patch(origin, commit.change, context, origin.commit[:10])
+        diffs = write_diff(commit.change, context=context, strip=self._strip)
+        patch = parse_patch(mail.reworded(b"", origin) + diffs, origin.commit[:10])
         chosen = (name_from_file(name) for name in commit.names if name not in self._before)
-        wanted = Entry(next(chosen, name_from_subject(origin.subject)), origin.subject or NO_REASON)
+        wanted = Entry(next(chosen, name_from_subject(origin.subject)), origin.subject or NO_REASON, strip=self._strip)
         return new_entry(self._old, list(self._entries.values()), wanted, patch), patch
 
-    def _settle_absent(self, successors: Mapping[str, str], unseen: Collection[str]) -> None:
+    def _settle_absent(self, successors: Mapping[str, str], applied: Collection[str]) -> None:
         """Decide what becomes of each entry that has no commit."""
         absent = [entry for entry in self._old.patches if entry.name not in self._entries]
         outcomes = {}
@@ -209,9 +225,11 @@ class _Plan:
                 self._mark(name, Action.SQUASHED).other = into
             elif not entry.on:
                 self._entries[name] = entry
-            elif outcomes[name].verdict is Verdict.UPSTREAMED or (outcomes[name].suggestion and name not in unseen):
+            elif outcomes[name].verdict is Verdict.UPSTREAMED:
+                self._retire(outcomes[name])
+            elif outcomes[name].suggestion and (name in applied or name not in self._unseen):
                 self._retire(outcomes[name])  # A branch that leaves the patch out has accepted the suggestion.
-            elif name in unseen:
+            elif name in self._unseen:
                 self._entries[name] = replace(entry, enabled=False)
                 self._mark(name, Action.DISABLED)
             else:

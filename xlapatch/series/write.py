@@ -5,6 +5,7 @@ entry or a file is removed, the whole series is copied to a numbered folder besi
 folder, and `import` can take a patch back from it.
 """
 
+import glob
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +18,9 @@ from xlapatch.manifest.schema import FILE_NAME, Entry, Manifest
 from xlapatch.series import rule
 from xlapatch.series.load import writes_in
 from xlapatch.series.rule import NewPin, RuleUpdate
+from xlapatch.system.folder import read_file
 from xlapatch.system.transaction import Transaction, Write
-from xlapatch.system.trees import File
+from xlapatch.system.trees import SYMLINK, File
 
 BACKUPS = ".xlapatch-backup"
 IGNORE_FILE = f"{BACKUPS}/.gitignore"
@@ -27,13 +29,24 @@ _MOST_NAMED = 2
 
 
 @dataclass(frozen=True)
+class Backup:
+    manifest: Path
+    folder: Path
+    """Copying this folder's contents into `original` undoes the command."""
+    original: Path
+
+    @property
+    def parent(self) -> Path:  # SHIM
+        return self.manifest.parent
+
+
+@dataclass(frozen=True)
 class SeriesEdit:
     manifest: Manifest
     """The new manifest, with its new text."""
     writes: dict[str, Write]
     """By their paths from the manifest's folder. There are none if nothing changes."""
-    backup: Path | None
-    """The manifest of the copy, if one is made."""
+    backup: Backup | None
     rule: RuleUpdate
     """What changes in the project, and what is left for the user to do there."""
 
@@ -80,7 +93,7 @@ def plan_edit(
     replaces = backs_up_replaced and any((old.folder.resolve() / path).exists() for path in changed)
     if not (gone or deletes or replaces):
         return SeriesEdit(new, writes, None, update)
-    backup, copies = _back_up(old)
+    backup, copies = _back_up(old, writes)
     return SeriesEdit(new, copies | writes, backup, update)
 
 
@@ -138,36 +151,37 @@ def _place_of(manifest: Manifest, entry: Entry) -> Path:
 
 
 def backups_of(manifest: Manifest) -> list[Path]:
-    """List the manifests of the copies, oldest first."""
-    found = (path for path in (manifest.folder / BACKUPS).glob(f"*/{FILE_NAME}") if path.parent.name.isdecimal())
-    return sorted(found, key=lambda path: int(path.parent.name))
+    """List the manifests of the copies, oldest first. Earlier releases gave each the usual name."""
+    found: dict[int, Path] = {}
+    for name in (FILE_NAME, manifest.path.name):
+        copies = (manifest.folder / BACKUPS).glob(f"*/{glob.escape(name)}")
+        found |= {int(path.parent.name): path for path in copies if path.parent.name.isdecimal()}
+    return [found[number] for number in sorted(found)]
 
 
-def next_backup(folder: Path) -> str:
-    """Name a new backup beside the manifest in `folder`, by its path from there."""
-    taken = (path.name for path in (folder / BACKUPS).glob("*") if path.name.isdecimal())
-    return f"{BACKUPS}/{max(map(int, taken), default=0) + 1}"
+def next_backup(folder: Path, planned: Iterable[str] = ()) -> str:
+    """Name a new backup beside the manifest in `folder`, by its path from there. It is none of the `planned` paths."""
+    taken = [path.name for path in (folder / BACKUPS).glob("*")]
+    taken += [path.removeprefix(f"{BACKUPS}/") for path in planned]
+    return f"{BACKUPS}/{max(map(int, filter(str.isdecimal, taken)), default=0) + 1}"
 
 
-def _back_up(manifest: Manifest) -> tuple[Path, dict[str, Write]]:
-    """Plan a copy of the series as it is on disk. Return its manifest, and the writes from the manifest's folder."""
-    folder = next_backup(manifest.folder)
-    files = {}
+def _back_up(manifest: Manifest, changing: Iterable[str]) -> tuple[Backup, dict[str, Write]]:
+    """Plan an exact copy of the series, and of the project's files that are `changing`. Also return its writes.
 
-    def copied(entry: Entry, file: str | None) -> str | None:
-        if not file or not (manifest.folder / file).is_file():
-            return file
-        is_inside = not os.path.isabs(file) and os.path.normpath(file).split("/")[0] != ".."
-        place = file if is_inside else f"outside/{entry.name}/{os.path.basename(file)}"
-        files[os.path.normpath(place)] = (manifest.folder / file).read_bytes()
-        return place
-
-    def with_copies(entry: Entry) -> Entry:
-        probe_file, colon, function = (entry.probe or "").rpartition(":")
-        probe = f"{copied(entry, probe_file)}:{function}" if colon else entry.probe
-        return replace(entry, file=copied(entry, entry.file), pass_test=copied(entry, entry.pass_test), probe=probe)
-
-    entries = tuple(map(with_copies, manifest.patches))
-    files[FILE_NAME] = rewritten(manifest, replace(manifest, patches=entries)).raw
-    writes = {f"{folder}/{path}": Write(File(data)) for path, data in files.items()}
-    return manifest.folder / folder / FILE_NAME, writes | {IGNORE_FILE: Write(File(IGNORE_ALL))}
+    If some of them lie outside the manifest's folder, the copy mirrors the folder that holds them all. The numbered
+    name is then a link to the manifest's place in that mirror, from which every relative path still leads to its file.
+    """
+    folder = manifest.folder.resolve()
+    probes = ((entry.probe or "").rpartition(":")[0] for entry in manifest.patches)
+    names = (manifest.path.name, *manifest.files, *probes, *changing)
+    paths = {Path(os.path.normpath(folder / name)) for name in names}
+    files = {path: read_file(path.resolve()) for path in paths if path.is_file()}
+    top = Path(os.path.commonpath([folder, *files]))
+    numbered = mirror = next_backup(folder)
+    writes = {IGNORE_FILE: Write(File(IGNORE_ALL))}
+    if top != folder:
+        mirror += ".whole"
+        writes[numbered] = Write(File(os.fsencode(os.path.basename(mirror) / folder.relative_to(top)), SYMLINK))
+    writes |= {f"{mirror}/{path.relative_to(top)}": Write(files[path]) for path in sorted(files)}
+    return Backup(manifest.folder / numbered / manifest.path.name, manifest.folder / mirror, top), writes

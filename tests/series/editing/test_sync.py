@@ -348,3 +348,60 @@ def test_the_wheel_moves_with_the_base_and_jax_ref_is_pointed_out(world):
     text = world.run("sync", BRANCH).text
     assert "jax.ref still says jax-v0.1" in text and "check.wheel is now tf-nightly" in text
     assert yaml.safe_load(world.manifest.read_text())["check"]["wheel"] == "tf-nightly"
+
+
+@pytest.mark.parametrize("since", [[], ["unapply"], ["apply", "--commit"]], ids=" ".join)
+def test_a_copy_of_the_branch_drops_only_what_it_once_had(world, since):
+    world.run("apply", "--commit")
+    git(world.xla, "switch", "-qc", "work")
+    git(world.xla, "reset", "-q", "--hard", "HEAD^")
+    git(world.xla, "switch", "-q", BRANCH)
+    world.patch("later", {"later": "x\n"}, subject="Leap")
+    world.patch("mode", {A: Script(source("Run", "Stop"))}, on=world.base)
+    if since:
+        world.run(*since)
+    assert sync(world, branch="work") == {"apart": "dropped", "later": "disabled", "mode": "disabled"}
+
+
+def test_a_patch_that_was_saved_on_the_branch_is_not_dropped(world):
+    world.run("apply", "--commit")
+    write(world.xla, {B: ("Step7", "Mine")})
+    world.run("save", "mine", "--reason", "R")
+    assert sync(world) == {"mine": "disabled"}
+
+
+def test_a_branch_from_elsewhere_drops_nothing(world):
+    git(world.xla, "branch", "theirs", f"{world.tip}^")
+    assert sync(world, branch="theirs") == {"apart": "disabled"}
+
+
+@pytest.mark.parametrize(
+    ("ref", "is_mine", "result"),
+    [
+        ("refs/remotes/origin/release", False, "base"),
+        ("refs/remotes/origin/review", True, "asks"),
+        ("refs/tags/backup", True, "asks"),
+        ("refs/remotes/mine/review", True, "patch"),
+    ],
+)
+def test_a_commit_of_the_users_never_becomes_the_base(world, ref, is_mine, result):
+    git(world.xla, "remote", "add", "origin", world.url)
+    git(world.xla, "config", "user.name", "Me")
+    git(world.xla, "config", "user.email", "test@invalid" if is_mine else "me@invalid")
+    bottom = world.commit_on(world.base, "Bottom", {"version": "2\n"})
+    git(world.xla, "update-ref", ref, bottom)
+    world.run("apply", "--commit")
+    git(world.xla, "rebase", "-q", bottom)
+    report = world.run("sync", BRANCH, "--json", code=None).json
+    assert report.get("base") == {"base": bottom, "patch": world.base, "asks": None}[result]
+    assert result != "asks" or "--base" in report["errors"][0]["hint"]
+
+
+def test_a_commit_of_the_users_on_their_forks_main_branch_is_asked_about(world):
+    git(world.xla, "remote", "add", "origin", world.root / "my-fork")
+    git(world.xla, "config", "user.name", "Test")
+    git(world.xla, "config", "user.email", "test@invalid")
+    git(world.xla, "update-ref", "refs/remotes/origin/main", world.commit_on(world.base, "Mine", {"version": "2\n"}))
+    world.run("apply", "--commit")
+    git(world.xla, "rebase", "-q", "origin/main")
+    assert "--base" in world.run("sync", BRANCH, code=1).text
