@@ -14,6 +14,7 @@ PJRT = """\
 #ifndef TOY_PJRT_H
 #define TOY_PJRT_H
 #include <cstddef>
+#include <memory>
 struct PJRT_Error;
 struct PJRT_Client;
 struct PJRT_Client_Create_Args { PJRT_Client* client; };
@@ -43,16 +44,13 @@ struct XLA_FFI_Api {
 namespace xla {
 struct Count { void reset() {} void operator=(int) {} };
 struct CpuClientOptions { Count cpu_device_count; bool asynchronous; };
-struct MaybeClient { bool ok() { return false; } int status() { return 0; } int operator*() { return 0; } };
-inline MaybeClient GetXlaPjrtCpuClient(CpuClientOptions) { return {}; }
 struct CustomCallTargetRegistry {
   static CustomCallTargetRegistry* Global() { return nullptr; }
   void Register(const char*, void*, const char*) {}
 };
 }
-namespace pjrt {
-inline PJRT_Error* StatusToPjRtError(int) { return nullptr; }
-inline PJRT_Client* CreateWrapperClient(const PJRT_Api*, int) { return nullptr; }
+namespace absl {
+template <typename T> struct StatusOr { T value() { return {}; } };
 }
 #endif
 """
@@ -64,6 +62,10 @@ __attribute__((visibility("hidden"), used)) int Secret() { return 1; }
 const char* llvm_version = "LLVM version 99.0.0git";
 namespace pjrt::gpu_plugin {
 __attribute__((visibility("hidden"), used)) const PJRT_Api* GetGpuPjrtApi() { static PJRT_Api api; return &api; }
+}
+namespace xla {
+struct PjRtClient {};
+absl::StatusOr<std::unique_ptr<PjRtClient>> GetXlaPjrtCpuClient(CpuClientOptions) { return {}; }
 }
 namespace xla::ffi {
 const XLA_FFI_Api* GetXlaFfiApi() {
@@ -135,10 +137,16 @@ def path_of(case):
 
 
 GPU, SHARED = "xla/service/gpu/emitter.cc", "xla/service/gpu/shared.cc"
-_PJRT_HEADERS = (
-    *("ffi/api/c_api.h", "pjrt/c/pjrt_c_api.h", "pjrt/c/pjrt_c_api_status_utils.h", "pjrt/c/pjrt_c_api_wrapper_impl.h"),
-    *("pjrt/plugin/xla_cpu/xla_cpu_pjrt_client.h", "service/custom_call_target_registry.h"),
-)
+_PJRT_HEADERS = ("ffi/api/c_api.h", "pjrt/plugin/xla_cpu/cpu_client_options.h", "service/custom_call_target_registry.h")
+VERSIONS = "xla/pjrt/c/pjrt_c_api.h"
+
+
+def versions(pjrt=9999, ffi=9999):
+    """The header that says which JAX the toy can serve. By default, that is any."""
+    macros = {"PJRT_API_MAJOR": 0, "PJRT_API_MINOR": pjrt, "XLA_FFI_API_MAJOR": 0, "XLA_FFI_API_MINOR": ffi}
+    return {VERSIONS: "".join(f"#define {name} {value}\n" for name, value in macros.items())}
+
+
 COMPILED = {
     **{path_of(case): text for case, text in CASES.items()},
     GPU: "int emitter() { return 1; }\n",
@@ -150,6 +158,7 @@ COMPILED = {
 FILES = {
     **COMPILED,
     **{f"xla/{path}": '#include "xla/toy_pjrt.h"\n' for path in _PJRT_HEADERS},
+    **versions(),
     "xla/toy_pjrt.h": PJRT,
     "xla/registry.h": "bool Register(int (*make)());\nint Total();\n",
     "xla/box.h": "struct Box {\n  int value = 1;\n};\nBox* MakeBox();\ninline int Inline() { return 1; }\n",

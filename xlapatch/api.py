@@ -12,8 +12,8 @@ from xlapatch.manifest.load import find_manifest
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import Selection
 from xlapatch.series import apply as applying
+from xlapatch.series.apply import DoesNotCarry, stops
 from xlapatch.series.load import Series, load_series, settle
-from xlapatch.series.prepare import DoesNotCarry, stops
 from xlapatch.series.request import Request
 from xlapatch.series.status.ask import find_status
 from xlapatch.series.status.report import PatchStatus, Survey, describe

@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from xlapatch.builds.diagnostics import Place, errors_in, plain
-from xlapatch.carry.blame.owners import owner_of, touching
+from xlapatch.carry.blame import owner_of, touching
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.errors import NETWORK, Unavailable
 from xlapatch.system.trees import Tree

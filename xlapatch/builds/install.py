@@ -12,7 +12,7 @@ from xlapatch.builds.record import Kind, recall_record, write_record
 from xlapatch.builds.toolchain.wheel import WheelSource
 from xlapatch.errors import Unavailable
 from xlapatch.system.cache import CacheFolder
-from xlapatch.system.lock import locked
+from xlapatch.system.folder import locked
 from xlapatch.system.remarks import tell
 
 

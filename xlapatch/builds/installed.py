@@ -29,6 +29,8 @@ class Installed:
     backend: str = "cpu"
     commit: str | None = None
     """The commit of XLA that it was built from."""
+    distance: int = 0
+    """As in the build's record."""
 
     @property
     def unpatched(self) -> Path | None:
@@ -111,5 +113,12 @@ def quick_package(environment: Path) -> Path | None:
 def _installed(python: Path, record: Record, package: Path | None) -> Installed:
     patches = tuple(patch.name for patch in record.patches)
     return Installed(
-        python, record.fingerprint, record.version, patches, package, record.options.backend, record.xla.commit
+        python,
+        record.fingerprint,
+        record.version,
+        patches,
+        package,
+        record.options.backend,
+        record.xla.commit,
+        record.distance,
     )

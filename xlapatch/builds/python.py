@@ -8,23 +8,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.builds.secrets import Redactor
 from xlapatch.builds.toolchain.index import pip_lost_network
 from xlapatch.errors import Unavailable, XlapatchError
 from xlapatch.system import processes
 
-PIP_INSTALL = ("install", "--no-input", "--disable-pip-version-check")
 _TAIL = 8
 _QUESTIONS = """\
-import importlib.metadata, importlib.util, json, os, sys, sysconfig
-folders = [it for it in sys.path if it.endswith("-packages") and not os.path.isdir(it + "/xlapatch_quick")]
+import importlib.metadata, json, os, sys, sysconfig
+folders = [path for path in sys.path if path.endswith("-packages") and not os.path.isdir(path + "/xlapatch_quick")]
 found = reversed(list(importlib.metadata.distributions(path=folders)))
 print(json.dumps([
     "%d.%d" % sys.version_info[:2] + ("-ft" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""),
     sysconfig.get_platform(),
-    bool(importlib.util.find_spec("ensurepip")),
     folders,
-    {str(it.name).lower().replace("_", "-"): it.version for it in found},
+    {str(package.name).lower().replace("_", "-"): package.version for package in found},
 ]))
 """
 
@@ -34,7 +31,6 @@ class Python:
     path: str
     version: str
     platform: str
-    makes_environments: bool
     site_folders: list[str]
     packages: dict[str, str]
     """The version of each package in those folders."""
@@ -55,17 +51,16 @@ def find_python(given: str | None) -> Python:
     raise Unavailable(f"{name} is not a Python that runs here", "Pass --python with the interpreter to build for.")
 
 
-def require_environments(python: Python) -> None:
-    if not python.makes_environments:
-        hint = "Install its venv package (python3-venv on Debian and Ubuntu), or pass another --python."
-        raise Unavailable(f"{python.path} cannot make a virtual environment", hint)
+def make_environment(python: Python, folder: Path) -> None:
+    command = [python.path, "-I", "-m", "venv", "--without-pip", str(folder)]
+    install_step(command, Unavailable, "cannot make a virtual environment")
 
 
 def install_step(command: Sequence[str | Path], error: type[XlapatchError], message: str) -> list[str]:
     """Run `command` and return its output, or raise `error` with `message` and the end of that output."""
     lines: list[str] = []
     if processes.run(command, lines.append, env={**os.environ, "JAX_PLATFORMS": "cpu"}) != 0:
-        tail = Redactor(())("\n".join(lines[-_TAIL:]))
+        tail = "\n".join(lines[-_TAIL:])
         hint = "The wheels are kept. Fix that, then run the command again."
         raise error(f"{message}:\n{tail}", hint, network=pip_lost_network(lines))
     return lines

@@ -40,7 +40,9 @@ class BuiltPatch:
 
     @classmethod
     def of(cls, outcome: CarriedPatch) -> "BuiltPatch":
-        raw = outcome.written.patch.raw if outcome.written else b""
+        raw = b""
+        if outcome.written:
+            raw = outcome.written.patch.raw
         return cls(outcome.entry.name, outcome.verdict.value, hashlib.sha256(raw).hexdigest())
 
 
@@ -104,6 +106,12 @@ class Record:
     changed: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each compiled file, the functions and variables whose code differs from stock."""
     left_out: tuple[LeftOut, ...] = ()
+    idle: tuple[str, ...] = ()
+    """The changed C++ files that change no compiled code."""
+    distance: int = 0
+    """How many commits `xla.commit` is after `base`. It is negative for an earlier one."""
+    cuda: int = 12
+    """The release of CUDA that the wheel was compiled with."""
 
 
 _REMEDY = "Run `xlapatch build` with --rebuild, or with --install for an environment. If it is a copy, copy it again."
@@ -113,13 +121,26 @@ _FORMAT = Format(Record, damage="is damaged, or is not the record of a build", r
 def fingerprint_of(*inputs: object) -> str:
     digits = hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:_FINGERPRINT_DIGITS]
     # A local version that is all digits is read as a number, and loses its leading zeros.
-    return f"f{digits[1:]}" if digits.isdecimal() else digits
+    if digits.isdecimal():
+        return f"f{digits[1:]}"
+    return digits
+
+
+def distance_text(distance: int) -> str:
+    if not distance:
+        return "the base"
+    commits = f"{abs(distance):,} commits"
+    if abs(distance) == 1:
+        commits = "1 commit"
+    if distance > 0:
+        return f"{commits} after the base"
+    return f"{commits} before the base"
 
 
 def unpatched_twin(record: Record) -> Record:
     """The record of the plugin that a quick build links without any patch, as a baseline."""
     fingerprint, version = f"{record.fingerprint}unpatched", f"{record.version}.unpatched"
-    return replace(record, fingerprint=fingerprint, version=version, jax_patches=(), patches=(), changed={})
+    return replace(record, fingerprint=fingerprint, version=version, jax_patches=(), patches=(), changed={}, idle=())
 
 
 def write_record(record: Record, path: Path) -> None:
@@ -129,8 +150,10 @@ def write_record(record: Record, path: Path) -> None:
 
 def read_record(path: Path) -> Record | None:
     record = _FORMAT.read(path)
-    names = [wheel.file for wheel in record.wheels] if record else []
-    if record and not (names and all(map(_WHEEL_NAME.fullmatch, names)) and record.fingerprint.isalnum()):
+    if not record:
+        return None
+    names = [wheel.file for wheel in record.wheels]
+    if not (names and all(map(_WHEEL_NAME.fullmatch, names)) and record.fingerprint.isalnum()):
         raise _FORMAT.damaged(path)
     return record
 
@@ -146,8 +169,11 @@ def recall_record(path: Path) -> Record | None:
 def damage_in(folder: Path, record: Record) -> list[Problem]:
     """The wheels that are not as the record says."""
     hint = "Copy the folder again, or build again."
-    return [
-        Problem("does not have the SHA-256 in the record" if path.exists() else "is missing", hint, str(path))
-        for wheel in record.wheels
-        if not (path := folder / wheel.file).is_file() or BuiltWheel.of(path) != wheel
-    ]
+    problems = []
+    for wheel in record.wheels:
+        path = folder / wheel.file
+        if not path.is_file():
+            problems.append(Problem("is missing", hint, str(path)))
+        elif BuiltWheel.of(path) != wheel:
+            problems.append(Problem("does not have the SHA-256 in the record", hint, str(path)))
+    return problems

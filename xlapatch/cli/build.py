@@ -8,75 +8,86 @@ a fingerprint that was built before is not built again.
 """
 
 import argparse
-from dataclasses import replace
+import posixpath
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from xlapatch.builds import built, disk, install, installed
-from xlapatch.builds.built import Built
+from xlapatch.builds.built import LOG_NAME, Built
+from xlapatch.builds.failure import Failure
 from xlapatch.builds.full.build import build
 from xlapatch.builds.full.command import BuildChoices, joined
-from xlapatch.builds.full.plan import FullRequest, plan_build
-from xlapatch.builds.python import find_python, require_environments
+from xlapatch.builds.full.plan import FullPlan, FullRequest, plan_build
+from xlapatch.builds.python import find_python
 from xlapatch.builds.quick.build import build_quick
-from xlapatch.builds.quick.plan import QuickRequest, plan_quick
+from xlapatch.builds.quick.plan import QuickOptions, QuickPlan, plan_quick
+from xlapatch.builds.record import BuiltSource, Kind, Record, distance_text
 from xlapatch.builds.toolchain.wheel import WheelSource, locate
 from xlapatch.cli import options, toolchain_options
+from xlapatch.cli.apply import show_patches
 from xlapatch.cli.output.progress import gauge
-from xlapatch.cli.report import build as report
-from xlapatch.errors import BadInput, Unavailable
-from xlapatch.manifest.schema import Manifest
+from xlapatch.cli.output.terminal import count, print_json, printable, quote, say, show_problems, suggest, tidy_path
+from xlapatch.errors import BadInput, Problem, Unavailable
+from xlapatch.system.secrets import hide
 
 EXAMPLE = "xlapatch build --quick --install\n  xlapatch build --backend cuda --install -- --jobs=32"
 MIN_FREE = {"cpu": 20, "cuda": 50, "rocm": 50}
 MOST_INCLUDERS = 20
-_ONLY_QUICK = ("wheel", "include", "cxx", "jobs", "max_includers", "no_jax")
+_ONLY_QUICK = ("wheel", "nearest_wheel", "include", "cxx", "jobs", "max_includers", "no_jax")
 _ONLY_FULL = (
     *("bazel", "remote_cache", "remote_executor", "no_disk_cache", "min_free", "cache_limit"),
     *("bazel_option", "bazel_startup_option", "build_option", "passed"),
 )
+_MOST_NAMES = 4
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_manifest(parser)
-    options.add_xla(parser)
-    options.add_objects(parser)
-    options.add_selection(parser)
-    options.add_json(parser)
+    add = parser.add_argument
+    add("--quick", action="store_true", help="a plugin of the changed files and a TensorFlow wheel, with no Bazel")
+    add("--install", action="store_true", help="install the build in an environment that `test` and `run` will use")
+    add("--nearest-wheel", action="store_true", help="with --quick: build at the nearest commit that has a wheel")
+    add("--backend", choices=MIN_FREE, default="cpu", help="also build for these GPUs (default: %(default)s)")
+    add("--dry-run", action="store_true", help="print the plan; write and download nothing")
+    add("--rebuild", action="store_true", help="build even if this fingerprint was built before")
 
-    what = parser.add_argument_group("what to build").add_argument
-    what("--quick", action="store_true", help="a plugin of the changed files and a TensorFlow wheel, with no Bazel")
-    what("--jax", type=Path, metavar="DIR", help="default: ../jax from the manifest, cloned at jax.ref if absent")
-    what("--backend", choices=MIN_FREE, default="cpu", help="also build for these GPUs (default: %(default)s)")
-    what("--python", metavar="PATH", help="the Python to build for (default: this one)")
-    what("--allow-mismatch", action="store_true", help="build even if XLA is not at the commit that JAX pins")
-    what("--accept-review", action="store_true", help="also apply `review` and `partial` results")
-    what("--rebuild", action="store_true", help="build even if this fingerprint was built before")
-    what("--dry-run", action="store_true", help="print the plan; write and download nothing")
+    selection = parser.add_argument_group(options.SELECTION)
+    options.add_selection(selection)
+    selection.add_argument("--accept-review", action="store_true", help="also apply `review` and `partial` results")
 
-    quick = parser.add_argument_group("how, with --quick")
+    places = parser.add_argument_group(options.PLACES)
+    options.add_manifest(places)
+    options.add_xla(places)
+    options.add_objects(places)
+    add = places.add_argument
+    add("--jax", type=Path, metavar="DIR", help="default: ../jax from the manifest, cloned at jax.ref if absent")
+    add("--python", metavar="PATH", help="the Python to build for (default: this one)")
+    add("--from", dest="source", type=Path, metavar="DIR", help="with --install: take the build that --out wrote")
+
+    output = parser.add_argument_group(options.OUTPUT)
+    options.add_json(output)
+    output.add_argument("--out", type=Path, metavar="DIR", help="copy the wheels, their record and the log here")
+
+    quick = parser.add_argument_group("a quick build")
     toolchain_options.add_toolchain(quick)
     budget = f"the most files to compile for including a changed header (default: {MOST_INCLUDERS})"
     quick.add_argument("--max-includers", type=options.positive, metavar="N", help=budget)
-    no_jax = "leave JAX's own patches to XLA out, and so need no checkout of JAX"
-    quick.add_argument("--no-jax", action="store_true", help=no_jax)
+    quick.add_argument("--no-jax", action="store_true", help="leave out JAX's own patches, and need no JAX checkout")
 
-    how = parser.add_argument_group("how, for a full build").add_argument
-    how("--bazel", metavar="FILE", help="default: bazelisk or bazel on the PATH")
-    how("--remote-cache", metavar="URL", help="a Bazel remote cache")
-    how("--remote-executor", metavar="URL", help="a Bazel cluster to hand the work to")
-    how("--no-disk-cache", action="store_true", help="turn Bazel's disk cache off")
+    add = parser.add_argument_group("a full build").add_argument
+    add("--allow-mismatch", action="store_true", help="build even if XLA is not at the commit that JAX pins")
+    add("--bazel", metavar="FILE", help="default: bazelisk or bazel on the PATH")
+    add("--remote-cache", metavar="URL", help="a Bazel remote cache")
+    add("--remote-executor", metavar="URL", help="a Bazel cluster to hand the work to")
+    add("--no-disk-cache", action="store_true", help="turn Bazel's disk cache off")
     limit = f"afterwards, cut that cache to this size (default: {disk.BAZEL_GIGABYTES})"
-    how("--cache-limit", type=options.positive, metavar="GB", help=limit)
-    how("--min-free", type=float, metavar="GB", help="the free disk to insist on (default: 20 for cpu, else 50)")
+    add("--cache-limit", type=options.positive, metavar="GB", help=limit)
+    add("--min-free", type=float, metavar="GB", help="the free disk to insist on (default: 20 for cpu, else 50)")
     for flag, whose in (("bazel", "`bazel build`"), ("bazel-startup", "Bazel's startup"), ("build", "build.py")):
         help_text = f"an option for {whose}; write it as --{flag}-option=--name=value"
-        how(f"--{flag}-option", action="append", default=[], metavar="OPT", help=help_text)
-    parser.add_argument("passed", nargs="*", metavar="-- BAZEL_OPTION", help="more options for `bazel build`")
-
-    then = parser.add_argument_group("then").add_argument
-    then("--out", type=Path, metavar="DIR", help="copy the wheels, their record and the log here")
-    then("--install", action="store_true", help="install them in an environment that `test` and `run` will use")
-    then("--from", dest="source", type=Path, metavar="DIR", help="with --install: take the build that --out wrote")
+        add(f"--{flag}-option", action="append", default=[], metavar="OPT", help=help_text)
+    add("passed", nargs="*", metavar="-- BAZEL_OPTION", help="more options for `bazel build`")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -84,13 +95,12 @@ def run(args: argparse.Namespace) -> int:
     manifest = options.manifest_path(args)
     if args.out and not args.dry_run:
         built.prepare_out(args.out)  # A bad folder shows now rather than in hours.
-    if args.source:
-        result: Built | None = built.read_copy(args.source)
-        wheel = _wheel_for_copy(args)
-    else:
-        result, wheel = _quick(args) if args.quick else (_full(args), None)
-    if result is None:
+    result, wheel = _build(args)
+    if not result:
         return 0
+    hint = "See whether the edit is only of comments, or under an `#if` that is false."
+    idle = [Problem("is edited, but none of its compiled code changes", hint, path) for path in result.record.idle]
+    show_problems(idle, "warning")
     disk.prune_builds(result.folder)
     if args.out:
         built.copy_out(result, args.out)
@@ -99,65 +109,95 @@ def run(args: argparse.Namespace) -> int:
         environment = install.install(result, find_python(args.python), wheel)
         installed.make_current(manifest, environment)
     if args.json:
-        report.show_json(result, environment)
+        _print_json(result, environment)
+    elif result.failure:
+        _show_failure(result.failure, result.folder / LOG_NAME)
     else:
-        report.show(result, environment, options.repeated(args))
-    if result.failure:
-        return Unavailable.exit_code if result.failure.cause == Unavailable.cause else 1
-    return 0
+        _show_build(result, environment, options.repeated(args))
+    if result.failure and result.failure.cause == Unavailable.cause:
+        return Unavailable.exit_code
+    return int(bool(result.failure))
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    if args.source and (not args.install or args.dry_run):
-        raise BadInput("--from only installs a finished build", "Use it with --install, and without --dry-run.")
-    for name in _ONLY_FULL if args.quick else _ONLY_QUICK:
-        if getattr(args, name) and not args.source:
-            flag = "an option after `--`" if name == "passed" else f"--{name.replace('_', '-')}"
-            kind, step = ("full", "drop --quick") if args.quick else ("quick", "add --quick")
+    if args.source:
+        if not args.install or args.dry_run:
+            raise BadInput("--from only installs a finished build", "Use it with --install, and without --dry-run.")
+        return
+    misplaced: Sequence[str] = _ONLY_QUICK
+    kind, step = "quick", "add --quick"
+    if args.quick:
+        misplaced, kind, step = _ONLY_FULL, "full", "drop --quick"
+    for name in misplaced:
+        if getattr(args, name):
+            flag = f"--{name.replace('_', '-')}".replace("--passed", "an option after `--`")
             raise BadInput(f"{flag} is only for a {kind} build", f"Leave it out, or {step}.")
 
 
-def _wheel_for_copy(args: argparse.Namespace) -> WheelSource | None:
-    return locate(args.wheel, Path(), None) if args.wheel else None
+def _build(args: argparse.Namespace) -> tuple[Built | None, WheelSource | None]:
+    """Return the build, which a dry run has none of, and the TensorFlow wheel that it is on, if that is known."""
+    if args.source:
+        return built.read_copy(args.source), args.wheel and locate(args.wheel, Path())
+    if args.quick:
+        return _quick(args)
+    return _full(args), None
 
 
-def _quick(args: argparse.Namespace) -> tuple[Built | None, WheelSource | None]:
-    """The build, or None after a dry run; and the wheel that it is on."""
+def _quick(args: argparse.Namespace) -> tuple[Built | None, WheelSource]:
     series = options.series(args)
-    request = QuickRequest(
-        xla=options.xla_folder(args, series.manifest),
-        jax=None if args.no_jax else args.jax or series.manifest.sibling("jax"),
-        backend=args.backend,
-        most_includers=args.max_includers or MOST_INCLUDERS,
-        toolchain=toolchain_options.toolchain(args),
-        python=args.python,
-        objects=options.objects(args, may_fetch=not args.dry_run),
-        accept_review=args.accept_review,
-        dry_run=args.dry_run,
+    jax = None
+    if not args.no_jax:
+        jax = args.jax or series.manifest.sibling("jax")
+    most_includers = args.max_includers or MOST_INCLUDERS
+    toolchain = toolchain_options.toolchain(args)
+    plan = plan_quick(
+        series,
+        options.request(args, series.manifest, may_fetch=not args.dry_run),
+        QuickOptions(jax, args.backend, most_includers, toolchain, args.python, args.nearest_wheel),
     )
-    plan = plan_quick(series, request)
-    cached = None if args.rebuild else built.find(plan.folder)
-    report.show_plan_as(plan, json=args.json, cached=bool(cached))
+    result = _earlier_build(args, plan.folder)
+    if not args.json:
+        _show_quick_plan(plan, dry_run=args.dry_run, cached=bool(result))
+    elif args.dry_run:
+        _print_plan_json(plan, {"sources": sorted(plan.files.sources)}, cached=bool(result))
     if args.dry_run:
-        return None, None
+        return None, plan.inputs.choice.wheel
     with gauge("Compiling") as progress:
-        return cached or build_quick(series, plan, progress, again=args.rebuild), plan.wheel
+        return result or build_quick(plan, progress, again=args.rebuild), plan.inputs.choice.wheel
 
 
 def _full(args: argparse.Namespace) -> Built | None:
-    """The build, or None after a dry run."""
     series = options.series(args)
-    plan = plan_build(series, _request(args, series.manifest))
-    cached = None if args.rebuild else built.find(plan.folder)
-    if cached:  # Release 1 spelt the version of the same build differently.
-        plan = replace(plan, record=replace(plan.record, version=cached.record.version))
-    report.show_plan_as(plan, json=args.json, cached=bool(cached))
+    remote = {"--remote_cache": args.remote_cache, "--remote_executor": args.remote_executor}
+    bazel = (*(f"{name}={url}" for name, url in remote.items() if url), *args.bazel_option, *joined(args.passed))
+    startup, for_build_py = tuple(args.bazel_startup_option), tuple(args.build_option)
+    if args.min_free is None:
+        args.min_free = MIN_FREE[args.backend]
+    request = FullRequest(
+        xla=options.xla_folder(args, series.manifest),
+        jax=args.jax or series.manifest.sibling("jax"),
+        choices=BuildChoices(args.backend, bazel, startup, for_build_py, not args.no_disk_cache),
+        python=args.python,
+        bazel=args.bazel,
+        objects=options.objects(args, may_fetch=not args.dry_run),
+        allow_mismatch=args.allow_mismatch,
+        accept_review=args.accept_review,
+        dry_run=args.dry_run,
+        min_free=args.min_free,
+    )
+    plan = plan_build(series, request)
+    result = _earlier_build(args, plan.folder)
+    if result:  # Release 1 spelt the version of the same build differently.
+        plan = replace(plan, record=replace(plan.record, version=result.record.version))
+    command = [hide(word) for word in plan.command]
+    if not args.json:
+        _show_full_plan(plan, command, dry_run=args.dry_run, cached=bool(result))
+    elif args.dry_run:
+        _print_plan_json(plan, {"cwd": str(plan.jax.root), "command": command}, cached=bool(result))
     if args.dry_run:
         return None
-    if args.install:
-        require_environments(plan.python)
-    if cached:
-        return cached
+    if result:
+        return result
     try:
         with gauge("Building") as progress:
             return build(series, plan, progress, again=args.rebuild)
@@ -165,19 +205,154 @@ def _full(args: argparse.Namespace) -> Built | None:
         disk.prune_bazel(args.cache_limit or disk.BAZEL_GIGABYTES)
 
 
-def _request(args: argparse.Namespace, manifest: Manifest) -> FullRequest:
-    remote = {"--remote_cache": args.remote_cache, "--remote_executor": args.remote_executor}
-    bazel = (*(f"{name}={url}" for name, url in remote.items() if url), *args.bazel_option, *joined(args.passed))
-    startup, build = tuple(args.bazel_startup_option), tuple(args.build_option)
-    return FullRequest(
-        xla=options.xla_folder(args, manifest),
-        jax=args.jax or manifest.sibling("jax"),
-        choices=BuildChoices(args.backend, bazel, startup, build, not args.no_disk_cache),
-        python=args.python,
-        bazel=args.bazel,
-        objects=options.objects(args, may_fetch=not args.dry_run),
-        allow_mismatch=args.allow_mismatch,
-        accept_review=args.accept_review,
-        dry_run=args.dry_run,
-        min_free=MIN_FREE[args.backend] if args.min_free is None else args.min_free,
-    )
+def _earlier_build(args: argparse.Namespace, folder: Path) -> Built | None:
+    if args.rebuild:
+        return None
+    return built.find(folder)
+
+
+def _show_plan(plan: FullPlan | QuickPlan, jax: Path | None) -> None:
+    record = plan.record
+    if plan.outcomes:
+        show_patches(plan.outcomes)
+        print()
+    _line("XLA", f"{tidy_path(plan.xla)} {_source(record.xla)}")
+    if record.distance:
+        _line("", f"That is {distance_text(record.distance)}")
+    if record.pin and record.xla.commit != record.pin:
+        _line("", f"JAX pins {record.pin[:12]} instead")
+    if jax:
+        _line("JAX", f"{tidy_path(jax)} {_source(record.jax)}")
+    _line("Version", f"{record.version}, for {record.options.backend} and Python {record.options.python}")
+
+
+def _show_full_plan(plan: FullPlan, command: Sequence[str], *, dry_run: bool, cached: bool) -> None:
+    _show_plan(plan, plan.jax.root)
+    _line("Wheels", tidy_path(plan.folder) + ", where they are built already" * cached)
+    print()
+    if dry_run:
+        say(f"Would run, in {tidy_path(plan.jax.root)}:")
+        words = [printable(shlex.quote(word)) for word in command]
+        print(" \\\n    ".join(["  " + " ".join(words[:4]), *words[4:]]))
+
+
+def _show_quick_plan(plan: QuickPlan, *, dry_run: bool, cached: bool) -> None:
+    inputs = plan.inputs
+    _show_plan(plan, getattr(inputs.jax, "root", None))
+    _line("Wheel", inputs.choice.wheel.name)
+    _line("Runs on", f"JAX {inputs.release}, {inputs.why_release}")
+    print()
+    if not dry_run:
+        return
+    verb = "Would compile"
+    if cached:
+        verb = "Already compiled"
+    say(f"{verb} {count(len(plan.files.sources), 'file')}:", style="bold")
+    for path, causes in sorted(plan.files.sources.items()):
+        if path not in causes:
+            path += f", which includes {', '.join(causes)}"
+        say(path, indent=2, hang=4)
+    print()
+    _show_left_out(plan.record)
+    if not cached:
+        say("Only compiling them shows whether the wheel will call each changed function.")
+
+
+def _line(label: str, text: str) -> None:
+    say(f"{label:8} {text}", hang=9)
+
+
+def _source(source: BuiltSource) -> str:
+    text = "with no history"
+    if source.commit:
+        text = f"at {source.commit[:12]}"
+    if source.edits:
+        text += f", with your edits of {_some(source.edits)}"
+    return text
+
+
+def _some(names: Sequence[str]) -> str:
+    text = ", ".join(names[:_MOST_NAMES])
+    if len(names) > _MOST_NAMES:
+        text += f" and {len(names) - _MOST_NAMES:,} more"
+    return text
+
+
+def _show_left_out(record: Record) -> None:
+    if record.left_out:
+        say("Left out:", style="bold")
+        for entry in record.left_out:
+            whose = ", ".join(entry.patches) or "your edit"
+            say(f"{whose}: {' '.join(filter(None, (entry.path, entry.why)))}", indent=2, hang=4)
+        print()
+
+
+def _show_build(result: Built, environment: Path | None, repeated: Sequence[str]) -> None:
+    record = result.record
+    did = f"Built in {_duration(record.seconds or 0)}:"
+    if result.cached:
+        did = "Already built:"
+    if record.kind is Kind.QUICK:
+        _show_changed(record)
+        _show_left_out(record)
+        at = f"XLA {str(record.xla.commit)[:12]} ({distance_text(record.distance)})"
+        say(f"{did} a plugin on {record.tensorflow}, of {at}, in {tidy_path(result.folder)}")
+    else:
+        say(f"{did} {count(len(record.wheels), 'wheel')} in {tidy_path(result.folder)}")
+        for wheel in record.wheels:
+            say(wheel.file, indent=2)
+    if environment:
+        say(f"Installed and tried in {tidy_path(environment)}")
+        suggest("test", *repeated)
+    else:
+        say("Add --install to put the build in an environment for `xlapatch test` and `run`.")
+
+
+def _show_changed(record: Record) -> None:
+    if any(record.changed.values()):
+        say("Changed:", style="bold")
+        for path, names in sorted(record.changed.items()):
+            if names:
+                say(f"{posixpath.basename(path)}: {_some(names)}", indent=2, hang=4)
+        print()
+
+
+def _duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {seconds} s"
+
+
+def _show_failure(failure: Failure, log: Path) -> None:
+    say(f"Failed: {failure.message}.", style="red")
+    if failure.text.strip():
+        quote(failure.text)
+    place = f"{failure.path}:{failure.line}"
+    if failure.patch:
+        say(f"The patch {failure.patch} wrote {place}.", style="bold")
+    elif failure.touched_by:
+        say(f"No patch wrote {place}, but the file is changed by {', '.join(failure.touched_by)}.")
+    elif failure.path:
+        say(f"No patch changes {failure.path}.")
+    say(f"The full log is {tidy_path(log)}")
+
+
+def _record_json(record: Record) -> dict[str, object]:
+    """Return the record as JSON, where `patches` is the order in which they go on, as `apply --jax` lists it."""
+    fields = asdict(record)
+    return {**fields, "patches": [*fields["jax_patches"], *fields["patches"]]}
+
+
+def _print_plan_json(plan: FullPlan | QuickPlan, steps: dict[str, object], *, cached: bool) -> None:
+    state = {"dry_run": True, "built": False, "cached": cached}
+    print_json({**state, **_record_json(plan.record), "folder": str(plan.folder), **steps})
+
+
+def _print_json(result: Built, environment: Path | None) -> None:
+    report = {"dry_run": False, "built": not result.failure, "cached": result.cached, **_record_json(result.record)}
+    report |= {"folder": str(result.folder.absolute()), "log": None}
+    if (log := result.folder / LOG_NAME).is_file():
+        report["log"] = str(log.absolute())
+    report |= {"environment": environment and str(environment), "failure": result.failure and asdict(result.failure)}
+    print_json(report)

@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from xlapatch.builds.toolchain.setup import ToolchainOptions
+from xlapatch.builds.toolchain.recipes import ToolchainOptions
 from xlapatch.cli.options import positive
 from xlapatch.errors import BadInput
 

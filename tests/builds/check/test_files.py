@@ -6,8 +6,8 @@ import pytest
 from toy_xla import FOLDER, STATUS
 from world import Script, git, snapshot, write
 
-from xlapatch.builds.toolchain.bridge import bridge
 from xlapatch.builds.toolchain.index import nightly_of
+from xlapatch.builds.toolchain.llvm import bridge
 
 USER, GPU = "xla/service/user.cc", "xla/service/gpu.cc"
 

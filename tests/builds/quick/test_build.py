@@ -9,7 +9,7 @@ import toy_runtime
 from toy_runtime import path_of
 from world import git, write
 
-from xlapatch.builds.quick.link import SHIM
+from xlapatch.builds.quick.link import GLUE
 
 ONE = ("return 1;", "return 2;")
 
@@ -20,7 +20,7 @@ def test_a_build_is_recorded_and_found_again(world, quick, wheel):
     assert (first["kind"], first["built"], first["cached"]) == ("quick", True, False)
     assert list(first["libraries"]) == ["libtensorflow_cc.so.2"] and first["tensorflow"] == str(wheel)
     assert sorted(path.suffix for path in (world.root / "out").iterdir()) == [".json", ".log", ".whl"]
-    again = quick("--cxx", "no-such-compiler").text
+    again = quick().text
     assert "plain.cc: plain" in again and "Already built: a plugin on" in again
 
 
@@ -33,7 +33,7 @@ def test_check_and_the_quick_build_share_their_objects(world, quick, wheel):
 def test_a_wheel_whose_headers_differ_is_refused(world, quick):
     world.upstream("Grow it", {"xla/box.h": ("  int value", "  int first;\n  int value")})
     git(world.xla, "checkout", "-q", "--detach", "main")
-    assert "does not match the checkout: 1 of its 12 XLA headers differ, such as xla/box.h" in quick(code=3).text
+    assert "does not match the checkout: 1 of its 10 XLA headers differ, such as xla/box.h" in quick(code=3).text
 
 
 @pytest.mark.parametrize(
@@ -95,4 +95,4 @@ def test_jaxs_patches_go_underneath_where_they_can_and_the_rest_are_listed(world
 
 def test_the_plugins_own_code_compiles_after_xla_renamed_an_entry_of_its_ffi(tmp_path):
     write(tmp_path, {path: text.replace("GetMessage", "GetDetails") for path, text in toy_runtime.FILES.items()})
-    subprocess.run([programs.need("clang++"), "-std=c++17", "-fsyntax-only", f"-I{tmp_path}", SHIM], check=True)
+    subprocess.run([programs.need("clang++"), "-std=c++17", "-fsyntax-only", f"-I{tmp_path}", GLUE], check=True)

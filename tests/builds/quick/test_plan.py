@@ -18,7 +18,7 @@ def plan(quick):
 @pytest.mark.parametrize(
     ("files", "reason"),
     [
-        ({"xla/xla.proto": ("{}", "{ bool on = 1; }")}, "is the source of generated code"),
+        ({"xla/xla.proto": ("{}", "{ bool on = 1; }")}, "a full build makes; to give a patch a switch"),
         ({"xla/service/gpu/kernel.cu.cc": ("#include", "int a;\n#include")}, "is CUDA code"),
         ({"xla/launch.h": ("launch", "start")}, "is included by xla/service/gpu/kernel.cu.cc"),
         ({"third_party/llvm/workspace.bzl": ('"a"', '"b"')}, "changes one of XLA's dependencies"),
@@ -28,8 +28,10 @@ def plan(quick):
         ({BUILD: ('"-O2"', '"-DFAST"')}, "changes `copts` of 'service'"),
         ({path_of("plain"): None}, "is deleted or moved"),
         ({"xla/moved.cc": Moved(path_of("plain"))}, "is deleted or moved"),
-        ({path_of("under_macro"): ("++answer", "--answer")}, "is edited under `#if TOY_CUDA`"),
-        ({path_of("under_macro"): ("#if TOY_CUDA\n  ++answer;\n#endif\n", "")}, "is edited under `#if TOY_CUDA`"),
+        ({"xla/box.h": ("Box* Make", "#if TOY_CUDA\nint a;\n#endif\nBox* Make")}, "is edited under `#if TOY_CUDA`"),
+        ({"xla/new.cc": "#if TOY_CUDA\nint a;\n#endif\n"}, "is edited under `#if TOY_CUDA`"),
+        ({"xla/debug_options_flags.cc": "int flag;\n"}, "whose stock copy makes the options; to give a patch a switch"),
+        ({"xla/tsl/profiler/rpc/server.cc": "int port;\n"}, "is compiled into jaxlib itself"),
     ],
 )
 def test_a_dry_run_refuses_what_the_source_rules_out(world, plan, files, reason):
@@ -65,7 +67,7 @@ def test_the_gpu_compiler_is_built_for_cuda(world, plan):
 
 
 def test_a_headers_includers_are_compiled_up_to_the_budget(world, plan):
-    world.patch("grow", {"xla/box.h": ONE})
+    world.patch("grow", {"xla/box.h": ("value = 1", "value = 2")})
     includers = [path_of("maker"), path_of("reader"), "xla/tools/not_in_wheel.cc"]
     assert plan("--max-includers", "3")["sources"] == includers
     assert "is included by 3 other files" in plan("--max-includers", "2", code=3)["errors"][0]["message"]
@@ -104,11 +106,10 @@ def test_a_wheel_that_is_given_stands_for_upstreams_commit_and_the_manifests_for
 
 def test_another_platform_device_or_kind_of_checkout_is_refused(world, quick):
     assert "have no code for rocm" in quick("--backend", "rocm", code=3).text
-    write(world.root, {"python": Script('#!/bin/sh\necho \'["3.12", "macosx-14.0-arm64", true, [], {}]\'\n')})
+    write(world.root, {"python": Script('#!/bin/sh\necho \'["3.12", "macosx-14.0-arm64", [], {}]\'\n')})
     assert "only for linux-x86_64, not macosx-14.0-arm64" in quick("--python", "./python", code=3).text
     write(world.root / "archive", FILES)
     assert "has no history" in quick("--xla", world.root / "archive", code=3).text
-    assert "--wheel tf-nightly" in world.run("build", "--quick", code=3).text
 
 
 def test_an_option_of_the_other_kind_of_build_is_refused(world, quick):

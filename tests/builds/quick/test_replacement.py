@@ -32,7 +32,6 @@ UNSOUND = {
         "needs Holder::Last replaced, which uses the layout of Holder",
     ),
     "calling_constructor": (ONE, "needs CallingBackend::CallingBackend replaced, which uses the layout of llvm::"),
-    "under_macro": (("answer = 0", "answer = 1"), "does not say whether its `#if TOY_CUDA` was true"),
     "uncalled": (("return 5;", "return 6;"), "changes Uncalled, which nothing in the wheel calls through the loader"),
 }
 

@@ -5,11 +5,12 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from xlapatch.bazel.files import read_targets
-from xlapatch.builds.toolchain.units import HEADERS, SOURCES, TSL, includes_in
-from xlapatch.builds.toolchain.views import View
+from xlapatch.builds.toolchain.views import TSL, View
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.errors import BadInput
+from xlapatch.source.includes import includes_in
+from xlapatch.source.languages import HEADERS, SOURCES
+from xlapatch.source.targets import read_targets
 from xlapatch.system.trees import parents
 
 

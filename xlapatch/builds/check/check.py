@@ -9,21 +9,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from xlapatch.builds.check import passes
+from xlapatch.builds.check import passes, units
 from xlapatch.builds.check.build_deps import MissingDependency, missing_dependencies
+from xlapatch.builds.check.database import Database
 from xlapatch.builds.check.files import Bench, FileAnswer, FileResult, check_file
 from xlapatch.builds.check.passes import Library, PassAnswer, PassResult
-from xlapatch.builds.toolchain import recipes, units, wheel
-from xlapatch.builds.toolchain.compiler import Compiler, forget_old_results
-from xlapatch.builds.toolchain.database import Database
-from xlapatch.builds.toolchain.setup import Progress, ToolchainOptions, recipe_for, workers
+from xlapatch.builds.toolchain import recipes, wheel
+from xlapatch.builds.toolchain.compiler import Compiler, Progress, forget_old_results, workers
+from xlapatch.builds.toolchain.headers import recipe_for
+from xlapatch.builds.toolchain.recipes import ToolchainOptions
 from xlapatch.builds.toolchain.views import make_view
 from xlapatch.checkout.apply import open_work_tree, series_writes
 from xlapatch.errors import Unavailable
 from xlapatch.manifest.pass_test import PassTest, read_pass_test
 from xlapatch.repo.objects import Repo
+from xlapatch.series.apply import prepare
 from xlapatch.series.load import Series
-from xlapatch.series.prepare import prepare
 from xlapatch.system.folder import read_file
 from xlapatch.system.remarks import tell
 
@@ -116,7 +117,7 @@ def _check(
             jobs[job] = os.path.basename(label)
             return job
 
-        files = [submit(it, check_file, bench, it, recipe_of) for it in units.longest_first(code, bench.patched)]
+        files = [submit(it, check_file, bench, it, recipe_of) for it in bench.patched.longest_first(code)]
         finishers = {
             it.entry.name: passes.start(it, test, bench, library, functools.partial(submit, it.entry.name))
             for it, test in runnable

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from xlapatch.builds.check import units
 from xlapatch.builds.diagnostics import Diagnostic, errors_in
-from xlapatch.builds.toolchain import units
-from xlapatch.builds.toolchain.compiler import Compiled, Compiler, would_be_here
+from xlapatch.builds.toolchain.compiler import GENERATED, Compiled, Compiler, would_be_here
 from xlapatch.builds.toolchain.recipes import Recipe
-from xlapatch.builds.toolchain.views import View
-from xlapatch.carry.blame.owners import owner_of, touching
+from xlapatch.builds.toolchain.views import TSL, View
+from xlapatch.carry.blame import owner_of, touching
 from xlapatch.carry.verdicts import CarriedPatch
+from xlapatch.source.languages import GENERATORS
 
 _TAIL = 600
 
@@ -99,9 +100,9 @@ def _unchecked(result: FileResult, compiled: Compiled, why: str) -> FileResult:
 
 def _stale_generated(bench: Bench, compiled: Compiled) -> str | None:
     """A .proto or .td file that the series changes, and whose stock output the compiler read."""
-    for path in sorted(path for path in bench.touched if path.endswith(units.GENERATORS)):
-        stem = "/" + os.path.splitext(path)[0].removeprefix(units.TSL) + "."
-        if any(stem in "/" + name and name.endswith(units.GENERATED) for name in compiled.read):
+    for path in sorted(path for path in bench.touched if path.endswith(GENERATORS)):
+        stem = "/" + os.path.splitext(path)[0].removeprefix(TSL) + "."
+        if any(stem in "/" + name and name.endswith(GENERATED) for name in compiled.read):
             return path
     return None
 

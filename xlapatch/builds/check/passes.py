@@ -14,7 +14,7 @@ from pathlib import Path
 
 from xlapatch.builds.check.files import Bench, error_text, lack_of
 from xlapatch.builds.check.judge import DriverOutput, shortfall
-from xlapatch.builds.toolchain import bridge, units
+from xlapatch.builds.toolchain import llvm
 from xlapatch.builds.toolchain.compiler import Compiled
 from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.views import View
@@ -22,6 +22,7 @@ from xlapatch.builds.toolchain.wheel import Match, Wheel
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.errors import Problem
 from xlapatch.manifest.pass_test import PassTest
+from xlapatch.source.languages import GENERATORS, HEADERS, SOURCES
 from xlapatch.system import cache
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import replace_file
@@ -61,7 +62,7 @@ class _Answered(Exception):
 
 
 def linked_files(outcome: CarriedPatch, test: PassTest) -> tuple[str, ...]:
-    return test.link or tuple(it.new_path for it in outcome.change if it.new and it.new_path.endswith(units.SOURCES))
+    return test.link or tuple(it.new_path for it in outcome.change if it.new and it.new_path.endswith(SOURCES))
 
 
 def driver_files(test: PassTest) -> list[str]:
@@ -79,7 +80,7 @@ def refusal(outcome: CarriedPatch, test: PassTest, bench: Bench, library: Librar
     if not library.match.compared:
         return "the wheel has none of the checkout's headers"
     paths = (path for file in outcome.change for path in (file.old_path, file.new_path))
-    if header := next((path for path in paths if path.endswith((*units.HEADERS, *units.GENERATORS))), None):
+    if header := next((path for path in paths if path.endswith((*HEADERS, *GENERATORS))), None):
         return f"the patch changes {header}, and the wheel's code was compiled without that change"
     if absent := [path for path in test.link if bench.patched.read(path) is None]:
         return f"{absent[0]}, in `link`, is not in the checkout"
@@ -136,7 +137,7 @@ def _objects(jobs: "dict[str, Future[Compiled]]", bench: Bench, library: Library
         for header in sorted(bench.touched.intersection(compiled.read) - {path}):
             if bench.stock.read(header) is not None and if_broken is PassAnswer.FAILS:
                 raise _Answered(PassAnswer.REFUSED, f"{path} includes {header}, which the series changes")
-        if library.recipe.bridged and not is_ours and bridge.is_used_by(Path(compiled.object)):
+        if library.recipe.bridged and not is_ours and llvm.uses_bridge(Path(compiled.object)):
             raise _Answered(
                 PassAnswer.REFUSED, f"{path} uses LLVM's containers, and these LLVM headers are too old to run"
             )
@@ -175,7 +176,7 @@ def _runs(test: PassTest, bench: Bench, library: Library, objects: list[str], *,
         folder, runs = Path(name), []
         linker = ["-fuse-ld=lld"] if shutil.which("ld.lld") else []
         libraries = [*map(str, wheel.libraries), "-Xlinker", f"-rpath={wheel.root}"]
-        link = [library.recipe.command[0], *linker, *objects, *libraries]
+        link = [*library.recipe.linker, *linker, *objects, *libraries]
         code, output = bench.compiler.run([*link, "-o", "driver"], folder)
         if code:
             raise _Answered(PassAnswer.REFUSED, "it does not link with the wheel", output[-_TAIL:])

@@ -21,12 +21,11 @@ from xlapatch.builds.record import LOCAL_PREFIX, BuiltWheel
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.repo.remote import TOKEN
 from xlapatch.series import apply
+from xlapatch.series.apply import DoesNotCarry
 from xlapatch.series.load import Series
-from xlapatch.series.prepare import DoesNotCarry
 from xlapatch.series.request import Request
 from xlapatch.system import processes
-from xlapatch.system.folder import FolderTree
-from xlapatch.system.lock import locked
+from xlapatch.system.folder import FolderTree, locked
 from xlapatch.system.remarks import tell
 
 Progress = Callable[[int, int, str], None]

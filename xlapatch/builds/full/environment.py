@@ -5,7 +5,8 @@ from pathlib import Path
 
 from xlapatch.builds import installed
 from xlapatch.builds.built import Built
-from xlapatch.builds.python import PIP_INSTALL, Python, install_step, require_environments
+from xlapatch.builds.python import Python, install_step, make_environment
+from xlapatch.builds.toolchain.index import pip_command
 from xlapatch.errors import Refused, Unavailable
 
 _IMPORT = "import importlib.metadata, jax, jaxlib; print(importlib.metadata.version('jaxlib'))"
@@ -23,12 +24,12 @@ class FullEnvironment:
     def fill(self) -> None:
         record, inside = self.built.record, self.folder / "bin" / "python"
         wheels = [str(self.built.folder.absolute() / wheel.file) + _extra(wheel.package) for wheel in record.wheels]
-        require_environments(self.python)
+        make_environment(self.python, self.folder)
         install_step(
-            [self.python.path, "-I", "-m", "venv", self.folder], Unavailable, "cannot make a virtual environment"
+            pip_command("install", *wheels, python=inside),
+            Unavailable,
+            "pip cannot install the wheels and what they need",
         )
-        pip = [str(inside), "-I", "-m", "pip", *PIP_INSTALL]
-        install_step([*pip, *wheels], Unavailable, "pip cannot install the wheels and what they need")
         found = install_step([inside, "-I", "-c", _IMPORT], Refused, "the wheels install, but cannot be imported")
         if record.version not in found:
             raise Refused(f"pip installed jaxlib {' '.join(found[-1:])}, not {record.version}", "Check pip's settings.")

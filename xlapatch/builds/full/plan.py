@@ -18,10 +18,9 @@ from xlapatch.checkout.open import is_absent
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
-from xlapatch.series.apply import ensure_xla
+from xlapatch.series.apply import ensure_xla, prepare
 from xlapatch.series.jax_patches import ensure_jax, is_jaxs
 from xlapatch.series.load import Series
-from xlapatch.series.prepare import prepare
 from xlapatch.system.cache import CacheFolder
 
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from xlapatch.bazel.files import BUILD_FILES
 from xlapatch.builds.failure import Failure
 from xlapatch.builds.full.plan import FullPlan
+from xlapatch.source.languages import BUILD_FILES
 
 Run = Callable[[Sequence[str]], tuple[int | None, list[str]]]
 """Runs a command in the JAX checkout, and returns its exit status and its output."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-import os
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,17 @@ from pathlib import Path
 
 from xlapatch.builds.quick.guest import elf
 from xlapatch.errors import Unavailable
-from xlapatch.system import cache
+from xlapatch.system import cache, processes
 from xlapatch.system.cache import CacheFolder
+from xlapatch.system.folder import drafting
 
 _GPU_TABLE = "_ZN4pjrt10gpu_plugin13GetGpuPjrtApiEv"
 _HINT = "Use the Linux x86-64 wheel of tensorflow or tf-nightly, not the CPU one."
+OF_THE_SYSTEM = re.compile(
+    r"(?!_Z)[a-z_].*|_Z(n[wa]|d[la]).*|_Z(T[VIST])?(N[KRO]*)?(S[a-z]|9__gnu_cxx|10__cxxabi).*|_ZTI.{1,3}"
+)
+"""The symbols of the C and C++ libraries."""
+_NAMED = re.compile(r"<([\w$.]+)(?:@[^>]*)?>$", re.MULTILINE)
 _Row = tuple[int, int, bool, bool, int | None]
 
 
@@ -37,7 +43,7 @@ class Libraries:
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths, self._files = paths, [_open(path) for path in paths]
         self._index: sqlite3.Connection | None = None
-        offsets = {path.name: file.address_of(_GPU_TABLE) for path, file in zip(paths, self._files, strict=True)}
+        offsets = {path.name: file.extent_of(_GPU_TABLE).start for path, file in zip(paths, self._files, strict=True)}
         if not any(offsets.values()):
             raise Unavailable("the wheel does not hold the PJRT C API", _HINT)
         self.api = next(Address(library, offset) for library, offset in offsets.items() if offset)
@@ -45,7 +51,7 @@ class Libraries:
 
     def source_names(self) -> set[str]:
         """The names, without their folders, of the files that the libraries were compiled from."""
-        return {symbol.name for file in self._files for symbol in file.symbols(local=True, of_type=elf.FILE)}
+        return {name for path in self._paths for name in cache.remembered("files", path, _source_names).split("\n")}
 
     def symbol(self, name: str) -> WheelSymbol:
         query = "SELECT library, exported, local, slot FROM symbols WHERE name = ?"
@@ -53,10 +59,29 @@ class Libraries:
         slots = tuple(Address(self._paths[library].name, slot) for library, _, _, slot in rows if slot is not None)
         return WheelSymbol(any(row[1] for row in rows), any(row[2] for row in rows), slots)
 
+    def provides(self, name: str) -> bool:
+        """Return True if the wheel, or a library of the system's, has some definition of a symbol."""
+        found = self.symbol(name)
+        return found.is_exported or found.is_local or bool(OF_THE_SYSTEM.fullmatch(name))
+
+    def used_by(self, function: str) -> list[str]:
+        """List what the wheel's machine code for `function` calls or refers to, once for each time that it does."""
+
+        def disassemble(library: Path) -> str:
+            extent = self._files[self._paths.index(library)].extent_of(function)
+            if not extent:
+                return ""
+            span = (f"--start-address={extent.start}", f"--stop-address={extent.stop}")
+            code = processes.capture(["objdump", "--disassemble", "--no-show-raw-insn", *span, library]).text
+            return " ".join(_NAMED.findall(code))
+
+        return [name for path in self._paths for name in cache.remembered(function, path, disassemble).split()]
+
     def index(self) -> sqlite3.Connection:
         """Open the index of the symbols. Making it takes ten seconds, once for each wheel."""
         if not self._index:
-            path = CacheFolder.SYMBOLS.made() / f"{cache.key([(it, cache.stamp(it)) for it in self._paths])}.sqlite"
+            stamps = [(library, cache.stamp(library)) for library in self._paths]
+            path = CacheFolder.SYMBOLS.made() / f"{cache.key(stamps)}.sqlite"
             if not path.is_file():
                 self._write_index(path)
             path.touch()
@@ -65,18 +90,14 @@ class Libraries:
         return self._index
 
     def _write_index(self, path: Path) -> None:
-        draft = path.with_name(f".{path.stem}.{os.getpid()}")
         try:
-            with contextlib.closing(sqlite3.connect(draft)) as database, database:
+            with drafting(path) as draft, contextlib.closing(sqlite3.connect(draft)) as database, database:
                 database.execute("CREATE TABLE symbols (name, library, exported, local, slot)")
                 for library, file in enumerate(self._files):
                     database.executemany("INSERT INTO symbols VALUES (?, ?, ?, ?, ?)", _rows(library, file))
                 database.execute("CREATE INDEX by_name ON symbols (name)")
-            draft.replace(path)
         except sqlite3.OperationalError as error:
             raise Unavailable(str(error), "Check the free disk space, and build again.", str(path)) from None
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def _open(path: Path) -> elf.Elf:
@@ -87,6 +108,10 @@ def _open(path: Path) -> elf.Elf:
     if not file.first(elf.SYMTAB):
         raise Unavailable(f"{path} is stripped, so it does not tell which functions are local to it", _HINT)
     return file
+
+
+def _source_names(library: Path) -> str:
+    return "\n".join(symbol.name for symbol in elf.Elf(library).symbols(local=True, of_type=elf.FILE))
 
 
 def _key(name: str) -> int:

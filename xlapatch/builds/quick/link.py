@@ -1,10 +1,11 @@
-"""Links the plugin, and packs it in a wheel with the code that loads it."""
+"""Links the plugin, sees that it loads, and packs it in a wheel with the code that loads it."""
 
 import base64
 import hashlib
 import json
+import sys
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import astuple
 from pathlib import Path
 
@@ -13,88 +14,100 @@ from xlapatch.builds.quick.guest.plugin import LIBRARIES
 from xlapatch.builds.quick.libraries import Libraries
 from xlapatch.builds.quick.replacement import Replacement
 from xlapatch.builds.record import QUICK_PACKAGE, Record, unpatched_twin
-from xlapatch.builds.toolchain.compiler import Compiler
+from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.wheel import Wheel
 from xlapatch.errors import Unavailable
+from xlapatch.system import processes
 
-SHIM = Path(__file__).with_name("plugin.cc")
+GLUE = Path(__file__).with_name("plugin.cc")
 PATCHED = "patched"
+FULL_BUILD = "make a full build, without --quick"
 _TAG = "py3-none-linux_x86_64"
 _TAIL = 1500
+_LOAD = f"""\
+import json, pathlib
+from {guest.__name__}.plugin import Plugin
+Plugin(pathlib.Path.cwd(), json.loads(pathlib.Path("{guest.SETTINGS}").read_text()), "{PATCHED}")
+"""
 
 
 def own_sources() -> list[Path]:
-    """xlapatch's part of what a quick build holds."""
-    return [SHIM, *sorted(guest.FOLDER.glob("*.py"))]
+    """List xlapatch's part of what a quick build holds."""
+    return [GLUE, *sorted(guest.FOLDER.glob("*.py"))]
 
 
 class Linker:
-    """Works in `folder`, where it leaves each plugin as `NAME.so`."""
+    """Works in `folder`, where it leaves each plugin as `NAME.so`. `glue` is the object of plugin.cc."""
 
-    def __init__(self, compiler: Compiler, program: str, shim: Path, wheel: Wheel, folder: Path) -> None:
-        self._compiler, self._program, self._shim, self._wheel, self._folder = compiler, program, shim, wheel, folder
+    def __init__(self, recipe: Recipe, glue: Path, wheel: Wheel, folder: Path) -> None:
+        self._recipe, self._glue, self._wheel, self._folder = recipe, glue, wheel, folder
         (folder / LIBRARIES).mkdir(parents=True)
         # Reading the real libraries would take the linker seconds. It needs only their names.
         for library in wheel.libraries:
             self._run("-nostdlib", "-x", "c++", "/dev/null", f"-Wl,-soname,{library.name}", "-o", library.name)
             (folder / LIBRARIES / library.name).symlink_to(library)
 
-    def link(self, name: str, fingerprint: str, replacements: Sequence[Replacement]) -> None:
-        exported = {symbol for it in replacements for symbol in it.exported}
-        objects = [f"{name}-{number}.o" for number in range(len(replacements))]
-        for file, it in zip(objects, replacements, strict=True):
-            (self._folder / file).write_bytes(it.patched.rewritten(it.imported, exported, it.replaced))
-        listed = "".join(f'"{symbol}";\n' for symbol in sorted(exported))
+    def link(self, record: Record, libraries: Libraries, replacements: Collection[Replacement]) -> None:
+        """Make the plugin and its twin without patches. Raise unless the wheel's calls really come to the first."""
+        exported = sorted({symbol for replacement in replacements for symbol in replacement.exported})
+        objects = []
+        for number, replacement in enumerate(replacements):
+            objects.append(f"{number}.o")
+            (self._folder / objects[-1]).write_bytes(replacement.rewritten(set(exported)))
+        twin = unpatched_twin(record)
+        self._link(PATCHED, record.fingerprint, objects, exported)
+        self._link(guest.UNPATCHED, twin.fingerprint, [], [])
+        slots = [(symbol, *astuple(slot)) for symbol in exported for slot in libraries.symbol(symbol).slots]
+        settings = {
+            "backend": record.options.backend,
+            "cuda": record.cuda,
+            "wheel": self._wheel.name,
+            "libraries": {library.name: library.stat().st_size for library in self._wheel.libraries},
+            "api": astuple(libraries.api),
+            "plugins": {
+                PATCHED: {"fingerprint": record.fingerprint, "slots": slots},
+                guest.UNPATCHED: {"fingerprint": twin.fingerprint, "slots": []},
+            },
+        }
+        (self._folder / guest.SETTINGS).write_text(json.dumps(settings))
+        code, lines = processes.capture([sys.executable, "-P", "-c", _LOAD], cwd=self._folder)
+        if code != 0:
+            message = f"the plugin does not load, and its process ended with status {code}: {''.join(lines[-1:])}"
+            raise Unavailable(message, f"Pass --wheel with an older one, or {FULL_BUILD}.")
+
+    def _link(self, name: str, fingerprint: str, objects: list[str], exported: list[str]) -> None:
+        listed = "".join(f'"{symbol}";\n' for symbol in exported)
         (self._folder / f"{name}.map").write_text(f"{{\nglobal:\nxlapatch_*;\n{listed}local: *;\n}};\n")
         (self._folder / f"{name}.cc").write_text(f'extern "C" const char xlapatch_fingerprint[] = "{fingerprint}";\n')
         # An RPATH comes before LD_LIBRARY_PATH, where another TensorFlow may be. A RUNPATH would come after it.
-        options = f"--version-script={name}.map,--gc-sections,--disable-new-dtags,-rpath,$ORIGIN/{LIBRARIES}"
+        options = f"-Wl,--version-script={name}.map,--gc-sections,--disable-new-dtags,-rpath,$ORIGIN/{LIBRARIES}"
         needed = ["-Wl,--no-as-needed", *(f"./{library.name}" for library in self._wheel.libraries)]
-        self._run("-fPIC", f"{name}.cc", str(self._shim), *objects, f"-Wl,{options}", *needed, "-o", f"{name}.so")
+        # The glue comes last. Of two copies of a template the first is kept, and the glue's knows less of its class.
+        self._run("-fPIC", f"{name}.cc", *objects, str(self._glue), options, *needed, "-o", f"{name}.so")
 
     def _run(self, *words: str) -> None:
-        code, output = self._compiler.run([self._program, "-shared", *words], self._folder)
-        if code != 0:
-            raise Unavailable(f"the plugin does not link:\n{output[-_TAIL:]}", "Make a full build, without --quick.")
+        done = processes.capture([*self._recipe.linker, "-shared", *words], cwd=self._folder)
+        if done.code != 0:
+            raise Unavailable(f"the plugin does not link:\n{done.text[-_TAIL:]}", f"{FULL_BUILD.capitalize()}.")
 
-
-def settings_of(
-    record: Record, wheel: Wheel, libraries: Libraries, replacements: Sequence[Replacement]
-) -> dict[str, object]:
-    """What `guest` needs to load either plugin, and to see that it is in effect."""
-    exported = sorted({symbol for it in replacements for symbol in it.exported})
-    slots = [(symbol, *astuple(slot)) for symbol in exported for slot in libraries.symbol(symbol).slots]
-    return {
-        "backend": record.options.backend,
-        "wheel": wheel.name,
-        "libraries": {library.name: library.stat().st_size for library in wheel.libraries},
-        "api": astuple(libraries.api),
-        "plugins": {
-            PATCHED: {"fingerprint": record.fingerprint, "slots": slots},
-            guest.UNPATCHED: {"fingerprint": unpatched_twin(record).fingerprint, "slots": []},
-        },
-    }
-
-
-def pack(version: str, settings: Mapping[str, object], plugins: Path, folder: Path) -> Path:
-    """Write the wheel into `folder`. It lacks TensorFlow's libraries, which `environment` adds."""
-    about = f"{QUICK_PACKAGE}-{version}.dist-info"
-    parts = (*guest.FOLDER.glob("*.py"), *(plugins / f"{name}.so" for name in (PATCHED, guest.UNPATCHED)))
-    files = {f"{QUICK_PACKAGE}/{path.name}": path.read_bytes() for path in sorted(parts)}
-    texts = {
-        f"{QUICK_PACKAGE}/{guest.SETTINGS}": json.dumps(settings),
-        f"{QUICK_PACKAGE}.pth": f"import {QUICK_PACKAGE}; {QUICK_PACKAGE}.start()\n",
-        f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {QUICK_PACKAGE}\nVersion: {version}\n",
-        f"{about}/WHEEL": f"Wheel-Version: 1.0\nGenerator: xlapatch\nRoot-Is-Purelib: false\nTag: {_TAG}\n",
-    }
-    files |= {name: text.encode() for name, text in texts.items()}
-    rows = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
-    files[f"{about}/RECORD"] = "".join([*rows, f"{about}/RECORD,,\n"]).encode()
-    path = folder / f"{QUICK_PACKAGE}-{version}-{_TAG}.whl"
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return path
+    def pack(self, version: str, folder: Path) -> Path:
+        """Write the wheel into `folder`. It lacks TensorFlow's libraries, which `environment` adds."""
+        about = f"{QUICK_PACKAGE}-{version}.dist-info"
+        made = (self._folder / name for name in (f"{PATCHED}.so", f"{guest.UNPATCHED}.so", guest.SETTINGS))
+        files = {f"{QUICK_PACKAGE}/{path.name}": path.read_bytes() for path in [*guest.FOLDER.glob("*.py"), *made]}
+        texts = {
+            f"{QUICK_PACKAGE}.pth": f"import {QUICK_PACKAGE}; {QUICK_PACKAGE}.start()\n",
+            f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {QUICK_PACKAGE}\nVersion: {version}\n",
+            f"{about}/WHEEL": f"Wheel-Version: 1.0\nGenerator: xlapatch\nRoot-Is-Purelib: false\nTag: {_TAG}\n",
+        }
+        files |= {name: text.encode() for name, text in texts.items()}
+        rows = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in sorted(files.items())]
+        files[f"{about}/RECORD"] = "".join([*rows, f"{about}/RECORD,,\n"]).encode()
+        path = folder / f"{QUICK_PACKAGE}-{version}-{_TAG}.whl"
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            for name, data in sorted(files.items()):
+                archive.writestr(name, data)
+        return path
 
 
 def _digest(data: bytes) -> str:

@@ -5,12 +5,15 @@ stands for one thing in the source, and its relocations name all that it calls o
 """
 
 import re
+import subprocess
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from xlapatch.builds.quick.guest import elf
+from xlapatch.source import includes
 
 # clang numbers lambdas and private variables through the whole file, so adding one renames all that follow.
 _SERIAL_NUMBER = re.compile(r"\d+\$_\d+|\.\d+$")
@@ -37,17 +40,23 @@ class Definition:
     references: list["Definition | str"] = field(default_factory=list)
     """What is private to the file is given itself, and all else by its symbol."""
 
+    @property
+    def symbols_used(self) -> list[str]:
+        return [reference for reference in self.references if isinstance(reference, str)]
+
 
 class ObjectFile:
     def __init__(self, path: Path) -> None:
         self._elf = elf.Elf(path)
         self._symbols = list(self._elf.symbols())
         self._names = [self._elf.name_of(section) for section in self._elf.sections]
-        self._by_section = {index: it for index in range(len(self._names)) if (it := self._definition(index))}
+        definitions = filter(None, map(self._definition, range(len(self._names))))
+        self._by_section = {definition.section: definition for definition in definitions}
         self.defined: dict[str, Definition] = {}
         self._read_symbols()
         self._read_references()
-        self._lists = [it for it in self._by_section.values() if self._elf.sections[it.section].type == elf.INIT_ARRAY]
+        lists = (index for index, section in enumerate(self._elf.sections) if section.type == elf.INIT_ARRAY)
+        self._lists = [self._by_section[index] for index in lists]
         self.initialisers = [function for entry in self._lists for function in self.used_by(entry)]
         self._users: dict[Definition, list[Definition]] = defaultdict(list)
         for user in self._by_section.values():
@@ -55,8 +64,22 @@ class ObjectFile:
                 self._users[used].append(user)
 
     def used_by(self, user: Definition) -> list[Definition]:
-        found = (self.defined.get(it) if isinstance(it, str) else it for it in user.references)
-        return [it for it in found if it]
+        found = []
+        for reference in user.references:
+            if isinstance(reference, Definition):
+                found.append(reference)
+            elif reference in self.defined:
+                found.append(self.defined[reference])
+        return found
+
+    @cached_property
+    def mentioned(self) -> set[str]:
+        """The symbols that the file shares with others, whether it defines them or not."""
+        return {symbol.name for symbol in self._symbols if symbol.binding != elf.LOCAL}
+
+    @property
+    def undefined(self) -> set[str]:
+        return self.mentioned - self.defined.keys()
 
     def users_of(self, used: Definition) -> list[Definition]:
         return self._users[used]
@@ -133,8 +156,24 @@ class ObjectFile:
             at, addend = addend, 0
         if pool.flags & elf.STRINGS and pool.entry_size == 1:
             return self._elf.string(pool, at), addend
-        end = pool.size if pool.flags & elf.STRINGS else at + pool.entry_size
+        end = at + pool.entry_size
+        if pool.flags & elf.STRINGS:
+            end = pool.size
         return self._elf.data[pool.offset + at : pool.offset + end], addend
+
+
+def demangle(symbols: Iterable[str]) -> dict[str, str]:
+    """Give each symbol's name as C++ writes it."""
+    names = {symbol: symbol for symbol in symbols}
+    if mangled := [symbol for symbol in names if symbol.startswith("_Z")]:
+        output = subprocess.check_output(["c++filt", "--no-recurse-limit"], input="\n".join(mangled), text=True)
+        names.update(zip(mangled, output.splitlines(), strict=True))
+    return names
+
+
+def reachable(start: Iterable[Definition], step: Callable[[Definition], Iterable[Definition]]) -> set[Definition]:
+    """Return `start`, and all that repeating `step` leads to."""
+    return includes.reachable(start, step)  # type: ignore  # SHIM
 
 
 def differences(pairs: Iterable[tuple[Definition, Definition]]) -> set[Definition]:
@@ -154,15 +193,3 @@ def differences(pairs: Iterable[tuple[Definition, Definition]]) -> set[Definitio
                 seen.add((old, new))
                 pending.append((old, new))
     return differing
-
-
-def closure(start: Iterable[Definition], step: Callable[[Definition], Iterable[Definition]]) -> set[Definition]:
-    """`start`, and all that repeating `step` leads to."""
-    found = set(start)
-    pending = list(found)
-    while pending:
-        for definition in step(pending.pop()):
-            if definition not in found:
-                found.add(definition)
-                pending.append(definition)
-    return found

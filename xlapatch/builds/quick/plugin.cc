@@ -2,20 +2,48 @@
 //
 // The wheel has a table of that API only for GPUs. All of it but making a client serves any device, so the CPU's table
 // is a copy with that one entry changed.
+//
+// The headers that declare the few functions below reach MLIR and LLVM, which change weekly and which the wheel has only
+// in part. So those functions are declared here, and a wheel that lacks one fails to load with that function's name.
 
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
 #include <cstring>
+#include <memory>
 #include <string>
+
+// The client's options hold only a pointer to this class, so its header is kept out by its guard.
+#define XLA_PJRT_PLUGIN_XLA_CPU_CPU_TOPOLOGY_DESCRIPTION_H_
+namespace xla {
+class CpuTopologyDescription;
+}
 
 #include "xla/ffi/api/c_api.h"
 #include "xla/pjrt/c/pjrt_c_api.h"
-#include "xla/pjrt/c/pjrt_c_api_status_utils.h"
-#include "xla/pjrt/c/pjrt_c_api_wrapper_impl.h"
-#include "xla/pjrt/plugin/xla_cpu/xla_cpu_pjrt_client.h"
+#include "xla/pjrt/plugin/xla_cpu/cpu_client_options.h"
 #include "xla/service/custom_call_target_registry.h"
 
-namespace xla::ffi {
-const XLA_FFI_Api* GetXlaFfiApi();  // Its header takes longer to compile than all the rest.
+namespace xla {
+class PjRtClient {  // This file only passes one on.
+ public:
+  virtual ~PjRtClient();
+};
+absl::StatusOr<std::unique_ptr<PjRtClient>> GetXlaPjrtCpuClient(CpuClientOptions);
+namespace ffi {
+const XLA_FFI_Api* GetXlaFfiApi();
 }
+}  // namespace xla
+
+namespace pjrt {  // A wheel has one of these two, and the loader leaves the other null.
+__attribute__((weak)) PJRT_Client* CreateWrapperClient(const PJRT_Api*, std::unique_ptr<xla::PjRtClient>);
+__attribute__((weak)) PJRT_Client* CreateWrapperClient(std::unique_ptr<xla::PjRtClient>);
+}  // namespace pjrt
 
 extern "C" const char xlapatch_fingerprint[];  // Written for each build.
 
@@ -26,9 +54,9 @@ PJRT_Api cpu_api, gpu_api;
 xla::CpuClientOptions& cpu_options = *new xla::CpuClientOptions;
 
 PJRT_Error* CreateCpuClient(PJRT_Client_Create_Args* args) {
-  auto client = xla::GetXlaPjrtCpuClient(cpu_options);
-  if (!client.ok()) return pjrt::StatusToPjRtError(client.status());
-  args->client = pjrt::CreateWrapperClient(&cpu_api, std::move(*client));
+  auto client = xla::GetXlaPjrtCpuClient(cpu_options).value();  // If there is none, this ends the program with why.
+  PJRT_Client* (*wrap)(const PJRT_Api*, std::unique_ptr<xla::PjRtClient>) = pjrt::CreateWrapperClient;
+  args->client = wrap ? wrap(&cpu_api, std::move(client)) : pjrt::CreateWrapperClient(std::move(client));
   return nullptr;
 }
 
@@ -64,11 +92,45 @@ const char* MessageOf(XLA_FFI_Error* error) {
   return error ? ReadMessage(MessageReader(xla::ffi::GetXlaFfiApi()), error) : nullptr;
 }
 
+struct sigaction earlier_actions[NSIG];
+
+// Has addr2line print the file and line of each frame that lies in replaced code, and then lets the crash go on.
+void ReportCrash(int signal) {
+  constexpr int kMost = 64, kOptions = 4;
+  static void* frames[kMost];
+  static char offsets[kMost][20];
+  Dl_info plugin, frame;
+  dladdr(xlapatch_fingerprint, &plugin);
+  const char* words[kOptions + kMost + 1] = {"addr2line", "-Cfp", "-e", plugin.dli_fname};
+  int found = 0;
+  for (int i = 2, count = backtrace(frames, kMost); i < count; ++i) {  // The first two are this handler's.
+    if (!dladdr(frames[i], &frame) || frame.dli_fbase != plugin.dli_fbase) continue;
+    // A caller's address is that of the instruction after its call, which may be of the next line.
+    size_t offset = static_cast<char*>(frames[i]) - static_cast<char*>(plugin.dli_fbase) - (i > 2);
+    std::snprintf(offsets[found], sizeof offsets[found], "%zx", offset);
+    words[kOptions + found] = offsets[found];
+    ++found;
+  }
+  if (found) {
+    dprintf(STDERR_FILENO, "xlapatch: %s in replaced code, the innermost call first:\n", strsignal(signal));
+    posix_spawn_file_actions_t to_errors;
+    posix_spawn_file_actions_init(&to_errors);
+    posix_spawn_file_actions_adddup2(&to_errors, STDERR_FILENO, STDOUT_FILENO);
+    pid_t child;
+    if (!posix_spawnp(&child, words[0], &to_errors, nullptr, const_cast<char**>(words), environ)) waitpid(child, 0, 0);
+  }
+  sigaction(signal, &earlier_actions[signal], nullptr);
+  raise(signal);
+}
+
 }  // namespace
 
 extern "C" {
 
 void xlapatch_start(const PJRT_Api* (*get_wheel_api)()) {
+  struct sigaction report = {};
+  report.sa_handler = ReportCrash;
+  for (int signal : {SIGSEGV, SIGABRT, SIGBUS, SIGFPE, SIGILL}) sigaction(signal, &report, &earlier_actions[signal]);
   wheel_api = get_wheel_api();
   gpu_api = *wheel_api;
   gpu_api.PJRT_Client_PlatformVersion = [](PJRT_Client_PlatformVersion_Args* args) {

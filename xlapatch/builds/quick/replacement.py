@@ -1,29 +1,26 @@
 """Works out which of a file's functions replace the wheel's, and proves that this is sound or says why it is not.
 
 The stock and the patched object tell exactly what changed, whether by an edit, a constant or a class's layout. The
-wheel's optimiser may have inlined any of that, so all that uses it in the same file is replaced too. The rest of the
-file stays the wheel's own code.
+wheel's optimiser may have inlined any of that, so all that uses it in the same file is replaced too. Where that cannot
+be done, a caller is left alone if its machine code shows that it really calls. The rest stays the wheel's own code.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from xlapatch.builds.quick import spelling
-from xlapatch.builds.quick.libraries import Libraries
-from xlapatch.builds.quick.objects import Definition, ObjectFile, closure, differences
-from xlapatch.builds.quick.settings import Conditional
+from xlapatch.builds.quick.bazel_macros import Conditional
+from xlapatch.builds.quick.libraries import OF_THE_SYSTEM, Libraries
+from xlapatch.builds.quick.objects import Definition, ObjectFile, demangle, differences, reachable
 from xlapatch.builds.toolchain import llvm_layouts
 
-Demangle = Callable[[Iterable[str]], dict[str, str]]
-_OF_THE_SYSTEM = re.compile(
-    r"(?!_Z)[a-z_].*|_Z(n[wa]|d[la]).*|_Z(T[VIST])?(N[KRO]*)?(S[a-z]|9__gnu_cxx|10__cxxabi).*|_ZTI.{1,3}"
-)
-"""The symbols of the C and C++ libraries."""
 _PLAIN_ABSEIL = re.compile(r"_Z(T[VIST])?(N[KRO]*)?4absl(?!.*14flags_internal).*")
 _LOG_SITE = re.compile(r"_ZZ.*E4site(_\d+)?")
 """VLOG remembers its level in one of these. Two copies do no harm."""
 _VIRTUAL_TABLE = "_ZTV"
+_UNNAMED = re.compile(r"\.|_GLOBAL__|__cxx_|GCC_|_Z(T[VIST]|GV)|$")
+"""What the compiler makes by itself: literals, initialisers, type information and guards."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,9 @@ class CompiledFile:
     patched: ObjectFile
     texts: Sequence[bytes]
     """The patched source, and then the checkout's headers that it reads."""
+    stock_text: bytes
     conditionals: Sequence[Conditional]
+    """Those of which it is not known which branch the wheel took."""
     llvm_classes: tuple[str, ...]
     is_edited: bool
     """False for a file that only includes a changed header."""
@@ -44,37 +43,47 @@ class CompiledFile:
 class Replacement:
     """What one file adds to the plugin."""
 
-    def __init__(self, file: CompiledFile, wheel: Libraries, demangle: Demangle) -> None:
-        self._file, self._wheel, self._demangle = file, wheel, demangle
-        self.patched = file.patched
+    def __init__(self, file: CompiledFile, wheel: Libraries, *, ask_machine_code: bool = False) -> None:
+        self._file, self._wheel, self._asks_machine_code = file, wheel, ask_machine_code
+        self._object = file.patched
         self.changed = self._changed()
         start = set(self.changed)
         while True:
-            self.replaced = self._with_users(start)
+            self._replaced = self._with_users(start)
             """`changed`, and all that must go with it."""
-            self._linked = closure(self.replaced, self._linked_with)
+            self._linked = reachable(self._replaced, self._linked_with)
             # The plugin gets its own copy of a variable that the wheel does not export. So all who use it must come.
-            state = {it for it in self._linked - self.replaced if it.is_state and not _LOG_SITE.fullmatch(it.name)}
-            if not state:
+            state = {part for part in self._linked if part.is_state and not _LOG_SITE.fullmatch(part.name)}
+            if state <= self._replaced:
                 break
             start |= state
-        self.exported = {symbol for definition in self.replaced for symbol in definition.symbols}
-        self.imported = {name for name, definition in self.patched.defined.items() if self._is_imported(definition)}
+        self.exported = {symbol for definition in self._replaced for symbol in definition.symbols}
+        self._imported = {name for name, definition in self._object.defined.items() if self._is_imported(definition)}
         """What the object defines, but is to take from the wheel."""
-        references = {it for definition in self._linked for it in definition.references if isinstance(it, str)}
-        self._needed = {name for name in references if name not in self.patched.defined or name in self.imported}
-        self._names = demangle({*(it.name for it in self._linked), *self._needed, *self.exported})
+        used = {symbol for definition in self._linked for symbol in definition.symbols_used}
+        self._needed = used - (self._object.defined.keys() - self._imported)
+        self._names = demangle({*(definition.name for definition in self._linked), *self._needed, *self.exported})
+
+    def without_callers(self) -> "Replacement":
+        """Replace no caller that the wheel's machine code shows to have inlined nothing that changed."""
+        return Replacement(self._file, self._wheel, ask_machine_code=True)
+
+    def rewritten(self, exported: Collection[str]) -> bytes:
+        """Return the object as the plugin needs it. `exported` holds what any of the plugin's objects export."""
+        return self._object.rewritten(self._imported, exported, self._replaced)
 
     def changed_names(self) -> tuple[str, ...]:
-        """The changed functions and variables that have a name in the source."""
-        names = (self._names[it.name] for it in self.changed if not re.match(r"\.|_GLOBAL__|__cxx_|GCC_|$", it.name))
-        return tuple(sorted(set(map(spelling.brief, names))))
+        """Name what changed, the file's own functions first."""
+        named = [definition for definition in self.changed if not _UNNAMED.match(definition.name)]
+        named.sort(key=lambda definition: (not definition.is_code, definition.is_weak, not definition.symbols))
+        names = (self._brief(definition.name) for definition in named)
+        return tuple(sorted(dict.fromkeys(names), key=lambda name: name.startswith(("std::", "absl::"))))
 
     def exported_names(self) -> list[str]:
         return sorted(self._names[symbol] for symbol in self.exported)
 
     def obstacles(self, defined_elsewhere: Collection[str]) -> Iterator[str]:
-        """Each reason why this would leave stock code running, or crash, as the end of a sentence about its file.
+        """Give each reason why this would leave stock code running, or crash, as the end of a sentence about its file.
 
         `defined_elsewhere` holds the symbols that the plugin's other objects export.
         """
@@ -85,13 +94,16 @@ class Replacement:
             yield "changes what its static initialisers run or set up, and the wheel has run its own by then"
         for symbol in sorted(self._needed):
             found = self._wheel.symbol(symbol)
-            if not (found.is_exported or symbol in defined_elsewhere or _OF_THE_SYSTEM.fullmatch(symbol)):
-                why = "that symbol is local in the wheel" if found.is_local else "the wheel does not have it"
-                yield f"uses {self._brief(symbol)}, and {why}"
+            if found.is_exported or symbol in defined_elsewhere or OF_THE_SYSTEM.fullmatch(symbol):
+                continue
+            if found.is_local:
+                yield f"uses {self._brief(symbol)}, and that symbol is local in the wheel"
+            else:
+                yield f"uses {self._brief(symbol)}, and the wheel does not have it"
         if use := next(self._llvm_uses(), None):
-            function, held = self._brief(self._owner(use[0]).name), use[1]
-            yield f"needs {function} replaced, which uses the layout of {held}, and the wheel has no LLVM headers"
-        own = [self._names[it.name] for it in self._linked if not it.is_weak]
+            function = self._brief(self._owner(use[0]).name)
+            yield f"needs {function} replaced, which uses the layout of {use[1]}, and the wheel has no LLVM headers"
+        own = [self._names[definition.name] for definition in self._linked if not definition.is_weak]
         for function, macro in spelling.holding(self._file.conditionals, own, self._file.texts[0]):
             yield f"needs {function} replaced, and the wheel does not say whether its `#if {macro}` was true"
         for definition in self._uncalled():
@@ -101,30 +113,54 @@ class Replacement:
         return spelling.brief(self._names[symbol])
 
     def _changed(self) -> set[Definition]:
-        stock, patched = self._file.stock, self.patched
-        twins, initialisers = (stock.defined, stock.initialisers) if stock else ({}, [])
-        changed = differences((twins[name], it) for name, it in patched.defined.items() if name in twins)
-        changed |= {it for name, it in patched.defined.items() if name not in twins and not it.is_weak}
-        return changed | {it for it in patched.initialisers if not any(_same(old, it) for old in initialisers)}
+        stock, patched = self._file.stock, self._object
+        twins: dict[str, Definition] = getattr(stock, "defined", {})
+        changed = differences((twins[name], new) for name, new in patched.defined.items() if name in twins)
+        changed |= {new for name, new in patched.defined.items() if name not in twins and not new.is_weak}
+        for new in patched.initialisers:
+            if not (stock and any(_same(old, new) for old in stock.initialisers)):
+                changed.add(new)
+        return changed
 
     def _with_users(self, start: set[Definition]) -> set[Definition]:
-        """All that may have some of `start` inlined in the wheel.
+        """Find all that may have some of `start` inlined in the wheel.
 
         That passes through virtual tables, since whoever makes an object knows its class and can call it directly.
         """
-        reached = closure(start, self.patched.users_of)
-        tables = (it for it in reached - start if it.name.startswith(_VIRTUAL_TABLE) and self._is_shared(it))
+        reached = reachable(start, self._inliners)
+        tables = [
+            table for table in reached - start if table.name.startswith(_VIRTUAL_TABLE) and self._is_shared(table)
+        ]
         return reached - {function for table in tables for function in self._mere_installers(table, start)}
 
+    def _inliners(self, used: Definition) -> list[Definition]:
+        """List the users of a definition that may hold a copy of it in the wheel."""
+        users = self._object.users_of(used)
+        if not (users and self._asks_machine_code and used.is_code and not used.is_weak and self._is_shared(used)):
+            return users
+        name = demangle([used.name])[used.name]
+        if not spelling.keeps_its_callers(name, self._file.stock_text, self._file.texts[0]):
+            return users
+        return [user for user in users if not self._really_calls(user, used)]
+
+    def _really_calls(self, user: Definition, function: Definition) -> bool:
+        """Return True if the wheel's copy of `user` has a call for each place where its source has one."""
+        if not user.is_code or not user.symbols or user.is_weak:
+            return False
+        in_wheel = sum(symbol in function.symbols for symbol in self._wheel.used_by(user.name))
+        return in_wheel >= self._object.used_by(user).count(function)
+
     def _mere_installers(self, table: Definition, start: set[Definition]) -> Iterator[Definition]:
-        """The constructors and destructors that store `table` in an object, and call nothing in it that changes."""
-        otherwise = closure(start, lambda it: () if it is table else self.patched.users_of(it))
-        methods = [it.name for it in self.patched.used_by(table) if it in otherwise]
-        for function in self.patched.users_of(table):
+        """Find the constructors and destructors that store `table` in an object, and call no changed part of it."""
+        otherwise = reachable(start, lambda used: [user for user in self._inliners(used) if used is not table])
+        methods = [method.name for method in self._object.used_by(table) if method in otherwise]
+        for function in self._object.users_of(table):
             if function.is_code and function not in otherwise:
-                inside = closure([function], lambda user: (it for it in self.patched.used_by(user) if it.is_code))
-                names = self._demangle([*methods, *(it.name for it in inside)])
-                callers = [names[it.name] for it in inside]
+                inside = reachable(
+                    [function], lambda user: (used for used in self._object.used_by(user) if used.is_code)
+                )
+                names = demangle([*methods, *(callee.name for callee in inside)])
+                callers = [names[callee.name] for callee in inside]
                 if not any(spelling.may_call(callers, names[method], self._file.texts) for method in methods):
                     yield function
 
@@ -134,44 +170,47 @@ class Replacement:
 
     def _is_imported(self, definition: Definition) -> bool:
         is_inline = definition.is_weak and definition.is_code  # What that does with LLVM's classes has to be seen.
-        return not is_inline and definition not in self.replaced and self._is_shared(definition)
+        return not is_inline and definition not in self._replaced and self._is_shared(definition)
 
     def _linked_with(self, user: Definition) -> Iterator[Definition]:
-        return (it for it in self.patched.used_by(user) if not self._is_imported(it))
+        return (used for used in self._object.used_by(user) if not self._is_imported(used))
 
     def _repeats_an_effect(self) -> bool:
-        """Whether the series changes a stock initialiser that matters, or the plugin would have to run one again."""
-        if not (stock := self._file.stock):
+        """Return True if the series changes a stock initialiser that matters, or the plugin would run one again."""
+        stock = self._file.stock
+        if not stock:
             return False
-        untouched = [it for it in self.patched.initialisers if it not in self.replaced]
-        overridden = (old for old in stock.initialisers if not any(_same(old, it) for it in untouched))
-        return any(_has_effects(stock, it) for it in overridden)
+        untouched = [new for new in self._object.initialisers if new not in self._replaced]
+        overridden = (old for old in stock.initialisers if not any(_same(old, new) for new in untouched))
+        return any(_has_effects(stock, old) for old in overridden)
 
     def _llvm_uses(self) -> Iterator[tuple[Definition, str]]:
+        """Find what depends on the layout of a class of LLVM's, with that class."""
         classes = self._file.llvm_classes
-        for definition in sorted(self._linked, key=lambda it: (it not in self.replaced, it.name)):
+        for definition in sorted(self._linked, key=lambda part: (part not in self._replaced, part.name)):
             if definition.is_code and (held := llvm_layouts.used_by_definition(self._names[definition.name], classes)):
                 yield definition, held
         for symbol in sorted(self._needed):
             if held := llvm_layouts.used_by_call(self._names[symbol], classes):
-                yield next(it for it in self._linked if symbol in it.references), held
+                yield next(user for user in self._linked if symbol in user.references), held
 
     def _owner(self, helper: Definition) -> Definition:
-        """A replaced function for whose sake `helper` is linked."""
-        users = closure(
-            [helper], lambda it: () if it in self.replaced else self._linked & set(self.patched.users_of(it))
-        )
-        return min(users & self.replaced, key=lambda it: (not it.is_code, it.name))
+        """Find a replaced function for whose sake `helper` is linked."""
+        helpers = self._linked - self._replaced
+        users = reachable([helper], lambda used: [user for user in self._object.users_of(used) if used in helpers])
+        return min(users & self._replaced, key=lambda user: (not user.is_code, user.name))
 
     def _uncalled(self) -> list[Definition]:
-        """The edited functions that the wheel never reaches through the loader, so that no call would come to them."""
-        if not (stock := self._file.stock) or not self._file.is_edited:
+        """List the edited functions that the wheel never reaches through the loader, so no call would come to them."""
+        stock = self._file.stock
+        if not stock or not self._file.is_edited:
             return []
-        entered = [it for it in self.replaced if any(self._wheel.symbol(name).slots for name in it.symbols)]
-        entered += [it for it in self.patched.initialisers if it in self.replaced]
-        reached = closure(entered, lambda user: (it for it in self.patched.used_by(user) if it in self.replaced))
-        edited = (it for it in self.changed if it.is_code and (not it.symbols or it.symbols[0] in stock.defined))
-        return sorted((it for it in edited if it not in reached), key=lambda it: it.name)
+        entered = [part for part in self._replaced if any(self._wheel.symbol(name).slots for name in part.symbols)]
+        entered += self._replaced.intersection(self._object.initialisers)
+        # A function under a new name is called by the files that were compiled with it.
+        entered += [part for part in self._replaced if part.symbols and part.symbols[0] not in stock.defined]
+        reached = reachable(entered, lambda user: self._replaced.intersection(self._object.used_by(user)))
+        return sorted((part for part in self.changed - reached if part.is_code), key=lambda part: part.name)
 
 
 def _same(stock: Definition, patched: Definition) -> bool:
@@ -179,13 +218,13 @@ def _same(stock: Definition, patched: Definition) -> bool:
 
 
 def _has_effects(stock: ObjectFile, initialiser: Definition) -> bool:
-    """Whether it may do more than fill its file's private variables, as one that registers something does."""
-    inside = closure([initialiser], lambda user: (it for it in stock.used_by(user) if not _is_shared_state(it)))
-    for name in (it for definition in inside for it in definition.references if isinstance(it, str)):
+    """Return True if it may do more than fill its file's private variables, as one that registers something does."""
+    inside = reachable([initialiser], lambda user: (used for used in stock.used_by(user) if not _is_shared_state(used)))
+    for name in (symbol for definition in inside for symbol in definition.symbols_used):
         if definition := stock.defined.get(name):
             if _is_shared_state(definition):
                 return True
-        elif not (_OF_THE_SYSTEM.fullmatch(name) or _PLAIN_ABSEIL.fullmatch(name)):
+        elif not (OF_THE_SYSTEM.fullmatch(name) or _PLAIN_ABSEIL.fullmatch(name)):
             return True
     return False
 

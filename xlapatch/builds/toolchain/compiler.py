@@ -4,22 +4,26 @@ The preprocessor first tells which headers a file reads, in under a second. The 
 under the folders that were searched, so that adding a folder of headers compiles nothing again.
 """
 
+import contextlib
 import functools
 import os
 import re
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 from xlapatch.builds.toolchain import llvm_layouts
 from xlapatch.builds.toolchain.recipes import INCLUDE_FLAGS, ROOT, Recipe
-from xlapatch.builds.toolchain.units import GENERATED, HEADERS, TSL
 from xlapatch.builds.toolchain.views import View
+from xlapatch.source.languages import HEADERS, Language
+from xlapatch.source.tokens import without_comments
 from xlapatch.system import cache, processes
 from xlapatch.system.cache import CacheFolder
-from xlapatch.system.folder import replace_file
+from xlapatch.system.folder import drafting, replace_file
 from xlapatch.system.store import Format
 
 COMMON_HEADER = "xla/hlo/ir/hlo_module.h"
@@ -27,6 +31,10 @@ COMMON_HEADER = "xla/hlo/ir/hlo_module.h"
 _HEADER = re.compile(r"\.+ (.+)")
 _NOT_FOUND = re.compile(r"fatal error: (?:'([^']+)' file not found|(.+): No such file or directory)")
 _DEFINE_BEFORE_INCLUDE = re.compile(rb"^#\s*(define|undef)\b.*^#\s*include\b", re.MULTILINE | re.DOTALL)
+_LEADING_INCLUDES = re.compile(rb"(\s*#\s*include\b.*)+")
+GENERATED = (".pb.h", ".inc")
+Progress = Callable[[int, int, str], None]
+_BYTES_A_JOB = 2 * 2**30
 _KEPT_SCANS = 8
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
 
@@ -53,7 +61,9 @@ class Compiled:
     @property
     def missing(self) -> str | None:
         """The first header that was not found."""
-        return found[1] or found[2] if (found := _NOT_FOUND.search(self.output)) else None
+        if found := _NOT_FOUND.search(self.output):
+            return found[1] or found[2]
+        return None
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,7 @@ class Compiler:
         self._added = sorted(added)  # A new file may hide a header that was found elsewhere.
         self._locks: dict[str, threading.Lock] = {}
         self._stamp = functools.cache(cache.stamp)
+        self._in_use: set[Path] = set()
         self.stop = threading.Event()
         self.ran = 0
 
@@ -101,8 +112,11 @@ class Compiler:
                 _SCANS.write(index, _Scans((scan, *known)[:_KEPT_SCANS]))
             return scan
 
-    def compile(self, recipe: Recipe, view: View, source: str) -> Compiled:
-        """Compile `source` to an object if the recipe's can be linked, and otherwise only check it."""
+    def compile(self, recipe: Recipe, view: View, source: str, *, again: bool = False) -> Compiled:
+        """Compile `source` to an object if the recipe's can be linked, and otherwise only check it.
+
+        `again` says that the file is being worked on, so that it pays to make its next compilation quick.
+        """
         scan = self.scan(recipe, view, source)
         recipe = recipe.for_source(view.read(source) or b"")
         key = cache.key(_setting(recipe), source, scan)
@@ -111,7 +125,7 @@ class Compiler:
             known = _COMPILED.recall(path)
             if known and (not known.object or os.path.isfile(known.object)):
                 return known
-            result, is_answer = self._compile(recipe, view, source, scan, key)
+            result, is_answer = self._compile(recipe, view, source, scan, key, again=again)
             if is_answer:
                 _COMPILED.write(path, result)
             return result
@@ -131,7 +145,9 @@ class Compiler:
         return self._locks.setdefault(key, threading.Lock())
 
     def _of(self, view: View, path: str) -> str:
-        return self._stamp(Path(path)) if os.path.isabs(path) else view.digest(path)
+        if os.path.isabs(path):
+            return self._stamp(Path(path))
+        return view.digest(path)
 
     def _still_holds(self, scan: Scan, recipe: Recipe, view: View) -> bool:
         if any((folder / header).is_file() for header in scan.missing for folder in searched(recipe, view)):
@@ -144,22 +160,24 @@ class Compiler:
             rule = Path(scratch, "rule")
             action = ["-H", "-M", "-MG", "-MT", "/", "-MF", str(rule)]
             code, text = self.run([*words, *action, "-x", "c++", view.root / source], recipe.folder)
-            needed = re.findall(r"(?:\\ |[^\s\\])+", os.fsdecode(rule.read_bytes())) if rule.is_file() else []
+            rule.touch()
+            needed = re.findall(r"(?:\\ |[^\s\\])+", os.fsdecode(rule.read_bytes()))
         paths = [str(view.root / source), *(words[index + 1] for index, word in enumerate(words) if word == "-include")]
         paths += [str(recipe.folder / header[1]) for line in text.split("\n") if (header := _HEADER.fullmatch(line))]
-        inside = f"{view.root}/"
-        names = {os.path.normpath(path[len(inside) :]) if path.startswith(inside) else path for path in paths}
+        names = {_name_in(view, path) for path in paths}
         # The rule names a header that was not found as it was written, and all others by their absolute paths.
         missing = tuple(name for name in needed if not os.path.isabs(name) and not (recipe.folder / name).exists())
         return Scan({name: self._of(view, name) for name in sorted(names)}, missing), code == 0
 
-    def _compile(self, recipe: Recipe, view: View, source: str, scan: Scan, key: str) -> tuple[Compiled, bool]:
+    def _compile(
+        self, recipe: Recipe, view: View, source: str, scan: Scan, key: str, *, again: bool
+    ) -> tuple[Compiled, bool]:
         """The result, and whether it says anything about the file."""
         draft = view.root.parent / f"{key}.o"
         if scan.missing:  # The preprocessor alone tells which line asks for it.
             action = ["-E", "-o", os.devnull]
         elif recipe.links:
-            action = [*self._precompiled(recipe, view, source, scan), "-c", "-o", str(draft)]
+            action = [*self._precompiled(recipe, view, source, scan, again=again), "-c", "-o", str(draft)]
         else:
             action = ["-fsyntax-only"]
         if recipe.is_clang and recipe.links and any("/llvm/" in path for path in scan.read):
@@ -170,42 +188,82 @@ class Compiler:
             classes = llvm_layouts.dependent_classes(layouts)
         kept = None
         if code == 0 and draft.is_file():
-            kept = CacheFolder.OBJECTS.made() / f"{key}.o"
-            replace_file(kept, draft.read_bytes())
+            kept = str(CacheFolder.OBJECTS.made() / f"{key}.o")
+            replace_file(Path(kept), draft.read_bytes())
         output = text.replace(f"{view.root}/", "").strip()
-        result = Compiled(code == 0, output, scan.read, str(kept) if kept else None, classes)
+        result = Compiled(code == 0, output, scan.read, kept, classes)
         # A compiler that was killed, or ran out of disk or memory, has said nothing about the file.
         return result, code == 0 or (code == 1 and bool(re.search(r":\d+: (fatal )?error: ", output)))
 
-    def _precompiled(self, recipe: Recipe, view: View, source: str, scan: Scan) -> list[str]:
-        """The flags that skip parsing `COMMON_HEADER`, for a file that would read the very same text itself.
+    def _precompiled(self, recipe: Recipe, view: View, source: str, scan: Scan, *, again: bool) -> list[str]:
+        """Return the flags that skip parsing headers which `source` would read itself.
 
-        It is precompiled from the wheel's copy, which stays in one place and serves every checkout.
+        All of a file's own includes take as long to precompile as the file does to compile, and then halve that time.
         """
-        home = View(recipe.folder / "include")
-        if not recipe.is_clang or COMMON_HEADER not in scan.read or not home.digest(COMMON_HEADER):
+        text = without_comments(view.read(source) or b"", Language.CPP)
+        if not recipe.is_clang or _DEFINE_BEFORE_INCLUDE.search(text):
             return []
-        if _DEFINE_BEFORE_INCLUDE.search(view.read(source) or b""):
-            return []
-        common = self.scan(recipe, home, COMMON_HEADER)
-        for path, digest in scan.read.items():
-            theirs = None if os.path.isabs(path) else common.read.get(path.removeprefix(TSL))
-            # Only an include guard tells the compiler that the checkout's copy is the one that it has read.
-            if theirs and (theirs != digest or b"#pragma once" in (view.read(path) or b"")):
-                return []
-        key = cache.key(_setting(recipe), common)
+        preambles = []
+        if again and (own := _LEADING_INCLUDES.match(text)):
+            preambles.append(own[0].strip())
+        if COMMON_HEADER in scan.read:
+            preambles.append(b'#include "%s"' % COMMON_HEADER.encode())
+        for preamble in preambles:
+            if file := self._precompile(recipe, view, preamble, scan):
+                return ["-include-pch", str(file)]
+        return []
+
+    def _precompile(self, recipe: Recipe, view: View, preamble: bytes, scan: Scan) -> Path | None:
+        """Precompile from the checkout's own files, which stay in one place, if the view's are the very same."""
+        header = CacheFolder.PASSES.made() / f"{cache.key(preamble)}.h"
+        with self._lock(header.name):
+            if not header.is_file():
+                replace_file(header, preamble + b"\n")
+        home = View(view.checkout, view.checkout)
+        found = self.scan(recipe, home, str(header))
+        for path in filterfalse(os.path.isabs, found.read):
+            # Only an include guard tells the compiler that the view's copy is the one that it has read.
+            if scan.read.get(path) != found.read[path] or b"#pragma once" in (home.read(path) or b""):
+                return None
+        key = cache.key(_setting(recipe), home.root, found)
         kept = CacheFolder.PRECOMPILED.made() / f"{key}.pch"
         with self._lock(key):
             if not kept.is_file():
-                draft = kept.with_name(f".{key}.{os.getpid()}")
-                action = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", "-o", str(draft)]
-                command = [*_words(recipe, home), *action, "-x", "c++-header", str(home.root / COMMON_HEADER)]
-                if self.run(command, recipe.folder)[0] != 0:
-                    return []
-                draft.replace(kept)
+                with contextlib.suppress(FileNotFoundError), drafting(kept) as draft:  # A failure leaves no draft.
+                    action = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", "-o", str(draft)]
+                    self.run([*_words(recipe, home), *action, "-x", "c++-header", header], recipe.folder)
+            if not kept.is_file():
+                return None
             kept.touch()
-            CacheFolder.PRECOMPILED.evict()
-        return ["-include-pch", str(kept)]
+            self._in_use.add(kept)
+            CacheFolder.PRECOMPILED.evict(self._in_use)
+        return kept
+
+
+@contextlib.contextmanager
+def workers(compiler: Compiler, jobs: int | None) -> Iterator[ThreadPoolExecutor]:
+    """Make a pool for the compiler's work. An error or Ctrl-C in the block stops every program that it is running."""
+    with ThreadPoolExecutor(jobs or _jobs()) as pool:
+        try:
+            yield pool
+        except BaseException:
+            compiler.stop.set()
+            pool.shutdown(cancel_futures=True)
+            raise
+
+
+def _jobs() -> int:
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(cores, memory // _BYTES_A_JOB))
+
+
+def _name_in(view: View, path: str) -> str:
+    if path.startswith(f"{view.root}/"):
+        return os.path.relpath(path, view.root)
+    return path
 
 
 def _words(recipe: Recipe, view: View) -> list[str]:

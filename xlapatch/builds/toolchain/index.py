@@ -1,12 +1,16 @@
-"""Gets wheels from the package index, with pip, which knows the user's index, proxy and credentials."""
+"""Gets packages from the package index with pip, which knows the user's index, proxy and credentials.
+
+pip is a dependency of xlapatch's own, so neither its environment nor the one that is built for has to come with it.
+"""
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.version import Version
+
 from xlapatch.errors import Unavailable
-from xlapatch.repo.remote import public
 from xlapatch.system import processes
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import replace_file
@@ -19,21 +23,39 @@ _OTHER_CAUSE = re.compile(
     r"from versions: \d|DO NOT MATCH THE HASHES|ResolutionImpossible|not a supported wheel on this platform"
     r"|No space left on device|Disk quota exceeded|HTTP error 40[13]|40[13] (Client )?Error|CERTIFICATE_VERIFY_FAILED"
 )
+_CHECK_INDEX = "Check the network, and pip's settings."
+
+
+def pip_command(*words: str, python: str | Path = sys.executable) -> list[str]:
+    """Spell a command that runs xlapatch's own pip on behalf of `python`."""
+    command = [sys.executable, "-u", "-P", "-m", "pip", "--disable-pip-version-check", "--no-input"]
+    if python != sys.executable:
+        command.append(f"--python={python}")
+    return [*command, *words]
+
+
+def versions(package: str, *options: str, python: str = sys.executable) -> list[str]:
+    """List the versions of `package` that `python` could install, oldest first."""
+    command = pip_command("index", "versions", "--no-cache-dir", "--only-binary=:all:", *options, python=python)
+    listing = processes.capture([*command, package])
+    if found := re.search(r"^Available versions: (.+)", listing.text, re.MULTILINE):
+        return sorted(found[1].split(", "), key=Version)
+    raise _cannot_download(f"a list of the versions of {package}", listing.lines, _CHECK_INDEX)
 
 
 def nightlies(package: str) -> list[str]:
     """List the nightlies that pip could install here, oldest first, each as `NAME==VERSION`."""
-    lines = _pip(["index", "versions", "--pre", package])
-    found = {f"{package}=={version}" for version in re.findall(r"[\d.]+\.dev\d{8}\b", " ".join(lines))}
+    found = [f"{package}=={version}" for version in versions(package, "--pre") if day_of(version)]
     if not found:
-        raise _cannot_download(f"a list of nightlies of {package}", lines)
-    return sorted(found, key=lambda name: (day_of(name), name))
+        raise Unavailable(f"the index has no nightlies of {package}", "Pass --wheel with NAME==VERSION.")
+    return sorted(found, key=day_of)
 
 
 def day_of(name: str) -> str:
     """Return the ISO date in a nightly's name, or nothing for another wheel."""
-    found = re.search(r"\.dev(\d{4})(\d\d)(\d\d)\b", name)
-    return "-".join(found.groups()) if found else ""
+    if found := re.search(r"\.dev(\d{4})(\d\d)(\d\d)\b", name):
+        return "-".join(found.groups())
+    return ""
 
 
 def nightly_of(package: str, day: str) -> str:
@@ -49,35 +71,34 @@ def nightly_of(package: str, day: str) -> str:
 
 
 def download(requirement: str, folder: Path) -> Path:
-    def announce(line: str) -> None:
-        if size := _SIZE.search(line):  # pip states this before it starts.
-            tell(f"Downloading {requirement}: {size[1]}. It is kept in {folder.parent}. Ctrl-C stops this.")
-
-    options = ("--no-deps", "--only-binary=:all:", "--progress-bar=off", f"--dest={folder}")
-    lines = _pip(["download", *options, requirement], announce)
-    if not (wheel := next(folder.glob("*.whl"), None)):
-        raise _cannot_download(requirement, lines)
-    return wheel
-
-
-def _pip(words: Sequence[str], watch: Callable[[str], None] = lambda line: None) -> list[str]:
-    lines: list[str] = []
+    lines = []
 
     def on_line(line: str) -> None:
         lines.append(line)
-        watch(line)
+        if size := _SIZE.search(line):  # pip states this before it starts.
+            tell(f"Downloading {requirement}: {size[1]}. It is kept in {folder.parent}. Ctrl-C stops this.")
 
-    quiet = ("--disable-pip-version-check", "--no-input", "--no-cache-dir")
-    processes.run([sys.executable, "-u", "-P", "-m", "pip", *words, *quiet], on_line)
-    return lines
-
-
-def _cannot_download(what: str, lines: Sequence[str]) -> Unavailable:
-    reason = re.sub(r"https?://\S+", lambda url: public(url[0]), lines[-1] if lines else "")
+    options = ("--no-deps", "--no-cache-dir", "--only-binary=:all:", "--progress-bar=off", f"--dest={folder}")
+    processes.run(pip_command("download", *options, requirement), on_line)
+    if wheel := next(folder.glob("*.whl"), None):
+        return wheel
     hint = "Check the network. Old nightlies get deleted: pass --wheel with another version, or with a .whl file."
+    raise _cannot_download(requirement, lines, hint)
+
+
+def install(requirements: Sequence[str], folder: Path, python: str) -> None:
+    """Put `requirements`, and all that they need, in a folder of their own."""
+    options = ("--only-binary=:all:", "--no-compile", f"--target={folder}")
+    code, lines = processes.capture(pip_command("install", *options, *requirements, python=python))
+    if code != 0:
+        raise _cannot_download(", ".join(requirements), lines, _CHECK_INDEX)
+
+
+def _cannot_download(what: str, lines: Sequence[str], hint: str) -> Unavailable:
+    reason = "".join(lines[-1:])
     return Unavailable(f"pip cannot download {what}: {reason}", hint, network=pip_lost_network(lines))
 
 
 def pip_lost_network(lines: Sequence[str]) -> bool:
-    """Tell from pip's output whether it failed because the network did."""
+    """Return True if pip's output shows that it failed because the network did."""
     return any(map(_NETWORK_FAILED.search, lines)) and not any(map(_OTHER_CAUSE.search, lines))

@@ -3,22 +3,43 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xlapatch.builds.toolchain.bridge import bridge
+from xlapatch.builds.toolchain.views import TSL
 from xlapatch.builds.toolchain.wheel import Wheel
 from xlapatch.errors import Unavailable
 from xlapatch.system import cache, processes
+from xlapatch.system.cache import CacheFolder
+from xlapatch.system.folder import replace_file
 
 ROOT = "\0root"
 """Stands for the view's folder, so that a recipe is the same for every view and every run."""
 INCLUDE_FLAGS = ("-I", "-iquote", "-isystem", "-idirafter")
-_INSTALL = "Install clang (apt install clang, dnf install clang) or g++; or pass --cxx with a C++17 compiler."
-# Headers of these would stand in for the system's own.
-_NOT_SEARCHED = re.compile("python_.*|cuda_cccl|pypi_.*")
 _CATCH = re.compile(rb"\bcatch\s*\(")
+_TRIAL = """\
+#include <string>
+#if __cplusplus > 201703L
+#include <source_location>
+auto place = std::source_location::current();
+#endif
+int main() { return std::string().size(); }
+"""
+
+
+@dataclass(frozen=True)
+class ToolchainOptions:
+    wheel: str | None = None
+    compiler: str | None = None
+    includes: tuple[Path, ...] = ()
+    jobs: int | None = None
+
+    def identity(self) -> object:
+        """Changes whenever a compiler that may be chosen does, or a header in one of the user's folders."""
+        headers = [(str(path), cache.stamp(path)) for folder in self.includes for path in sorted(folder.rglob("*"))]
+        return [identify(compiler) for compiler in installed_compilers(self.compiler)], headers
 
 
 @dataclass(frozen=True)
@@ -31,10 +52,19 @@ class Recipe:
     links: bool = False
     """Whether its objects can be linked with a wheel."""
     bridged: bool = False
+    """Whether LLVM's headers were edited to fit the wheel's MLIR."""
 
     @property
     def is_clang(self) -> bool:
         return is_clang(self.identity)
+
+    @property
+    def linker(self) -> list[str]:
+        """The command that links its objects."""
+        return [self.command[0], *(word for word in self.command if word.startswith("-stdlib="))]
+
+    def defining(self, macros: Sequence[str]) -> "Recipe":
+        return replace(self, command=(*self.command, *(f"-D{macro}=1" for macro in macros)))
 
     def for_source(self, text: bytes) -> "Recipe":
         """Leave out the code that cleans up after an exception, unless the file catches one, as XLA seldom does.
@@ -47,13 +77,58 @@ class Recipe:
         return self
 
 
+def installed_compilers(given: str | None) -> list[str]:
+    """List the compilers to choose from, the best first. XLA is built with clang, so that is preferred."""
+    names = [*versioned("clang++"), "g++", "c++"]
+    if given := given or os.environ.get("CXX"):
+        names = [given]
+    return [os.path.abspath(path) for name in names if (path := shutil.which(name))]
+
+
 def find_compiler(given: str | None) -> str:
-    """XLA is built with clang, so that is preferred."""
-    given = given or os.environ.get("CXX")
-    names = [given] if given else [*versioned("clang++"), "g++", "c++"]
-    if found := next(filter(None, map(shutil.which, names)), None):
-        return os.path.abspath(found)
-    raise Unavailable(f"the compiler {given} is not installed" if given else "no C++ compiler is installed", _INSTALL)
+    if found := installed_compilers(given):
+        return found[0]
+    hint = "Install clang (apt install clang, dnf install clang) or g++; or pass --cxx with a C++ compiler."
+    if given := given or os.environ.get("CXX"):
+        raise Unavailable(f"the compiler {given} is not installed", hint)
+    raise Unavailable("no C++ compiler is installed", hint)
+
+
+def compiler_for(wheel: Wheel, given: str | None) -> str:
+    """Choose the first compiler that has the wheel's language and standard library."""
+    find_compiler(given)
+    compilers = installed_compilers(given)
+    for compiler in compilers:
+        if _can_build([compiler, *_language(wheel)]):
+            return compiler
+    suffix = ""
+    if wheel.clang_release:
+        suffix = f"-{wheel.clang_release}"
+    packages = f"clang{suffix}"
+    if wheel.uses_libcxx:
+        packages += f" libc++{suffix}-dev libc++abi{suffix}-dev"
+    tried = ", ".join(map(os.path.basename, compilers))
+    message = f"{wheel.name} needs a compiler that can use {' '.join(_language(wheel))}, and {tried} cannot"
+    raise Unavailable(message, f"Run: apt install {packages}\nA nearby release of clang will do. --cxx chooses one.")
+
+
+def _language(wheel: Wheel) -> list[str]:
+    flags = [f"-std={wheel.standard}"]
+    if wheel.uses_libcxx:
+        flags.append("-stdlib=libc++")
+    return flags
+
+
+def _can_build(command: Sequence[str]) -> bool:
+    """Only a success is remembered, since installing a library mends a failure without changing the compiler."""
+    mark = CacheFolder.ANSWERS.path / cache.key(command, identify(command[0]))
+    if not mark.is_file():
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "trial.cc").write_text(_TRIAL)
+            if processes.capture([*command, "trial.cc"], cwd=Path(scratch)).code != 0:
+                return False
+        replace_file(mark, b"")
+    return True
 
 
 def identify(compiler: str) -> str:
@@ -71,27 +146,19 @@ def versioned(name: str) -> list[str]:
     return [name, *sorted(found, reverse=True)]
 
 
-def from_wheel(wheel: Wheel, compiler: str, includes: Sequence[Path]) -> Recipe:
-    external, mlir = wheel.include / "external", wheel.include / "external/llvm-project/mlir/include"
-    llvm = next((folder for folder in includes if (folder / "llvm/ADT").is_dir()), None)
-    bridging = bridge(mlir, llvm) if llvm else None
+def from_wheel(wheel: Wheel, compiler: str, includes: Sequence[Path], bridge: Path | None) -> Recipe:
     # The wheel's MLIR comes before the user's folders, since its generated headers go with it.
-    first = [ROOT, f"{ROOT}/third_party/tsl", wheel.include, mlir, bridging, *includes]
-    projects = [wheel.include / "xla/mlir_hlo", *sorted(external.glob("*"))]
-    last = [folder for project in projects if not _NOT_SEARCHED.fullmatch(project.name) for folder in _roots(project)]
+    first = [ROOT, f"{ROOT}/{TSL}".rstrip("/"), wheel.include, wheel.mlir, bridge, *includes]
     search = [f"-I{folder}" for folder in dict.fromkeys(first) if folder]
-    search += [f"-idirafter{folder}" for folder in (f"{ROOT}/xla/mlir_hlo", *last)]
+    search += [f"-idirafter{folder}" for folder in (f"{ROOT}/xla/mlir_hlo", *wheel.dependency_folders())]
     # Objects must agree with the wheel's code on Eigen's alignment and on what NDEBUG leaves out of classes.
-    flags = ["-std=c++17", "-w", "-DNDEBUG", "-DEIGEN_MAX_ALIGN_BYTES=64", "-fPIC", "-fvisibility-inlines-hidden"]
-    flags += ["-mavx"] if os.uname().machine == "x86_64" else []
+    flags = [*_language(wheel), "-w", "-DNDEBUG", "-DEIGEN_MAX_ALIGN_BYTES=64", "-fPIC", "-fvisibility-inlines-hidden"]
+    if os.uname().machine == "x86_64":
+        flags.append("-mavx")
     # With these, two objects of one file can be compared function by function, whichever folder each was made in.
     flags += ["-ffunction-sections", "-fdata-sections", f"-fmacro-prefix-map={ROOT}/="]
+    flags += ["-g1", "-gdwarf-4", f"-fdebug-prefix-map={ROOT}/="]  # A crash can then name its line.
     # Nested functions that must be inlined get their stack slots in an order that depends on the rest of the file, so
     # their callers would look changed. The system's headers spell the attribute with underscores, and so keep it.
     flags.append("-Dalways_inline=unused")
-    return Recipe((compiler, *flags, *search), wheel.root, identify(compiler), links=True, bridged=bool(bridging))
-
-
-def _roots(project: Path) -> Iterator[Path]:
-    yield from filter(Path.is_dir, (project, project / "include", project / "src", project / "cuda"))
-    yield from sorted(project.glob("_virtual_includes/*"))
+    return Recipe((compiler, *flags, *search), wheel.root, identify(compiler), links=True, bridged=bool(bridge))

@@ -1,26 +1,39 @@
 """Shows a compiler the checkout with or without the series, and changes nothing in it."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from xlapatch.diffs.lines import line_edits, lines_of
+from xlapatch.source.includes import includes_in
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.trees import SYMLINK, File, Writes, parents
+
+TSL = "third_party/tsl/"
 
 
 @dataclass(frozen=True)
 class View:
     root: Path
+    checkout: Path
+    """The folder that it shows. Unlike `root`, that stays where it is from one command to the next."""
     _digests: dict[str, str] = field(default_factory=dict)
 
     def read(self, path: str) -> bytes | None:
-        return (self.root / path).read_bytes() if (self.root / path).is_file() else None
+        if (self.root / path).is_file():
+            return (self.root / path).read_bytes()
+        return None
 
     def digest(self, path: str) -> str:
-        if path not in self._digests:
-            self._digests[path] = "" if (data := self.read(path)) is None else File(data).oid
-        return self._digests[path]
+        """Return the hash of a file, or nothing if there is none."""
+        if path not in self._digests and (data := self.read(path)) is not None:
+            self._digests[path] = File(data).oid
+        return self._digests.get(path, "")
+
+    def longest_first(self, paths: Collection[str]) -> list[str]:
+        """Order files so that the last core does not start on the slowest. The count of includes predicts the time."""
+        return sorted(paths, key=lambda path: (-len(includes_in(self.read(path) or b"")), path))
 
 
 def make_view(checkout: Path, writes: Writes, root: Path) -> View:
@@ -40,20 +53,26 @@ def make_view(checkout: Path, writes: Writes, root: Path) -> View:
             (root / path).symlink_to(os.fsdecode(file.data))
         elif file:
             (root / path).write_bytes(file.data)
-    return View(root)
+    return View(root, checkout)
 
 
 def numbered_like(stock: File | None, patched: File | None) -> File | None:
     """`stock`, with each line that `patched` keeps on the line number that it has there."""
     if not (stock and patched and stock.mergeable):
         return stock
-    lines, done, result = lines_of(stock.data), 0, list[bytes]()
+    lines = lines_of(stock.data)
+    result: list[bytes] = []
+    done = 0
     for edit in line_edits(stock.data, patched.data):
         result += lines[done : edit.end]
-        done, added = edit.end, (edit.new_end - edit.new_start) - (edit.end - edit.start)
-        in_macro = bool(result) and result[-1].rstrip().endswith(b"\\")
-        if added > 0 and done < len(lines):
-            result += [b"\\\n" if in_macro else b"\n"] * added
-        elif added < 0 and done < len(lines) and not in_macro:
+        done = edit.end
+        added = (edit.new_end - edit.new_start) - (edit.end - edit.start)
+        if done == len(lines):
+            break
+        if result and result[-1].rstrip().endswith(b"\\"):  # This is inside a macro.
+            result += [b"\\\n"] * added
+        elif added >= 0:
+            result += [b"\n"] * added
+        else:
             result.append(b"#line %d\n" % (edit.new_end + 1))
     return File(b"".join([*result, *lines[done:]]), stock.mode)

@@ -1,4 +1,7 @@
-"""A TensorFlow wheel, as a source of XLA's third-party headers, generated headers and compiled code."""
+"""A TensorFlow wheel, as a source of XLA's third-party headers, generated headers and compiled code.
+
+Its layout, its C++ standard and its standard library all change from time to time, so each is read from the wheel.
+"""
 
 import hashlib
 import mmap
@@ -6,23 +9,27 @@ import re
 import shutil
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from xlapatch.builds.toolchain import index
-from xlapatch.builds.toolchain.views import View
+from xlapatch.builds.toolchain.views import TSL, View
 from xlapatch.errors import BadInput
 from xlapatch.system import cache
 from xlapatch.system.cache import CacheFolder
-from xlapatch.system.lock import locked
+from xlapatch.system.folder import locked
 from xlapatch.system.remarks import tell
 
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*==[\w.+!]+")
 _WANTED = re.compile(r"tensorflow/(include/.+|libtensorflow_\w+\.so[.\d]*)")
 _NIGHTLIES = re.compile(r"[a-z0-9_-]+[-_]nightly[a-z_-]*")
-# Where the wheel has the checkout's headers.
-_OWN_HEADERS = {"xla": "xla", "tsl": "third_party/tsl/tsl"}
+_OWN_HEADERS = {"xla": "xla", "tsl": f"{TSL}tsl"}
+"""Each folder of the wheel's that holds XLA's own headers, and where a checkout has it."""
+_NOT_SEARCHED = re.compile(r"python_.*|cuda_cccl|.*pypi_.*")
+"""The headers of these projects would stand in for the system's own."""
+_ROOTS = ("include", "src", "cuda", "_virtual_includes/*", "*/*/_virtual_includes/*")
 
 
 @dataclass(frozen=True)
@@ -47,37 +54,79 @@ class Wheel:
             for header in (self.include / name).rglob("*.h")
         }
 
+    @property
+    def mlir(self) -> Path | None:
+        return next(self.include.glob("external/*/mlir/include"), None)
+
+    def dependency_folders(self) -> Iterator[Path]:
+        """List the folders from which the headers of XLA's dependencies are included."""
+        for project in [self.include / "xla/mlir_hlo", *sorted(self.include.glob("external/*"))]:
+            name = project.name.rstrip("+").rpartition("+")[2]  # Bzlmod writes `protobuf+` and `xla++extension+name`.
+            if project.is_dir() and not _NOT_SEARCHED.fullmatch(name):
+                yield project
+                for pattern in _ROOTS:
+                    yield from sorted(project.glob(pattern))
+
     @cached_property
     def llvm_release(self) -> int | None:
         """The last release of LLVM before the wheel's own, which calls itself by the number of the next.
 
         The next release will not do: by then LLVM may have dropped what the wheel's MLIR still uses.
         """
-        versions = (cache.remembered("llvm", library, _llvm_version) for library in self.libraries)
-        return next((int(version) - 1 for version in versions if version), None)
+        if version := re.search(r"(\d+)\.0\.0git", self._text_around(".0.0git")):
+            return int(version[1]) - 1
+        return None
+
+    @property
+    def clang_release(self) -> int | None:
+        """The release of the clang that compiled the wheel."""
+        if version := re.search(r"clang version (\d+)", self._text_around("clang version ")):
+            return int(version[1])
+        return None
+
+    @property
+    def has_pjrt(self) -> bool:
+        """Whether it holds the PJRT C API, as a quick build needs. The CPU wheels and TensorFlow 2.21 do not."""
+        return bool(self._text_around("GetGpuPjrtApi"))
+
+    @cached_property
+    def uses_libcxx(self) -> bool:
+        return bool(self._text_around("_ZNSt3__112basic_string"))
+
+    @cached_property
+    def standard(self) -> str:
+        """From C++20 on, Abseil's SourceLocation is the standard library's, which shows in the wheel's symbols."""
+        if self._text_around("St3__115source_location") or self._text_around("St15source_location"):
+            return "c++20"
+        return "c++17"
+
+    @property
+    def cuda_release(self) -> int | None:
+        for header in self.include.glob("external/*/include/cuda.h"):
+            if version := re.search(rb"#define CUDA_VERSION (\d+)", header.read_bytes()):
+                return int(version[1]) // 1000
+        return None
+
+    def _text_around(self, wanted: str) -> str:
+        """Find the last place where a library holds `wanted`. Return it with three bytes each side, or nothing."""
+
+        def search(library: Path) -> str:
+            with library.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                start = data.rfind(wanted.encode())
+                if start < 0:
+                    return ""
+                return data[max(start - 3, 0) : start + len(wanted) + 3].decode("ascii", "ignore")
+
+        return " ".join(cache.remembered(wanted, library, search) for library in self.libraries).strip()
 
     def checksums(self) -> dict[str, str]:
         """The SHA-256 of each library, by its name."""
         return {library.name: cache.remembered("sha256", library, _sha256) for library in self.libraries}
 
 
-def _llvm_version(library: Path) -> str:
-    with library.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        end = data.find(b".0.0git")
-        found = re.search(rb"\d+$", data[max(end - 3, 0) : max(end, 0)])
-    return found[0].decode() if found else ""
-
-
 def _sha256(library: Path) -> str:
     with library.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
-@dataclass(frozen=True)
-class Match:
-    compared: int
-    differing: tuple[str, ...]
-    """Paths in the checkout."""
 
 
 @dataclass(frozen=True)
@@ -91,17 +140,28 @@ class WheelSource:
     @property
     def identity(self) -> object:
         """Changes whenever the wheel's code does."""
-        if self.path and self.path.is_dir():
+        if not self.path:
+            return self.name
+        if self.path.is_dir():
             return Wheel(self.name, self.path).checksums()
-        return cache.remembered("sha256", self.path, _sha256) if self.path else self.name
+        return cache.remembered("sha256", self.path, _sha256)
+
+    @property
+    def folder(self) -> Path:
+        """Where it is once it is unpacked."""
+        if not self.path:
+            return CacheFolder.WHEELS.path / self.name
+        if self.path.is_dir():
+            return self.path
+        return CacheFolder.WHEELS.path / cache.key(self.path, cache.stamp(self.path))
 
 
 def follows_commit(spec: str) -> bool:
-    """Whether `spec` is a package of nightlies, which stands for another wheel at each commit."""
+    """Return True if `spec` is a package of nightlies, which stands for another wheel at each commit."""
     return bool(_NIGHTLIES.fullmatch(spec))
 
 
-def locate(spec: str, relative_to: Path, day: str | None) -> WheelSource:
+def locate(spec: str, relative_to: Path, day: str | None = None) -> WheelSource:
     """`spec` is `NAME==VERSION`, a wheel's file, an installed `tensorflow` folder, or a package of nightlies.
 
     Of nightlies, it picks that of `day`, the date of the checkout's commit.
@@ -122,23 +182,24 @@ def locate(spec: str, relative_to: Path, day: str | None) -> WheelSource:
 
 def obtain(source: WheelSource) -> Wheel:
     """Download and unpack the wheel, unless that has been done."""
-    spec, path = source.name, source.path
-    if path and path.is_dir():
-        return Wheel(spec, path)
-    wheels = CacheFolder.WHEELS.made()
-    target = wheels / (cache.key(path, cache.stamp(path)) if path else spec)
+    target = source.folder
     if not target.is_dir():
-        with locked(wheels):
-            for left in wheels.glob(".part-*"):  # From a command that was killed.
-                shutil.rmtree(left)
-            if not target.is_dir():
-                with tempfile.TemporaryDirectory(prefix=".part-", dir=wheels) as scratch:
-                    _unpack(path or index.download(spec, Path(scratch)), Path(scratch))
-                    Path(scratch, "tensorflow").rename(target)
-                target.touch()
-                CacheFolder.WHEELS.evict()
-    target.touch()
-    return Wheel(spec, target)
+        with locked(CacheFolder.WHEELS.made()):
+            if not target.is_dir():  # Another command may have got it meanwhile.
+                _get(source, target)
+    if target != source.path:
+        target.touch()
+        CacheFolder.WHEELS.evict()
+    return Wheel(source.name, target)
+
+
+def _get(source: WheelSource, target: Path) -> None:
+    for left in target.parent.glob(".part-*"):  # From a command that was killed.
+        shutil.rmtree(left)
+    with tempfile.TemporaryDirectory(prefix=".part-", dir=target.parent) as scratch:
+        file = source.path or index.download(source.name, Path(scratch))
+        _unpack(file, Path(scratch))
+        Path(scratch, "tensorflow").rename(target)
 
 
 def _unpack(wheel: Path, folder: Path) -> None:
@@ -154,11 +215,21 @@ def _unpack(wheel: Path, folder: Path) -> None:
         raise BadInput(f"{wheel.name} is not a whole wheel: {error}", hint) from None
 
 
+@dataclass(frozen=True)
+class Match:
+    compared: int
+    differing: tuple[str, ...]
+    """Paths in the checkout."""
+
+
 def compare(wheel: Wheel, stock: View) -> Match:
     """A header that the wheel has and the checkout lacks is not compared, since most of those are generated."""
-    compared, differing = 0, []
+    compared = 0
+    differing = []
     for path, header in wheel.own_headers().items():
-        if (ours := stock.read(path)) is not None:
+        ours = stock.read(path)
+        if ours is not None:
             compared += 1
-            differing += [path] if ours != header.read_bytes() else []
+            if ours != header.read_bytes():
+                differing.append(path)
     return Match(compared, tuple(sorted(differing)))

@@ -4,11 +4,12 @@ It imports nothing of xlapatch's, and does nothing until the program imports JAX
 plugin loads, since JAX itself would log a plugin's failure and carry on with stock code.
 """
 
+import contextlib
 import importlib.util
 import json
 import site
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -53,17 +54,25 @@ def start(*, add_packages: bool = True) -> None:
 def _import_jax(module: ModuleType, run: Callable[[ModuleType], None]) -> None:
     from . import backends, plugin
 
-    run(module)
-    try:
+    with _or_stop():
         settings, installation = (json.loads((FOLDER / name).read_bytes()) for name in (SETTINGS, INSTALLATION))
+    backends.hide_other_cudas(settings["cuda"])
+    run(module)
+    with _or_stop():
         with plugin.without_cuda_chatter():
             chosen = plugin.Plugin(FOLDER, settings, installation["plugin"])
         backends.attach(chosen, settings["backend"])
+    loaded.update(fingerprint=chosen.fingerprint, version=installation["version"], wheel=settings["wheel"])
+
+
+@contextlib.contextmanager
+def _or_stop() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         # Not an ImportError: a program may take that to mean that it should do without JAX, or try again.
         message = f"xlapatch: the quick build cannot be loaded, and JAX will not run on stock code instead: {error}"
         raise SystemExit(f"{message}\n  Run `xlapatch build --quick --install` again.") from None
-    loaded.update(fingerprint=chosen.fingerprint, version=installation["version"], wheel=settings["wheel"])
 
 
 def _import_tensorflow(module: ModuleType, run: Callable[[ModuleType], None]) -> None:

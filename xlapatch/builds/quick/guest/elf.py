@@ -57,13 +57,17 @@ class Elf:
         first = Section(*SECTION_HEADER.unpack_from(self.data, self.headers_at))  # It holds what 16 bits cannot.
         headers = self.data[self.headers_at : self.headers_at + (count or first.size) * SECTION_HEADER.size]
         self.sections = [Section(*fields) for fields in SECTION_HEADER.iter_unpack(headers)]
-        self._section_names = self.sections[first.link if names == _XINDEX else names]
+        if names == _XINDEX:
+            names = first.link
+        self._section_names = self.sections[names]
 
     def first(self, kind: int) -> Section | None:
         return next((section for section in self.sections if section.type == kind), None)
 
     def content(self, section: Section) -> bytes:
-        return b"" if section.type == NOBITS else self.data[section.offset : section.offset + section.size]
+        if section.type == NOBITS:
+            return b""
+        return self.data[section.offset : section.offset + section.size]
 
     def string(self, section: Section, at: int) -> bytes:
         start = section.offset + at
@@ -78,7 +82,9 @@ class Elf:
         if not table:
             return
         names = self.sections[table.link]
-        entries = self.content(table._replace(size=table.info * SYMBOL.size) if local else table)
+        if local:
+            table = table._replace(size=table.info * SYMBOL.size)
+        entries = self.content(table)
         for index, (name_at, info, other, section, value, _) in enumerate(SYMBOL.iter_unpack(entries)):
             if of_type is not None and info & 0xF != of_type:
                 continue
@@ -92,18 +98,18 @@ class Elf:
         """The offset, type, index of the symbol and addend of each entry in a `RELA` section."""
         return _RELOCATION.iter_unpack(self.content(section))
 
-    def address_of(self, name: str) -> int | None:
-        """Find a symbol that the file defines, even a local one, without reading all the others."""
+    def extent_of(self, name: str) -> range:
+        """Find the addresses of a symbol that the file defines, even a local one, without reading all the others."""
         table = self.first(SYMTAB)
         if not table:
-            return None
+            return range(0)
         for name_at in self._places(self.sections[table.link], name.encode() + b"\0"):
             for at in self._places(table, struct.pack("<I", name_at)):
                 if at % SYMBOL.size == 0:
-                    *_, section, value, _ = SYMBOL.unpack_from(self.data, table.offset + at)
+                    *_, section, value, size = SYMBOL.unpack_from(self.data, table.offset + at)
                     if section != UNDEF:
-                        return int(value)
-        return None
+                        return range(value, value + size)
+        return range(0)
 
     def _places(self, section: Section, wanted: bytes) -> Iterator[int]:
         at = section.offset - 1
