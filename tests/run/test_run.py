@@ -15,7 +15,7 @@ import pytest
 from world import Result, write
 
 from xlapatch.builds.record import BuildOptions, BuiltSource, BuiltWheel, Record, write_record
-from xlapatch.run.environment import Profiling, prepare
+from xlapatch.run.environment import Guest, prepare
 from xlapatch.system.processes import XLAPATCH
 
 SHARDED = """
@@ -226,7 +226,7 @@ def test_a_program_that_takes_its_own_trace_gets_it_and_lives(run, early):
 
 def test_the_default_cache_is_off_for_several_processes_and_the_users_own_is_not(world):
     def folder(**variables):
-        return prepare(variables, None, "f", (), Profiling(), None).environment.get("JAX_COMPILATION_CACHE_DIR")
+        return prepare(variables, Guest(build="f"), print).get("JAX_COMPILATION_CACHE_DIR")
 
     assert folder() == folder(SLURM_NTASKS="8", SLURM_STEP_NUM_TASKS="1") is not None
     assert folder(SLURM_NTASKS="2") is folder(OMPI_COMM_WORLD_SIZE="2") is None

@@ -17,9 +17,9 @@ import numpy as np
 import pytest
 from jax.sharding import PartitionSpec
 
-from xlapatch.suite.cases import replicas
-from xlapatch.suite.models.embedding import rows
-from xlapatch.suite.sharding import numbers
+from xlapatch.suite.worker import steps
+from xlapatch.suite.models.transformer import rows
+from xlapatch.suite.sharding import check
 from xlapatch.suite.sharding.step import Setting
 
 SETTING = Setting(2, 4)
@@ -33,7 +33,7 @@ def changing(name, change):
 
 @pytest.fixture(scope="module")
 def truth():
-    return numbers.on_one_device(STEP)
+    return check.on_one_device(STEP)
 
 def test_untouched(recorder, truth):
     recorder.check(STEP, SETTING, truth)
@@ -58,11 +58,11 @@ def on_each_device(target, function):
 
 def test_one_replica(target):
     result = jax.jit(on_each_device(target, lambda: 1.0 + (jax.lax.axis_index("data") == 5)))()
-    assert not numbers.compare({"one": result}, {"one": np.float32(1)})
+    assert not check.compare({"one": result}, {"one": np.float32(1)})
 
 def test_rng_replicas(target):
     draw = on_each_device(target, lambda: jax.random.uniform(jax.random.key(jax.lax.axis_index("data") // 7), (256,)))
-    replicas.test_agreement(draw, target)
+    steps.test_agreement(draw, target)
 """
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from xlapatch.suite.hlo import ALL_GATHER, ALL_REDUCE, PERMUTE, Collective
+from xlapatch.suite.sharding.check import axis_of
 from xlapatch.suite.sharding.formula import Term, misplaced
-from xlapatch.suite.sharding.groups import axis_of
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 import pytest
 
 PROBES = """
-from xlapatch.suite.probes import cannot_tell, fusions, patched
+from xlapatch.suite.probes import cannot_tell, patched
+from xlapatch.suite.worker.patches import read_verifier, verifier_error
 
 def effect(target):
     return patched(f"seen on {len(target.devices)} devices")
@@ -14,7 +15,7 @@ def careless(target):
 
 def unshared(target):
     # Stock XLA gets past these fusions, as the patched one does past shared ones.
-    return fusions.read(fusions.verifier_error(callee="second"))
+    return read_verifier(verifier_error(callee="second"))
 """
 
 

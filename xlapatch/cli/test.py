@@ -8,70 +8,76 @@ patch's probe tells whether the jaxlib has that patch's effect.
 import argparse
 import os
 import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 from xlapatch.builds import installed
 from xlapatch.cli import options
-from xlapatch.cli.output import terminal
-from xlapatch.cli.output.terminal import print_json, tell
-from xlapatch.cli.report import shardings, test
-from xlapatch.errors import BadInput, Problem
+from xlapatch.cli.output import junit
+from xlapatch.cli.output.progress import can_draw_bar, gauge
+from xlapatch.cli.output.tables import colour_of, table_line
+from xlapatch.cli.output.terminal import count, heading, paint, print_json, say, tell, tidy_path
+from xlapatch.cli.run import add_python, report_shardings, warn
+from xlapatch.errors import BadInput
 from xlapatch.flags.profiles import environment_after
+from xlapatch.manifest.schema import Manifest
 from xlapatch.suite import gpus
 from xlapatch.suite.job import GPU_TIMEOUT, TARGETS, TIMEOUT, Devices
-from xlapatch.suite.launch import slurm_tasks
-from xlapatch.suite.plan import SuitePlan, probes_for, tests_for
-from xlapatch.suite.runner import dump_failures, run_suite
+from xlapatch.suite.plan import SuitePlan, probes_for, slurm_tasks, tests_for
+from xlapatch.suite.probes import Shows
+from xlapatch.suite.results import NOISE, Case, Environment, Measures, Outcome, Pair, Run, SuiteReport, pairs
+from xlapatch.suite.runner import Progress, dump_failures, run_suite
 
 EXAMPLE = "xlapatch test -k mlp\n  xlapatch test --python patched-venv --patched --baseline stock-venv"
+_IN_FULL = 10
+"""One fault in the compiler can fail most cases alike. Those after the first few are only named."""
+_NAMED = 4
+_TAGS = {Outcome.FAILED: "failure", Outcome.SKIPPED: "skipped"}
+_COLUMNS = ("<40", ">14", ">14", ">10")
+_FIGURES: dict[str, tuple[str, Callable[[Measures], float | None], Callable[[float], str]]] = {
+    "count": ("collectives", lambda one: sum(kind.count for kind in one.collectives), "{:,}".format),
+    "bytes": ("bytes in collectives", lambda one: sum(kind.bytes for kind in one.collectives), "{:,}".format),
+    "peak_bytes": ("peak memory, bytes", lambda one: one.peak_bytes, "{:,}".format),
+    "compile_seconds": ("compile time", lambda one: one.compile_seconds, "{:.2f} s".format),
+    "step_seconds": ("step time", lambda one: one.step_seconds, lambda seconds: f"{seconds * 1000:.2f} ms"),
+}
+_Cells = tuple[str, str, str, str]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_manifest(parser)
-    options.add_xla(parser)
-    options.add_json(parser)
-
-    what = parser.add_argument_group("what to test").add_argument
-    what(
-        "--python",
-        metavar="PATH",
-        default=os.environ.get(installed.PYTHON) or None,
-        help=f"the Python or venv whose jaxlib is tested (default: ${installed.PYTHON}, the installed build, or this)",
-    )
-    what("--patched", action="store_true", help="it was built with the series: fail if a patch's effect is missing")
+    add = parser.add_argument
+    add("-k", metavar="EXPR", default="", help="only the cases that match, as in pytest: 'moe and not gspmd'")
     baseline = "also run this Python's jaxlib, and show what changed; with no PATH, a quick build's plugin unpatched"
-    what("--baseline", metavar="PATH", nargs="?", const=True, help=baseline)
+    add("--baseline", metavar="PATH", nargs="?", const=True, help=baseline)
     options.add_profiles(parser)
-    what("-k", metavar="EXPR", default="", help="only the cases that match, as in pytest: 'moe and not gspmd'")
-
-    where = parser.add_argument_group("where").add_argument
     targets = f"one or more of {', '.join(TARGETS)} (default: gpu for a GPU build or where there is one, else cpu)"
-    where("--target", type=_targets, default=(), metavar="A,B", help=targets)
-    where(
-        "--devices", metavar="N", type=options.positive, help="how many in all (default: every GPU, or 8 virtual ones)"
-    )
-    where("--processes", metavar="N", type=options.positive, help="share the devices among N processes")
-    where("--slurm", action="store_true", help="start the processes with srun, in the current allocation")
-    where(
-        "--gpu",
-        metavar="NAME",
-        help="for gpu-compile: a GPU that XLA describes (default: h100_sxm), or a .txtpb file",
-    )
-    where(
-        "--timeout",
-        metavar="SECONDS",
-        type=options.positive,
-        help=f"for one case (default: {TIMEOUT}, or {GPU_TIMEOUT} on GPUs)",
-    )
+    add("--target", type=_targets, default=(), metavar="A,B", help=targets)
 
-    output = parser.add_argument_group("output").add_argument
-    output("--out", metavar="DIR", type=Path, help="keep the HLO and the logs here, even if all is well")
-    output("--dump-sharding", metavar="DIR", type=Path, help="for failed cases, tell where each sharding came from")
-    output("--junit", metavar="FILE", type=Path, help="also write JUnit XML")
+    other = parser.add_argument_group("another jaxlib than the installed build")
+    add_python(other, "whose jaxlib is tested")
+    other.add_argument("--patched", action="store_true", help="it has the series: fail if a patch's effect is missing")
 
+    add = parser.add_argument_group("devices").add_argument
+    add("--devices", metavar="N", type=options.positive, help="how many in all (default: every GPU, or 8 virtual ones)")
+    add("--processes", metavar="N", type=options.positive, help="share the devices among N processes")
+    add("--slurm", action="store_true", help="start the processes with srun, in the current allocation")
+    add("--gpu", metavar="NAME", help="for gpu-compile: a GPU that XLA describes (default: h100_sxm), or a .txtpb file")
+    timeout = f"for one case (default: {TIMEOUT}, or {GPU_TIMEOUT} on GPUs)"
+    add("--timeout", metavar="SECONDS", type=options.positive, help=timeout)
 
-def _warn(warning: Problem) -> None:
-    terminal.show_problems([warning], "warning")
+    output = parser.add_argument_group(options.OUTPUT)
+    add = output.add_argument
+    add("--out", metavar="DIR", type=Path, help="keep the HLO and the logs here, even if all is well")
+    add("--dump-sharding", metavar="DIR", type=Path, help="for failed cases, tell where each sharding came from")
+    add("--junit", metavar="FILE", type=Path, help="also write JUnit XML")
+    options.add_json(output)
+
+    places = parser.add_argument_group(options.PLACES)
+    options.add_manifest(places)
+    options.add_xla(places)
 
 
 def _targets(text: str) -> tuple[str, ...]:
@@ -83,27 +89,50 @@ def _targets(text: str) -> tuple[str, ...]:
 
 def run(args: argparse.Namespace) -> int:
     manifest = options.manifest_if_any(args)
+    environment = environment_after(args.profile, manifest, os.environ, warn)
+    plan = _plan(args, manifest, environment)
+    if args.junit:  # A bad path shows now rather than in minutes, and no earlier report can pass for this one.
+        args.junit.parent.mkdir(parents=True, exist_ok=True)
+        args.junit.write_bytes(b"")
+    with _progress() as progress:
+        report = run_suite(plan, progress)
+    if args.junit:
+        args.junit.write_bytes(_as_junit(report))
+    if args.json:
+        print_json(_as_json(report))
+    else:
+        _show(report)
+    if args.dump_sharding:
+        for folder, functions in dump_failures(plan, report, args.dump_sharding):
+            report_shardings(functions, folder, quietly=args.json)
+    return report.exit_code
+
+
+def _plan(args: argparse.Namespace, manifest: Manifest | None, environment: dict[str, str]) -> SuitePlan:
     build = installed.chosen(args.python, manifest)
-    environment = environment_after(args.profile, manifest, os.environ, _warn)
+    tested = build or installed.Installed(Path(sys.executable), "", "", ())
     if build:
         tell(f"Testing the build {build.version}. Its record says which patches must show their effect.")
-    python = args.python or (str(build.python) if build else sys.executable)
-    baseline = installed.unpatched_python(build) if args.baseline is True else args.baseline
-    processes = slurm_tasks(args.processes) if args.slurm else args.processes or 1
-    backend = build.backend if build else "cpu"
-    targets = args.target or (None if backend == "cpu" else "gpu",)
+    python = args.python or str(tested.python)
+    baseline = args.baseline
+    if baseline is True:
+        baseline = installed.unpatched_python(build)
+    processes = args.processes or 1
+    if args.slurm:
+        processes = slurm_tasks(args.processes)
+    targets = args.target or (None if tested.backend == "cpu" else "gpu",)
     if args.gpu and not {"gpu", "gpu-compile"}.intersection(targets):
         raise BadInput("--gpu names a GPU to compile for", "Add --target gpu-compile, or drop --gpu.")
 
     def describe_gpu() -> str:
-        gpu = args.gpu or gpus.default_for(backend)
-        return gpus.description(gpu, options.given_xla(args), manifest, build.commit if build else None)
+        gpu = args.gpu or gpus.default_for(tested.backend)
+        return gpus.description(gpu, options.given_xla(args), manifest, tested.commit)
 
     devices, *also = (
         Devices(target, args.devices, processes, args.slurm, describe_gpu() if target == "gpu-compile" else "")
         for target in targets
     )
-    plan = SuitePlan(
+    return SuitePlan(
         python=python,
         baseline=baseline,
         plugins=installed.plugins_in(filter(None, (python, baseline)), processes, on_cpu="cpu" in targets),
@@ -111,25 +140,238 @@ def run(args: argparse.Namespace) -> int:
         also=tuple(also),
         describe_gpu=None if args.devices else describe_gpu,
         keyword=args.k,
-        probes=probes_for(manifest, build.patches if build else (), has_series=args.patched),
+        probes=probes_for(manifest, tested.patches, has_series=args.patched),
         tests=tests_for(manifest),
         root=manifest.folder if manifest else Path(),
-        variables={name: environment.get(name) for name in {*environment, *os.environ}},
+        variables=environment,
         timeout=args.timeout,
         out=args.out,
     )
-    if args.junit:  # A bad path shows now rather than in minutes, and no earlier report can pass for this one.
-        args.junit.parent.mkdir(parents=True, exist_ok=True)
-        args.junit.write_bytes(b"")
-    with test.progress() as progress:
-        report = run_suite(plan, progress)
-    if args.junit:
-        args.junit.write_bytes(test.as_junit(report))
-    if args.json:
-        print_json(test.as_json(report))
-    else:
-        test.show(report)
-    if args.dump_sharding:
-        for folder, functions in dump_failures(plan, report, environment, args.dump_sharding):
-            shardings.publish(functions, folder, quietly=args.json)
-    return report.exit_code
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    """Show a bar on a terminal, and a line for each failed case. A log gets a line for every case."""
+    done, draws = Counter[str](), can_draw_bar()
+
+    def on_case(run: str, case: Case, left: int) -> None:
+        done[run] += 1
+        total = done[run] + left
+        label = run.removesuffix("tested").strip()
+        text = f"[{done[run]}/{total}] " + f"{label}: {case.name} {case.outcome}".removeprefix(": ")
+        if draws:
+            show_bar(done[run], total, text)
+        if case.outcome == Outcome.FAILED or not draws:
+            tell(text)
+
+    with gauge("Testing", patience=0) as show_bar:
+        show_bar(0, 1, "starting JAX")
+        yield on_case
+
+
+def _show(report: SuiteReport) -> None:
+    for part in report.parts:
+        if part is not report:
+            print()
+        _show_target(part, report.state)
+    if report.unproven:
+        heading("Not proven" if report.exit_code else "The result is partial")
+        for line in report.unproven:
+            say(line, indent=2, hang=2, style="yellow")
+
+
+def _show_target(report: SuiteReport, state: str) -> None:
+    run = report.run
+    _environment("Tested", run.environment)
+    if report.baseline:
+        _environment("Baseline", report.baseline.environment)
+    _grouped("Known differences from the formulas", [(why, one) for one in run.cases for why in one.differences])
+    _grouped("Skipped", [(case.message, case) for case in run.having(Outcome.SKIPPED) if not case.probe])
+    _probes(run)
+    if report.baseline:
+        _show_baseline(report.baseline, run)
+    _failures(run.having(Outcome.FAILED))
+    _summary(report, state)
+
+
+def _environment(title: str, one: Environment) -> None:
+    compiler = f"jaxlib {one.jaxlib}"
+    packages = [f"jax {one.jax}", *(f"{name} {version}" for name, version in sorted(one.plugins.items()))]
+    if one.build:
+        packages[:0] = [f"the XLA of {one.wheel}", compiler]
+        compiler = f"the quick build {one.build}"
+    devices = f"{one.devices} x {one.device_kind}"
+    if one.target == "cpu":
+        devices = count(one.devices, "virtual device")
+    if one.processes > 1:
+        devices += f" in {one.processes} processes"
+    say(f"{title}: {compiler} on {one.target}, {devices}", hang=2, style="bold")
+    say(f"{', '.join(packages)}, in {one.python}", indent=2, hang=2)
+    if one.xla_flags:
+        say(f"XLA_FLAGS={one.xla_flags}", indent=2, hang=2)
+
+
+def _grouped(title: str, reasons: Sequence[tuple[str, Case]]) -> None:
+    if reasons:
+        heading(title)
+    for reason, total in Counter(reason for reason, _ in reasons).items():
+        names = ", ".join(case.name for why, case in reasons if why == reason)
+        say(reason, indent=2, hang=2)
+        say(names if total <= _NAMED else count(total, "case"), indent=4, style="dim")
+
+
+def _probes(run: Run) -> None:
+    if run.probes:
+        heading("Probes")
+    for probe in run.probes:
+        style = ""
+        if probe.missing:
+            style = "red"
+        elif probe.may_retire:
+            style = "yellow"
+        say(f"{probe.patch}: {probe.shows.replace(Shows.UNKNOWN, 'cannot tell')}", indent=2, style=style)
+        say(probe.evidence, indent=4, style="dim")
+        if probe.may_retire:
+            unless = "it is patched (pass --patched)"
+            if run.environment.xla_flags:
+                unless += " or XLA_FLAGS did this"
+            say(f"This jaxlib already has the effect. Unless {unless}, the patch may be retired.", indent=4)
+
+
+def _failures(failed: Sequence[Case]) -> None:
+    for case in failed[:_IN_FULL]:
+        print()
+        say(f"FAILED {case.name}", style="red")
+        for line in case.message.splitlines():
+            text = line.lstrip()
+            if text.strip("^~"):  # A traceback's underlining would point astray once lines are wrapped.
+                say(text, indent=min(2 + len(line) - len(text), 20), hang=4)
+    if rest := failed[_IN_FULL:]:
+        heading(f"{len(rest)} more failed. See why with -k NAME, --json or --junit.")
+        say(", ".join(case.name for case in rest), indent=2)
+
+
+def _summary(report: SuiteReport, state: str) -> None:
+    run = report.run
+    print()
+    if run.environment.target == "gpu-compile":
+        say("The programs were compiled and not run, so no numbers were checked.")
+    if run.tally[Outcome.SKIPPED] == len(run.cases):
+        say("Every case was skipped, so nothing was shown. Try another -k or --target.", style="yellow")
+    if report.folder:
+        say(f"HLO and logs: {tidy_path(report.folder)}", hang=2)
+    tally = ", ".join(f"{number} {outcome}" for outcome, number in run.tally.items())
+    print(paint(f"{tally} in {report.seconds:.0f} s", colour_of(state)))
+
+
+def _show_baseline(baseline: Run, tested: Run) -> None:
+    both = pairs(baseline, tested)
+    measured = [(one.before.measures, one.after.measures) for one in both if one.before.measures and one.after.measures]
+    changed = [pair for pair in both if pair.changed]
+    print()
+    print(paint(table_line(("Against the baseline", "baseline", "tested", "change"), _COLUMNS, gap=""), "bold"))
+    for pair in changed:
+        _block(pair.after.name, list(_rows(pair)))
+    if measured:
+        sums = [row for name in _FIGURES for row in _figure(name, measured)]
+        _block(f"Sum over {count(len(measured), 'case')}", sums)
+    say(f"{len(changed)} of {len(both)} changed. Times within a factor of {NOISE} count as noise.", indent=2)
+    if failed := [pair.after.name for pair in both if pair.before.outcome == pair.after.outcome == Outcome.FAILED]:
+        say(f"Failing on the baseline too: {', '.join(failed)}", indent=2, hang=2)
+
+
+def _block(title: str, rows: Sequence[_Cells]) -> None:
+    say(title, indent=2)
+    for label, *figures in rows:
+        print(table_line((f"    {label}", *figures), _COLUMNS, gap=""))
+
+
+def _rows(pair: Pair) -> Iterator[_Cells]:
+    before, after = pair.before, pair.after
+    for name in pair.changed:
+        if name == "outcome":
+            yield name, before.outcome, after.outcome, ""
+        elif before.probe and after.probe:
+            yield "shows", before.probe.shows, after.probe.shows, ""
+        elif before.measures and after.measures:
+            sides = before.measures, after.measures
+            if name == "collectives":
+                yield from _collectives(*sides)
+            else:
+                yield from _figure(name, [sides])
+
+
+def _collectives(*sides: Measures) -> Iterator[_Cells]:
+    before, after = ({(one.kind, one.in_loop): (one.count, one.bytes) for one in side.collectives} for side in sides)
+    for key in sorted({*before, *after}):
+        label, in_loop = key
+        if in_loop:
+            label += " in a loop"
+        for unit, old, new in zip(("", ", bytes"), before.get(key, (0, 0)), after.get(key, (0, 0)), strict=True):
+            if old != new:
+                yield label + unit, f"{old:,}", f"{new:,}", _change(old, new)
+
+
+def _figure(name: str, measured: Sequence[tuple[Measures, Measures]]) -> Iterator[_Cells]:
+    label, read, write = _FIGURES[name]
+    if all(read(side) is not None for sides in measured for side in sides):
+        old, new = (sum(read(one) or 0 for one in column) for column in zip(*measured, strict=True))
+        yield label, write(old), write(new), _change(old, new)
+
+
+def _change(old: float, new: float) -> str:
+    if old in (0, new):
+        return ""
+    return f"{new / old - 1:+.1%}"
+
+
+def _as_json(report: SuiteReport) -> dict[str, object]:
+    return {
+        "exit": report.exit_code,
+        "state": report.state,
+        "unproven": report.unproven,
+        **_target_json(report),
+        "may_retire": list(dict.fromkeys(probe.patch for probe in report.probes if probe.may_retire)),
+        "also": [_target_json(part) for part in report.also],
+    }
+
+
+def _target_json(report: SuiteReport) -> dict[str, object]:
+    baseline = None
+    if report.baseline:
+        changed = {pair.after.name: pair.changed for pair in pairs(report.baseline, report.run) if pair.changed}
+        baseline = _run_json(report.baseline) | {"changed": changed}
+    return {
+        "seconds": report.seconds,
+        "folder": report.folder and str(report.folder),
+        **_run_json(report.run),
+        "baseline": baseline,
+    }
+
+
+def _run_json(run: Run) -> dict[str, object]:
+    return {"summary": run.tally, **asdict(run)}
+
+
+def _as_junit(report: SuiteReport) -> bytes:
+    suites = []
+    for part in report.parts:
+        run = part.run
+        cases = [
+            junit.JunitCase(case.name, _TAGS.get(case.outcome), _junit_text(case), case.seconds) for case in run.cases
+        ]
+        properties = {**asdict(run.environment), "state": report.state}
+        suites.append(junit.suite(f"xlapatch.{run.environment.target}", cases, properties, part.seconds))
+    if report.unproven:
+        gaps = [junit.JunitCase(line, "skipped", f"partial: {line}") for line in report.unproven]
+        suites.append(junit.suite("xlapatch.unproven", gaps, {}))
+    return junit.render(*suites)
+
+
+def _junit_text(case: Case) -> str:
+    if case.outcome in _TAGS or not case.probe:
+        return case.message
+    text = f"{case.probe.shows}: {case.probe.evidence}"
+    if case.probe.may_retire:
+        text += ". If this jaxlib is stock, the patch may be retired"
+    return text

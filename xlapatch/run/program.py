@@ -15,7 +15,7 @@ _FORWARDED = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, sign
 _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
-def locate(name: str, environment: Mapping[str, str]) -> str:
+def _locate(name: str, environment: Mapping[str, str]) -> str:
     if found := shutil.which(name, path=environment.get("PATH")):
         return found
     raise Unavailable(f"cannot run {name}", "Give a program that is executable, or on the PATH: python train.py.")
@@ -26,12 +26,13 @@ def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     sys.stdout.flush()
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execve(locate(command[0], environment), list(command), environment)
+    os.execve(_locate(command[0], environment), list(command), environment)
 
 
 def wait_for(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """The exit status, negative for a signal."""
-    executable, early = locate(command[0], environment), list[int]()
+    """Run the program, and return its exit status, which is negative for a signal."""
+    executable = _locate(command[0], environment)
+    early: list[int] = []
     child: subprocess.Popen[bytes] | None = None
 
     def forward(number: int, frame: object) -> None:
@@ -62,11 +63,13 @@ def _is_in_foreground() -> bool:
 
 
 def end_as(status: int) -> int:
-    """The status to exit with. If a signal killed the program, the same one now kills this process."""
-    if status < 0:
-        sys.stdout.flush()
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The program's core file is the one that matters.
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    return status if status >= 0 else 128 - status
+    """Return the status to exit with. If a signal killed the program, the same one now kills this process."""
+    if status >= 0:
+        return status
+    number = -status
+    sys.stdout.flush()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The program's core file is the one that matters.
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    return 128 + number

@@ -36,8 +36,10 @@ def description(gpu: str, xla: Path | None, manifest: Manifest | None, built_fro
         raise Unavailable(f"there is no XLA checkout at {folder} to describe the GPU", _WHERE)
     checkout = identify(folder)
     # Another revision than the compiler's own may describe a GPU with fields that it cannot parse.
-    known = (built_from, manifest.xla.base if manifest else None) if not checkout.prefix else ()
-    for revision in (*filter(None, known), "HEAD"):
+    revisions = [built_from, manifest.xla.base if manifest else None, "HEAD"]
+    if checkout.prefix:  # XLA is a folder of another repository, which has none of its commits.
+        revisions = ["HEAD"]
+    for revision in filter(None, revisions):
         if checkout.repo and (commit := checkout.repo.resolve(revision)):
             return _from_tree(gpu, checkout.repo.tree(commit, checkout.prefix))
     return _from_tree(gpu, FolderTree(checkout.root))
@@ -47,8 +49,7 @@ def _from_tree(gpu: str, xla: Tree) -> str:
     known = {Path(path).stem: path for folder in _FOLDERS for path in xla.files_under(folder) if path.endswith(_SUFFIX)}
     if not known:
         raise Unavailable(f"the XLA checkout has no descriptions of GPUs in {_FOLDERS[0]}", _WHERE)
-    file = xla.get(known[gpu]) if gpu in known else None
-    if not file:
+    if gpu not in known or not (file := xla.get(known[gpu])):
         hint = did_you_mean(gpu, known, f"It has: {', '.join(sorted(known))}.")
         raise BadInput(f"XLA describes no GPU named '{gpu}'", hint)
     return decode(file.data, "replace")

@@ -1,4 +1,4 @@
-"""Reads the collectives out of a compiled program's HLO text.
+"""Reads the collectives out of a compiled program's HLO text: their kinds, sizes and devices.
 
 jaxlib's bindings show neither an instruction's shape nor what it calls, so the text is the only stable source.
 """
@@ -7,6 +7,10 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 ALL_GATHER = "all-gather"
 ALL_REDUCE = "all-reduce"
@@ -22,6 +26,10 @@ _CALLS = re.compile(r"\b(?:calls|body|condition|to_apply|\w+_computations?)=(\{[
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([^\]]*)\]")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _SOURCE = re.compile(r'op_name="((?:[^"\\]|\\.)*)"')
+_Devices = NDArray[Any]
+_LISTED = re.compile(r"(?:replica_groups|source_target_pairs)=\{((?:\{[\d,]*\},?)*)\}")
+_IOTA = re.compile(r"replica_groups=\[\d+,(\d+)\](<=\S+?)(?:, |$)")
+_MESH = re.compile(r"replica_groups=mesh\[([^\]]*)\](?:, device_ids=\((.*?)\))? \{([^}]*)\}")
 
 
 @dataclass(frozen=True)
@@ -47,14 +55,15 @@ class Collective:
 
 
 def instructions(text: str) -> Iterator[Instruction]:
-    """Every instruction that the entry computation reaches, once for each place that calls it."""
+    """Yield every instruction that the entry computation reaches, once for each place that calls it."""
     computations: dict[str, list[tuple[str, ...]]] = {}
     current: list[tuple[str, ...]] = []
     entry = None
     for line in text.splitlines():
         if header := _COMPUTATION.fullmatch(line):
             current = computations[header[2]] = []
-            entry = header[2] if header[1] else entry
+            if header[1]:
+                entry = header[2]
         elif instruction := _INSTRUCTION.fullmatch(line):
             current.append(instruction.groups())
     if entry is None:
@@ -72,7 +81,7 @@ def instructions(text: str) -> Iterator[Instruction]:
 
 
 def collectives(text: str) -> list[Collective]:
-    """The program's collectives. An asynchronous one counts once, at its start."""
+    """List the program's collectives. An asynchronous one counts once, at its start."""
     found = []
     for instruction in instructions(text):
         opcode = instruction.opcode
@@ -83,8 +92,9 @@ def collectives(text: str) -> list[Collective]:
         # A start's shape is (operands, result, scratch). Only the older form of all-reduce has just its result.
         if kind != opcode and (kind != ALL_REDUCE or shape.startswith("((")):
             shape = _tuple_elements(shape)[1]
-        source = _SOURCE.search(instruction.rest)
-        brief = f"%{instruction.name} = {shape}" + (f" from {source[1]}" if source else "")
+        brief = f"%{instruction.name} = {shape}"
+        if source := _SOURCE.search(instruction.rest):
+            brief += f" from {source[1]}"
         found.append(Collective(kind, _bytes(shape), instruction.in_loop, brief, _STRING.sub("", instruction.rest)))
     return found
 
@@ -105,3 +115,50 @@ def _bytes(shape: str) -> int:
         math.ceil(int(bits or 8) * math.prod(map(int, re.findall(r"\d+", sizes))) / 8)
         for bits, sizes in _ARRAY.findall(shape)
     )
+
+
+def groups_of(attributes: str, devices: int) -> list[list[int]] | None:
+    """Read the groups in any of HLO's three spellings, or a permute's pairs. Return None for another spelling."""
+    if listed := _LISTED.search(attributes):
+        groups = [_numbers(group) for group in re.findall(r"\{[\d,]*\}", listed[1])]
+    elif iota := _IOTA.search(attributes):
+        groups = _device_order(iota[2]).reshape(-1, int(iota[1])).tolist()
+    elif mesh := _MESH.search(attributes):
+        groups = _along_axes(*mesh.groups()).tolist()
+    else:
+        return None
+    # Without global ids, the one replica stands for all of its partitions.
+    if groups in ([], [[0]]):
+        return [list(range(devices))]
+    return groups
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", text)]
+
+
+def _device_order(text: str) -> _Devices:
+    """Read a list of devices, or its short form, such as `[2,4]T(1,0)`."""
+    if "[" not in text:
+        return np.array(_numbers(text))
+    shape, _, order = text.rpartition("<=")[2].partition("T")
+    sizes = _numbers(shape)
+    return np.arange(math.prod(sizes)).reshape(sizes).transpose(_numbers(order) or range(len(sizes))).ravel()
+
+
+def _along_axes(axes: str, order: str | None, chosen: str) -> _Devices:
+    """List the groups of a mesh's `chosen` axes. `'x':(2)4` is the part of size 4 of `x`, below one of size 2."""
+    sizes = {name: int(size) for name, size in re.findall(r"'([^']*)'=(\d+)", axes)}
+    count = math.prod(sizes.values())
+    offsets = np.zeros(1, int)
+    for name, major, size in re.findall(r"'([^']*)'(?::\((\d+)\)(\d+))?", chosen):
+        length = int(size or sizes[name])
+        before = math.prod(list(sizes.values())[: list(sizes).index(name)]) * int(major or 1)
+        offsets = np.add.outer(offsets, np.arange(length) * (count // before // length)).ravel()
+    starts, taken = [], set[int]()
+    for place in range(count):
+        if place not in taken:
+            starts.append(place)
+            taken.update((place + offsets).tolist())
+    devices = _device_order(order or f"[{count}]")
+    return np.asarray(devices[np.add.outer(starts, offsets)])

@@ -1,6 +1,8 @@
 """What a worker is told. It travels as JSON."""
 
+import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -34,7 +36,9 @@ class Devices:
         # With --gpus-per-task or --gpu-bind, Slurm shows a task only its own GPUs, and they are numbered from 0.
         visible = next((environment[name].split(",") for name in _VISIBLE if environment.get(name)), None)
         sees_only_its_own = "SLURM_GPUS_PER_TASK" in environment or (visible is not None and len(visible) <= each)
-        first = 0 if sees_only_its_own else each * int(environment["SLURM_LOCALID"])
+        first = 0
+        if not sees_only_its_own:
+            first = each * int(environment["SLURM_LOCALID"])
         return list(range(first, first + each))
 
 
@@ -63,10 +67,18 @@ class Job:
     """The fingerprint that the plugin must report, if the Python is said to hold a quick build."""
 
     def events(self, rank: int) -> Path:
-        """The file to which a process appends what happens, as a JSON object a line."""
+        """Return the file to which a process appends what happens, as a JSON object a line."""
         return Path(self.folder, f"events-{rank}.jsonl")
 
     def save(self) -> Path:
         path = Path(self.folder, "job.json")
         path.write_text(json.dumps(asdict(self)))
         return path
+
+
+def file_name(case: str) -> str:
+    """Turn a case's name into that of a file. No two cases get the same."""
+    tidy = re.sub(r"[^A-Za-z0-9_.-]+", "_", case)[-100:]
+    if tidy == case:
+        return case
+    return f"{tidy}-{hashlib.sha256(case.encode()).hexdigest()[:8]}"

@@ -1,12 +1,13 @@
 """What to test, and where."""
 
 import os
+import shutil
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from xlapatch.errors import BadInput, Problem, did_you_mean
+from xlapatch.errors import BadInput, Problem, Unavailable, did_you_mean
 from xlapatch.manifest.schema import Manifest
 from xlapatch.suite.job import Devices, Probe
 from xlapatch.suite.probes import ON_BY_DEFAULT, SHIPPED
@@ -30,8 +31,8 @@ class SuitePlan:
     """The user's pytest files and folders."""
     root: Path = Path()
     """The folder from which the user's tests are named."""
-    variables: Mapping[str, str | None] = field(default_factory=dict)
-    """Set for the workers, on top of this process's environment. None unsets."""
+    variables: Mapping[str, str] = field(default_factory=os.environ.copy)
+    """The workers' environment."""
     timeout: float | None = None
     """For one case. By default it depends on the target."""
     out: Path | None = None
@@ -39,17 +40,16 @@ class SuitePlan:
 
 
 def probes_for(manifest: Manifest | None, built: Collection[str], *, has_series: bool) -> tuple[Probe, ...]:
-    """A probe for each patch that is on or in `built`, the patches of the jaxlib's record. With no manifest, Alpa's.
+    """List a probe for each patch that is on, or that the jaxlib's record has in `built`. With no manifest, Alpa's.
 
     `has_series` says that the jaxlib has the patches that are on, whatever its record says.
     """
-    on = [entry.name for entry in manifest.patches if entry.on] if manifest else ON_BY_DEFAULT
-    patched = {*built, *on} if has_series else set(built)
     if manifest is None:
-        return tuple(Probe(name, name, name in patched) for name in SHIPPED if name in (*on, *patched))
+        names = [name for name in SHIPPED if name in (*ON_BY_DEFAULT, *built)]
+        return tuple(Probe(name, name, has_series or name in built) for name in names)
     probes, problems = [], []
     for entry in manifest.patches:
-        if not entry.on and entry.name not in patched:
+        if not entry.on and entry.name not in built:
             continue
         source, where = entry.probe, f"{manifest.path}:{entry.line}"
         if source and ":" in source:
@@ -61,7 +61,7 @@ def probes_for(manifest: Manifest | None, built: Collection[str], *, has_series:
         elif source and source not in SHIPPED:
             hint = did_you_mean(source, SHIPPED, f"Use FILE.py:FUNCTION, or one of: {', '.join(SHIPPED)}.")
             problems.append(Problem(f"no shipped probe is named '{source}'", hint, where))
-        probes.append(Probe(entry.name, source, entry.name in patched))
+        probes.append(Probe(entry.name, source, has_series or entry.name in built))
     BadInput.raise_for(problems)
     return tuple(probes)
 
@@ -73,3 +73,25 @@ def tests_for(manifest: Manifest | None) -> tuple[Path, ...]:
     missing = [test for test in manifest.tests if not (manifest.folder / test).exists()]
     BadInput.raise_for([Problem(f"{test}, in 'tests', does not exist", hint, str(manifest.path)) for test in missing])
     return tuple(manifest.folder / test for test in manifest.tests)
+
+
+def slurm_tasks(wanted: int | None) -> int:
+    """Return how many processes to start in the current Slurm allocation."""
+    if "SLURM_JOB_ID" not in os.environ:
+        raise Unavailable("--slurm needs an allocation", "Run this from an sbatch script, or under salloc.")
+    if os.environ.get("SLURM_PROCID", "0") != "0":
+        raise BadInput("--slurm starts its own tasks", "Run it once, without srun in front.")
+    return int(wanted or os.environ.get("SLURM_NTASKS") or os.environ.get("SLURM_JOB_NUM_NODES", 1))
+
+
+def check_devices(devices: Devices) -> None:
+    """Raise if the suite cannot be started on these devices."""
+    if devices.target == "gpu-compile" and (devices.processes > 1 or devices.slurm):
+        raise BadInput("gpu-compile runs nothing, so it has no use for more processes", "Give --devices alone.")
+    if devices.target == "gpu-compile" and not devices.gpu_config.strip():
+        raise BadInput("the GPU's description is empty", "Give --gpu one of XLA's .txtpb files.")
+    if devices.count and devices.count % devices.processes:
+        message = f"{devices.count} devices cannot be shared equally among {devices.processes} processes"
+        raise BadInput(message, "Make --devices a multiple of --processes.")
+    if devices.slurm and not shutil.which("srun"):
+        raise Unavailable("srun is not on the PATH", "Use --slurm on a Slurm cluster, from sbatch or salloc.")

@@ -53,7 +53,7 @@ class ProbeResult:
         return (self.expected, self.shows) == (Shows.STOCK, Shows.PATCHED)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Case:
     name: str
     outcome: Outcome
@@ -94,6 +94,10 @@ class Run:
         return [case for case in self.cases if case.outcome == outcome]
 
     @property
+    def probes(self) -> list[ProbeResult]:
+        return [case.probe for case in self.cases if case.probe]
+
+    @property
     def tally(self) -> dict[Outcome, int]:
         return {outcome: len(self.having(outcome)) for outcome in Outcome}
 
@@ -116,32 +120,45 @@ class SuiteReport:
         return (self, *self.also)
 
     @property
+    def probes(self) -> list[ProbeResult]:
+        return [probe for part in self.parts for probe in part.run.probes]
+
+    @property
     def exit_code(self) -> int:
         if any(part.run.having(Outcome.FAILED) for part in self.parts):
             return Refused.exit_code
-        return 0 if any(part.run.having(Outcome.PASSED) for part in self.parts) else Unavailable.exit_code
+        if any(part.run.having(Outcome.PASSED) for part in self.parts):
+            return 0
+        return Unavailable.exit_code
 
     @property
     def unproven(self) -> list[str]:
         """Say what the run could not show. A probe that can tell on one target need not on the others."""
         alone = (part.run.environment for part in self.parts if part.run.environment.devices == 1)
         lines = [f"On {one.target}, one device shards nothing: the models only compile and run." for one in alone]
-        probes = [case.probe for part in self.parts for case in part.run.cases if case.probe]
-        told = {probe.patch for probe in probes if probe.shows is not Shows.UNKNOWN}
-        blind = {it.patch: it.evidence for it in probes if it.expected is Shows.PATCHED and it.patch not in told}
-        lines += [f"The probe of {patch} cannot tell whether it has its effect: {why}." for patch, why in blind.items()]
+        told = {probe.patch for probe in self.probes if probe.shows is not Shows.UNKNOWN}
+        built = {probe.patch: probe.evidence for probe in self.probes if probe.expected is Shows.PATCHED}
+        for patch, why in built.items():
+            if patch not in told:
+                lines.append(f"The probe of {patch} cannot tell whether it has its effect: {why}.")
         return [*lines, *self.untried]
 
     @property
     def state(self) -> str:
         """One of passed, partial, failed and unavailable, as for a stage of the nightly job."""
+        if self.exit_code == Refused.exit_code:
+            return "failed"
         if self.exit_code:
-            return "failed" if self.exit_code == Refused.exit_code else "unavailable"
-        return "partial" if self.unproven else "passed"
+            return "unavailable"
+        if self.unproven:
+            return "partial"
+        return "passed"
 
 
 @dataclass(frozen=True)
 class Pair:
+    """One case, on the baseline and on the jaxlib under test."""
+
     before: Case
     after: Case
 

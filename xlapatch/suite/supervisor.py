@@ -4,33 +4,107 @@ Workers take the cases in order and in step, and report each. When one dies or g
 yet reported fails with what the log says, and new workers take up the rest.
 """
 
+import contextlib
+import importlib.util
 import json
 import os
 import re
 import signal
+import socket
+import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from xlapatch.errors import BadInput, Unavailable, XlapatchError
 from xlapatch.suite.job import CASE_MARK, GPU_TIMEOUT, TIMEOUT, Job
-from xlapatch.suite.launch import Launcher, Workers
 from xlapatch.suite.results import Case, Environment, Outcome, Run
+from xlapatch.system.processes import find_python, stop
 from xlapatch.system.store import from_json
 from xlapatch.system.text import decode
 
+_BOOT = Path(__file__).with_name("worker") / "boot.py"
+_LENT = ("xlapatch", "pytest", "_pytest", "py", "pluggy", "iniconfig", "packaging", "pygments")
+"""All pure Python, so another interpreter can import them from where they lie."""
+
+Workers = list[subprocess.Popen[bytes]]
 _POLL_SECONDS = 0.05
 _START_SECONDS = 300
 """The least time allowed for starting: a cold import of JAX and CUDA from a network disk is slow."""
 _GRACE_SECONDS = 10
 """For the other processes to finish a case that one has failed, and for all to exit."""
 _LINES = 12
+_ERRORS = {kind.exit_code: kind for kind in (BadInput, Unavailable)}
 _STACK = re.compile(r"^(?:Fatal Python error|Current thread|Thread 0x|Stack \(most recent)", re.MULTILINE)
 _NOISE = re.compile(rf"\s*$|\s+@ |\*\*\* |{CASE_MARK}|.*GSPMD sharding propagation is going to be deprecated")
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (\S+)', re.MULTILINE)
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x", re.MULTILINE)
+
+
+class Launcher:
+    """Starts the workers of a job: alone, several over loopback, or through Slurm."""
+
+    def __init__(self, python: str, variables: Mapping[str, str]) -> None:
+        self.python = find_python(python)
+        self._variables = variables
+
+    @contextlib.contextmanager
+    def start(self, job: Job, log: IO[bytes]) -> Iterator[Workers]:
+        """Start the processes. None outlives the block."""
+        processes = job.devices.processes
+        if processes > 1 and not job.devices.slurm:
+            job = replace(job, coordinator=f"127.0.0.1:{_free_port()}")
+        command = [self.python, str(_BOOT), json.dumps(_lent_folders()), str(job.save())]
+        if job.devices.slurm:
+            commands = [["srun", f"--ntasks={processes}", "--kill-on-bad-exit=1", "--export=ALL", *command]]
+        else:
+            commands = [[*command, str(rank)] for rank in range(processes)]
+        environment = self._environment(job)
+        with contextlib.ExitStack() as stack:
+            workers = []
+            for words in commands:
+                # A worker ends itself when its standard input closes, so even SIGKILL here leaves none behind.
+                worker = subprocess.Popen(
+                    words, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment, start_new_session=True
+                )
+                stack.callback(_stop, worker)
+                workers.append(worker)
+            yield workers
+
+    def _environment(self, job: Job) -> dict[str, str]:
+        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **self._variables}
+        environment["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+        environment.pop("PYTEST_ADDOPTS", None)
+        if job.devices.target in ("cpu", "gpu-compile"):
+            environment["JAX_PLATFORMS"] = "cpu"
+        elif "cpu" not in (environment.get("JAX_PLATFORMS") or "cpu").split(","):
+            environment["JAX_PLATFORMS"] += ",cpu"  # Some probes use the CPU compiler.
+        if job.coordinator:
+            environment["no_grpc_proxy"] = "127.0.0.1"
+        if not job.tests:
+            environment |= {"JAX_ENABLE_X64": "false", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": ""}
+        return environment
+
+
+def _lent_folders() -> dict[str, str]:
+    """Map each package that a worker may borrow to the folder that holds it."""
+    origins = {name: Path(spec.origin) for name in _LENT if (spec := importlib.util.find_spec(name)) and spec.origin}
+    return {name: str(file.parents[file.stem == "__init__"]) for name, file in origins.items()}
+
+
+def _free_port() -> int:
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        return int(holder.getsockname()[1])
+
+
+def _stop(worker: subprocess.Popen[bytes]) -> None:
+    """SIGTERM first: a worker then logs where it stood, and srun ends its tasks."""
+    stop(worker)
+    if worker.stdin:
+        worker.stdin.close()
 
 
 @dataclass
@@ -53,7 +127,7 @@ class _Feed:
 
     def _take(self, event: str, data: Any) -> None:
         if event == "error":
-            raise (BadInput if data["exit"] == BadInput.exit_code else Unavailable)(data["message"], data["hint"])
+            raise _ERRORS[data["exit"]](data["message"], data["hint"])
         if event == "environment":
             self.environment = from_json(Environment, data)
         elif event == "names":
@@ -106,11 +180,12 @@ class _Attempt:
 
     @property
     def _timeout(self) -> float:
-        is_on_gpus = self.environment is not None and self.environment.target == "gpu"
-        return self._given_timeout or (GPU_TIMEOUT if is_on_gpus else TIMEOUT)
+        if self.environment and self.environment.target == "gpu":
+            return self._given_timeout or GPU_TIMEOUT
+        return self._given_timeout or TIMEOUT
 
     def run(self, launcher: Launcher) -> Iterator[tuple[Case, list[str]]]:
-        """Each case as it ends, with the names that are left."""
+        """Yield each case as it ends, with the names that are left."""
         for feed in self._feeds:
             feed.path.write_bytes(b"")
         try:

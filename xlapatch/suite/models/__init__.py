@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from xlapatch.suite.models import conv, embedding, experts, loops, mlp, transformer, zero
+from xlapatch.suite.models import conv, mlp, transformer
 from xlapatch.suite.sharding.step import Setting, Step
 
 _ALL = ("data", "model", "2d")
@@ -14,13 +14,13 @@ MODELS: dict[str, tuple[Callable[[Setting], Step], tuple[str, ...]]] = {
     "conv": (conv.conv, _ALL),
     "depthwise": (conv.depthwise, _ALL),
     "spatial": (conv.spatial, ("model",)),
-    "moe": (experts.moe, _ALL),
-    "embedding_rows": (embedding.rows, _ALL),
-    "embedding_columns": (embedding.columns, ("model", "2d")),
+    "moe": (transformer.moe, _ALL),
+    "embedding_rows": (transformer.rows, _ALL),
+    "embedding_columns": (transformer.columns, ("model", "2d")),
     "dropout": (mlp.dropout, _ALL),
-    "accumulation": (loops.accumulation, _ALL),
-    "scanned": (loops.scanned, _ALL),
-    "zero2": (zero.zero2, ("data", "2d")),
-    "zero3": (zero.zero3, ("data", "2d")),
+    "accumulation": (mlp.accumulation, _ALL),
+    "scanned": (mlp.scanned, _ALL),
+    "zero2": (mlp.zero2, ("data", "2d")),
+    "zero3": (mlp.zero3, ("data", "2d")),
 }
 """Each model, and the meshes on which it differs from the others."""

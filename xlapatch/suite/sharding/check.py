@@ -1,99 +1,137 @@
 """Compiles a step for a mesh, and checks its collectives, its shardings and its numbers."""
 
+import contextlib
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import numpy as np
+import pytest
 from jax.sharding import Mesh, Sharding
+from numpy.typing import NDArray
 
 from xlapatch.suite import hlo
-from xlapatch.suite.sharding import formula, groups, numbers
-from xlapatch.suite.sharding.step import Setting, Spec, Step, Values
-from xlapatch.suite.sharding.target import Target, sharding
+from xlapatch.suite.results import Measures
+from xlapatch.suite.sharding import formula
+from xlapatch.suite.sharding.step import BOTH, DATA, MODEL, Setting, Spec, Step, Target, Tensor, Values, sharding
 
 TIMED_STEPS = 9
+TOLERANCE = 1e-4
+"""Of a result's largest magnitude. Summing float32 in another order stays well below it."""
+PRECISION = "highest"
+"""By default a GPU multiplies in TF32, whose rounding would drown small faults."""
 _GSPMD_INPUTS = "the GPU pipeline does not let GSPMD shard an input that has no annotation"
+_SHARDY = "jax_use_shardy_partitioner"
 
-
-class NoGspmd(Exception):
-    """This JAX accepts the setting that picks GSPMD, and ignores it."""
+Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass
 class Findings:
-    text: str
-    collectives: list[hlo.Collective]
-    compile_seconds: float
-    peak_bytes: int | None
-    step_seconds: float | None = None
+    text: str = ""
+    """The optimised HLO."""
+    measures: Measures | None = None
     differences: list[str] = field(default_factory=list)
     """The known differences from the formula that the program has."""
     faults: list[str] = field(default_factory=list)
     """The lines of the diagnosis. A good program has none."""
 
 
-def check(step: Step, setting: Setting, target: Target, reference: numbers.Arrays | None = None) -> Findings:
-    """`reference` is what `numbers.on_one_device(step)` gives, for a caller that has it already."""
+@contextlib.contextmanager
+def compiler(*, gspmd: bool) -> Iterator[None]:
+    """Partition with GSPMD or Shardy inside the block, and multiply in full precision."""
+    with contextlib.ExitStack() as stack:
+        if hasattr(jax.config, _SHARDY):
+            stack.callback(jax.config.update, _SHARDY, getattr(jax.config, _SHARDY))
+            jax.config.update(_SHARDY, not gspmd)
+        stack.enter_context(jax.default_matmul_precision(PRECISION))
+        yield
+
+
+def require_gspmd(lowered: jax.stages.Lowered) -> None:
+    """Skip the case on a JAX that accepts the setting which picks GSPMD, and ignores it."""
+    if "sdy." in lowered.as_text():
+        pytest.skip("this JAX has no GSPMD: it always partitions with Shardy")
+
+
+def check(step: Step, setting: Setting, target: Target, reference: Arrays | None = None) -> Findings:
+    """Hold a step to its formula. `reference` is what `on_one_device(step)` gives, for a caller that has it."""
     mesh = target.mesh(setting.data, setting.model)
-    inputs = numbers.random_inputs(step.inputs)
-    with jax.default_matmul_precision(numbers.PRECISION):
-        compiled, seconds = _compile(step, inputs, mesh, setting, target)
-        text = compiled.as_text() or ""
-        findings = Findings(text, hlo.collectives(text), seconds, _peak_bytes(compiled))
+    inputs = _random_inputs(step.inputs)
+    with compiler(gspmd=setting.gspmd):
+        lowered = _lower(step, inputs, mesh)
+        if setting.gspmd:
+            require_gspmd(lowered)
+        start = time.perf_counter()
+        compiled = target.compile(lowered)
+        compile_seconds = time.perf_counter() - start
 
-        differences = formula.match(findings.collectives, step.formula, step.known)
-        if differences is None:
-            findings.faults += formula.explain(findings.collectives, step.formula, step.known)
-        else:
-            axes = [groups.axis_of(one, setting.data, setting.model) for one in findings.collectives]
-            terms = formula.adjusted(step.formula, differences)
-            findings.faults += formula.misplaced(findings.collectives, axes, terms)
-        findings.differences += dict.fromkeys(difference.why for difference in differences or ())
-        chosen = compiled.input_shardings[0][0]
-        if not all(isinstance(one, Sharding) for one in (*chosen.values(), *compiled.output_shardings.values())):
-            findings.faults.append("the compiler reports no shardings: it did not partition the program")
-            return findings
+    findings = Findings(compiled.as_text() or "")
+    collectives = hlo.collectives(findings.text)
+    _check_collectives(step, setting, collectives, findings)
+    chosen = compiled.input_shardings[0][0]
+    step_seconds = None
+    if not all(isinstance(one, Sharding) for one in (*chosen.values(), *compiled.output_shardings.values())):
+        findings.faults.append("the compiler reports no shardings: it did not partition the program")
+    else:
         _check_shardings(step, setting, mesh, compiled, findings)
-
         if target.runs:
-            placed = numbers.place(inputs, chosen)
+            placed = {name: place(array, chosen[name]) for name, array in inputs.items()}
             results = jax.block_until_ready(compiled(placed))
-            findings.step_seconds = statistics.median(_time_steps(compiled, placed))
-            findings.faults += numbers.compare(results, reference or numbers.on_one_device(step))
+            step_seconds = statistics.median(_time_steps(compiled, placed))
+            findings.faults += compare(results, reference or on_one_device(step))
+    findings.measures = Measures(formula.traffic(collectives), _peak_bytes(compiled), compile_seconds, step_seconds)
     return findings
 
 
-def _compile(
-    step: Step, inputs: numbers.Arrays, mesh: Mesh, setting: Setting, target: Target
-) -> tuple[jax.stages.Compiled, float]:
+def _lower(step: Step, inputs: Arrays, mesh: Mesh) -> jax.stages.Lowered:
     def train(values: Values) -> Values:  # New each time, so that none of JAX's caches has it.
         return step.function(values, lambda x, spec: jax.lax.with_sharding_constraint(x, sharding(mesh, spec)))
 
+    given = {name: sharding(mesh, tensor.spec) for name, tensor in step.inputs.items() if tensor.annotated}
     shapes = {
-        name: jax.ShapeDtypeStruct(
-            one.shape, inputs[name].dtype, sharding=sharding(mesh, one.spec) if one.annotated else None
-        )
-        for name, one in step.inputs.items()
+        name: jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=given.get(name)) for name, one in inputs.items()
     }
-    before = getattr(jax.config, "jax_use_shardy_partitioner", None)
-    if before is not None:
-        jax.config.update("jax_use_shardy_partitioner", not setting.gspmd)
-    try:
-        lowered = jax.jit(train).lower(shapes)
-        if setting.gspmd and "sdy." in lowered.as_text():
-            raise NoGspmd
-        start = time.perf_counter()
-        return target.compile(lowered), time.perf_counter() - start
-    finally:
-        if before is not None:
-            jax.config.update("jax_use_shardy_partitioner", before)
+    return jax.jit(train).lower(shapes)
+
+
+def _check_collectives(step: Step, setting: Setting, collectives: list[hlo.Collective], findings: Findings) -> None:
+    differences = formula.match(collectives, step.formula, step.known)
+    if differences is None:
+        findings.faults += formula.explain(collectives, step.formula, step.known)
+        return
+    axes = [axis_of(one, setting.data, setting.model) for one in collectives]
+    findings.faults += formula.misplaced(collectives, axes, formula.adjusted(step.formula, differences))
+    findings.differences += [difference.why for difference in differences]
+
+
+def axis_of(collective: hlo.Collective, data: int, model: int) -> str:
+    """Return DATA, MODEL or BOTH; or else the groups as text, if they follow no axis of a `data` by `model` mesh.
+
+    Wrong groups move the right number of bytes. Where nothing runs, as on `gpu-compile`, only this shows them.
+    """
+    devices = np.arange(data * model).reshape(data, model)
+    found = hlo.groups_of(collective.attributes, devices.size)
+    if found is None:
+        return "groups that cannot be read"
+    for axis, lines in ((DATA, devices.T), (MODEL, devices), (BOTH, devices.reshape(1, -1))):
+        expected = lines.tolist()
+        if collective.kind == hlo.PERMUTE:
+            fits = all(any(set(pair) <= set(line) for line in expected) for pair in found)
+        elif collective.kind == hlo.ALL_REDUCE:
+            fits = sorted(map(sorted, found)) == expected
+        else:  # The order within a group is that of the pieces.
+            fits = sorted(found) == expected
+        if fits and len(expected[0]) > 1:
+            return axis
+    return "".join("{" + ",".join(map(str, group)) + "}" for group in found)
 
 
 def _check_shardings(step: Step, setting: Setting, mesh: Mesh, compiled: Any, findings: Findings) -> None:
-    def compare(what: str, found: Any, spec: Spec, rank: int) -> None:
+    def expect(what: str, found: Any, spec: Spec, rank: int) -> None:
         expected = sharding(mesh, spec)
         if not found.is_equivalent_to(expected, rank):
             shown = getattr(found, "spec", found)
@@ -103,16 +141,15 @@ def _check_shardings(step: Step, setting: Setting, mesh: Mesh, compiled: Any, fi
         tensor = step.inputs[name]
         left_whole = found.is_fully_replicated and not sharding(mesh, tensor.spec).is_fully_replicated
         if setting.gpu and setting.gspmd and left_whole and not tensor.annotated:
-            if _GSPMD_INPUTS not in findings.differences:
-                findings.differences.append(_GSPMD_INPUTS)
+            findings.differences.append(_GSPMD_INPUTS)
         else:
-            compare(f"input {name}", found, tensor.spec, len(tensor.shape))
+            expect(f"input {name}", found, tensor.spec, len(tensor.shape))
     for name, found in compiled.output_shardings.items():
-        compare(f"result {name}", found, step.outputs[name], len(compiled.out_info[name].shape))
+        expect(f"result {name}", found, step.outputs[name], len(compiled.out_info[name].shape))
 
 
 def _peak_bytes(compiled: jax.stages.Compiled) -> int | None:
-    """What XLA's buffer assignment reserves on one device."""
+    """Return what XLA's buffer assignment reserves on one device."""
     memory = compiled.memory_analysis()
     if memory is None:
         return None
@@ -125,3 +162,52 @@ def _time_steps(compiled: jax.stages.Compiled, inputs: Values) -> Iterator[float
         start = time.perf_counter()
         jax.block_until_ready(compiled(inputs))
         yield time.perf_counter() - start
+
+
+def _random_inputs(tensors: Mapping[str, Tensor]) -> Arrays:
+    """Make the same inputs in every process."""
+    random = np.random.default_rng(0)
+    inputs: Arrays = {}
+    for name, tensor in tensors.items():
+        if tensor.below is None:
+            inputs[name] = np.asarray(random.normal(0, tensor.scale, tensor.shape), np.float32)
+        else:
+            inputs[name] = np.asarray(random.integers(tensor.below, size=tensor.shape), np.int32)
+    return inputs
+
+
+def on_one_device(step: Step) -> Arrays:
+    with jax.default_matmul_precision(PRECISION):
+        results = jax.jit(lambda values: step.function(values, lambda x, spec: x))(_random_inputs(step.inputs))
+    return {name: np.asarray(result) for name, result in results.items()}
+
+
+def place(array: NDArray[Any], where: Sharding) -> jax.Array:
+    """Give each of this process's devices its part of an array."""
+    return jax.make_array_from_callback(array.shape, where, array.__getitem__)
+
+
+def compare(results: Values, reference: Arrays) -> list[str]:
+    """Return a line for each result that differs from a single device's."""
+    faults = []
+    for name, result in results.items():
+        allowed = TOLERANCE * np.abs(reference[name]).max()
+        if fault := wrong_value(result, reference[name], allowed, "as on a single device"):
+            faults.append(f"value of {name}{fault}")
+    return faults
+
+
+def wrong_value(result: jax.Array, whole: NDArray[Any], allowed: float, origin: str) -> str:
+    """Describe the worst error beyond `allowed`, if any. Every device's copy is read, so replicas must agree too."""
+    for shard in result.addressable_shards:
+        expected = whole[shard.index]
+        found = np.asarray(shard.data, np.float64)
+        error = np.abs(found - expected)
+        if not (error <= allowed).all():  # Written so that NaN fails.
+            worst = np.unravel_index(error.argmax(), error.shape)
+            index = [int(at) + (part.start or 0) for at, part in zip(worst, shard.index, strict=True)]
+            return (
+                f"{index or ''} on device {shard.device.id}: expected {expected[worst]:.8g} {origin}, "
+                f"give or take {allowed:.1g}, found {found[worst]:.8g}"
+            )
+    return ""

@@ -1,11 +1,16 @@
-"""What a case is: a function, its tensors with their shardings, and the collectives that it should need."""
+"""What a case is: a function, its sharded tensors, the collectives that it should need, and the devices."""
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from xlapatch.flags.arguments import VARIABLE, split_flags
 from xlapatch.suite.sharding.formula import Difference, Term
 
 DATA = "data"
@@ -58,7 +63,7 @@ class Setting:
 
     def over(self, axis: str, *terms: Term) -> list[Term]:
         """`terms`, between the devices along `axis`; or nothing, if it is one device long."""
-        return [replace(term, axis=axis) for term in terms] if self.size(axis) > 1 else []
+        return [replace(term, axis=axis) for term in terms if self.size(axis) > 1]
 
 
 @dataclass(frozen=True)
@@ -69,3 +74,40 @@ class Step:
     """The sharding that the compiler must derive for each result."""
     formula: Sequence[Term]
     known: Sequence[Difference] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the `target` fixture and every probe are given."""
+
+    devices: tuple[Any, ...]
+    runs: bool = True
+    """False when the devices are only described, so that programs compile but cannot run."""
+
+    @property
+    def gpu(self) -> bool:
+        return bool(self.devices[0].platform != "cpu")
+
+    @property
+    def rows(self) -> int:
+        """The length of the shorter axis of the squarest 2D mesh."""
+        count = len(self.devices)
+        return max(rows for rows in range(1, math.isqrt(count) + 1) if count % rows == 0)
+
+    def mesh(self, data: int, model: int = 1) -> Mesh:
+        """All the devices, along the axes "data" and "model"."""
+        return Mesh(np.array(self.devices).reshape(data, model), (DATA, MODEL))
+
+    def compile(self, lowered: jax.stages.Lowered, options: Mapping[str, Any] | None = None) -> jax.stages.Compiled:
+        defaults: dict[str, Any] = {}
+        if not self.runs:
+            defaults["xla_gpu_autotune_level"] = 0  # Autotuning times kernels on the GPU.
+            if "xla_gpu_enable_triton_gemm" not in split_flags(os.environ.get(VARIABLE, "")).values:
+                defaults["xla_gpu_enable_triton_gemm"] = False  # Triton's matmuls compile slowly.
+        return lowered.compile({**defaults, **(options or {})})
+
+
+def sharding(mesh: Mesh, spec: Spec) -> NamedSharding:
+    """`spec` on `mesh`, without the axes that are one device long: a user would not have written them."""
+    axes = (axis if axis and mesh.shape[axis] > 1 else None for axis in spec)
+    return NamedSharding(mesh, PartitionSpec(*axes))

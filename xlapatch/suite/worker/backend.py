@@ -14,7 +14,7 @@ from jax.experimental import topologies
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.suite.job import VIRTUAL_DEVICES, Devices, Job
 from xlapatch.suite.results import Environment
-from xlapatch.suite.sharding.target import Target
+from xlapatch.suite.sharding.step import Target
 
 _PLUGIN = re.compile(r"jax[-_](cuda|rocm)\d*[-_](pjrt|plugin)")
 
@@ -32,7 +32,7 @@ def connect(job: Job, rank: int) -> Target:
 
 
 def _quick_build() -> dict[str, str]:
-    """What the plugin of a quick build has reported, if JAX runs on one."""
+    """Return what the plugin of a quick build has reported, if JAX runs on one."""
     return dict(getattr(sys.modules.get("xlapatch_quick"), "loaded", {}))
 
 
@@ -55,13 +55,18 @@ def _target(job: Job, rank: int) -> Target:
 
 
 def describe(target: Target) -> Environment:
-    packages = importlib.metadata.distributions() if target.gpu else ()
+    kind, plugins = "cpu", {}
+    if target.gpu:
+        kind = "gpu" if target.runs else "gpu-compile"
+        plugins = {
+            one.name: one.version for one in importlib.metadata.distributions() if _PLUGIN.fullmatch(one.name or "")
+        }
     return Environment(
         python=sys.executable,
         jax=jax.__version__,
         jaxlib=jaxlib.version.__version__,
-        plugins={one.name: one.version for one in packages if _PLUGIN.fullmatch(one.name or "")},
-        target="cpu" if not target.gpu else "gpu" if target.runs else "gpu-compile",
+        plugins=plugins,
+        target=kind,
         device_kind=target.devices[0].device_kind,
         devices=len(target.devices),
         processes=jax.process_count(),

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Generator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,14 @@ import jax
 import pytest
 
 from xlapatch.errors import BadInput
-from xlapatch.suite.job import CASE_MARK, Job
-from xlapatch.suite.results import Case, Outcome
-from xlapatch.suite.sharding.target import Target
-from xlapatch.suite.worker.recorder import Recorder
+from xlapatch.suite.job import CASE_MARK, Job, Probe, file_name
+from xlapatch.suite.probes import Observation, Shows
+from xlapatch.suite.results import Case, Outcome, ProbeResult
+from xlapatch.suite.sharding.check import Arrays, Findings, check
+from xlapatch.suite.sharding.step import Setting, Step, Target
 
 Emit = Callable[[str, object], None]
-_SHIPPED = Path(__file__).parents[1] / "cases"
+_SHIPPED = Path(__file__).parent
 
 
 def run(job: Job, rank: int, target: Target, emit: Emit) -> None:
@@ -32,17 +33,51 @@ def run(job: Job, rank: int, target: Target, emit: Emit) -> None:
     else:
         # Any other import mode would put the folder that holds xlapatch on `sys.path`.
         options += ["--import-mode=importlib", "-c", os.devnull, f"--rootdir={_SHIPPED}", f"--confcutdir={_SHIPPED}"]
-        options += [str(_SHIPPED / "steps.py"), str(_SHIPPED / "replicas.py")]
+        options.append(str(_SHIPPED / "steps.py"))
         if job.probes:
             options.append(str(_SHIPPED / "patches.py"))
     with contextlib.redirect_stdout(output := io.StringIO()), contextlib.redirect_stderr(output):
         code = pytest.main(options, [PytestPlugin(job, rank, target, emit)])
     text = output.getvalue().strip()
     if code == pytest.ExitCode.USAGE_ERROR:
-        hint = "Correct the -k expression." if "'-k'" in text else "Correct the tests that the manifest lists."
+        hint = "Correct the tests that the manifest lists."
+        if "'-k'" in text:
+            hint = "Correct the -k expression."
         raise BadInput(text.rpartition("ERROR: ")[2], hint)
     if code in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.INTERRUPTED):
         sys.exit(text)
+
+
+class Recorder:
+    """The `recorder` fixture: makes a check, keeps what it found for the report, and fails the case if it must."""
+
+    def __init__(self, name: str, target: Target, folder: Path, *, saves: bool) -> None:
+        self.case = Case(name, Outcome.PASSED)
+        self._target = target
+        self._hlo = folder / f"{file_name(name)}.hlo"
+        self._saves = saves
+
+    def check(self, step: Step, setting: Setting, reference: Arrays | None = None) -> None:
+        """Hold `step` to its formula, its shardings and a single-device run."""
+        self.record(check(step, setting, self._target, reference))
+
+    def record(self, findings: Findings) -> None:
+        if self._saves:
+            self._hlo.write_text(findings.text, encoding="utf-8")
+        self.case.measures = findings.measures
+        self.case.differences = tuple(dict.fromkeys(findings.differences))
+        self.case.hlo = str(self._hlo)
+        if findings.faults:
+            pytest.fail("\n".join([*findings.faults, f"HLO: {self._hlo}"]), pytrace=False)
+
+    def judge(self, probe: Probe, seen: Observation) -> None:
+        expected = Shows.PATCHED if probe.patched else Shows.STOCK
+        self.case.probe = ProbeResult(probe.patch, seen.shows, expected, seen.evidence)
+        if seen.shows is Shows.UNKNOWN:
+            pytest.skip(f"cannot tell: {seen.evidence}")
+        if self.case.probe.missing:
+            message = f"expected the effect of {probe.patch}\nfound stock behaviour: {seen.evidence}\n"
+            pytest.fail(message + "Check that this jaxlib was built with the patch.", pytrace=False)
 
 
 class PytestPlugin:
@@ -104,9 +139,8 @@ class PytestPlugin:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         case = self._recorder.case
         if not report.passed and case.outcome != Outcome.FAILED:
-            outcome, message = _verdict(report)
-            case = replace(case, outcome=outcome, message=message)
-        self._recorder.case = replace(case, seconds=case.seconds + report.duration)
+            case.outcome, case.message = _verdict(report)
+        case.seconds += report.duration
 
     def _name(self, item: Any) -> str:
         if not self._job.tests:

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 SHIPPED = {
-    "disable-dot-merger": "dots:merger",
-    "disable-windowed-dot": "dots:windowed",
-    "replicate-rng": "rng:replicated",
-    "allow-shared-fusions": "fusions:shared",
-    "seed-rng-at-run-time": "rng:seeded",
-    "partition-all-reduce": "collectives:tiled_all_reduce",
-    "barrier-to-bitcast": "barriers:bitcast",
-    "gather-on-leading-dimension": "collectives:leading_gather",
+    "disable-dot-merger": "dot_merger",
+    "disable-windowed-dot": "windowed_dot",
+    "replicate-rng": "replicated_rng",
+    "allow-shared-fusions": "shared_fusions",
+    "seed-rng-at-run-time": "seeded_rng",
+    "partition-all-reduce": "tiled_all_reduce",
+    "barrier-to-bitcast": "barrier_bitcast",
+    "gather-on-leading-dimension": "leading_gather",
 }
-"""Each is named for its patch, and lives at `module:function` in this package."""
+"""Each is named for its patch, and is this function of `worker/patches.py`."""
 ON_BY_DEFAULT = ("disable-dot-merger", "disable-windowed-dot", "replicate-rng", "allow-shared-fusions")
 """Those whose patches Alpa's series has on. They run when there is no manifest."""
 

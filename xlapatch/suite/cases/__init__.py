@@ -1,1 +1,0 @@
-"""The pytest files that `xlapatch test` runs. Their fixtures come from `worker.session`."""
