@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import jaxlib.version
 import pytest
 from world import Result, xlapatch
 
 # These change only how XLA turns the optimised HLO into machine code, which is most of the time that a case takes.
 QUICK_CODE = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
 QUICK_CODE += "--xla_cpu_parallel_codegen_split_count=1"
+if jaxlib.version.__version_info__ < (0, 11):  # XLA aborts on a flag that it no longer has.
+    QUICK_CODE += " --xla_cpu_use_fusion_emitters=false"
 
 
 class Ran(Result):

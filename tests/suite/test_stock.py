@@ -23,8 +23,9 @@ def test_stock_jaxlib_passes_with_no_manifest_in_reach(project):
         if name.endswith("-gspmd") and jaxlib.version.__version_info__ > (0, 10, 2) and case["outcome"] == "skipped":
             assert "no GSPMD" in case["message"]
         else:
-            assert case["measures"]["collectives"], name
-            assert case["measures"]["step_seconds"] > 0, name
+            assert case["measures"]["collectives"] or name.startswith("sweep-fft"), name
+            assert name.startswith("sweep-") or case["measures"]["step_seconds"] > 0, name
+    assert sum(name.startswith("sweep-") for name in steps) >= 40
 
     # Alpa's figures for six layers: 1, L - 1 and L.
     mlps = [cases[f"mlp-{mesh}-shardy"]["measures"]["collectives"] for mesh in ("data", "model", "2d")]

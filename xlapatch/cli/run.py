@@ -30,6 +30,7 @@ _WIDEST = 30
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_profiles(parser)
     add = parser.add_argument
+    add("--baseline", action="store_true", help="run on the same quick build without any patch")
     add("--dump-sharding", type=Path, metavar="DIR", help="dump there, then tell where each sharding came from")
     options.add_program(parser)
 
@@ -59,6 +60,12 @@ def run(args: argparse.Namespace) -> int:
         raise BadInput("there is no command to run", "Put it after --, as in: xlapatch run -- python train.py")
     manifest = options.manifest_if_any(args)
     build = installed.chosen(args.python, manifest)
+    if args.baseline:
+        if not build or not build.unpatched:
+            hint = "Run `xlapatch build --quick --install`, or name an environment with stock JAX with --python alone."
+            raise BadInput("--baseline needs a quick build", hint)
+        args.python = str(build.unpatched)
+        build = installed.of_python(args.python)
     environment = environment_after(args.profile, manifest, os.environ, warn)
     if dropped := split_flags(environment.get(VARIABLE, "")).dropped:
         warn(Problem(f"XLA ignores {VARIABLE} from '{dropped[:60]}' on", "`xlapatch flags` tells why."))

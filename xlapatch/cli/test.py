@@ -1,8 +1,8 @@
 """Check that a jaxlib still shards models correctly and cheaply.
 
-Each case compiles a training step from a few annotations, and checks its
-collectives, the shardings that the compiler derived, and its numbers. Each
-patch's probe tells whether the jaxlib has that patch's effect.
+The models' cases check a training step's collectives, the shardings that the
+compiler derived, and its numbers. The sweep holds single operations, under many
+shardings, to NumPy. Each patch's probe tells whether the jaxlib has its effect.
 """
 
 import argparse
@@ -19,19 +19,20 @@ from xlapatch.cli import options
 from xlapatch.cli.output import junit
 from xlapatch.cli.output.progress import can_draw_bar, gauge
 from xlapatch.cli.output.tables import colour_of, table_line
-from xlapatch.cli.output.terminal import count, heading, paint, print_json, say, tell, tidy_path
+from xlapatch.cli.output.terminal import count, heading, paint, print_json, printable, say, tell, tidy_path
 from xlapatch.cli.run import add_python, report_shardings, warn
 from xlapatch.errors import BadInput
 from xlapatch.flags.profiles import environment_after
+from xlapatch.manifest.breaks import Breaks
 from xlapatch.manifest.schema import Manifest
 from xlapatch.suite import gpus
-from xlapatch.suite.job import GPU_TIMEOUT, TARGETS, TIMEOUT, Devices
+from xlapatch.suite.job import GPU_TIMEOUT, REPRODUCE, TARGETS, TIMEOUT, Devices
 from xlapatch.suite.plan import SuitePlan, probes_for, slurm_tasks, tests_for
 from xlapatch.suite.probes import Shows
 from xlapatch.suite.results import NOISE, Case, Environment, Measures, Outcome, Pair, Run, SuiteReport, pairs
 from xlapatch.suite.runner import Progress, dump_failures, run_suite
 
-EXAMPLE = "xlapatch test -k mlp\n  xlapatch test --python patched-venv --patched --baseline stock-venv"
+EXAMPLE = "xlapatch test -k mlp --baseline\n  xlapatch test --python patched-venv --patched --baseline stock-venv"
 _IN_FULL = 10
 """One fault in the compiler can fail most cases alike. Those after the first few are only named."""
 _NAMED = 4
@@ -132,6 +133,11 @@ def _plan(args: argparse.Namespace, manifest: Manifest | None, environment: dict
         Devices(target, args.devices, processes, args.slurm, describe_gpu() if target == "gpu-compile" else "")
         for target in targets
     )
+    probes = probes_for(manifest, tested.patches, has_series=args.patched)
+    breaks, root = Breaks(), Path()
+    if manifest:
+        breaks = Breaks.of(manifest, [probe.patch for probe in probes if probe.patched], for_xla=False)
+        root = manifest.folder
     return SuitePlan(
         python=python,
         baseline=baseline,
@@ -140,9 +146,11 @@ def _plan(args: argparse.Namespace, manifest: Manifest | None, environment: dict
         also=tuple(also),
         describe_gpu=None if args.devices else describe_gpu,
         keyword=args.k,
-        probes=probes_for(manifest, tested.patches, has_series=args.patched),
+        probes=probes,
+        breaks=breaks,
+        commit=tested.commit,
         tests=tests_for(manifest),
-        root=manifest.folder if manifest else Path(),
+        root=root,
         variables=environment,
         timeout=args.timeout,
         out=args.out,
@@ -174,10 +182,15 @@ def _show(report: SuiteReport) -> None:
         if part is not report:
             print()
         _show_target(part, report.state)
-    if report.unproven:
-        heading("Not proven" if report.exit_code else "The result is partial")
-        for line in report.unproven:
-            say(line, indent=2, hang=2, style="yellow")
+    _warnings("Take these out of `breaks` in the manifest, or correct them", report.stale_breaks)
+    _warnings("Not proven" if report.exit_code else "The result is partial", report.unproven)
+
+
+def _warnings(title: str, lines: Sequence[str]) -> None:
+    if lines:
+        heading(title)
+    for line in lines:
+        say(line, indent=2, hang=2, style="yellow")
 
 
 def _show_target(report: SuiteReport, state: str) -> None:
@@ -185,8 +198,12 @@ def _show_target(report: SuiteReport, state: str) -> None:
     _environment("Tested", run.environment)
     if report.baseline:
         _environment("Baseline", report.baseline.environment)
-    _grouped("Known differences from the formulas", [(why, one) for one in run.cases for why in one.differences])
-    _grouped("Skipped", [(case.message, case) for case in run.having(Outcome.SKIPPED) if not case.probe])
+    _grouped("Known differences", [(why, one) for one in run.cases for why in one.differences])
+    skipped = [case for case in run.having(Outcome.SKIPPED) if not case.probe]
+    _grouped("Skipped", [(case.message, case) for case in skipped if not case.broken_by])
+    _grouped(
+        "Broken on purpose, and counted as skipped", [(f"by {one.broken_by}", one) for one in skipped if one.broken_by]
+    )
     _probes(run)
     if report.baseline:
         _show_baseline(report.baseline, run)
@@ -242,10 +259,14 @@ def _failures(failed: Sequence[Case]) -> None:
     for case in failed[:_IN_FULL]:
         print()
         say(f"FAILED {case.name}", style="red")
-        for line in case.message.splitlines():
+        diagnosis, _, script = case.message.partition(f"\n{REPRODUCE}\n")
+        for line in diagnosis.splitlines():
             text = line.lstrip()
             if text.strip("^~"):  # A traceback's underlining would point astray once lines are wrapped.
                 say(text, indent=min(2 + len(line) - len(text), 20), hang=4)
+        if script:  # It is not wrapped, so that it can be pasted.
+            say(REPRODUCE, indent=2)
+            print(f"\n{printable(script)}")
     if rest := failed[_IN_FULL:]:
         heading(f"{len(rest)} more failed. See why with -k NAME, --json or --junit.")
         say(", ".join(case.name for case in rest), indent=2)
@@ -256,7 +277,7 @@ def _summary(report: SuiteReport, state: str) -> None:
     print()
     if run.environment.target == "gpu-compile":
         say("The programs were compiled and not run, so no numbers were checked.")
-    if run.tally[Outcome.SKIPPED] == len(run.cases):
+    if not run.shows_something:
         say("Every case was skipped, so nothing was shown. Try another -k or --target.", style="yellow")
     if report.folder:
         say(f"HLO and logs: {tidy_path(report.folder)}", hang=2)
@@ -272,6 +293,8 @@ def _show_baseline(baseline: Run, tested: Run) -> None:
     print(paint(table_line(("Against the baseline", "baseline", "tested", "change"), _COLUMNS, gap=""), "bold"))
     for pair in changed:
         _block(pair.after.name, list(_rows(pair)))
+        if pair.after.hlo_diff:
+            say(f"the HLO differs: {tidy_path(pair.after.hlo_diff)}", indent=4)
     if measured:
         sums = [row for name in _FIGURES for row in _figure(name, measured)]
         _block(f"Sum over {count(len(measured), 'case')}", sums)
@@ -297,7 +320,7 @@ def _rows(pair: Pair) -> Iterator[_Cells]:
             sides = before.measures, after.measures
             if name == "collectives":
                 yield from _collectives(*sides)
-            else:
+            elif name in _FIGURES:
                 yield from _figure(name, [sides])
 
 
@@ -314,8 +337,8 @@ def _collectives(*sides: Measures) -> Iterator[_Cells]:
 
 def _figure(name: str, measured: Sequence[tuple[Measures, Measures]]) -> Iterator[_Cells]:
     label, read, write = _FIGURES[name]
-    if all(read(side) is not None for sides in measured for side in sides):
-        old, new = (sum(read(one) or 0 for one in column) for column in zip(*measured, strict=True))
+    if known := [sides for sides in measured if None not in map(read, sides)]:
+        old, new = (sum(read(one) or 0 for one in column) for column in zip(*known, strict=True))
         yield label, write(old), write(new), _change(old, new)
 
 
@@ -330,6 +353,7 @@ def _as_json(report: SuiteReport) -> dict[str, object]:
         "exit": report.exit_code,
         "state": report.state,
         "unproven": report.unproven,
+        "stale_breaks": report.stale_breaks,
         **_target_json(report),
         "may_retire": list(dict.fromkeys(probe.patch for probe in report.probes if probe.may_retire)),
         "also": [_target_json(part) for part in report.also],
@@ -365,6 +389,9 @@ def _as_junit(report: SuiteReport) -> bytes:
     if report.unproven:
         gaps = [junit.JunitCase(line, "skipped", f"partial: {line}") for line in report.unproven]
         suites.append(junit.suite("xlapatch.unproven", gaps, {}))
+    if report.stale_breaks:
+        stale = [junit.JunitCase(line, "skipped", line) for line in report.stale_breaks]
+        suites.append(junit.suite("xlapatch.breaks", stale, {}))
     return junit.render(*suites)
 
 

@@ -13,6 +13,8 @@ TIMEOUT = 120
 GPU_TIMEOUT = 900
 """On a GPU, compiling a case includes autotuning, which builds and times many kernels for each product."""
 _VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+REPRODUCE = "To reproduce it:"
+"""In a failure's message, what follows this line is a script."""
 CASE_MARK = "== xlapatch: "
 """Followed by a case's name, this line in the log comes before whatever that case prints."""
 
@@ -31,15 +33,16 @@ class Devices:
     def gpus_of(self, rank: int, environment: Mapping[str, str]) -> list[int]:
         """List the GPUs that a process takes, numbered as it sees them."""
         each = (self.count or self.processes) // self.processes
-        if not self.slurm:
-            return list(range(each * rank, each * (rank + 1)))
-        # With --gpus-per-task or --gpu-bind, Slurm shows a task only its own GPUs, and they are numbered from 0.
-        visible = next((environment[name].split(",") for name in _VISIBLE if environment.get(name)), None)
-        sees_only_its_own = "SLURM_GPUS_PER_TASK" in environment or (visible is not None and len(visible) <= each)
-        first = 0
-        if not sees_only_its_own:
-            first = each * int(environment["SLURM_LOCALID"])
-        return list(range(first, first + each))
+        turn = rank
+        if self.slurm:
+            turn = int(environment["SLURM_LOCALID"])
+            # Slurm may show a task all of its node's GPUs, some of them, or only its own. They are numbered from 0.
+            binding = environment.get("SLURM_GPU_BIND", "") + environment.get("SLURM_TRES_BIND", "")
+            if visible := next(filter(None, map(environment.get, _VISIBLE)), None):
+                turn %= max(1, len(visible.split(",")) // each)
+            elif "SLURM_GPUS_PER_TASK" in environment and "none" not in binding:
+                turn = 0
+        return list(range(each * turn, each * (turn + 1)))
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,16 @@ class Job:
     def events(self, rank: int) -> Path:
         """Return the file to which a process appends what happens, as a JSON object a line."""
         return Path(self.folder, f"events-{rank}.jsonl")
+
+    def script(self, rank: int) -> Path:
+        """Return the file in which a process leaves the lines of JAX that reproduce what it is about to run."""
+        return Path(self.folder, f"script-{rank}.py")
+
+    def reproduction(self, rank: int) -> str:
+        """Return the end of a failure's message, if the case has left such lines."""
+        if self.script(rank).is_file():
+            return f"\n{REPRODUCE}\n{self.script(rank).read_text()}"
+        return ""
 
     def save(self) -> Path:
         path = Path(self.folder, "job.json")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xlapatch.errors import BadInput, Problem, Unavailable, did_you_mean
+from xlapatch.manifest.breaks import Breaks
 from xlapatch.manifest.schema import Manifest
 from xlapatch.suite.job import Devices, Probe
 from xlapatch.suite.probes import ON_BY_DEFAULT, SHIPPED
@@ -27,6 +28,11 @@ class SuitePlan:
     """If it is given and a single GPU is found, `cpu` is run too, and `gpu-compile` for the GPU that this describes."""
     keyword: str = ""
     probes: tuple[Probe, ...] = ()
+    breaks: Breaks = field(default_factory=Breaks)
+    """The cases that the jaxlib's patches are meant to break."""
+    commit: str | None = None
+    distance: int = 0
+    """The commit of XLA that the jaxlib's record names, and how many commits that is after the series' base."""
     tests: tuple[Path, ...] = ()
     """The user's pytest files and folders."""
     root: Path = Path()

@@ -62,9 +62,13 @@ class Case:
     seconds: float = 0.0
     measures: Measures | None = None
     differences: tuple[str, ...] = ()
-    """Why the program differs from its formula, in the ways that are known."""
+    """The known ways in which the program differs from its formula, or from NumPy."""
     hlo: str | None = None
     probe: ProbeResult | None = None
+    broken_by: str | None = None
+    """The patch whose `breaks` lets this case fail. It did fail, and counts as skipped."""
+    hlo_diff: str | None = None
+    """The file that shows how the optimised HLO differs from the baseline's, if it does."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,10 @@ class Environment:
     """The version of the quick build whose plugin does the compiling, if there is one."""
     wheel: str | None = None
     """The TensorFlow wheel that it runs on."""
+    commit: str | None = None
+    """The commit of XLA that the build was made from, if it has a record."""
+    distance: int = 0
+    """How many commits that is after the series' base. It is negative for one before the base."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,10 @@ class Run:
     @property
     def probes(self) -> list[ProbeResult]:
         return [case.probe for case in self.cases if case.probe]
+
+    @property
+    def shows_something(self) -> bool:
+        return any(case.outcome != Outcome.SKIPPED or case.broken_by for case in self.cases)
 
     @property
     def tally(self) -> dict[Outcome, int]:
@@ -114,6 +126,8 @@ class SuiteReport:
     """The reports on further targets."""
     untried: tuple[str, ...] = ()
     """Why each target that should have stood in for more GPUs did not."""
+    stale_breaks: tuple[str, ...] = ()
+    """A sentence for each pattern of `breaks` that broke nothing."""
 
     @property
     def parts(self) -> tuple["SuiteReport", ...]:
@@ -127,7 +141,7 @@ class SuiteReport:
     def exit_code(self) -> int:
         if any(part.run.having(Outcome.FAILED) for part in self.parts):
             return Refused.exit_code
-        if any(part.run.having(Outcome.PASSED) for part in self.parts):
+        if any(part.run.shows_something for part in self.parts):
             return 0
         return Unavailable.exit_code
 
@@ -181,6 +195,8 @@ class Pair:
                 times = getattr(before.measures, name), getattr(after.measures, name)
                 if all(times) and max(times) > NOISE * min(times):
                     yield name
+        if after.hlo_diff:
+            yield "hlo"
 
 
 def pairs(baseline: Run, tested: Run) -> list[Pair]:

@@ -1,6 +1,6 @@
 """Runs a plan, and returns a report. It prints nothing."""
 
-import functools
+import difflib
 import os
 import re
 import shutil
@@ -11,14 +11,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.errors import BadInput, XlapatchError
+from xlapatch.manifest.breaks import Breaks
 from xlapatch.run import shardings
 from xlapatch.run.environment import dumping
-from xlapatch.suite.job import Devices, Job
+from xlapatch.suite.job import Devices, Job, file_name
 from xlapatch.suite.plan import SuitePlan, check_devices
-from xlapatch.suite.results import Case, Outcome, Run, SuiteReport
+from xlapatch.suite.results import Case, Outcome, Pair, Run, SuiteReport, pairs
 from xlapatch.suite.supervisor import Launcher, supervise
 from xlapatch.system import remarks
 from xlapatch.system.processes import find_python
+
+_SOURCE_LOCATIONS = re.compile(
+    r"^(?:FileNames|FunctionNames|FileLocations|StackFrames)\n(?:\d+ .*\n)*"
+    r'| ?(?:stack_frame_id|source_\w+)=(?:\d+|"(?:[^"\\]|\\.)*")',
+    re.MULTILINE,
+)
+"""These differ between two environments whose compilers do the same."""
 
 Progress = Callable[[str, Case, int], None]
 """Hears of each case as it ends: the run, the case, and how many are known to be left.
@@ -48,7 +56,12 @@ def run_suite(plan: SuitePlan, progress: Progress = lambda run, case, left: None
                 also.append(on(Devices(target, gpu_config=plan.describe_gpu() if target == "gpu-compile" else "")))
             except XlapatchError as error:  # The results on the GPU are worth more than the error.
                 untried.append(f"{target} could not be run too: {error}. {error.problems[0].hint}")
-    return replace(first, also=tuple(also), untried=tuple(untried))
+    failed: dict[str, bool] = {}
+    for case in (case for part in (first, *also) for case in part.run.cases):
+        if case.outcome != Outcome.SKIPPED or case.broken_by:
+            failed[case.name] = failed.get(case.name) or case.outcome != Outcome.PASSED
+    stale = plan.breaks.stale(failed, ran_all=not plan.keyword)
+    return replace(first, also=tuple(also), untried=tuple(untried), stale_breaks=tuple(stale))
 
 
 def _on_one_target(plan: SuitePlan, progress: Progress) -> SuiteReport:
@@ -62,10 +75,14 @@ def _on_one_target(plan: SuitePlan, progress: Progress) -> SuiteReport:
         baseline = None
         if plan.baseline:
             probes = tuple(replace(probe, patched=False) for probe in plan.probes)
-            baseline = _run(replace(plan, python=plan.baseline, probes=probes), folder / "baseline", progress)
+            stock = replace(plan, python=plan.baseline, probes=probes, breaks=Breaks(), commit=None, distance=0)
+            baseline = _run(stock, folder / "baseline", progress)
         run = _run(plan, folder / "tested", progress)
+        if baseline:
+            for pair in pairs(baseline, run):
+                pair.after.hlo_diff = _write_diff(pair, folder / "diffs")
         cases = [case for side in (run, baseline) if side for case in side.cases]
-        keep = keep or any(case.outcome == Outcome.FAILED for case in cases)
+        keep = keep or any(case.outcome == Outcome.FAILED or case.hlo_diff for case in cases)
     finally:
         if not keep:
             shutil.rmtree(folder, ignore_errors=True)
@@ -78,7 +95,13 @@ def _on_one_target(plan: SuitePlan, progress: Progress) -> SuiteReport:
 
 
 def _run(plan: SuitePlan, folder: Path, progress: Progress) -> Run:
-    tell = functools.partial(progress, folder.name)
+    def tell(case: Case, left: int) -> None:
+        # A probe that fails has found stock code, which no patch is meant to bring about.
+        if case.outcome == Outcome.FAILED and not case.probe and (patch := plan.breaks.patch_for(case.name)):
+            case.outcome, case.broken_by = Outcome.SKIPPED, patch
+            case.message = f"expected to fail: {patch} is meant to break it\n{case.message}"
+        progress(folder.name, case, left)
+
     launcher = Launcher(plan.python, plan.variables)
     root = os.path.abspath(plan.root)
     job = Job(str(folder), plan.devices, plan.keyword, plan.probes, (), root, plugin=plan.plugins.get(plan.python))
@@ -87,9 +110,24 @@ def _run(plan: SuitePlan, folder: Path, progress: Progress) -> Run:
         job = replace(job, folder=str(folder / "own"), tests=tuple(map(os.path.abspath, plan.tests)))
         run = replace(run, cases=run.cases + supervise(job, launcher, plan.timeout, tell).cases)
     if not run.cases:
-        hint = "Cases are named like mlp-2d-shardy or probe-replicate-rng. Try -k mlp, or -k 'moe and not gspmd'."
+        hint = "Cases are named like mlp-2d-shardy, sweep-gather-gspmd or probe-replicate-rng. Try -k mlp."
         raise BadInput(f"no case matches -k '{plan.keyword}'", hint)
-    return run
+    return replace(run, environment=replace(run.environment, commit=plan.commit, distance=plan.distance))
+
+
+def _write_diff(pair: Pair, folder: Path) -> str | None:
+    """Write how a case's optimised HLO differs from the baseline's, if it does, and return the file's path."""
+    path = folder / f"{file_name(pair.after.name)}.diff"
+    path.unlink(missing_ok=True)  # An earlier run may have used the same --out.
+    before, after = pair.before.hlo, pair.after.hlo
+    if not before or not after:
+        return None
+    old, new = (_SOURCE_LOCATIONS.sub("", Path(file).read_text("utf-8")).splitlines(True) for file in (before, after))
+    if old == new:
+        return None
+    folder.mkdir(exist_ok=True)
+    path.write_text("".join(difflib.unified_diff(old, new, before, after)), "utf-8")
+    return str(path)
 
 
 def dump_failures(

@@ -38,7 +38,7 @@ _GRACE_SECONDS = 10
 _LINES = 12
 _ERRORS = {kind.exit_code: kind for kind in (BadInput, Unavailable)}
 _STACK = re.compile(r"^(?:Fatal Python error|Current thread|Thread 0x|Stack \(most recent)", re.MULTILINE)
-_NOISE = re.compile(rf"\s*$|\s+@ |\*\*\* |{CASE_MARK}|.*GSPMD sharding propagation is going to be deprecated")
+_NOISE = re.compile(rf"\s*$|\s+@ |\*\*\* |{CASE_MARK}|.*(GSPMD sharding propagation is going|Involuntary full remat)")
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+) in (\S+)', re.MULTILINE)
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x", re.MULTILINE)
 
@@ -196,7 +196,7 @@ class _Attempt:
             if not self.left:
                 raise _death_at_start(launcher.python, str(stopped), text) from None
             name = self.left.pop(0)
-            message = _death_in_case(name, str(stopped), text, os.fspath(self._log))
+            message = _death_in_case(name, str(stopped), text, os.fspath(self._log)) + self._job.reproduction(0)
             case = self._failure(name) or Case(name, Outcome.FAILED)  # One process may have failed it in good order.
             yield replace(case, message=f"{case.message}\n{message}".lstrip()), self.left
 

@@ -40,6 +40,15 @@ class Findings:
     """The lines of the diagnosis. A good program has none."""
 
 
+@dataclass(frozen=True)
+class WrongValue:
+    text: str
+    """Its index and device, what was expected, and what was found."""
+    expected: float
+    access: str
+    """The Python that, after the array's name, reads it from that device."""
+
+
 @contextlib.contextmanager
 def compiler(*, gspmd: bool) -> Iterator[None]:
     """Partition with GSPMD or Shardy inside the block, and multiply in full precision."""
@@ -55,6 +64,11 @@ def require_gspmd(lowered: jax.stages.Lowered) -> None:
     """Skip the case on a JAX that accepts the setting which picks GSPMD, and ignores it."""
     if "sdy." in lowered.as_text():
         pytest.skip("this JAX has no GSPMD: it always partitions with Shardy")
+
+
+def xla_failure(error: jax.errors.JaxRuntimeError) -> str:
+    """Word an error of XLA's. The way from a shipped case into XLA tells nothing, so that is left out."""
+    return "XLA failed: " + str(error).partition("Suspected Python Code Location")[0].strip()
 
 
 def check(step: Step, setting: Setting, target: Target, reference: Arrays | None = None) -> Findings:
@@ -192,22 +206,23 @@ def compare(results: Values, reference: Arrays) -> list[str]:
     faults = []
     for name, result in results.items():
         allowed = TOLERANCE * np.abs(reference[name]).max()
-        if fault := wrong_value(result, reference[name], allowed, "as on a single device"):
-            faults.append(f"value of {name}{fault}")
+        if wrong := wrong_value(result, reference[name], allowed, "as on a single device"):
+            faults.append(f"value of {name}{wrong.text}")
     return faults
 
 
-def wrong_value(result: jax.Array, whole: NDArray[Any], allowed: float, origin: str) -> str:
-    """Describe the worst error beyond `allowed`, if any. Every device's copy is read, so replicas must agree too."""
-    for shard in result.addressable_shards:
+def wrong_value(result: jax.Array, whole: NDArray[Any], allowed: float, origin: str) -> WrongValue | None:
+    """Find the worst error beyond `allowed`, if any. Every device's copy is read, so replicas must agree too."""
+    for position, shard in enumerate(result.addressable_shards):
         expected = whole[shard.index]
         found = np.asarray(shard.data, np.float64)
         error = np.abs(found - expected)
         if not (error <= allowed).all():  # Written so that NaN fails.
             worst = np.unravel_index(error.argmax(), error.shape)
             index = [int(at) + (part.start or 0) for at, part in zip(worst, shard.index, strict=True)]
-            return (
+            text = (
                 f"{index or ''} on device {shard.device.id}: expected {expected[worst]:.8g} {origin}, "
                 f"give or take {allowed:.1g}, found {found[worst]:.8g}"
             )
-    return ""
+            return WrongValue(text, expected[worst], f".addressable_data({position})[{tuple(map(int, worst))}]")
+    return None

@@ -16,7 +16,7 @@ from xlapatch.errors import BadInput
 from xlapatch.suite.job import CASE_MARK, Job, Probe, file_name
 from xlapatch.suite.probes import Observation, Shows
 from xlapatch.suite.results import Case, Outcome, ProbeResult
-from xlapatch.suite.sharding.check import Arrays, Findings, check
+from xlapatch.suite.sharding.check import Arrays, Findings, check, xla_failure
 from xlapatch.suite.sharding.step import Setting, Step, Target
 
 Emit = Callable[[str, object], None]
@@ -33,7 +33,7 @@ def run(job: Job, rank: int, target: Target, emit: Emit) -> None:
     else:
         # Any other import mode would put the folder that holds xlapatch on `sys.path`.
         options += ["--import-mode=importlib", "-c", os.devnull, f"--rootdir={_SHIPPED}", f"--confcutdir={_SHIPPED}"]
-        options.append(str(_SHIPPED / "steps.py"))
+        options += [str(_SHIPPED / "sweep.py"), str(_SHIPPED / "steps.py")]
         if job.probes:
             options.append(str(_SHIPPED / "patches.py"))
     with contextlib.redirect_stdout(output := io.StringIO()), contextlib.redirect_stderr(output):
@@ -51,11 +51,14 @@ def run(job: Job, rank: int, target: Target, emit: Emit) -> None:
 class Recorder:
     """The `recorder` fixture: makes a check, keeps what it found for the report, and fails the case if it must."""
 
-    def __init__(self, name: str, target: Target, folder: Path, *, saves: bool) -> None:
+    def __init__(self, name: str, target: Target, job: Job, rank: int) -> None:
         self.case = Case(name, Outcome.PASSED)
         self._target = target
-        self._hlo = folder / f"{file_name(name)}.hlo"
-        self._saves = saves
+        self._hlo = Path(job.folder, f"{file_name(name)}.hlo")
+        self._saves = rank == 0
+        self.script = job.script(rank)
+        """Takes the lines that reproduce what the case does next. They are shown if it fails, or the process dies."""
+        self.script.unlink(missing_ok=True)
 
     def check(self, step: Step, setting: Setting, reference: Arrays | None = None) -> None:
         """Hold `step` to its formula, its shardings and a single-device run."""
@@ -120,7 +123,7 @@ class PytestPlugin:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         name = self._name(item)
         os.write(2, f"\n{CASE_MARK}{name}\n".encode())
-        self._recorder = Recorder(name, self._target, Path(self._job.folder), saves=self._rank == 0)
+        self._recorder = Recorder(name, self._target, self._job, self._rank)
         result = yield
         self._emit("case", asdict(self._recorder.case))
         return result
@@ -132,14 +135,14 @@ class PytestPlugin:
         except jax.errors.JaxRuntimeError as error:
             if self._job.tests:
                 raise
-            # The way from a shipped case into XLA tells nothing, and XLA may append it too.
-            message = str(error).partition("Suspected Python Code Location")[0].strip()
-            raise pytest.fail.Exception(f"XLA failed: {message}", pytrace=False) from None
+            raise pytest.fail.Exception(xla_failure(error), pytrace=False) from None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         case = self._recorder.case
         if not report.passed and case.outcome != Outcome.FAILED:
             case.outcome, case.message = _verdict(report)
+            if report.failed:
+                case.message += self._job.reproduction(self._rank)
         case.seconds += report.duration
 
     def _name(self, item: Any) -> str:
