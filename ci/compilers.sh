@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what `check` and a quick build need on an Ubuntu runner. TensorFlow's newer wheels are built on libc++.
+# Installs what `check` and a quick build need on Ubuntu 26.04.
+# TensorFlow's newer wheels need libc++, and clang 19 or later, which is not the default of Ubuntu 24.04.
 set -euo pipefail
 
 sudo apt-get update -qq

@@ -12,7 +12,7 @@ concurrency: newest-wheel
 
 jobs:
   plugin:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-26.04
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v7

@@ -18,7 +18,7 @@ env:
 
 jobs:
   quick:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-26.04
     timeout-minutes: 300
     steps:
       - uses: actions/checkout@v7

@@ -11,7 +11,7 @@ import pytest
 from world import Script, git, write, xlapatch
 
 from xlapatch.builds.python import install_step
-from xlapatch.builds.toolchain import archives, index, llvm
+from xlapatch.builds.toolchain import headers, index, llvm
 from xlapatch.errors import Unavailable
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import GitFailed
@@ -107,7 +107,7 @@ def test_an_index_that_is_down_is_the_network_and_a_missing_version_is_not(world
 def test_a_wrong_checksum_or_a_missing_file_is_not_the_network(world, served, down):
     write(world.root, {"www/other.tar.gz": "Something else."})
     urls = (f"{served}/other.tar.gz", f"{served}/absent.tar.gz", f"{down}/a.tar.gz")
-    found = [cause_of(archives.download, archives.Archive("toy", (url,), "0" * 64, "")) for url in urls]
+    found = [cause_of(headers.Archive("toy", (url,), "0" * 64, "").obtain) for url in urls]
     assert found == ["unavailable", "unavailable", "network"]
 
 

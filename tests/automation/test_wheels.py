@@ -10,12 +10,12 @@ import toy_runtime
 from world import write
 
 from xlapatch.automation import bisect as bisection
-from xlapatch.automation import stages, wheels
+from xlapatch.automation import stages
 from xlapatch.automation.night import Stage, StageState
 from xlapatch.builds import installed
 from xlapatch.builds.quick import environment
-from xlapatch.builds.toolchain import index
-from xlapatch.carry.history.commit_range import CommitRange
+from xlapatch.builds.toolchain import index, matching
+from xlapatch.carry.history import CommitRange
 from xlapatch.errors import Unavailable
 from xlapatch.manifest.load import load_manifest
 from xlapatch.repo.objects import Repo
@@ -56,13 +56,13 @@ def test_only_commits_with_every_header_of_the_wheel_match(world):
     ]
     tip = [world.upstream("Go on", files) for files in steps][-1]
 
-    def matching(**texts):
+    def positions(**texts):
         headers = {f"xla/{name}.h": File(text).oid for name, text in texts.items()}
-        return wheels.matching(headers, CommitRange(Repo(world.xla), world.base, tip))
+        return matching.matching(headers, CommitRange(Repo(world.xla), world.base, tip))
 
-    assert matching(a=b"new\n", b=b"b\n", generated=b"") == [2, 3]
-    assert matching(a=b"old\n") == [0]
-    assert matching(a=b"other\n", b=b"b\n") == matching(generated=b"") == []
+    assert positions(a=b"new\n", b=b"b\n", generated=b"") == [2, 3]
+    assert positions(a=b"old\n") == [0]
+    assert positions(a=b"other\n", b=b"b\n") == positions(generated=b"") == []
 
 
 def test_it_follows_the_newest_nightly_that_matches_and_downloads_none_twice(world, commits, served):
@@ -85,6 +85,7 @@ def unpacked(world, commits, monkeypatch):
     """A nightly for each version of the header, already in the cache."""
     for version in range(5):
         write(CacheFolder.WHEELS.path / nightly(version), {"include/xla/a.h": f"{version}\n"})
+    monkeypatch.setattr(CacheFolder, "evict", lambda self, spared=(): None)  # No index could give them again.
     monkeypatch.setattr(index, "nightlies", lambda package: [nightly(version) for version in range(5)])
 
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
-from xlapatch.automation import wheels
 from xlapatch.automation.steps import NoReport, OutOfTime, WorkFolder, install_build, run_step, run_xlapatch, time_limit
 from xlapatch.builds import installed
-from xlapatch.carry.history.commit_range import CommitRange
+from xlapatch.builds.toolchain import matching
+from xlapatch.carry.history import CommitRange
 from xlapatch.carry.revisions import UpstreamHistory
 from xlapatch.errors import BadInput, Internal, Refused, Unavailable, XlapatchError
 from xlapatch.repo import remote, worktree
@@ -313,11 +313,12 @@ def _unchanged_around(commits: CommitRange, position: int, paths: Sequence[str])
 def _among_wheels(trials: _Trials) -> BisectResult:
     """Bisect over the wheels that were built between the two ends. Each is downloaded only when it is to be tried."""
     commits = trials.commits
-    sources = wheels.candidates(wheels.spec_for(trials.series.manifest, trials.options.wheel, at_base=False), commits)
-    tested: dict[int, wheels.WheelCommit] = {}
+    spec = matching.spec_for(trials.series.manifest, trials.options.wheel, at_base=False)
+    sources = matching.candidates(spec, commits)
+    tested: dict[int, matching.WheelCommit] = {}
 
     def test(number: int, left: int) -> bool | range:
-        if found := wheels.commit_of(sources[number - 1], commits):
+        if found := matching.commit_of(sources[number - 1], commits):
             trials.wheels[found.commit] = found.wheel
             result = trials.of(found.commit, trials.patches, f"on {found.wheel} ({left:,} left)").result
             if result is not Result.SKIPPED:

@@ -12,13 +12,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlapatch.automation import night as names
-from xlapatch.automation import wheels
 from xlapatch.automation.night import QUICK_BUILD, QUICK_TEST, NightlyFolder, NightPatch, Stage, StageState
 from xlapatch.automation.steps import Json, NoReport, WorkFolder, install_build, run_xlapatch
 from xlapatch.builds.disk import DOWNLOADS
 from xlapatch.builds.record import FILE_NAME, Record, recall_record
-from xlapatch.builds.toolchain import index
-from xlapatch.carry.history.commit_range import CommitRange
+from xlapatch.builds.toolchain import index, matching
+from xlapatch.carry.history import CommitRange
 from xlapatch.carry.revisions import UpstreamHistory
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.diffs.write import write_diff
@@ -190,8 +189,8 @@ def _jax_ref(run: StageRun) -> str | None:
 def _choose_wheel(run: StageRun, end: str) -> CommitInfo:
     """Give the night the newest wheel that was built from a commit between the base and `end`. Return that commit."""
     history = run.download(end)
-    spec = wheels.spec_for(run.manifest, run.options.wheel, at_base=end == history.base)
-    found = wheels.newest(spec, CommitRange(history.repo, history.base, end))
+    spec = matching.spec_for(run.manifest, run.options.wheel, at_base=end == history.base)
+    found = next(matching.newest_first(spec, CommitRange(history.repo, history.base, end)))
     run.night.wheel = found.wheel
     run.night.wheel_xla = commit_info(history, found.commit)
     return run.night.wheel_xla
@@ -367,7 +366,7 @@ def _older_wheels(run: StageRun) -> Iterator[tuple[str, CommitInfo]]:
     """Give other wheels to try, each with its commit. The last that worked comes first, as a break may last weeks."""
     tried = {run.night.wheel}
     history = run.download(run.commit)
-    spec = wheels.spec_for(run.manifest, run.options.wheel, at_base=run.commit == history.base)
+    spec = matching.spec_for(run.manifest, run.options.wheel, at_base=run.commit == history.base)
     for old in reversed(run.earlier):
         if old.wheel and old.wheel_xla and old.stages[QUICK_TEST].state.is_answer:
             is_in_range = old.base == run.night.base or old.wheel_xla.commit == history.base
@@ -375,10 +374,8 @@ def _older_wheels(run: StageRun) -> Iterator[tuple[str, CommitInfo]]:
                 tried.add(old.wheel)
                 yield old.wheel, old.wheel_xla
             break
-    commits = CommitRange(history.repo, history.base, run.commit)
-    for source in reversed(wheels.candidates(spec, commits)):
-        found = wheels.commit_of(source, commits)
-        if found and found.wheel not in tried:
+    for found in matching.newest_first(spec, CommitRange(history.repo, history.base, run.commit)):
+        if found.wheel not in tried:
             yield found.wheel, commit_info(history, found.commit)
 
 
