@@ -55,14 +55,6 @@ CASES = {
         "tokens",
         "  XlaCheck(size);\n  Ours();\n  XlaLog(size);\n",
     ),
-    "a renamed identifier in our own lines": (
-        CODE,
-        after("stop_7 = Step7(input);", "  Flush();"),
-        ("Flush();", "Drain();"),
-        "review",
-        "renamed-identifiers",
-        "Step7(input);\n  Drain();",
-    ),
     "includes": (
         INCLUDES,
         after('#include "a.h"', '#include "b.h"'),

@@ -59,7 +59,8 @@ cc_library(
 """
 MLIR = "// CHECK: add\nfunc.func @f() {\n  return\n}\n"
 SWITCH = "void F() {\n  switch (kind) {\n    case kA:\n      One();\n  }\n}\n"
-TEXTS = {"a.cc": CC, "switch.cc": SWITCH, "a.py": PY, "BUILD": BUILD, "a.mlir": MLIR}
+SCRIPT = "set -e\nprepare\n\nconfigure\nbuild\n\nclean\n"
+TEXTS = {"run.sh": SCRIPT, "a.cc": CC, "switch.cc": SWITCH, "a.py": PY, "BUILD": BUILD, "a.mlir": MLIR}
 GUARD = "  if (hlo->done()) return false;\n"
 CHECK, COPY = "  Check(hlo);\n", "  Copy(stream, src, dst);\n"
 EXTRA = "bool Extra() {\n  return Other();\n}\n\n"
@@ -78,6 +79,9 @@ CASES = {
             above(CHECK, "  // Why.\n  if (hlo->done())\n    return /*done=*/false;\n"),
             above(CHECK, f"  Log();\n{GUARD}  Note();\n"),
             [above(CHECK, GUARD), ("bool Run(Hlo* hlo", "bool Run(Hlo* hlo, int level")],
+            [above(CHECK, GUARD), above("  return Finish", "  if (!ok) return false;\n")],
+            [above(CHECK, GUARD), above(COPY, "  auto done = [&] {\n    return true;\n  };\n")],
+            [above(CHECK, GUARD), above(COPY, "  for (Hlo* user : users) {\n    if (!user) continue;\n  }\n")],
         ],
         [
             above(CHECK, GUARD.replace("(hlo", "(!hlo")),
@@ -90,6 +94,9 @@ CASES = {
             above(CHECK, f"/*\n\nDisabled:\n{GUARD}*/\n"),
             above(CHECK, "  //" + GUARD),
             above(CHECK, "  return true;\n" + GUARD),
+            above(CHECK, "  if (!Debug()) return true;\n" + GUARD),
+            [above(CHECK, GUARD), above(COPY, "  if (!Debug()) {\n    Log();\n    return true;\n  }\n")],
+            [above(CHECK, GUARD), above(COPY, "#if CUDA\n  return true;\n#endif\n")],
             [above(CHECK, GUARD), above("bool Run(", "/*\n\n"), above("bool Stop(", "*/\n\n")],
             [above(CHECK, GUARD), above("bool Run(", "#ifdef OLD\n\n"), above("bool Stop(", "#endif\n\n")],
         ],
@@ -169,6 +176,29 @@ CASES = {
         ("  check", "    check"),
         [("    prepare(x)\n  check(x)", "      prepare(x)  # Why.\n\n      check(\n  x)")],
         [("check(x)", "check( x )"), ("  check", "  if y:\n    check")],
+    ),
+    "a Python statement": (
+        "a.py",
+        above("  return x // 2", "  sync(x)\n"),
+        [[above("  return x // 2", "  sync(x)\n"), above("  check", "  def inner():\n    return 1\n")]],
+        [[above("  return x // 2", "  sync(x)\n"), above("  check", "  if not debug:\n    return x\n")]],
+    ),
+    "a line of a script": (
+        "run.sh",
+        above("build", "export CACHE=0\n"),
+        [[above("build", "export CACHE=0\n"), above("configure", 'if [ -n "$CI" ]; then\n  log\nfi\n')]],
+        [
+            above("build", 'if [ -n "$NIGHTLY" ]; then\nexport CACHE=0\nfi\n'),
+            [above("build", "export CACHE=0\n"), above("prepare", "if nightly; then\n"), above("clean", "fi\n")],
+            above("build", 'case "$1" in\nnight)\nexport CACHE=0\n;;\nesac\n'),
+            [above("build", "export CACHE=0\n"), above("prepare", '[ -n "$NIGHTLY" ] || exit 0\n')],
+        ],
+    ),
+    "a line of an MLIR test": (
+        "a.mlir",
+        above("  return", "  // CHECK-NOT: copy\n"),
+        [[above("  return", "  // CHECK-NOT: copy\n"), ("CHECK: add", "CHECK: mul")]],
+        [above("  return", "  return\n}\nfunc.func @g() {\n  // CHECK-NOT: copy\n")],
     ),
     "a Python division": ("a.py", ("// 2", "// 4"), [("// 2", "//4  # Quarter.")], [("// 2", "// 8")]),
     "a dep": (

@@ -20,10 +20,9 @@ def verdict(world):
 @pytest.mark.parametrize(
     ("taken", "rest", "message", "expected"),
     [
-        (15, LINES[15:], SUBJECT, "retire"),
-        (13, LINES[13:], SUBJECT, "partial"),
+        (13, LINES[13:], SUBJECT, "retire"),
+        (11, LINES[11:], SUBJECT, "partial"),
         (17, LINES[17:], "Import", "partial"),
-        (17, ["  Go();\n"], "Import", "retire"),
     ],
 )
 def test_an_edit_that_a_commit_left_out_counts_by_its_size(world, taken, rest, message, expected):

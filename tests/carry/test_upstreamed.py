@@ -111,6 +111,8 @@ def test_a_patch_whose_own_pull_request_left_a_part_out_is_offered_for_retiremen
     world.patch("p", {A: [insert(GUARD), SECOND]}, on=world.base, upstream=f"https://example.invalid/xla/{link}")
     commit = world.upstream("PR #7: Safety", {A: insert(GUARD)})
     assert outcome(world) == (verdict, commit)
+    text = world.carried(A)
+    assert text.count("ReportOversize") == text.count("kLargestStop") == 1
 
 
 def test_a_part_that_upstream_took_and_then_reverted_is_carried_even_after_its_own_pull_request(world):
@@ -136,12 +138,12 @@ def test_a_backport_is_offered_for_retirement_once_every_pull_request_that_it_na
 
 
 @pytest.mark.parametrize("later", ["Step3(input);\n  int run", "Step3(input, kAuto);\n  int run"])
-def test_a_value_that_upstream_took_and_then_changed_is_neither_retired_nor_offered(world, later):
+def test_a_value_that_upstream_took_and_then_changed_is_offered_unless_it_went_back(world, later):
     value = "Step3(input);\n  int run", "Step3(input, true);\n  int run"
     world.patch("p", {A: value}, subject=SUBJECT, on=world.base)
-    world.upstream(SUBJECT, {A: value})
-    world.upstream("Think again", {A: (value[1], later)})
-    assert outcome(world)[0] == ("conflict" if "kAuto" in later else "clean")
+    taken = world.upstream(SUBJECT, {A: value})
+    again = world.upstream("Think again", {A: (value[1], later)})
+    assert outcome(world) == (("retire", taken) if "kAuto" in later else ("clean", again))
 
 
 # How many of a patch's twenty lines a commit has word for word, what else speaks for it, and whether that is enough.

@@ -1,10 +1,16 @@
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 from series.awkward import LONG_NAME, A, start
 from world import git, snapshot, source, write
 
+import xlapatch
 from xlapatch.repo.objects import Repo
+from xlapatch.series.status import ask
+
+code_hash = ask._code.__wrapped__
 
 
 @pytest.fixture
@@ -54,6 +60,26 @@ class TestCache:
         assert warm == world.status("--no-cache")
         assert older <= asked
 
+    def test_a_report_that_needed_a_blob_of_one_clone_is_not_given_for_another(self, world):
+        other = world.clone("other", "--no-local")
+        fork = world.commit_on(world.base, "Fork", {A: ("namespace xla {", "// One.\nnamespace xla {")})
+        world.entries.clear()
+        world.patch("p", {A: ("run_8 = Step8", "run_8 = Ours")}, on=fork, context=0)
+        assert world.verdicts("--upstream", world.base) == {"p": "merged"}
+        assert world.verdicts("--upstream", world.base, xla=other) == {"p": "conflict"}
+
+    def test_a_partial_clone_is_not_given_what_a_whole_one_learnt(self, world):
+        world.status()
+        world.run("status", code=3, xla=world.clone("partial", "--filter=blob:none"))
+
+    def test_installing_the_same_code_again_keeps_it(self, world, monkeypatch, tmp_path):
+        copy = shutil.copytree(Path(xlapatch.__file__).parent, tmp_path / "again", copy_function=shutil.copy)
+        installed = code_hash()
+        monkeypatch.setattr(xlapatch, "__file__", str(copy / "__init__.py"))
+        assert code_hash() == installed
+        (copy / "errors.py").write_text("")
+        assert code_hash() != installed
+
     def test_a_damaged_memo_is_ignored(self, world):
         world.status()
         [memo] = (world.root / "cache/xlapatch/memos").glob("*/*")
@@ -96,6 +122,7 @@ class TestRevisions:
         for command in ("init -q", "add -A", "commit -qm Release", "tag jax-v9", "config uploadpack.allowFilter true"):
             git(jax, *command.split())
         assert world.status("--jax-ref", "jax-v9", "--jax", jax)["upstream"] == world.broke
+        assert world.status("--jax-ref", "HEAD", "--jax", jax, "--fetch")["upstream"] == world.broke
         world.manifest.write_text(world.manifest.read_text() + "jax:\n  url: ../jax-upstream\n")
         assert "--fetch" in world.run("status", "--jax-ref", "jax-v9", code=3).err
         assert world.status("--jax-ref", "jax-v9", "--fetch")["upstream"] == world.broke

@@ -37,6 +37,8 @@ _HASH = re.compile(r"\b[0-9a-f]{7,40}\b")
 class Candidate(NamedTuple):
     """A commit that may have taken a patch."""
 
+    start: int
+    """The position before it. Several commits may be measured as one."""
     position: int
     commit: Commit | None
     """None where the clone lacks the history."""
@@ -93,7 +95,8 @@ class Search:
             after = self.presence(last, anywhere=bool(link))
             if after.share > _LEAST_SHARE:
                 before, commit = self.presence(first - 1, anywhere=bool(link)), self.commit_at(last)
-                return Candidate(last, commit, link, bool(commit and self._origin.is_by(commit)), before, after)
+                same_author = bool(commit and self._origin.is_by(commit))
+                return Candidate(first - 1, last, commit, link, same_author, before, after)
         return None
 
     def presence(self, position: int, *, anywhere: bool = False) -> Presence:

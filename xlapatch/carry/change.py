@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xlapatch.carry.history import ALIKE
 from xlapatch.carry.merge import markers, merge, side_text
-from xlapatch.carry.target import TargetTree
+from xlapatch.carry.target import Function, TargetTree
 from xlapatch.carry.verdicts import Conflict, MergeResult, Method, Note
 from xlapatch.diffs.lines import Edit, edits_meeting, keep_edits, line_edits, lines_of, map_range, splice, texts_of
 from xlapatch.repo.objects import MissingObject
@@ -161,7 +161,7 @@ class _ChangeMerger:
             notes += merged.notes
         for function in functions:
             try:
-                new_paths = list(self._target_tree.files_that_gained(file.old_path, function.name))
+                new_paths = list(self._target_tree.files_that_have(Function(function.name), file.old_path))
             except MissingObject:
                 return False
             if not (found := _merge_function(trial, path, new_paths, file, function)):
@@ -231,7 +231,7 @@ def _merge_function(
     """
     old, new = texts_of(change)
     found = []
-    for path in filter(None, (own_path, *new_paths)):
+    for path in filter(None, dict.fromkeys((own_path, *new_paths))):
         if file := tree.get(path):
             found += [(match, path, file) for match in _definitions(old, function, file.data, path == own_path)]
     candidates = [candidate for candidate in found if candidate[0].same_address] or found

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from xlapatch.carry.proof import EditProof, State
 from xlapatch.carry.regions import MergedRegion, Region, Side, are_items, items_of, resolve
-from xlapatch.carry.text.renames import find_renames, rename
 from xlapatch.carry.verdicts import Conflict, Method, Note
 from xlapatch.diffs.lines import (
     Edit,
@@ -102,7 +101,6 @@ class _Merger:
         self._base = lines_of(base)
         self._ours = Side(lines_of(ours), line_edits(base, ours))
         self._theirs = Side(lines_of(theirs), line_edits(base, theirs))
-        self._renames = find_renames(base, theirs, self._ours, self._theirs)
         self._notes: dict[Note, None] = {}
         self._conflicts: list[Conflict] = []
         self._unmerged: list[Edit] = []
@@ -143,7 +141,7 @@ class _Merger:
         where = f" in {scope.name}" if scope else ""
         for method in sorted(merged.methods):
             self._note(method, _DESCRIPTIONS[method] + where)
-        return self._renamed(merged.lines)
+        return merged.lines
 
     def _is_plainly_there(self, region: Region, lines: list[bytes], scope: Scope | None) -> bool:
         """Return True if `lines` are ours to the letter, and upstream has not put what we remove elsewhere nearby."""
@@ -233,14 +231,6 @@ class _Merger:
                     if is_elsewhere and not list(heads_like(self._base_text, address)):
                         return scope.name
         return None
-
-    def _renamed(self, lines: list[bytes]) -> list[bytes]:
-        for old, new in self._renames.items():
-            renamed = [rename(line, old, new) for line in lines]
-            if renamed != lines:
-                self._note(Method.RENAMED_IDENTIFIERS, f"upstream renamed {old.decode()} to {new.decode()}")
-            lines = renamed
-        return lines
 
     def _lacks_anchor(self, regions: Sequence[Region]) -> bool:
         """Return True if only repeated lines, and no function's end, lie between an edit of ours and one of theirs."""

@@ -5,7 +5,7 @@ are read, as `statements` cuts them. The version has the edit if all of this hol
 
 - Taking the edit out of the patched text would leave that text further from the version, by the edit's whole size.
   That settles order without depending on how a diff happens to pair repeated lines.
-- Each added statement is there, as often and under the same conditions, loops and labels.
+- Each added statement is there, as often and under the same conditions, loops and labels, and behind no new jump.
 - No removed statement is there, and nothing like one stands where it stood.
 - The place is not a namesake of the edit's own.
 
@@ -24,6 +24,7 @@ from xlapatch.diffs.lines import Edit, diff, edits_meeting, line_edits, lines_of
 from xlapatch.source.languages import Language
 from xlapatch.source.namesakes import doubt_about
 from xlapatch.source.outline import Address, address_of, heads_like, indent_of, is_surrounding
+from xlapatch.source.scripts import script_addresses
 from xlapatch.source.statements import Statement, statements
 from xlapatch.source.tokens import WORD, certain_words, opening_before
 from xlapatch.system.memo import remembered, remembered_within
@@ -34,7 +35,9 @@ _MOST_WORDS = 8
 _DEFINES = re.compile(rb"(?!(?:>* ?)(?:if|else|for|while|switch|do|with|try|return)\b)([^(=]*?\w+) \(.*[{:]$")
 _SET_IN_BUILD = re.compile(rb"(?:\w*deps|srcs|\w*hdrs|data|tags|visibility) = ")
 _ATTRIBUTE = re.compile(rb"(\w+) = .*,$")
-_JUMP = re.compile(rb">* ?(?:return|break|continue|throw|raise|goto)\b")
+_JUMP = re.compile(rb"(?:^[>\s]*|[):;&|] +|\b(?:else|then) )(?:(break|continue)|return|throw|raise|goto)\b")
+_BRANCH = re.compile(rb"[> ]*(?:if|else|try|with|\{)(?!\w)")
+_LOOP = re.compile(rb"[> ]*(?:for|while|do)\b")
 _LABEL = re.compile(rb"(?:case|default) .*:$")
 _CLASS = re.compile(rb"(?:>* ?)(?:template <.*> )?(?:class|struct|namespace)\b|#")
 
@@ -122,6 +125,10 @@ class EditProof:
         return statements(self._language, _text(text, start, end))
 
     def _is_namesake(self, edit: Edit) -> bool:
+        if self._language is Language.TEXT:
+            ours, theirs = script_addresses(self._new), script_addresses(self._version)
+            if any(ours[at] != theirs[self._place_of(at, at + 1)] for at in range(edit.new_start, edit.new_end)):
+                return True
         lines = *lines_of(self._new)[edit.new_start : edit.new_end], *lines_of(self._old)[edit.start : edit.end]
         indent = next((indent for indent in map(indent_of, lines) if indent is not None), 0)
         before = address_of(self._new, edit.new_start, indent)
@@ -246,23 +253,40 @@ def _has(undone: Statements, patched: Statements, found: Statements) -> bool:
     since = diff(new, theirs)
     for edit in edits:
         nearby = edits_meeting(since, edit.new_start, edit.new_end)
-        if edit.added and _is_cut_off(edit, patched, found, nearby):
+        if edit.added and _is_cut_off(edit, patched, found, since):
             return False
         if edit.start < edit.end and not _is_gone(edit, undone, patched, found, nearby):
             return False
     return True
 
 
-def _is_cut_off(edit: Edit, patched: Statements, found: Statements, nearby: Sequence[Edit]) -> bool:
-    """Return True if upstream put a jump just above the added statements, or other statements below an added label."""
-    for other in nearby:
+def _is_cut_off(edit: Edit, patched: Statements, found: Statements, since: Sequence[Edit]) -> bool:
+    """Return True if upstream put a jump above the added statements, or other statements below an added label."""
+    for other in since:
         put = found[other.new_start : other.new_end]
-        if put and other.end == edit.new_start and _JUMP.match(put[-1].text):
-            if put[-1].within == patched[edit.new_start].within:
-                return True
-        elif other.start == edit.new_end and _LABEL.match(patched[edit.new_end - 1].text):
+        if other.start == edit.new_end and _LABEL.match(patched[edit.new_end - 1].text):
             return not all(_LABEL.match(text) for text, _ in put)
+        below = patched[max(other.end, edit.new_start) : edit.new_end]
+        for block in _blocks_left(put) - _blocks_left(patched[other.start : other.end]):
+            if any(_without_conditions(within)[: len(block)] == block for _, within in below):
+                return True
     return False
+
+
+def _blocks_left(source: Statements) -> Counter[tuple[bytes, ...]]:
+    """Count the jumps by the block whose rest they skip. That of a `return` is its function, lambda or `case`."""
+    blocks: Counter[tuple[bytes, ...]] = Counter()
+    for text, within in source:
+        if jump := _JUMP.search(text):
+            within = _without_conditions(within)
+            while within and (_BRANCH.match(within[-1]) or (_LOOP.match(within[-1]) and not jump[1])):
+                within = within[:-1]
+            blocks[within] += 1
+    return blocks
+
+
+def _without_conditions(heads: Address) -> Address:
+    return tuple(head for head in heads if not head.startswith(b"#"))
 
 
 def _is_gone(edit: Edit, undone: Statements, patched: Statements, found: Statements, nearby: Sequence[Edit]) -> bool:

@@ -42,12 +42,15 @@ class Revisions:
     """The commit that `target` is."""
     blobs: Repo | None = None
     """Where to look for the content that an `index` line names."""
+    asked_of_clone: set[str] = field(default_factory=set)
+    """The blobs that have been looked for. One clone may have them and another not."""
 
     @property
     def base_commit(self) -> str | None:
         return self.history.base if self.history else None
 
     def find_blob(self, abbreviation: str) -> bytes | None:
+        self.asked_of_clone.add(abbreviation)
         return self.blobs.find_blob(abbreviation) if self.blobs else None
 
     def resolve_base(self, revision: str) -> tuple[str, Tree]:

@@ -4,7 +4,7 @@ Each patch is merged on top of the earlier ones that carried. One that needs an 
 carry is `blocked`, so that its own conflicts are not blamed on upstream.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
@@ -37,11 +37,12 @@ def carry_series(
     carrier = Carrier(revisions, checks_names=checks_names)
     if histories := revisions.histories():
         histories.commit_range.download({file.old_path for name in on for file in written[name].rebuilt.change})
-    results = []
+    results, entries = [], list(entries)
+    later = [written[entry.name] for entry in entries if entry.name in on]
     for entry in entries:
         progress(entry.name)
         if entry.name in on:
-            results.append(carrier.attempt(written[entry.name]))
+            results.append(carrier.attempt(later.pop(0), later))
         else:
             results.append(CarriedPatch(entry, Verdict.OFF, written.get(entry.name)))
         carrier.accept(results[-1])
@@ -57,11 +58,16 @@ class Carrier:
         self.target_tree = TargetTree(revisions.target, revisions.histories())
         self._absent: list[CarriedPatch] = []
         """The earlier patches that are off or did not carry."""
+        self._left_out: list[RebuiltPatch] = []
+        """The earlier patches that are meant not to be in the target: those that are off, or that upstream took."""
+        self._carried: list[CarriedPatch] = []
+        """The earlier patches that are in the target, or were resolved to nothing."""
         self._at_base = TargetTree(revisions.base, None)
         self._unstacked: list[Change] = []
         """The earlier patches that are on, and that `_at_base` does not have yet. Only a conflict needs them there."""
 
-    def attempt(self, written: RebuiltPatch) -> CarriedPatch:
+    def attempt(self, written: RebuiltPatch, later: Sequence[RebuiltPatch] = ()) -> CarriedPatch:
+        """Carry a patch. Upstream may have it only as the `later` patches that are on have amended it."""
         if written.rebuilt.misfits:
             conflicts = (
                 Conflict(path, f"{written.patch.source}:{misfit.line}: does not fit its base: {misfit}")
@@ -70,47 +76,75 @@ class Carrier:
             return self._unless_blocked(CarriedPatch.of(written, MergeResult(conflicts=tuple(conflicts))))
 
         target_tree = self._target_tree_for(written)
-        is_base = self._is_base(target_tree)
-        if is_base:
+        if self._is_base(target_tree):
             carried = CarriedPatch.of(written, carry_change(written.rebuilt.change, target_tree))
         else:
-            carried = _carry(written, target_tree)
+            carried = _carry(written, target_tree, later)
         result = _noting_leniency(carried.attempt, written)
         carried = self._unless_blocked(carried.with_result(result))
         if carried.verdict is Verdict.BLOCKED:
             return carried
-        if result.conflicts and not written.base:
-            result = self._blaming_the_order(written, result)
-        if result.change and self._checks_names and not is_base:
-            from xlapatch.carry.checks.result import check_result
+        if result.conflicts:
+            result = self._blaming_the_series(written, result)
+        return self._unless_blocked(carried.with_result(self.check(written, result)))
 
-            result = check_result(written, result, target_tree, self._revisions.base)
-        return self._unless_blocked(carried.with_result(result))
+    def check(self, written: RebuiltPatch, result: MergeResult, *, may_rewrite: bool = True) -> MergeResult:
+        """Look at a merged result for stale names and clashes. With `may_rewrite`, put in the names that are known."""
+        target_tree = self._target_tree_for(written)
+        if not result.change or not self._checks_names or (self._is_base(target_tree) and not self._left_out):
+            return result
+        from xlapatch.carry.checks.result import check_result  # Here, since it would slow `apply` at the base.
+
+        return check_result(written, result, target_tree, self._revisions.base, self._left_out, may_rewrite=may_rewrite)
 
     def _is_base(self, target_tree: TargetTree) -> bool:
         if histories := target_tree.histories:
             return histories.commit_range.start == histories.commit_range.end
         return target_tree.tree.below is self._revisions.base
 
-    def _blaming_the_order(self, written: RebuiltPatch, result: MergeResult) -> MergeResult:
-        """Reword the conflicts that the patch has at its base too, where upstream has done nothing yet."""
+    def _blaming_the_series(self, written: RebuiltPatch, result: MergeResult) -> MergeResult:
+        """Reword the conflicts that are not with upstream: those that the base has too, and those with a patch."""
         while self._unstacked:
             stack(self._unstacked.pop(0), self._at_base)
         files = tuple(file for file in written.rebuilt.change if file.old_path in result.unmerged)
         sides = attrgetter("function", "base", "ours")
-        at_base = set(map(sides, carry_change(files, self._at_base).conflicts))
+        at_base = set() if written.base else set(map(sides, carry_change(files, self._at_base).conflicts))
         conflicts = []
         for conflict in result.conflicts:
-            conflicts.append(replace(conflict, why=_OUT_OF_ORDER) if sides(conflict) in at_base else conflict)
+            if sides(conflict) in at_base:
+                conflict = replace(conflict, why=_OUT_OF_ORDER)
+            elif name := self._patch_behind(conflict, result.unmerged):
+                why = f"it builds on {name}, which was carried with other lines here"
+                conflict = replace(conflict, why=why, earlier_patch=name)
+            conflicts.append(conflict)
         return replace(result, conflicts=tuple(conflicts))
 
+    def _patch_behind(self, conflict: Conflict, paths: Collection[str]) -> str | None:
+        """Name the earlier patch whose lines, as written or as carried, are what the two sides differ in."""
+        base, theirs = (substance(side.encode()) for side in (conflict.base, conflict.theirs))
+        for earlier in reversed(self._carried):
+            was_added, was_removed = _lines_changed(earlier.original, {*paths, conflict.path})
+            is_added, is_removed = _lines_changed(earlier.change, {conflict.path})
+            no_longer_there = (was_added - is_added) | (is_removed - was_removed)
+            newly_there = (is_added - was_added) | (was_removed - is_removed)
+            if no_longer_there & (base - theirs) or newly_there & (theirs - base):
+                return earlier.entry.name
+        return None
+
     def accept(self, carried: CarriedPatch) -> None:
-        if carried.verdict is not Verdict.OFF:
+        if not carried.written:
+            return
+        verdict = carried.verdict
+        if verdict is not Verdict.OFF:
             self._unstacked.append(carried.original)
-        if carried.verdict.carries and carried.written:
+        if verdict.carries:
             self._target_tree_for(carried.written).accept(carried.original, carried.change)
-        elif carried.verdict is not Verdict.UPSTREAMED and carried.written:
+        elif verdict is not Verdict.UPSTREAMED:
             self._absent.append(carried)
+        if verdict in (Verdict.OFF, Verdict.UPSTREAMED) or carried.suggestion:
+            self._left_out.append(carried.written)
+        if (verdict.carries or verdict is Verdict.UPSTREAMED) and not carried.taken_by:
+            self._carried.append(carried)
 
     def _target_tree_for(self, written: RebuiltPatch) -> TargetTree:
         return self.target_tree.following(self._revisions.histories(written.base))
@@ -135,15 +169,26 @@ def _noting_leniency(result: MergeResult, written: RebuiltPatch) -> MergeResult:
     return result
 
 
-def _carry(written: RebuiltPatch, target_tree: TargetTree) -> CarriedPatch:
+def _carry(written: RebuiltPatch, target_tree: TargetTree, later: Sequence[RebuiltPatch]) -> CarriedPatch:
     # Imported late: these would slow `apply` at the base, which does not need them.
     from xlapatch.carry.checks.rewrite import replay_renames
     from xlapatch.carry.suggestion import judge
 
-    carried = judge(written, target_tree)
+    carried = judge(written, target_tree, later)
     if carried.attempt.conflicts and not carried.taken_by:
         return carried.with_result(replay_renames(written, carried.attempt, target_tree) or carried.attempt)
     return carried
+
+
+def _lines_changed(change: Change, paths: Collection[str]) -> tuple[set[bytes], set[bytes]]:
+    """List the lines that a change adds to the files at `paths`, and those that it removes."""
+    added, removed = set[bytes](), set[bytes]()
+    for file in change:
+        if file.new_path in paths:
+            old, new = map(substance, texts_of(file))
+            added |= new - old
+            removed |= old - new
+    return added, removed
 
 
 def _builds_on(carried: CarriedPatch, earlier: CarriedPatch) -> bool:

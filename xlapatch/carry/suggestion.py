@@ -2,23 +2,26 @@
 
 This is asked before a merge is believed, since a patch that upstream took in another form often still applies. Only
 the proof can make a patch `upstreamed`, or leave an edit out. The shares that are measured here choose the commit to
-name, and whether to suggest retiring the patch, which a person then decides.
+name, and whether to suggest retiring the patch, which a person then decides. An edit that has no counterpart
+upstream is the patch's leftover, and is carried even if the suggestion is accepted.
 """
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from xlapatch.carry.candidates import Candidate, Search, is_revert
 from xlapatch.carry.change import carry_change
+from xlapatch.carry.counterparts import Counterparts
+from xlapatch.carry.proof import State
 from xlapatch.carry.resemblance import Presence
 from xlapatch.carry.target import TargetTree
-from xlapatch.carry.upstreamed import PatchProof
+from xlapatch.carry.upstreamed import FileEdit, PatchProof, amendments_of
 from xlapatch.carry.verdicts import CarriedPatch, MergeResult, Method, RebuiltPatch, Suggestion, TakenBy, Verdict
 from xlapatch.repo.objects import MissingObject
 
 # How much of a patch a commit must leave in the source, to be thought to have taken it.
-_NAMED_AND_REWORKED = 0.6
-_NAMED = 0.7
+_NAMED = 0.6
 _SAME_AUTHOR = 0.8
 _UNNAMED = 0.9
 _NAMED_GAIN = 0.3  # How much of the patch it must have brought itself, if it names the patch.
@@ -31,7 +34,7 @@ _RESEMBLANCE = "an upstream commit resembles it; check that it is still needed"
 _REPLACED = "upstream took it, and later replaced it; check that it is still needed"
 
 
-def judge(written: RebuiltPatch, target_tree: TargetTree) -> CarriedPatch:
+def judge(written: RebuiltPatch, target_tree: TargetTree, later: Sequence[RebuiltPatch] = ()) -> CarriedPatch:
     """Carry what upstream does not already have of a patch, and give the evidence for what it has."""
     change = written.rebuilt.change
     search = best = taker = None
@@ -40,15 +43,16 @@ def judge(written: RebuiltPatch, target_tree: TargetTree) -> CarriedPatch:
         candidates = search.candidates()
         taker = _taker(search, candidates)
         best = taker or next((candidate for candidate in candidates if candidate.gain > 0), None)
-    if not best and not _has_some(result := carry_change(change, target_tree)):
-        return CarriedPatch.of(written, result)
+    if not best:
+        result = carry_change(change, target_tree)
+        if not _has_some(result) and (result.verdict.safe or not amendments_of(change, later)):
+            return CarriedPatch.of(written, result)
 
-    proof = PatchProof(change, target_tree)
+    was_taken = bool(taker and taker.after.whole)
+    proof = PatchProof(change, target_tree, amendments_of(change, later), was_taken=was_taken)
     if proof.is_whole:
         return CarriedPatch.of(written, MergeResult(), _taken_by(best, "the upstream source has every edit of it"))
-    result = proof.rest() if proof.has_a_part else carry_change(change, target_tree)
-    if result.verdict is Verdict.UPSTREAMED:
-        result = proof.unproven()
+    result = proof.rest()
     carried = CarriedPatch.of(written, result)
     if not search or not best:
         return carried
@@ -79,7 +83,7 @@ def _taker(search: Search, candidates: list[Candidate]) -> Candidate | None:
         return pulls if pulls.gain >= _NAMED_GAIN and pulls.after.share >= _RESEMBLES else None
     gainers = [candidate for candidate in by_position if candidate.gain > 0]
     if len(gainers) > 1 and gainers[-1].after.whole and gainers[-1].after.weight >= _LEAST_TELLING:
-        return gainers[-1]._replace(before=gainers[0].before)
+        return gainers[-1]._replace(start=gainers[0].start, before=gainers[0].before)
     return None
 
 
@@ -88,8 +92,7 @@ def _took(candidate: Candidate) -> bool:
     if after.whole:
         return candidate.gain > 0.1
     if candidate.link:
-        least_share = _NAMED if _absent(after) else _NAMED_AND_REWORKED
-        return after.share >= least_share and candidate.gain >= _NAMED_GAIN
+        return after.share >= _NAMED and candidate.gain >= _NAMED_GAIN
     least_share = _SAME_AUTHOR if candidate.same_author else _UNNAMED
     return after.weight >= _LARGE and after.share >= least_share and candidate.gain >= _RESEMBLES
 
@@ -102,41 +105,55 @@ def _after_taking(
     is_large = now.weight >= _LARGE
     has_faded = now.share < taker.before.share + taker.gain * (0.5 if is_large else 0.75)
     undone = None
-    if has_faded or (not is_large and proof.contradicted):
+    if has_faded or (not is_large and proof.is_contradicted):
         undone = _find_undoing(search, taker)
     if undone:
         taken_by = replace(taken_by, reverted_by=search.histories.commit_range.step_to(undone).commit)
         if _is_revert(search, taker, undone):
             return replace(carried, taken_by=taken_by)
-    if undone or (has_faded and (result.verdict.carries or now.weight < _SMALL)):
+    when_taken = _proof_at(search, taker.position)
+    if undone or (has_faded and (result.verdict.carries or (now.weight < _SMALL and not when_taken.is_whole))):
         return replace(carried, taken_by=taken_by).with_result(result.noting(Method.RESEMBLANCE, _REPLACED))
 
     carried = replace(carried, taken_by=replace(taken_by, difference=proof.difference()))
-    if _lacks_a_part(search, taker, proof, now, result):
+    never_taken, taken_out = _without_counterpart(search, taker, proof, when_taken)
+    missing = proof.edits(State.MISSING)
+    if taker.link or when_taken.is_whole:
+        is_offered = missing != taken_out
+    else:  # Nothing but the likeness speaks for the commit, so the target must not plainly lack a part.
+        lacks_a_part = (result.verdict.carries and _lacks_a_hunk(now)) or proof.is_contradicted
+        is_offered = missing != never_taken | taken_out and not lacks_a_part
+    if not is_offered:
         return carried.with_result(result.noting(Method.RESEMBLANCE, _RESEMBLANCE))
-    return replace(carried, verdict=Verdict.REVIEW, suggestion=Suggestion.RETIRE)
+    leftover = proof.merge(never_taken | taken_out)
+    return replace(carried, verdict=Verdict.REVIEW, suggestion=Suggestion.RETIRE, leftover=leftover)
 
 
-def _lacks_a_part(search: Search, taker: Candidate, proof: PatchProof, now: Presence, result: MergeResult) -> bool:
-    """Return True if the target plainly lacks a part of the patch, other than one that its own review left out."""
-    absent = _absent(now) if result.verdict.carries else set()
-    when_taken = _proof_at(search, taker.position)
-    if not taker.link:
-        return bool(absent or proof.contradicted or when_taken.contradicted)
-    return bool(absent - _absent(taker.after) or (proof.contradicted and proof.contradicted - when_taken.contradicted))
+def _without_counterpart(
+    search: Search, taker: Candidate, proof: PatchProof, when_taken: PatchProof
+) -> tuple[set[FileEdit], set[FileEdit]]:
+    """Find the missing edits that the commit never took in any form, and those that were taken out again since."""
+    never_taken, taken_out = set(), set()
+    for file, then in zip(proof.files, when_taken.files, strict=True):
+        if not (missing := file.edits(State.MISSING)):
+            continue
+        before = search.histories.commit_range.text(search.histories.at(file.file.old_path, taker.start))
+        in_commit, since = Counterparts(then, before), Counterparts(file, before)
+        for edit in missing:
+            if then.states.get(edit) is not State.PROVEN and (then.moved_to(edit) or not in_commit.exist_for(edit)):
+                never_taken.add((file, edit))
+            elif edit in file.moved or since.have_left_out(edit):
+                taken_out.add((file, edit))
+    return never_taken, taken_out
 
 
 def _proof_at(search: Search, position: int) -> PatchProof:
     return PatchProof(search.change, TargetTree.at_position(search.histories, position))
 
 
-def _absent(presence: Presence) -> set[int]:
-    """Number the hunks of which the source has next to nothing, but for the smallest, and for includes and deps."""
-    return {
-        number
-        for number, hunk in enumerate(presence.hunks)
-        if hunk.share < _FAINT and hunk.weight >= _LEAST_TELLING and not hunk.only_lists
-    }
+def _lacks_a_hunk(presence: Presence) -> bool:
+    """Return True if the source has next to nothing of some hunk, but for the smallest, and for includes and deps."""
+    return any(hunk.share < _FAINT and hunk.weight >= _LEAST_TELLING and not hunk.only_lists for hunk in presence.hunks)
 
 
 def _presence_in(target_tree: TargetTree, search: Search) -> Presence:
@@ -170,7 +187,7 @@ def _undoes(search: Search, taker: Candidate, position: int) -> bool:
         return False
     # The words of a small patch may be all around it, so that much of it always seems to be left.
     before, after = _proof_at(search, position - 1), _proof_at(search, position)
-    return bool(after.contradicted) and not before.contradicted and not after.has_a_part
+    return after.is_contradicted and not before.is_contradicted and not after.has_a_part
 
 
 def _is_revert(search: Search, taker: Candidate, position: int) -> bool:

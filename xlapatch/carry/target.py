@@ -1,4 +1,4 @@
-"""Holds the tree that a series is being merged onto, and finds the series' files and functions in it.
+"""Holds the tree that a series is being merged onto, and finds the series' files, functions and lines in it.
 
 A patch names a file by its path at the base. Upstream or an earlier patch may have put it elsewhere since.
 """
@@ -8,15 +8,44 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from xlapatch.carry.history import ALIKE, CommitRange, FileHistories, FileVersion, TreeAt
 from xlapatch.source.languages import SUFFIXES, Language
 from xlapatch.source.outline import last_word, scopes_named
-from xlapatch.source.tokens import similarity
+from xlapatch.source.tokens import is_statement, occurrences, similarity, words_of
 from xlapatch.system.trees import Change, FileChange, Overlay, Tree, writes_of
 
 _MOST_FILES_SEARCHED = 300
+_LONGEST_LINE = 200
 _SIBLINGS_ASKED = 8  # Where these few files of a folder went is taken for where the folder went.
+
+
+class Function(NamedTuple):
+    """A function that may have moved. Its overloads count as one."""
+
+    name: str
+
+    def copies_in(self, text: bytes) -> int:
+        return last_word(self.name).encode() in text and any(scopes_named(text, self.name, any_class=True))
+
+
+class Line(NamedTuple):
+    """A line that may have moved, and been reworded a little. A copy has its `key` word, and half of all the words."""
+
+    key: bytes
+    words: frozenset[bytes]
+
+    def copies_in(self, text: bytes) -> int:
+        copies = 0
+        for offset in occurrences(text, self.key):
+            line = text[text.rfind(b"\n", 0, offset) + 1 : offset + _LONGEST_LINE].partition(b"\n")[0]
+            words = words_of(line)
+            copies += is_statement(line) and 2 * len(words & self.words) >= len(words | self.words)
+        return copies
+
+
+Sought = Function | Line
 
 
 class TargetTree:
@@ -84,56 +113,54 @@ class TargetTree:
             return here
         return FileVersion(0, posixpath.join(max(folders, key=folders.__getitem__), name), None, sure=False)
 
-    def files_that_gained(self, path: str, function: str, since: int = 0) -> Iterator[str]:
-        """List the other files that `function` may have moved to from `path`, after the position `since`.
+    def files_that_have(self, sought: Sought, path: str, others: int = 0, since: int = 0) -> Iterator[str]:
+        """List the files that now have what was in `path` at the position `since`, beside `others` that were like it.
 
-        It moved only if the commit that took it from one file gave it to another. It is followed on from there.
+        It has moved only if the commit that took it from one file gave it to another. It is followed on from there.
         """
         if not self.histories:
             return
         commit_range = self.histories.commit_range
-        has = partial(_has_function, commit_range, function)
+        copies = partial(_copies, commit_range, sought)
         versions = [version for version in self.histories.of(path, since) if version.position <= self.position]
-        if has(versions[-1]):
-            if since:
+        losses = ((before, after) for after, before in pairwise(reversed(versions)) if copies(before) > copies(after))
+        is_here = copies(versions[-1]) > others
+        if (is_here and not others) or not (loss := next(losses, None)):
+            if is_here:
                 yield versions[-1].path
             return
-        for after, before in pairwise(reversed(versions)):
-            if has(before):
-                step = commit_range.step_to(after.position)
-                question = "gainers", function, step.commit, step.arrives_at, before.path, before.oid, after.path
-                search = partial(_gainers, commit_range, function, before, after)
-                for gainer in commit_range.repo.memo.recall(question, search):
-                    yield from self.files_that_gained(gainer, function, after.position)
-                return
+        before, after = loss
+        question = "gainers", sought, commit_range.commit_at(after.position - 1), commit_range.commit_at(after.position)
+        search = partial(_gainers, commit_range, sought, before, after)
+        for gainer, had in commit_range.repo.memo.recall((*question, before.path, after.path), search):
+            yield from self.files_that_have(sought, gainer, had, after.position)
 
 
-def _has_function(commit_range: CommitRange, function: str, version: FileVersion) -> bool:
-    def answer() -> bool:
-        text = commit_range.text(version)
-        return last_word(function).encode() in text and any(scopes_named(text, function, any_class=True))
-
-    return commit_range.repo.memo.recall(("has function", function, version.oid), answer)
+def _copies(commit_range: CommitRange, sought: Sought, version: FileVersion) -> int:
+    question = "copies", sought, version.oid
+    return commit_range.repo.memo.recall(question, lambda: sought.copies_in(commit_range.text(version)))
 
 
-def _gainers(commit_range: CommitRange, function: str, before: FileVersion, after: FileVersion) -> list[str]:
-    """Find the files that got a function in the commit which took it from `before`."""
-    has, text = partial(_has_function, commit_range, function), commit_range.text
+def _gainers(
+    commit_range: CommitRange, sought: Sought, before: FileVersion, after: FileVersion
+) -> list[tuple[str, int]]:
+    """Find the files that got something in the commit which took it from `before`, and how many like it each had."""
+    copies, text = partial(_copies, commit_range, sought), commit_range.text
     suffixes = SUFFIXES.get(Language.of(before.path)) or posixpath.splitext(before.path)[1]
     paths = [path for path in commit_range.step_to(after.position).paths if path.endswith(suffixes)]
     paths.sort(key=lambda path: -len(posixpath.commonprefix([path, before.path])))
-    others = [path for path in paths[:_MOST_FILES_SEARCHED] if path not in (before.path, after.path)]
-    old, new = (
-        [commit_range.version_at(path, position) for path in others]
-        for position in (after.position - 1, after.position)
-    )
-    commit_range.prefetch(new)
+    changes = {
+        commit_range.version_at(path, after.position): commit_range.version_at(path, after.position - 1)
+        for path in paths[:_MOST_FILES_SEARCHED]
+        if path not in (before.path, after.path)
+    }
+    commit_range.prefetch(changes)
     found = []
-    for earlier, gainer in zip(old, new, strict=True):
-        if has(gainer) and not has(earlier):
+    for gainer, earlier in changes.items():
+        if copies(gainer) and copies(gainer) > copies(earlier):
             # If a namesake left another file in the same commit, the one that arrived may be that.
-            losers = (loser for loser, later in zip(old, new, strict=True) if not has(later) and has(loser))
+            losers = (old for new, old in changes.items() if not copies(new) and copies(old))
             score, *rival_scores = (similarity(text(version), text(gainer)) for version in (before, *losers))
             if all(rival < score for rival in rival_scores):
-                found.append(gainer.path)
+                found.append((gainer.path, copies(earlier)))
     return found

@@ -3,40 +3,71 @@
 Nothing else can make a patch `upstreamed`, or leave one of its edits out.
 """
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import islice
+from functools import cached_property, lru_cache
+from itertools import chain, islice
 
 from xlapatch.carry.change import carry_change
+from xlapatch.carry.merge import merge
 from xlapatch.carry.proof import EditProof, State, states_of
-from xlapatch.carry.target import TargetTree
-from xlapatch.carry.verdicts import Conflict, MergeResult, Method
+from xlapatch.carry.target import Line, TargetTree
+from xlapatch.carry.verdicts import Conflict, MergeResult, Method, RebuiltPatch, Verdict
 from xlapatch.diffs.lines import Edit, edits_meeting, keep_edits, line_edits, lines_of, texts_of
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.languages import Language
-from xlapatch.source.outline import scope_at
-from xlapatch.source.tokens import is_statement
+from xlapatch.source.statements import statements
+from xlapatch.source.tokens import WORD, is_statement, substance, words_of
 from xlapatch.system.memo import remembered
 from xlapatch.system.text import spelt_out
-from xlapatch.system.trees import Change, FileChange
+from xlapatch.system.trees import Change, FileChange, writes_of
 
 _MOST_DIFFERENCE_LINES = 24
 _SHORTEST_TELLING_LINE = 13
+_MOST_LINES_FOLLOWED = 4
+Amendments = Mapping[str, Sequence[bytes]]
+"""For some files of a patch, the text after each later patch that edits the lines which this one adds."""
 
 
-class _FileProof:
+def amendments_of(change: Change, later: Sequence[RebuiltPatch]) -> Amendments:
+    own_lines = {file.new_path: _added_lines(*texts_of(file)) for file in change if later}
+    amendments: dict[str, list[bytes]] = {}
+    for file in (file for patch in later for file in patch.rebuilt.change if own_lines.get(file.old_path)):
+        old, new = texts_of(file)
+        if not own_lines[file.old_path].isdisjoint(_lines_at_edits(old, new)):
+            amendments.setdefault(file.old_path, []).append(new)
+    return amendments
+
+
+@remembered
+def _added_lines(old: bytes, new: bytes) -> frozenset[bytes]:
+    lines = lines_of(new)
+    return substance(b"".join(line for edit in line_edits(old, new) for line in lines[edit.new_start : edit.new_end]))
+
+
+@lru_cache(maxsize=512)
+@remembered
+def _lines_at_edits(old: bytes, new: bytes) -> set[bytes]:
+    lines = lines_of(old)
+    return {line.strip() for edit in line_edits(old, new) for line in lines[max(edit.start - 1, 0) : edit.end + 1]}
+
+
+class FileProof:
     """The state of each edit to one file. One that is deleted or is no text has none; the merge compares it whole."""
 
-    def __init__(self, file: FileChange, target_tree: TargetTree, language: Language) -> None:
+    def __init__(self, file: FileChange, patch: "PatchProof", language: Language) -> None:
         self.file = file
         self.old, self.new = texts_of(file)
-        self._target_tree = target_tree
+        self._patch = patch
         self._language = language
+        self.moved: dict[Edit, str] = {}
+        """The deletions that look done, but whose lines upstream has only moved, each with the file that has them."""
         self._is_text = bool(file.new) and all(side.mergeable for side in (file.old, file.new) if side)
 
         self.path = file.new_path
         """Where the file is in the target."""
+        target_tree = patch.target_tree
         version = target_tree.find(file.old_path) if file.old else target_tree.place_new(file)
         if version and target_tree.tree.get(version.path):
             self.path = version.path
@@ -46,36 +77,76 @@ class _FileProof:
         if self._is_text and present and present.mergeable and file.new and (file.old or present.mode == file.new.mode):
             self.text = present.data
 
-    @cached_property
-    def states(self) -> dict[Edit, State]:
+        self.states = self._find_states()
+
+    def _find_states(self) -> dict[Edit, State]:
         if not self._is_text:
             return {}
         if self.text is None:
             return dict.fromkeys(line_edits(self.old, self.new), State.MISSING)
-        states = states_of(self._language, self.old, self.new, self.text)
-        moved = [edit for edit, state in states.items() if state is State.PROVEN and self._only_moved(edit)]
-        return states | dict.fromkeys(moved, State.MISSING)
+        states = dict(states_of(self._language, self.old, self.new, self.text))
+        for edit, state in states.items():
+            if state is State.PROVEN and self._only_deletes(edit) and (path := self.moved_to(edit)):
+                states[edit] = State.MISSING
+                self.moved[edit] = path
+            elif state is State.MISSING and self._is_there_as_amended(edit, self.text):
+                states[edit] = State.PROVEN
+        return states
 
-    def _only_moved(self, edit: Edit) -> bool:
-        """Return True if `edit` deletes a function which upstream has only moved to another file."""
-        if edit.added:
-            return False
-        deleted = _functions_within(self.old, edit.start, edit.end)
-        try:
-            return any(any(self._target_tree.files_that_gained(self.file.old_path, name)) for name in deleted)
-        except MissingObject:
-            return True
+    def _only_deletes(self, edit: Edit) -> bool:
+        return edit.start < edit.end and not statements(self._language, b"".join(self.lines(edit)[1]))
+
+    def moved_to(self, edit: Edit) -> str | None:
+        """Name a file in which upstream still has one of the more telling lines that `edit` removes."""
+        removed = b"".join(self.lines(edit)[0])
+        target_tree, counts = self._patch.target_tree, _word_counts(self.old)
+        lines = set()
+        for line in filter(is_statement, substance(removed)):
+            if (words := words_of(line)) and not line.startswith((b"return", b"break", b"continue")):
+                lines.add(Line(min(words, key=lambda word: (counts[word], -len(word), word)), words))
+        for sought in sorted(lines, key=lambda line: (counts[line.key], line.key))[:_MOST_LINES_FOLLOWED]:
+            if sought.copies_in(self._patch.added_text):
+                continue  # The patch itself moves it.
+            others = sought.copies_in(self.new)
+            try:
+                for path in target_tree.files_that_have(sought, self.file.old_path, others):
+                    if path != self.path or self._only_deletes(edit):  # Otherwise it may be upstream's replacement.
+                        return path
+            except MissingObject:
+                return self.path
+        return None
+
+    def _is_there_as_amended(self, edit: Edit, text: bytes) -> bool:
+        """Return True if a later patch changes what `edit` adds, and `text` has what the two make together."""
+        for amended in self._patch.amendments.get(self.file.new_path, ()):
+            if edits_meeting(line_edits(self.new, amended), edit.new_start + 1, edit.new_end - 1):
+                states = states_of(self._language, self.old, amended, text)
+                together = [states[other] for other in edits_meeting(list(states), edit.start, edit.end)]
+                if State.MISSING not in together and (State.PROVEN in together or self._patch.was_taken):
+                    return True
+        return False
 
     def edits(self, *wanted: State) -> list[Edit]:
         return [edit for edit, state in self.states.items() if state in wanted]
 
-    def changes_a_statement(self, edit: Edit) -> bool:
-        lines = *lines_of(self.old)[edit.start : edit.end], *lines_of(self.new)[edit.new_start : edit.new_end]
-        return any(map(is_statement, lines))
+    def lines(self, edit: Edit) -> tuple[Sequence[bytes], Sequence[bytes]]:
+        """Return the lines that `edit` removes, and those that it adds."""
+        return lines_of(self.old)[edit.start : edit.end], lines_of(self.new)[edit.new_start : edit.new_end]
 
-    def with_only(self, *wanted: State) -> FileChange | None:
+    @cached_property
+    def contradicted(self) -> list[Edit]:
+        """The edits whose old statements the target has, in the place where the new ones should be."""
+        return _contradicted(Language.of(self.path), self.old, self.new, self.text) if self.text else []
+
+    def hides(self, edit: Edit) -> bool:
+        """Return True if upstream moved the lines that `edit` deletes, and a merge would take the edit for done."""
+        if edit not in self.moved:
+            return False
+        return not merge(self.path, self.old, keep_edits(self.old, self.new, [edit]), self.text or b"").conflicts
+
+    def with_only(self, edits: Sequence[Edit]) -> FileChange | None:
         """Return the file's change with just those edits, or None if nothing is left of it."""
-        file, edits = self.file, self.edits(*wanted)
+        file = self.file
         if not file.new or len(edits) == len(self.states):
             return file
         rest = replace(file, new=replace(file.new, data=keep_edits(self.old, self.new, edits)))
@@ -104,86 +175,105 @@ class _FileProof:
             yield from (b"+" + line for line in theirs[edit.new_start : edit.new_end])
 
 
-class PatchProof:
-    """What a tree is proven to have of a patch's change."""
+FileEdit = tuple[FileProof, Edit]
 
-    def __init__(self, change: Change, target_tree: TargetTree) -> None:
+
+class PatchProof:
+    """What a tree is proven to have of a patch's change.
+
+    With `was_taken`, an edit that a later patch takes out again is not missed either.
+    """
+
+    def __init__(
+        self, change: Change, target_tree: TargetTree, amendments: Amendments | None = None, *, was_taken: bool = False
+    ) -> None:
         self._change = change
-        self._target_tree = target_tree
+        self.target_tree = target_tree
+        self.amendments = amendments or {}
+        self.was_taken = was_taken
 
     @cached_property
-    def _files(self) -> list[_FileProof]:
+    def files(self) -> list[FileProof]:
         """Read the files as code. If the patch changes none, its comments are the point, or else its layout."""
         for language in (None, Language.COMMENTS, Language.TEXT):
-            files = self._read_as(language)
+            files = [FileProof(file, self, language or Language.of(file.new_path)) for file in self._change]
             if any(file.edits(State.PROVEN, State.MISSING) for file in files):
                 break
         return files
 
-    def _read_as(self, language: Language | None) -> list[_FileProof]:
-        return [_FileProof(file, self._target_tree, language or Language.of(file.new_path)) for file in self._change]
+    @cached_property
+    def added_text(self) -> bytes:
+        return b"\n".join(line for file in self._change for line in _added_lines(*texts_of(file)))
 
-    def _count(self, *wanted: State) -> int:
-        return sum(len(file.edits(*wanted)) for file in self._files)
+    def edits(self, *wanted: State) -> set[FileEdit]:
+        return {(file, edit) for file in self.files for edit in file.edits(*wanted)}
 
-    def _merge(self, *wanted: State) -> MergeResult:
-        return carry_change(tuple(filter(None, (file.with_only(*wanted) for file in self._files))), self._target_tree)
+    def merge(self, edits: Collection[FileEdit]) -> MergeResult:
+        """Merge just these edits, with the patch's deletions, renames and changes of mode."""
+        change = (file.with_only([edit for edit in file.states if (file, edit) in edits]) for file in self.files)
+        result = carry_change(tuple(filter(None, change)), self.target_tree)
+        for file in self.files:
+            for edit, path in file.moved.items():
+                if (file, edit) in edits and file.hides(edit):
+                    why = f"upstream moved the lines that the patch deletes, and has them in {path}"
+                    result = self._with_conflict(result, file, path, why)
+        return result
+
+    def _with_conflict(self, result: MergeResult, file: FileProof, path: str, why: str) -> MergeResult:
+        """Add a conflict that no marker can show. The user is given the file at `path` to look at."""
+        merged = writes_of(result.change).get(path) or self.target_tree.tree.get(path)
+        return replace(
+            result,
+            conflicts=tuple(dict.fromkeys((*result.conflicts, Conflict(path, why)))),
+            marked={path: merged, **result.marked},
+            unmerged=result.unmerged | {file.file.old_path},
+        )
 
     @property
     def is_whole(self) -> bool:
         """Whether the target has every edit, and every deletion, rename and change of mode as well."""
-        if self._count(State.MISSING):
-            return False
-        rest = self._merge(State.MISSING)
-        return not rest.change and not rest.conflicts
+        return not self.edits(State.MISSING) and self.merge(()).verdict is Verdict.UPSTREAMED
 
     @property
     def has_a_part(self) -> bool:
         """Whether the target has more of the patch than an include or a dep, which anyone might have added."""
-        return any(file.changes_a_statement(edit) for file in self._files for edit in file.edits(State.PROVEN))
+        return any(any(map(is_statement, chain(*file.lines(edit)))) for file, edit in self.edits(State.PROVEN))
 
-    @cached_property
-    def contradicted(self) -> set[tuple[str, Edit]]:
-        """The edits whose old statements the target has, in the place where the new ones should be."""
-        found = set()
-        for file in self._read_as(None):
-            if file.text:
-                edits = _contradicted(Language.of(file.path), file.old, file.new, file.text)
-                found |= {(file.file.old_path, edit) for edit in edits}
-        return found
+    @property
+    def is_contradicted(self) -> bool:
+        return any(file.contradicted for file in self.files)
 
     def rest(self) -> MergeResult:
-        """Merge every edit that the target is not proven to have."""
-        result = self._merge(State.MISSING, State.COSMETIC)
-        for file in self._files:
-            if proven := file.edits(State.PROVEN):
-                text = f"upstream already has {len(proven)} of the edits to this file"
-                result = result.noting(Method.ALREADY_THERE, text, file.path)
-        text = f"upstream has {self._count(State.PROVEN)} of its {self._count(State.PROVEN, State.MISSING)} edits"
-        return result.noting(Method.ALREADY_THERE, text)
-
-    def unproven(self) -> MergeResult:
-        """Make a conflict of each edit that is not proven. This is for when a merge finds nothing left to do."""
-        why = "upstream has these lines, but the code around them differs"
-        doubtful = [file for file in self._files if file.edits(State.MISSING)]
-        return MergeResult(
-            conflicts=tuple(Conflict(file.path, why) for file in doubtful),
-            marked={file.path: self._target_tree.tree.get(file.path) for file in doubtful},
-            unmerged=frozenset(file.file.old_path for file in doubtful),
-        )
+        """Merge every edit that the target is not proven to have. If that changes nothing, each is a conflict."""
+        if not self.has_a_part:
+            result = self.merge(self.edits(*State))
+        else:
+            result = self.merge(self.edits(State.MISSING, State.COSMETIC))
+            for file in self.files:
+                if proven := file.edits(State.PROVEN):
+                    text = f"upstream already has {len(proven)} of the edits to this file"
+                    result = result.noting(Method.ALREADY_THERE, text, file.path)
+            proven_count, count = len(self.edits(State.PROVEN)), len(self.edits(State.PROVEN, State.MISSING))
+            result = result.noting(Method.ALREADY_THERE, f"upstream has {proven_count} of its {count} edits")
+        if result.verdict is Verdict.UPSTREAMED:
+            result = MergeResult()
+            for file in self.files:
+                if file.edits(State.MISSING):
+                    why = "upstream has these lines, but the code around them differs"
+                    result = self._with_conflict(result, file, file.path, why)
+        return result
 
     def difference(self) -> str:
         """Write a short diff from the patch's lines to the target's, for the edits that are not proven."""
-        lines = list(islice((line for file in self._files for line in file.difference()), _MOST_DIFFERENCE_LINES + 1))
+        lines = list(islice((line for file in self.files for line in file.difference()), _MOST_DIFFERENCE_LINES + 1))
         if len(lines) > _MOST_DIFFERENCE_LINES:
             lines[-1] = b"..."
         return spelt_out(b"".join(line.rstrip(b"\r\n") + b"\n" for line in lines))
 
 
-@remembered
-def _functions_within(text: bytes, start: int, end: int) -> list[str]:
-    scopes = {scope_at(text, index) for index in range(start, end)}
-    return sorted(scope.name for scope in scopes if scope and start <= scope.start and scope.end <= end)
+@lru_cache(maxsize=8)
+def _word_counts(text: bytes) -> Counter[bytes]:
+    return Counter(WORD.findall(text))
 
 
 @remembered

@@ -80,6 +80,7 @@ class Method(StrEnum):
         return Verdict.REVIEW
 
 
+_CLASHES = (Method.DUPLICATE, Method.CHANGED_DECLARATION, Method.STILL_USED, Method.DEPENDENCY_MOVED, Method.STALE_NAME)
 _MOVES = (Method.MOVED_FUNCTION, Method.GUESSED_MOVE, Method.MOVED_FILE)
 
 
@@ -144,6 +145,8 @@ class Conflict:
     base: str = ""
     ours: str = ""
     theirs: str = ""
+    earlier_patch: str | None = None
+    """The patch whose lines these are, if the trouble is that it was carried with other lines than it was written."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +172,11 @@ class MergeResult:
         return _worst(self.notes)
 
     @property
+    def paths(self) -> list[str]:
+        """The files that change or conflict."""
+        return sorted({file.new_path for file in self.change} | {conflict.path for conflict in self.conflicts})
+
+    @property
     def file_verdicts(self) -> dict[str, Verdict]:
         """Each file's own verdict, by its path in the target. A conflict in one file says nothing of the others."""
         changed = [file.new_path for file in self.change]
@@ -180,9 +188,9 @@ class MergeResult:
 
     @property
     def leading_note(self) -> Note | None:
-        """The note that best explains the verdict: on the patch as a whole, else on a move, else the first."""
+        """The note that best explains the verdict: a clash, else one on the whole patch, a move, or the first."""
         notes = (note for note in self.notes if note.method.verdict is self.verdict)
-        return min(notes, key=lambda note: (bool(note.path), note.method not in _MOVES), default=None)
+        return min(notes, key=_rank, default=None)
 
     def used(self, method: Method) -> bool:
         return any(note.method is method for note in self.notes)
@@ -190,6 +198,10 @@ class MergeResult:
     def noting(self, method: Method, text: str, path: str = "") -> "MergeResult":
         """Return this result with one more note, by default on the patch as a whole."""
         return replace(self, notes=(*self.notes, Note(method, path, text)))
+
+
+def _rank(note: Note) -> tuple[bool, ...]:
+    return note.method not in _CLASHES, bool(note.path), note.method not in _MOVES
 
 
 def _worst(notes: Iterable[Note]) -> Verdict:
@@ -216,7 +228,7 @@ class CarriedPatch:
     """A patch and its verdict.
 
     That is the verdict of its merge, `attempt`, unless the patch is off or blocked, or there is a suggestion to retire
-    it. It is then `review`, and accepting it changes nothing in the target. `kept` declines the suggestion.
+    it. It is then `review`, and accepting it changes the target only by `leftover`. `kept` declines the suggestion.
     """
 
     entry: Entry
@@ -226,6 +238,8 @@ class CarriedPatch:
     taken_by: TakenBy | None = None
     blocked_by: str | None = None
     suggestion: Suggestion | None = None
+    leftover: MergeResult = field(default_factory=MergeResult)
+    """With a suggestion, the merge of the edits that upstream has in no form. Usually there are none."""
 
     @classmethod
     def of(cls, written: RebuiltPatch, result: MergeResult, taken_by: TakenBy | None = None) -> "CarriedPatch":
@@ -243,6 +257,14 @@ class CarriedPatch:
         return replace(self, verdict=self.attempt.verdict, suggestion=None)
 
     @property
+    def accepted(self) -> "CarriedPatch":
+        """This patch as it is carried if the suggestion is accepted. It still has that only if nothing is left over."""
+        if not self.suggestion or not self.leftover.paths:
+            return self
+        result = self.leftover.noting(Method.ALREADY_THERE, "only the edits that upstream has in no form are left")
+        return replace(self, verdict=result.verdict, attempt=result, suggestion=None)
+
+    @property
     def original(self) -> Change:
         """What the patch does to its base."""
         return self.written.rebuilt.change if self.written else ()
@@ -250,6 +272,7 @@ class CarriedPatch:
     @property
     def change(self) -> Change:
         """What the patch does to the target."""
-        if self.suggestion or not self.verdict.carries:
+        accepted = self.accepted
+        if accepted.suggestion or not (self.verdict.carries and accepted.verdict.carries):
             return ()
-        return self.attempt.change
+        return accepted.attempt.change

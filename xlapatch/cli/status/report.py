@@ -211,6 +211,8 @@ def suggestion_for(patch: PatchStatus) -> str | None:
     text = "Retire it if upstream's version will do. Otherwise it can be kept with `rebase --keep`"
     if patch.conflicts:
         text += ", and then has to be corrected, since it conflicts"
+    if patch.leftover:
+        text += f". Upstream has nothing like its edits in {some(patch.leftover)}, so `--accept-review` keeps those"
     return f"{text}."
 
 

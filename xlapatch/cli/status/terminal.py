@@ -7,6 +7,7 @@ from xlapatch.cli.output.tables import colour_of, commit_line, shortened, show_c
 from xlapatch.cli.output.terminal import heading, paint, printable, say, suggest, width
 from xlapatch.cli.status import report
 from xlapatch.cli.status.report import Group, Status
+from xlapatch.diffs.model import Leniency
 from xlapatch.series.status.report import CommitInfo, PatchStatus
 
 _LABEL = 12
@@ -51,7 +52,7 @@ def _show_row(patch: PatchStatus, names: int) -> None:
     room = width() - max(names, len(patch.name)) - len(patch.verdict) - 6
     remarks, beside, style = report.remarks_on(patch), "", ""
     if commit := patch.responsible:
-        if patch.verdict is Verdict.UPSTREAMED or patch.suggestion:
+        if patch.verdict is Verdict.UPSTREAMED or (patch.suggestion and not patch.leftover):
             remarks = []
         if beside := _as_much_as_fits(commit, room):
             style = "dim"
@@ -85,7 +86,7 @@ def show_one(status: Status) -> None:
     _field("Finding", *report.overall_findings(patch))
     if patch.verdict is Verdict.MERGED:
         _field("Meaning", "A three-way merge carries it. That does not mean merged upstream.")
-    _field("Forgiven", *patch.leniencies)
+    _field("Forgiven", *(leniency for leniency in patch.leniencies if leniency != Leniency.OFFSET))
     for role, commit in report.commits_of(patch):
         _commit(role, commit)
     _field("Evidence", *patch.evidence)
@@ -100,7 +101,7 @@ def show_one(status: Status) -> None:
     for conflict in patch.conflicts:
         show_conflict(conflict)
     if patch.diff:
-        heading("As it would be carried")
+        heading("What is left if the suggestion is accepted" if patch.suggestion else "As it would be carried")
         show_diff(patch.diff)
     if patch.timeline:
         heading("Upstream commits that touched it")

@@ -8,14 +8,15 @@ from functools import cache
 from pathlib import Path
 
 import xlapatch
-from xlapatch.carry.revisions import Revisions
+from xlapatch.carry.revisions import Revisions, UpstreamHistory
 from xlapatch.checkout.open import Condition, condition_of, open_checkout
+from xlapatch.repo.history import is_shallow
 from xlapatch.series.load import Series
 from xlapatch.series.request import Request
 from xlapatch.series.status.report import Survey
 from xlapatch.series.upstream import Upstream, revisions_for
-from xlapatch.system.cache import CacheFolder, key, stamp
-from xlapatch.system.memo import remembering
+from xlapatch.system.cache import CacheFolder, key
+from xlapatch.system.memo import hash_of, remembering
 from xlapatch.system.store import Format
 
 _CACHED = Format(Survey, indent=None)
@@ -36,23 +37,37 @@ def find_status(
         revisions = revisions_for(target, series.manifest, checkout, request.objects)
         if not revisions.history:  # The folder itself is read, so it must stay locked.
             return StatusResult(_survey(series, revisions, progress), condition, revisions)
-    # A survey is named by all that it depends on: xlapatch's own code, the series and the commits.
-    path = CacheFolder.STATUS.path / f"{key(_code(), series.key(revisions), revisions.commit)}.json"
-    if use_cache and (found := _CACHED.recall(path)):
-        return StatusResult(found, condition, revisions)
+    if not use_cache:
+        with remembering(revisions.history.repo.memo):
+            return StatusResult(_survey(series, revisions, progress), condition, revisions)
+    return StatusResult(_cached_survey(series, revisions, revisions.history, progress), condition, revisions)
 
-    memo, memo_folder = revisions.history.repo.memo, CacheFolder.MEMOS.path / key(_code(), revisions.history.base)
-    if use_cache:
-        memo.load(memo_folder)
-    with remembering(memo):
+
+def _cached_survey(
+    series: Series, revisions: Revisions, history: UpstreamHistory, progress: Callable[[str], None]
+) -> Survey:
+    """Return the survey that an earlier run kept, or else make one with all that earlier runs learnt, and keep it."""
+    repo = history.repo
+    clone = None
+    if not repo.may_fetch and (repo.promisor or is_shallow(repo)):
+        clone = repo.folder.resolve()  # It cannot say all that a whole clone can, so it shares nothing with others.
+    own_bases = [repo.resolve(entry.base) for entry in series.manifest.patches if entry.base]
+    path = CacheFolder.STATUS.path / f"{key(_code(), clone, series.key(revisions), own_bases, revisions.commit)}.json"
+    if found := _CACHED.recall(path):
+        return found
+
+    memo_folder = CacheFolder.MEMOS.path / key(_code(), clone, history.base)
+    repo.memo.load(memo_folder)
+    with remembering(repo.memo):
         found = _survey(series, revisions, progress)
-    if use_cache and not found.missing:  # A fetch would change a survey that lacked history.
+    if not found.missing:  # A fetch would change a survey that lacked history.
         with contextlib.suppress(OSError):
-            memo.save(memo_folder)
-            _CACHED.write(path, found)
+            repo.memo.save(memo_folder)
+            if not revisions.asked_of_clone:
+                _CACHED.write(path, found)
             CacheFolder.MEMOS.evict()
             CacheFolder.STATUS.evict()
-    return StatusResult(found, condition, revisions)
+    return found
 
 
 def _survey(series: Series, revisions: Revisions, progress: Callable[[str], None]) -> Survey:
@@ -63,5 +78,6 @@ def _survey(series: Series, revisions: Revisions, progress: Callable[[str], None
 
 @cache
 def _code() -> str:
-    """Stand for xlapatch's own code, and the Python that runs it."""
-    return key(sys.version, [(path, stamp(path)) for path in sorted(Path(xlapatch.__file__).parent.rglob("*.py"))])
+    """Return a hash of xlapatch's own code, and of the Python that runs it. Installing it again gives the same."""
+    files = sorted(Path(xlapatch.__file__).parent.rglob("*.py"))
+    return key(sys.version, hash_of(b"\0".join(path.read_bytes() for path in files)).hex())

@@ -50,6 +50,8 @@ class PatchStatus:
     suggestion: Suggestion | None = None
     difference: str = ""
     """With the suggestion to retire it, a short diff from the patch's edits to upstream's."""
+    leftover: tuple[str, ...] = ()
+    """With that suggestion, the files with edits that upstream has in no form, and that accepting it still carries."""
     stale_names: tuple[StaleName, ...] = ()
     file_verdicts: dict[str, Verdict] = field(default_factory=dict)
 
@@ -93,7 +95,7 @@ def describe(carried: CarriedPatch) -> PatchStatus:
         reason=entry.reason,
         caveat=entry.caveat,
         alternative=entry.alternative,
-        files=tuple(file.new_path for file in carried.change or carried.original),
+        files=tuple(file.new_path for file in (not carried.suggestion and carried.change) or carried.original),
         evidence=taken_by.evidence,
         blocked_by=carried.blocked_by,
         notes=result.notes if result.change or result.conflicts else (),
@@ -102,6 +104,7 @@ def describe(carried: CarriedPatch) -> PatchStatus:
         diff=diff,
         suggestion=carried.suggestion,
         difference=taken_by.difference,
+        leftover=tuple(carried.leftover.paths) if carried.suggestion else (),
         stale_names=result.stale_names,
         file_verdicts=result.file_verdicts,
     )
@@ -119,7 +122,8 @@ def summary_of(carried: CarriedPatch) -> str:
     if verdict is Verdict.UPSTREAMED:
         return "upstream has it"
     if carried.suggestion:
-        return "upstream probably took it, in another form"
+        but = ", but for some edits" if carried.leftover.paths else ""
+        return f"upstream probably took it, in another form{but}"
 
     result, summary = carried.attempt, ""
     if verdict is Verdict.CONFLICT:

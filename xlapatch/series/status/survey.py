@@ -97,7 +97,10 @@ class _Surveyor:
     def run(self) -> Survey:
         on = [patch for name, patch in self._written.items() if name in self._series.on and not patch.base]
         self._read_files(on)
-        jobs: _Jobs = {patch.entry.name: (patch.rebuilt.change, partial(self._attempt, patch)) for patch in on}
+        jobs: _Jobs = {
+            patch.entry.name: (patch.rebuilt.change, partial(self._attempt, patch, on[index + 1 :]))
+            for index, patch in enumerate(on)
+        }
         with self._workers("carried", jobs) as workers:
             results = self._carry(self._revisions, partial(self._start_on, workers))
 
@@ -178,7 +181,8 @@ class _Surveyor:
         limit = len(self._range.steps) + 1
         while (first := min(filter(None, map(self._range.position_of, culprits)), default=limit)) < limit:
             limit, commit = first, self._range.commit_at(first - 1)
-            question = "culprits", self._series.key(self._revisions), commit
+            rebuilt = (key_of(file) for patch in self._written.values() for file in patch.rebuilt.change)
+            question = "culprits", self._series.key(self._revisions), commit, *rebuilt
             try:
                 found = self._repo.memo.recall(question, partial(self._culprits, commit))
             except MissingObject:
@@ -230,8 +234,8 @@ class _Surveyor:
             self._histories.delta(path, position)
         touches(change, self._histories)
 
-    def _attempt(self, patch: RebuiltPatch) -> object:
-        return Carrier(self._revisions).attempt(patch)
+    def _attempt(self, patch: RebuiltPatch, later: Sequence[RebuiltPatch]) -> object:
+        return Carrier(self._revisions).attempt(patch, later)
 
     def _workers(self, stage: str, jobs: _Jobs) -> Workers:
         """Give workers the jobs whose files have changed since this stage last saw them, the longest first."""
