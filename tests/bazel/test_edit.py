@@ -79,6 +79,7 @@ def test_a_pin_that_is_put_together_from_halves_is_left_as_it_is():
             '[\n  "//p:c",\n  # B.\n  "//p:b",\n  # A.\n  "//p:a",\n]',
         ),
         ("[\n    # Add yours here.\n]", "a", '[\n    # Add yours here.\n\n    "//p:a",\n]'),
+        ('[\n  # "Slow" is why.\n  "//p:a",\n]', "", "[\n]"),
         ('["//p:a", "//p:b", "//p:c"]', "a", '["//p:a"]'),
         ('[Label("//p:a")]', "b", '[Label("//p:b")]'),
         ('[\n  "//p:a",  # One.\n  "//p:b",  # Two.\n]', "ba", '[\n  "//p:b",  # Two.\n  "//p:a",  # One.\n]'),

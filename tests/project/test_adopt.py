@@ -268,7 +268,7 @@ def test_an_override_of_a_registrys_module_is_a_rule_whose_pin_must_be_given(wor
     assert (world.fork / "MODULE.bazel").read_text() == override.replace('"//p:one.patch"', "")
 
 
-@pytest.mark.parametrize("source", ["p", "WORKSPACE"])
+@pytest.mark.parametrize("source", ["p", "WORKSPACE", ".gitmodules"])
 def test_a_submodules_commit_is_the_base_and_a_rebase_says_that_it_must_follow(world, source):
     modules = f'[submodule "compiler"]\npath = deps/xla\nurl = {world.url}\n[submodule "b"]\npath = b\nurl = ../b\n'
     files = {".gitmodules": modules, "WORKSPACE": 'local_repository(name = "xla", path = "deps/xla")\n'}
@@ -295,3 +295,14 @@ def test_an_export_for_a_clone_of_jax_says_when_its_head_is_not_the_manifests_ja
     assert "jax.ref" not in world.run(*export).text
     commit_jax(world, "Go on", {"README": "New.\n"})
     assert "which is not the manifest's jax.ref, v1" in world.run(*export).text
+
+
+def test_an_imported_patch_gets_the_strip_level_of_the_rule_that_lists_it(world):
+    bare = git(world.xla, "diff", "--no-prefix", world.base, world.commit_on(world.base, "One", ONE))
+    write(world.fork, {"WORKSPACE": rule(world, 'patches = ["//p:one.patch"]'), "p/one.patch": bare, "p/BUILD": ""})
+    world.run("import", "WORKSPACE")
+    commit = world.upstream("Add two", {**TWO, "xla/new.h": "int x;\n"})
+    assert "needs -p" not in world.run("import", commit).text
+    assert "as the series has it already" in world.run("import", commit).text
+    git(world.xla, "apply", "-p0", world.fork / "p/one.patch", world.fork / "p/add-two.patch")
+    assert "Two();" in world.read(A) and world.read("xla/new.h") == "int x;\n"

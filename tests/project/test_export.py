@@ -5,6 +5,8 @@ import shutil
 import pytest
 from world import git, snapshot, source, write
 
+from xlapatch.manifest.schema import NO_REASON
+
 A = "xla/a.cc"
 
 
@@ -64,7 +66,7 @@ def test_an_export_without_stamps_is_the_users_until_it_is_deleted(world, form):
 @pytest.mark.parametrize(("form", "name"), [("quilt", "0002-second.patch"), ("mbox", "series.mbox")])
 def test_an_export_that_was_edited_is_neither_replaced_nor_deleted(world, form, name):
     world.run("export", "--format", form, "--out", "out")
-    write(world.root / "out", {name: ("Quote", "Mine")})
+    write(world.root / "out", {name: ("] Quote", "] Mine")})
     before = snapshot(world.root / "out")
     text = world.run("export", "--format", form, "--out", "out", "--skip", "second", code=1).text
     assert f"{name}: is not from an earlier export, or was edited since" in text
@@ -98,3 +100,10 @@ def test_a_rules_checksum_is_kept_for_the_same_archive_and_never_for_another(wor
     world.run("rebase", "--onto", world.upstream("Move on", {"README": "New.\n"}))
     assert "has no checksum" in world.run(*export).text
     assert "ab" * 32 not in (world.root / "out/xla.bzl").read_text()
+
+
+def test_a_placeholder_reason_is_never_a_mails_subject(world):
+    world.raw_patch("bare", "--- /dev/null\n+++ b/new\n@@ -0,0 +1 @@\n+New.\n", reason=NO_REASON)
+    world.run("export", "--format", "mbox", "--out", "out")
+    mbox = (world.root / "out/series.mbox").read_text()
+    assert "Subject: [PATCH] bare\n" in mbox and "TODO" not in mbox

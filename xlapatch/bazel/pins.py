@@ -162,7 +162,7 @@ def _registry_pin(workspace: BazelWorkspace, path: str, calls: Sequence[Call]) -
 
 def _other_ways(workspace: BazelWorkspace, calls: Sequence[Call]) -> Iterator[Problem]:
     """Say how a project that has no rule for XLA comes by it, and what to import instead."""
-    as_files = "Import your patch files, with the commit that you build as --base."
+    as_files = "Import your own patch files with --base, which is the XLA commit that you build."
     for call in calls:
         label, folder = "".join(call.texts("label")), "".join(call.texts("path"))
         if call.function == "bazel_dep" and call.name == "xla" and (version := "".join(call.texts("version"))):
@@ -177,7 +177,7 @@ def _other_ways(workspace: BazelWorkspace, calls: Sequence[Call]) -> Iterator[Pr
             hint = "Import your patch files to TensorFlow, with --base. Their changes to XLA move to XLA's layout."
             yield Problem(f"this {call.function} brings in TensorFlow, which has a copy of XLA", hint, call.where)
         elif foreign := _FOREIGN_RULE.fullmatch(label):
-            hint = f"Import that file in a clone of {foreign['repository']}. Or: {as_files}"
+            hint = f"For the patches of {foreign['repository']}, import that file in its clone. {as_files}"
             yield Problem(f"XLA's rule seems to be in another repository, as {label}", hint, call.where)
         elif call.function == "local_path_override" and call.path == "MODULE.bazel":
             for module in workspace.sources_from(posixpath.join(folder, call.path)):

@@ -21,7 +21,9 @@ _REST_OF_LINE = re.compile(r"(?P<comma>[ \t]*,)?(?P<comment>[ \t]*#[^\r\n]*)?[ \
 _COMMA = re.compile(r"[ \t]*,[ \t]*")
 _LATER_COMMA = re.compile(r"[ \t]*(?:#[^\r\n]*+)?[\r\n](?:\s|#[^\r\n]*+)*,")
 # Not an item that is commented out, and not a word to a tool about the whole list.
-_OWN_COMMENT = re.compile(r"""[ \t]*#(?! *(?i:["']|Label\(|keep.sorted|do not sort|buildifier:|copybara:|LINT\.))""")
+_OWN_COMMENT = re.compile(
+    r"""[ \t]*#(?! *(?i:["']\S*[/:.]|Label\(|keep.sorted|do not sort|buildifier:|copybara:|LINT\.))"""
+)
 _INDENT = "    "
 
 

@@ -49,14 +49,6 @@ def rewritten(old: Manifest, new: Manifest) -> Manifest:
     raise Refused("cannot be edited in place without changing its meaning", hint, str(old.path))
 
 
-def updated(old: Manifest, new: Manifest) -> bytes:  # SHIM
-    return rewritten(old, new).raw
-
-
-def extended(old: Manifest, entries: Sequence[Entry]) -> Manifest:  # SHIM
-    return rewritten(old, replace(old, patches=(*old.patches, *entries)))
-
-
 def _meaning(manifest: Manifest) -> Manifest:
     return replace(manifest, raw=b"", patches=tuple(replace(entry, line=0) for entry in manifest.patches))
 

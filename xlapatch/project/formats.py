@@ -12,9 +12,11 @@ from pathlib import Path
 from xlapatch.bazel.checksums import digest_in, spell
 from xlapatch.bazel.files import workspace_root
 from xlapatch.carry.verdicts import CarriedPatch
+from xlapatch.checkout.branch import message_of
 from xlapatch.diffs.mail import Origin, origin_of, quoted, write_mail
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput, Problem, Refused
+from xlapatch.manifest.lint import lacks_reason
 from xlapatch.repo import remote
 from xlapatch.repo.commits import OWN_ADDRESS, OWN_NAME
 from xlapatch.series.rewrite import prose_of
@@ -40,7 +42,7 @@ _CHECKSUM = re.compile(r' *(?:sha256|integrity) = "(.*)",\n')
 def numbered_patches(outcomes: Sequence[CarriedPatch]) -> dict[str, bytes]:
     files = {}
     for number, outcome in enumerate(outcomes, 1):
-        prose = prose_of(outcome.written.patch) if outcome.written else b""
+        prose = prose_of(outcome.written.patch, outcome.change) if outcome.written else b""
         if not prose.strip():
             prose = outcome.entry.reason.encode(errors="replace") + b"\n\n"
         files[f"{number:04}-{outcome.entry.name}.patch"] = quoted(prose, is_mail=True) + write_diff(outcome.change)
@@ -57,7 +59,10 @@ def mbox_files(outcomes: Sequence[CarriedPatch]) -> dict[str, bytes]:
     """Make a mail of each patch. `git am` wants an author and a subject, which default to xlapatch and the reason."""
     mails = []
     for outcome in outcomes:
-        origin = origin_of(outcome.written.patch) if outcome.written else Origin()
+        patch = outcome.written.patch if outcome.written else None
+        origin = origin_of(patch) if patch else Origin()
+        if lacks_reason(outcome.entry):  # A placeholder is no subject.
+            origin = message_of(outcome.entry, patch)
         if not origin.address:
             origin = replace(origin, author=origin.author or OWN_NAME, address=OWN_ADDRESS)
         origin = replace(origin, subject=origin.subject or outcome.entry.reason, name=outcome.entry.name)

@@ -123,8 +123,8 @@ class Commits:
 
     def _origin(self, oid: str) -> Origin:
         commit = self.repo.commit(oid)
-        body = commit.message.strip().partition("\n")[2].strip()
-        return Origin(commit.subject, body, commit.author, commit.address, history.author_date(self.repo, oid), oid)
+        date = history.author_date(self.repo, oid)
+        return Origin(author=commit.author, address=commit.address, date=date, commit=oid).saying(commit.message)
 
 
 def _incoming(origin: Origin, change: Change) -> Incoming:

@@ -7,14 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xlapatch.bazel.pins import NoRule
+from xlapatch.bazel.pins import NoRule, is_bazel_file
 from xlapatch.carry.rebuild import rebuild_series
 from xlapatch.checkout.open import identify
 from xlapatch.diffs.compression import decompressed, stored_as
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.read import invisible_characters
-from xlapatch.errors import BadInput, Problem, Refused, did_you_mean
+from xlapatch.errors import BadInput, Problem, Refused, Unavailable, did_you_mean
 from xlapatch.manifest.lint import lacks_reason, read_patches
 from xlapatch.manifest.load import load_manifest, parse_manifest
 from xlapatch.manifest.schema import Entry, Manifest, Xla
@@ -32,7 +32,7 @@ from xlapatch.series.entries import check_name, new_entry
 from xlapatch.series.init import empty_manifest, fixed_revision
 from xlapatch.series.request import Request
 from xlapatch.series.rewrite import refit
-from xlapatch.series.rule.compare import differ, files_of
+from xlapatch.series.rule.compare import differ, files_of, strip_of
 from xlapatch.series.rule.mentions import some, xla_submodule
 from xlapatch.series.upstream import Upstream, jax_tree, pin_in
 from xlapatch.series.write import plan_edit
@@ -118,6 +118,9 @@ class Import:
             self._enter(patches)
             if self._displaced:
                 self._put_on_top()
+            if self.entries and not source.rule:
+                with contextlib.suppress(Unavailable):  # Without XLA's source, the user is told of the level.
+                    self._give_rules_level()
             self._write()
 
     def _read_with_base(self, sources: Sequence[str]) -> Source:
@@ -292,6 +295,23 @@ class Import:
             self.notes.append(
                 f"{name} has the verdict `{outcome.verdict}` on this series. See `xlapatch status {name}`."
             )
+
+    def _give_rules_level(self) -> None:
+        """Rewrite each copied patch that has another strip level than the Bazel rule which is to list it."""
+        manifest, level = self.manifest, rule.strip_level(self.manifest)
+        copied = (entry for entry in self.entries if not (manifest.folder / str(entry.file)).exists())
+        wrong = {entry.name for entry in copied if strip_of(entry, self._patches[entry.name]) != level}
+        if not wrong or not is_bazel_file(os.path.basename(manifest.xla.rule or "")):
+            return
+        revisions = self._at_base(manifest.xla)
+        entries = [*(entry for entry in manifest.patches if entry.on), *self.entries]
+        patches = read_patches(manifest, ()).patches | self._patches
+        rebuilt = rebuild_series(entries, patches, (), revisions)
+        entries = [replace(entry, strip=level) if entry.name in wrong else entry for entry in entries]
+        fitted = refit(entries, patches, rebuilt, revisions, wrong, accept_review=False)
+        for index, entry in enumerate(fitted.entries[-len(self.entries) :]):
+            if fitted.patches[entry.name] is not patches[entry.name]:
+                self.entries[index], self._patches[entry.name] = entry, fitted.patches[entry.name]
 
     def _write(self) -> None:
         """Write the series. A rule that is imported leads the manifest, and any other source joins the rule."""

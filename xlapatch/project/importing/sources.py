@@ -110,7 +110,9 @@ class Reader:
         for path in filter(Path.is_file, map(folder.joinpath, _LISTS)):
             try:
                 return self._file(path)
-            except NoRule as error:  # A project that is moving to Bzlmod has both files, and XLA in one.
+            except BadInput as error:
+                if path.name not in ROOT_MARKS:  # A project that is moving to Bzlmod has two, and XLA in one.
+                    raise
                 problems += error.problems
         NoRule.raise_for(problems)
         if paths := _patches_in(folder):
@@ -120,6 +122,10 @@ class Reader:
         raise NoRule(f"has no patch files, and none of {', '.join(_LISTS)}", hint, str(folder))
 
     def _file(self, path: Path) -> Source:
+        if path.name == ".gitmodules":
+            raise NoRule(
+                "gives only a new manifest's base, if XLA is a submodule", "Import your patch files.", str(path)
+            )
         if is_bazel_file(path.name):
             return self._bazel(path)
         if is_series_file(path.name):

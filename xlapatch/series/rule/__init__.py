@@ -165,7 +165,3 @@ def _problem(error: XlapatchError | OSError) -> Problem:
     if isinstance(error, XlapatchError):
         return error.problems[0]
     return Problem(f"cannot be read: {error.strerror}", "Check its permissions.", str(error.filename))
-
-
-def still_listed(manifest: Manifest, update: RuleUpdate) -> set[Path] | None:  # SHIM
-    return None

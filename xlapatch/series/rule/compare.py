@@ -169,15 +169,14 @@ def stale_checksums(rule: BazelRule) -> Iterator[Problem]:
 def _pin_when_written(rule: BazelRule, path: str, text: str) -> str | None:
     """Read the pin in the commit that put `text` into the file at `path`."""
     location, repo = worktree.locate(rule.root), Repo(rule.root)
-    commit = location and repo.git.ask("log", "-1", "--format=%H", "--no-show-signature", f"-S{text}", "--", path)
-    if not location or not commit:
+    if not location or not repo.git.ask("grep", "--count", "--fixed-strings", "-e", text, "HEAD", "--", path):
+        return None  # It is not committed, and git would search all of history for it.
+    commit = repo.git.ask("log", "-1", "--format=%H", "--no-show-signature", f"-S{text}", "--", path)
+    if not commit:
         return None
-    if history.is_shallow(repo) and not history.parents_of(repo, commit):
+    if not history.parents_of(repo, commit) and history.is_shallow(repo):
         tell("The project's clone is shallow, so a checksum that is older than the pin may go unnoticed.")
-    read = tree_reader(repo.tree(commit, location.prefix))
-    if text not in decode(read(path) or b"", "replace"):  # That commit took it out, and it is back.
-        return None
-    return read_pin(rule.editor.path, read).revision
+    return read_pin(rule.editor.path, tree_reader(repo.tree(commit, location.prefix))).revision
 
 
 def new_checksum_hint(revision: str) -> str:

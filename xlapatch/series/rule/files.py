@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -134,7 +135,10 @@ class BazelRule:
         def read(name: str) -> bytes | None:
             return None if "\0" in name else coming.get(self.path_of(name), on_disk(name))
 
-        self.editor = RuleEditor(str(path.relative_to(self.root)), read)
+        try:
+            self.editor = RuleEditor(str(path.relative_to(self.root)), read)
+        except BadInput as error:
+            error.raise_for([replace(problem, where=self.shown(problem.where)) for problem in error.problems])
 
     @property
     def where(self) -> str:

@@ -79,7 +79,7 @@ def xla_submodule(folder: Path) -> Submodule | None:
     listing = git.ask("config", "--file", ".gitmodules", "--list") or ""
     for name, url in re.findall(r"^(submodule\..+)\.url=(.*)", listing, re.MULTILINE):
         path = git.ask("config", "--file", ".gitmodules", f"{name}.path") or ""
-        is_xla = "pytorch/" not in url and "xla" in (Path(path).name, Path(url).name.removesuffix(".git"))
+        is_xla = "pytorch/" not in url and {Path(path).name, Path(url).stem} & {"xla", "openxla"}
         if is_xla and (commit := git.ask("rev-parse", "--verify", f":{path}")):
             return Submodule(os.path.relpath(top / path), url, commit)
     return None
