@@ -24,6 +24,11 @@ KINDS = {
             f"namespace {word} {{\n\nint Check(H hlo) {{\n{body(2, ours)}}}\n\n}}  // namespace {word}\n\n"
         ),
     ),
+    "namespace with no closing comment": (
+        "a.cc",
+        "{}",
+        lambda word, ours: f"namespace {word} {{\nint Check(H hlo) {{\n{body(2, ours)}}}\n}}\n\n",
+    ),
     "class": (
         "a.h",
         "{}",
@@ -83,12 +88,20 @@ def test_a_reworded_head_is_safe_unless_it_may_be_another(kind, old, new, safe):
     assert (verdict.safe, text) == (safe, ours.replace(old, new))
 
 
-@pytest.mark.parametrize(("now", "safe"), [("ROCM CUDA", False), ("CUDA||SYCL ROCM", True)])
+@pytest.mark.parametrize(("now", "safe"), [("ROCM CUDA", False), ("CUDA||SYCL ROCM", True), ("CUDA&&SYCL ROCM", False)])
 def test_an_edit_stays_under_its_own_condition_inside_a_function(now, safe):
     def text(conditions, own=None):
         return "int F() {\n" + "".join(f"#if {it}\n{body(2, it == own)}#endif\n" for it in conditions.split()) + "}\n"
 
     assert carry("a.cc", text("CUDA ROCM"), text("CUDA ROCM", "CUDA"), text(now))[0].safe == safe
+
+
+@pytest.mark.parametrize(("first", "last", "safe"), [("{\n", "}\n", False), ("{\n", "Count(hlo);\n", True)])
+@pytest.mark.parametrize("opening", ["#if CUDA\n", "#ifdef ROCM\n#else\n"])
+def test_an_edit_that_upstream_has_put_under_a_condition_is_not_safe(opening, first, last, safe):
+    base, ours = (f"int F() {{\n{body(2, ours)}}}\n" for ours in (False, True))
+    theirs = base.replace(first, first + opening).replace(last, last + "#endif\n")
+    assert carry("a.cc", base, ours, theirs)[0].safe == safe
 
 
 TWINS = "".join(

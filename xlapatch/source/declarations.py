@@ -1,238 +1,299 @@
-"""Reads the names that a source file mentions, declares and uses.
+"""Reads what each mention of one name in C++ is: a declaration, with its class and types, or a reference to one.
 
-This matches patterns and parses nothing, so it serves files that need macros or generated headers to compile. It
-relies on XLA's formatting: `Type* name` and `Type *name` declare a name, and `left * right` does not.
+This looks only at the statement around each mention, and at the heads of the braces that hold it. So it needs no
+macros or generated headers, and costs little in a long file. What it cannot read, it leaves out.
 """
 
-import builtins
-import keyword
-import os
 import re
-from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeVar
+from bisect import bisect_left
+from collections.abc import Iterator
+from enum import Enum, auto
+from functools import cache, cached_property
+from typing import NamedTuple
 
-from xlapatch.source.includes import imports_in, includes_in
-from xlapatch.source.languages import Language
-from xlapatch.source.targets import loads_in
-from xlapatch.source.tokens import code_of, occurrences, words_of
-from xlapatch.system.memo import Memo
+from xlapatch.source.outline import line_numbers, scope_at
+from xlapatch.source.tokens import occurrences, split_arguments, words_of
 
-T = TypeVar("T")
-
-_MOST_SEARCHES = 50  # Beyond this many names, reading all of a file's declarations once is quicker.
-_TYPED_NAME = re.compile(
-    rb"(\b\w++|\)(?=>))(?:[>*&]|\.\.\.)*+\s++[*&]*+(?=([A-Za-z_]\w*+)\s*+(?:final\b\s*|[A-Z_]{4,}\([^()]*\)\s*)?"
-    rb"([=(;{,)\[>]|:(?!:)))"
-)
 NOT_TYPES = frozenset(
     b"return else case new delete throw goto do co_return public protected private and or not sizeof operator".split()
 )
-_OVERRIDE = re.compile(rb"[^;{]{0,2000}?\)[\s\w&]{0,40}?\b(?:override|final)\b")
-_NOT_PARAMETER = re.compile(rb"\b([a-z_][a-z0-9_]*+)\s*+[(<=;{]")
-_MACRO = re.compile(rb"#[ \t]*define[ \t]+(\w+)(\([^)]*\))?")
-_ENUM = re.compile(rb"enum\s+(?:(?:class|struct)\s+)?(\w*)[\s\w:]{0,80}\{([^{}]*)\}")
-_ENUMERATOR = re.compile(rb"(?:\A|[,;])\s*+([A-Za-z_]\w*)")
-_LISTED_BY_MACRO = re.compile(rb"\\\n\s*+\w+\((k[A-Z]\w*)")
-_OTHER_LOCALS = re.compile(
-    rb"auto[ &]*\[([\w\s,]+)\]|TEST\w*\(\s*\w+,\s*(\w+)|[\[,]\s*+&?(\w+) =|, [*&]?(\w+);|\(\*(\w+)\)\("
+_LONGEST_STATEMENT = 600
+_ATTRIBUTE = re.compile(rb"alignas\([^()]*\)|ABSL_DEPRECAT\w+\([^()]*\)|\[\[[^][]*\]\]")
+_DEFINE = re.compile(rb"(#define \w+)((?:.*\\\r?\n)*.*)")
+_ANGLES = re.compile(rb"(?:(?<=\w)|(?<=template ))<[^<>]*>")
+_HIDDEN = b"\x01"
+"""Stands for each character of a list of template arguments."""
+_QUALIFIERS = re.compile(rb"\b(?:\w++\x01*::)*(\w++)\x01*::\Z")
+# A type starts its statement, or follows a bracket, a comma or a label. `a * b` and `a && b` are no types.
+_TYPE = re.compile(
+    rb"(?:\A|[(),\]]|(?<!:):(?!:))\s*+(template \x01+\s*)?((?:[\w\s\x01]|::|\.\.\.|(?<!\s)[*&]| [*&]+\Z)*+)\Z"
 )
-_PROTO_NAME = re.compile(rb"\b(?:message|enum|oneof|service|rpc)\s+(\w+)|\b(\w+)\s*=\s*-?\d")
-_ACCESSORS = (b"%s", b"set_%s", b"has_%s", b"add_%s", b"clear_%s", b"mutable_%s", b"release_%s", b"%s_size", b"%s_case")
-_BINDING = re.compile(
-    rb"\b(?:def|class)\s+(\w+(?:\([^)]*)?)|^[ \t]*+([\w, ]+?)(?::[^=\n]+)? =(?!=)"
-    rb"|\b(?:for|lambda)\s([\w\s,()]{1,200}?)(?:\bin\b|:)"
-    rb"|\bas\s+(\w+)|\bimport\s+(\([^)]*|[^\n]*)",
-    re.MULTILINE,
+_TYPE_HEAD = re.compile(
+    rb"\b(enum(?: class| struct)?|class|struct|union|message|oneof)\b\s*(?:[A-Z_]{4,}\s+)?(?:\w+::)*(\w*)"
 )
-_USE = re.compile(rb"(?:\b(\w++)::|(\.|->))?\b([A-Za-z_]\w*+)(\(| ?=(?!=))?")
-_QUALIFIED = re.compile(rb"\b([A-Z]\w*+)::(?=(\w+))")
-_EXTERNAL = re.compile(rb"\b(?:std|absl|llvm|testing)::([\w:]+)")
-_BUILT_IN = frozenset(map(str.encode, (*keyword.kwlist, *dir(builtins))))
+_DECLARATION_ENDS = re.compile(rb"(?=\s*+(?:[(=;{},)\[]|:(?!:)|final\b|[A-Z_]{4,}[ (;]))")
+_BASES = re.compile(rb"\s*(?:final\s*)?(:[^;{]*)?\{")
+_ALIASED = re.compile(rb"[^=;]*=([^;]*)")
+_ENDING = re.compile(rb"[^;{]*.?")
+_SUBJECT = re.compile(rb"\b(\w++)(?:\([^()]*\))?\s*(?:\.|->)\Z")
+_CONSTRUCTS = re.compile(rb"(?:make_unique|make_shared|AddPass)<[\w:]*\Z")
+_IN_STD_CALL = re.compile(rb"std::\w+\x01*\((?:[^()]|\([^()]*\))*\Z")
 
 
-class Uses(NamedTuple):
-    """The identifiers that some of a file's lines use and do not declare, sorted by how they are used."""
-
-    names: set[bytes]
-    bare: set[bytes]
-    """Those that are neither qualified, nor members, nor called."""
-    called: set[bytes]
-    members: set[bytes]
-    """Those that follow `.` or `->`, and stand nowhere else."""
-    qualified: set[tuple[bytes, bytes]]
-    """Each pair such as `Type::kValue`."""
+class Kind(Enum):
+    FUNCTION = auto()
+    CLASS = auto()
+    ENUM = auto()
+    ALIAS = auto()
+    VARIABLE = auto()
+    """Also a parameter, a member, an enumerator or a macro."""
+    GENERATED = auto()
+    """Something that protoc declares, of which only the name is known."""
 
 
-def is_variable(name: bytes) -> bool:
-    """Tell whether XLA's style would give this name to a parameter or a local variable. A member's ends with `_`."""
-    return name.islower() and not name.endswith(b"_")
-
-
-def generated_names(name: bytes) -> set[bytes]:
-    """List the C++ names that protoc makes of a field, a value or a type."""
-    return {name, b"k" + name.title().replace(b"_", b""), *(accessor % name.lower() for accessor in _ACCESSORS)}
-
-
-@lru_cache(maxsize=64)
-def source_of(data: bytes, language: Language = Language.CPP) -> "Source":
-    return Source(lambda: data, language, Memo())
-
-
-class Source:
-    """A file, or some of its lines. Each fact is worked out when it is first asked for.
-
-    The memo knows the file by its hash, `oid`. So the facts that an earlier run learnt are recalled, and the file may
-    go unread.
-    """
-
-    def __init__(self, read: Callable[[], bytes], language: Language, memo: Memo, oid: str = "") -> None:
-        self._read = read
-        self.language = language
-        self._memo = memo
-        self._key = ("source", oid, language.name)
-        self._names_asked = 0
-
-    def recall(self, question: Hashable, answer: Callable[[], T]) -> T:
-        """Return a fact that depends on nothing but this file."""
-        return self._memo.recall((*self._key, question), answer)
+class Declaration(NamedTuple):
+    kind: Kind
+    text: bytes = b""
+    line: int = 0
+    owner: bytes = b""
+    """The class or enum that it is a member of."""
+    type: bytes = b""
+    """A variable's type, a function's result, a class's bases, or what an alias stands for."""
+    parameters: tuple[bytes, ...] = ()
+    template: tuple[bytes, ...] = ()
+    """The parameters of its template."""
+    ending: bytes = b""
+    """What follows a function's parameters or a variable's name, up to and including its `;` or `{`."""
+    block: int | None = None
+    """For a local variable or a parameter, the offset of the brace in which it is known."""
+    is_qualified: bool = False
+    """Whether it only defines what a class or a namespace declares elsewhere."""
 
     @property
-    def is_known(self) -> bool:
-        """Whether this run or an earlier one has read the file."""
-        return self._memo.knows((*self._key, "includes"))
+    def identity(self) -> tuple[bytes, ...]:
+        """What stays the same when a declaration only moves within its file."""
+        return self.owner, self.text, *self.template
+
+
+class Reference(NamedTuple):
+    name: bytes
+    line: int
+    function: str = ""
+    """The name of the definition that it is in."""
+    qualifier: bytes = b""
+    """The word before `::`; or in the arguments of a macro outside any function, the first of those."""
+    access: bytes = b""
+    """`.` or `->`, if it names a member."""
+    subject: "Reference | None" = None
+    """The variable or the call before that sign."""
+    arguments: int | None = None
+    """How many it is given, if it is called or constructed."""
+    template_arguments: int | None = None
+    is_discarded: bool = False
+    """Whether it is a call that ends its statement and whose result goes nowhere."""
+    is_in_std_call: bool = False
+
+
+class Code:
+    """C++ or a proto, without its comments and strings."""
+
+    def __init__(self, code: bytes) -> None:
+        self.text = _ATTRIBUTE.sub(lambda match: b"\n" * match[0].count(b"\n"), code)
+        self.text = _DEFINE.sub(rb"\1;\2;", self.text)  # A macro's name and its body each end as a statement does.
+        self.type_of = cache(self._read_type)
 
     @cached_property
-    def data(self) -> bytes:
-        return self._read()
+    def _braces(self) -> tuple[list[int], list[int]]:
+        """The offset of each brace, and the innermost brace that is open before the first and after each."""
+        offsets = [match.start() for match in re.finditer(rb"[{}]", self.text)]
+        innermost, opened = [-1], [-1]
+        for offset in offsets:
+            if self.text.startswith(b"{", offset):
+                opened.append(offset)
+            elif len(opened) > 1:
+                opened.pop()
+            innermost.append(opened[-1])
+        return offsets, innermost
 
-    @cached_property
-    def code(self) -> bytes:
-        return code_of(self.data, self.language)
+    def block_at(self, offset: int) -> int:
+        """Return the offset of the innermost brace that is open at `offset`, or -1."""
+        offsets, innermost = self._braces
+        return innermost[bisect_left(offsets, offset)]
 
-    @cached_property
-    def code_lines(self) -> list[bytes]:
-        return self.code.split(b"\n")
+    def line_at(self, offset: int) -> int:
+        return self.text.count(b"\n", 0, offset)
 
-    @cached_property
-    def words(self) -> frozenset[bytes]:
-        """The words of the code. Those of a `.proto` file are the C++ names that it generates."""
-        if self.language is Language.PROTO:
-            return self._recall_words("words", lambda: self.exported)
-        return self._recall_words("words", lambda: words_of(self.code))
+    def statement_before(self, offset: int) -> bytes:
+        text = self.text[max(offset - _LONGEST_STATEMENT, 0) : offset]
+        return text[max(map(text.rfind, b";{}")) + 1 :]
 
-    @cached_property
-    def not_parameters(self) -> frozenset[bytes]:
-        """The lower-case words that are somewhere called, assigned or declared otherwise than as a parameter."""
-        return self._recall_words("not parameters", lambda: frozenset(_NOT_PARAMETER.findall(self.code)))
+    def _read_type(self, block: int) -> tuple[bytes, bytes]:
+        """Return the keyword and the name of the class, enum or message that a brace opens. Else both are empty."""
+        head = _hide_templates(self.statement_before(max(block, 0)))
+        match = _TYPE_HEAD.search(head)
+        if not match or re.search(rb"[(=]", head[match.end() :]):
+            return b"", b""
+        return match[1], match[2]
 
-    def _recall_words(self, question: str, answer: Callable[[], frozenset[bytes]]) -> frozenset[bytes]:
-        """Remember a set of words as one string, which is far quicker to store and load."""
-        return frozenset(self.recall(question, lambda: b" ".join(answer())).split())
+    def _is_in_function(self, block: int) -> bool:
+        if block < 0 or self.type_of(block)[0]:
+            return False
+        return not re.search(rb'\bnamespace\b|extern ""', self.statement_before(block))
 
-    @property
-    def includes(self) -> list[str]:
-        if self.language is Language.PROTO:
-            return self.recall("includes", lambda: imports_in(self.data))
-        return self.recall("includes", lambda: includes_in(self.data, with_angles=True))
+    def declarations(self, name: bytes) -> Iterator[Declaration]:
+        escaped = re.escape(name)
+        offsets = list(
+            map(
+                re.Match.start,
+                re.finditer(rb"%b(?<![\w.(!]%b)%b" % (escaped, escaped, _DECLARATION_ENDS.pattern), self.text),
+            )
+        )
+        for offset, line in zip(offsets, line_numbers(self.text, offsets), strict=True):
+            yield from self._declarations_at(name, offset, line)
 
-    def mentions(self, name: bytes) -> bool:
-        return self.recall(("mentions", name), lambda: self._may_have(name) and name in self.words)
+    def _declarations_at(self, name: bytes, offset: int, line: int) -> Iterator[Declaration]:
+        before = self.statement_before(offset)
+        if before.endswith((b".", b"->", b"= ", b"return ")):
+            return
+        block = self.block_at(offset)
+        keyword, owner = self.type_of(block)
+        plain = Declaration(Kind.VARIABLE, name, line, owner)
+        if before.endswith(b"#define "):
+            yield plain._replace(owner=b"")
+        elif keyword.startswith(b"enum") and before.rstrip()[-1:] in b",":
+            yield plain
+            if keyword == b"enum":  # Its values are known around it too.
+                yield plain._replace(owner=self.type_of(self.block_at(block))[1])
+        elif declaration := self._typed_declaration(plain, before, offset + len(name), block):
+            yield declaration
 
-    def exports(self, name: bytes) -> bool:
-        return self.recall(("exports", name), lambda: self._may_have(name) and name in self._about(name).exported)
+    def _typed_declaration(self, plain: Declaration, before: bytes, end: int, block: int) -> Declaration | None:
+        """Read the name that ends at `end`, if nothing but a type stands before it."""
+        name, hidden = plain.text, _hide_templates(before)
+        if hidden.endswith(b"::") and (qualifiers := _QUALIFIERS.search(hidden)):
+            hidden, plain = hidden[: qualifiers.start()], plain._replace(owner=qualifiers[1], is_qualified=True)
+        typed = _TYPE.search(hidden)
+        if not typed or words_of(typed[2]) & (NOT_TYPES | {b"friend", b"namespace"}):
+            return None
+        type_ = b" ".join(before[typed.start(2) : typed.end()].split())
+        template = _template_arguments(before[typed.start(1) : typed.end(1)].removeprefix(b"template "))
+        found = plain._replace(text=b"%b %b" % (type_, name), type=type_, template=template or ())
+        if type_ == b"using" or _TYPE_HEAD.fullmatch(found.text):
+            return self._type_declaration(found, end)
+        has_parameters = self.text.startswith(b"(", end)
+        if not type_ and not (has_parameters and name == found.owner and typed.start() < end and b"(" not in hidden):
+            return None
+        if hidden.count(b"(") > hidden.count(b")") and b"ASSIGN_OR_RETURN(" not in hidden:
+            return found._replace(block=end + len(self._ending(end)) - 1)
+        if self._is_in_function(block):
+            return found._replace(block=block, ending=self._ending(end))
+        if not has_parameters:
+            return found._replace(ending=self._ending(end))
+        parameters, end = _arguments(self.text, end + 1)
+        text = b"%b(%b)" % (found.text.strip(), b", ".join(parameters))
+        return found._replace(kind=Kind.FUNCTION, text=text, parameters=parameters, ending=self._ending(end).strip())
 
-    def declares(self, name: bytes) -> bool:
-        return self.recall(("declares", name), lambda: name in self._about(name).declared)
+    def _ending(self, offset: int) -> bytes:
+        """Return the rest of a statement or of a block's head, with the sign that ends it."""
+        return b"".join(_ENDING.findall(self.text, offset, offset + _LONGEST_STATEMENT)[:1])
 
-    def _may_have(self, name: bytes) -> bool:
-        return self.language is Language.PROTO or name in self.data
+    def _type_declaration(self, found: Declaration, end: int) -> Declaration | None:
+        """Read a class, an enum or an alias. One that is only announced, or taken from a namespace, is none."""
+        if found.type == b"using" and (aliased := _ALIASED.match(self.text, end)):
+            type_ = b" ".join(aliased[1].split())
+            return found._replace(kind=Kind.ALIAS, text=b"%b = %b" % (found.text, type_), type=type_)
+        if not (bases := _BASES.match(self.text, end)):
+            return None
+        if found.type.startswith(b"enum"):
+            return found._replace(kind=Kind.ENUM, type=b"")
+        return found._replace(kind=Kind.CLASS, type=bases[1] or b"", is_qualified=False)
 
-    def _about(self, name: bytes) -> "Source":
-        """Cut a long C++ file down to the statements that mention `name`, which are far quicker to read."""
-        self._names_asked += 1
-        if self.language is not Language.CPP or self._names_asked > _MOST_SEARCHES:
-            return self
-        code, parts, end = self.code + b";", [], 0
-        for start in occurrences(code, name):
-            if start >= end:
-                end = code.find(b";", start) + 1
-                parts.append(code[code.rfind(b";", 0, start) + 1 : end])
-        return source_of(b"\n".join(parts))
+    def references(self, name: bytes, lines: set[int]) -> Iterator[Reference]:
+        """Read the mentions of `name` on these lines that do not declare it."""
+        offsets = list(occurrences(self.text, name))
+        for offset, line in zip(offsets, line_numbers(self.text, offsets), strict=True):
+            if line in lines and not (
+                _DECLARATION_ENDS.match(self.text, offset + len(name))
+                and any(self._declarations_at(name, offset, line))
+            ):
+                yield self._reference_at(name, offset, line)
 
-    @property
-    def exported(self) -> frozenset[bytes]:
-        """The names that are declared for other code to use: types, functions, variables, enumerators and macros."""
-        return frozenset(self._names[0])
+    def _reference_at(self, name: bytes, offset: int, line: int) -> Reference:
+        before = self.statement_before(offset)
+        hidden, scope = _hide_templates(before), scope_at(self.text, line)
+        reference = Reference(name, line, scope.name if scope else "", is_in_std_call=bool(_IN_STD_CALL.search(hidden)))
+        if access := re.search(rb"(?:\.|->)\Z", before):
+            reference = reference._replace(access=access[0])
+            if subject := _SUBJECT.search(before):
+                reference = reference._replace(
+                    subject=self._reference_at(subject[1], offset - len(before) + subject.start(), line)
+                )
+        elif qualifiers := _QUALIFIERS.search(hidden):
+            reference = reference._replace(qualifier=qualifiers[1])
+        elif not self._is_in_function(self.block_at(offset)) and (macro := re.match(rb"\s*[A-Z_]+\(\s*(\w+),", before)):
+            reference = reference._replace(qualifier=macro[1])
+        return self._with_arguments(reference, before, offset)
 
-    @property
-    def declared(self) -> frozenset[bytes]:
-        """Every name that seems to be declared, which takes in parameters and the names of tests."""
-        return self.exported | self._names[1]
-
-    @property
-    def enums(self) -> dict[bytes, set[bytes]]:
-        """The enumerators of each enum, by its name."""
-        return self.recall("enums", self._read_enums)
-
-    def _read_enums(self) -> dict[bytes, set[bytes]]:
-        enums: dict[bytes, set[bytes]] = {}
-        for name, body in _ENUM.findall(self.code):
-            enums.setdefault(name, set()).update(_ENUMERATOR.findall(body))
-        return enums
-
-    @cached_property
-    def _names(self) -> tuple[set[bytes], set[bytes]]:
-        """The exported names, and the local ones."""
-        if self.language is Language.CPP:
-            return self._cpp_names()
-        if self.language is Language.PROTO:
-            return set().union(*map(generated_names, _captured_words(_PROTO_NAME, self.code))), set()
-        loaded = {os.fsencode(load.alias) for load in loads_in(self.data)}
-        return loaded | _captured_words(_BINDING, self.code), set()
-
-    def _cpp_names(self) -> tuple[set[bytes], set[bytes]]:
-        code = self.code
-        exported = set(_LISTED_BY_MACRO.findall(code)).union(*self.enums.values())
-        local = _captured_words(_OTHER_LOCALS, code)
-        for name, parameters in _MACRO.findall(code):
-            exported.add(name)
-            local |= words_of(parameters)
-        for match in _TYPED_NAME.finditer(code):
-            before, name, after = match.groups()
-            if before in NOT_TYPES or (after == b">" and before not in (b"typename", b"class")):
-                continue
-            if after in b",)>" or before == b"namespace":
-                local.add(name)
-            elif not (after == b"(" and _OVERRIDE.match(code, match.end())):  # An override needs its base's method.
-                exported.add(name)
-        return exported, local
-
-    def code_in(self, runs: Sequence[range]) -> bytes:
-        """Return the code of some runs of lines, with the end of a statement between two runs."""
-        return b"\n;\n".join(b"\n".join(self.code_lines[run.start : run.stop]) for run in runs) + b"\n"
-
-    def uses(self, runs: Sequence[range]) -> Uses:
-        return self.recall(("uses", *runs), lambda: self._read_uses(self.code_in(runs)))
-
-    def _read_uses(self, code: bytes) -> Uses:
-        names, not_members, bare, called = (set[bytes]() for _ in range(4))
-        for qualifier, member, name, after in set(_USE.findall(code)):
-            if self.language is not Language.CPP and (member or after.endswith(b"=")):
-                continue  # An attribute or a keyword argument, which nothing in this file declares.
-            names.update(filter(None, (qualifier, name)))
-            if not member:
-                not_members.update((qualifier, name))
-            if after == b"(":
-                called.add(name)
-            elif not qualifier and not member:
-                bare.add(name)
-        own, external = source_of(code, self.language).declared, _BUILT_IN
-        if self.language is Language.CPP:
-            external = words_of(b" ".join(_EXTERNAL.findall(code)))
-        return Uses(names - own - external, bare - own, called, names - not_members, set(_QUALIFIED.findall(code)))
+    def _with_arguments(self, reference: Reference, before: bytes, offset: int) -> Reference:
+        """Count what a name is given: by a call, by the declaration of a variable, or by a function that makes one."""
+        end = offset + len(reference.name)
+        after = self.text[offset : end + _LONGEST_STATEMENT]
+        if template := _template_arguments(after[len(reference.name) :]):
+            reference = reference._replace(template_arguments=len(template))
+        opening = rb"\w+\x01*\("
+        if _CONSTRUCTS.search(before):
+            opening = rb"\w+\x01*>\("
+        elif self._is_in_function(self.block_at(offset)):
+            opening = rb"\w+\x01*(?: \w+)?\("
+        if not (call := re.match(opening, _hide_templates(after))):
+            return reference
+        arguments, end = _arguments(self.text, offset + call.end())
+        is_discarded = self.text.startswith(b";", end) and not re.search(rb"=|\breturn\b|<<", before)
+        return reference._replace(arguments=len(arguments), is_discarded=is_discarded)
 
 
-def _captured_words(pattern: re.Pattern[bytes], code: bytes) -> set[bytes]:
-    """List the words in all the groups of all the matches."""
-    return set(words_of(b" ".join(map(b" ".join, pattern.findall(code)))))
+def _hide_templates(text: bytes) -> bytes:
+    """Cover each list of template arguments, so that its commas and brackets mean nothing. Offsets stay true."""
+    while b"<" in text and (hidden := _ANGLES.sub(lambda match: _HIDDEN * len(match[0]), text)) != text:
+        text = hidden
+    return text
+
+
+def _template_arguments(text: bytes) -> tuple[bytes, ...] | None:
+    """Split the list in angle brackets with which `text` starts."""
+    hidden = _hide_templates(b"T" + text)[1:]
+    length = len(hidden) - len(hidden.lstrip(_HIDDEN))
+    if not length:
+        return None
+    return _arguments(text[1 : length - 1] + b")", 0)[0]
+
+
+def _arguments(code: bytes, start: int) -> tuple[tuple[bytes, ...], int]:
+    """Split as `split_arguments` does, but not at a comma in a list of template arguments."""
+    parts, end = split_arguments(code, start)
+    arguments: list[bytes] = []
+    for part in parts:
+        if arguments and re.search(rb"\w<(?![<=])", _hide_templates(arguments[-1])):
+            arguments[-1] += b", " + part
+        else:
+            arguments.append(part)
+    return tuple(arguments), end
+
+
+def accepts(parameters: tuple[bytes, ...], count: int) -> bool:
+    """Tell whether a function or a template with these parameters can be given `count` arguments."""
+    required = [parameter for parameter in parameters if b"=" not in parameter and b"..." not in parameter]
+    if required == [b"void"]:
+        return count == 0
+    return len(required) <= count and (count <= len(parameters) or b"..." in b"".join(parameters))
+
+
+def parameter_type(parameter: bytes) -> bytes:
+    """Leave out a parameter's name and its default."""
+    declared = parameter.partition(b"=")[0].strip()
+    return re.sub(rb"(?<!const)(?<=[\w>*&])(?: |(?<=[*&]))[a-z_]\w*\Z", b"", declared)
+
+
+def outer_names(type_: bytes) -> list[bytes]:
+    """List the words of a type that are outside its template arguments."""
+    return re.findall(rb"\w+", _hide_templates(type_))

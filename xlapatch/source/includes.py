@@ -4,11 +4,13 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache
+from typing import TypeVar
 
 from xlapatch.system.trees import Tree, parents
 
+T = TypeVar("T", bound=Hashable)
 _INCLUDE = re.compile(rb'#[ \t]*include[ \t]*(["<])([^">\n]+)[">]')
 _IMPORT = re.compile(rb'^import (?:public )?"([^"\n]+)\.proto"', re.MULTILINE)
 _GENERATED = re.compile(r"(?:\.grpc)?\.pb\.h$")
@@ -36,7 +38,7 @@ def as_included(path: str, like: str) -> str:
     return re.sub(r"^third_party/([^/]+)/(?=\1/)", "", path)
 
 
-def reachable(starts: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+def reached_from(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> set[T]:
     """Return `starts`, and all that any number of steps to a neighbour leads to."""
     found = set(starts)
     pending = list(found)
@@ -110,3 +112,6 @@ class IncludeGraph:
             for header in self.included_by(path):
                 includers[header].add(path)
         return includers
+
+
+reachable: Callable[[Iterable[str], Callable[[str], Iterable[str]]], set[str]] = reached_from  # SHIM

@@ -41,7 +41,9 @@ def doubt_about(base: bytes, before: Address, theirs: bytes, after: Address) -> 
         if old_head != new_head and _may_be_another(old_head, new_head, base, theirs):
             return Doubt(_spell_first([old_head]), _spell_first([new_head]), False)
     left, entered = ([head for head in heads if head.startswith(b"#")] for heads in (left, entered))
-    if left and entered and _macros(left[0]).isdisjoint(_macros(entered[0])):
+    if entered and not left:
+        return Doubt("no such condition", _spell_first(entered), False)
+    if entered and (len(entered) > len(left) or _may_exclude(left[0], entered[0])):
         return Doubt(_spell_first(left), _spell_first(entered), False)
     return None
 
@@ -69,6 +71,12 @@ def _are_two_blocks(base: bytes, before: Address, theirs: bytes, after: Address)
 
 def _count(text: bytes, address: Address) -> int:
     return len(list(heads_like(text, address)))
+
+
+def _may_exclude(old: bytes, new: bytes) -> bool:
+    """Tell whether a condition that took another's place tests other macros, or demands more."""
+    is_narrower = any(new.count(sign) > old.count(sign) for sign in (b"&&", b"!", b"ndef", b"#el"))
+    return is_narrower or _macros(old).isdisjoint(_macros(new))
 
 
 def _macros(condition: bytes) -> set[bytes]:

@@ -14,9 +14,11 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import accumulate
 from operator import itemgetter
 
-from xlapatch.source.tokens import ANY_COMMENT, STRING, raw_strings
+from xlapatch.source.languages import Language
+from xlapatch.source.tokens import ANY_COMMENT, STRING, code_of, raw_strings
 from xlapatch.system.text import decode
 
 Address = tuple[bytes, ...]
@@ -43,9 +45,10 @@ _VARIABLE = re.compile(rb"(?<!\w)(\w+)(?:\[\w*\])? =")
 _KEYWORDS = frozenset({b"if", b"elif", b"for", b"while", b"switch", b"return", b"load"})
 
 _SURROUNDING = re.compile(
-    rb"\n(?:(?:inline )?(namespace\b[^;{\n]*)\{(?![^\n]*\})|(\} *(?://|/\*)[^\n]*namespace)"
+    rb"\n(?:(?:inline )?(namespace\b[^;{\n]*)\{(?![^\n]*\})|(\})"
     rb"|# *(if|elif|else|endif)([^\n]*))"
 )
+_NAMESPACE_COMMENT = re.compile(rb" *(?://|/\*)[^\n]*namespace")
 _CASE = re.compile(rb"\s*(?:case\b|default:)")
 _ACCESS = re.compile(rb"\s*(?:public|protected|private):")
 _TARGET_NAME = re.compile(rb"\s+name = ")
@@ -100,6 +103,12 @@ def last_word(name: str) -> str:
 def address_of(data: bytes, index: int, indent: int | None = None) -> Address:
     """Find the address of line `index`; or, given `indent`, that of a line so indented which is inserted above it."""
     return _outline(data).address(index, indent)
+
+
+def surroundings_at(data: bytes, index: int) -> Address:
+    """List the namespaces, and then the preprocessor conditions, that are open at line `index`."""
+    lines, surroundings = _outline(data).surroundings
+    return surroundings[bisect_left(lines, index)]
 
 
 def head_at(data: bytes, index: int) -> bytes:
@@ -267,7 +276,7 @@ class _Outline:
             if not self.head(head).endswith(b";"):  # That is no block, but a statement of several lines.
                 heads.append(self.head(head))
             outermost, head = head, self.parent(head)
-        lines, surroundings = self._surroundings
+        lines, surroundings = self.surroundings
         outer, inner = (surroundings[bisect_left(lines, at)] for at in (outermost, index))
         return (*outer, *reversed(heads), *(condition for condition in inner if condition not in outer))
 
@@ -329,13 +338,13 @@ class _Outline:
         return self._heads[first]
 
     @cached_property
-    def _surroundings(self) -> tuple[list[int], list[Address]]:
+    def surroundings(self) -> tuple[list[int], list[Address]]:
         """The lines at which a namespace or a condition opens or closes, and those that are open before and after.
 
         Neither indents anything, so they are followed by their own opening and closing lines.
         """
         data = b"\n" + self._data
-        marks = list(_SURROUNDING.finditer(data))
+        marks = _without_other_braces(list(_SURROUNDING.finditer(data)), data)
         states: list[Address] = [()]
         namespaces: list[bytes] = []
         conditions: list[bytes] = []
@@ -350,6 +359,27 @@ class _Outline:
             names = (b"namespace " + name for nested in namespaces for name in nested.split(b"::") if name)
             states.append((*names, *filter(None, conditions)))
         return list(line_numbers(data, map(re.Match.start, marks))), states
+
+
+def _without_other_braces(marks: list[re.Match[bytes]], data: bytes) -> list[re.Match[bytes]]:
+    """Of the braces in the first column, keep those that close a namespace.
+
+    A formatter marks each with a comment. Only where some are not marked must all the braces be counted.
+    """
+    marked = [mark for mark in marks if not mark[2] or _NAMESPACE_COMMENT.match(data, mark.end())]
+    if sum(bool(mark[1]) - bool(mark[2]) for mark in marked) == 0:
+        return marked
+    lines, kept, depths = code_of(data, Language.CPP).split(b"\n"), [], []
+    depth_after = list(accumulate(line.count(b"{") - line.count(b"}") for line in lines))
+    for mark, index in zip(marks, line_numbers(data, map(re.Match.start, marks)), strict=True):
+        if mark[1]:
+            depths.append(depth_after[index])
+        if not mark[2]:
+            kept.append(mark)
+        while mark[2] and depths and depths[-1] >= depth_after[index + 1]:
+            depths.pop()
+            kept.append(mark)
+    return kept
 
 
 def _follow_directive(conditions: list[bytes], directive: bytes, condition: bytes) -> None:

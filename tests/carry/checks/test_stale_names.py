@@ -78,13 +78,59 @@ class TestIdentifiers:
             {HEADER: ("int Twice(int value);\n", ""), OTHER: ("Twice(input)", "input + input")},
             {HEADER: ("Twice(int value", "Times(int value, int by"), OTHER: ("Twice(input", "Times(input, 2")},
             {HEADER: ("Twice", "Doubled"), OTHER: ("Twice", "Thrice")},
+            {HEADER: ("int Twice(int value);\n", ""), OTHER: ("Twice", "Thrice")},
+            {HEADER: ("Twice(int value", "Halved(float share"), OTHER: ("Twice", "Halved")},
+            {
+                HEADER: ("int Twice(int value);\n", ""),
+                INNER: ("};", "};\nint Half(int value);"),
+                OTHER: ("Twice", "Half"),
+            },
         ],
-        ids=["inlined", "other arguments", "two candidates"],
+        ids=["inlined", "other arguments", "two candidates", "an older name", "another type", "a new one elsewhere"],
     )
     def test_no_replacement_is_offered_unless_the_commit_shows_a_plain_rename(self, world, edits):
         world.start(FILES).patch("p", {USER: adding("Twice(input);")})
         commit = world.upstream("Rework", edits)
         assert stale(world) == [("Twice", None, commit)]
+
+    @pytest.mark.parametrize("removed", [True, False])
+    def test_a_name_is_not_rewritten_because_the_patched_file_switched_to_another(self, world, removed):
+        world.start(FILES | {USER: FILES[USER].replace("stop_2 = Step2", "stop_2 = Twice")})
+        world.patch("p", {USER: adding("Twice(input);")})
+        edits = {USER: ("Twice", "Thrice")} | ({HEADER: ("int Twice(int value);\n", "")} if removed else {})
+        commit = world.upstream("Switch", edits)
+        assert stale(world) == [("Twice", None, commit)] * removed
+        assert "  Twice(input);" in world.carried(USER)
+
+    @pytest.mark.parametrize(("field", "expected"), [("bool quick = 1", "set_quick"), ("bool quick = 3", None)])
+    def test_a_field_is_renamed_only_if_it_keeps_its_number(self, world, field, expected):
+        proto = "message Options {\n  bool fast = 1;\n  bool safe = 2;\n}\n"
+        caller = source(function("Other", "Options().set_fast(true);"))
+        world.start(FILES | {"xla/o.proto": proto, INNER: '#include "xla/o.pb.h"\n', OTHER: caller})
+        world.patch("p", {USER: adding("Options().set_fast(true);")})
+        commit = world.upstream("Change", {"xla/o.proto": ("bool fast = 1", field), OTHER: ("fast", "quick")})
+        assert stale(world) == [("set_fast", expected, commit)]
+
+    @pytest.mark.parametrize(("passed", "expected"), [("value", "Thrice"), ("2 * value", None)])
+    def test_a_deleted_function_that_only_called_another_gives_that_one(self, world, passed, expected):
+        wrapper = f"inline int Old(int value) {{ return Thrice({passed}); }}\n"
+        world.start(FILES | {HEADER: FILES[HEADER] + wrapper}).patch("p", {USER: adding("Old(input);")})
+        commit = world.upstream("Delete", {HEADER: FILES[HEADER]})
+        assert stale(world) == [("Old", expected, commit)]
+
+    @pytest.mark.parametrize(("members", "expected"), [("Part", "Gauge"), ("Other", None)])
+    def test_a_class_that_is_renamed_as_it_moves_must_keep_its_body(self, world, members, expected):
+        def declared(name, members):
+            return f"class {name} {{\n" + "".join(f"  int {members}{n}();\n" for n in range(4)) + "};\n"
+
+        caller = source(function("Other", "Use(new Dial());", "Keep(new Dial());"))
+        world.start(FILES | {INNER: declared("Dial", "Part"), OTHER: caller}).patch("p", {USER: adding("Dial dial;")})
+        edits = {
+            INNER: "\n",
+            HEADER: FILES[HEADER] + declared("Gauge", members),
+            OTHER: caller.replace("Dial", "Gauge"),
+        }
+        assert [("Dial", expected, world.upstream("Move", edits))] == stale(world)
 
     def test_a_deleted_alias_gives_its_replacement(self, world):
         world.start(FILES | {INNER: FILES[INNER] + "using Gauge = Meter;\n"}).patch("p", {USER: adding("Gauge gauge;")})
@@ -98,7 +144,7 @@ class TestIdentifiers:
         assert stale(world, "--upstream", old) == [("Peak", None, needed)]
         assert f"Peak needs commit {needed[:10]}" in world.run("status", "--upstream", old, code=1).text
 
-    def test_a_name_that_the_merge_already_replaced_is_listed_if_it_is_gone(self, world):
+    def test_a_rename_in_the_patched_file_too_is_made_in_the_patch(self, world):
         world.start(FILES | {USER: FILES[USER].replace("stop_2 = Step2", "stop_2 = Twice")})
         world.patch("p", {USER: adding("Twice(input);")})
         commit = world.upstream("Rename", dict.fromkeys((HEADER, USER), ("Twice", "Doubled")))
@@ -213,6 +259,12 @@ class TestVariables:
         commit = world.upstream("Rename", {USER: (run, run.replace("input", "operand"))})
         assert stale(world) == [("input", "operand", commit)]
         assert "Use(operand);\n  int run_5" in world.carried(USER) and "Use(input);\n  int stop_5" in world.read(USER)
+
+    def test_a_variable_that_holds_something_else_is_no_replacement(self, world):
+        lines = ("int limit = Limit(input);", "Use(limit);", *(f"Step{n}();" for n in range(8)))
+        world.start({USER: source(function("Run", *lines))}).patch("p", {USER: ("Step7()", "Step7(limit)")})
+        commit = world.upstream("Change", {USER: [("limit = Limit", "count = Count"), ("Use(limit", "Use(count")]})
+        assert stale(world) == [("limit", None, commit)]
 
     @pytest.mark.parametrize("now_global", [True, False])
     def test_a_deleted_variable_is_stale_unless_the_file_declares_it(self, world, now_global):

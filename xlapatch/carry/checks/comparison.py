@@ -6,9 +6,10 @@ One tree is the base with the patch as it was written. The other is the target w
 import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import islice, tee
 from typing import cast
 
 from xlapatch.carry.checks.history import History
@@ -16,12 +17,12 @@ from xlapatch.carry.verdicts import NameKind
 from xlapatch.diffs.lines import line_edits, lines_of, texts_of
 from xlapatch.repo.history import CommitStep
 from xlapatch.repo.objects import Blob, CommitTree, MissingObject, Repo
-from xlapatch.source.declarations import Source, source_of
 from xlapatch.source.includes import IncludeGraph
 from xlapatch.source.languages import Language
+from xlapatch.source.names import Source, source_of
 from xlapatch.source.tokens import words_of
 from xlapatch.system import limits
-from xlapatch.system.trees import Change, FileChange, Overlay, Tree, Writes
+from xlapatch.system.trees import Change, FileChange, Overlay, Tree, Writes, writes_of
 
 _MOST_LISTED = 3000
 _MOST_NEIGHBOURS = 12
@@ -92,7 +93,11 @@ class PatchedTree(IncludeGraph):
         super().__init__(Overlay(stock.tree, writes))
         self.stock = stock
         self.writes = writes
+        self._visible: dict[str, Iterator[tuple[str, Source | None]]] = {}
         self._sources: dict[str, Source] = {}
+
+    def with_change(self, change: Change) -> "PatchedTree":
+        return PatchedTree(self.stock, {**self.writes, **writes_of(change)})
 
     def has(self, path: str) -> bool:
         if path in self.writes:
@@ -119,6 +124,11 @@ class PatchedTree(IncludeGraph):
 
     def visible_from(self, path: str) -> Iterator[tuple[str, Source | None]]:
         """List a file and all that it includes, nearest first. A header that a partial clone lacks has no source."""
+        if path not in self._visible:
+            [self._visible[path]] = tee(self._walk(path), 1)
+        return copy(self._visible[path])  # Each caller starts anew, and the walk goes only as far as any has needed.
+
+    def _walk(self, path: str) -> Iterator[tuple[str, Source | None]]:
         level, seen = [path], {path}
         while level:
             self.stock.prefetch([header for header in level if header not in self.writes])
@@ -133,7 +143,7 @@ class PatchedTree(IncludeGraph):
             level = [header for header in dict.fromkeys(following) if header not in seen]
             seen.update(level)
 
-    def unseen_from(self, path: str, names: Collection[bytes], called: Collection[bytes] = ()) -> set[bytes]:
+    def unseen_from(self, path: str, names: Collection[bytes]) -> set[bytes]:
         """Return those of `names` that the file at `path` cannot see. If a header cannot be read, there are none."""
         unseen, patched = set(names), []
         for header, source in self.visible_from(path):
@@ -142,9 +152,8 @@ class PatchedTree(IncludeGraph):
             found = unseen & source.words
             if found and header in self.writes:  # That the series uses a name is no sign that the name exists.
                 patched.append(source)
-                source = self.stock.source(header)
-                found &= source.words
-            unseen -= {name for name in found if name not in called or _may_be_function(name, source)}
+                found &= self.stock.source(header).words
+            unseen -= found
             if not unseen:
                 break
         return {name for name in unseen if not any(name in own.words and own.declares(name) for own in patched)}
@@ -159,11 +168,6 @@ class PatchedTree(IncludeGraph):
                 stock = self.stock.source(header)
                 found |= {name: header for name in names & stock.words if name not in found and stock.exports(name)}
         return found
-
-
-def _may_be_function(name: bytes, source: Source) -> bool:
-    """Tell a function from a parameter that happens to have its name, as in `device()` and `int device`."""
-    return source.language is not Language.CPP or not name.islower() or name in source.not_parameters
 
 
 @dataclass(frozen=True)
@@ -212,8 +216,8 @@ class Comparison:
     base: PatchedTree
     target: PatchedTree
     written: Sequence[PatchedFile]
-    renamed: frozenset[str]
-    """The files in which the merge has already replaced some of the patch's identifiers."""
+    left_out: Sequence[tuple[str, PatchedFile]]
+    """The files of the earlier patches that are retired or off, each after its patch's name. `base` has them."""
     history: History | None
 
     def written_as(self, file: PatchedFile) -> PatchedFile | None:
@@ -251,5 +255,7 @@ class MissingName:
     replacement: bytes | None = None
     declared_in: str | None = None
     """A header of the target that has the name, but which the patched file does not include."""
+    only_in: str | None = None
+    """The retired or disabled patch that has the name."""
     lines: Sequence[range] | None = None
     """For a local variable, the added lines in its function. Any other name is stale in all the added lines."""

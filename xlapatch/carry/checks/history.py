@@ -2,18 +2,16 @@
 
 import contextlib
 import posixpath
-import re
 from collections.abc import Callable, Hashable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from xlapatch.carry.history.commit_range import FileVersion
-from xlapatch.carry.history.files import FileHistories
-from xlapatch.carry.text.renames import Vote, agreed, substitutions
+from xlapatch.carry.checks.renames import Vote, agreed, aliased, is_converted_macro, is_renamed, substitutions
+from xlapatch.carry.history import FileHistories, FileVersion
 from xlapatch.repo.history import CommitStep
 from xlapatch.repo.objects import MissingObject
-from xlapatch.source.declarations import Source, source_of
 from xlapatch.source.languages import GENERATORS, HEADERS, SUFFIXES, Language
+from xlapatch.source.names import Source, source_of
 from xlapatch.system.bisection import first_true
 
 _MOST_FILES_READ = 60
@@ -118,19 +116,39 @@ class History:
             old, new = changes[other]
             yield FileVersion(position - 1, other, old), FileVersion(position, other, new)
 
-    def replacement(self, removal: Removal, name: bytes, least: int = 1) -> bytes | None:
-        """Return the identifier that the removing commit wrote wherever `name` stood, in at least `least` places."""
+    def replacement(self, removal: Removal, name: bytes) -> bytes | None:
+        """Return the new name of the very thing that `name` was, if the removing commit shows one."""
+        return self._recall(("replacement", self._key(removal), name), lambda: self._learn(removal, name))
 
-        def learn() -> bytes | None:
-            return agreed(self._votes(removal, name), least) or _aliased(self.source(removal.before).code, name)
+    def _learn(self, removal: Removal, name: bytes) -> bytes | None:
+        declarer, votes = self.source(removal.before), self.votes(removal, name)
+        new = agreed(votes)
+        if new and (is_converted_macro(name, new, votes) or self._is_same_thing(removal, name, new)):
+            return new
+        return aliased(declarer.code, name)
 
-        return self._recall(("replacement", self._key(removal), name, least), learn)
+    def _is_same_thing(self, removal: Removal, name: bytes, new: bytes) -> bool:
+        """Look for the renamed declaration, which may have moved too. In a backport, `new` may have been an alias."""
+        declarer = self.source(removal.before)
+        if is_renamed(declarer, declarer, self.source(self._after(removal)), name, new):
+            return True
+        for before, after in (removal[:2], *self.changed_with(removal, HEADERS)):
+            if new not in self.text(after):
+                continue
+            old = self.source(before)
+            if aliased(old.code, new) == name or is_renamed(declarer, old, self.source(after), name, new):
+                return True
+        return False
 
-    def _votes(self, removal: Removal, name: bytes) -> list[bytes | Vote]:
+    def _after(self, removal: Removal) -> FileVersion:
+        """Return the file after the step, which may have renamed it along with the name."""
+        if removal.after.blob:
+            return removal.after
+        return self._histories.at(removal.before.path, removal.after.position, removal.before.position)
+
+    def votes(self, removal: Removal, name: bytes) -> list[bytes | Vote]:
         """List what the removing commit did to each use of `name`."""
-        before, after, _ = removal
-        if not after.blob:  # The file may have been renamed along with the name.
-            after = self._histories.at(before.path, after.position, before.position)
+        before, after = removal.before, self._after(removal)
         language = Language.of(before.path)
         if language is Language.PROTO:
             language = Language.CPP
@@ -167,14 +185,3 @@ def _exports(source: Source, name: bytes) -> bool:
     if source.language is Language.TEXT:
         return name in source.data  # TableGen, which generates headers.
     return source.exports(name)
-
-
-def _aliased(code: bytes, name: bytes) -> bytes | None:
-    """Return the name that `name` merely stands for, as a type alias or as a macro that passes its arguments on."""
-    alias = rb"using %b (?:\[\[[^\]]*\]\]\s*|[A-Z_]+\([^()]*\)\s*)?=\s*(\w+);" % name
-    macro = rb"#define %b(\([^()]*\))[\s\\]+(\w+)(\([^()]*\))[ \t]*\r?\n" % name
-    if match := re.search(alias, code):
-        return match[1]
-    if (match := re.search(macro, code)) and match[1] == match[3].replace(b"__VA_ARGS__", b"..."):
-        return match[2]
-    return None

@@ -1,4 +1,4 @@
-"""Finds the includes, Bazel labels and loaded symbols that a patch adds and the target lacks, and where each went."""
+"""Finds the includes, labels, loads and repositories that a patch adds and the target lacks, and where each went."""
 
 import contextlib
 import os
@@ -10,10 +10,10 @@ from xlapatch.carry.checks.comparison import Comparison, MissingName, PatchedFil
 from xlapatch.carry.checks.history import History, Removal, step_of, try_removal
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.repo.history import CommitStep
-from xlapatch.repo.objects import MissingObject
-from xlapatch.source.declarations import Source
+from xlapatch.repo.objects import MissingObject, files_using
 from xlapatch.source.includes import IncludeGraph, as_included, includes_in
-from xlapatch.source.languages import BUILD_FILES
+from xlapatch.source.languages import BUILD_FILES, SUFFIXES, Language
+from xlapatch.source.names import Source
 from xlapatch.source.targets import (
     Label,
     build_file_of,
@@ -87,6 +87,31 @@ def stale_labels(file: PatchedFile, comparison: Comparison) -> Iterator[MissingN
         yield MissingName(
             name, NameKind.LABEL, step, os.fsencode(_spell(successor, text, file.path)) if successor else None
         )
+
+
+def stale_repositories(file: PatchedFile, comparison: Comparison) -> Iterator[MissingName]:
+    """Find the other repositories that a patch's labels name, which the base knows and the target does not."""
+    history, base, target = comparison.history, comparison.base.stock, comparison.target
+    names = {text.partition(b"/")[0] for text in labels_in(file.added_text) if text.startswith(b"@")}
+    for name in sorted(names):
+        spellings = [os.fsdecode(name), f'"{os.fsdecode(name[1:])}"']  # In a label, and where it is defined.
+        has = partial(_has_repository, name)
+        if not history or has(target.stock.source(file.path)) or not comparison.origin(file, name[1:]):
+            continue
+        if any(b'name = "%b"' % name[1:] in target.text(path) for path in target.writes):
+            continue  # The series defines it.
+        commits, suffixes = history.commits, SUFFIXES[Language.STARLARK]
+        if files_using(commits.repo, commits.end, spellings, suffixes):
+            continue
+        users = (
+            path for path in files_using(commits.repo, commits.start, spellings[:1], suffixes) if has(base.source(path))
+        )
+        if user := next(users, None):
+            yield MissingName(name, NameKind.LABEL, step_of(try_removal(history, user, ("has repository", name), has)))
+
+
+def _has_repository(name: bytes, source: Source) -> bool:
+    return b'"%b//' % name in source.data or b'"%b"' % name in source.data
 
 
 def _copy_of(repository: str) -> str:

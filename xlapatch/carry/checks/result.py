@@ -1,9 +1,11 @@
 """Runs every check on a merged patch, and rewrites the stale names whose replacement is known."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from xlapatch.carry.checks.clashes import StillUsed, changed_references, duplicates, moved_dependencies
 from xlapatch.carry.checks.comparison import (
     Comparison,
     MissingName,
@@ -13,24 +15,29 @@ from xlapatch.carry.checks.comparison import (
     stock_tree,
 )
 from xlapatch.carry.checks.history import History
-from xlapatch.carry.checks.identifiers import stale_enumerators, stale_identifiers, stale_variables
-from xlapatch.carry.checks.paths import stale_includes, stale_labels, stale_loads
+from xlapatch.carry.checks.identifiers import stale_identifiers, stale_variables
+from xlapatch.carry.checks.left_out import needs_left_out
+from xlapatch.carry.checks.paths import stale_includes, stale_labels, stale_loads, stale_repositories
 from xlapatch.carry.checks.rewrite import replace_identifiers, replace_paths
-from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import MergeResult, Method, NameKind, Note, RebuiltPatch, StaleName
+from xlapatch.repo.objects import MissingObject
 from xlapatch.source.languages import Language
 from xlapatch.system.trees import Tree, writes_of
 
-_Search = Callable[[PatchedFile, Comparison], Iterator[MissingName]]
-_PATH_SEARCHES: Mapping[Language, Sequence[_Search]] = {
-    Language.CPP: [stale_includes],
-    Language.STARLARK: [stale_labels],
+Finding = Note | MissingName
+_Check = Callable[[PatchedFile, Comparison], Iterator[Finding]]
+_Checks = Mapping[Language, Sequence[_Check]]
+
+# Includes are mended first, because the identifiers that a file can see depend on them.
+_OF_PATHS: _Checks = {Language.CPP: [stale_includes], Language.STARLARK: [stale_labels, stale_repositories]}
+_OF_NAMES: _Checks = {
+    Language.CPP: [needs_left_out, stale_identifiers, stale_variables, changed_references],
+    Language.STARLARK: [needs_left_out, stale_identifiers, stale_loads],
+    Language.PYTHON: [needs_left_out, stale_identifiers],
 }
-_IDENTIFIER_SEARCHES: Mapping[Language, Sequence[_Search]] = {
-    Language.CPP: [stale_identifiers, stale_enumerators, stale_variables],
-    Language.STARLARK: [stale_identifiers, stale_loads],
-    Language.PYTHON: [stale_identifiers],
-}
+_OF_DEFINITIONS: _Checks = {language: [duplicates] for language in (Language.CPP, Language.PROTO, Language.STARLARK)}
+_AT_BASE: _Checks = {language: [needs_left_out] for language in _OF_NAMES}
 
 
 def check_result(
@@ -44,7 +51,8 @@ def check_result(
 ) -> MergeResult:
     """Return `result` with a note for each finding, its stale names, and the known replacements made in its change.
 
-    `base` is needed only where there is no history. Names are then found, but no commits and no replacements.
+    `left_out` has the earlier patches that are retired or off. `base` is needed only where there is no history. Names
+    are then found, but no commits and no replacements.
     """
     history = repo = None
     is_at_base = base is target_tree.tree.below
@@ -52,40 +60,43 @@ def check_result(
         history = History(target_tree.histories)
         repo, base = history.commits.repo, history.commits.start_tree
         is_at_base = history.commits.start == history.commits.end
-    if is_at_base:
-        return result
+    as_written = {
+        path: file for patch in (*left_out, written) for path, file in writes_of(patch.rebuilt.change).items()
+    }
+    unpatched = PatchedTree(stock_tree(target_tree.tree.below, repo), target_tree.tree.writes)
     comparison = Comparison(
-        PatchedTree(stock_tree(base, repo), writes_of(written.rebuilt.change)),
-        PatchedTree(stock_tree(target_tree.tree.below, repo), target_tree.tree.writes | writes_of(result.change)),
+        PatchedTree(stock_tree(base, repo), as_written),
+        unpatched.with_change(result.change),
         patched_files(written.rebuilt.change),
-        frozenset(note.path for note in result.notes if note.method is Method.RENAMED_IDENTIFIERS),
+        [(patch.entry.name, file) for patch in left_out for file in patched_files(patch.rebuilt.change)],
         history,
     )
-    # Includes come first, because the identifiers that a file can see depend on them.
-    for searches in (_PATH_SEARCHES, _IDENTIFIER_SEARCHES):
-        result = _with_stale_names(result, comparison, searches, may_rewrite=may_rewrite)
-        writes = target_tree.tree.writes | writes_of(result.change)
-        comparison = replace(comparison, target=PatchedTree(comparison.target.stock, writes))
-    return result
+    if is_at_base:
+        return _checked(result, comparison, _AT_BASE, may_rewrite=False)
+    for checks in (_OF_PATHS, _OF_NAMES, _OF_DEFINITIONS):
+        change, result = result.change, _checked(result, comparison, checks, may_rewrite=may_rewrite)
+        if result.change != change:
+            comparison = replace(comparison, target=unpatched.with_change(result.change))
+    notes = list(moved_dependencies(result.change, comparison))
+    if not result.conflicts:  # The files that conflict may be the very ones that stop using a name.
+        with contextlib.suppress(MissingObject):
+            notes += StillUsed(result.change, unpatched, comparison).notes()
+    return replace(result, notes=(*result.notes, *notes))
 
 
-def _with_stale_names(
-    result: MergeResult, comparison: Comparison, searches: Mapping[Language, Sequence[_Search]], *, may_rewrite: bool
-) -> MergeResult:
+def _checked(result: MergeResult, comparison: Comparison, checks: _Checks, *, may_rewrite: bool) -> MergeResult:
     notes, stale_names, rewritten = list(result.notes), list(result.stale_names), {}
     for file in patched_files(result.change):
-        if not file.added:
-            continue
-        found = [missing for search in searches.get(file.language, ()) for missing in search(file, comparison)]
-        if result.conflicts or any(stale.path == file.path and not stale.replacement for stale in result.stale_names):
-            # The missing header, or the one that conflicts, may be what includes the rest.
-            found = [missing for missing in found if not missing.declared_in]
+        findings = _findings(file, comparison, checks, result)
+        missing_names = [finding for finding in findings if isinstance(finding, MissingName)]
         if not may_rewrite:
-            found = [replace(missing, replacement=None) for missing in found]
-        notes += [Note(Method.STALE_NAME, file.path, _describe(missing)) for missing in found]
-        stale_names += [_stale_name(file.path, missing) for missing in found]
-        if found and file.change.new:
-            rewritten[file.path] = replace(file.change, new=replace(file.change.new, data=_rewritten(file, found)))
+            missing_names = [replace(missing, replacement=None) for missing in missing_names]
+        notes += [Note(Method.STALE_NAME, file.path, _describe(missing)) for missing in missing_names]
+        notes += [finding for finding in findings if isinstance(finding, Note)]
+        stale_names += [_stale_name(file.path, missing) for missing in missing_names]
+        if missing_names and file.change.new:
+            new = replace(file.change.new, data=_rewritten(file, missing_names))
+            rewritten[file.path] = replace(file.change, new=new)
     change = (rewritten.get(file.new_path, file) for file in result.change)
     effective = tuple(file for file in change if file.old != file.new or file.old_path != file.new_path)
     return replace(
@@ -94,6 +105,26 @@ def _with_stale_names(
         notes=tuple(dict.fromkeys(notes)),
         stale_names=tuple(dict.fromkeys(stale_names)),
     )
+
+
+def _findings(file: PatchedFile, comparison: Comparison, checks: _Checks, result: MergeResult) -> list[Finding]:
+    """Run the checks on one file. Where two find the same name, the first explains it."""
+    if not file.added:
+        return []
+    # A missing header, or one that conflicts, may be what declares or includes the rest.
+    lacks_header = any(stale.path == file.path and not stale.replacement for stale in result.stale_names)
+    is_partial = lacks_header or bool(result.conflicts)
+    findings: dict[object, Finding] = {}
+    for check in checks.get(file.language, ()):
+        if is_partial and check is changed_references:
+            continue
+        with contextlib.suppress(MissingObject):
+            for finding in check(file, comparison):
+                if isinstance(finding, Note):
+                    findings[finding] = finding
+                elif not (is_partial and finding.declared_in):
+                    findings.setdefault((finding.name, finding.lines and finding.lines[0]), finding)
+    return list(findings.values())
 
 
 def _rewritten(file: PatchedFile, found: Sequence[MissingName]) -> bytes:
@@ -115,6 +146,8 @@ def _stale_name(path: str, missing: MissingName) -> StaleName:
 
 def _describe(missing: MissingName) -> str:
     name, step = os.fsdecode(missing.name), missing.step
+    if missing.only_in:
+        return f"{name} comes only from the patch {missing.only_in}, which is left out"
     if missing.declared_in:
         return f"{name} is declared in {missing.declared_in}, which this file no longer includes"
     if not step or not step.commit:

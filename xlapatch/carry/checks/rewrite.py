@@ -5,25 +5,28 @@ upstream renamed something. Making the same renames in both of its sides gives t
 written afterwards, and that one may merge.
 """
 
+import contextlib
 import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from xlapatch.carry.change import carry_change
 from xlapatch.carry.checks.comparison import PatchedTree, stock_tree
-from xlapatch.carry.text.merge import merge
-from xlapatch.carry.text.renames import Vote, agreed, substitutions
-from xlapatch.carry.tree.change import carry_change
-from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.checks.history import History, Removal
+from xlapatch.carry.checks.renames import Vote, agreed, substitutions
+from xlapatch.carry.merge import merge
+from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import MergeResult, Method, Note, RebuiltPatch
 from xlapatch.diffs.lines import keep_edits, line_edits, lines_of, split_lines
-from xlapatch.source.declarations import source_of
+from xlapatch.repo.objects import MissingObject
 from xlapatch.source.includes import includes_in
 from xlapatch.source.languages import Language
+from xlapatch.source.names import source_of
 from xlapatch.source.targets import labels_in
 from xlapatch.source.tokens import IDENTIFIER, item_order, list_item, prose_pattern, tokens, words_of
-from xlapatch.system.trees import FileChange, Tree
+from xlapatch.system.trees import FileChange
 
 Renames = Mapping[bytes, bytes]
 _MOST_NAMES = 20
@@ -123,11 +126,8 @@ def _replay(file: FileChange, result: MergeResult, target_tree: TargetTree) -> t
         return None
     disputed = "".join(conflict.base for conflict in conflicts).encode()
     paths = _moved_paths(base, ours, theirs, language, disputed)
-    identifiers = {
-        name: new
-        for name, new, uses in _renamed_identifiers(base, ours, theirs, language, frozenset().union(*lost))
-        if uses > tokens(disputed).count(name) or _declaration_renamed(name, new, file.old_path, path, target_tree)
-    }
+    candidates = _substituted(base, ours, theirs, language, frozenset().union(*lost))
+    identifiers = {name: new for name, new in candidates if _proven_name(name, file.old_path, target_tree) == new}
     if not paths and not identifiers:
         return None
 
@@ -171,10 +171,10 @@ def _last_name(path: bytes) -> bytes:
     return posixpath.basename(path).rpartition(b":")[2]
 
 
-def _renamed_identifiers(
+def _substituted(
     base: bytes, ours: bytes, theirs: bytes, language: Language, names: frozenset[bytes]
-) -> Iterator[tuple[bytes, bytes, int]]:
-    """List those of `names` that upstream's file lost to one other name, with that name and its count.
+) -> Iterator[tuple[bytes, bytes]]:
+    """List those of `names` that upstream's file lost to one other name, each with that name.
 
     A name that the patch replaces too is left out, since the two sides disagree about it.
     """
@@ -182,21 +182,26 @@ def _renamed_identifiers(
     if len(lost) > _MOST_NAMES:
         return
     for name in filter(IDENTIFIER.fullmatch, sorted(lost)):
-        votes = list(substitutions(base, theirs, name))
-        if (new := agreed(votes)) and set(substitutions(base, ours, name)) <= {Vote.REWRITTEN}:
-            yield name, new, votes.count(new)
+        new = agreed(substitutions(base, theirs, name))
+        if new and set(substitutions(base, ours, name)) <= {Vote.REWRITTEN}:
+            yield name, new
 
 
-def _declaration_renamed(name: bytes, new: bytes, old_path: str, path: str, target_tree: TargetTree) -> bool:
-    """Tell whether the file's headers have lost the one name and gained the other. One changed line proves nothing."""
+def _proven_name(name: bytes, path: str, target_tree: TargetTree) -> bytes | None:
+    """Return what history shows that a name in the base's file at `path` was renamed to."""
     if not target_tree.histories:
-        return False
-    commits = target_tree.histories.commit_range
-
-    def declared(tree: Tree, path: str) -> set[bytes]:
-        return set(PatchedTree(stock_tree(tree, commits.repo), {}).declaring_files(path, {name, new}))
-
-    return declared(commits.start_tree, old_path) == {name} and declared(target_tree.tree.below, path) == {new}
+        return None
+    history = History(target_tree.histories)
+    base = PatchedTree(stock_tree(history.commits.start_tree, history.commits.repo), {})
+    with contextlib.suppress(MissingObject):
+        header = base.declaring_files(path, {name}).get(name, path)
+        removals = (
+            history.follow_declaration(history.at_base(header), name),
+            history.find_last_mention(history.at_base(path), name),
+        )
+        proven = (history.replacement(removal, name) for removal in removals if isinstance(removal, Removal))
+        return next(filter(None, proven), None)
+    return None
 
 
 def _with_their_layout(old: bytes, new: bytes, theirs: bytes) -> bytes:

@@ -1,0 +1,258 @@
+"""Finds where a merged patch and upstream's changes are each right alone, and wrong together.
+
+Each check compares the merged result with the patch as it was written, and reports only what is new. So a line that
+the readers of `source` get wrong raises no alarm, as long as they get it wrong on both sides.
+"""
+
+import os
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
+from heapq import nsmallest
+
+from xlapatch.carry.checks.comparison import Comparison, MissingName, PatchedFile, PatchedTree
+from xlapatch.carry.checks.history import step_of, try_removal
+from xlapatch.carry.checks.lookup import Lookup, Meaning, mismatches
+from xlapatch.carry.verdicts import Method, Note
+from xlapatch.diffs.lines import line_edits, lines_of, texts_of
+from xlapatch.repo.objects import files_using
+from xlapatch.source.declarations import Declaration
+from xlapatch.source.definitions import Definition, definitions
+from xlapatch.source.languages import BUILD_FILES, HEADERS, SUFFIXES, Language, is_build_file
+from xlapatch.source.names import Source, source_of
+from xlapatch.source.outline import line_numbers
+from xlapatch.source.targets import Label, labels_in, target_names
+from xlapatch.source.tokens import occurrences
+from xlapatch.system.text import decode
+from xlapatch.system.trees import Change, FileChange, parents
+
+_PIN = re.compile(rb'\b\w*(?:commit|version|tag|strip_prefix|sha256)\s*=\s*"([^"\n]*\d[^"\n]*)"', re.IGNORECASE)
+_MOST_USERS_NAMED = 3
+_MOST_USERS_READ = 200
+
+
+def duplicates(file: PatchedFile, comparison: Comparison) -> Iterator[Note]:
+    """Find what the patch's lines define, and the merged file has a second time."""
+    pairs = _doubled(comparison.target.source(file.path), file)
+    origin = comparison.written_as(file)
+    if pairs and origin:
+        as_written = {ours.what for ours, _ in _doubled(comparison.base.source(origin.path), origin)}
+        pairs = [pair for pair in pairs if pair[0].what not in as_written]
+    given_out: Counter[object] = Counter()
+    for ours, other in pairs:
+        text = f"{ours.what} is there twice: the patch's on {_place(ours)}, and another on {_place(other)}"
+        if ours.free_number:
+            text += f"; {ours.free_number + given_out[ours.place]} is free"
+            given_out[ours.place] += 1
+        yield Note(Method.DUPLICATE, file.path, text)
+
+
+def _doubled(source: Source, file: PatchedFile) -> list[tuple[Definition, Definition]]:
+    """Pair each definition in the added lines with another that it clashes with."""
+
+    def search() -> list[tuple[Definition, Definition]]:
+        added = set().union(*file.added)
+        alike = defaultdict(list)
+        for definition in definitions(source, file.path, file.added):
+            alike[definition.what, definition.place].append(definition)
+        pairs = {}
+        for group in alike.values():
+            for ours in (definition for definition in group if definition.line in added):
+                others = (other for other in group if other.line != ours.line and ours.clashes_with(other))
+                if other := next(others, None):
+                    pairs[ours.what, frozenset((ours.line, other.line))] = ours, other
+        return sorted(pairs.values(), key=lambda pair: (pair[0].line, pair[0].what))
+
+    return source.recall(("doubled", file.path, *file.added), search)
+
+
+def _place(definition: Definition) -> str:
+    if definition.name:
+        return f"line {definition.line + 1} ({definition.name})"
+    return f"line {definition.line + 1}"
+
+
+def changed_references(file: PatchedFile, comparison: Comparison) -> Iterator[Note | MissingName]:
+    """Find the references in the patch's lines whose declaration has changed, or has gone though namesakes remain."""
+    origin = comparison.written_as(file)
+    if not origin or file.language is not Language.CPP:
+        return
+    before, after = Lookup(comparison.base, origin.path), Lookup(comparison.target, file.path)
+    # A line that someone has rewritten by hand was written for the target.
+    as_written, lines = set(map(bytes.strip, lines_of(origin.text))), lines_of(file.text)
+    uses = after.source.uses(file.added)
+    macros = filter(bytes.isupper, uses.called)  # Another library may define one that XLA no longer does.
+    references = after.source.references(uses.names.difference(macros), file.added)
+    references = [reference for reference in references if lines[reference.line].strip() in as_written]
+    for reference, old, new in mismatches(references, before, after):
+        if old.declaration.block is not None:
+            continue  # Local variables have a search of their own.
+        has = partial(_has_declaration, reference.name, old.declaration)
+        removal = try_removal(comparison.history, old.path, ("declares", reference.name, old.declaration.identity), has)
+        if new:
+            text = f"line {reference.line + 1} was written for {_quoted(old)}"
+            if removal and removal.step.commit:
+                text += f", which {removal.step.commit[:10]} changed"
+            text += f"; {new.path}:{new.declaration.line + 1} has {_quoted(new)}"
+            yield Note(Method.CHANGED_DECLARATION, file.path, text)
+        elif has(comparison.base.stock.source(old.path)):
+            yield MissingName(reference.name, step=step_of(removal))
+
+
+def _has_declaration(name: bytes, declaration: Declaration, source: Source) -> bool:
+    return any(other.identity == declaration.identity for other in source.declarations(name))
+
+
+def _quoted(meaning: Meaning) -> str:
+    template = b""
+    if meaning.declaration.template:
+        template = b"template <%b> " % b", ".join(meaning.declaration.template)
+    return f"`{decode(template + meaning.declaration.text, 'replace')}`"
+
+
+class StillUsed:
+    """Finds the lines that upstream has gained, and that need a name, a header or a target which the patch takes away.
+
+    A line that the base has too is left alone, since the patch's author saw it, and a later patch may mend it.
+    """
+
+    def __init__(self, change: Change, unpatched: PatchedTree, comparison: Comparison) -> None:
+        self._change = [file for file in change if file.old and file.old.mergeable]
+        self._unpatched = unpatched
+        self._comparison = comparison
+
+    def notes(self) -> Iterator[Note]:
+        users = defaultdict(list)
+        for path, what, user, line in (*self._of_names(), *self._of_headers(), *self._of_targets()):
+            users[path, what].append(f"{user}:{line + 1}")
+        for (path, what), places in users.items():
+            listed = ", ".join(places[:_MOST_USERS_NAMED])
+            if len(places) > _MOST_USERS_NAMED:
+                listed += f" and in {len(places) - _MOST_USERS_NAMED} more files"
+            yield Note(Method.STILL_USED, path, f"the patch {what}, which the target uses at {listed}")
+
+    def _of_names(self) -> Iterator[tuple[str, str, str, int]]:
+        removed = {file.old_path: _undeclared_names(file, self._unpatched) for file in self._change}
+        shared = set[bytes]()
+        for path in (path for path in removed if path.endswith((*HEADERS, ".proto"))):
+            source = self._unpatched.source(path)
+            shared |= {name for name in removed[path] if any(one.block is None for one in source.declarations(name))}
+        edited = {file.old_path: file.new_path for file in self._change}
+        candidates = {
+            *self._files_using(map(os.fsdecode, shared), SUFFIXES[Language.CPP]),
+            *filter(removed.get, removed),
+        }
+        for user in sorted(candidates):
+            if Language.of(user) is not Language.CPP or not self._comparison.target.has(user):
+                continue
+            after = Lookup(self._comparison.target, user)
+            names = shared | removed.get(user, set())
+            references = after.source.references(names, self._new_lines(user, names))
+            for reference, old, new in mismatches(references, Lookup(self._unpatched, user), after):
+                if old.path in edited:
+                    what = f"changes {_quoted(old)}" if new else f"removes {os.fsdecode(reference.name)}"
+                    yield edited[old.path], what, user, reference.line
+
+    def _of_headers(self) -> Iterator[tuple[str, str, str, int]]:
+        target = self._comparison.target
+        gone = {file.old_path: file for file in self._change if file.old_path.endswith(HEADERS)}
+        gone = {path: file for path, file in gone.items() if not target.has(path)}
+        for user in self._files_using(map(posixpath.basename, gone), SUFFIXES[Language.CPP]):
+            for include in target.source(user).includes:
+                if (header := self._unpatched.resolve(include, user)) in gone:
+                    for run in self._new_lines(user, {os.fsencode(include)})[:1]:
+                        yield gone[header].new_path, f"removes {header}", user, run.start
+
+    def _of_targets(self) -> Iterator[tuple[str, str, str, int]]:
+        gone: dict[Label, str] = {}
+        for file in self._change:
+            if is_build_file(file.old_path):
+                old, new = map(target_names, (texts_of(file)[0], self._comparison.target.text(file.old_path)))
+                gone |= {Label(posixpath.dirname(file.old_path), name): file.new_path for name in old - new}
+        for user in self._files_using({label.name for label in gone}, BUILD_FILES):
+            for text in labels_in(self._comparison.target.text(user)):
+                label = Label.parse(os.fsdecode(text), posixpath.dirname(user))
+                if label and label in gone:
+                    for run in self._new_lines(user, {b'"%b"' % text})[:1]:
+                        yield gone[label], f"removes the target {label}", user, run.start
+
+    def _files_using(self, words: Iterable[str], suffixes: Sequence[str]) -> list[str]:
+        """List the files of the target that may have one of `words`. With no history, only the series' are known."""
+        history, wanted = self._comparison.history, set(words)
+        if not wanted:
+            return []
+        paths = [path for path in self._comparison.target.writes if path.endswith(tuple(suffixes))]
+        if history:
+            using = files_using(history.commits.repo, history.commits.end, wanted, suffixes)
+            changed = filter(history.commits.positions.__contains__, using)
+            paths += nsmallest(_MOST_USERS_READ, changed, key=self._distance)
+        return sorted(set(paths))
+
+    def _distance(self, path: str) -> int:
+        return -max(len(posixpath.commonprefix([path, file.old_path])) for file in self._change)
+
+    def _new_lines(self, path: str, needles: Collection[bytes]) -> list[range]:
+        """Find the lines of a merged file that have one of `needles`, and are not in the file as it was written."""
+        merged, written = self._comparison.target.source(path), self._comparison.base.source(path)
+
+        def search() -> list[range]:
+            now, then = (_lines_with(source.data, needles) for source in (merged, written))
+            new = Counter(now.values()) - Counter(then.values())
+            return [range(index, index + 1) for index, line in now.items() if line in new]
+
+        return merged.recall(("new lines", written.key, *sorted(needles)), search)
+
+
+def _lines_with(text: bytes, words: Collection[bytes]) -> dict[int, bytes]:
+    offsets = sorted(offset for word in words for offset in occurrences(text, word))
+    return {index: lines_of(text)[index].strip() for index in line_numbers(text, offsets)}
+
+
+def _undeclared_names(file: FileChange, unpatched: PatchedTree) -> set[bytes]:
+    """List the names of which the patch takes away or changes a declaration in one file."""
+    old, language = unpatched.source(file.old_path), Language.of(file.old_path)
+    if not language.is_like_c:
+        return set()
+
+    def search() -> set[bytes]:
+        new = source_of(texts_of(file)[1], language)
+        if language is Language.PROTO:
+            return set(old.words - new.words)
+        # The name of a function stands some lines above a parameter that changes.
+        runs = [range(_statement_start(old, edit.start), edit.end) for edit in line_edits(*texts_of(file))]
+        return {name for name in old.declared_in(runs) if _identities(old, name) - _identities(new, name)}
+
+    return old.recall(("undeclared", file.new and file.new.oid), search)
+
+
+def _statement_start(source: Source, line: int) -> int:
+    while line and source.code_lines[line - 1].rstrip().endswith((b",", b"(")):
+        line -= 1
+    return line
+
+
+def _identities(source: Source, name: bytes) -> Counter[object]:
+    return Counter(declaration.identity for declaration in source.declarations(name))
+
+
+def moved_dependencies(change: Change, comparison: Comparison) -> Iterator[Note]:
+    """Find each patch for a dependency that the patch adds or edits, where upstream has moved that dependency's pin."""
+    for file in change:
+        if not file.new or not file.new_path.endswith((".patch", ".diff")):
+            continue
+        workspaces = (f"{folder}/workspace.bzl" for folder in parents(file.new_path))
+        if not (workspace := next(filter(comparison.target.has, workspaces), None)):
+            continue
+        old, new = (_PIN.findall(tree.text(workspace)) for tree in (comparison.base, comparison.target))
+        if old and new and old != new:
+            dependency, pins = posixpath.basename(posixpath.dirname(workspace)), ""
+            for one, two in [pair for pair in zip(old, new, strict=False) if pair[0] != pair[1]][:1]:
+                pins = f" from {_short(one)} to {_short(two)}"
+            text = f"{workspace} moved {dependency}{pins}, and {posixpath.basename(file.new_path)} was not tried on it"
+            yield Note(Method.DEPENDENCY_MOVED, file.new_path, text)
+
+
+def _short(pin: bytes) -> str:
+    return re.sub("(?<=[0-9a-f]{10})[0-9a-f]{20,}", "", decode(pin))

@@ -1,1 +1,0 @@
-from xlapatch.carry.checks.rewrite import replay_renames as replay_renames  # SHIM

@@ -1,9 +1,0 @@
-from xlapatch.source.tokens import IDENTIFIER as IDENTIFIER  # SHIM
-from xlapatch.source.tokens import WORD as WORD  # SHIM
-from xlapatch.source.tokens import is_statement as is_statement  # SHIM
-from xlapatch.source.tokens import kept as kept  # SHIM
-from xlapatch.source.tokens import list_item as list_item  # SHIM
-from xlapatch.source.tokens import similarity as similarity  # SHIM
-from xlapatch.source.tokens import spaced_tokens as spaced_tokens  # SHIM
-from xlapatch.source.tokens import substance as substance  # SHIM
-from xlapatch.source.tokens import tokens as tokens  # SHIM

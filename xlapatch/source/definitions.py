@@ -1,0 +1,178 @@
+"""Lists what may stand only once in its place: a field's number, a `case`, a local, a BUILD attribute or a `load`."""
+
+import ast
+import posixpath
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from xlapatch.errors import BadInput
+from xlapatch.source.declarations import Code, Declaration, Kind, parameter_type
+from xlapatch.source.languages import Language, is_build_file
+from xlapatch.source.names import Source
+from xlapatch.source.outline import scope_at, squeezed, surroundings_at, text_of
+from xlapatch.source.targets import Label, labels_in, loads_in, parse_starlark
+from xlapatch.source.tokens import split_arguments, without_comments
+from xlapatch.system.text import decode
+
+_FIELD = re.compile(rb"\b(\w+)\s*=\s*(-?\d+)\s*[;\[]")
+_RESERVED = re.compile(rb"\breserved\s([^;]*);")
+_RESERVED_ITEM = re.compile(rb'"(\w+)"|(\d+)(?:\s+to\s+(\d+))?')
+_PROTO_TYPE = re.compile(rb"\b(?:message|enum)\s+(\w+)\s*\{")
+_NEXT_NUMBER = re.compile(rb"//\s*next (?:id|tag|field|number)\W*(\d+)", re.IGNORECASE)
+_LARGEST_ORDINARY_NUMBER = 18_999  # protoc keeps the next thousand for itself.
+_CASE = re.compile(rb"\b(?:case\s+(?:\w+::)*([^\s:;\"][^:;]*)|default):(?!:)")
+_ENUM = re.compile(rb"\benum\b[\s\w:]*\{")
+_ENUMERATOR = re.compile(rb"(\w+)(?: ?= ?(.*))?")
+_LISTED = re.compile(rb"^ +([kA-Z]\w*)(?: =|,?$)", re.MULTILINE)
+_TARGET_NAME = re.compile(rb'^(?:    |\w+\()name = "([^"\n]+)"', re.MULTILINE)
+
+
+class Definition(NamedTuple):
+    what: str
+    """What must be unique, in words."""
+    place: Hashable
+    """Where it must be unique."""
+    line: int
+    name: str = ""
+    """What has that number or value."""
+    branch: Sequence[Hashable] = ()
+    """The conditions that it is under, outermost first."""
+    free_number: int | None = None
+    """For a number in a proto, the first one above all that its message or enum has taken."""
+
+    def clashes_with(self, other: "Definition") -> bool:
+        """Two under different conditions may never meet, so one must hold wherever the other does."""
+        return self[:2] == other[:2] and all(one == two for one, two in zip(self.branch, other.branch, strict=False))
+
+
+def definitions(source: Source, path: str, runs: Sequence[range]) -> list[Definition]:
+    """List the definitions on these lines, and at least all the others that they could clash with."""
+    if source.language is Language.PROTO:
+        return list(_proto_definitions(Code(without_comments(source.data, Language.PROTO)), source.data))
+    if source.language is Language.CPP:
+        found = (*_declared(source, runs), *_cases(source.cpp), *_enumerator_values(source.cpp))
+        return [definition._replace(branch=_around(source, definition.line, b"#")) for definition in found]
+    if source.language is Language.STARLARK:
+        return list(_starlark_definitions(source.data, path, runs))
+    return []
+
+
+def _around(source: Source, line: int, kind: bytes) -> tuple[bytes, ...]:
+    return tuple(head for head in surroundings_at(source.data, line) if head.startswith(kind))
+
+
+def _proto_definitions(code: Code, data: bytes) -> Iterator[Definition]:
+    taken: dict[int, list[tuple[int, int, str]]] = {}  # By the brace of a message: each number, its line and its name.
+    for offset, name, numbers in _proto_entries(code):
+        block, line = code.block_at(offset), code.line_at(offset)
+        if code.type_of(block)[0] == b"oneof":
+            block = code.block_at(block)
+        is_reserved = code.text.startswith(b"reserved", offset)
+        if name:
+            yield Definition(f"the name {decode(name)}", block, line, "reserved" * is_reserved)
+        taken.setdefault(block, []).extend((number, line, decode(name) or "reserved") for number in numbers)
+    for block, entries in taken.items():
+        keyword, owner = code.type_of(block)
+        if not entries or (keyword == b"enum" and b"allow_alias" in code.text[block : code.text.find(b"}", block)]):
+            continue
+        scope = scope_at(data, entries[0][1])
+        announced = _NEXT_NUMBER.findall(text_of(data, scope)) if scope and scope.name == decode(owner) else []
+        ordinary = [number + 1 for number, _, _ in entries if number < _LARGEST_ORDINARY_NUMBER]
+        free = max((1, *ordinary, *map(int, announced[-1:])))
+        for number, line, name_text in entries:
+            yield Definition(f"the number {number} of {decode(owner)}", block, line, name_text, free_number=free)
+
+
+def _proto_entries(code: Code) -> Iterator[tuple[int, bytes, Sequence[int]]]:
+    """Find each field, value, type and reserved item: its offset, its name if it has one, and its numbers."""
+    for field in _FIELD.finditer(code.text):
+        if not re.search(rb"\boption\b|\[", code.statement_before(field.start())):
+            yield field.start(), field[1], [int(field[2])]
+    for type_ in _PROTO_TYPE.finditer(code.text):
+        yield type_.start(), type_[1], []
+    for reserved in _RESERVED.finditer(code.text):
+        for name, first, last in _RESERVED_ITEM.findall(reserved[1]):
+            end = min(int(last or first or 0), _LARGEST_ORDINARY_NUMBER) + 1
+            yield reserved.start(), name, range(int(first or end), end)
+
+
+def _declared(source: Source, runs: Sequence[range]) -> Iterator[Definition]:
+    enumerators = _LISTED.findall(source.code_in(runs))
+    for name in sorted(source.declared_in(runs).union(enumerators)):
+        for declaration in source.declarations(name):
+            if what := _unique_part(name, declaration):
+                place = declaration.block or (declaration.owner, _around(source, declaration.line, b"namespace"))
+                yield Definition(decode(what), place, declaration.line)
+
+
+def _unique_part(name: bytes, declaration: Declaration) -> bytes | None:
+    """Spell what tells a declaration from others of its name. Return None for one that C++ allows to be repeated."""
+    if declaration.kind is Kind.ALIAS or declaration.type.startswith(b"extern"):
+        return None
+    if declaration.kind is not Kind.FUNCTION:
+        return name
+    if declaration.template or not (declaration.owner or declaration.ending.endswith(b"{")):
+        return None
+    types = b", ".join(map(parameter_type, declaration.parameters))
+    constness = b" const" * declaration.ending.startswith(b"const")
+    return b"%b::" % declaration.owner * declaration.is_qualified + b"%b(%b)%b" % (name, types, constness)
+
+
+def _cases(code: Code) -> Iterator[Definition]:
+    for case in _CASE.finditer(code.text):
+        label = f"case {decode(squeezed(case[1]))}" if case[1] else "default"
+        yield Definition(f"the label `{label}`", code.block_at(case.start()), code.line_at(case.start()))
+
+
+def _enumerator_values(code: Code) -> Iterator[Definition]:
+    """List the values that are known: a plain number, and those that count on from one."""
+    for enum in _ENUM.finditer(code.text):
+        offset, value, owner = enum.end(), 0, decode(code.type_of(enum.end() - 1)[1])
+        for enumerator in filter(None, map(_ENUMERATOR.match, split_arguments(code.text, offset)[0])):
+            offset = code.text.find(enumerator[1], offset)
+            try:
+                value = int(enumerator[2] or b"%d" % value, 0)
+            except ValueError:
+                break
+            yield Definition(f"the value {value} of {owner}", enum.end(), code.line_at(offset), decode(enumerator[1]))
+            value += 1
+
+
+def _starlark_definitions(data: bytes, path: str, runs: Sequence[range]) -> Iterator[Definition]:
+    for load in loads_in(data):
+        yield Definition(f"the load of {load.alias}", "", load.line)
+    if is_build_file(path):
+        for name in _TARGET_NAME.finditer(data):
+            yield Definition(f"the target {decode(name[1])}", "", data.count(b"\n", 0, name.start()))
+    for scope in {scope_at(data, index) for run in runs for index in run}:
+        try:  # Only the edited targets are parsed, and blank lines keep their numbers true.
+            statements = parse_starlark(b"\n" * scope.start + text_of(data, scope), path) if scope else []
+        except BadInput:
+            continue
+        for node in (node for statement in statements for node in ast.walk(statement)):
+            yield from _in_arguments(node, posixpath.dirname(path))
+
+
+def _in_arguments(node: ast.AST, package: str) -> Iterator[Definition]:
+    """List the attributes of a call, and the labels of an attribute or a variable."""
+    if isinstance(node, ast.Call):
+        for keyword in node.keywords:
+            yield Definition(f"the attribute {keyword.arg}", (node.lineno, node.col_offset), keyword.lineno - 1)
+    elif isinstance(node, ast.keyword | ast.Assign):
+        for string, branch in _listed_strings(node.value, ()):
+            if labels_in(b'"%b"' % str(string.value).encode()):
+                label = Label.parse(str(string.value), package)
+                yield Definition(f"the label {label}", (node.lineno, node.col_offset), string.lineno - 1, branch=branch)
+
+
+def _listed_strings(node: ast.expr, branch: tuple[int, ...]) -> Iterator[tuple[ast.Constant, tuple[int, ...]]]:
+    """Find the items of the lists in an expression. Each argument of a macro and arm of a `select` is a branch."""
+    match node:
+        case ast.List(items):
+            yield from ((item, branch) for item in items if isinstance(item, ast.Constant))
+        case ast.BinOp(left, _, right):
+            yield from (*_listed_strings(left, branch), *_listed_strings(right, branch))
+        case ast.Call(args=arms) | ast.Dict(values=arms):
+            for arm in arms:
+                yield from _listed_strings(arm, (*branch, arm.lineno, arm.col_offset))
