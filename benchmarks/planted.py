@@ -21,7 +21,7 @@ _FAILED = re.compile(r"\[\d+/\d+\] (\S+) failed")
 
 
 def first_failure(test: list[str]) -> str | None:
-    """The name of the first case that fails. The rest are not waited for."""
+    """Name the first case that fails. The rest are not waited for."""
     with subprocess.Popen(test, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
         for line in process.stderr:
@@ -34,12 +34,18 @@ def first_failure(test: list[str]) -> str | None:
 
 
 def diagnosis(test: list[str], name: str) -> str | None:
-    """The first line of what the case says of the bug, if it passes without it."""
+    """Return the first line of what the case says of the bug, if it passes without it."""
     with_baseline = run([*test, "-k", name, "--baseline", "--json"], Path.cwd(), allow=(0, 1))
     report = json.loads(with_baseline.stdout)
     tested, stock = ({case["name"]: case for case in side["cases"]}[name] for side in (report, report["baseline"]))
-    is_caught = (tested["outcome"], stock["outcome"]) == ("failed", "passed")
-    return str(tested["message"]).partition("\n")[0] if is_caught else None
+    if (tested["outcome"], stock["outcome"]) != ("failed", "passed"):
+        return None
+    return str(tested["message"]).partition("\n")[0]
+
+
+def switch(bug: str) -> str:
+    """Name the variable that turns a bug on, if its patch has one."""
+    return "PLANTED_" + bug.upper().replace("-", "_")
 
 
 def main() -> None:
@@ -48,18 +54,24 @@ def main() -> None:
     parser.add_argument("--bug", action="append", help="plant only this one")
     args, more = parser.parse_known_args()
     place, caught = ["--manifest", str(MANIFEST), "--xla", args.xla], 0
-    bugs = args.bug or [entry.name for entry in load_manifest(MANIFEST).patches]
+    entries = load_manifest(MANIFEST).patches
+    switched = [
+        entry.name for entry in entries if switch(entry.name) in (MANIFEST.parent / f"{entry.file}").read_text()
+    ]
+    bugs = args.bug or [entry.name for entry in entries]
     for bug in bugs:
-        build = [*XLAPATCH, "build", "--quick", "--install", *place, "--only", bug, *more]
+        planted = switched if bug in switched else [bug]
+        build = [*XLAPATCH, "build", "--quick", "--install", *place, "--only", *planted, *more]
         left_out = json.loads(run([*build, "--dry-run", "--json"], Path.cwd()).stdout)["left_out"]
-        is_for_gpus = any(bug in it["patches"] for it in left_out)
-        run([*build, "--backend", "cuda" if is_for_gpus else "cpu"], Path.cwd())
-        target = "gpu-compile" if is_for_gpus else "cpu"
-        test = [*XLAPATCH, "test", *place, "--target", target]
+        backend, target = "cpu", "cpu"
+        if any(bug in item["patches"] for item in left_out):
+            backend, target = "cuda", "gpu-compile"
+        run([*build, "--backend", backend], Path.cwd())
+        test = ["env", f"{switch(bug)}=1", *XLAPATCH, "test", *place, "--target", target]
         name = first_failure(test)
         why = diagnosis(test, name) if name else None
         caught += bool(why)
-        print(f"{bug:26} " + (f"caught by {name} on {target}: {why[:70]}" if why else "MISSED"), flush=True)
+        print(f"{bug:32} " + (f"caught by {name} on {target}: {why[:70]}" if why else "MISSED"), flush=True)
     print(f"The suite caught {caught} of {len(bugs)}.")
 
 

@@ -9,12 +9,23 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from world import Result, write
 
-from xlapatch.builds.record import BuildOptions, BuiltSource, BuiltWheel, Record, write_record
+from xlapatch.builds.installed import RECORD_NAME
+from xlapatch.builds.record import (
+    BuildOptions,
+    BuiltSource,
+    BuiltWheel,
+    Kind,
+    Record,
+    read_record,
+    unpatched_twin,
+    write_record,
+)
 from xlapatch.run.environment import Guest, prepare
 from xlapatch.system.processes import XLAPATCH
 
@@ -123,6 +134,24 @@ def test_two_builds_never_share_an_executable_and_each_finds_its_own(run):
     assert sorted(path.name[:5] for path in (run.root / "mine").iterdir()) == ["aaaa", "aaaa-", "bbbb"]
     # A program that sets the folder itself.
     assert [hits(one, "shared"), hits(other, "shared"), hits(other, "shared")] == [False, False, True]
+
+
+def test_the_baseline_is_the_quick_builds_unpatched_twin_with_a_cache_of_its_own(run):
+    build = run.build("aaaa")
+    assert "--baseline needs a quick build" in run(*build, "--baseline", "--", "true", code=2).text
+    folder = run.root / "aaaa"
+    record = replace(read_record(folder / RECORD_NAME), kind=Kind.QUICK)
+    twin = unpatched_twin(record)
+    venv.create(folder / "unpatched", symlinks=True)
+    write_record(record, folder / RECORD_NAME)
+    write_record(twin, folder / "unpatched" / RECORD_NAME)
+
+    def seen(*options):
+        script = "command -v python; basename $JAX_COMPILATION_CACHE_DIR"
+        return run(*build, *options, "--", "sh", "-c", script).out.splitlines()
+
+    assert seen() == [str(folder / "bin/python"), "aaaa"]
+    assert seen("--baseline") == [str(folder / "unpatched/bin/python"), twin.fingerprint]
 
 
 def test_dumps_appear_although_the_cache_is_warm(run):

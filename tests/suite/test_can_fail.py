@@ -130,10 +130,14 @@ def test_the_baseline_is_shown_beside_what_changed(project, uncombined):
     assert "mlp-data-shardy outcome passed failed all-reduce 1 13 +1200.0%" in ran.text
     for figure in ("collectives 1 13", "bytes in collectives", "peak memory", "compile time", "step time"):
         assert figure in ran.text.partition("Sum over 1 case")[2]
+    diff = (project.folder / re.search(r"the HLO differs:\s+(.*?\.diff)", ran.text)[1]).read_text()
+    assert [len(re.findall(rf"(?m)^\{sign}.* all-reduce\(", diff)) for sign in "-+"] == [1, 13]
 
 
-def test_a_failing_baseline_does_not_fail_the_run(project, uncombined):
-    ran = project.run("--json", "-k", "mlp-data-shardy", "--baseline", uncombined)
+def test_a_failing_baseline_does_not_fail_the_run_and_an_unchanged_case_has_no_diff(project, uncombined):
+    ran = project.run("--json", "-k", "embedding_rows-data-shardy or sweep-top_k-shardy", "--baseline", uncombined)
     assert ran.code == 0
     assert ran.json["baseline"]["summary"]["failed"] == 1
-    assert ran.json["baseline"]["changed"]["mlp-data-shardy"][:2] == ["outcome", "collectives"]
+    changed = ran.json["baseline"]["changed"]["embedding_rows-data-shardy"]
+    assert (changed[:2], changed[-1]) == (["outcome", "collectives"], "hlo")
+    assert ran.cases["sweep-top_k-shardy"]["hlo_diff"] is None

@@ -22,16 +22,17 @@ def environment(target, devices):
 def machine(world, monkeypatch):
     """Runs `test` on a build for `backend`, with this many GPUs. The probe can tell only with several of them."""
 
-    def run(backend, gpus, *options, code=0, patches=("replicate-rng",), failing=None):
+    def run(backend, gpus, *options, code=0, patches=("replicate-rng",), failing=None, distance=0):
         def supervise(job, launcher, timeout, tell):
             target = job.devices.target or "cpu"
             devices = job.devices.count or (gpus if target == "gpu" else 8)
             shows = Shows.PATCHED if target != "cpu" and devices > 1 else Shows.UNKNOWN
             probe = ProbeResult("replicate-rng", shows, Shows.PATCHED if patches else Shows.STOCK, "no replicas")
             step = Case("step", Outcome.FAILED if target == failing else Outcome.PASSED)
+            tell(step, 1)
             return Run(environment(target, devices), (step, Case("probe", Outcome.SKIPPED, probe=probe)))
 
-        build = Installed(world.root / "python", "f", "1+xp.f", patches, None, backend)
+        build = Installed(world.root / "python", "f", "1+xp.f", patches, None, backend, "c0ffee", distance)
         monkeypatch.setattr("xlapatch.builds.installed.chosen", lambda python, manifest: build)
         monkeypatch.setattr(runner, "supervise", supervise)
         return xlapatch("test", "--xla", "xla", "--out", "out", *options, code=code)
@@ -66,6 +67,46 @@ def test_one_gpu_is_partial_and_brings_the_other_two_targets_in(machine, world):
     assert summary(machine("cuda", 4, "--json", "--devices", "1")) == ("partial", ["gpu"])
     write(world.root, {SPEC: None})
     assert "gpu-compile could not be run too" in machine("cuda", 1).text
+
+
+def test_every_report_names_the_commit_of_a_build_that_was_not_made_at_the_base(machine, world):
+    assert "built at XLA's c0ffee, 3 commits before the base" in machine("cuda", 4, distance=-3).text
+    assert "c0ffee" not in machine("cuda", 4).text
+    found = machine("cuda", 4, "--json", "--junit", "j.xml", distance=-3).json["environment"]
+    assert (found["commit"], found["distance"]) == ("c0ffee", -3)
+    properties = {one.get("name"): one.get("value") for one in ElementTree.parse(world.root / "j.xml").iter("property")}
+    assert (properties["commit"], properties["distance"]) == ("c0ffee", "-3")
+
+
+def breaking(world, *patterns):
+    entry = f"{{name: mine, file: mine.patch, reason: For a test., breaks: {list(patterns)}}}"
+    write(world.root, {"manifest.yaml": f"version: 1\nxla: {{base: main}}\npatches: [{entry}]\n", "mine.patch": ""})
+
+
+def test_a_case_may_fail_only_if_a_patch_of_the_build_is_meant_to_break_it(machine, world):
+    breaking(world, "st*", "DotMergerTest.*")
+    result = machine("cuda", 4, "--json", patches=("mine",), failing="gpu").json
+    assert (result["cases"][0]["broken_by"], result["state"], result["stale_breaks"]) == ("mine", "passed", [])
+    assert (
+        "Broken on purpose, and counted as skipped by mine step"
+        in machine("cuda", 4, patches=("mine",), failing="gpu").text
+    )
+    machine("cuda", 4, patches=(), failing="gpu", code=1)
+    breaking(world, "steps")
+    machine("cuda", 4, patches=("mine",), failing="gpu", code=1)
+
+
+def test_a_pattern_that_breaks_nothing_on_any_target_is_reported(machine, world):
+    def stale(*options, failing=None):
+        return machine("cuda", 4, "--json", *options, patches=("mine",), failing=failing).json["stale_breaks"]
+
+    breaking(world, "step", "misspelt-*")
+    passed = "mine is meant to break step, but every such test that ran passed."
+    absent = "mine is meant to break misspelt-*, but no such test ran."
+    assert stale() == [passed, absent]
+    assert stale("-k", "step") == [passed]
+    assert stale("--target", "cpu,gpu", failing="gpu") == stale("--target", "cpu,gpu", failing="cpu") == [absent]
+    assert passed in machine("cuda", 4, patches=("mine",)).text
 
 
 @pytest.mark.parametrize(

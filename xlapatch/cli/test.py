@@ -15,6 +15,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from xlapatch.builds import installed
+from xlapatch.builds.record import distance_text
 from xlapatch.cli import options
 from xlapatch.cli.output import junit
 from xlapatch.cli.output.progress import can_draw_bar, gauge
@@ -149,6 +150,7 @@ def _plan(args: argparse.Namespace, manifest: Manifest | None, environment: dict
         probes=probes,
         breaks=breaks,
         commit=tested.commit,
+        distance=tested.distance,
         tests=tests_for(manifest),
         root=root,
         variables=environment,
@@ -224,6 +226,8 @@ def _environment(title: str, one: Environment) -> None:
         devices += f" in {one.processes} processes"
     say(f"{title}: {compiler} on {one.target}, {devices}", hang=2, style="bold")
     say(f"{', '.join(packages)}, in {one.python}", indent=2, hang=2)
+    if one.distance:
+        say(f"built at XLA's {one.commit}, {distance_text(one.distance)}", indent=2, hang=2, style="yellow")
     if one.xla_flags:
         say(f"XLA_FLAGS={one.xla_flags}", indent=2, hang=2)
 

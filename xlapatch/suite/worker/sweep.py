@@ -6,6 +6,7 @@ that reproduce it. The operations are in operations.toml. The shardings are draw
 
 import functools
 import itertools
+import math
 import random
 import time
 import tomllib
@@ -39,7 +40,9 @@ jax.config.update("jax_num_cpu_devices", {devices})
 devices = jax.devices("{platform}")[:{devices}]
 """
 """What the worker has done already, and a script must do for itself."""
-_PIN = "pin = lambda x, *spec: lax.with_sharding_constraint(x, jax.NamedSharding(mesh, P(*spec)))"
+_MESH = """\
+mesh = jax.sharding.Mesh(np.reshape(devices, ({a}, {b})), ('a', 'b'))
+pin = lambda x, *spec: lax.with_sharding_constraint(x, jax.NamedSharding(mesh, P(*spec)))"""
 _EACH = "each = lambda f, *x: jax.shard_map(f, mesh=mesh, in_specs=P(('a', 'b')), out_specs=P(('a', 'b')))(*x)"
 _PRINT_ALL = "print(jax.jit(f)(*inputs))"
 _WHOLE = "rng.integers(-9, 10, {shape}).astype('f')"
@@ -160,7 +163,7 @@ class Writer:
                 yield self._write(operation, self._mixed(), None)
 
     def chain(self) -> Program:
-        links = [f"x = {self._pinned(link, self._any_spec(2))}" for link in self._draw.sample(_LINKS, 4)]
+        links = [f"x = {_pinned(link, self._any_spec(2))}" for link in self._draw.sample(_LINKS, 4)]
         return self._write(Operation("x:nm", "x"), self._mixed(), None, links)
 
     def _mixed(self) -> dict[str, int]:
@@ -171,37 +174,34 @@ class Writer:
         owners = {axis: self._draw.randint(0, rank) for axis in self._draw.sample(_BOTH, 2)}
         return [tuple(axis for axis, owner in owners.items() if owner == index) or None for index in range(rank)]
 
-    def _pinned(self, value: str, spec: Sequence[_Axes]) -> str:
-        return f"pin({', '.join([value, *map(repr, spec)])})"
-
     def _write(
         self, operation: Operation, sizes: dict[str, int], axes: dict[str, Any] | None, links: Sequence[str] = ()
     ) -> Program:
         """Write one program. `axes` has those of each dimension's letter. Without it, every array is split anyhow."""
-        sizes = sizes | self._mesh
-        inputs = operation.dimensions
         values, body, specs = [], [], []
-        for name, letters in inputs.items():
+        for name, letters in operation.dimensions.items():
             spec = self._any_spec(len(letters))
-            if axes:  # An axis can split only one dimension of an array.
-                spec = [axes.get(letter) if letters.index(letter) == at else None for at, letter in enumerate(letters)]
+            if axes:
+                left = dict(axes)  # An axis can split only one dimension of an array.
+                spec = [left.pop(letter, None) for letter in letters]
             value = _VALUES[name].format(shape=f"[{', '.join(letters)}]")
-            pinned = self._pinned(name, spec)
+            pinned = _pinned(name, spec)
             if name in "xyzp":
                 # XLA pads an uneven shard with zeros, which hide in a sum. Adding on the devices makes them stand out.
                 there, back = self._draw.sample("+-", 2)
                 value += f" {there} 5000"
-                pinned = self._pinned(f"{pinned} {back} 5000", spec)
+                pinned = _pinned(f"{pinned} {back} 5000", spec)
             values.append(f"    {value},")
             body.append(f"{name} = {pinned}")
             specs.append(spec)
+        sizes = sizes | self._mesh
         head = [
             f"{', '.join(sizes)} = {', '.join(map(str, sizes.values()))}",
             f"rng = np.random.default_rng({self._draw.randrange(1000)})",
             "inputs = [",
             *values,
             "]",
-            f"def f({', '.join(inputs)}):",
+            f"def f({', '.join(operation.dimensions)}):",
             *(f"    {line}" for line in (*body, *links)),
         ]
         reference = "\n".join([*head, f"    return [{operation.numpy or operation.jax}]"])
@@ -210,12 +210,28 @@ class Writer:
             spec = specs[0]
             if not operation.simple and (not axes or len(spec) != np.ndim(result) or self._draw.random() < 0.2):
                 spec = self._any_spec(np.ndim(result))
-            results.append(self._pinned(f"results[{index}]", spec))
-        lines = ["mesh = jax.sharding.Mesh(np.reshape(devices, ({a}, {b})), ('a', 'b'))".format_map(sizes), _PIN]
+            results.append(self._returned(f"results[{index}]", np.shape(result), spec))
+        lines = [
+            _MESH.format_map(sizes),
+            *head,
+            f"    results = [{operation.jax}]",
+            f"    return [{', '.join(results)}]",
+        ]
         if "each(" in operation.jax:
-            lines.append(_EACH)
-        lines += [*head, f"    results = [{operation.jax}]", f"    return [{', '.join(results)}]"]
+            lines.insert(1, _EACH)
         return Program(next(self._names), operation, "\n".join(lines), reference)
+
+    def _returned(self, value: str, shape: Sequence[int], spec: Sequence[_Axes]) -> str:
+        """Pin a result. Shardy might leave an uneven one on part of an axis, which JAX refuses, so that is gathered."""
+        for size, axes in zip(shape, spec, strict=True):
+            parts = math.prod(self._mesh[axis] for axis in axes or ())
+            if math.gcd(size, parts) not in (1, parts):
+                return f"pin({_pinned(value, spec)})"
+        return _pinned(value, spec)
+
+
+def _pinned(value: str, spec: Sequence[_Axes]) -> str:
+    return f"pin({', '.join([value, *map(repr, spec)])})"
 
 
 def sweep(programs: Sequence[Program], target: Target, recorder: Recorder, *, gspmd: bool) -> None:
