@@ -116,6 +116,17 @@ CASES = {
     "beside_macro": "int WithCuda() {\n#if TOY_CUDA\n  return 8;\n#endif\n  return 0;\n}\n\n"
     "int beside_macro() {\n  return 1;\n}\n",
     "under_macro": "int under_macro() {\n  int answer = 0;\n#if TOY_CUDA\n  ++answer;\n#endif\n  return answer;\n}\n",
+    "far_caller": _LAYOUT
+    + "int Far(int n) __attribute__((noinline));\nint Far(int n) {\n  if (n < 0) return -n;\n  return n;\n}\n"
+    "int far_caller() { volatile int one = 1; return Far(one) + llvm::Layout{0}.Size(); }\n",
+    "near_caller": _LAYOUT + "int Near(int n) {\n  if (n < 0) return -n;\n  return n;\n}\n"
+    "int near_caller() { volatile int one = 1; return Near(one) + llvm::Layout{0}.Size(); }\n",
+    "macro_on": "int WithCuda();\nint macro_on() {\n  int answer = 0;\n"
+    "#if TOY_CUDA\n  answer += WithCuda() / 8;\n#endif\n"
+    "  return answer;\n}\n",
+    "macro_off": "int WithRocm();\nint macro_off() {\n  int answer = 1;\n"
+    "#if TOY_ROCM\n  answer += WithRocm();\n#endif\n"
+    "  return answer;\n}\n",
     "hidden": '__attribute__((visibility("hidden"))) int Hidden() { return 1; }\nint hidden() { return Hidden(); }\n',
     "calls_hidden": "int calls_hidden() { return 1; }\n",
     "calls_absent": "int calls_absent() { return 1; }\n",
@@ -172,7 +183,7 @@ FILES = {
     "xla/xla.proto": "message Options {}\n",
     "xla/rules.bzl": "WARNINGS = []\n",
     "xla/service/BUILD": 'FLAGS = ["-O2"]\n\ncc_library(\n    name = "service",\n    copts = FLAGS,\n'
-    '    local_defines = if_cuda(["TOY_CUDA=1"]),\n    deps = [],\n)\n',
+    '    local_defines = ["TOY_CUDA=1", "TOY_ROCM=1"],\n    deps = [],\n)\n',
     "third_party/llvm/workspace.bzl": 'COMMIT = "a"\n',
     "README.md": "A toy.\n",
 }

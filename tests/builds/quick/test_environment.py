@@ -3,14 +3,18 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from toy_runtime import path_of
-from world import write, xlapatch
+from world import Script, write, xlapatch
 
 from xlapatch.builds import installed
+from xlapatch.builds.built import Built
+from xlapatch.builds.python import find_python
 from xlapatch.builds.quick import environment
+from xlapatch.builds.record import read_record
 from xlapatch.system.processes import XLAPATCH
 
 IMPORT = "import jax; print('imported')"
@@ -82,6 +86,32 @@ def test_run_gives_the_plugin_to_any_python_and_test_insists_on_it(world, folder
     for command in (["run", "--", "python", "-c", IMPORT], ["test", "-k", "mlp-data-shardy"]):
         code, text = run(*command)
         assert code and f"on stock code, and not on the quick build {folder.name}" in text
+
+
+def test_a_backend_that_a_program_registers_later_cannot_run_stock_code(folder):
+    late = "from jax._src import xla_bridge as bridge; bridge._discover_and_register_pjrt_plugins()\n"
+    late += "bridge.register_backend_factory('late', bridge.xla_client.make_cpu_client)\n"
+    code, text = python(folder / "bin/python", f"import jax\n{late}print(jax.devices())", JAX_PLATFORMS="late")
+    assert code == 1 and "JAX started a cpu backend that is not the quick build's" in text
+
+
+def test_another_cudas_packages_are_hidden_from_jax(folder):
+    (site,) = folder.glob("lib/python*/site-packages")
+    noisy = "print('CUDA 13 was loaded')\n"
+    write(site, {"jax_cuda13_plugin/__init__.py": noisy, "jax_plugins/xla_cuda13/__init__.py": noisy})
+    text = python(folder / "bin/python", "import jax; jax.devices()")[1]
+    assert "Unable to initialize backend 'cpu'" in text and "CUDA 13" not in text
+
+
+def test_a_login_node_installs_what_the_gpu_nodes_need(world, folder, monkeypatch):
+    record = read_record(folder / installed.RECORD_NAME)
+    record = replace(record, options=replace(record.options, backend="cuda"))
+    lacking = environment.QuickEnvironment(folder, Built(folder, record), find_python(None), None)._lacking
+    monkeypatch.setattr(environment, "_GPU_DEVICES", ())
+    monkeypatch.setenv("PATH", str(world.root / "bin"))
+    assert lacking() == [["nvidia-cuda-nvcc-cu12"]]
+    write(world.root, {"bin/sbatch": Script("#!/bin/sh\n")})
+    assert lacking() == [[f"jax-cuda12-plugin[with-cuda]=={record.version.partition('+')[0]}"]]
 
 
 def test_several_cpu_processes_are_refused(world, folder):

@@ -19,6 +19,9 @@ SOUND = {
     "string_ref": ("+ 1", "+ 2"),
     "constructor": ONE,
     "beside_macro": ONE,
+    "far_caller": ("  return n;", "  return n + 1;"),
+    "macro_on": ("answer = 0", "answer = 1"),
+    "macro_off": ("answer = 1", "answer = 2"),
 }
 UNSOUND = {
     "hidden": (ONE, "needs Hidden replaced, and that symbol is local in the wheel"),
@@ -32,6 +35,7 @@ UNSOUND = {
         "needs Holder::Last replaced, which uses the layout of Holder",
     ),
     "calling_constructor": (ONE, "needs CallingBackend::CallingBackend replaced, which uses the layout of llvm::"),
+    "near_caller": (("  return n;", "  return n + 1;"), "needs near_caller replaced, which uses the layout of llvm::"),
     "uncalled": (("return 5;", "return 6;"), "changes Uncalled, which nothing in the wheel calls through the loader"),
 }
 
@@ -54,6 +58,17 @@ def test_what_would_stay_stock_or_crash_is_refused_with_its_patch_and_the_reason
         assert errors[case]["message"].startswith(path_of(case)) and reason in errors[case]["message"]
     assert errors["hidden"]["hint"] == "Pass --skip hidden, or make a full build, without --quick."
     assert not list((world.root / "cache").rglob("build.json"))
+
+
+def test_a_macro_that_leaves_no_trace_in_the_wheel_is_refused(world, quick):
+    world.patch("one", {path_of("under_macro"): ("answer = 0", "answer = 1")})
+    assert "is edited at an `#if TOY_CUDA`, and the wheel does not show" in quick(code=3).text
+
+
+def test_an_edit_that_changes_no_code_is_warned_of(world, quick):
+    world.patch("one", {path_of("plain"): ("return 1;", "return /* one */ 1;"), path_of("helper"): ONE})
+    warnings = quick().err
+    assert "plain.cc: is edited, but none of its compiled code changes" in warnings and "helper.cc" not in warnings
 
 
 def test_a_new_field_and_an_inline_function_reach_every_includer(world, quick, answers):
