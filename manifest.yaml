@@ -26,6 +26,7 @@ patches:
     probe: allow-shared-fusions
     pass_test: patches/allow-shared-fusions.test.yaml
     kind: incompatible
+    enabled: false
     reason: Alpa makes equal fusions share one computation, which the verifier rejects.
     caveat: >-
       XLA assumes that a fused computation has one caller. A module may come in
@@ -68,6 +69,7 @@ patches:
     probe: replicate-rng
     pass_test: patches/replicate-rng.test.yaml
     kind: incompatible
+    enabled: false
     reason: A replicated rng is drawn on one device and broadcast, which adds an all-reduce.
     caveat: >-
       Alpa later reverted its own version, because replicas disagreed. This one acts

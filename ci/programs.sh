@@ -4,6 +4,8 @@
 REQUIRE_PROGRAMS=1
 
 packages=()
+# XLA's own tests need googletest's source.
+[[ -d /usr/src/googletest ]] || packages+=(googletest)
 for pair in quilt:quilt g++:g++ clang++:clang c++filt:binutils curl:curl ps:procps shellcheck:shellcheck chromedriver:chromium-driver; do
   command -v "${pair%:*}" >/dev/null || packages+=("${pair#*:}")
 done

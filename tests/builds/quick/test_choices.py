@@ -91,7 +91,7 @@ def test_the_nearest_usable_wheel_is_found_on_either_side(world, days, monkeypat
     monkeypatch.setattr(CacheFolder, "evict", lambda self: None)
     listed = [name.split("==") for name in wheels]
     monkeypatch.setattr(index, "versions", lambda wanted, *_: [version for name, version in listed if name == wanted])
-    found = NearestWheel("tf-nightly", Repo(world.xla), days[wanted], days[9]).find()
+    found = NearestWheel("tf-nightly", Repo(world.xla), days[wanted], days[9], for_gpus=True).find()
     assert (found.wheel, found.commit) == (chosen[0], days[chosen[1]])
 
 

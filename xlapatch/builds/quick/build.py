@@ -29,8 +29,11 @@ from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.views import View, make_view, numbered_like
 from xlapatch.builds.toolchain.wheel import Wheel
 from xlapatch.errors import Unavailable
+from xlapatch.source.includes import includes_in, reached_from
 from xlapatch.system.folder import FolderTree, locked
 from xlapatch.system.trees import Overlay, Writes
+
+_CPU_API = "xla/pjrt/c/pjrt_c_api_cpu_internal.cc"
 
 
 class _Unbuildable(Exception):
@@ -116,12 +119,13 @@ class _Build:
     def run(self, progress: Progress, started: float) -> Built:
         plan = self._plan
         paths = self._patched.longest_first(self._sources())
-        recipe = self._recipe(paths)
+        glue = [str(GLUE), *self._api_sources()]
+        recipe = self._recipe(paths, glue)
         own_recipes = {path: self._with_macros(recipe, path) for path in paths}
-        patched, stock = self._compile(recipe, own_recipes, progress)
-        glue = patched.pop(str(GLUE))
-        if not glue.object:
-            message = f"the plugin's own code does not compile with {self._wheel.name}: {_first_error(glue)}"
+        patched, stock = self._compile(recipe, own_recipes, glue, progress)
+        glued = [patched.pop(path) for path in glue]
+        if broken := [result for result in glued if not result.object]:
+            message = f"the plugin's own code does not compile with {self._wheel.name}: {_first_error(broken[0])}"
             raise Unavailable(message, f"Pass --wheel with an older one, upgrade xlapatch, or {FULL_BUILD}.")
         if failure := self._failure(patched, stock):
             return Built(plan.folder, plan.record, failure=failure)
@@ -136,7 +140,7 @@ class _Build:
             changed={path: replacement.changed_names() for path, replacement in replacements.items()},
             cuda=self._wheel.cuda_release or plan.record.cuda,
         )
-        linker = Linker(recipe, Path(glue.object), self._wheel, self._scratch / "plugins")
+        linker = Linker(recipe, [str(result.object) for result in glued], self._wheel, self._scratch / "plugins")
         linker.link(record, self._libraries, replacements.values())
         with built.incoming(plan.folder) as incoming:
             record = replace(record, wheels=(BuiltWheel.of(linker.pack(record.version, incoming)),))
@@ -151,10 +155,27 @@ class _Build:
             raise _Unbuildable(dict.fromkeys(edited, "is not among the files that the wheel was compiled from"))
         return sources.keys() - absent
 
-    def _recipe(self, paths: Sequence[str]) -> Recipe:
+    def _api_sources(self) -> list[str]:
+        """List XLA's own files for the CPU's table of the PJRT C API, if the wheel has no table to start from."""
+        if self._libraries.api:
+            return []
+        if self._plan.record.options.backend != "cpu" or not self._patched.read(_CPU_API):
+            hint = "Build for --backend cpu, or on a GPU wheel of tensorflow or tf-nightly from April 2026 on."
+            raise Unavailable(f"the wheel {self._wheel.name} does not hold the PJRT C API", hint)
+
+        def companions(path: str) -> list[str]:
+            names = (header.removesuffix(".h") + ".cc" for header in includes_in(self._patched.read(path) or b""))
+            return [name for name in names if name.startswith("xla/pjrt/c/") and self._patched.read(name)]
+
+        found = reached_from([_CPU_API], companions)
+        if changed := found.intersection(self._plan.files.sources):
+            raise _Unbuildable(dict.fromkeys(changed, "is a part of the PJRT C API, which this wheel lacks"))
+        return sorted(found)
+
+    def _recipe(self, paths: Sequence[str], glue: Sequence[str]) -> Recipe:
         """Get every header that `paths` need, or raise before any of them is compiled."""
         view = self._patched
-        recipe, lacking = recipe_for([*paths, str(GLUE)], view, self._wheel, self._options, self._compiler)
+        recipe, lacking = recipe_for([*paths, *glue], view, self._wheel, self._options, self._compiler)
         Unavailable.raise_for(lacking)
         if not recipe.is_clang:
             raise Unavailable(f"no clang here can compile for {self._wheel.name}", "Install a newer clang.")
@@ -194,7 +215,7 @@ class _Build:
         return recipe.defining(defined)
 
     def _compile(
-        self, recipe: Recipe, own_recipes: Mapping[str, Recipe], progress: Progress
+        self, recipe: Recipe, own_recipes: Mapping[str, Recipe], glue: Sequence[str], progress: Progress
     ) -> tuple[dict[str, Compiled], dict[str, Compiled]]:
         """Compile the patched files first, so that no two of the largest are compiled side by side."""
         with workers(self._compiler, self._options.jobs) as pool:
@@ -204,7 +225,7 @@ class _Build:
                 return pool.submit(self._compiler.compile, own_recipes.get(path, recipe), view, path, again=is_in_work)
 
             old = [path for path in own_recipes if path not in self._new]
-            patched = {path: submit(self._patched, path) for path in (*own_recipes, str(GLUE))}
+            patched = {path: submit(self._patched, path) for path in (*own_recipes, *glue)}
             stock = {path: submit(self._stock, path) for path in old}
             # A wheel's first build needs these two later, and has a core to spare now.
             self._libraries.index()

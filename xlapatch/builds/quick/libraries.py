@@ -44,10 +44,11 @@ class Libraries:
         self._paths, self._files = paths, [_open(path) for path in paths]
         self._index: sqlite3.Connection | None = None
         offsets = {path.name: file.extent_of(_GPU_TABLE).start for path, file in zip(paths, self._files, strict=True)}
-        if not any(offsets.values()):
-            raise Unavailable("the wheel does not hold the PJRT C API", _HINT)
-        self.api = next(Address(library, offset) for library, offset in offsets.items() if offset)
-        """The function that gives the wheel's table of the PJRT C API. It is local, so only its address finds it."""
+        self.api = next((Address(library, offset) for library, offset in offsets.items() if offset), None)
+        """The function that gives the wheel's table of the PJRT C API. It is local, so only its address finds it.
+
+        Wheels from before April 2026 have none, and neither do the CPU wheels.
+        """
 
     def source_names(self) -> set[str]:
         """The names, without their folders, of the files that the libraries were compiled from."""

@@ -37,9 +37,9 @@ def own_sources() -> list[Path]:
 
 
 class Linker:
-    """Works in `folder`, where it leaves each plugin as `NAME.so`. `glue` is the object of plugin.cc."""
+    """Works in `folder`, where it leaves each plugin as `NAME.so`. `glue` are the objects that both plugins hold."""
 
-    def __init__(self, recipe: Recipe, glue: Path, wheel: Wheel, folder: Path) -> None:
+    def __init__(self, recipe: Recipe, glue: list[str], wheel: Wheel, folder: Path) -> None:
         self._recipe, self._glue, self._wheel, self._folder = recipe, glue, wheel, folder
         (folder / LIBRARIES).mkdir(parents=True)
         # Reading the real libraries would take the linker seconds. It needs only their names.
@@ -63,7 +63,7 @@ class Linker:
             "cuda": record.cuda,
             "wheel": self._wheel.name,
             "libraries": {library.name: library.stat().st_size for library in self._wheel.libraries},
-            "api": astuple(libraries.api),
+            "api": libraries.api and astuple(libraries.api),
             "plugins": {
                 PATCHED: {"fingerprint": record.fingerprint, "slots": slots},
                 guest.UNPATCHED: {"fingerprint": twin.fingerprint, "slots": []},
@@ -83,7 +83,7 @@ class Linker:
         options = f"-Wl,--version-script={name}.map,--gc-sections,--disable-new-dtags,-rpath,$ORIGIN/{LIBRARIES}"
         needed = ["-Wl,--no-as-needed", *(f"./{library.name}" for library in self._wheel.libraries)]
         # The glue comes last. Of two copies of a template the first is kept, and the glue's knows less of its class.
-        self._run("-fPIC", f"{name}.cc", *objects, str(self._glue), options, *needed, "-o", f"{name}.so")
+        self._run("-fPIC", f"{name}.cc", *objects, *self._glue, options, *needed, "-o", f"{name}.so")
 
     def _run(self, *words: str) -> None:
         done = processes.capture([*self._recipe.linker, "-shared", *words], cwd=self._folder)

@@ -7,13 +7,12 @@ stands for one thing in the source, and its relocations name all that it calls o
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from xlapatch.builds.quick.guest import elf
-from xlapatch.source import includes
 
 # clang numbers lambdas and private variables through the whole file, so adding one renames all that follow.
 _SERIAL_NUMBER = re.compile(r"\d+\$_\d+|\.\d+$")
@@ -169,11 +168,6 @@ def demangle(symbols: Iterable[str]) -> dict[str, str]:
         output = subprocess.check_output(["c++filt", "--no-recurse-limit"], input="\n".join(mangled), text=True)
         names.update(zip(mangled, output.splitlines(), strict=True))
     return names
-
-
-def reachable(start: Iterable[Definition], step: Callable[[Definition], Iterable[Definition]]) -> set[Definition]:
-    """Return `start`, and all that repeating `step` leads to."""
-    return includes.reachable(start, step)  # type: ignore  # SHIM
 
 
 def differences(pairs: Iterable[tuple[Definition, Definition]]) -> set[Definition]:

@@ -117,7 +117,7 @@ def plan_quick(series: Series, request: Request, options: QuickOptions) -> Quick
     may_download = not request.dry_run
     with open_work_tree(request.xla, may_fetch=may_download, read_only=request.dry_run) as checkout:
         checkout.history(manifest.xla, request.objects)  # This fetches the base, if the clone lacks it.
-        chooser = WheelChooser(checkout, manifest, options.toolchain.wheel)
+        chooser = WheelChooser(checkout, manifest, options.toolchain.wheel, options.backend)
         choice = chooser.choose(nearest=options.nearest_wheel, may_download=may_download)
         assert checkout.repo
         stock = checkout.repo.tree(choice.commit, checkout.prefix)

@@ -43,6 +43,9 @@ const XLA_FFI_Api* GetXlaFfiApi();
 namespace pjrt {  // A wheel has one of these two, and the loader leaves the other null.
 __attribute__((weak)) PJRT_Client* CreateWrapperClient(const PJRT_Api*, std::unique_ptr<xla::PjRtClient>);
 __attribute__((weak)) PJRT_Client* CreateWrapperClient(std::unique_ptr<xla::PjRtClient>);
+namespace cpu_plugin {  // For a wheel that has no table, XLA's own is compiled and linked in.
+__attribute__((weak)) const PJRT_Api* GetCpuPjrtApi();
+}
 }  // namespace pjrt
 
 extern "C" const char xlapatch_fingerprint[];  // Written for each build.
@@ -131,7 +134,7 @@ void xlapatch_start(const PJRT_Api* (*get_wheel_api)()) {
   struct sigaction report = {};
   report.sa_handler = ReportCrash;
   for (int signal : {SIGSEGV, SIGABRT, SIGBUS, SIGFPE, SIGILL}) sigaction(signal, &report, &earlier_actions[signal]);
-  wheel_api = get_wheel_api();
+  wheel_api = get_wheel_api ? get_wheel_api() : pjrt::cpu_plugin::GetCpuPjrtApi();
   gpu_api = *wheel_api;
   gpu_api.PJRT_Client_PlatformVersion = [](PJRT_Client_PlatformVersion_Args* args) {
     return AddFingerprint(wheel_api->PJRT_Client_PlatformVersion(args), args);

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from xlapatch.builds.toolchain.llvm_layouts import without_arguments
 from xlapatch.source import tokens
-from xlapatch.source.includes import IncludeGraph, reachable
+from xlapatch.source.includes import IncludeGraph, reached_from
 from xlapatch.source.languages import HEADERS, SOURCES, Language
 from xlapatch.system.trees import FileChange, Tree
 
@@ -49,7 +49,7 @@ class Reach:
         return _stem(path) in self._stems_for_cpu
 
     def _including(self, paths: Iterable[str]) -> set[str]:
-        return reachable(paths, self._includers.__getitem__)
+        return reached_from(paths, self._includers.__getitem__)
 
     def _naming(self, names: set[str], header: str) -> Iterator[str]:
         """Find the files that have one of `names`. In their own header, their own declarations do not count."""
@@ -64,7 +64,7 @@ class Reach:
     def _may_be_virtual(self, names: set[str], header: str) -> bool:
         """A method overrides one of its base class's without having to say so."""
         pattern = re.compile(rb"\bvirtual\b[^;{}(]*\b(%s)\s*\(" % "|".join(names).encode())
-        included = reachable([header], self._graph.included_by)
+        included = reached_from([header], self._graph.included_by)
         return bool(names) and any(pattern.search(self._graph.text(path)) for path in included)
 
     @cached_property
@@ -87,7 +87,7 @@ class Reach:
             return (_stem(header) for path in by_stem[stem] for header in self._graph.included_by(path))
 
         own = (path for path in self._files if path.startswith(_CPU_FOLDERS))
-        return reachable((_stem(path) for path in own if not is_test(path) and "/tools/" not in path), used_by)
+        return reached_from((_stem(path) for path in own if not is_test(path) and "/tools/" not in path), used_by)
 
 
 def _stem(path: str) -> str:

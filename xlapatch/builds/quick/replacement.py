@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from xlapatch.builds.quick import spelling
 from xlapatch.builds.quick.bazel_macros import Conditional
 from xlapatch.builds.quick.libraries import OF_THE_SYSTEM, Libraries
-from xlapatch.builds.quick.objects import Definition, ObjectFile, demangle, differences, reachable
+from xlapatch.builds.quick.objects import Definition, ObjectFile, demangle, differences
 from xlapatch.builds.toolchain import llvm_layouts
+from xlapatch.source.includes import reached_from
 
 _PLAIN_ABSEIL = re.compile(r"_Z(T[VIST])?(N[KRO]*)?4absl(?!.*14flags_internal).*")
 _LOG_SITE = re.compile(r"_ZZ.*E4site(_\d+)?")
@@ -51,7 +52,7 @@ class Replacement:
         while True:
             self._replaced = self._with_users(start)
             """`changed`, and all that must go with it."""
-            self._linked = reachable(self._replaced, self._linked_with)
+            self._linked = reached_from(self._replaced, self._linked_with)
             # The plugin gets its own copy of a variable that the wheel does not export. So all who use it must come.
             state = {part for part in self._linked if part.is_state and not _LOG_SITE.fullmatch(part.name)}
             if state <= self._replaced:
@@ -127,7 +128,7 @@ class Replacement:
 
         That passes through virtual tables, since whoever makes an object knows its class and can call it directly.
         """
-        reached = reachable(start, self._inliners)
+        reached = reached_from(start, self._inliners)
         tables = [
             table for table in reached - start if table.name.startswith(_VIRTUAL_TABLE) and self._is_shared(table)
         ]
@@ -152,11 +153,11 @@ class Replacement:
 
     def _mere_installers(self, table: Definition, start: set[Definition]) -> Iterator[Definition]:
         """Find the constructors and destructors that store `table` in an object, and call no changed part of it."""
-        otherwise = reachable(start, lambda used: [user for user in self._inliners(used) if used is not table])
+        otherwise = reached_from(start, lambda used: [user for user in self._inliners(used) if used is not table])
         methods = [method.name for method in self._object.used_by(table) if method in otherwise]
         for function in self._object.users_of(table):
             if function.is_code and function not in otherwise:
-                inside = reachable(
+                inside = reached_from(
                     [function], lambda user: (used for used in self._object.used_by(user) if used.is_code)
                 )
                 names = demangle([*methods, *(callee.name for callee in inside)])
@@ -197,7 +198,7 @@ class Replacement:
     def _owner(self, helper: Definition) -> Definition:
         """Find a replaced function for whose sake `helper` is linked."""
         helpers = self._linked - self._replaced
-        users = reachable([helper], lambda used: [user for user in self._object.users_of(used) if used in helpers])
+        users = reached_from([helper], lambda used: [user for user in self._object.users_of(used) if used in helpers])
         return min(users & self._replaced, key=lambda user: (not user.is_code, user.name))
 
     def _uncalled(self) -> list[Definition]:
@@ -209,7 +210,7 @@ class Replacement:
         entered += self._replaced.intersection(self._object.initialisers)
         # A function under a new name is called by the files that were compiled with it.
         entered += [part for part in self._replaced if part.symbols and part.symbols[0] not in stock.defined]
-        reached = reachable(entered, lambda user: self._replaced.intersection(self._object.used_by(user)))
+        reached = reached_from(entered, lambda user: self._replaced.intersection(self._object.used_by(user)))
         return sorted((part for part in self.changed - reached if part.is_code), key=lambda part: part.name)
 
 
@@ -219,7 +220,9 @@ def _same(stock: Definition, patched: Definition) -> bool:
 
 def _has_effects(stock: ObjectFile, initialiser: Definition) -> bool:
     """Return True if it may do more than fill its file's private variables, as one that registers something does."""
-    inside = reachable([initialiser], lambda user: (used for used in stock.used_by(user) if not _is_shared_state(used)))
+    inside = reached_from(
+        [initialiser], lambda user: (used for used in stock.used_by(user) if not _is_shared_state(used))
+    )
     for name in (symbol for definition in inside for symbol in definition.symbols_used):
         if definition := stock.defined.get(name):
             if _is_shared_state(definition):

@@ -27,11 +27,11 @@ class WheelChoice:
 class WheelChooser:
     """`given` is the value of --wheel."""
 
-    def __init__(self, checkout: Checkout, manifest: Manifest, given: str | None) -> None:
+    def __init__(self, checkout: Checkout, manifest: Manifest, given: str | None, backend: str) -> None:
         if not checkout.repo or not checkout.stock_commit:
             hint = f"Pass --xla with a clone of XLA, or {FULL_BUILD}."
             raise Unavailable(f"{checkout.root} has no history, so edits in it cannot be told from stock code", hint)
-        self._manifest, self._given = manifest, given
+        self._given, self._backend = given, backend
         self._repo = checkout.repo
         self._is_inside_tensorflow = bool(checkout.prefix)
         self._tip = remote.tracked(self._repo, manifest.xla.url, manifest.xla.track)
@@ -78,7 +78,7 @@ class WheelChooser:
         return WheelChoice(source, self.commit)
 
     def _search(self, spec: str) -> NearestWheel:
-        return NearestWheel(spec, self._repo, self.commit, self._tip)
+        return NearestWheel(spec, self._repo, self.commit, self._tip, for_gpus=self._backend != "cpu")
 
     def _find(self, search: NearestWheel) -> matching.WheelCommit:
         try:

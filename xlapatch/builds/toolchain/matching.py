@@ -121,9 +121,11 @@ class NearestWheel:
     the newest upstream commit that the clone has.
     """
 
-    def __init__(self, spec: str, repo: Repo, commit: str, tip: str | None) -> None:
+    def __init__(self, spec: str, repo: Repo, commit: str, tip: str | None, *, for_gpus: bool) -> None:
         self._spec, self._repo, self._commit, self._tip = spec, repo, commit, tip or commit
-        self._answer = CacheFolder.ANSWERS.path / cache.key("nearest", spec, cache.stamp(Path(spec)), commit, tip)
+        self._for_gpus = for_gpus
+        question = ("nearest", spec, cache.stamp(Path(spec)), commit, tip, for_gpus)
+        self._answer = CacheFolder.ANSWERS.path / cache.key(question)
 
     def recall(self) -> WheelCommit | None:
         """Return the last search's answer while its wheel is still here. Later, the index may have dropped it."""
@@ -151,10 +153,10 @@ class NearestWheel:
             tried.append(source)
             name = str(source.path or source.name)
             headers = _header_ids(source)
-            if matching(headers, itself) and wheel.obtain(source).has_pjrt:  # This spares reading all the others.
+            if matching(headers, itself) and self._is_usable(source):  # This spares reading all the others.
                 return WheelCommit(name, self._commit)
             positions = _positions(source, headers, commits)
-            if not positions or not wheel.obtain(source).has_pjrt:
+            if not positions or not self._is_usable(source):
                 continue
             position = min(positions, key=lambda position: abs(position - start))
             match = WheelCommit(name, commits.commit_at(position))
@@ -166,6 +168,12 @@ class NearestWheel:
         if not found:
             raise _no_wheel(tried, commits)
         return min(found, key=lambda pair: pair[0])[1]
+
+    def _is_usable(self, source: WheelSource) -> bool:
+        if self._for_gpus and not wheel.obtain(source).serves_gpus:
+            tell(f"{source.name} has no PJRT C API for GPUs, so it serves only --backend cpu.")
+            return False
+        return True
 
     def _surroundings(self) -> tuple[CommitRange, int]:
         """Return upstream's commits within reach, and the position at which the commit leaves them."""

@@ -85,8 +85,8 @@ class Wheel:
         return None
 
     @property
-    def has_pjrt(self) -> bool:
-        """Whether it holds the PJRT C API, as a quick build needs. The CPU wheels and TensorFlow 2.21 do not."""
+    def serves_gpus(self) -> bool:
+        """Whether it has a table of the PJRT C API for GPUs. The CPU wheels and those before April 2026 do not."""
         return bool(self._text_around("GetGpuPjrtApi"))
 
     @cached_property

@@ -60,8 +60,11 @@ class Plugin:
         for symbol, library, offset in expected["slots"]:
             if ctypes.c_size_t.from_address(starts[library] + offset).value != self._address(symbol):
                 raise OSError(f"{library} does not call the plugin's {symbol}")
-        library, offset = settings["api"]
-        self._library.xlapatch_start(_POINTER(starts[library] + offset))
+        get_api = None
+        if settings["api"]:
+            library, offset = settings["api"]
+            get_api = starts[library] + offset
+        self._library.xlapatch_start(_POINTER(get_api))
         self._library.xlapatch_api.restype = _POINTER
         self._library.xlapatch_register_handler.restype = ctypes.c_char_p
         self._library.xlapatch_register_type.restype = ctypes.c_char_p
