@@ -243,8 +243,11 @@ class RuleEditor:
         new = f'"patches": {{{lead}{pairs}{trail}}}'
         if not self.pin.patches and not sets_strip(self.pin.call):
             new += f', "patch_strip": {strip}'
-        end = len(text[: text.rindex("}")].rstrip())
-        self._splice({path: [Splice(*found.span(), new) if found else Splice(end, end, f", {new}")]})
+        if found:
+            self._splice({path: [Splice(*found.span(), new)]})
+        else:
+            end = len(text[: text.rindex("}")].rstrip())
+            self._splice({path: [Splice(end, end, f", {new}")]})
         return self.pin.patches == tuple(wanted) and not any(name.startswith("../") for name in listed)
 
 

@@ -12,9 +12,7 @@ from typing import Any
 
 from xlapatch.bazel.values import Names, Scope, Unknown, texts_in
 from xlapatch.errors import BadInput
-from xlapatch.source.languages import BUILD_FILES as BUILD_FILES  # SHIM
 from xlapatch.source.targets import Label, parse_starlark
-from xlapatch.source.targets import read_targets as read_targets  # SHIM
 from xlapatch.system.text import decode
 
 Read = Callable[[str], bytes | None]

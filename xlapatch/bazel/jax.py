@@ -60,10 +60,10 @@ class RcFiles:
     def _expanded(self, options: Sequence[str], within: tuple[str, ...]) -> Iterator[str]:
         rest = iter(options)
         for option in rest:
-            name, has_value, value = option.partition("=")
+            name, _, value = option.partition("=")
             if name != "--config":
                 yield option
-            elif (config := value if has_value else next(rest, "")) not in within:
+            elif (config := value or next(rest, "")) not in within:
                 yield from self._expanded(self._of(f":{config}"), (*within, config))
 
 

@@ -121,7 +121,9 @@ def origin_of(call: Call) -> tuple[str, str | None]:
     places = call.texts(*_PLACE_KEYS)
     for key in ("commit", "tag", "branch"):
         if "remote" in call.named and (given := call.named.get(key)):
-            return str(given) if isinstance(given, str) else "", next(map(str, places), None)
+            if not isinstance(given, str):
+                given = ""
+            return str(given), next(map(str, places), None)
     # A mirror holds the real address in its path.
     addresses = [re.sub(r"^.+/(?:codeload\.)?(?=github\.com/)", "https://", url) for url in places]
     addresses = [url.replace("//api.github.com/repos/", "//github.com/") for url in addresses]

@@ -78,7 +78,9 @@ class StarlarkText:
         (start, end), rest = self.span(neighbour), self._rest_of_own_line(neighbour)
         if not rest:
             listed = ", ".join(item.source for item in new)
-            return [Splice(end, end, f", {listed}") if index else Splice(start, start, f"{listed}, ")]
+            if index:
+                return [Splice(end, end, f", {listed}")]
+            return [Splice(start, start, f"{listed}, ")]
         lines = "".join(f"{item.above}{self._lead_of(neighbour)}{item.source},{item.after}\n" for item in new)
         if not index:
             top = self._top_of(neighbour.lineno)

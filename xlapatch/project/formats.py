@@ -13,7 +13,8 @@ from xlapatch.bazel.checksums import digest_in, spell
 from xlapatch.bazel.files import workspace_root
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.checkout.branch import message_of
-from xlapatch.diffs.mail import Origin, origin_of, quoted, write_mail
+from xlapatch.diffs.mail import origin_of, quoted, write_mail
+from xlapatch.diffs.model import Patch
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput, Problem, Refused
 from xlapatch.manifest.lint import lacks_reason
@@ -42,11 +43,16 @@ _CHECKSUM = re.compile(r' *(?:sha256|integrity) = "(.*)",\n')
 def numbered_patches(outcomes: Sequence[CarriedPatch]) -> dict[str, bytes]:
     files = {}
     for number, outcome in enumerate(outcomes, 1):
-        prose = prose_of(outcome.written.patch, outcome.change) if outcome.written else b""
+        prose = prose_of(_patch_of(outcome), outcome.change)
         if not prose.strip():
             prose = outcome.entry.reason.encode(errors="replace") + b"\n\n"
         files[f"{number:04}-{outcome.entry.name}.patch"] = quoted(prose, is_mail=True) + write_diff(outcome.change)
     return files
+
+
+def _patch_of(outcome: CarriedPatch) -> Patch:
+    assert outcome.written  # Only a patch that changes something is exported.
+    return outcome.written.patch
 
 
 def quilt_files(outcomes: Sequence[CarriedPatch]) -> dict[str, bytes]:
@@ -59,8 +65,8 @@ def mbox_files(outcomes: Sequence[CarriedPatch]) -> dict[str, bytes]:
     """Make a mail of each patch. `git am` wants an author and a subject, which default to xlapatch and the reason."""
     mails = []
     for outcome in outcomes:
-        patch = outcome.written.patch if outcome.written else None
-        origin = origin_of(patch) if patch else Origin()
+        patch = _patch_of(outcome)
+        origin = origin_of(patch)
         if lacks_reason(outcome.entry):  # A placeholder is no subject.
             origin = message_of(outcome.entry, patch)
         if not origin.address:
@@ -85,7 +91,9 @@ def check_for_bazel(outcomes: Sequence[CarriedPatch]) -> None:
 
 def archive_of(url: str, commit: str) -> str:
     """Return the address of a commit's archive, in the form that GitHub and Gitea share."""
-    project = public(url) if re.match("https?://", url) else remote.web_page(url) or url
+    project = remote.web_page(url) or url
+    if re.match("https?://", url):
+        project = public(url)
     return f"{project.rstrip('/').removesuffix('.git')}/archive/{commit}.tar.gz"
 
 

@@ -103,7 +103,9 @@ def _incoming(number: int, command: str, change: Change) -> Incoming:
     """Name the patch for the comment that opens its command, or else for the files that it changes."""
     opening = re.findall(r"\A(?:#(?!!).*\n\s*)*", textwrap.dedent(command).lstrip())[0]
     comment = " ".join(line.strip("# \t") for line in opening.splitlines()).strip()
-    files = "-".join(change[0].new_path.split("/")[-2:]) if len(change) == 1 else f"edits {len(change)} files"
+    files = f"edits {len(change)} files"
+    if len(change) == 1:
+        files = "-".join(change[0].new_path.split("/")[-2:])
     name = f"command-{number}-{name_from_subject(comment or files)}"
     prose = f"Subject: {comment or f'Command {number} of patch_cmds'}\n\n{prose_for(command)}"
     patch = parse_patch(prose.encode(errors="replace") + write_diff(change), name)
@@ -156,7 +158,9 @@ class _Scratch:
 
     def _changed_paths(self) -> set[str]:
         """Find the files that were made, written or deleted since the last call."""
-        before, self._known = self._known, dict(_stamps(self._root, "")) if self._root.is_dir() else {}
+        before, self._known = self._known, {}
+        if self._root.is_dir():  # A command may have deleted it.
+            self._known.update(_stamps(self._root, ""))
         changed = {path for path, _ in before.items() ^ self._known.items()}
         for path in changed & self._known.keys():
             os.utime(self._root / path, (0, 0), follow_symlinks=False)

@@ -23,8 +23,7 @@ from xlapatch.project.importing.commands import with_commands
 from xlapatch.project.importing.earlier import Recognised, recognise
 from xlapatch.project.importing.incoming import LONGEST_NAME, Incoming, Source, split
 from xlapatch.project.importing.layouts import to_xla
-from xlapatch.project.importing.other_series import OtherSeries, names_manifest
-from xlapatch.project.importing.sources import Reader
+from xlapatch.project.importing.sources import OtherSeries, Reader, names_manifest
 from xlapatch.repo import history, worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.series import rule
@@ -58,7 +57,9 @@ class ImportOptions:
 
 def manifest_so_far(path: Path) -> Manifest:
     """Load a manifest even if some patch files are gone, as after a bump by hand. One that is not there has no text."""
-    return load_manifest(path, needs_files=False) if path.exists() else Manifest(path, b"", Xla(""))
+    if path.exists():
+        return load_manifest(path, needs_files=False)
+    return Manifest(path, b"", Xla(""))
 
 
 class Import:
@@ -144,7 +145,9 @@ class Import:
         if submodule and not source.base:
             folder = submodule.path
             self.notes.append(f"The base is the commit of the submodule {folder}. To patch it, pass --xla {folder}.")
-            return replace(source, base=submodule.commit, url=None if submodule.url.startswith(".") else submodule.url)
+            if not submodule.url.startswith("."):  # A relative one starts from the project's own remote.
+                source = replace(source, url=submodule.url)
+            return replace(source, base=submodule.commit)
         base = base or source.base
         return replace(source, base=base and fixed_revision(base, self._request.xla))
 

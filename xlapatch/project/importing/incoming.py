@@ -64,7 +64,9 @@ def described(patch: Patch, file_name: str | None) -> Incoming:
     """Name a patch after its file or else its subject, and take its subject for the reason."""
     origin = origin_of(patch)
     reason = origin.subject.strip(_COMMENT_MARKS)
-    name = name_from_file(given) if (given := origin.name or file_name) else name_from_subject(reason)
+    name = name_from_subject(reason)
+    if given := origin.name or file_name:
+        name = name_from_file(given)
     prose = decode(patch.parts[0].prose, "replace").replace("\0", "").strip()
     if prose.startswith(origin.subject):  # It is no mail.
         reason = _opening_sentence(prose)

@@ -1,14 +1,14 @@
 """Tells what kind of source `import` was given, and reads the ones that are files.
 
 A source is a patch or an mbox, a download, a folder of patches, a patch to JAX, a quilt series, a Bazel rule, a commit
-to backport or revert, a range of commits, a fork's branch, or a pull request.
+to backport or revert, a range of commits, a fork's branch, a pull request, or another manifest.
 """
 
 import io
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,20 +16,27 @@ from xlapatch.bazel.edit import strip_argument
 from xlapatch.bazel.files import ROOT_MARKS
 from xlapatch.bazel.pins import NoRule, is_bazel_file
 from xlapatch.bazel.values import Unknown
+from xlapatch.carry.rebuild import rebuild_series
+from xlapatch.carry.revisions import Revisions
+from xlapatch.carry.series import carry_series
+from xlapatch.carry.verdicts import RebuiltPatch
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.paths import detect_strip
 from xlapatch.diffs.read import parse_patch, read_patch, split_messages
 from xlapatch.errors import BadInput, Problem, Unavailable
-from xlapatch.manifest.lint import PATCH_SUFFIXES, has_git_prefixes
-from xlapatch.manifest.schema import Xla
+from xlapatch.manifest.lint import PATCH_SUFFIXES, has_git_prefixes, read_patches
+from xlapatch.manifest.load import load_manifest
+from xlapatch.manifest.schema import Entry, Xla
+from xlapatch.manifest.selection import Selection, select
 from xlapatch.project.importing.commits import Commits
-from xlapatch.project.importing.incoming import Source, described
+from xlapatch.project.importing.incoming import Incoming, Source, described
 from xlapatch.project.jax_patch import relative_to_jax, unwrap
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.series.entries import name_from_subject
 from xlapatch.series.request import Request
+from xlapatch.series.rewrite import refit
 from xlapatch.series.rule.files import BazelRule, QuiltRule, Rule, is_series_file
 from xlapatch.system import limits
 from xlapatch.system.download import download
@@ -205,3 +212,82 @@ def _downloaded(url: str) -> Patch:
     data = io.BytesIO()
     download(url, data, hint, limits.PATCH_BYTES)
     return parse_patch(data.getvalue(), public(url))
+
+
+def names_manifest(source: str) -> bool:
+    return source.endswith((".yaml", ".yml")) and "://" not in source
+
+
+class OtherSeries:
+    """Another xlapatch manifest as a source, so that one fix can go to two release lines."""
+
+    def __init__(self, path: Path, only: Sequence[str], at_base: Callable[[Xla], Revisions]) -> None:
+        """Read the patches `only` and those that they require, or else all that are not retired."""
+        if not path.is_file():
+            raise BadInput(f"there is no manifest at {path}", "Give the manifest.yaml of the other series.")
+        self._manifest = manifest = load_manifest(path)
+        names: Collection[str] = {entry.name for entry in manifest.patches if not entry.retired}
+        if only:
+            names = select(manifest, Selection(tuple(only)))
+        files = read_patches(manifest, names)
+        BadInput.raise_for(files.problems)
+        self._patches, notes = files.patches, []
+        self.rebuilt: dict[str, RebuiltPatch] = {}
+        """Each patch as whole files, with the commit that it is written against. Empty without a clone that has it."""
+        self.blocked: set[str] = set()
+        """The patches that cannot stand alone, even at their own base."""
+        self.needs: list[str] = []
+        """The patches that were not asked for, but that those build on."""
+        self.copies: dict[Path, bytes] = {}
+        """The test files that `with_links` has found to copy."""
+        try:
+            self._rebuild(at_base(manifest.xla), names, alone=bool(only))
+        except Unavailable as error:
+            notes.append(f"The patches were copied as they are, and not fitted to this series: {error}")
+        chosen = (entry for entry in manifest.patches if entry.name in names)
+        patches = [Incoming(**vars(entry), patch=self._patches[entry.name]) for entry in chosen]
+        self.source = Source(str(path), patches, manifest.xla.base, manifest.xla.url, notes)
+
+    def _rebuild(self, revisions: Revisions, names: Collection[str], *, alone: bool) -> None:
+        if not revisions.history:
+            return
+        entries = self._manifest.patches
+        rebuilt = rebuild_series(entries, self._patches, names, revisions)
+        self.rebuilt = {name: replace(each, base=each.base or revisions.base_commit) for name, each in rebuilt.items()}
+        while True:
+            outcomes = carry_series(entries, rebuilt, {*names, *self.needs}, revisions)
+            self.blocked.update(outcome.entry.name for outcome in outcomes if outcome.blocked_by)
+            wanted = {*self.needs, *(outcome.blocked_by for outcome in outcomes)}.difference(names)
+            needs = [entry.name for entry in entries if entry.name in wanted]
+            if needs == self.needs:
+                break
+            self.needs = needs
+        if alone:  # A patch's context may hold lines of one that stays behind.
+            chosen = [replace(entry, enabled=True) for entry in entries if entry.name in names]
+            stale = [entry.name for entry in chosen if not entry.base]
+            self._patches = refit(chosen, self._patches, rebuilt, revisions, stale, accept_review=True).patches
+
+    def with_links(self, entry: Entry, folder: Path, names: Mapping[str, str], notes: list[str]) -> Entry:
+        """Make an entry's links and tests hold in the series in `folder`. `names` maps this one's names to its."""
+
+        def if_copied(key: str, value: str | None, file: str | None) -> str | None:
+            if not file:
+                return value
+            original, target = self._manifest.folder / file, folder / file
+            is_inside = not os.path.isabs(file) and not os.path.normpath(file).startswith("..")
+            if original.is_file() and is_inside and not os.path.lexists(target):
+                self.copies[target] = original.read_bytes()
+            elif not (original.is_file() and target.is_file() and original.read_bytes() == target.read_bytes()):
+                notes.append(f"{entry.name} has no {key} here, as {file} could not be copied to the same path.")
+                return None
+            return value
+
+        if not entry.enabled:
+            notes.append(f"{entry.name} is disabled, as it is in {self._manifest.path}.")
+        return replace(
+            entry,
+            requires=tuple(filter(None, map(names.get, entry.requires))),
+            conflicts=tuple(filter(None, map(names.get, entry.conflicts))),
+            probe=if_copied("probe", entry.probe, (entry.probe or "").rpartition(":")[0]),
+            pass_test=if_copied("pass_test", entry.pass_test, entry.pass_test),
+        )

@@ -133,7 +133,9 @@ class BazelRule:
         on_disk = reader_of(self.root)
 
         def read(name: str) -> bytes | None:
-            return None if "\0" in name else coming.get(self.path_of(name), on_disk(name))
+            if "\0" in name:
+                return None
+            return coming.get(self.path_of(name), on_disk(name))
 
         try:
             self.editor = RuleEditor(str(path.relative_to(self.root)), read)
