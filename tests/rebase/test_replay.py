@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xlapatch.carry.text.merge import markers
+from xlapatch.carry.merge import markers
 from xlapatch.rebase.conflicts import ConflictSide, Sides, conflicts_in, first_marker, with_side
 from xlapatch.rebase.resolutions import Replay, Resolution, ResolvedFile
 from xlapatch.rebase.scratch import as_meant

@@ -1,8 +1,8 @@
 """What a rebase shows, and that it takes nothing doubtful unasked."""
 
 import pytest
-from rebase.stops import A, B, C, begin, edit, entries, rebase, resolve, results, start
-from world import Moved, function, git, source
+from rebase.stops import A, B, C, begin, edit, entries, rebase, resolve, results, scratch, start
+from world import Moved, function, git, source, write
 
 GUARD = """\
   const int limit = DeviceLimit(input) * 2;
@@ -92,7 +92,7 @@ def test_a_name_that_is_gone_is_shown_with_its_replacement(world):
     world.patch("p", {A: ("namespace xla {", f"{include}\nnamespace xla {{")})
     world.upstream("Move", {"xla/hlo/new.h": Moved("xla/old.h"), B: ("xla/old.h", "xla/hlo/new.h")})
     text = begin(world).text
-    assert "lacks the include xla/old.h" in text and '+#include "xla/hlo/new.h"' in text
+    assert "xla/old.h was removed by" in text and '+#include "xla/hlo/new.h"' in text
 
 
 def test_a_stop_shows_only_its_own_patch_and_only_the_lines_that_differ(world):
@@ -137,3 +137,40 @@ def test_notes_between_and_after_the_files_survive_a_rewrite(world):
     assert sorted(order, key=text.index) == order and world.verdicts() == {"p": "clean"}
     git(world.xla, "checkout", "-q", "--detach", "main")
     git(world.xla, "apply", world.file_of("p"))
+
+
+class TestAPatchThatUpstreamTookInPart:
+    @pytest.fixture(autouse=True)
+    def _taken(self, world):
+        subject = "Reject inputs past the limit"
+        world.patch("p", guarded() | {B: edit("other_4", "Clamp")}, subject=subject)
+        world.taken = world.upstream(f"PR #7: {subject}", guarded(GUARD.replace("* 2", "* kSlack")))
+
+    def test_accepting_the_offer_keeps_the_rest(self, world):
+        assert f"nothing like some edits in {B}" in begin(world).text
+        begin(world, "--accept-review", code=0)
+        assert "Clamp" in world.carried(B) and "* 2" not in world.read(A)
+
+    def test_a_correction_of_the_rest_does_not_bring_back_what_upstream_took(self, world):
+        world.patch("stops", {C: edit("third_4", "Ours")})
+        world.upstream("Clash", {C: edit("third_4", "Theirs")})
+        begin(world, "--accept", "p")
+        rebase(world, "--edit", "p")
+        write(scratch(world, "p"), {B: ("Clamp", "Corrected")})
+        rebase(world, "--continue")
+        rebase(world, "--skip", code=0)
+        assert "Corrected" in world.carried(B) and "* 2" not in world.read(A)
+
+    def test_a_stop_at_it_names_the_commit_and_offers_to_retire_it(self, world):
+        stop = begin(world, "--keep", "p").text
+        assert f"took some or all of it in {world.taken[:10]}" in stop and "rebase --retire p" in stop
+
+
+def test_a_patch_that_upstream_took_and_later_edited_is_offered_for_retirement_with_that_commit(world):
+    world.patch("p", guarded())
+    taken = world.upstream("Import", guarded())
+    world.upstream("Rework", {A: [("DeviceLimit(input) * 2", "Budget().For(input)"), ("Fail(", "Abort(kCode, ")]})
+    text = begin(world).text
+    assert "would be retired" in text and taken[:10] in text
+    begin(world, "--accept", "p", code=0)
+    assert entries(world)["p"]["retired"]["commit"] == taken

@@ -16,7 +16,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from xlapatch.carry.text.merge import BASE_MARK, END_MARK, OURS_MARK, THEIRS_MARK, markers
+from xlapatch.carry.merge import BASE_MARK, END_MARK, OURS_MARK, THEIRS_MARK, markers
 from xlapatch.diffs.lines import lines_of, splice
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.repo import worktree

@@ -2,31 +2,45 @@
 
 import contextlib
 import hashlib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from xlapatch.carry.change import carry_change
 from xlapatch.carry.rebuild import rebuild
 from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import Carrier
-from xlapatch.carry.tree.change import carry_change
-from xlapatch.carry.tree.target import TargetTree
-from xlapatch.carry.verdicts import CarriedPatch, MergeResult, RebuiltPatch, Verdict
+from xlapatch.carry.target import TargetTree
+from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, Note, RebuiltPatch, Verdict
+from xlapatch.diffs.lines import texts_of
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import read_patch
 from xlapatch.errors import BadInput
 from xlapatch.manifest.schema import Entry
-from xlapatch.rebase.conflicts import MergeDriver
+from xlapatch.rebase.conflicts import MergeDriver, data_of
 from xlapatch.rebase.fixups import Fixups
 from xlapatch.rebase.resolutions import RememberedResolutions, Resolution
 from xlapatch.rebase.scratch import ScratchFolder
-from xlapatch.rebase.session import Doubts, Names, without
-from xlapatch.rebase.stop import Stop, digest_of_edits, doubts_of, key_without_markers
+from xlapatch.rebase.session import Doubts, Names, plus, without
+from xlapatch.rebase.stop import (
+    Stop,
+    changed_lines,
+    clashes_in,
+    diff_lines,
+    digest_of_edits,
+    doubts_of,
+    file_named,
+    key_without_markers,
+    rewrites_in,
+)
 from xlapatch.series.load import Series
 from xlapatch.series.rewrite import rewrite
 from xlapatch.series.status.report import CommitInfo
 from xlapatch.series.status.survey import commit_info, responsible_commit
-from xlapatch.system.trees import Change, Tree
+from xlapatch.system.trees import Change, FileChange, Tree
+
+_AND_UPSTREAM = "upstream and "
 
 
 class Result(StrEnum):
@@ -61,8 +75,25 @@ class RebasedPatch:
     reused: Resolution | None = None
     """A resolution that was made at another stop, and replayed on this patch."""
     doubts: Doubts = field(default_factory=dict)
+    clashes: list[Note] = field(default_factory=list)
+    """What the checks found in the result. They stay here when it is accepted, so that the reports name them."""
+    rewrites: list[Note] = field(default_factory=list)
+    """The names that xlapatch replaced in the patch's lines."""
     follows: str | None = None
     """The patch that it was squashed into, or left behind with."""
+
+    @property
+    def departure(self) -> str | None:
+        """Say why later patches do not find this one's lines as they were written, unless a merge is the cause."""
+        if self.by_hand:
+            return f"your resolution of {self.name}"
+        if self.result is Result.LEFT_BEHIND:
+            return f"leaving {self.name} behind"
+        if self.result is Result.DROPPED:
+            return f"dropping {self.name}"
+        if self.result is Result.RETIRED or self.carried.suggestion:
+            return f"retiring {self.name}"
+        return None
 
     def for_later_patches(self) -> CarriedPatch:
         """Return the patch as the later ones find it: in the tree, taken by upstream, or absent."""
@@ -106,8 +137,8 @@ class Decider:
         if name in self._squashed:
             patch.result = self._follow(patch, self.patches[self._squashed[name]])
         elif written:
-            patch.carried, target = self._carry(written)
-            patch.result = self._as_chosen(patch) or self._as_offered(patch) or self._as_merged(patch, target)
+            patch.carried, carrier = self._carry(written)
+            patch.result = self._as_chosen(patch) or self._as_offered(patch) or self._as_merged(patch, carrier)
             self._carrier.accept(patch.for_later_patches())
         elif name in self._session.dropped:
             patch.result = Result.DROPPED
@@ -131,19 +162,24 @@ class Decider:
         self._carrier.accept(fixup.for_later_patches())
         return target.result
 
-    def _carry(self, written: RebuiltPatch) -> tuple[CarriedPatch, TargetTree]:
-        """Merge a patch, and return it with the tree that it was merged onto."""
+    def _carry(self, written: RebuiltPatch) -> tuple[CarriedPatch, Carrier]:
+        """Merge a patch, and return it with the carrier that has the patches below it."""
         if written.base and written.rebuilt.misfits:
             written = self._rebuilt_at_old_base(written, written.base)
         carrier = self._carrier
-        carried = carrier.attempt(written)
+        carried = carrier.attempt(written, self._later_patches(written.entry))
         if disabled := self._disabled_below(carried):
             carrier = self._carrier_with(disabled)
             again = carrier.attempt(written)
             carried = replace(again, blocked_by=again.blocked_by or carried.blocked_by)
         if carried.verdict is Verdict.BLOCKED and self._has_result(carried.blocked_by, Result.DROPPED):
             carried = replace(carried, verdict=Verdict.REVIEW if carried.suggestion else carried.attempt.verdict)
-        return carried, carrier.target_tree
+        return carried, carrier
+
+    def _later_patches(self, entry: Entry) -> list[RebuiltPatch]:
+        """List the patches after `entry` that are to stay on. Upstream may have taken it as they amend it."""
+        passed = {entry.name, *self.patches, *self._squashed, *self._session.dropped, *self._session.skipped}
+        return [patch for name, patch in self._written.items() if patch.entry.on and name not in passed]
 
     def _as_chosen(self, patch: RebasedPatch) -> Result | None:
         """Settle a patch that the user dropped, retired or skipped, or that needs one which they skipped."""
@@ -165,24 +201,31 @@ class Decider:
         return None
 
     def _as_offered(self, patch: RebasedPatch) -> Result | None:
-        """Offer to retire a patch that upstream probably took, unless the user has declined that."""
-        if not patch.carried.suggestion or patch.carried.verdict is not Verdict.REVIEW:
+        """Offer to retire a patch that upstream probably took. Return None if some or all of it is to be carried."""
+        name, carried, session = patch.name, patch.carried, self._session
+        if not carried.suggestion or carried.verdict is not Verdict.REVIEW:
             return None
-        if self._is_begun(patch.name) or patch.name in self._session.kept:
-            patch.carried = patch.carried.kept
+        if name not in session.trimmed and (self._is_begun(name) or name in session.kept):
+            patch.carried = carried.kept
             return None
-        patch.commit = self._taking_commit(patch.carried)
-        if self._is_accepted(patch.name):
+        if self._is_accepted(name) and carried.leftover.paths:
+            session.trimmed = plus(session.trimmed, name)
+            patch.carried = carried.accepted
+            return None
+        patch.commit = self._taking_commit(carried)
+        if self._is_accepted(name):
             return Result.RETIRED
         return Result.NEEDS_REVIEW if patch.entry.on else Result.LEFT_BEHIND
 
-    def _as_merged(self, patch: RebasedPatch, target: TargetTree) -> Result:
+    def _as_merged(self, patch: RebasedPatch, carrier: Carrier) -> Result:
         """Take a patch's merge, with the resolutions replayed on it, unless it has to be edited or read first."""
-        if self._is_begun(patch.name) or patch.carried.verdict.fails or self._was_corrected(patch):
-            if unresolved := self._resolve(patch, target):
-                return unresolved
-        else:
-            patch.doubts = doubts_of(patch.carried.attempt)
+        attempt = patch.carried.attempt
+        patch.doubts = doubts_of(attempt)
+        patch.clashes = clashes_in(attempt)
+        patch.rewrites = rewrites_in(attempt)
+        may_have_resolution = self._is_begun(patch.name) or patch.carried.verdict.fails or self._was_corrected(patch)
+        if may_have_resolution and (unresolved := self._resolve(patch, carrier)):
+            return unresolved
         carried = patch.carried
         if not patch.by_hand and not carried.verdict.safe:
             patch.commit = self._responsible(carried)
@@ -192,56 +235,99 @@ class Decider:
         if not carried.change:
             return Result.RETIRED
         assert carried.written
-        patch.data = rewrite(carried.written, carried.change, target.tree)
+        patch.data = rewrite(carried.written, carried.change, carrier.target_tree.tree)
         return Result.UNCHANGED if patch.data == carried.written.patch.raw else Result.REWRITTEN
 
-    def _resolve(self, patch: RebasedPatch, target: TargetTree) -> Result | None:
+    def _resolve(self, patch: RebasedPatch, carrier: Carrier) -> Result | None:
         """Replay the resolutions on a patch. Return None if that is enough, and otherwise stop at it if we may."""
         blocked = patch.carried.verdict is Verdict.BLOCKED
         if blocked and not self._may_stop_at(patch):
             return Result.LEFT_BEHIND
         if blocked and self.stop:
             return Result.WAITING
-        stop = self._replayed(patch, target)
+        stop = self._replayed(patch, carrier.target_tree)
         if self._driver and not self.stop and (attempt := stop.merged_by(self._driver)):
             verdict = patch.carried.verdict if blocked or attempt.conflicts else Verdict.REVIEW
             patch.carried = replace(patch.carried, verdict=verdict, attempt=attempt)
-            stop = self._replayed(patch, target)
+            stop = self._replayed(patch, carrier.target_tree)
 
         is_confirmed = any(resolution.confirmed for resolution in stop.replay.used)
         must_look = patch.name in self._session.to_edit or stop.replay.unsure or (blocked and not is_confirmed)
         if must_look or not stop.is_resolved:
-            return self._stop_at(patch, stop)
-        self._note_replay(patch, stop)
+            return self._stop_at(patch, stop, carrier)
+        self._examine(patch, stop, carrier)
         if is_confirmed or any(resolution.edited for resolution in stop.replay.used):
             self._take_resolution(patch, stop)
         return None
 
-    def _stop_at(self, patch: RebasedPatch, stop: Stop) -> Result:
-        patch.commit = self._responsible(patch.carried)
+    def _stop_at(self, patch: RebasedPatch, stop: Stop, carrier: Carrier) -> Result:
+        self._blame(patch)
         if not self._may_stop_at(patch):
             return Result.LEFT_BEHIND
-        self._note_replay(patch, stop)
         if self.stop:
             return Result.WAITING
+        self._examine(patch, stop, carrier)
         self.stop = stop
         return Result.NEEDS_EDITING
+
+    def _blame(self, patch: RebasedPatch) -> None:
+        """Name the earlier patch behind each conflict that has one, and upstream's commit if upstream had a part."""
+        attempt = patch.carried.attempt
+        conflicts = [self._with_true_cause(conflict, patch.carried.original) for conflict in attempt.conflicts]
+        upstreams = [new for new in conflicts if new in attempt.conflicts or new.why.startswith(_AND_UPSTREAM)]
+        if upstreams or not conflicts:
+            patch.commit = self._responsible(patch.carried)
+        patch.carried = replace(patch.carried, attempt=replace(attempt, conflicts=tuple(conflicts)))
+
+    def _with_true_cause(self, conflict: Conflict, original: Change) -> Conflict:
+        """Reword a conflict that is there because an earlier patch did not come along as it was written.
+
+        The base's side and upstream's differ in some lines. Those that upstream did not change come from the series.
+        """
+        old_path = file_named(original, conflict.path).old_path
+        stock = self._revisions.base.get(old_path)
+        lines = _changed(conflict.base.encode(), conflict.theirs.encode())
+        upstreams = lines & _changed(data_of(stock), data_of(self._revisions.target.get(conflict.path)))
+        for earlier in reversed(self.patches.values()):
+            if not (cause := earlier.departure):
+                continue
+            written = _file_at(earlier.carried.original, old_path)
+            now = _file_at(earlier.for_later_patches().change, conflict.path)
+            departed = _changed(*texts_of(written)) ^ _changed(*texts_of(now))
+            made_another_file = not stock and written.new not in (None, now.new)
+            if made_another_file or {line[1:] for line in lines - upstreams} & {line[1:] for line in departed}:
+                if any(line.startswith(b"-") for line in upstreams):
+                    cause = _AND_UPSTREAM + cause
+                return replace(conflict, why=f"{cause} changed these lines")
+        return conflict
 
     def _may_stop_at(self, patch: RebasedPatch) -> bool:
         """A disabled patch stops only if the user is moving it by hand, or one that it builds on."""
         blocker = self.patches.get(patch.carried.blocked_by or "")
         return patch.entry.on or self._is_begun(patch.name) or bool(blocker and blocker.by_hand)
 
-    def _note_replay(self, patch: RebasedPatch, stop: Stop) -> None:
+    def _examine(self, patch: RebasedPatch, stop: Stop, carrier: Carrier) -> None:
+        """Find the doubts about the files as they are now. The merge's own checks passed over those that conflicted."""
         own = self.resolutions.get(patch.name)
         patch.reused = next((used for used in stop.replay.used if used is not own and used.edited), None)
+        assert patch.carried.written
+        found = clashes_in(carrier.check(patch.carried.written, MergeResult(stop.certain_change), may_rewrite=False))
+        if not stop.is_resolved:  # A name may be declared inside a conflict, but what is there twice stays so.
+            found = patch.clashes + [note for note in found if note.method is Method.DUPLICATE]
+        patch.clashes = list(dict.fromkeys(found))
         patch.doubts = stop.open_doubts
+        for note in patch.clashes:
+            patch.doubts[note.path] = (*patch.doubts.get(note.path, ()), note.text)
 
     def _take_resolution(self, patch: RebasedPatch, stop: Stop) -> None:
         """Make the resolved files the patch's merge. Only the notes on files that are still in doubt stay."""
-        notes = tuple(note for note in stop.attempt.notes if note.path in patch.doubts)
+        added = b"".join(line for file in stop.change for line in changed_lines(*texts_of(file))[1])
+        rewritten = (stale for stale in stop.attempt.stale_names if stale.replacement)
+        still_rewritten = tuple(stale for stale in rewritten if str(stale.replacement).encode() in added)
+        patch.rewrites = rewrites_in(replace(stop.attempt, stale_names=still_rewritten))
+        notes = [note for note in stop.attempt.notes if note.text in patch.doubts.get(note.path, ())]
         stale_names = tuple(stale for stale in stop.attempt.stale_names if stale.path in patch.doubts)
-        attempt = MergeResult(stop.change, notes, stale_names=stale_names)
+        attempt = MergeResult(stop.change, tuple(dict.fromkeys(notes + patch.clashes)), stale_names=stale_names)
         verdict = Verdict.REVIEW if stop.change or patch.doubts else Verdict.UPSTREAMED
         patch.carried = replace(patch.carried, verdict=verdict, attempt=attempt)
         patch.by_hand = True
@@ -251,7 +337,8 @@ class Decider:
         if patch.name in self._session.opened:
             self._adopt_version_1(stop)
         if patch.name not in self._session.to_redo:
-            stop.resolve(self.resolutions.get(patch.name), self._other_resolutions(patch.name, stop.keys))
+            others = self._other_resolutions(patch.name, stop.keys)
+            stop.resolve(self.resolutions.get(patch.name), others, self._series.patches)
         return stop
 
     def _other_resolutions(self, name: str, keys: Names) -> Iterator[Resolution]:
@@ -364,3 +451,12 @@ class Decider:
                 if not rebuilt.misfits:
                     return rebuilt.change
         return ()
+
+
+def _changed(old: bytes, new: bytes) -> set[bytes]:
+    """Return the lines that go and come, each after its sign. Those without a word say nothing of their origin."""
+    return {line.rstrip() for line in diff_lines(old, new) if re.search(rb"\w", line)}
+
+
+def _file_at(change: Change, path: str) -> FileChange:
+    return next((file for file in change if file.new_path == path), FileChange(path, path, None, None))

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
 
-from xlapatch.carry.tree.change import carry_change
-from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.change import carry_change
+from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import Method, RebuiltPatch
 from xlapatch.diffs.lines import texts_of
 from xlapatch.diffs.mail import origin_of

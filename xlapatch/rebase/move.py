@@ -5,8 +5,6 @@ The caller holds the lock of the manifest's folder.
 
 from collections.abc import Callable
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any
 
 from xlapatch.carry.revisions import Revisions
 from xlapatch.errors import BadInput, Problem, Refused
@@ -41,6 +39,7 @@ class Rebase:
         self.revisions = revisions
         self.repo = revisions.history.repo
         self.base = revisions.history.base
+        session.belong_to(self.manifest, self.base)
         self.onto = session.onto
         self.session = session
         self.dry_run = dry_run
@@ -87,7 +86,7 @@ class Rebase:
         return decider.stop
 
     def run(self, progress: Callable[[str], None] = lambda name: None, nightly_of: NightlyOf | None = None) -> None:
-        """Give each patch a result, and write the new series or else the scratch folder."""
+        """Give each patch a result, and plan the new series or else the stop. Nothing is written before `commit`."""
         session, scratch = self.session, self.scratch
         decider = Decider(self.series, self.revisions, scratch)
         for entry in self.manifest.patches:
@@ -108,14 +107,15 @@ class Rebase:
             session.shown = {patch.name: digest_of_edits(patch.carried.change) for patch in unread}
         else:
             self.edit = self._new_series(nightly_of)
-        if self.dry_run:
-            return
+        self._resolutions = decider.resolutions
 
-        scratch.remember(decider.resolutions)
+    def commit(self) -> None:
+        scratch = self.scratch
+        scratch.remember(self._resolutions)
         if self.is_under_way:
             scratch.commit()
         elif self.edit and scratch.has_session:
-            scratch.close(decider.resolutions, self.edit.writes)
+            scratch.close(self._resolutions, self.edit.writes)
         elif self.edit:
             self.edit.commit()
 
@@ -177,17 +177,3 @@ class Rebase:
         if patch.by_hand:
             return Retired(self.onto, "Nothing was left of it once its conflicts were resolved.")
         return Retired(self.onto, "The base has it.")
-
-
-def rebase(  # SHIM
-    series: Series,
-    revisions: Revisions,
-    session: Session,
-    progress: Callable[[str], None],
-    *,
-    dry_run: bool,
-    nightly_of: NightlyOf,
-) -> Any:
-    work = Rebase(series, revisions, session, dry_run=dry_run)
-    work.run(progress, nightly_of)
-    return SimpleNamespace(writes=work.edit.writes if work.edit else {}, bump=work.edit)

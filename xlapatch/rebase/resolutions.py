@@ -15,8 +15,8 @@ from functools import cached_property
 from pathlib import Path
 from posixpath import basename
 
-from xlapatch.carry.text.merge import markers
-from xlapatch.carry.text.regions import Region, Side
+from xlapatch.carry.merge import markers
+from xlapatch.carry.regions import Region, Side
 from xlapatch.diffs.lines import diff, join_lines, lines_of, splice, split_lines
 from xlapatch.rebase.conflicts import Sides, conflicts_in, keys_in
 from xlapatch.rebase.session import Doubts, Names, StoredFile, stored

@@ -8,10 +8,9 @@ import contextlib
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
-from xlapatch.carry.text.merge import END_MARK
+from xlapatch.carry.merge import END_MARK
 from xlapatch.checkout.contents import as_stored
 from xlapatch.diffs.paths import refusal
 from xlapatch.rebase.resolutions import Objects, RememberedResolutions, Resolution, ResolvedFile
@@ -42,6 +41,7 @@ class ScratchFolder:
         self._files = Overlay(self._disk)
         self._objects = Objects(self._files, _OBJECTS)
         self._to_keep: set[str] = set()
+        self._backup = next_backup(folder)
 
     def get(self, name: str, path: str, like: File | None) -> File | None:
         """Read a file of a stop, without what an editor did to the whole of it since it was `like`."""
@@ -154,6 +154,7 @@ class ScratchFolder:
     def close(self, remembered: Mapping[str, Resolution], writes: Mapping[str, Write]) -> None:
         """Remove the folder, in one transaction with `writes`."""
         writes = dict(writes)
+        self._backup = next_backup(self._folder, writes)  # The series' own backup may be among them.
         for name in sorted(os.listdir(self.root)):
             paths = [name] if self._disk.get(name) else list(self._disk.files_under(name))
             is_ours = name in (RECORD, _IGNORE, _OBJECTS, SERIES_SO_FAR)
@@ -171,12 +172,8 @@ class ScratchFolder:
             for folder, _, _ in os.walk(self.root, topdown=False):
                 os.rmdir(folder)
 
-    @cached_property
-    def _backup(self) -> Path:
-        return self._folder / next_backup(self._folder) / "stops"
-
     def _place_to_keep(self, path: str) -> Path:
-        place = self._backup / path
+        place = self._folder / self._backup / "stops" / path
         place.parent.mkdir(parents=True, exist_ok=True)
         if not (self._folder / IGNORE_FILE).exists():
             replace_file(self._folder / IGNORE_FILE, IGNORE_ALL)

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xlapatch.diffs.paths import refusal
-from xlapatch.errors import BadInput, Unavailable
-from xlapatch.manifest.keys import NAME_PATTERN
+from xlapatch.errors import BadInput, Refused, Unavailable
+from xlapatch.manifest.schema import NAME_PATTERN, Manifest
 from xlapatch.manifest.selection import check_names
-from xlapatch.project.bump import BumpOptions as BumpOptions
 from xlapatch.series.load import Series
 from xlapatch.system.store import Format
 from xlapatch.system.trees import File
@@ -65,6 +64,17 @@ class Choices:
 
 
 @dataclass
+class BumpOptions:
+    """The options for the end of a pin bump. Any command of the rebase may give them."""
+
+    checksum: str | None = None
+    fetch: bool = False
+    delete_retired: bool = False
+    pr_text: str | None = None
+    """The absolute path of the file for the pull request's text."""
+
+
+@dataclass
 class Session:
     """The fields are those of `.session.json`, so none can be renamed."""
 
@@ -98,6 +108,30 @@ class Session:
     resolutions: str | None = None
     """The folder that resolutions are remembered in."""
     bump: BumpOptions = field(default_factory=BumpOptions)
+    trimmed: Names = ()
+    """The patches that upstream took in part, and that are carried as only the rest."""
+    manifest: str = ""
+    """The manifest's file name. A session of an earlier release lacks this and the next two."""
+    base: str = ""
+    patches: Names = ()
+    """The names and files of the manifest's entries, at the last command."""
+
+    def belong_to(self, manifest: Manifest, base: str) -> None:
+        """Record which series is being moved. Raises Refused if the rebase was begun for another.
+
+        That may be another file in the folder, or the same file after a switch of the project's branch. A manifest
+        that was only edited has the same base, and still some of the patches.
+        """
+        own = manifest.path.with_name(self.manifest or manifest.path.name)
+        if own.resolve() != manifest.path.resolve():
+            hint = f"Add `--manifest {own}`, or end that rebase with `xlapatch rebase --abort`."
+            raise Refused(f"the rebase that is under way is of {self.manifest}, and not of {manifest.path.name}", hint)
+        patches = tuple(word for entry in manifest.patches for word in (entry.name, entry.file) if word)
+        known = {*self.patches, *self.handouts, *self.opened}
+        if self.base not in ("", base) or (known and known.isdisjoint(patches)):
+            hint = "Put that manifest back; or run `xlapatch rebase --abort`, which remembers your resolutions."
+            raise Refused("has another base or other patches than when the rebase began", hint, str(manifest.path))
+        self.manifest, self.base, self.patches = own.name, base, patches
 
     def current_stop(self) -> str:
         if not self.stopped_at:
@@ -134,6 +168,7 @@ class Session:
         self.to_edit = without(plus(self.to_edit, *edit), *unwanted)
         self.to_redo = without(plus(self.to_redo, *choices.redo), *unwanted)
         self.kept = without(plus(self.kept, *wanted), *unwanted)
+        self.trimmed = without(self.trimmed, *choices.keep)
         self.skipped = without(self.skipped, *named) + choices.skip
         self.dropped = without(self.dropped, *named) + choices.drop
         self.retired = without(self.retired, *named) + choices.retire

@@ -1,13 +1,13 @@
 """Turns a patch's merge into the files of a stop, with the user's resolutions replayed on them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from posixpath import basename, normpath
 
-from xlapatch.carry.tree.target import TargetTree
+from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, Note, Verdict
 from xlapatch.diffs.lines import line_edits, lines_of, texts_of
 from xlapatch.errors import BadInput, Problem, Refused, did_you_mean
@@ -23,12 +23,15 @@ from xlapatch.rebase.conflicts import (
     with_side,
 )
 from xlapatch.rebase.resolutions import Replay, Resolution
-from xlapatch.rebase.session import FOLDER, Doubts
+from xlapatch.rebase.session import Doubts
 from xlapatch.repo.objects import Repo
 from xlapatch.system.cache import key
 from xlapatch.system.trees import Change, File, FileChange, Overlay, Writes, change_between, obstacle, writes_of
 
+_CHECKS = (Method.STALE_NAME, Method.DUPLICATE, Method.CHANGED_DECLARATION, Method.STILL_USED, Method.DEPENDENCY_MOVED)
 _WORD = re.compile(rb"\w")
+_BLANK = b" \t\r\n\0"  # A crash may leave a file full of zeros.
+_ENDS_EARLY = "your version lacks the end of this file, as if it were cut short"
 _UNDOES = "your version undoes what earlier patches do to this file"
 
 
@@ -39,7 +42,8 @@ class Stop:
         self.name = carried.entry.name
         self.attempt = attempt = carried.attempt
         self.edits = digest_of_edits(carried.original)
-        self.doubts = doubts_of(attempt)
+        self.doubts = doubts_of(attempt, but_for=clashes_in(attempt))
+        """Those that the user settles by looking. A clash lasts as long as the checks find it."""
         self.below = Overlay(target.tree.below, target.tree.writes)
         """The target with the earlier patches on it."""
         self.preimages = writes_of(attempt.change) | dict(attempt.marked)
@@ -67,20 +71,33 @@ class Stop:
     def is_edited(self, path: str) -> bool:
         return self.files[path] != self.preimage(path)
 
-    def resolve(self, own: Resolution | None, remembered: Iterable[Resolution]) -> None:
-        """Replay the user's resolution of this very stop, and then the newest of the others for each conflict left."""
+    def resolve(self, own: Resolution | None, remembered: Iterable[Resolution], series: Container[str]) -> None:
+        """Replay the user's resolution of this very stop, and then the newest of the others for each conflict left.
+
+        `series` has the names of its patches. One with the same lines is this patch renamed only if it is not there.
+        """
         if own:
             self.replay = self.replay.then(own, self.below, self._onto, same_patch=True)
             if self._was_given_for(own) or not self.replay.keys:
                 return
         for resolution in remembered:
-            same_patch = resolution.patch == self.name or resolution.edits == self.edits
+            if not self.replay.keys and not self._is_corrected_by(resolution):
+                continue
+            is_renamed = resolution.edits == self.edits and resolution.patch not in series
+            same_patch = is_renamed or resolution.patch == self.name
             before = self.replay
             after = before.then(resolution, self.below, self._onto, same_patch=same_patch)
             if before.keys - after.keys or (not before.used and self.keys == resolution.keys):
                 self.replay = replace(after, unused=before.unused)
                 if not after.keys:
                     return
+
+    def _is_corrected_by(self, resolution: Resolution) -> bool:
+        """Return True if a stop without markers was at this patch, and not at one with the same lines elsewhere."""
+        given = {path: file.preimage for path, file in resolution.files.items() if not file.extra}
+        if resolution.patch == self.name:
+            return given.keys() <= self.preimages.keys()
+        return bool(given) and given.items() <= self.preimages.items()
 
     def _was_given_for(self, resolution: Resolution) -> bool:
         """Return True if the preimages are the very ones that `resolution` was made from."""
@@ -100,16 +117,36 @@ class Stop:
     def change(self) -> Change:
         return change_between(self.below, self.files, self._old_paths)
 
+    @property
+    def certain_change(self) -> Change:
+        """The change without the patch's side of the conflicts that are left."""
+        files = dict(self.files)
+        for path, file in self.files.items():
+            if file and conflicts_in(file):
+                files[path] = with_side(file, ConflictSide.UPSTREAM, self._sides_of(path))
+        return change_between(self.below, files, self._old_paths)
+
     @cached_property
     def unmarked(self) -> list[Conflict]:
         """The conflicts that are not resolved, and that no marker can show."""
         found = []
         if self.files.keys() == self.preimages.keys():  # A file that was brought in may be where the edit belongs.
             found = [conflict for conflict in self.attempt.conflicts if conflict.path not in self.files]
+        found += [Conflict(path, f"{path} was cut to nothing") for path in self.emptied]
         after = Overlay(self.below, writes_of(self.change))
         for file in self.change:
             if file.takes_new_path and (why := obstacle(after, file.new_path)):
                 found.append(Conflict(file.new_path, why))
+        return found
+
+    @cached_property
+    def emptied(self) -> list[str]:
+        """The files that had text on every side and now have none, as after a save on a full disk."""
+        found = []
+        for path, file in self.files.items():
+            sides = [side.data.strip(_BLANK) for side in self._sides_of(path)[1:] if side]
+            if file and self.is_edited(path) and not file.data.strip(_BLANK) and sides and all(sides):
+                found.append(path)
         return found
 
     @property
@@ -123,8 +160,10 @@ class Stop:
             hint = "Edit it to what upstream's file should become, or take a side with `xlapatch rebase --take SIDE`."
             problems.append(Problem("still has conflict markers", hint, f"{root}/{self.name}/{path}:{line}"))
         for conflict in self.unmarked:
-            hint = f"Correct the patch file, or put the files as they should be under {FOLDER}/{self.name}"
-            problems.append(Problem(f"{self.name} is not resolved: {conflict.why}", f"{hint}; or use --skip."))
+            hint = f"Correct the patch file, or put the files as they should be in {root}/{self.name}; or use --skip."
+            if conflict.path in self.emptied:
+                hint = f"Save it again, or delete it if it should go; `xlapatch rebase --redo {self.name}` starts over."
+            problems.append(Problem(f"{self.name} is not resolved: {conflict.why}", hint))
         Refused.raise_for(problems)
 
     @property
@@ -132,11 +171,30 @@ class Stop:
         """The doubts that no resolution settles, and those about the resolution itself."""
         seen = self.replay.seen
         doubts = {path: texts for path, texts in self.doubts.items() if set(texts).difference(seen.get(path, ()))}
-        return doubts | {path: (_UNDOES,) for path in self.files if self._undoes_earlier_patches(path)}
+        for path in filter(self.is_edited, self.files):
+            if self._undoes_earlier_patches(path):
+                doubts[path] = (_UNDOES,)
+            elif self._ends_early(path):
+                doubts[path] = (_ENDS_EARLY,)
+        return doubts
+
+    def _ends_early(self, path: str) -> bool:
+        """Return True if the user's file lacks the last lines of both sides, and has fewer in their place."""
+        file = self.files[path]
+        sides = [side.data for side in self._sides_of(path)[1:] if side]
+        if not (file and file.mergeable and sides):
+            return False
+        for side in sides:
+            edits = line_edits(side.rstrip() + b"\n", file.data.rstrip() + b"\n")
+            if not edits or edits[-1].end <= side.rstrip().count(b"\n"):
+                return False
+            if edits[-1].added >= edits[-1].end - edits[-1].start:
+                return False
+        return True
 
     def _undoes_earlier_patches(self, path: str) -> bool:
         """Return True if the user's file lacks all that earlier patches do to it, as a copy of upstream's would."""
-        if not self.is_edited(path) or path not in self.below.writes or path in self.attempt.marked:
+        if path not in self.below.writes or path in self.attempt.marked:
             return False
         removed, added = map(set, changed_lines(data_of(self.below.below.get(path)), data_of(self.below.get(path))))
         gone, back = changed_lines(data_of(self.preimage(path)), data_of(self.files[path]))
@@ -221,21 +279,38 @@ class Stop:
         )
 
 
-def doubts_of(attempt: MergeResult) -> Doubts:
+def doubts_of(attempt: MergeResult, but_for: Container[Note] = ()) -> Doubts:
     """Say why each file's merge has to be read. A patch that conflicts has no doubts as a whole."""
     verdicts = attempt.file_verdicts
-    doubts: Doubts = {}
+    notes = []
     for note in attempt.notes:
         still_matters = verdicts.get(note.path) is not Verdict.UPSTREAMED and (note.path or not attempt.conflicts)
         if note.method.verdict.wants_reading and still_matters:
+            notes.append(note)
+    if attempt.verdict.wants_reading and not notes:
+        return {"": ("upstream already has a part",)}
+    doubts: Doubts = {}
+    for note in notes:
+        if note not in but_for:
             doubts[note.path] = (*doubts.get(note.path, ()), note.text)
-    for stale in attempt.stale_names:
-        texts = doubts.get(stale.path, ())
-        if not any(stale.name in text for text in texts):
-            doubts[stale.path] = (*texts, f"the new base lacks {stale.name}")
-    if attempt.verdict.wants_reading and not doubts:
-        doubts[""] = ("upstream already has a part",)
     return doubts
+
+
+def rewrites_in(attempt: MergeResult) -> list[Note]:
+    """List the notes that tell of a name which was replaced in the patch's lines."""
+    new_names = [stale.replacement for stale in attempt.stale_names if stale.replacement]
+    found = []
+    for note in attempt.notes:
+        is_replaced = note.method is Method.STALE_NAME and not set(note.text.split()).isdisjoint(new_names)
+        if is_replaced or note.method is Method.RENAMED_IDENTIFIERS:
+            found.append(note)
+    return found
+
+
+def clashes_in(attempt: MergeResult) -> list[Note]:
+    """List what the checks of the merged result found and did not mend."""
+    mended = rewrites_in(attempt)
+    return [note for note in attempt.notes if note.method in _CHECKS and note not in mended]
 
 
 def diff_lines(old: bytes, new: bytes) -> list[bytes]:

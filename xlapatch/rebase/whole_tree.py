@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from xlapatch.carry.text.merge import merge
+from xlapatch.carry.merge import merge
 from xlapatch.checkout.apply import open_work_tree, write_checkout
 from xlapatch.checkout.open import Checkout, is_absent
 from xlapatch.checkout.reconcile import CheckoutPlan, reconcile

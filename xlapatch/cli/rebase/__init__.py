@@ -8,6 +8,7 @@ remembered, and reused when the same conflict comes up again.
 import argparse
 import contextlib
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 
 from xlapatch.bazel.checksums import parse_checksum
@@ -15,7 +16,7 @@ from xlapatch.checkout.open import identify
 from xlapatch.cli import options
 from xlapatch.cli.main import main
 from xlapatch.cli.output.progress import meter
-from xlapatch.cli.output.terminal import print_json, tell
+from xlapatch.cli.output.terminal import print_json, tell, tidy_path
 from xlapatch.cli.rebase import pull_request, summary
 from xlapatch.cli.rebase.stop import StopReport
 from xlapatch.errors import BadInput, Refused, XlapatchError
@@ -109,13 +110,14 @@ def run(args: argparse.Namespace) -> int:
         _check_options(args, earlier, path.parent)
         rebase = _open(path, earlier, args)
         _go_on(rebase, args)
+        flags = drift_lines(rebase.series, rebase.revisions) if rebase.edit or args.json else ()
+        _write(rebase, flags, args)
     report = StopReport(rebase, earlier, args)
     if rebase.stop and (args.checks or (args.resume and report.is_where_it_was)):
         rebase.stop.require_resolved(rebase.scratch.root)
     if args.checks and rebase.is_under_way:
         return _compile(rebase, args)
 
-    flags = drift_lines(rebase.series, rebase.revisions) if rebase.edit or args.json else ()
     if args.json:
         summary.show_json(rebase, flags)
     if not rebase.edit:
@@ -123,7 +125,8 @@ def run(args: argparse.Namespace) -> int:
             report.show()
         return 1
     summary.finish(rebase, rebase.edit, flags, args)
-    pull_request.write(rebase, rebase.edit, flags)
+    if rebase.session.bump.pr_text:
+        tell(f"The text of the pull request is in {tidy_path(rebase.session.bump.pr_text)}.")
     if args.checks:
         tell("Nothing was compiled, as the rebase has finished. Run `xlapatch check` on the new base.")
     return 0
@@ -201,8 +204,19 @@ def _go_on(rebase: Rebase, args: argparse.Namespace) -> None:
 
     with meter("Rebasing", len(rebase.manifest.patches)) as progress:
         rebase.run(progress, options.nightly_of)
-    if session.tree and not rebase.dry_run and (rebase.is_under_way or not args.starts):
-        whole_tree.refresh(rebase, session.tree)
+
+
+def _write(rebase: Rebase, flags: Sequence[str], args: argparse.Namespace) -> None:
+    """Write the pull request's text first, since it cannot be made again once the series has moved."""
+    session = rebase.session
+    if rebase.edit and session.bump.pr_text:  # Even in a dry run, as it is no part of the project.
+        path = Path(session.bump.pr_text)
+        options.check_outputs(args, {"--pr-text": path})  # An earlier command may have given it.
+        pull_request.write(path, rebase, rebase.edit, flags)
+    if not rebase.dry_run:
+        rebase.commit()
+        if session.tree and (rebase.is_under_way or not args.starts):
+            whole_tree.refresh(rebase, session.tree)
 
 
 def _choices(rebase: Rebase, args: argparse.Namespace) -> Choices:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from xlapatch.carry.verdicts import Note
 from xlapatch.cli.output import markdown
-from xlapatch.cli.output.terminal import count, tell, tidy_path
+from xlapatch.cli.output.terminal import count
 from xlapatch.errors import Problem, Unavailable
 from xlapatch.rebase.decide import RebasedPatch, Result
 from xlapatch.rebase.move import Rebase
@@ -19,11 +20,7 @@ from xlapatch.system.text import decode
 _LEFT_TO_DO = "## Left to do"
 
 
-def write(rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> None:
-    """Write the text where `--pr-text` asked for it. A dry run writes it too, as it is no part of the project."""
-    if not rebase.session.bump.pr_text:
-        return
-    path = Path(rebase.session.bump.pr_text)
+def write(path: Path, rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> None:
     title = f"Update XLA to {rebase.onto[:12]}"
     try:
         text = ""
@@ -32,9 +29,8 @@ def write(rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> None:
         text = _followed_up(text, edit) if text.startswith(title) else title + _render(rebase, edit, flags)
         replace_file(path.resolve(), text.encode(errors="replace"))
     except OSError as error:
-        hint = "The rebase itself is not affected."
+        hint = "The series is as it was. Run the command again once that is mended, or give --pr-text another file."
         raise Unavailable(f"cannot write the pull request's text: {error.strerror}", hint, str(path)) from None
-    tell(f"The text of the pull request is in {tidy_path(path)}.")
 
 
 def _followed_up(text: str, edit: SeriesEdit) -> str:
@@ -51,7 +47,13 @@ def _task(problem: Problem) -> str:
 
 
 def _render(rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> str:
-    parts = [_commits(rebase), "## Patches", _table(rebase), "## Flags"]
+    parts = [_commits(rebase), "## Patches", _table(rebase)]
+    carried = [patch for patch in rebase.patches if patch.data]
+    if rewrites := [_item(patch, note) for patch in carried for note in patch.rewrites]:
+        parts += ["## Names that were rewritten", "\n".join(rewrites)]
+    if clashes := [_item(patch, note) for patch in carried for note in patch.clashes]:
+        parts += ["## Clashes that were accepted", "\n".join(clashes)]
+    parts.append("## Flags")
     if flags:
         parts.append("\n".join(f"- {markdown.text(line)}" for line in flags))
     elif rebase.manifest.profiles:
@@ -61,6 +63,10 @@ def _render(rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> str:
     if edit.rule.left:
         parts += [_LEFT_TO_DO, "\n".join(map(_task, edit.rule.left))]
     return "\n\n".join(parts) + "\n"
+
+
+def _item(patch: RebasedPatch, note: Note) -> str:
+    return f"- `{patch.name}`, in {markdown.text(f'{note.path}: {note.text}')}."
 
 
 def _commits(rebase: Rebase) -> str:

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from posixpath import basename
+from typing import AnyStr
 
-from xlapatch.carry.text.merge import side_text
-from xlapatch.carry.verdicts import Conflict, Method, StaleName, Verdict
+from xlapatch.carry.merge import side_text
+from xlapatch.carry.verdicts import Conflict, Verdict
 from xlapatch.cli import options
-from xlapatch.cli.output.tables import colour_of, commit_line, show_diff
+from xlapatch.cli.output.tables import colour_of, commit_line, show_diff, some
 from xlapatch.cli.output.terminal import command_line, count, heading, paint, printable, say, suggest, tidy_path
-from xlapatch.cli.rebase.summary import from_onto, kept_line, reuse_of, revert_of, show_results
+from xlapatch.cli.rebase.summary import clash_lines, from_onto, kept_line, reuse_of, revert_of, show_results
 from xlapatch.diffs.lines import edits_meeting, keep_edits, line_edits, lines_of
 from xlapatch.diffs.write import write_diff
 from xlapatch.rebase.conflicts import MarkedConflict, conflicts_in
@@ -93,18 +94,21 @@ class StopReport:
                 break
             if self._earlier and patch.name == self._earlier.stopped_at:
                 is_new = True
+            if is_new and self._rebase.stop and patch.by_hand:  # The review comes last, and this is fresh in mind.
+                for line in clash_lines(patch):
+                    say(line, hang=2, style="yellow")
             if is_new and patch.result not in UNSETTLED:
                 for text in filter(None, (reuse_of(patch), revert_of(patch))):
                     say(f"{patch.name}: {text}.", hang=2, style="yellow")
 
     def _show_context(self, patch: RebasedPatch) -> None:
-        """Print what upstream or the user did to what a patch builds on, and which of its names are gone."""
+        """Print what upstream or the user did to a patch, or to what it builds on."""
         for other in self._rebase.having(Result.DROPPED, Result.LEFT_BEHIND):
             if other.name == patch.carried.blocked_by:
                 _say_below(f"It builds on {other.name}, which is {other.result.replace('-', ' ')}.", "yellow")
         if patch.commit:
             _say_below(commit_line(patch.commit))
-        for text in (revert_of(patch), reuse_of(patch), *map(_stale, patch.carried.attempt.stale_names)):
+        for text in (revert_of(patch), reuse_of(patch)):
             _say_below(text, "yellow")
 
     # A conflict.
@@ -115,14 +119,21 @@ class StopReport:
         for path, line in stop.markers.items():
             _file_line(Verdict.CONFLICT, f"{self._root}/{stop.name}/{path}:{line}")
         _show_unmarked_and_edited(stop)
+        _show_clashes(*self._rebase.having(Result.NEEDS_EDITING))
 
     def _show_patch(self, stop: Stop) -> None:
         patches = self._rebase.patches
         [patch] = self._rebase.having(Result.NEEDS_EDITING)
         heading(f"Stopped at {stop.name} ({patches.index(patch) + 1} of {len(patches)}):")
         self._show_context(patch)
-        self._show_conflicts(stop)
-        shown = {*stop.markers, *_show_unmarked_and_edited(stop)}
+        taken_by = patch.carried.taken_by
+        if taken_by and taken_by.commit and not taken_by.reverted_by:
+            retire = command_line("rebase", "--retire", patch.name, *self._repeated)
+            _say_below(f"Upstream took some or all of it in {taken_by.commit[:10]}. To go on without it:", "yellow")
+            print("   ", retire)
+        self._show_conflicts(stop, patch)
+        shown = {*stop.markers, *_show_unmarked_and_edited(stop), *(note.path for note in patch.clashes)}
+        _show_clashes(patch)
 
         verdicts = stop.attempt.file_verdicts
         for path, texts in stop.doubts.items():
@@ -144,41 +155,52 @@ class StopReport:
         if not stop.attempt.conflicts and not stop.replay.used:
             self._show_change(patch)
 
-    def _show_conflicts(self, stop: Stop) -> None:
+    def _show_conflicts(self, stop: Stop, patch: RebasedPatch) -> None:
+        """Print the first few conflicts, and after them the first of each other file in brief."""
         room = _CONFLICTS_IN_DETAIL
         for path, line in stop.markers.items():
             place = f"{self._root}/{stop.name}/{path}"
             conflicts = conflicts_in(stop.files[path])
             if not conflicts:
                 _file_line(Verdict.CONFLICT, f"{place}:{line}: still has a marker")
-            while conflicts and (room or self._full):
-                conflict = conflicts.pop(0)
+            shown = conflicts if self._full else conflicts[: max(room, 1)]
+            for conflict in shown:
                 _file_line(Verdict.CONFLICT, f"{place}:{conflict.start + 1}")
-                say(_why(conflict, path, stop.attempt.conflicts), indent=4, hang=2)
-                self._show_sides(conflict)
+                say(_why(conflict, path, patch.carried.attempt.conflicts), indent=4, hang=2)
+                self._show_sides(conflict, _LINES_A_SIDE if room > 0 else 1)
                 room -= 1
-            if conflicts:
-                first, *others = conflicts
-                more = f", and {len(others)} more below it" if others else ""
-                _file_line(Verdict.CONFLICT, f"{place}:{first.start + 1}{more}")
+            if rest := conflicts[len(shown) :]:
+                say(f"and {count(len(rest), 'more conflict')}, from line {rest[0].start + 1}", indent=4)
                 self._is_cut = True
 
-    def _show_sides(self, conflict: MarkedConflict) -> None:
+    def _show_sides(self, conflict: MarkedConflict, most: int) -> None:
         """Print what each side does to the base's lines."""
         patch = diff_lines(conflict.base, conflict.patch)
-        upstream = diff_lines(conflict.base, conflict.upstream) if conflict.upstream else []
+        upstream = diff_lines(conflict.base, conflict.upstream)
         only_patch = _less(patch, upstream)
         groups = {"both": _less(patch, only_patch), "patch": only_patch, "upstream": _less(upstream, patch)}
-        if Counter(patch) == Counter(upstream):  # The same lines, in another order.
-            groups = {"patch": patch, "upstream": upstream}
+        if not groups["upstream"]:  # The patch does all that upstream does, so nothing would be left to show of that.
+            groups = {"patch": only_patch or patch, "upstream": upstream}
         for label, lines in groups.items():
-            if not self._full:
-                lines = [line for line in lines if line[1:].strip()] or lines
             texts = [side_text(line).removesuffix("\n") for line in lines]
+            if label == "upstream":
+                texts = texts or ["(no edit to these lines)"]
             margin = label
-            for text in self._cut(texts, _LINES_A_SIDE):
+            for text in self._cut_side(texts, most):
                 print(f"    {margin:>8} | {paint(text, _STYLES[label])}")
                 margin = ""
+
+    def _cut_side(self, lines: list[str], most: int) -> list[str]:
+        """Shorten one side's lines, so that those which it removes do not hide those which it adds."""
+        if self._full:
+            return lines
+        lines = [line for line in lines if line[1:].strip()] or lines
+        if len(lines) > most + 1:
+            added = [line for line in lines if line.startswith("+")]
+            removed = _less(lines, added)
+            first = max(most - len(added), most // 2)
+            lines = removed[:first] + added + removed[first:]
+        return self._cut(lines, most)
 
     def _cut(self, lines: list[str], most: int) -> list[str]:
         if self._full or len(lines) <= most + 1:
@@ -203,20 +225,25 @@ class StopReport:
             say(", ".join(seen), indent=2)
 
     def _show_offer_to_retire(self, patch: RebasedPatch) -> None:
-        heading(f"{patch.name} (review) would be retired:")
+        rest = patch.carried.leftover.paths
+        heading(f"{patch.name} (review) would be {'cut down to what upstream lacks' if rest else 'retired'}:")
         _say_below(f"Probably taken by {commit_line(patch.commit) if patch.commit else 'upstream'}")
         if taken_by := patch.carried.taken_by:
             _say_below("; ".join(taken_by.evidence))
             if taken_by.difference:
                 _say_below("Where upstream's lines (+) differ from the patch's (-):")
                 self._show_diff(taken_by.difference, _LINES_OF_A_DIFFERENCE)
+        if rest:
+            text = f"Upstream has nothing like some edits in {some(rest)}. --accept keeps those; --retire does not."
+            _say_below(text, "yellow")
 
     def _show_doubtful_merge(self, patch: RebasedPatch) -> None:
         heading(f"{patch.name} ({patch.carried.verdict}{', resolved by hand' if patch.by_hand else ''}) would become:")
         self._show_context(patch)
-        told = {note.text for note in patch.carried.attempt.notes if note.method is Method.STALE_NAME}
+        for note in patch.clashes:
+            _say_below(f"{note.path}: {note.text}", "yellow")
         for path, texts in patch.doubts.items():
-            if reasons := "; ".join(text for text in texts if text not in told):
+            if reasons := "; ".join(_less(list(texts), [note.text for note in patch.clashes])):
                 _say_below(f"{basename(path)}: {reasons}" if path else reasons)
         self._show_change(patch)
 
@@ -263,7 +290,7 @@ class StopReport:
 
     def _advise_on_reviews(self) -> None:
         self._mention_tree("")
-        advice = "Take these with --accept-review or --accept NAME, or correct one with --edit NAME."
+        advice = "Take these with --accept-review or --accept NAME; or use --edit, --retire or --drop with a name."
         if any(patch.carried.suggestion for patch in self._rebase.having(Result.NEEDS_REVIEW)):
             advice += " --keep NAME carries a patch instead of retiring it."
         say(advice)
@@ -335,7 +362,7 @@ def _why(marked: MarkedConflict, path: str, conflicts: Sequence[Conflict]) -> st
     return "your edit here overlaps a change since you made it"
 
 
-def _less(lines: list[bytes], others: list[bytes]) -> list[bytes]:
+def _less(lines: list[AnyStr], others: list[AnyStr]) -> list[AnyStr]:
     """Return `lines` in their order, without one for each of `others` that is like it."""
     to_leave_out = Counter(others)
     rest = []
@@ -346,13 +373,11 @@ def _less(lines: list[bytes], others: list[bytes]) -> list[bytes]:
     return rest
 
 
-def _stale(stale: StaleName) -> str:
-    text = f"the new base lacks the {stale.kind} {stale.name}"
-    if stale.commit:
-        text += f" (see {stale.commit[:10]})"
-    if stale.replacement:
-        return f"{text}; the patch now has {stale.replacement} in its place"
-    return f"{text}; no replacement is known"
+def _show_clashes(patch: RebasedPatch) -> None:
+    """Print what the checks found in a stop's files as they are now. None of it is ever cut."""
+    for note in patch.clashes:
+        _file_line(Verdict.REVIEW, note.path)
+        say(note.text, indent=4, hang=2, style="yellow")
 
 
 def _doubtful_part(file: FileChange, patch: RebasedPatch) -> FileChange:

@@ -92,6 +92,10 @@ def _show_summary(
     show_results(rebase, full=args.full)
     for line in (*remarks, *flags):
         say(line, hang=2, style="yellow")
+    if clashes := [line for patch in rebase.patches if patch.data for line in clash_lines(patch)]:
+        say("These clashes were accepted, and are in the series:", style="yellow")
+        for line in clashes:
+            say(line, indent=2, hang=2, style="yellow")
     if size and not fits:
         say(f"{to_see} how the lines of {count(len(interdiffs.patches), 'patch')} changed.")
     rule.show(edit.rule, dry_run=rebase.dry_run)
@@ -130,7 +134,7 @@ def _remarks(rebase: Rebase, edit: SeriesEdit, *, one_by_one: bool) -> list[str]
     group("Left out of the patches", list(map(basename, rebase.left_out)))
     lines += rebase.notes
     if edit.backup and not rebase.dry_run:
-        lines.append(f"The patches that were taken out are still in {tidy_path(edit.backup.parent)}.")
+        lines.append(f"The patches that were taken out are still in {tidy_path(edit.backup.folder)}.")
     return lines + _what_remains(rebase.scratch)
 
 
@@ -203,6 +207,10 @@ def _explain(patch: RebasedPatch) -> list[str]:
         case Result.UNCHANGED | Result.DROPPED:
             return []
     return [summary, commit_line(patch.commit)] if patch.commit else [summary]
+
+
+def clash_lines(patch: RebasedPatch) -> list[str]:
+    return [f"{patch.name}: {note.path}: {note.text}." for note in patch.clashes]
 
 
 def reuse_of(patch: RebasedPatch) -> str:
@@ -299,5 +307,7 @@ def _patch_json(patch: RebasedPatch) -> dict[str, object]:
         "follows": patch.follows,
         "reverted_by": taken_by and taken_by.reverted_by,
         "doubts": patch.doubts,
+        "clashes": patch.clashes,
+        "rewrites": patch.rewrites,
         "interdiff": _interdiff(patch),
     }
