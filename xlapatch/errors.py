@@ -89,19 +89,6 @@ class Internal(XlapatchError):
     cause = "internal"
 
 
-def is_network_error(error: Exception) -> bool:
-    """Tell whether urllib raised `error` because the network failed, and not for a wrong address or a full disk."""
-    import http.client  # These two would slow every command, and the caller has loaded them already.
-    import urllib.error
-
-    if isinstance(error, urllib.error.HTTPError):
-        return error.code >= 500 or error.code in (408, 429)
-    if isinstance(error, urllib.error.URLError):  # Its reason may also be a bad certificate, or a missing local file.
-        return isinstance(error.reason, OSError) and not isinstance(error.reason, ValueError | FileNotFoundError)
-    broke_off = isinstance(error, ConnectionError | TimeoutError | http.client.HTTPException)
-    return broke_off and not isinstance(error, http.client.InvalidURL)
-
-
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
     """Return a hint that names the choice nearest to `word`."""
     import difflib

@@ -6,13 +6,12 @@ import urllib.parse
 import urllib.request
 from typing import IO
 
-from xlapatch.errors import Unavailable, is_network_error
+from xlapatch.errors import Unavailable
 from xlapatch.system.limits import MIB
 from xlapatch.system.remarks import tell
 from xlapatch.system.secrets import public
 
 _SECONDS = 60
-shown = public  # SHIM
 
 
 def download(url: str, into: IO[bytes], hint: str, limit: int | None = None, *, announce: str = "") -> None:
@@ -37,10 +36,20 @@ def download(url: str, into: IO[bytes], hint: str, limit: int | None = None, *, 
         cause = getattr(error, "reason", error)
         if isinstance(error, urllib.error.HTTPError):
             cause = f"HTTP {error.code}"
-        raise Unavailable(f"cannot download {public(url)}: {cause}", hint, network=is_network_error(error)) from None
+        raise Unavailable(f"cannot download {public(url)}: {cause}", hint, network=_is_network_error(error)) from None
 
 
 def _size_of(response: http.client.HTTPResponse) -> str:
     if length := response.headers.get("Content-Length"):
         return f"{int(length) / 1e6:,.1f} MB"
     return "the server does not tell its size"
+
+
+def _is_network_error(error: Exception) -> bool:
+    """Return True if urllib raised `error` because the network failed, not for a wrong address or a full disk."""
+    if isinstance(error, urllib.error.HTTPError):
+        return error.code >= 500 or error.code in (408, 429)
+    if isinstance(error, urllib.error.URLError):  # Its reason may also be a bad certificate, or a missing local file.
+        return isinstance(error.reason, OSError) and not isinstance(error.reason, ValueError | FileNotFoundError)
+    broke_off = isinstance(error, ConnectionError | TimeoutError | http.client.HTTPException)
+    return broke_off and not isinstance(error, http.client.InvalidURL)

@@ -1,1 +1,0 @@
-from xlapatch.system.folder import is_leftover as is_leftover  # SHIM
