@@ -60,8 +60,6 @@ class Carrier:
         """The earlier patches that are off or did not carry."""
         self._left_out: list[RebuiltPatch] = []
         """The earlier patches that are meant not to be in the target: those that are off, or that upstream took."""
-        self._carried: list[CarriedPatch] = []
-        """The earlier patches that are in the target, or were resolved to nothing."""
         self._at_base = TargetTree(revisions.base, None)
         self._unstacked: list[Change] = []
         """The earlier patches that are on, and that `_at_base` does not have yet. Only a conflict needs them there."""
@@ -84,8 +82,8 @@ class Carrier:
         carried = self._unless_blocked(carried.with_result(result))
         if carried.verdict is Verdict.BLOCKED:
             return carried
-        if result.conflicts:
-            result = self._blaming_the_series(written, result)
+        if result.conflicts and not written.base:
+            result = self._blaming_the_order(written, result)
         return self._unless_blocked(carried.with_result(self.check(written, result)))
 
     def check(self, written: RebuiltPatch, result: MergeResult, *, may_rewrite: bool = True) -> MergeResult:
@@ -102,34 +100,19 @@ class Carrier:
             return histories.commit_range.start == histories.commit_range.end
         return target_tree.tree.below is self._revisions.base
 
-    def _blaming_the_series(self, written: RebuiltPatch, result: MergeResult) -> MergeResult:
-        """Reword the conflicts that are not with upstream: those that the base has too, and those with a patch."""
+    def _blaming_the_order(self, written: RebuiltPatch, result: MergeResult) -> MergeResult:
+        """Reword the conflicts that the patch has at its base too, where upstream has done nothing yet."""
         while self._unstacked:
             stack(self._unstacked.pop(0), self._at_base)
         files = tuple(file for file in written.rebuilt.change if file.old_path in result.unmerged)
         sides = attrgetter("function", "base", "ours")
-        at_base = set() if written.base else set(map(sides, carry_change(files, self._at_base).conflicts))
+        at_base = set(map(sides, carry_change(files, self._at_base).conflicts))
         conflicts = []
         for conflict in result.conflicts:
             if sides(conflict) in at_base:
                 conflict = replace(conflict, why=_OUT_OF_ORDER)
-            elif name := self._patch_behind(conflict, result.unmerged):
-                why = f"it builds on {name}, which was carried with other lines here"
-                conflict = replace(conflict, why=why, earlier_patch=name)
             conflicts.append(conflict)
         return replace(result, conflicts=tuple(conflicts))
-
-    def _patch_behind(self, conflict: Conflict, paths: Collection[str]) -> str | None:
-        """Name the earlier patch whose lines, as written or as carried, are what the two sides differ in."""
-        base, theirs = (substance(side.encode()) for side in (conflict.base, conflict.theirs))
-        for earlier in reversed(self._carried):
-            was_added, was_removed = _lines_changed(earlier.original, {*paths, conflict.path})
-            is_added, is_removed = _lines_changed(earlier.change, {conflict.path})
-            no_longer_there = (was_added - is_added) | (is_removed - was_removed)
-            newly_there = (is_added - was_added) | (was_removed - is_removed)
-            if no_longer_there & (base - theirs) or newly_there & (theirs - base):
-                return earlier.entry.name
-        return None
 
     def accept(self, carried: CarriedPatch) -> None:
         if not carried.written:
@@ -143,8 +126,6 @@ class Carrier:
             self._absent.append(carried)
         if verdict in (Verdict.OFF, Verdict.UPSTREAMED) or carried.suggestion:
             self._left_out.append(carried.written)
-        if (verdict.carries or verdict is Verdict.UPSTREAMED) and not carried.taken_by:
-            self._carried.append(carried)
 
     def _target_tree_for(self, written: RebuiltPatch) -> TargetTree:
         return self.target_tree.following(self._revisions.histories(written.base))
@@ -178,17 +159,6 @@ def _carry(written: RebuiltPatch, target_tree: TargetTree, later: Sequence[Rebui
     if carried.attempt.conflicts and not carried.taken_by:
         return carried.with_result(replay_renames(written, carried.attempt, target_tree) or carried.attempt)
     return carried
-
-
-def _lines_changed(change: Change, paths: Collection[str]) -> tuple[set[bytes], set[bytes]]:
-    """List the lines that a change adds to the files at `paths`, and those that it removes."""
-    added, removed = set[bytes](), set[bytes]()
-    for file in change:
-        if file.new_path in paths:
-            old, new = map(substance, texts_of(file))
-            added |= new - old
-            removed |= old - new
-    return added, removed
 
 
 def _builds_on(carried: CarriedPatch, earlier: CarriedPatch) -> bool:

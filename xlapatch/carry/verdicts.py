@@ -145,8 +145,6 @@ class Conflict:
     base: str = ""
     ours: str = ""
     theirs: str = ""
-    earlier_patch: str | None = None
-    """The patch whose lines these are, if the trouble is that it was carried with other lines than it was written."""
 
 
 @dataclass(frozen=True)
