@@ -6,6 +6,7 @@ verdict in the series. `series.status.report.PatchStatus` is what is printed and
 shares `Note` and `Conflict`, so their fields are those of `status --json`.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -177,8 +178,10 @@ class MergeResult:
     @property
     def file_verdicts(self) -> dict[str, Verdict]:
         """Each file's own verdict, by its path in the target. A conflict in one file says nothing of the others."""
-        changed = [file.new_path for file in self.change]
-        verdicts = {path: _worst(note for note in self.notes if note.path == path) for path in changed}
+        notes = defaultdict(list)
+        for note in self.notes:
+            notes[note.path].append(note)
+        verdicts = {file.new_path: _worst(notes[file.new_path]) for file in self.change}
         for note in self.notes:
             if note.method is Method.ALREADY_THERE and note.path:
                 verdicts.setdefault(note.path, Verdict.UPSTREAMED)
@@ -187,7 +190,8 @@ class MergeResult:
     @property
     def leading_note(self) -> Note | None:
         """The note that best explains the verdict: a clash, else one on the whole patch, a move, or the first."""
-        notes = (note for note in self.notes if note.method.verdict is self.verdict)
+        verdict = self.verdict
+        notes = (note for note in self.notes if note.method.verdict is verdict)
         return min(notes, key=_rank, default=None)
 
     def used(self, method: Method) -> bool:
