@@ -139,10 +139,29 @@ def test_a_deletion_in_a_function_that_moved_is_carried_there(world):
     assert "Merger" not in world.carried(B)
 
 
+NEXT_LINE = ("run_3 = Step3", "run_3 = Leap")
+
+
+@pytest.mark.parametrize(
+    ("later", "offered"),
+    [([(FLUSH, "  DrainEveryQueue(stream);\n")], True), ([(FLUSH, ""), NEXT_LINE], False)],
+    ids=["rewritten", "taken out"],
+)
+def test_a_patch_that_upstream_took_whole_is_offered_unless_nothing_stands_in_its_place(world, later, offered):
+    world.patch("p", {A: above("  int run_3", FLUSH)})
+    taken = world.upstream("Import", {A: above("  int run_3", FLUSH)})
+    world.upstream("Rework", {A: later})
+    patch = report(world)
+    assert (patch["verdict"], bool(patch["suggestion"]), patch["commit"]) == ("review", offered, taken)
+    assert (FLUSH in world.carried(A)) != offered
+
+
 ONE = {A: [above("  int run_3 =", "  Ours();\n"), above("  int stop_3 =", "  Trace(input);\n")]}
 
 
-@pytest.mark.parametrize("second", [("Ours()", "Ours(2)"), ("  Trace(input);\n", "")])
+@pytest.mark.parametrize(
+    "second", [("Ours()", "Ours(2)"), ("  Trace(input);\n", ""), above("  Ours", "  if (!x) return 0;\n")]
+)
 def test_stacked_patches_that_upstream_took_verbatim_are_all_upstreamed(world, second):
     world.patch("p", ONE)
     world.patch("apart", {A: ("run_8 = Step8", "run_8 = Mine")})

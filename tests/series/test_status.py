@@ -64,7 +64,7 @@ class TestCache:
         other = world.clone("other", "--no-local")
         fork = world.commit_on(world.base, "Fork", {A: ("namespace xla {", "// One.\nnamespace xla {")})
         world.entries.clear()
-        world.patch("p", {A: ("run_8 = Step8", "run_8 = Ours")}, on=fork, context=0)
+        world.patch("p", {A: ("  int run_8 =", "  Ours();\n  int run_8 =")}, on=fork, context=0)
         assert world.verdicts("--upstream", world.base) == {"p": "merged"}
         assert world.verdicts("--upstream", world.base, xla=other) == {"p": "conflict"}
 

@@ -152,7 +152,7 @@ class _ChangeMerger:
             return False
 
         trial, notes = Overlay(self._tree), list[Note]()
-        others = [edit for edit in edits if not any(_inside(edit, function) for function in functions)]
+        others = sorted(set(edits).difference(*(_edits_inside(edits, function) for function in functions)))
         if path and present and others:
             merged = merge(path, old, keep_edits(old, new, others), present.data)
             if merged.conflicts:
@@ -201,10 +201,10 @@ class _ChangeMerger:
             self._marked[path] = File(markers(b"", b"Replace this file with the one that should result.\n", b""))
 
 
-def _inside(edit: Edit, scope: Scope) -> bool:
-    if edit.start == edit.end == scope.start:
-        return False  # It inserts above the function.
-    return scope.start <= edit.start < scope.end
+def _edits_inside(edits: Sequence[Edit], function: Scope) -> list[Edit]:
+    """Pick the edits that start in a function. One that inserts just above it does not."""
+    nearby = edits_meeting(edits, function.start + 1, function.end - 1)
+    return [edit for edit in nearby if edit.start >= function.start]
 
 
 @remembered
@@ -216,8 +216,7 @@ def _functions_of(old: bytes, new: bytes, unmerged: tuple[Edit, ...]) -> list[Sc
             return None
         functions.add(scope)
     for scope in functions:
-        edits = edits_meeting(line_edits(old, new), scope.start, scope.end)
-        if any(edit.end > scope.end for edit in edits if _inside(edit, scope)):
+        if any(edit.end > scope.end for edit in _edits_inside(line_edits(old, new), scope)):
             return None
     return sorted(functions, key=lambda scope: scope.start)
 

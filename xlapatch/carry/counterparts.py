@@ -35,10 +35,13 @@ class Counterparts:
     def have_left_out(self, edit: Edit) -> bool:
         """Return True if the place of an edit to statements is as it was before, and its lines are nowhere else."""
         removed, added = self._file.lines(edit)
+        start, end = self._place_of(edit)
         if edit in self._file.contradicted:
             return True
-        if edits_meeting(self._edits, *self._place_of(edit)) or not any(map(is_statement, (*removed, *added))):
+        if edits_meeting(self._edits, start + 1, end - 1) or not any(map(is_statement, (*removed, *added))):
             return False
+        if any(other.added > other.end - other.start for other in edits_meeting(self._edits, start, end)):
+            return False  # Something else stands there now.
         return not _mostly(set(map(words_of, added)) - {frozenset()}, self._added_lines)
 
     @cached_property

@@ -17,7 +17,7 @@ from xlapatch.carry.history import Delta
 from xlapatch.carry.regions import are_items
 from xlapatch.diffs.lines import edits_meeting, line_edits, lines_of, texts_of
 from xlapatch.source.outline import Scope, scope_of
-from xlapatch.source.tokens import WORD, tokens
+from xlapatch.source.tokens import WORD, tokens, words_of
 from xlapatch.system import limits
 from xlapatch.system.memo import remembered
 from xlapatch.system.trees import Change
@@ -30,6 +30,7 @@ _STATEMENT_END = re.compile(rb"\n(?<=[;{},]\n)")
 _JOIN = b"\n"  # Between the tokens of a pair.
 _MOST_SIBLINGS = 50
 _NEARLY_ALL = 0.85
+_words_of_file = lru_cache(maxsize=4)(words_of)
 
 
 class HunkShare(NamedTuple):
@@ -129,7 +130,7 @@ class _Hunk:
     @cached_property
     def novel_words(self) -> set[bytes]:
         """The gained words that the file did not have anywhere."""
-        return {word for word in self.gained_words if word not in self.old}
+        return {word for word in self.gained_words if not words_of(word) <= _words_of_file(self.old)}
 
     def absorb(self, other: "_Hunk") -> bool:
         """Take in a later hunk if it has much the same code. Apart, one upstream line would count for both."""

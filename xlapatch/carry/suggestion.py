@@ -112,7 +112,7 @@ def _after_taking(
         if _is_revert(search, taker, undone):
             return replace(carried, taken_by=taken_by)
     when_taken = _proof_at(search, taker.position)
-    if undone or (has_faded and (result.verdict.carries or (now.weight < _SMALL and not when_taken.is_whole))):
+    if undone or (has_faded and (result.verdict.carries or now.weight < _SMALL) and not when_taken.is_whole):
         return replace(carried, taken_by=taken_by).with_result(result.noting(Method.RESEMBLANCE, _REPLACED))
 
     carried = replace(carried, taken_by=replace(taken_by, difference=proof.difference()))
@@ -124,7 +124,7 @@ def _after_taking(
         lacks_a_part = (result.verdict.carries and _lacks_a_hunk(now)) or proof.is_contradicted
         is_offered = missing != never_taken | taken_out and not lacks_a_part
     if not is_offered:
-        return carried.with_result(result.noting(Method.RESEMBLANCE, _RESEMBLANCE))
+        return carried.with_result(result.noting(Method.RESEMBLANCE, _REPLACED if has_faded else _RESEMBLANCE))
     leftover = proof.merge(never_taken | taken_out)
     return replace(carried, verdict=Verdict.REVIEW, suggestion=Suggestion.RETIRE, leftover=leftover)
 

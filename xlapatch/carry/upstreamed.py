@@ -27,30 +27,29 @@ _MOST_DIFFERENCE_LINES = 24
 _SHORTEST_TELLING_LINE = 13
 _MOST_LINES_FOLLOWED = 4
 Amendments = Mapping[str, Sequence[bytes]]
-"""For some files of a patch, the text after each later patch that edits the lines which this one adds."""
+"""For some files of a patch, the text after each later patch that edits at the same lines."""
 
 
 def amendments_of(change: Change, later: Sequence[RebuiltPatch]) -> Amendments:
-    own_lines = {file.new_path: _added_lines(*texts_of(file)) for file in change if later}
+    own = {file.new_path: file for file in change}
     amendments: dict[str, list[bytes]] = {}
-    for file in (file for patch in later for file in patch.rebuilt.change if own_lines.get(file.old_path)):
-        old, new = texts_of(file)
-        if not own_lines[file.old_path].isdisjoint(_lines_at_edits(old, new)):
-            amendments.setdefault(file.old_path, []).append(new)
+    for file in (file for patch in later for file in patch.rebuilt.change if file.old_path in own):
+        _, made = _lines_at_edits(*texts_of(own[file.old_path]))
+        edited, _ = _lines_at_edits(*texts_of(file))
+        if made & edited:
+            amendments.setdefault(file.old_path, []).append(texts_of(file)[1])
     return amendments
-
-
-@remembered
-def _added_lines(old: bytes, new: bytes) -> frozenset[bytes]:
-    lines = lines_of(new)
-    return substance(b"".join(line for edit in line_edits(old, new) for line in lines[edit.new_start : edit.new_end]))
 
 
 @lru_cache(maxsize=512)
 @remembered
-def _lines_at_edits(old: bytes, new: bytes) -> set[bytes]:
-    lines = lines_of(old)
-    return {line.strip() for edit in line_edits(old, new) for line in lines[max(edit.start - 1, 0) : edit.end + 1]}
+def _lines_at_edits(old: bytes, new: bytes) -> tuple[frozenset[bytes], frozenset[bytes]]:
+    """List the telling lines that are edited or lie next to an edit, before the change and after it."""
+    before, after = list[bytes](), list[bytes]()
+    for start, end, new_start, new_end in line_edits(old, new):
+        before += lines_of(old)[max(start - 1, 0) : end + 1]
+        after += lines_of(new)[max(new_start - 1, 0) : new_end + 1]
+    return substance(b"".join(before)), substance(b"".join(after))
 
 
 class FileProof:
@@ -117,9 +116,9 @@ class FileProof:
         return None
 
     def _is_there_as_amended(self, edit: Edit, text: bytes) -> bool:
-        """Return True if a later patch changes what `edit` adds, and `text` has what the two make together."""
+        """Return True if a later patch edits in the same place, and `text` has what the two make together."""
         for amended in self._patch.amendments.get(self.file.new_path, ()):
-            if edits_meeting(line_edits(self.new, amended), edit.new_start + 1, edit.new_end - 1):
+            if edits_meeting(line_edits(self.new, amended), edit.new_start, edit.new_end):
                 states = states_of(self._language, self.old, amended, text)
                 together = [states[other] for other in edits_meeting(list(states), edit.start, edit.end)]
                 if State.MISSING not in together and (State.PROVEN in together or self._patch.was_taken):
@@ -203,7 +202,11 @@ class PatchProof:
 
     @cached_property
     def added_text(self) -> bytes:
-        return b"\n".join(line for file in self._change for line in _added_lines(*texts_of(file)))
+        added = list[bytes]()
+        for old, new in map(texts_of, self._change):
+            for edit in line_edits(old, new):
+                added += lines_of(new)[edit.new_start : edit.new_end]
+        return b"".join(added)
 
     def edits(self, *wanted: State) -> set[FileEdit]:
         return {(file, edit) for file in self.files for edit in file.edits(*wanted)}

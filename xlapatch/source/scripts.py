@@ -10,7 +10,8 @@ from xlapatch.source.outline import Address
 
 _OPENS = re.compile(rb"(?:^|;) *(?:then|do)$|^case .* in$|^if(?:n?def|n?eq)\b|^if ?\(.*\)$|\{$")
 _CLOSES = re.compile(rb"(?:fi|done|esac|endif|else|elif)\b|\}")
-_PART = re.compile(rb"[^ (]+\)|// ?-----|.*\bCHECK[\w-]*-LABEL:")  # A `case` arm, or a part of a FileCheck test.
+# A part ends where the next begins: a `case` arm, a part of a FileCheck test, a step of a workflow, or a section.
+_PART = re.compile(rb"[^ (]+\)|// ?-----|.*\bCHECK[\w-]*-LABEL:|- (?:name|uses|run):|\[[\w.-]+\]$")
 _EXIT = re.compile(rb"(?:^|[;&|] *|\bthen )exit\b")
 
 
@@ -20,7 +21,8 @@ def script_addresses(text: bytes) -> list[Address]:
     addresses = []
     heads = [b""]  # After each block's own head comes that of its current part.
     exits = 0
-    for line in map(bytes.strip, text.split(b"\n")):
+    for whole_line in text.split(b"\n"):
+        line = whole_line.partition(b" # ")[0].strip()
         addresses.append((b"exit" * exits, *heads))
         closed = b""
         if _CLOSES.match(line) and len(heads) > 1:
