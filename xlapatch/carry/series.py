@@ -84,6 +84,8 @@ class Carrier:
             return carried
         if result.conflicts and not written.base:
             result = self._blaming_the_order(written, result)
+        if carried.suggestion:
+            carried = replace(carried, leftover=self.check(written, carried.leftover))
         return self._unless_blocked(carried.with_result(self.check(written, result)))
 
     def check(self, written: RebuiltPatch, result: MergeResult, *, may_rewrite: bool = True) -> MergeResult:

@@ -81,7 +81,7 @@ class Method(StrEnum):
         return Verdict.REVIEW
 
 
-_CLASHES = (Method.DUPLICATE, Method.CHANGED_DECLARATION, Method.STILL_USED, Method.DEPENDENCY_MOVED, Method.STALE_NAME)
+CLASHES = (Method.DUPLICATE, Method.CHANGED_DECLARATION, Method.STILL_USED, Method.DEPENDENCY_MOVED, Method.STALE_NAME)
 _MOVES = (Method.MOVED_FUNCTION, Method.GUESSED_MOVE, Method.MOVED_FILE)
 
 
@@ -203,7 +203,7 @@ class MergeResult:
 
 
 def _rank(note: Note) -> tuple[bool, ...]:
-    return note.method not in _CLASHES, bool(note.path), note.method not in _MOVES
+    return note.method not in CLASHES, bool(note.path), note.method not in _MOVES
 
 
 def _worst(notes: Iterable[Note]) -> Verdict:
