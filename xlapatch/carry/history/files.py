@@ -1,1 +1,0 @@
-from xlapatch.carry.history import FileHistories as FileHistories  # SHIM

@@ -1,1 +1,0 @@
-"""Merges one file: three ways, by lists and by tokens."""

@@ -1,2 +1,0 @@
-from xlapatch.carry.regions import Region as Region  # SHIM
-from xlapatch.carry.regions import Side as Side  # SHIM

@@ -1,1 +1,0 @@
-from xlapatch.carry.change import carry_change as carry_change  # SHIM

@@ -1,1 +1,0 @@
-from xlapatch.carry.target import TargetTree as TargetTree  # SHIM
