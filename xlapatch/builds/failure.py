@@ -1,4 +1,4 @@
-"""Finds the first error in a build's log, and the patch that owns its line."""
+"""Finds the first error in the output of clang, gcc, nvcc or Bazel, and the patch that owns its line."""
 
 import re
 from collections.abc import Sequence
@@ -6,17 +6,23 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
-from xlapatch.builds.diagnostics import Place, errors_in, plain
 from xlapatch.carry.blame import owner_of, touching
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.errors import NETWORK, Unavailable
 from xlapatch.system.trees import Tree
 
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_PLACE = r"(?P<path>[^\s:][^:]*?)(?::(?P<line>\d+)(?::\d+)?|\((?P<nvcc_line>\d+)\))"
+_MESSAGE = re.compile(
+    rf"{_PLACE}: +(?P<kind>(?:fatal |catastrophic )?error|warning|note|required|in )[^:]*:? ?(?P<text>.*)"
+)
+_INCLUDED = re.compile(rf"^(?:In file included| +) from {_PLACE}[:,]$")
+_MOST_LINES = 30
 _IN_XLA = re.compile(r"(?:.*/)?external/xla[~+]?/(?:\./)?(.+)")
 _BAZEL_ERROR = re.compile(r"ERROR: (?:(?P<path>[^:]+):(?P<line>\d+):\d+: )?")
 _FROM_THE_ROOT = ("xla/", "third_party/tsl/")
 _TAIL = 12
-_BUILD_PY_GIVES_UP = "Traceback (most recent call last):"  # Bazel indents its own.
+_BUILD_PY_GIVES_UP = "\nTraceback (most recent call last):"  # Bazel indents its own.
 _NETWORK_FAILED = re.compile(
     r"Error downloading|Unknown host|Could not resolve host|Connection (reset|refused|timed out)|Read timed out"
     r"|unable to access '\w+://"
@@ -26,6 +32,23 @@ _MACHINE_LACKS = re.compile(
     r"No space left on device|Disk quota exceeded|returned (error: )?40[13]|UNAUTHENTICATED|PERMISSION_DENIED"
     r"|could not read (Username|Password)|Authentication failed"
 )
+
+
+@dataclass(frozen=True)
+class Place:
+    path: str
+    """As the compiler printed it."""
+    line: int
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    place: Place
+    message: str
+    text: str
+    """The error with its excerpt and notes."""
+    related: tuple[Place, ...] = ()
+    """What led there, nearest first: instantiations, macro uses and notes, then includes."""
 
 
 @dataclass(frozen=True)
@@ -44,21 +67,62 @@ class Failure:
 
 def explain(message: str, log: Sequence[str], root: Path, patched: Tree, outcomes: Sequence[CarriedPatch]) -> Failure:
     """Find the first error in `log`. `root` is the checkout, and `patched` its files as the compiler saw them."""
-    error = next(errors_in(log), None)
-    text, places = (error.text, [error.place, *error.related]) if error else _bazel_error(log)
-    if _MACHINE_LACKS.search(text) and (not error or "No space left" in text.partition("\n")[0]):
-        return Failure(message, text, cause=Unavailable.cause)
+    if error := first_error(log):
+        text, places = error.text, [error.place, *error.related]
+        machine_lacks = "No space left on device" in error.message
+    else:
+        text, places = _bazel_error(log)
+        machine_lacks = bool(_MACHINE_LACKS.search(text))
+    failure = Failure(message, text)
+    if machine_lacks:
+        return replace(failure, cause=Unavailable.cause)
     inside = [Place(path, place.line) for place in places if (path := _in_xla(place.path, root, patched))]
     for place in inside:
         file = patched.get(place.path)
         if file and (patch := owner_of(outcomes, place.path, place.line, file.data)):
             return Failure(message, text, place.path, place.line, patch, touching(outcomes, place.path))
-    failure = Failure(message, text)
     if not error and _NETWORK_FAILED.search(text) and not _SERVER_ANSWERED.search(text):
         failure = replace(failure, cause=NETWORK)
     if inside:
-        return replace(failure, path=inside[0].path, line=inside[0].line, touched_by=touching(outcomes, inside[0].path))
+        first = inside[0]
+        return replace(failure, path=first.path, line=first.line, touched_by=touching(outcomes, first.path))
     return failure
+
+
+def first_error(output: Sequence[str]) -> Diagnostic | None:
+    """Find a compiler's first error. gcc tells what led to it before the error, and clang after."""
+    leading: list[Place] = []
+    lines = map(plain, output)
+    for line in lines:
+        message = _MESSAGE.fullmatch(line)
+        if not message:
+            leading += map(_place, _INCLUDED.finditer(line))
+        elif message["kind"].endswith("error"):
+            shown = [line, *takewhile(_goes_on, lines)]
+            notes = map(_place, filter(None, map(_MESSAGE.fullmatch, shown[1:])))
+            text = "\n".join(line for line in shown[:_MOST_LINES] if not _INCLUDED.match(line))
+            return Diagnostic(_place(message), message["text"], text, (*notes, *reversed(leading)))
+        elif message["kind"] == "warning":
+            leading = []
+        elif message["kind"] != "note":
+            leading.append(_place(message))
+    return None
+
+
+def _goes_on(line: str) -> bool:
+    """Return True if a line still belongs to the error above it: an excerpt, a note, or the way to a note."""
+    if message := _MESSAGE.fullmatch(line):
+        return message["kind"] == "note"
+    return line.startswith(" ") or bool(_INCLUDED.match(line))
+
+
+def plain(line: str) -> str:
+    """Return a line without its colours."""
+    return _COLOUR.sub("", line).rstrip()
+
+
+def _place(match: re.Match[str]) -> Place:
+    return Place(match["path"], int(match["line"] or match["nvcc_line"]))
 
 
 def _bazel_error(log: Sequence[str]) -> tuple[str, list[Place]]:
@@ -66,8 +130,10 @@ def _bazel_error(log: Sequence[str]) -> tuple[str, list[Place]]:
     lines = [plain(line) for line in log]
     for index, line in enumerate(lines):
         if found := _BAZEL_ERROR.match(line):
-            places = [Place(found["path"], int(found["line"]))] if found["path"] else []
-            return "\n".join(takewhile(_BUILD_PY_GIVES_UP.__ne__, lines[index : index + _TAIL])), places
+            text = "\n".join(lines[index : index + _TAIL]).partition(_BUILD_PY_GIVES_UP)[0]
+            if found["path"]:
+                return text, [Place(found["path"], int(found["line"]))]
+            return text, []
     return "\n".join(lines[-_TAIL:]), []
 
 
@@ -76,4 +142,6 @@ def _in_xla(path: str, root: Path, patched: Tree) -> str | None:
         return path.removeprefix(f"{root}/")
     if found := _IN_XLA.fullmatch(path):
         return found[1]
-    return path if path.startswith(_FROM_THE_ROOT) and patched.get(path) else None
+    if path.startswith(_FROM_THE_ROOT) and patched.get(path):
+        return path
+    return None

@@ -1,19 +1,23 @@
 """Puts a build into a virtual environment of its own."""
 
 import shutil
+from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
 from xlapatch.builds import disk, installed
 from xlapatch.builds.built import Built
-from xlapatch.builds.full.environment import FullEnvironment
-from xlapatch.builds.python import Python
+from xlapatch.builds.python import Python, install_step, make_environment
 from xlapatch.builds.quick.environment import QuickEnvironment
 from xlapatch.builds.record import Kind, recall_record, write_record
+from xlapatch.builds.toolchain.index import pip_command
 from xlapatch.builds.toolchain.wheel import WheelSource
-from xlapatch.errors import Unavailable
+from xlapatch.errors import Refused, Unavailable
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import locked
 from xlapatch.system.remarks import tell
+
+_IMPORT = "import importlib.metadata, jax, jaxlib; print(importlib.metadata.version('jaxlib'))"
 
 
 def install(built: Built, python: Python, wheel: WheelSource | None = None) -> Path:
@@ -29,12 +33,10 @@ def install(built: Built, python: Python, wheel: WheelSource | None = None) -> P
         hint = "Install them on such a machine, or build them here."
         raise Unavailable(f"the wheels are for {record.options.platform}, and this is {python.platform}", hint)
     folder = CacheFolder.ENVIRONMENTS.path / record.fingerprint
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with locked(folder.parent):
-        is_quick = record.kind is Kind.QUICK
-        environment = (
-            QuickEnvironment(folder, built, python, wheel) if is_quick else FullEnvironment(folder, built, python)
-        )
+    with locked(CacheFolder.ENVIRONMENTS.made()):
+        environment: FullEnvironment | QuickEnvironment = FullEnvironment(folder, built, python)
+        if record.kind is Kind.QUICK:
+            environment = QuickEnvironment(folder, built, python, wheel)
         marker = folder / installed.RECORD_NAME
         if recall_record(marker) == record and (folder / "bin/python").exists() and environment.is_whole():
             folder.touch()
@@ -54,3 +56,29 @@ def install(built: Built, python: Python, wheel: WheelSource | None = None) -> P
 def _machine(platform: str) -> tuple[str, str]:
     """Return the system and the processor. On macOS a version stands between them, and pip judges that."""
     return platform.partition("-")[0], platform.rpartition("-")[2]
+
+
+@dataclass(frozen=True)
+class FullEnvironment:
+    """Installs a full build's wheels with pip, and imports them."""
+
+    folder: Path
+    built: Built
+    python: Python
+
+    def is_whole(self) -> bool:
+        return installed.of_python(self.folder) is not None
+
+    def fill(self) -> None:
+        record, inside = self.built.record, self.folder / "bin/python"
+        wheels = []
+        for wheel in record.wheels:
+            wheels.append(str(self.built.folder.absolute() / wheel.file))
+            if fnmatch(wheel.package, "jax_cuda*_plugin"):  # CUDA's libraries come as wheels too.
+                wheels[-1] += "[with-cuda]"
+        make_environment(self.python, self.folder)
+        command = pip_command("install", *wheels, python=inside)
+        install_step(command, Unavailable, "pip cannot install the wheels and what they need")
+        found = install_step([inside, "-I", "-c", _IMPORT], Refused, "the wheels install, but cannot be imported")
+        if record.version not in found:
+            raise Refused(f"pip installed jaxlib {' '.join(found[-1:])}, not {record.version}", "Check pip's settings.")

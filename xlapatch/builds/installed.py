@@ -1,6 +1,5 @@
 """Tells which build a Python environment holds, without starting that Python."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from xlapatch.builds.record import FILE_NAME, LOCAL_PREFIX, QUICK_PACKAGE, Kind,
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Manifest
 from xlapatch.system.cache import CacheFolder, hold, name_for
+from xlapatch.system.folder import drafting
 from xlapatch.system.processes import find_python
 
 RECORD_NAME = f"xlapatch-{FILE_NAME}"
@@ -36,42 +36,43 @@ class Installed:
     def unpatched(self) -> Path | None:
         """For a quick build, the environment of the same plugin without any patch."""
         twin = self.python.parent.parent / guest.UNPATCHED
-        return twin if self.package and twin.is_dir() else None
+        if self.package and twin.is_dir():
+            return twin
+        return None
 
 
 def chosen(python: str | None, manifest: Manifest | None) -> Installed | None:
     """Return the build in the Python that the user named, or else the manifest's current one, and keep it on disk."""
-    build = of_python(python) if python else current(manifest) if manifest else None
-    if (
-        build
-        and (environment := build.python.parent.parent).parent.resolve() == CacheFolder.ENVIRONMENTS.path.resolve()
-    ):
-        hold(environment)
+    build = None
+    if python:
+        build = of_python(python)
+    elif manifest:
+        build = current(manifest)
+    if build and build.python.parent.parent.parent.resolve() == CacheFolder.ENVIRONMENTS.path.resolve():
+        hold(build.python.parent.parent)
     return build
 
 
 def current(manifest: Manifest) -> Installed | None:
-    """The environment that `build --install` last made for this manifest, while it still holds a build."""
+    """Find the environment that `build --install` last made for this manifest, while it still holds a build."""
     link = _current_link(manifest.path)
-    return of_python(link.resolve()) if (link / RECORD_NAME).is_file() and (link / "bin/python").exists() else None
+    if (link / RECORD_NAME).is_file() and (link / "bin/python").exists():
+        return of_python(link.resolve())
+    return None
 
 
 def _current_link(manifest: Path) -> Path:
-    """A symbolic link to the environment that was last installed for this manifest."""
+    """Return the symbolic link to the environment that was last installed for this manifest."""
     return CacheFolder.CURRENT.path / name_for(manifest.resolve(), 16)
 
 
 def make_current(manifest: Path, environment: Path) -> None:
-    link = _current_link(manifest)
-    link.parent.mkdir(parents=True, exist_ok=True)
-    draft = link.with_suffix(f".{os.getpid()}")
-    draft.unlink(missing_ok=True)
-    draft.symlink_to(environment.absolute())
-    draft.replace(link)
+    with drafting(_current_link(manifest)) as draft:
+        draft.symlink_to(environment.absolute())
 
 
 def of_python(python: str | Path) -> Installed | None:
-    """The build in `python`. For a full one, the installed jaxlib's version decides.
+    """Find the build in `python`. For a full one, the installed jaxlib's version decides.
 
     So wheels that the user installed with pip are recognised while their build is kept, and an environment whose
     jaxlib has been replaced is not.
@@ -84,21 +85,21 @@ def of_python(python: str | Path) -> Installed | None:
     for metadata in prefix.glob("lib/python*/site-packages/jaxlib-*.dist-info"):
         version = metadata.stem.removeprefix("jaxlib-")
         fingerprint = version.partition(LOCAL_PREFIX)[2]
-        for path in (prefix / RECORD_NAME, CacheFolder.BUILDS.path / fingerprint / FILE_NAME) if fingerprint else ():
-            if (record := read_record(path)) and record.version == version:
+        for path in (prefix / RECORD_NAME, CacheFolder.BUILDS.path / fingerprint / FILE_NAME):
+            if fingerprint and (record := read_record(path)) and record.version == version:
                 return _installed(interpreter, record, None)
     return None
 
 
 def unpatched_python(build: Installed | None) -> str:
-    """The environment of a quick build's plugin without any patch."""
+    """Return the environment of a quick build's plugin without any patch."""
     if not build or not build.unpatched:
         raise BadInput("--baseline needs a PATH, unless a quick build is tested", "Give it a Python with stock JAX.")
     return str(build.unpatched)
 
 
 def plugins_in(pythons: Iterable[str], processes: int, *, on_cpu: bool) -> dict[str, str]:
-    """The fingerprint of the quick build in each of `pythons` that has one, if it can run that many processes."""
+    """Give the fingerprint of each quick build among `pythons`. Raise if one cannot run that many processes."""
     builds = {python: build for python in pythons if (build := of_python(python)) and build.package}
     if processes > 1 and any(on_cpu or build.backend == "cpu" for build in builds.values()):
         message = "several CPU processes cannot join on a quick build, since its wheel has no CPU collectives"

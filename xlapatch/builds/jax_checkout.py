@@ -1,5 +1,6 @@
 """What a checkout of JAX says of its own build: its version, its Bazel and its Pythons."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from xlapatch.system.text import decode
 OLDEST = Version("0.7.0")
 SCRIPT = "build/build.py"
 _VERSION = re.compile(r"""^_{1,2}version_{0,2}\s*=\s*["']([^"']+)["']""", re.MULTILINE)
-_LOCK = re.compile(r"requirements_lock_(\d+)_(\d+)(_ft)?\.txt")
+_LOCK = re.compile(r"requirements_lock_(\d+_\d+(_ft)?)\.txt")
 
 
 @dataclass(frozen=True)
@@ -41,19 +42,23 @@ def open_jax(folder: Path, options: Sequence[str] = (), startup_options: Sequenc
         raise Unavailable(f"JAX {version} is too old: xlapatch builds {OLDEST} and newer", hint, str(folder))
     if not (root / SCRIPT).is_file():
         raise Unavailable(f"{folder} has no {SCRIPT}", "Pass --jax with a full checkout of JAX's repository.")
-    pinned = root / ".bazelversion"
-    bazel = decode(pinned.read_bytes()).split() if pinned.is_file() else []
-    locks = filter(None, (_LOCK.fullmatch(path.name) for path in sorted((root / "build").iterdir())))
-    pythons = tuple(f"{lock[1]}.{lock[2]}{'-ft' if lock[3] else ''}" for lock in locks)
-    patches = read_jax_patches(root, options, startup_options)
-    return JaxCheckout(root, version, bazel[0] if bazel else None, pythons, patches)
+    bazel = _text(root / ".bazelversion").split()
+    locks = filter(None, map(_LOCK.fullmatch, sorted(os.listdir(root / "build"))))
+    pythons = tuple(lock[1].replace("_", ".", 1).replace("_", "-") for lock in locks)
+    return JaxCheckout(
+        root, version, next(iter(bazel), None), pythons, read_jax_patches(root, options, startup_options)
+    )
+
+
+def _text(path: Path) -> str:
+    if path.is_file():
+        return decode(path.read_bytes())
+    return ""
 
 
 def _version(root: Path) -> Version:
-    path = root / "jax" / "version.py"
-    found = _VERSION.search(decode(path.read_bytes())) if path.is_file() else None
     try:
-        return Version(found[1] if found else "")
-    except InvalidVersion:
+        return Version(_VERSION.findall(_text(root / "jax/version.py"))[0])
+    except (IndexError, InvalidVersion):
         hint = "Pass --jax with the top folder of a JAX checkout."
         raise Unavailable(f"{root} is not a checkout of JAX: no version is in jax/version.py", hint) from None

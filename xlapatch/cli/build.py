@@ -18,23 +18,25 @@ from xlapatch.builds import built, disk, install, installed
 from xlapatch.builds.built import LOG_NAME, Built
 from xlapatch.builds.failure import Failure
 from xlapatch.builds.full.build import build
-from xlapatch.builds.full.command import BuildChoices, joined
-from xlapatch.builds.full.plan import FullPlan, FullRequest, plan_build
+from xlapatch.builds.full.command import FullOptions, joined
+from xlapatch.builds.full.plan import FullPlan, plan_build
 from xlapatch.builds.python import find_python
 from xlapatch.builds.quick.build import build_quick
 from xlapatch.builds.quick.plan import QuickOptions, QuickPlan, plan_quick
+from xlapatch.builds.quick.replacer import MOST_INCLUDERS
 from xlapatch.builds.record import BuiltSource, Kind, Record, distance_text
 from xlapatch.builds.toolchain.wheel import WheelSource, locate
+from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.cli import options, toolchain_options
 from xlapatch.cli.apply import show_patches
 from xlapatch.cli.output.progress import gauge
+from xlapatch.cli.output.tables import some
 from xlapatch.cli.output.terminal import count, print_json, printable, quote, say, show_problems, suggest, tidy_path
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.system.secrets import hide
 
 EXAMPLE = "xlapatch build --quick --install\n  xlapatch build --backend cuda --install -- --jobs=32"
 MIN_FREE = {"cpu": 20, "cuda": 50, "rocm": 50}
-MOST_INCLUDERS = 20
 _ONLY_QUICK = ("wheel", "nearest_wheel", "include", "cxx", "jobs", "max_includers", "no_jax")
 _ONLY_FULL = (
     *("bazel", "remote_cache", "remote_executor", "no_disk_cache", "min_free", "cache_limit"),
@@ -170,22 +172,21 @@ def _full(args: argparse.Namespace) -> Built | None:
     series = options.series(args)
     remote = {"--remote_cache": args.remote_cache, "--remote_executor": args.remote_executor}
     bazel = (*(f"{name}={url}" for name, url in remote.items() if url), *args.bazel_option, *joined(args.passed))
-    startup, for_build_py = tuple(args.bazel_startup_option), tuple(args.build_option)
     if args.min_free is None:
         args.min_free = MIN_FREE[args.backend]
-    request = FullRequest(
-        xla=options.xla_folder(args, series.manifest),
+    choices = FullOptions(
         jax=args.jax or series.manifest.sibling("jax"),
-        choices=BuildChoices(args.backend, bazel, startup, for_build_py, not args.no_disk_cache),
+        backend=args.backend,
+        bazel_options=bazel,
+        startup_options=tuple(args.bazel_startup_option),
+        build_options=tuple(args.build_option),
+        disk_cache=not args.no_disk_cache,
         python=args.python,
         bazel=args.bazel,
-        objects=options.objects(args, may_fetch=not args.dry_run),
         allow_mismatch=args.allow_mismatch,
-        accept_review=args.accept_review,
-        dry_run=args.dry_run,
         min_free=args.min_free,
     )
-    plan = plan_build(series, request)
+    plan = plan_build(series, options.request(args, series.manifest, may_fetch=not args.dry_run), choices)
     result = _earlier_build(args, plan.folder)
     if result:  # Release 1 spelt the version of the same build differently.
         plan = replace(plan, record=replace(plan.record, version=result.record.version))
@@ -211,12 +212,11 @@ def _earlier_build(args: argparse.Namespace, folder: Path) -> Built | None:
     return built.find(folder)
 
 
-def _show_plan(plan: FullPlan | QuickPlan, jax: Path | None) -> None:
-    record = plan.record
-    if plan.outcomes:
-        show_patches(plan.outcomes)
+def _show_plan(record: Record, outcomes: Sequence[CarriedPatch], xla: Path, jax: Path | None) -> None:
+    if outcomes:
+        show_patches(outcomes)
         print()
-    _line("XLA", f"{tidy_path(plan.xla)} {_source(record.xla)}")
+    _line("XLA", f"{tidy_path(xla)} {_source(record.xla)}")
     if record.distance:
         _line("", f"That is {distance_text(record.distance)}")
     if record.pin and record.xla.commit != record.pin:
@@ -227,7 +227,7 @@ def _show_plan(plan: FullPlan | QuickPlan, jax: Path | None) -> None:
 
 
 def _show_full_plan(plan: FullPlan, command: Sequence[str], *, dry_run: bool, cached: bool) -> None:
-    _show_plan(plan, plan.jax.root)
+    _show_plan(plan.record, plan.outcomes, plan.request.xla, plan.jax.root)
     _line("Wheels", tidy_path(plan.folder) + ", where they are built already" * cached)
     print()
     if dry_run:
@@ -238,7 +238,7 @@ def _show_full_plan(plan: FullPlan, command: Sequence[str], *, dry_run: bool, ca
 
 def _show_quick_plan(plan: QuickPlan, *, dry_run: bool, cached: bool) -> None:
     inputs = plan.inputs
-    _show_plan(plan, getattr(inputs.jax, "root", None))
+    _show_plan(plan.record, plan.code.outcomes, plan.code.xla, getattr(inputs.jax, "root", None))
     _line("Wheel", inputs.choice.wheel.name)
     _line("Runs on", f"JAX {inputs.release}, {inputs.why_release}")
     print()
@@ -267,14 +267,7 @@ def _source(source: BuiltSource) -> str:
     if source.commit:
         text = f"at {source.commit[:12]}"
     if source.edits:
-        text += f", with your edits of {_some(source.edits)}"
-    return text
-
-
-def _some(names: Sequence[str]) -> str:
-    text = ", ".join(names[:_MOST_NAMES])
-    if len(names) > _MOST_NAMES:
-        text += f" and {len(names) - _MOST_NAMES:,} more"
+        text += f", with your edits of {some(source.edits, _MOST_NAMES)}"
     return text
 
 
@@ -313,7 +306,7 @@ def _show_changed(record: Record) -> None:
         say("Changed:", style="bold")
         for path, names in sorted(record.changed.items()):
             if names:
-                say(f"{posixpath.basename(path)}: {_some(names)}", indent=2, hang=4)
+                say(f"{posixpath.basename(path)}: {some(names, _MOST_NAMES)}", indent=2, hang=4)
         print()
 
 

@@ -2,7 +2,7 @@ import pytest
 from toy_xla import FOLDER
 from world import git, write, xlapatch
 
-from xlapatch.builds.check.judge import DriverOutput, shortfall
+from xlapatch.builds.check.passes import DriverOutput, shortfall
 from xlapatch.manifest.pass_test import Expectation
 
 TEST = """\

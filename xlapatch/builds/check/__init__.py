@@ -1,1 +1,1 @@
-"""The quick check: compiles the files that a series touches, and runs its pass tests."""
+"""The quick check: compiles the files that a series touches, and runs its pass tests and XLA's own tests."""

@@ -1,44 +1,51 @@
-"""Checks a series on a checkout: sets up the two views, shares out the work, and gathers the answers."""
+"""Checks a series on a checkout: sets up its views with and without the series, and gathers the answers."""
 
-import functools
 import os
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, as_completed
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from xlapatch.builds.check import passes, units
-from xlapatch.builds.check.build_deps import MissingDependency, missing_dependencies
+from xlapatch.builds.check import files, run_tests
+from xlapatch.builds.check.build_files import MissingDependency, missing_dependencies
 from xlapatch.builds.check.database import Database
-from xlapatch.builds.check.files import Bench, FileAnswer, FileResult, check_file
-from xlapatch.builds.check.passes import Library, PassAnswer, PassResult
+from xlapatch.builds.check.files import FileResult
+from xlapatch.builds.check.googletest import Googletest
+from xlapatch.builds.check.passes import PassResult, PassRun
+from xlapatch.builds.check.run_tests import XlaTestResult
+from xlapatch.builds.check.workspace import Answer, Library, Workspace
+from xlapatch.builds.quick.reach import is_test
+from xlapatch.builds.quick.replacer import ChangedCode
+from xlapatch.builds.quick.wheel_choice import WheelChooser
 from xlapatch.builds.toolchain import recipes, wheel
-from xlapatch.builds.toolchain.compiler import Compiler, Progress, forget_old_results, workers
+from xlapatch.builds.toolchain.compiler import Compiler, Progress, forget_old_results
 from xlapatch.builds.toolchain.headers import recipe_for
-from xlapatch.builds.toolchain.recipes import ToolchainOptions
+from xlapatch.builds.toolchain.recipes import Recipe, ToolchainOptions
 from xlapatch.builds.toolchain.views import make_view
 from xlapatch.checkout.apply import open_work_tree, series_writes
-from xlapatch.errors import Unavailable
+from xlapatch.errors import Problem, Unavailable
+from xlapatch.manifest.breaks import Breaks
 from xlapatch.manifest.pass_test import PassTest, read_pass_test
-from xlapatch.repo.objects import Repo
+from xlapatch.manifest.schema import Manifest
 from xlapatch.series.apply import prepare
 from xlapatch.series.load import Series
-from xlapatch.system.folder import read_file
+from xlapatch.series.request import Request
+from xlapatch.system.folder import FolderTree
 from xlapatch.system.remarks import tell
+from xlapatch.system.trees import Overlay
 
 DATABASE = "compile_commands.json"
 
 
 @dataclass(frozen=True)
-class CheckRequest:
-    folder: Path
-    objects: Repo | None = None
-    toolchain: ToolchainOptions = field(default_factory=ToolchainOptions)
-    database: Path | None = None
-    pass_tests: bool = True
-    accept_review: bool = False
+class CheckOptions:
+    toolchain: ToolchainOptions
+    database: Path | None
+    pass_tests: bool
+    tests: Sequence[str] | None
+    """The paths of --tests, which may be none; or None without that option."""
+    picks: Sequence[str]
+    """The patterns of -k."""
 
 
 @dataclass(frozen=True)
@@ -48,106 +55,180 @@ class CheckReport:
     library: Library | None
     files: Sequence[FileResult]
     pass_tests: Sequence[PassResult]
+    tests: Sequence[XlaTestResult] | None
+    stale_breaks: Sequence[str]
     warnings: Sequence[MissingDependency]
     other_files: Sequence[str]
     """The files that the series touches, and that are not code to compile."""
-    ran: int
-    """How many programs were run. None are when the cache has every answer."""
+    cached: bool
+    """Whether the cache had every answer."""
+    picked_nothing: bool
+    """Whether tests were named or filtered, and none of them ran."""
 
     @property
     def exit_code(self) -> int:
-        answers = {result.answer.value for results in (self.files, self.pass_tests) for result in results}
-        return 1 if FileAnswer.FAILS in answers else 3 if answers & {FileAnswer.UNCHECKED, PassAnswer.REFUSED} else 0
+        answers = {result.answer for results in (self.files, self.pass_tests, self.tests or ()) for result in results}
+        if Answer.FAILS in answers:
+            return 1
+        if answers & {Answer.UNCHECKED, Answer.REFUSED} or self.picked_nothing:
+            return Unavailable.exit_code
+        return 0
 
 
-def check(series: Series, request: CheckRequest, progress: Progress) -> CheckReport:
-    """Compile the files that the series touches and run its pass tests, without changing the checkout."""
-    manifest = series.manifest
-    named = (entry for entry in manifest.patches if entry.name in series.on and request.pass_tests)
-    tests = {entry.name: read_pass_test(manifest.folder / entry.pass_test) for entry in named if entry.pass_test}
-    with open_work_tree(request.folder, read_only=True) as checkout:
-        revisions, outcomes, plan = prepare(
+def check(series: Series, request: Request, options: CheckOptions, progress: Progress) -> CheckReport:
+    """Compile the files that the series touches and run the tests, without changing the checkout."""
+    pass_tests = {}
+    for entry in series.manifest.patches:
+        if entry.pass_test and entry.name in series.on and options.pass_tests:
+            pass_tests[entry.name] = read_pass_test(series.manifest.folder / entry.pass_test)
+    with open_work_tree(request.xla, read_only=True) as checkout:
+        revisions, outcomes, pending = prepare(
             series, checkout, request.objects, accept_review=request.accept_review, purpose="check"
         )
-        # What `apply` would leave, so the user's own edits count. Without the series, they are left out too.
+        # The patched view is what `apply` would leave, so the user's own edits count.
         wanted = series_writes(outcomes)
+        writes = {path: write.file for path, write in pending.writes.items()}
         paths = {*wanted, *checkout.state.files}
         stock = {path: revisions.target.get(path) for path in paths}
-        now = {it: plan.writes[it].file if it in plan.writes else read_file(checkout.root / it) for it in paths}
-        day = checkout.repo.commit(at).date if checkout.repo and (at := checkout.stock_commit) else None
+        patched = {path: Overlay(FolderTree(checkout.root), writes).get(path) for path in paths}
+        day = code = None
+        if checkout.repo and checkout.stock_commit:
+            day = checkout.repo.commit(checkout.stock_commit).date
+        if options.tests is not None:
+            commit = WheelChooser(checkout, series.manifest, options.toolchain.wheel).commit
+            code = ChangedCode.of(checkout, commit, outcomes, writes)
     forget_old_results()
     with tempfile.TemporaryDirectory(prefix="xlapatch-check-") as scratch:
-        views = (make_view(checkout.root, files, Path(scratch, name)) for name, files in (("a", stock), ("b", now)))
-        compiler = Compiler([path for path, file in wanted.items() if file and not stock[path]])
-        bench = Bench(compiler, next(views), next(views), outcomes, frozenset(wanted), day)
-        return _check(series, request, checkout.root, bench, tests, progress)
+        workspace = Workspace(
+            Compiler([path for path, file in wanted.items() if file and not stock[path]]),
+            options.toolchain,
+            progress,
+            make_view(checkout.root, stock, Path(scratch, "stock")),
+            make_view(checkout.root, patched, Path(scratch, "patched")),
+            outcomes,
+            frozenset(wanted),
+        )
+        return _Check(series, options, workspace, day).run(pass_tests, code)
 
 
-def _check(
-    series: Series,
-    request: CheckRequest,
-    root: Path,
-    bench: Bench,
-    tests: Mapping[str, PassTest],
-    progress: Progress,
-) -> CheckReport:
-    present = sorted(path for path in bench.touched if bench.patched.read(path) is not None)
-    code = [path for path in present if units.is_code(path)]
-    tested = [(it, tests[it.entry.name]) for it in bench.outcomes if it.entry.name in tests and it.change]
-    options = request.toolchain
-    database = request.database or (root / DATABASE if not options.wheel and (root / DATABASE).is_file() else None)
-    sources = [units.unit_for(it, bench.patched, bench.touched) for it in code if not (database or units.obstacle(it))]
-    sources += [path for it, test in tested for path in (*passes.driver_files(test), *passes.linked_files(it, test))]
-    library = _library(series, options, bench, sources) if tested or (code and not database) else None
-    if database:
-        recipe_of = Database(database, root, options.compiler, options.includes).recipe
-    elif library:
-        recipe_of = lambda path: library.recipe  # noqa: E731
-    elif code:
-        hint = f"Pass --wheel tf-nightly, for that of your commit's day; or put a {DATABASE} in the checkout."
-        raise Unavailable("nothing says where XLA's third-party headers are", hint)
+@dataclass(frozen=True)
+class _Check:
+    series: Series
+    options: CheckOptions
+    workspace: Workspace
+    day: str | None
+    """The date of the checkout's commit, by which a nightly wheel is chosen."""
 
-    refusals = {it.entry.name: passes.refusal(it, test, bench, library) for it, test in tested}
-    runnable = [(it, test) for it, test in tested if not refusals[it.entry.name]]
-    jobs: dict[Future[Any], str] = {}
-    with workers(bench.compiler, options.jobs) as pool:
+    def run(self, pass_tests: dict[str, PassTest], code: ChangedCode | None) -> CheckReport:
+        workspace, view = self.workspace, self.workspace.patched
+        paths = sorted(path for path in workspace.touched if path.endswith(files.CODE) and view.read(path) is not None)
+        changing = (outcome for outcome in workspace.outcomes if outcome.change)
+        runs = [
+            PassRun(workspace, each, pass_tests[name]) for each in changing if (name := each.entry.name) in pass_tests
+        ]
+        chosen = {}
+        if code:
+            chosen = run_tests.choose_tests(self.options.tests or (), code, view)
+        database = self._database()
+        library = None
+        sources = [path for run in runs for path in run.patched_sources]
+        if not database:
+            sources += [files.unit_for(workspace, path) for path in paths if not files.obstacle(path)]
+        if sources or chosen or (paths and not database):
+            library = self._library(self.series.manifest, sources)
 
-        def submit(label: str, work: Callable[..., Any], *args: object) -> Future[Any]:
-            job = pool.submit(work, *args)
-            jobs[job] = os.path.basename(label)
-            return job
+        file_results, pass_results = self._compile(paths, runs, self._recipes(database, library), library)
+        tests = None
+        breaks = Breaks.of(self.series.manifest, self.series.on, for_xla=True)
+        if code:
+            results = run_tests.run_tests(workspace, code, library, chosen, self.options.picks)
+            tests = [run_tests.judged(result, breaks) for result in results]
+        return CheckReport(
+            view.checkout,
+            database,
+            library,
+            file_results,
+            pass_results,
+            tests,
+            self._stale(breaks, tests),
+            list(missing_dependencies(workspace.outcomes, view)),
+            sorted(workspace.touched.difference(paths)),
+            cached=not workspace.compiler.ran,
+            picked_nothing=self._is_narrowed() and not any(test.ran for test in tests or ()),
+        )
 
-        files = [submit(it, check_file, bench, it, recipe_of) for it in bench.patched.longest_first(code)]
-        finishers = {
-            it.entry.name: passes.start(it, test, bench, library, functools.partial(submit, it.entry.name))
-            for it, test in runnable
-            if library
-        }
-        # Queued after what they wait for.
-        runs = {name: submit(name, finish) for name, finish in finishers.items()}
-        for done, job in enumerate(as_completed(jobs), 1):
-            job.result()
-            progress(done, len(jobs), jobs[job])
-    return CheckReport(
-        root,
-        database,
-        library,
-        sorted((job.result() for job in files), key=lambda result: result.path),
-        [PassResult(name, PassAnswer.REFUSED, why) if why else runs[name].result() for name, why in refusals.items()],
-        list(missing_dependencies(bench.outcomes, bench.patched)),
-        sorted(bench.touched.difference(code)),
-        bench.compiler.ran,
-    )
+    def _database(self) -> Path | None:
+        usual = self.workspace.patched.checkout / DATABASE
+        if not self.options.database and not self.workspace.options.wheel and usual.is_file():
+            return usual
+        return self.options.database
 
+    def _library(self, manifest: Manifest, sources: Sequence[str]) -> Library | None:
+        """Get the wheel, if one is named, and the headers that `sources` need."""
+        workspace, options = self.workspace, self.workspace.options
+        spec, folder = options.wheel, Path()
+        if not spec:
+            spec, folder = manifest.check.wheel, manifest.folder
+        if not spec:
+            return None
+        recipes.find_compiler(options.compiler)  # Before the download.
+        found = wheel.obtain(wheel.locate(spec, folder, self.day))
+        present = [path for path in sources if workspace.patched.read(path) is not None]
+        lacking: list[Problem] = []
+        if any(is_test(path) for path in present if not os.path.isabs(path)):
+            try:
+                options = Googletest(workspace.patched, options.includes).added_to(options)
+            except Unavailable as error:
+                lacking += error.problems
+        recipe, problems = recipe_for(present, workspace.patched, found, options, workspace.compiler)
+        lacking += problems
+        for problem in lacking:  # Now, rather than when the other files have been compiled.
+            tell(f"Some files cannot be checked, since {problem.message}\n{problem.hint}")
+        return Library(found, wheel.compare(found, workspace.stock), recipe, lacking)
 
-def _library(series: Series, options: ToolchainOptions, bench: Bench, sources: Sequence[str]) -> Library | None:
-    spec = options.wheel or series.manifest.check.wheel
-    if not spec:
+    def _recipes(self, database: Path | None, library: Library | None) -> Callable[[str], Recipe] | None:
+        options = self.workspace.options
+        if database:
+            return Database(database, self.workspace.patched.checkout, options.compiler, options.includes).recipe
+        if library:
+            return lambda _: library.recipe
         return None
-    recipes.find_compiler(options.compiler)  # Before the download.
-    found = wheel.obtain(wheel.locate(spec, Path() if options.wheel else series.manifest.folder, bench.day))
-    present = [path for path in sources if bench.patched.read(path) is not None]
-    recipe, lacking = recipe_for(present, bench.patched, found, options, bench.compiler)
-    for problem in lacking:  # Now, rather than when the other files have been compiled.
-        tell(f"Some files cannot be checked, since {problem.message}\n{problem.hint}")
-    return Library(found, wheel.compare(found, bench.stock), recipe, lacking)
+
+    def _compile(
+        self,
+        paths: Sequence[str],
+        runs: Sequence[PassRun],
+        recipe_of: Callable[[str], Recipe] | None,
+        library: Library | None,
+    ) -> tuple[list[FileResult], list[PassResult]]:
+        """Check the files and run the pass tests, all in one pool."""
+        if paths and not recipe_of:
+            hint = f"Pass --wheel tf-nightly, for that of your commit's day; or put a {DATABASE} in the checkout."
+            raise Unavailable("nothing says where XLA's third-party headers are", hint)
+        workspace = self.workspace
+        refused = {run: PassResult(run.name, Answer.REFUSED, why) for run in runs if (why := run.refusal(library))}
+        runnable = [run for run in runs if run not in refused]
+        with workspace.jobs() as submit:
+            longest_first = workspace.patched.longest_first(paths)
+            checks = {path: submit(path, files.check_file, workspace, path, recipe_of) for path in longest_first}
+            for run in runnable:  # These are queued ahead of the tests, so that no core waits.
+                assert library
+                for view, sources in ((workspace.stock, run.stock_sources), (workspace.patched, run.patched_sources)):
+                    for source in sources:
+                        submit(run.name, workspace.compiler.compile, library.recipe, view, source)
+            jobs = {run: submit(run.name, run.run, library) for run in runnable}
+        return [checks[path].result() for path in paths], [refused.get(run) or jobs[run].result() for run in runs]
+
+    def _is_narrowed(self) -> bool:
+        filters = (self.options.tests, self.options.picks, os.environ.get("GTEST_FILTER"))
+        return self.options.tests is not None and any(filters)
+
+    def _stale(self, breaks: Breaks, tests: Sequence[XlaTestResult] | None) -> list[str]:
+        """Say which patterns of `breaks` break nothing."""
+        if tests is None:
+            return []
+        failed = {case.name: case.answer is not Answer.PASSES for test in tests for case in test.ran}
+        is_partial = self._is_narrowed() or "GTEST_TOTAL_SHARDS" in os.environ
+        return breaks.stale(
+            failed, ran_all=not is_partial and all(test.cases or test.answer is Answer.SKIPPED for test in tests)
+        )

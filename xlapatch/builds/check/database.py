@@ -34,24 +34,31 @@ class Database:
 
     def _inside(self, path: Path) -> str | None:
         real = Path(os.path.realpath(path))
-        return str(real.relative_to(self._checkout)) if real.is_relative_to(self._checkout) else None
+        if real.is_relative_to(self._checkout):
+            return str(real.relative_to(self._checkout))
+        return None
 
     def recipe(self, path: str) -> Recipe:
-        """A file that is not listed, as a new one is not, gets the flags of its nearest neighbour."""
+        """Return the flags of a file. One that is not listed, such as a new one, gets its nearest neighbour's."""
         nearest = max(self._entries, key=lambda known: len(os.path.commonpath([known, path])))
         folder, file, command = self._entries[nearest]
         try:
-            compiler, *words = shlex.split(command) if isinstance(command, str) else command
+            if isinstance(command, str):
+                command = shlex.split(command)
+            compiler, *words = command
         except ValueError as error:
             raise BadInput(f"the command for {file} cannot be read: {error}", "Generate the database again.") from None
         if os.path.basename(compiler) in ("ccache", "sccache"):
             compiler, *words = words
-        compiler = find_compiler(self._compiler or (str(folder / compiler) if "/" in compiler else compiler))
+        if "/" in compiler:
+            compiler = str(folder / compiler)
+        compiler = find_compiler(self._compiler or compiler)
         flags = self._flags(iter(words), folder, os.path.realpath(folder / file))
-        includes = (f"-idirafter{it}" for it in self._includes)
+        includes = (f"-idirafter{include}" for include in self._includes)
         return Recipe((compiler, f"-iquote{ROOT}", *flags, *includes), folder, identify(compiler))
 
     def _flags(self, words: Iterator[str], folder: Path, source: str) -> Iterator[str]:
+        """Drop the source file and the options that write something, and point the rest at the view."""
         for word in words:
             if word in _OUTPUTS:
                 next(words, None)
@@ -63,4 +70,6 @@ class Database:
                 yield word
 
     def _in_view(self, path: Path) -> str:
-        return os.path.normpath(f"{ROOT}/{inside}") if (inside := self._inside(path)) else str(path)
+        if inside := self._inside(path):
+            return os.path.normpath(f"{ROOT}/{inside}")
+        return str(path)

@@ -1,32 +1,28 @@
-"""Gives each touched file its answer. A patch is blamed only for what compiles without it."""
+"""Compiles each file that the series touches. A patch is blamed only for what compiles without it."""
 
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from enum import StrEnum
 
-from xlapatch.builds.check import units
-from xlapatch.builds.diagnostics import Diagnostic, errors_in
-from xlapatch.builds.toolchain.compiler import GENERATED, Compiled, Compiler, would_be_here
+from xlapatch.builds.check.workspace import Answer, Workspace
+from xlapatch.builds.failure import Diagnostic, first_error
+from xlapatch.builds.toolchain.compiler import GENERATED, Compiled, would_be_here
 from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.views import TSL, View
 from xlapatch.carry.blame import owner_of, touching
-from xlapatch.carry.verdicts import CarriedPatch
-from xlapatch.source.languages import GENERATORS
+from xlapatch.source.includes import includes_in
+from xlapatch.source.languages import DEVICE_CODE, GENERATORS, HEADERS, SOURCES
 
+CODE = (*SOURCES, *HEADERS, *DEVICE_CODE, *GENERATORS, ".c")
+_TEST_OR_BENCHMARK = re.compile(r"(^|_)(test|benchmark)s?[_.]")
 _TAIL = 600
-
-
-class FileAnswer(StrEnum):
-    COMPILES = "compiles"
-    FAILS = "fails"
-    UNCHECKED = "unchecked"
 
 
 @dataclass(frozen=True)
 class FileResult:
     path: str
-    answer: FileAnswer
+    answer: Answer
     patches: tuple[str, ...]
     """Those that change it."""
     compiled: str | None = None
@@ -40,77 +36,118 @@ class FileResult:
     """The one that wrote the line in error."""
 
 
-@dataclass(frozen=True)
-class Bench:
-    """What every compilation of one run shares."""
-
-    compiler: Compiler
-    stock: View
-    patched: View
-    outcomes: Sequence[CarriedPatch]
-    touched: frozenset[str]
-    day: str | None
-    """The date of the checkout's commit."""
-
-
-def check_file(bench: Bench, path: str, recipe_for: Callable[[str], Recipe]) -> FileResult:
-    result = FileResult(path, FileAnswer.UNCHECKED, touching(bench.outcomes, path))
-    if why := units.obstacle(path):
+def check_file(workspace: Workspace, path: str, recipe_for: Callable[[str], Recipe]) -> FileResult:
+    result = FileResult(path, Answer.UNCHECKED, touching(workspace.outcomes, path))
+    if why := obstacle(path):
         return replace(result, why=why)
-    unit = units.unit_for(path, bench.patched, bench.touched)
+    unit = unit_for(workspace, path)
     recipe = recipe_for(unit)
-    patched = bench.compiler.compile(recipe, bench.patched, unit)
+    patched = workspace.compiler.compile(recipe, workspace.patched, unit)
     if patched.ok and path not in patched.read:  # It is included only under an #if.
-        unit, patched = path, bench.compiler.compile(recipe, bench.patched, path)
+        unit = path
+        patched = workspace.compiler.compile(recipe, workspace.patched, unit)
     result = replace(result, compiled=unit)
     if patched.ok:
-        return replace(result, answer=FileAnswer.COMPILES)
+        return replace(result, answer=Answer.COMPILES)
 
-    if bench.stock.read(unit) is not None:
-        stock = bench.compiler.compile(recipe, bench.stock, unit)
+    is_new = workspace.stock.read(unit) is None
+    if not is_new:
+        stock = workspace.compiler.compile(recipe, workspace.stock, unit)
         if not stock.ok:
             return _unchecked(result, stock, "it does not compile without the series either")
-    error = _first_error(patched)
+    error = first_error(patched.output.split("\n"))
     if not error:
         return _unchecked(result, patched, "the compiler stopped without naming a line")
-    if patched.missing and not would_be_here(patched.missing, recipe, bench.patched):
+    if patched.missing and not would_be_here(patched.missing, recipe, workspace.patched):
         return _unchecked(result, patched, "")
-    if stale := _stale_generated(bench, patched):
-        return _unchecked(result, patched, f"it may need the header that a full build generates from {stale}")
-    if bench.stock.read(unit) is None and error.place.path not in bench.touched:
+    if generator := _changed_generator(workspace, patched):
+        return _unchecked(result, patched, f"it may need the header that a full build generates from {generator}")
+    if is_new and error.place.path not in workspace.touched:
         return _unchecked(result, patched, "it is new, and the error is in a header that the series leaves alone")
-    return _blamed(bench, result, error)
+    return _blamed(workspace, result, error)
 
 
-def _first_error(compiled: Compiled) -> Diagnostic | None:
-    return next(errors_in(compiled.output.split("\n")), None)
+def obstacle(path: str) -> str | None:
+    """Say why a C++ compiler alone cannot judge this file."""
+    if path.endswith(DEVICE_CODE):
+        return "it needs a CUDA or ROCm compiler"
+    if path.endswith(GENERATORS):
+        return "its headers are generated by a full build"
+    if not path.endswith((*SOURCES, *HEADERS)):
+        return "it is not C++"
+    return None
 
 
-def lack_of(compiled: Compiled, otherwise: str) -> str:
-    return f"the header {compiled.missing} is missing" if compiled.missing else otherwise
+def unit_for(workspace: Workspace, path: str) -> str:
+    """Choose what to compile for a file. For a header, that is its own source, a touched one, or the nearest includer.
+
+    A header that nothing includes is compiled alone.
+    """
+    if path.endswith(SOURCES):
+        return path
+    view = workspace.patched
+    for candidates in (sources_of(path), sorted(workspace.touched), _outwards(view, os.path.dirname(path))):
+        for source in candidates:
+            if source.endswith(SOURCES) and not obstacle(source) and _includes(view, source, path):
+                return source
+    return path
+
+
+def sources_of(header: str) -> list[str]:
+    """List the names that the source file of a header may have."""
+    return [os.path.splitext(header)[0] + suffix for suffix in SOURCES]
+
+
+def _includes(view: View, source: str, header: str) -> bool:
+    spellings = {header, header.removeprefix(TSL), os.path.relpath(header, os.path.dirname(source))}
+    return not spellings.isdisjoint(includes_in(view.read(source) or b""))
+
+
+def _outwards(view: View, start: str) -> Iterator[str]:
+    """List the files under `start`, then under its parent, up to a top folder. Tests are slow to compile, so none."""
+    seen = None
+    while start:
+        for folder, folders, names in os.walk(view.root / start, followlinks=True):
+            folders[:] = sorted(name for name in folders if os.path.join(folder, name) != seen)
+            for name in sorted(names):
+                if not _TEST_OR_BENCHMARK.search(name):
+                    yield os.path.relpath(os.path.join(folder, name), view.root)
+        seen = str(view.root / start)
+        start = os.path.dirname(start)
+
+
+def why_failed(compiled: Compiled, otherwise: str) -> str:
+    if compiled.missing:
+        return f"the header {compiled.missing} is missing"
+    return otherwise
 
 
 def error_text(compiled: Compiled) -> str:
-    return error.text if (error := _first_error(compiled)) else compiled.output[-_TAIL:]
+    if error := first_error(compiled.output.split("\n")):
+        return error.text
+    return compiled.output[-_TAIL:]
 
 
 def _unchecked(result: FileResult, compiled: Compiled, why: str) -> FileResult:
-    return replace(result, why=lack_of(compiled, why), missing=compiled.missing, error=error_text(compiled))
+    return replace(result, why=why_failed(compiled, why), missing=compiled.missing, error=error_text(compiled))
 
 
-def _stale_generated(bench: Bench, compiled: Compiled) -> str | None:
-    """A .proto or .td file that the series changes, and whose stock output the compiler read."""
-    for path in sorted(path for path in bench.touched if path.endswith(GENERATORS)):
-        stem = "/" + os.path.splitext(path)[0].removeprefix(TSL) + "."
-        if any(stem in "/" + name and name.endswith(GENERATED) for name in compiled.read):
+def _changed_generator(workspace: Workspace, compiled: Compiled) -> str | None:
+    """Find a .proto or .td file that the series changes, and whose stock output the compiler read."""
+    generated = [f"/{name}" for name in compiled.read if name.endswith(GENERATED)]
+    for path in sorted(workspace.touched):
+        stem = os.path.splitext(path)[0].removeprefix(TSL)
+        if path.endswith(GENERATORS) and any(f"/{stem}." in name for name in generated):
             return path
     return None
 
 
-def _blamed(bench: Bench, result: FileResult, error: Diagnostic) -> FileResult:
-    result = replace(result, answer=FileAnswer.FAILS, why=error.message, error=error.text)
+def _blamed(workspace: Workspace, result: FileResult, error: Diagnostic) -> FileResult:
+    result = replace(result, answer=Answer.FAILS, why=error.message, error=error.text)
     for place in (error.place, *error.related):
         path = os.path.normpath(place.path)
-        if path in bench.touched and (patch := owner_of(bench.outcomes, path, place.line, bench.patched.read(path))):
-            return replace(result, where=f"{path}:{place.line}", patch=patch)
+        if path in workspace.touched:
+            patch = owner_of(workspace.outcomes, path, place.line, workspace.patched.read(path))
+            if patch:
+                return replace(result, where=f"{path}:{place.line}", patch=patch)
     return replace(result, where=f"{error.place.path}:{error.place.line}")

@@ -1,191 +1,233 @@
 """Runs a patch's pass test twice: with its files compiled as they were, and as patched.
 
 An object that is linked ahead of the wheel's libraries replaces their code. That is sound only while both agree on
-every class's layout, so any difference in a header that the object reads is a refusal.
+every class's layout, so any difference in a header that the wheel was compiled with is a refusal.
 """
 
+import re
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.builds.check.files import Bench, error_text, lack_of
-from xlapatch.builds.check.judge import DriverOutput, shortfall
+from xlapatch.builds.check.files import error_text, why_failed
+from xlapatch.builds.check.googletest import DRIVER
+from xlapatch.builds.check.workspace import Answer, Library, Workspace, why_not_linkable
+from xlapatch.builds.quick.reach import is_test
 from xlapatch.builds.toolchain import llvm
-from xlapatch.builds.toolchain.compiler import Compiled
-from xlapatch.builds.toolchain.recipes import Recipe
 from xlapatch.builds.toolchain.views import View
-from xlapatch.builds.toolchain.wheel import Match, Wheel
 from xlapatch.carry.verdicts import CarriedPatch
-from xlapatch.errors import Problem
-from xlapatch.manifest.pass_test import PassTest
+from xlapatch.manifest.pass_test import Expectation, PassTest
 from xlapatch.source.languages import GENERATORS, HEADERS, SOURCES
 from xlapatch.system import cache
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import replace_file
 
-_DRIVER = Path(__file__).parent / "driver"
 _RUN_SECONDS = 120
 _TAIL = 1500
-
-
-class PassAnswer(StrEnum):
-    PASSES = "passes"
-    FAILS = "fails"
-    REFUSED = "refused"
+_FAULTS = {
+    "unreadable": "the module cannot be parsed",
+    "invalid": "the pass leaves an invalid module",
+    "unexecuted": "the module cannot be executed",
+}
 
 
 @dataclass(frozen=True)
 class PassResult:
     patch: str
-    answer: PassAnswer
+    answer: Answer
     why: str = ""
     missing: str | None = None
     output: str = ""
 
 
 @dataclass(frozen=True)
-class Library:
-    wheel: Wheel
-    match: Match
-    recipe: Recipe
-    lacking: Sequence[Problem] = ()
-    """The headers that could not be downloaded."""
+class DriverOutput:
+    """What driver/main.cc printed for one module."""
+
+    text: str
+
+    def sections(self, name: str) -> list[str]:
+        return [body.strip() for body in re.findall(rf"^@@{name}$(.*?)(?=^@@\w+$|\Z)", self.text, re.M | re.S)]
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.sections("end"))
+
+    @property
+    def shown(self) -> str:
+        return re.sub(r"\n*^@@\w+$\n*", "\n", self.text, flags=re.M).strip()
 
 
 class _Answered(Exception):
-    def __init__(self, answer: PassAnswer, why: str, output: str = "", missing: str | None = None) -> None:
-        self.result = PassResult("", answer, why, missing, output)
+    """Ends a pass test early. Its arguments are those of a PassResult, but for the patch."""
 
 
-def linked_files(outcome: CarriedPatch, test: PassTest) -> tuple[str, ...]:
-    return test.link or tuple(it.new_path for it in outcome.change if it.new and it.new_path.endswith(SOURCES))
+class PassRun:
+    """One patch's pass test."""
 
+    def __init__(self, workspace: Workspace, outcome: CarriedPatch, test: PassTest) -> None:
+        self.name = outcome.entry.name
+        self._workspace, self._outcome, self._test = workspace, outcome, test
+        written = [file.new_path for file in outcome.change if file.new]
+        linked = test.link or [path for path in written if path.endswith(SOURCES) and not is_test(path)]
+        driver = [str(DRIVER / "main.cc")]
+        if any(case.executes(side) for case in test.cases for side in (case.stock, case.patched)):
+            driver.append(str(DRIVER / "execute.cc"))
+        stock_factory = factory = _factory(test.includes, f"new auto({test.expression})")
+        if any(map(self._is_new, test.includes)):  # Stock XLA has no such pass, so it leaves the module alone.
+            stock_factory = _factory((), "nullptr")
+        self.stock_sources = [*driver, stock_factory, *(path for path in linked if not self._is_new(path))]
+        self.patched_sources = [*driver, factory, *linked]
 
-def driver_files(test: PassTest) -> list[str]:
-    executes = any(case.executes(side) for case in test.cases for side in (case.stock, case.patched))
-    own = [_DRIVER / "main.cc", _DRIVER / "execute.cc"] if executes else [_DRIVER / "main.cc"]
-    return [str(path) for path in (*own, _factory(test))]
+    def _is_new(self, path: str) -> bool:
+        return path in self._workspace.touched and self._workspace.stock.read(path) is None
 
+    def refusal(self, library: Library | None) -> str | None:
+        """Say what rules the test out before anything is compiled."""
+        if why := why_not_linkable(library):
+            return why
+        for file in self._outcome.change:
+            for path in (file.old_path, file.new_path):
+                if path.endswith(GENERATORS) or (path.endswith(HEADERS) and not self._is_new(path)):
+                    return f"the patch changes {path}, and the wheel's code was compiled without that change"
+        for path in self._test.link:
+            if self._workspace.patched.read(path) is None:
+                return f"{path}, in `link`, is not in the checkout"
+        return None
 
-def refusal(outcome: CarriedPatch, test: PassTest, bench: Bench, library: Library | None) -> str | None:
-    """What is known to rule the test out before anything is compiled."""
-    if not library or not library.wheel.libraries:
-        return "it needs a TensorFlow wheel to link with: pass --wheel"
-    if differing := library.match.differing:
-        return f"the wheel does not match the checkout: {differing[0]} differs, of {len(differing):,} that do"
-    if not library.match.compared:
-        return "the wheel has none of the checkout's headers"
-    paths = (path for file in outcome.change for path in (file.old_path, file.new_path))
-    if header := next((path for path in paths if path.endswith((*HEADERS, *GENERATORS))), None):
-        return f"the patch changes {header}, and the wheel's code was compiled without that change"
-    if absent := [path for path in test.link if bench.patched.read(path) is None]:
-        return f"{absent[0]}, in `link`, is not in the checkout"
-    return None
-
-
-def start(
-    outcome: CarriedPatch, test: PassTest, bench: Bench, library: Library, submit: Callable[..., "Future[Compiled]"]
-) -> Callable[[], PassResult]:
-    """Submits the compilations, and gives the function that waits for them and runs the test."""
-
-    def compiled(view: View, paths: Sequence[str]) -> "dict[str, Future[Compiled]]":
-        return {path: submit(bench.compiler.compile, library.recipe, view, path) for path in paths}
-
-    driver = compiled(bench.stock, driver_files(test))
-    files = linked_files(outcome, test)
-    stock = compiled(bench.stock, [path for path in files if bench.stock.read(path) is not None])
-    patched = compiled(bench.patched, files)
-
-    def finish() -> PassResult:
+    def run(self, library: Library) -> PassResult:
         try:
-            shared = _objects(driver, bench, library, PassAnswer.REFUSED)
-            before = [*shared, *_objects(stock, bench, library, PassAnswer.REFUSED)]
-            after = [*shared, *_objects(patched, bench, library, PassAnswer.FAILS)]
-            _judge(test, bench, library, before, after)
+            before = [self._object(library, self._workspace.stock, path) for path in self.stock_sources]
+            after = [self._object(library, self._workspace.patched, path) for path in self.patched_sources]
+            self._judge(library, before, after)
         except _Answered as answered:
-            return replace(answered.result, patch=outcome.entry.name)
-        return PassResult(outcome.entry.name, PassAnswer.PASSES)
+            return PassResult(self.name, *answered.args)
+        return PassResult(self.name, Answer.PASSES)
 
-    return finish
+    def _object(self, library: Library, view: View, path: str) -> str:
+        workspace = self._workspace
+        compiled = workspace.compiler.compile(library.recipe, view, path)
+        is_ours, is_patched = Path(path).is_absolute(), view is workspace.patched
+        name, answer = f"stock {path}", Answer.REFUSED
+        if is_ours:
+            name = "the pass test"
+        elif is_patched and not compiled.missing:
+            name, answer = f"the patched {path}", Answer.FAILS
+        if not compiled.object:
+            why = why_failed(compiled, f"{name} does not compile")
+            raise _Answered(answer, why, compiled.missing, error_text(compiled))
+        for header in sorted(workspace.touched.intersection(compiled.read) - {path}):
+            if is_patched and not self._is_new(header):
+                raise _Answered(Answer.REFUSED, f"{name} includes {header}, which the series changes")
+        if library.recipe.bridged and not is_ours and llvm.uses_bridge(Path(compiled.object)):
+            raise _Answered(Answer.REFUSED, f"{path} uses LLVM's containers, and these LLVM headers are too old to run")
+        return compiled.object
+
+    def _judge(self, library: Library, before: list[str], after: list[str]) -> None:
+        cases = self._test.cases
+        # Stock code goes first. If that cannot run, the wheel is at fault and the patch is not.
+        stock = self._outputs(library, before, [(case.module, case.executes(case.stock)) for case in cases])
+        for output in stock:
+            if not output.finished:
+                raise _Answered(Answer.REFUSED, "stock code crashes with this wheel", None, output.shown[-_TAIL:])
+        patched = self._outputs(library, after, [(case.module, case.executes(case.patched)) for case in cases])
+        for case, old, new in zip(cases, stock, patched, strict=True):
+            if why := shortfall(old, case.stock):
+                if not shortfall(old, case.patched):
+                    why += ", so the patch may no longer be needed"
+                raise _Answered(Answer.FAILS, f"{case.name}: with stock XLA {why}", None, old.shown)
+            if why := shortfall(new, case.patched):
+                raise _Answered(Answer.FAILS, f"{case.name}: with the patch {why}", None, new.shown)
+            old_numbers, new_numbers = old.sections("device"), new.sections("device")
+            if case.same_numbers and (not old_numbers or old_numbers != new_numbers):
+                numbers = f"Stock: {old_numbers}\nPatched: {new_numbers}"
+                raise _Answered(Answer.FAILS, f"{case.name}: the patch changes the numbers", None, numbers)
+        if not any(shortfall(old, case.patched) for case, old in zip(cases, stock, strict=True)):
+            raise _Answered(Answer.FAILS, "stock XLA also does all that the test expects of the patch")
+
+    def _outputs(self, library: Library, objects: list[str], calls: list[tuple[str, bool]]) -> list[DriverOutput]:
+        """Link a driver of `objects`, and run it for each call: a module, and whether to execute it."""
+        wheel, compiler, partitions = library.wheel, self._workspace.compiler, str(self._test.partitions)
+        inputs = (objects, [(path, cache.stamp(path)) for path in wheel.libraries], partitions)
+        kept = [CacheFolder.RUNS.made() / cache.key(inputs, call) for call in calls]
+        if all(path.is_file() for path in kept):
+            return [DriverOutput(path.read_text(encoding="utf-8")) for path in kept]
+        link = [*library.recipe.linker, *objects, *map(str, wheel.libraries), "-Xlinker", f"-rpath={wheel.root}"]
+        if shutil.which("ld.lld"):
+            link.append("-fuse-ld=lld")
+        outputs = []
+        with tempfile.TemporaryDirectory(dir=self._workspace.stock.root.parent) as scratch:
+            folder = Path(scratch)
+            code, text = compiler.run([*link, "-o", "driver"], folder)
+            if code:
+                raise _Answered(Answer.REFUSED, "it does not link with the wheel", None, text[-_TAIL:])
+            for (module, executes), path in zip(calls, kept, strict=True):
+                (folder / "module.hlo").write_text(module, encoding="utf-8")
+                command = ["env", "-u", "XLA_FLAGS", "./driver", "module.hlo", partitions]
+                if executes:
+                    command.append("execute")
+                output = DriverOutput(compiler.run(command, folder, _RUN_SECONDS)[1])
+                if output.finished:
+                    replace_file(path, output.text.encode())
+                outputs.append(output)
+        return outputs
 
 
-def _factory(test: PassTest) -> Path:
-    text = "".join(f'#include "{header}"\n' for header in ("xla/hlo/pass/hlo_pass_interface.h", *test.includes))
+def _factory(includes: Sequence[str], pointer: str) -> str:
+    """Write the source of the function from which the driver gets its pass, and return its path."""
+    text = "".join(f'#include "{header}"\n' for header in ("xla/hlo/pass/hlo_pass_interface.h", *includes))
     text += "std::unique_ptr<xla::HloPassInterface> MakePass() {\n"
-    text += f"  return std::unique_ptr<xla::HloPassInterface>(new auto({test.expression}));\n}}\n"
+    text += f"  return std::unique_ptr<xla::HloPassInterface>({pointer});\n}}\n"
     path = CacheFolder.PASSES.made() / f"{cache.key(text)}.cc"
     if not path.is_file():
         replace_file(path, text.encode())
-    return path
+    return str(path)
 
 
-def _objects(jobs: "dict[str, Future[Compiled]]", bench: Bench, library: Library, if_broken: PassAnswer) -> list[str]:
-    objects = []
-    for path, job in jobs.items():
-        compiled, is_ours = job.result(), Path(path).is_absolute()
-        if not compiled.object:
-            what = (
-                "the pass test" if is_ours else f"{'the patched' if if_broken is PassAnswer.FAILS else 'stock'} {path}"
-            )
-            why = lack_of(compiled, f"{what} does not compile")
-            answer = PassAnswer.REFUSED if compiled.missing else if_broken
-            raise _Answered(answer, why, error_text(compiled), compiled.missing)
-        for header in sorted(bench.touched.intersection(compiled.read) - {path}):
-            if bench.stock.read(header) is not None and if_broken is PassAnswer.FAILS:
-                raise _Answered(PassAnswer.REFUSED, f"{path} includes {header}, which the series changes")
-        if library.recipe.bridged and not is_ours and llvm.uses_bridge(Path(compiled.object)):
-            raise _Answered(
-                PassAnswer.REFUSED, f"{path} uses LLVM's containers, and these LLVM headers are too old to run"
-            )
-        objects.append(compiled.object)
-    return objects
+def shortfall(run: DriverOutput, expected: Expectation) -> str | None:
+    """Say the first way in which `run` is not what was expected."""
+    if not run.finished:
+        return "it crashes, or does not end"
+    for section, fault in _FAULTS.items():
+        if said := run.sections(section):
+            return f"{fault}: {_first_line(said[0])}"
+    errors = run.sections("error")
+    if errors and not expected.error:
+        return f"the pass fails: {_first_line(errors[0])}"
+    if not expected.error:
+        return _wrong_module("".join(run.sections("module")), expected) or _wrong_results(run, expected)
+    if not errors:
+        return "the pass gives no error"
+    if not re.search(expected.error, errors[0]):
+        return f"the error is not /{expected.error}/: {_first_line(errors[0])}"
+    return None
 
 
-def _judge(test: PassTest, bench: Bench, library: Library, before: list[str], after: list[str]) -> None:
-    # Stock code goes first. If that cannot run, the wheel is at fault and the patch is not.
-    stock = _runs(test, bench, library, before, patched=False)
-    if crashed := next((run for run in stock if not run.finished), None):
-        raise _Answered(PassAnswer.REFUSED, "stock code crashes with this wheel", crashed.shown[-_TAIL:])
-    patched = _runs(test, bench, library, after, patched=True)
-    pairs = list(zip(test.cases, stock, patched, strict=True))
-    for case, old, new in pairs:
-        if why := shortfall(old, case.stock):
-            needless = "" if shortfall(old, case.patched) else ", so the patch may no longer be needed"
-            raise _Answered(PassAnswer.FAILS, f"{case.name}: with stock XLA {why}{needless}", old.shown)
-        if why := shortfall(new, case.patched):
-            raise _Answered(PassAnswer.FAILS, f"{case.name}: with the patch {why}", new.shown)
-        if case.same_numbers and not (old.sections("device") == new.sections("device") != []):
-            numbers = f"Stock: {old.sections('device')}\nPatched: {new.sections('device')}"
-            raise _Answered(PassAnswer.FAILS, f"{case.name}: the patch changes the numbers", numbers)
-    if not any(shortfall(old, case.patched) for case, old, _ in pairs):
-        raise _Answered(PassAnswer.FAILS, "stock XLA also does all that the test expects of the patch")
+def _wrong_module(module: str, expected: Expectation) -> str | None:
+    for pattern in expected.has:
+        if not re.search(pattern, module, re.MULTILINE):
+            return f"the module lacks /{pattern}/"
+    for pattern in expected.lacks:
+        if re.search(pattern, module, re.MULTILINE):
+            return f"the module has /{pattern}/"
+    return None
 
 
-def _runs(test: PassTest, bench: Bench, library: Library, objects: list[str], *, patched: bool) -> list[DriverOutput]:
-    wheel = library.wheel
-    calls = [(case.module, case.executes(case.patched if patched else case.stock)) for case in test.cases]
-    inputs = (objects, [(path, cache.stamp(path)) for path in wheel.libraries], test.partitions)
-    kept = [CacheFolder.RUNS.made() / cache.key(inputs, call) for call in calls]
-    if all(path.is_file() for path in kept):
-        return [DriverOutput(path.read_text(encoding="utf-8")) for path in kept]
-    with tempfile.TemporaryDirectory(dir=bench.stock.root.parent) as name:
-        folder, runs = Path(name), []
-        linker = ["-fuse-ld=lld"] if shutil.which("ld.lld") else []
-        libraries = [*map(str, wheel.libraries), "-Xlinker", f"-rpath={wheel.root}"]
-        link = [*library.recipe.linker, *linker, *objects, *libraries]
-        code, output = bench.compiler.run([*link, "-o", "driver"], folder)
-        if code:
-            raise _Answered(PassAnswer.REFUSED, "it does not link with the wheel", output[-_TAIL:])
-        for (module, execute), path in zip(calls, kept, strict=True):
-            (folder / "module.hlo").write_text(module, encoding="utf-8")
-            command = ["env", "-u", "XLA_FLAGS", "./driver", "module.hlo", str(test.partitions)]
-            if execute:
-                command.append("execute")
-            runs.append(DriverOutput(bench.compiler.run(command, folder, _RUN_SECONDS)[1]))
-            if runs[-1].finished:
-                replace_file(path, runs[-1].text.encode())
-    return runs
+def _wrong_results(run: DriverOutput, expected: Expectation) -> str | None:
+    results = run.sections("device")
+    if expected.result and not (results and all(re.search(expected.result, result) for result in results)):
+        return f"the result is not /{expected.result}/: {_first_line(' '.join(results))}"
+    if not expected.devices:
+        return None
+    if len(results) < 2:
+        return "there are no two devices to compare"
+    found = "agree" if len(set(results)) == 1 else "differ"
+    if found != expected.devices:
+        return f"the devices' numbers {found}"
+    return None
+
+
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0][:200]

@@ -16,7 +16,6 @@ from packaging.version import Version
 from xlapatch.bazel.jax import rc_files
 from xlapatch.bazel.pins import reader_of
 from xlapatch.builds.jax_checkout import SCRIPT, JaxCheckout
-from xlapatch.builds.secrets import Redactor
 from xlapatch.errors import BadInput, Problem
 from xlapatch.system.cache import CacheFolder
 
@@ -57,16 +56,19 @@ _NEUTRAL = re.compile(
 
 
 @dataclass(frozen=True)
-class BuildChoices:
-    backend: str = "cpu"
-    bazel_options: tuple[str, ...] = ()
-    startup_options: tuple[str, ...] = ()
-    build_options: tuple[str, ...] = ()
-    disk_cache: bool = True
-
-    @property
-    def redact(self) -> Redactor:
-        return Redactor((*self.bazel_options, *self.startup_options, *self.build_options))
+class FullOptions:
+    jax: Path
+    backend: str
+    bazel_options: tuple[str, ...]
+    startup_options: tuple[str, ...]
+    build_options: tuple[str, ...]
+    """Those for build.py."""
+    disk_cache: bool
+    python: str | None
+    bazel: str | None
+    allow_mismatch: bool
+    min_free: float
+    """The free disk space to insist on, in gigabytes."""
 
     @property
     def significant(self) -> tuple[str, ...]:
@@ -76,7 +78,7 @@ class BuildChoices:
 
 
 def joined(words: Sequence[str]) -> tuple[str, ...]:
-    """`--jobs 4` as `--jobs=4`: build.py puts each word on a line of its own."""
+    """Write `--jobs 4` as `--jobs=4`, since build.py puts each word on a line of its own."""
     options: list[str] = []
     for word in words:
         if options and not word.startswith("-") and "=" not in options[-1]:
@@ -86,11 +88,7 @@ def joined(words: Sequence[str]) -> tuple[str, ...]:
     return tuple(options)
 
 
-def check_choices(choices: BuildChoices) -> None:
-    BadInput.raise_for([Problem(choices.redact(it.message), it.hint) for it in _problems(choices)])
-
-
-def _problems(choices: BuildChoices) -> Iterator[Problem]:
+def option_problems(choices: FullOptions) -> Iterator[Problem]:
     for option in (*choices.bazel_options, *choices.startup_options, *choices.build_options):
         if not option.startswith("-"):
             yield Problem(f"'{option}' is not an option", "Write it as --name=value.")
@@ -112,37 +110,34 @@ def _problems(choices: BuildChoices) -> Iterator[Problem]:
 
 def check_paths(xla: Path, jax: Path, bazel: str | None) -> None:
     hint = "Move it to a path without that character."
-    problems = [
-        Problem(f"the path of {what} holds {found[0]!r}, which {who}", hint, str(path))
-        for what, path, pattern, who in (
-            ("the XLA checkout", xla, _LIVE_IN_DOUBLE_QUOTES, "JAX's build would hand to a shell"),
-            ("the JAX checkout", jax, re.compile(r"\s"), "the scripts that a build runs may split it at"),
-            ("the cache", CacheFolder.BAZEL.path, _UNQUOTABLE, "JAX's build would misread"),
-        )
-        if (found := pattern.search(str(path)))
-    ]
+    problems = []
+    for what, path, pattern, harm in (
+        ("the XLA checkout", xla, _LIVE_IN_DOUBLE_QUOTES, "JAX's build would hand to a shell"),
+        ("the JAX checkout", jax, re.compile(r"\s"), "the scripts that a build runs may split it at"),
+        ("the cache", CacheFolder.BAZEL.path, _UNQUOTABLE, "JAX's build would misread"),
+    ):
+        if found := pattern.search(str(path)):
+            problems.append(Problem(f"the path of {what} holds {found[0]!r}, which {harm}", hint, str(path)))
     if bazel and shlex.quote(bazel) != bazel:
         message = "the path of Bazel holds a space or a shell character, which JAX's build would hand to a shell"
         problems.append(Problem(message, "Pass --bazel with a symbolic link to it that has a plain path.", bazel))
     BadInput.raise_for(problems)
 
 
-def with_rocm_options(choices: BuildChoices, jax: JaxCheckout) -> BuildChoices:
+def with_rocm_options(choices: FullOptions, jax: JaxCheckout) -> FullOptions:
     """Add what JAX's own CI passes for ROCm, whose settings left .bazelrc for a file of their own in JAX 0.9.2."""
     read = reader_of(jax.root)
-    if (
-        choices.backend != "rocm"
-        or read(_ROCM_OPTIONS) is None
-        or rc_files(read, choices.startup_options).defines("rocm")
-    ):
+    startup, options = choices.startup_options, choices.bazel_options
+    if choices.backend != "rocm" or read(_ROCM_OPTIONS) is None or rc_files(read, startup).defines("rocm"):
         return choices
-    startup = (f"--bazelrc={_ROCM_OPTIONS}", *choices.startup_options)
-    config = [f"--config={_ROCM_WHEEL}"] if rc_files(read, startup).defines(_ROCM_WHEEL) else []
-    return replace(choices, startup_options=startup, bazel_options=(*config, *choices.bazel_options))
+    startup = (f"--bazelrc={_ROCM_OPTIONS}", *startup)
+    if rc_files(read, startup).defines(_ROCM_WHEEL):
+        options = (f"--config={_ROCM_WHEEL}", *options)
+    return replace(choices, startup_options=startup, bazel_options=options)
 
 
 def build_command(
-    jax: JaxCheckout, xla: Path, choices: BuildChoices, *, python: str, bazel: str, suffix: str, output: Path
+    jax: JaxCheckout, xla: Path, choices: FullOptions, *, python: str, bazel: str, suffix: str, output: Path
 ) -> tuple[str, ...]:
     """Return the command line of build.py, which is to be run in the JAX checkout."""
     # Bzlmod ignores the override that build.py passes before JAX 0.10.1, and a WORKSPACE build ignores this one.
@@ -150,6 +145,9 @@ def build_command(
     # build.py reads the version back out of these two options to find the wheels. Set otherwise, it copies none.
     stamp = ("--repo_env=ML_WHEEL_TYPE=release", f"--repo_env=ML_WHEEL_VERSION_SUFFIX={suffix}")
     options = (*_defaults(choices), *choices.bazel_options, override, *stamp)
+    for_script = choices.build_options
+    if jax.version < _NEW_WHEEL_RULE:
+        for_script = ("--use_new_wheel_build_rule", *for_script)
     return (
         *(sys.executable, "-B", SCRIPT, "build"),
         f"--wheels={','.join(WHEELS[choices.backend])}",
@@ -157,14 +155,13 @@ def build_command(
         f"--local_xla_path={xla}",
         f"--output_path={output}",
         f"--bazel_path={bazel}",
-        *(["--use_new_wheel_build_rule"] if jax.version < _NEW_WHEEL_RULE else []),
-        *choices.build_options,
+        *for_script,
         *(f"--bazel_startup_options={shlex.quote(option)}" for option in choices.startup_options),
         *(f"--bazel_options={shlex.quote(option)}" for option in options),
     )
 
 
-def _defaults(choices: BuildChoices) -> Iterator[str]:
+def _defaults(choices: FullOptions) -> Iterator[str]:
     """List the options that go before the user's, so that the user's can undo them."""
     yield "--incompatible_strict_action_env"  # Otherwise the PATH is part of every action's key in the cache.
     if choices.disk_cache:

@@ -1,37 +1,41 @@
-"""Finds Bazel, and checks that it, the Python and the disk will do."""
+"""What a full build needs of the machine: Bazel, disk space, and the compiler that its fingerprint covers."""
 
+import hashlib
 import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from xlapatch.bazel.pins import reader_of
+from xlapatch.builds.full.command import FullOptions
 from xlapatch.builds.jax_checkout import JaxCheckout
 from xlapatch.builds.python import Python
 from xlapatch.errors import Problem, Unavailable
 from xlapatch.system import processes
-from xlapatch.system.cache import CacheFolder
+from xlapatch.system.cache import CacheFolder, cache_root
 
 _BAZEL_SECONDS = 300  # Bazelisk may download Bazel first.
 _GIGABYTE = 10**9
-
-
-def python_problems(python: Python, jax: JaxCheckout) -> Iterator[Problem]:
-    if jax.pythons and python.version not in jax.pythons:
-        hint = f"Pass --python with one of: {', '.join(jax.pythons)}."
-        yield Problem(f"JAX {jax.version} cannot be built for Python {python.version}", hint)
+_COMPILER_VARIABLES = ("CC", "CXX", "BAZEL_COMPILER")
+_FLAG_VARIABLES = ("BAZEL_CXXOPTS", "BAZEL_CONLYOPTS", "BAZEL_LINKOPTS", "BAZEL_LINKLIBS")
+_NAMED_COMPILER = re.compile(r"""(?:--(?:clang|gcc)_path|\b(?:CC|CXX|\w*COMPILER\w*))=["']?([^\s"']+)""")
+_INHERITED = re.compile(r"--\w+_env[= ](\w+)$", re.MULTILINE)
+_ASKS_FOR_LOCAL_COMPILER = re.compile(r"clang_local|enable_hermetic_cc|USE_HERMETIC_CC_TOOLCHAIN")
 
 
 def locate_bazel(given: str | None) -> str | None:
-    found = shutil.which(given) if given else shutil.which("bazelisk") or shutil.which("bazel")
-    return os.path.abspath(found) if found else None
+    found = shutil.which(given or "bazelisk") or shutil.which(given or "bazel")
+    return found and os.path.abspath(found)
 
 
 def bazel_version(path: str | None, given: str | None, jax: JaxCheckout) -> str:
-    """Left to itself, build.py would quietly download another Bazel in place of one that is no good."""
+    """Raise unless Bazel will do for this JAX. Left to itself, build.py would quietly download another."""
     hint = f"Install Bazelisk or Bazel {jax.bazel or 7}, and put it on the PATH or pass --bazel FILE."
+    if given and not path:
+        raise Unavailable(f"{given} is not a program that can be run", hint)
     if not path:
-        raise Unavailable(f"{given} is not a program that can be run" if given else "Bazel is not installed", hint)
+        raise Unavailable("Bazel is not installed", hint)
     code, lines = processes.capture([path, "--version"], cwd=jax.root, timeout=_BAZEL_SECONDS)
     found = re.search(r"^bazel (\d+\.\d+\.\d+)", "\n".join(lines), re.MULTILINE)
     if code != 0 or not found:
@@ -48,12 +52,34 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 
 def disk_problems(startup_options: Sequence[str], jax: Path, gigabytes: float) -> Iterator[Problem]:
-    """For the disks of Bazel's output and of the cache."""
+    """Check the free space on the disks of Bazel's output and of the cache."""
     given = dict(option.partition("=")[::2] for option in startup_options)
-    output = given.get("--output_base") or given.get("--output_user_root")
-    folders = (jax / output if output else CacheFolder.BAZEL.path.parent.parent / "bazel", CacheFolder.BAZEL.path)
-    existing = [next(path for path in (folder, *folder.parents) if path.exists()) for folder in folders]
+    output = given.get("--output_base") or given.get("--output_user_root") or cache_root().with_name("bazel")
+    folders = (jax / output, CacheFolder.BAZEL.path)
+    existing = [next(filter(Path.exists, (folder, *folder.parents))) for folder in folders]
     for folder in {path.stat().st_dev: path for path in existing}.values():
         if (free := shutil.disk_usage(folder).free / _GIGABYTE) < gigabytes:
             hint = "Free some space, set XDG_CACHE_HOME to a larger disk, or lower --min-free."
             yield Problem(f"has {free:.0f} GB free, and a build is allowed {gigabytes:g} GB", hint, str(folder))
+
+
+def compiler_settings(options: FullOptions, jax: JaxCheckout, python: Python, rc_files: Sequence[bytes]) -> list[str]:
+    """Identify each compiler of this machine's that the build may use, and each variable that reaches it.
+
+    On Linux, a recent JAX downloads the compiler that its checkout names, and then there may be nothing to list.
+    `rc_files` are the texts of those that the user named.
+    """
+    read = reader_of(jax.root)
+    texts = [text.decode(errors="replace") for text in (*rc_files, read(".bazelrc.user") or b"")]
+    given = "\n".join([*options.bazel_options, *options.build_options, *texts])
+    variables = [*_COMPILER_VARIABLES, *_FLAG_VARIABLES, *_INHERITED.findall(given)]
+    settings = [f"{name}={os.environ[name]}" for name in variables if name in os.environ]
+    compilers = _NAMED_COMPILER.findall("\n".join([given, *settings]))
+    can_download = python.platform.startswith("linux") and b"enable_hermetic_cc" in (read(".bazelrc") or b"")
+    if not can_download or _ASKS_FOR_LOCAL_COMPILER.search(given):
+        compilers.append("clang")
+    for path in filter(None, map(shutil.which, compilers)):
+        with open(path, "rb") as stream:
+            settings.append(hashlib.file_digest(stream, "sha256").hexdigest())
+        settings += processes.capture([path, "--version"], timeout=60).lines[:1]  # It may only call another.
+    return settings

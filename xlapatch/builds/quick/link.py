@@ -37,26 +37,35 @@ def own_sources() -> list[Path]:
 
 
 class Linker:
-    """Works in `folder`, where it leaves each plugin as `NAME.so`. `glue` are the objects that both plugins hold."""
+    """Works in `folder`, where it leaves each plugin as `NAME.so`."""
 
-    def __init__(self, recipe: Recipe, glue: list[str], wheel: Wheel, folder: Path) -> None:
-        self._recipe, self._glue, self._wheel, self._folder = recipe, glue, wheel, folder
+    def __init__(self, recipe: Recipe, wheel: Wheel, folder: Path) -> None:
+        self._recipe, self._wheel, self.folder = recipe, wheel, folder
         (folder / LIBRARIES).mkdir(parents=True)
         # Reading the real libraries would take the linker seconds. It needs only their names.
         for library in wheel.libraries:
-            self._run("-nostdlib", "-x", "c++", "/dev/null", f"-Wl,-soname,{library.name}", "-o", library.name)
+            soname = f"-Wl,-soname,{library.name}"
+            self.run("-shared", "-nostdlib", "-x", "c++", "/dev/null", soname, "-o", library.name)
             (folder / LIBRARIES / library.name).symlink_to(library)
+        # An RPATH comes before LD_LIBRARY_PATH, where another TensorFlow may be. A RUNPATH would come after it.
+        options = f"-Wl,--disable-new-dtags,-rpath,$ORIGIN/{LIBRARIES},--no-as-needed"
+        self.with_wheel = [options, *(f"./{library.name}" for library in wheel.libraries)]
+        """The words with which a file in `folder` gets the wheel's libraries."""
 
-    def link(self, record: Record, libraries: Libraries, replacements: Collection[Replacement]) -> None:
-        """Make the plugin and its twin without patches. Raise unless the wheel's calls really come to the first."""
-        exported = sorted({symbol for replacement in replacements for symbol in replacement.exported})
-        objects = []
-        for number, replacement in enumerate(replacements):
-            objects.append(f"{number}.o")
-            (self._folder / objects[-1]).write_bytes(replacement.rewritten(set(exported)))
+    def link(
+        self, record: Record, libraries: Libraries, replacements: Collection[Replacement], glue: Collection[str]
+    ) -> None:
+        """Make the plugin and its twin without patches. Raise unless the wheel's calls really come to the first.
+
+        `glue` are the objects that both hold.
+        """
         twin = unpatched_twin(record)
-        self._link(PATCHED, record.fingerprint, objects, exported)
-        self._link(guest.UNPATCHED, twin.fingerprint, [], [])
+        for name, fingerprint in ((PATCHED, record.fingerprint), (guest.UNPATCHED, twin.fingerprint)):
+            definition = f'extern "C" const char xlapatch_fingerprint[] = "{fingerprint}";\n'
+            (self.folder / f"{name}.cc").write_text(definition)
+        # The glue comes last. Of two copies of a template the first is kept, and the glue's knows less of its class.
+        exported = self.link_replacements(PATCHED, replacements, "-fPIC", f"{PATCHED}.cc", *glue)
+        self.link_replacements(guest.UNPATCHED, [], "-fPIC", f"{guest.UNPATCHED}.cc", *glue)
         slots = [(symbol, *astuple(slot)) for symbol in exported for slot in libraries.symbol(symbol).slots]
         settings = {
             "backend": record.options.backend,
@@ -69,31 +78,34 @@ class Linker:
                 guest.UNPATCHED: {"fingerprint": twin.fingerprint, "slots": []},
             },
         }
-        (self._folder / guest.SETTINGS).write_text(json.dumps(settings))
-        code, lines = processes.capture([sys.executable, "-P", "-c", _LOAD], cwd=self._folder)
+        (self.folder / guest.SETTINGS).write_text(json.dumps(settings))
+        code, lines = processes.capture([sys.executable, "-P", "-c", _LOAD], cwd=self.folder)
         if code != 0:
             message = f"the plugin does not load, and its process ended with status {code}: {''.join(lines[-1:])}"
             raise Unavailable(message, f"Pass --wheel with an older one, or {FULL_BUILD}.")
 
-    def _link(self, name: str, fingerprint: str, objects: list[str], exported: list[str]) -> None:
+    def link_replacements(self, name: str, replacements: Collection[Replacement], *more: str) -> list[str]:
+        """Make `NAME.so`, and return the symbols by which it replaces the wheel's code."""
+        exported = sorted({symbol for replacement in replacements for symbol in replacement.exported})
+        objects = []
+        for number, replacement in enumerate(replacements):
+            objects.append(f"{number}.o")
+            (self.folder / objects[-1]).write_bytes(replacement.rewritten(set(exported)))
         listed = "".join(f'"{symbol}";\n' for symbol in exported)
-        (self._folder / f"{name}.map").write_text(f"{{\nglobal:\nxlapatch_*;\n{listed}local: *;\n}};\n")
-        (self._folder / f"{name}.cc").write_text(f'extern "C" const char xlapatch_fingerprint[] = "{fingerprint}";\n')
-        # An RPATH comes before LD_LIBRARY_PATH, where another TensorFlow may be. A RUNPATH would come after it.
-        options = f"-Wl,--version-script={name}.map,--gc-sections,--disable-new-dtags,-rpath,$ORIGIN/{LIBRARIES}"
-        needed = ["-Wl,--no-as-needed", *(f"./{library.name}" for library in self._wheel.libraries)]
-        # The glue comes last. Of two copies of a template the first is kept, and the glue's knows less of its class.
-        self._run("-fPIC", f"{name}.cc", *objects, *self._glue, options, *needed, "-o", f"{name}.so")
+        (self.folder / f"{name}.map").write_text(f"{{\nglobal:\nxlapatch_*;\n{listed}local: *;\n}};\n")
+        options = f"-Wl,--version-script={name}.map,--gc-sections"
+        self.run("-shared", *objects, *more, options, *self.with_wheel, "-o", f"{name}.so")
+        return exported
 
-    def _run(self, *words: str) -> None:
-        done = processes.capture([*self._recipe.linker, "-shared", *words], cwd=self._folder)
+    def run(self, *words: str) -> None:
+        done = processes.capture([*self._recipe.linker, *words], cwd=self.folder)
         if done.code != 0:
             raise Unavailable(f"the plugin does not link:\n{done.text[-_TAIL:]}", f"{FULL_BUILD.capitalize()}.")
 
     def pack(self, version: str, folder: Path) -> Path:
         """Write the wheel into `folder`. It lacks TensorFlow's libraries, which `environment` adds."""
         about = f"{QUICK_PACKAGE}-{version}.dist-info"
-        made = (self._folder / name for name in (f"{PATCHED}.so", f"{guest.UNPATCHED}.so", guest.SETTINGS))
+        made = (self.folder / name for name in (f"{PATCHED}.so", f"{guest.UNPATCHED}.so", guest.SETTINGS))
         files = {f"{QUICK_PACKAGE}/{path.name}": path.read_bytes() for path in [*guest.FOLDER.glob("*.py"), *made]}
         texts = {
             f"{QUICK_PACKAGE}.pth": f"import {QUICK_PACKAGE}; {QUICK_PACKAGE}.start()\n",

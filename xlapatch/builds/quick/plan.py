@@ -4,7 +4,6 @@ It compiles nothing, and changes nothing but for cloning a checkout that is abse
 """
 
 import hashlib
-import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,8 +14,8 @@ from xlapatch.builds.jax_checkout import JaxCheckout, open_jax
 from xlapatch.builds.python import Python, find_python
 from xlapatch.builds.quick import jax_release, link
 from xlapatch.builds.quick.link import FULL_BUILD
-from xlapatch.builds.quick.reach import CODE_FOLDERS
-from xlapatch.builds.quick.triage import Triage, triage
+from xlapatch.builds.quick.replacer import ChangedCode
+from xlapatch.builds.quick.triage import Triage
 from xlapatch.builds.quick.wheel_choice import WheelChoice, WheelChooser, distance, own_checkout
 from xlapatch.builds.record import (
     LOCAL_PREFIX,
@@ -36,13 +35,11 @@ from xlapatch.checkout.apply import open_work_tree, series_writes
 from xlapatch.checkout.open import Checkout, is_absent
 from xlapatch.errors import Problem, Refused, Unavailable
 from xlapatch.manifest.schema import Manifest
-from xlapatch.repo import worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.series.apply import ensure_xla, prepare
 from xlapatch.series.jax_patches import PREFIX, JaxPatches, ensure_jax, is_jaxs
 from xlapatch.series.load import Series
 from xlapatch.series.request import Request
-from xlapatch.source.languages import HEADERS, SOURCES
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.remarks import tell
@@ -87,12 +84,7 @@ class Inputs:
 @dataclass(frozen=True)
 class QuickPlan:
     inputs: Inputs
-    xla: Path
-    outcomes: Sequence[CarriedPatch]
-    change: Change
-    """The change from the XLA that the wheel stands for, to the checkout with the series and the user's edits."""
-    untouched: Change
-    """Files that are stock in the build, and not on the disk, as those of a patch that is applied but skipped."""
+    code: ChangedCode
     files: Triage
     record: Record
     """The record that the build will have, as yet without wheels."""
@@ -141,7 +133,7 @@ def without_refused(plan: QuickPlan, refused: Mapping[str, str]) -> QuickPlan:
     problems = []
     for path, why in refused.items():
         causes = plan.files.sources.get(path, [path])
-        patches = list(dict.fromkeys(name for cause in causes for name in touching(plan.outcomes, cause)))
+        patches = list(dict.fromkeys(name for cause in causes for name in touching(plan.code.outcomes, cause)))
         for name in patches:
             if name.startswith(PREFIX):
                 dropped.setdefault(name, f"{path} {why}")
@@ -171,16 +163,10 @@ def _plan(inputs: Inputs, dropped: Mapping[str, str]) -> QuickPlan:
         outcomes, writes = _carry(inputs.series, request, checkout, _kept(inputs.jax, dropped))
         disk = FolderTree(checkout.root)
         writes |= {edit.new_path: _carried(edit, Overlay(disk, writes), commit) for edit in inputs.edits}
-        patched = Overlay(disk, writes)
-        source = sources.of_xla(checkout, series_writes(outcomes), writes, commit)
-        stock = checkout.repo.tree(commit, checkout.prefix)
-        change = change_between(stock, {path: patched.get(path) for path in source.changed})
-        untouched = change_between(disk, {path: file for path, file in writes.items() if path not in source.changed})
-        files = triage(change, patched, inputs.options.backend, inputs.options.most_includers)
-        if files.headers:
-            _require_all_includers(checkout.repo, checkout.root)
-        record = _record(inputs, checkout.repo, source, outcomes, files.left_out, dropped)
-    plan = QuickPlan(inputs, checkout.root, outcomes, change, untouched, files, record, dropped)
+        code = ChangedCode.of(checkout, commit, outcomes, writes)
+        files = code.triage(inputs.options.backend, inputs.options.most_includers)
+        record = _record(inputs, checkout.repo, code.source, outcomes, files.left_out, dropped)
+    plan = QuickPlan(inputs, code, files, record, dropped)
     of_jax = series_writes([outcome for outcome in outcomes if is_jaxs(outcome)])
     if refused := {path: why for path, why in files.unlikely.items() if path in of_jax} | files.refused:
         return without_refused(plan, refused)
@@ -293,10 +279,3 @@ def _named_release(manifest: Manifest, jax: JaxCheckout | None, repo: Repo, comm
     if tag and repo.resolve(manifest.xla.base) in (commit, None):
         return tag[1]
     return None
-
-
-def _require_all_includers(repo: Repo, root: Path) -> None:
-    for path in sorted(worktree.outside_sparse_checkout(repo, CODE_FOLDERS)):
-        if path.endswith((*SOURCES, *HEADERS)) and not os.path.lexists(root / path):
-            message = f"{path} is outside the sparse checkout, and may include a changed header"
-            raise Unavailable(message, f"Run: git -C {root} sparse-checkout add {' '.join(CODE_FOLDERS)}")

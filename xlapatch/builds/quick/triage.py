@@ -16,7 +16,7 @@ from xlapatch.source.languages import DEVICE_CODE, GENERATORS, HEADERS, SOURCES,
 from xlapatch.source.outline import scope_of, text_of
 from xlapatch.system.trees import Change, FileChange, Tree
 
-_GPU = re.compile(r"(^|[/_])(gpu|cuda|nccl|nvshmem|triton)[/_.]")
+GPU = re.compile(r"(^|[/_])(gpu|cuda|nccl|nvshmem|triton)[/_.]")
 _OTHER_DEVICE = re.compile(r"(^|[/_])(rocm|rccl|amdgpu|sycl|intel_gpu|tpu)[/_.]")
 _MAKES_OPTIONS = ("xla/debug_options_flags.", "xla/debug_options_parsers.", "xla/parse_flags_from_env.")
 """jaxlib reads XLA_FLAGS with its own copy of these, and hands the plugin the finished options."""
@@ -95,7 +95,7 @@ def _needless(path: str, backend: str, reach: Reach) -> str | None:
         why = "is a test"
     elif _OTHER_DEVICE.search(path) and not path.endswith(HEADERS):
         why = "is for a device that the wheel does not support"
-    elif backend == "cpu" and (_GPU.search(path) or _OTHER_DEVICE.search(path)):
+    elif backend == "cpu" and (GPU.search(path) or _OTHER_DEVICE.search(path)):
         why = "is only for GPUs"
     else:
         return None

@@ -1,30 +1,22 @@
-"""Gives a wheel the LLVM headers that it leaves out: those of the nearest release, bridged to fit the wheel's MLIR.
-
-A package manager does the download, since it knows the user's mirror and checks the package's checksum.
-"""
+"""Gives a wheel the LLVM headers that it leaves out: those of the nearest release, bridged to fit its MLIR."""
 
 import contextlib
-import json
-import os
 import re
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from xlapatch.builds.toolchain import packages
+from xlapatch.builds.toolchain.packages import Package
 from xlapatch.builds.toolchain.recipes import versioned
-from xlapatch.errors import Problem, Unavailable
+from xlapatch.errors import Unavailable
 from xlapatch.system import cache, processes
 from xlapatch.system.cache import CacheFolder
-from xlapatch.system.folder import locked, replace_file
+from xlapatch.system.folder import replace_file
 from xlapatch.system.remarks import tell
 
 _FOLDERS = ("llvm", "llvm-c")
-_CONDAS = ("micromamba", "mamba", "conda")
-_NETWORK_FAILED = re.compile(
-    r"failure resolving|(Could not|Couldn't|Unable to) (connect|resolve)|CONNECTION FAILED", re.I
-)
 _REPEATED = b"""\
 #pragma once
 #include <cstddef>
@@ -106,85 +98,23 @@ def obtain(release: int) -> Path:
 
 def download(release: int) -> Path:
     """Put the headers of `release` in the cache, and return their folder."""
-    prefix = _prefix(release)
-    failures: list[Problem] = []
-    with locked(prefix.parent):
-        for fetch in (_from_apt, _from_conda):
-            if release_of(prefix / "include") == release:
-                break
-            with tempfile.TemporaryDirectory(prefix=".part-", dir=prefix.parent) as scratch:
-                try:
-                    _keep(list(fetch(release, Path(scratch))), Path(scratch), prefix)
-                except Unavailable as error:
-                    failures += error.problems
-    if release_of(prefix / "include") != release:
-        command = shlex.join(["micromamba", *_conda_words(release, prefix)])
-        hint = f"Run: {command}\nOr pass --include with a folder that has them."
-        causes = "; ".join(failure.message for failure in failures)
-        network = any(failure.network for failure in failures)
-        raise Unavailable(f"the headers of LLVM {release} are missing: {causes}", hint, network=network)
+    prefix, package = _prefix(release), f"llvmdev={release}"
+    choices = [
+        Package(
+            packages.from_apt, f"llvm-{release}-dev", [f"usr/include/{name}-{release}/{name}" for name in _FOLDERS]
+        ),
+        Package(packages.from_conda, package, [f"include/{name}" for name in _FOLDERS]),
+    ]
+    if (prefix / "include").is_dir() and release_of(prefix / "include") != release:  # The hint's command was cut short.
+        shutil.rmtree(prefix)
+    command = shlex.join(["micromamba", *packages.conda_words(package, prefix)])
+    hint = f"Run: {command}\nOr pass --include with a folder that has them."
+    packages.obtain(prefix / "include", choices, f"the headers of LLVM {release}", hint)
     return prefix / "include"
 
 
 def _prefix(release: int) -> Path:
     return CacheFolder.HEADERS.made() / f"llvm-{release}"
-
-
-def _announce(package: str, size: int) -> None:
-    folder = CacheFolder.HEADERS.path
-    tell(f"Downloading {package} for LLVM's headers: {size / 1e6:,.0f} MB. They are kept in {folder}.")
-
-
-def _keep(folders: Sequence[Path], scratch: Path, prefix: Path) -> None:
-    if not all(folder.is_dir() for folder in folders):
-        raise Unavailable("the package does not hold them", "")
-    draft = scratch / "kept/include"
-    draft.mkdir(parents=True)
-    for folder in folders:
-        folder.rename(draft / folder.name)
-    shutil.rmtree(prefix, ignore_errors=True)
-    draft.parent.rename(prefix)
-
-
-def _from_apt(release: int, scratch: Path) -> Iterator[Path]:
-    package = f"llvm-{release}-dev"
-    listing = _run(["apt-get", "download", "--print-uris", package], scratch)
-    if not (found := re.search(r"^'.+' (\S+) (\d+) \w+:\w+$", listing, re.MULTILINE)):
-        raise Unavailable(f"apt-get lists no {package}", "")
-    _announce(package, int(found[2]))
-    _run(["apt-get", "download", package], scratch)
-    _run(["dpkg-deb", "--extract", found[1], "files"], scratch)
-    return (scratch / f"files/usr/include/{name}-{release}/{name}" for name in _FOLDERS)
-
-
-def _from_conda(release: int, scratch: Path) -> Iterator[Path]:
-    program = next(filter(shutil.which, _CONDAS), _CONDAS[0])
-    command = [program, *_conda_words(release, scratch / "files")]
-    plan = _run([*command, "--dry-run", "--json"], scratch)
-    try:
-        wanted = json.JSONDecoder().raw_decode(plan, plan.index("{"))[0]["actions"].get("FETCH", [])
-    except (ValueError, LookupError):
-        raise Unavailable(f"{program} lists no llvmdev {release}", "") from None
-    for package in wanted:
-        _announce(package["fn"], package["size"])
-    _run(command, scratch)
-    return (scratch / "files/include" / name for name in _FOLDERS)
-
-
-def _conda_words(release: int, prefix: Path) -> list[str]:
-    channel = ["--override-channels", "--channel", "conda-forge"]
-    return ["create", "--yes", "--no-deps", "--prefix", str(prefix), *channel, f"llvmdev={release}"]
-
-
-def _run(command: Sequence[str], folder: Path) -> str:
-    if not shutil.which(command[0]):
-        raise Unavailable(f"{command[0]} is not installed", "")
-    lines: list[str] = []
-    if processes.run(command, lines.append, cwd=folder, env={**os.environ, "LC_ALL": "C"}) != 0:
-        errors = [line.strip() for line in lines if re.match(r"E: |error|critical", line, re.IGNORECASE)]
-        cause = re.sub(r"\w+://\S+ *", "", next(iter(errors), "it failed"))  # An address may hold a password.
-        raise Unavailable(f"{command[0]}: {cause}", "", network=any(map(_NETWORK_FAILED.search, lines)))
-    return "\n".join(lines)
 
 
 def bridge(mlir: Path | None, llvm: Path | None) -> Path | None:

@@ -12,7 +12,7 @@
 #include "xla/hlo/pass/hlo_pass_interface.h"
 #include "xla/service/hlo_verifier.h"
 
-// Written from the pass test.
+// Written from the pass test. For stock XLA it gives no pass, if that is new.
 std::unique_ptr<xla::HloPassInterface> MakePass();
 // In execute.cc, which is linked only when it is needed, since it takes MLIR's and LLVM's headers.
 __attribute__((weak)) absl::Status Execute(xla::HloModuleProto program, int partitions);
@@ -31,7 +31,8 @@ void Run(const std::string& text, int partitions, bool execute) {
   auto module = xla::ParseAndReturnUnverifiedModule(text, config);
   if (Failed("unreadable", module.status())) return;
   const xla::HloModuleProto before = (*module)->ToProto();
-  if (Failed("error", MakePass()->Run(module->get()).status())) return;
+  const auto pass = MakePass();
+  if (pass && Failed("error", pass->Run(module->get()).status())) return;
   std::cout << "\n@@module\n" << (*module)->ToString() << std::flush;
   xla::HloVerifier verifier(/*layout_sensitive=*/false, /*allow_mixed_precision=*/true);
   if (Failed("invalid", verifier.Run(module->get()).status())) return;
