@@ -93,7 +93,7 @@ def test_another_machine_takes_up_the_build_and_installs_it_for_the_tests(nights
         monkeypatch.setenv("XDG_CACHE_HOME", str(nights.forge.root / machine))
         nights.run(stages)
     # A compute node may have no network, so by now neither pip nor git may be needed.
-    monkeypatch.setattr("xlapatch.builds.full.environment.install_step", None)
+    monkeypatch.setattr("xlapatch.builds.install.install_step", None)
     monkeypatch.setattr("xlapatch.repo.remote.fetch", None)
     report = nights.run("test,report", code=3)
     assert report["id"] == first["id"] and report["stages"]["apply"]["state"] == "not-run"

@@ -95,7 +95,7 @@ def check(series: Series, request: Request, options: CheckOptions, progress: Pro
         if checkout.repo and checkout.stock_commit:
             day = checkout.repo.commit(checkout.stock_commit).date
         if options.tests is not None:
-            commit = WheelChooser(checkout, series.manifest, options.toolchain.wheel).commit
+            commit = WheelChooser(checkout, series.manifest, options.toolchain.wheel, "cpu").commit
             code = ChangedCode.of(checkout, commit, outcomes, writes)
     forget_old_results()
     with tempfile.TemporaryDirectory(prefix="xlapatch-check-") as scratch:
