@@ -104,7 +104,8 @@ def test_edits_that_are_not_yet_saved_are_checked(world, check):
 
 def test_a_compiler_that_is_killed_blames_nobody_and_is_not_remembered(world, check):
     world.patch("one", {USER: ("2 *", "3 *")})
-    script = f'#!/bin/sh\ncase "$*" in *user.cc) [ -e {world.root}/full ] && kill -9 $$;; esac\nexec {programs.need("c++")} "$@"\n'
+    dies = f'case "$*" in *user.cc) [ -e {world.root}/full ] && kill -9 $$;; esac'
+    script = f'#!/bin/sh\n{dies}\nexec {programs.need("c++")} "$@"\n'
     write(world.root, {"cxx": Script(script), "full": ""})
     assert answers(check("--cxx", "./cxx", code=3)) == {USER: "unchecked"}
     (world.root / "full").unlink()
