@@ -102,6 +102,10 @@ def test_a_wheel_that_is_given_stands_for_upstreams_commit_and_the_manifests_for
     report = world.run("build", "--quick", "--dry-run", "--json").json
     assert (report["xla"]["commit"], report["sources"]) == (world.base, [path_of("helper")])
     assert report["tensorflow"] == "toy-flow==1.0"
+    beyond = world.upstream("Change a header", {"xla/box.h": ONE})
+    git(world.xla, "checkout", "-q", "--detach", "main")
+    report = world.run("build", "--quick", "--dry-run", "--json").json
+    assert (report["xla"]["commit"], report["distance"], report["sources"]) == (beyond, 2, [])
 
 
 def test_another_platform_device_or_kind_of_checkout_is_refused(world, quick):

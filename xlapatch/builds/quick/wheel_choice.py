@@ -55,7 +55,8 @@ class WheelChooser:
         return upstream or head
 
     def _has_headers_of(self, other: str) -> bool:
-        return not self._repo.git.ask("diff-tree", "-r", "--name-only", self.commit, other, "--", "*.h", "*.proto")
+        paths = self._repo.git.entries("diff-tree", "-r", "-z", "--name-only", self.commit, other)
+        return not any(path.endswith((".h", ".proto")) for path in paths)
 
     def choose(self, *, nearest: bool, may_download: bool) -> WheelChoice:
         """Find the commit's own wheel. With `nearest`, settle for another commit's."""
