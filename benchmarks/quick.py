@@ -21,7 +21,7 @@ from xlapatch.system.cache import cache_root
 from xlapatch.system.processes import XLAPATCH
 
 PASSES = {
-    "xla/hlo/transforms/collectives/all_reduce_combiner.cc": "AllReduceCombiner::RunWithKeyCombiner(",
+    "xla/hlo/transforms/collectives/all_reduce_combiner.cc": "AllReduceCombiner::RunImpl(",
     "xla/service/sharding_propagation.cc": "ShardingPropagation::RunImpl(",
 }
 
