@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import time
+from dataclasses import asdict
 from xml.etree import ElementTree
 
 import programs
@@ -14,6 +15,8 @@ from world import git, snapshot, write, xlapatch
 
 from xlapatch.automation.night import NightPatch, Stage, StageState
 from xlapatch.automation.stages import RUNNERS, _doubts
+from xlapatch.builds.check.run_tests import CaseResult, XlaTestResult
+from xlapatch.builds.check.workspace import Answer
 from xlapatch.carry.verdicts import NameKind, StaleName, Suggestion, Verdict
 from xlapatch.system.processes import XLAPATCH
 
@@ -277,6 +280,22 @@ def test_after_a_failed_check_the_next_command_bisects_from_the_last_night_that_
     words = night(StageState.FAILED, 1)["next"]
     assert words[1:6] == ["bisect", "--good", good[:12], "--bad", bad[:12]] and words[-2:] == ["--skip", SERIES[3]]
     assert xlapatch(*words[1:], "--json", "--", "sh", "-c", "! grep -s Bad README.md").json["commit"] == bad
+
+
+def test_one_of_xlas_tests_that_the_series_breaks_fails_the_check_stage_by_name(nights, monkeypatch):
+    def check(command, words, log, environment):
+        assert "--tests" in words
+        result = XlaTestResult("xla/a_test.cc", cases[0].answer, cases=tuple(cases))
+        rest = {"summary": "", "files": [], "pass_tests": [], "stale_breaks": []}
+        return {"exit": int(result.answer is Answer.FAILS), "tests": [asdict(result)], **rest}
+
+    monkeypatch.setattr("xlapatch.automation.stages.run_xlapatch", check)
+    cases = [CaseResult("A.Adds", Answer.PASSES), CaseResult("A.Merges", Answer.BROKEN)]
+    nights.run("fetch,check")
+    cases[0] = CaseResult("A.Adds", Answer.FAILS, output="Expected 2.")
+    report = nights.run("fetch,check,report", code=1)
+    assert report["failed_xla_tests"] == ["A.Adds"] and report["stages"]["check"]["output"] == "Expected 2."
+    assert "The test A.Adds of XLA's now fails" in (nights.out / "summary.md").read_text()
 
 
 RELEASE_1 = """{"schema": 1, "nights": [{"id": "20260701-021700", "started": "2026-07-01T02:17:00+00:00", "series": "s",

@@ -28,6 +28,7 @@ STATUS_PAGE, REBASE_DIFF, GPU = _FILES = ("status.html", "rebase.diff", "gpu.txt
 LOGS, WHEELS, PLUGIN, TESTS, QUICK_TESTS = _FOLDERS = ("logs", "wheels", "plugin", "tests", "quick-tests")
 TEST_FOLDERS = {QUICK_TEST: QUICK_TESTS, "test": TESTS}
 """For each stage that runs the suite, the folder of its results. Its JUnit file has that name and `.xml`."""
+_FAILURE_FIELDS = {"check": "failed_xla_tests", QUICK_TEST: "failed_quick_tests", "test": "failed_tests"}
 _HISTORY_FILE = "nights.json"
 _RUNS = "runs"
 _REMEMBERED = 30
@@ -109,6 +110,7 @@ class Night:
     wheel_xla: CommitInfo | None = None
     """The commit whose headers that wheel has. It may come before `xla`, unless the night follows the wheel."""
     failed_quick_tests: tuple[str, ...] = ()
+    failed_xla_tests: tuple[str, ...] = ()
     carries_to: CommitInfo | None = None
     """The last commit on the way to `xla` that the whole series carries onto."""
 
@@ -120,16 +122,12 @@ class Night:
         return max(codes, default=0)
 
     def failures(self, stage: str) -> tuple[str, ...]:
-        """List the cases that failed in a stage that runs the suite."""
-        if stage == QUICK_TEST:
-            return self.failed_quick_tests
-        return self.failed_tests
+        """List the cases that failed in a stage that runs tests."""
+        return tuple(getattr(self, _FAILURE_FIELDS[stage]))
 
-    def set_failures(self, stage: str, cases: tuple[str, ...]) -> None:
-        if stage == QUICK_TEST:
-            self.failed_quick_tests = cases
-        else:
-            self.failed_tests = cases
+    def set_failures(self, stage: str, cases: Iterable[str]) -> None:
+        if stage in _FAILURE_FIELDS:
+            setattr(self, _FAILURE_FIELDS[stage], tuple(cases))
 
 
 @dataclass(frozen=True)

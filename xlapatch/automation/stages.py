@@ -296,7 +296,7 @@ def _apply(run: StageRun) -> Stage:
 
 def _check(run: StageRun) -> Stage:
     run.check_out(run.commit)
-    words = ["--accept-review"]
+    words = ["--tests", "--accept-review"]
     dated = re.fullmatch(r"(.+nightly.*)==.+\.dev\d{8}", run.manifest.check.wheel or "")
     if run.matching_wheel:
         words += ["--wheel", run.matching_wheel]
@@ -316,6 +316,14 @@ def _check(run: StageRun) -> Stage:
     for test in report["pass_tests"]:
         if test["why"]:
             findings.append(f"{test['patch']}: pass test {test['answer']}: {test['why']}.")
+    failed = {}
+    for test in report["tests"]:
+        if test["why"]:
+            findings.append(f"{test['path']} {test['answer']}: {test['why']}.")
+        failed |= {case["name"]: case["output"] for case in test["cases"] if case["answer"] == "fails"}
+    run.night.set_failures(run.name, failed)
+    findings = [*(f"{name} fails with the series." for name in failed), *findings, *report["stale_breaks"]]
+    errors += failed.values()
     state = {0: StageState.PASSED, 1: StageState.FAILED}.get(report["exit"], StageState.PARTIAL)
     return Stage(state, report["summary"], tuple(findings), "".join(errors[:1]))
 
@@ -507,7 +515,7 @@ def _suite(run: StageRun, build: str | None, *options: str | Path) -> Stage:
         for case in part["cases"]:
             if case["outcome"] == "failed":
                 failed[case["name"] + suffix] = case["message"].partition("\n")[0]
-    run.night.set_failures(run.name, tuple(failed))
+    run.night.set_failures(run.name, failed)
 
     findings = (*(f"{name}: {message}" for name, message in failed.items()), *report["unproven"])
     used, state, summary = report["environment"], StageState(report["state"]), "; ".join(tallies)

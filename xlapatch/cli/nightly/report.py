@@ -35,7 +35,7 @@ _FILES = {
     names.QUICK_TESTS: "The HLO and the logs of the tests on the quick build",
 }
 _BISECTED = {"check": [], QUICK_TEST: ["--quick", "--backend", "cuda"]}
-"""The options of `bisect` that repeat a stage."""
+"""The options of `bisect` that repeat a stage. It does not run XLA's own tests."""
 # The worst comes first.
 _TROUBLES = {
     StageState.FAILED: "The {} stage failed",
@@ -142,7 +142,7 @@ class NightReport:
             return ["rebase", "--onto", commit, "--fetch"]
         if self.state is StageState.ATTENTION:
             return ["flags", "--upstream", commit, "--fetch"]
-        if self.state is StageState.FAILED and worst[0] in _BISECTED:
+        if self.state is StageState.FAILED and worst[0] in _BISECTED and not night.failed_xla_tests:
             passed = [old.xla for old in self._earlier if old.stages[worst[0]].state is StageState.PASSED]
             good = passed[-1].commit if passed and passed[-1] else night.base
             if not commit.startswith(good):
@@ -196,7 +196,7 @@ class NightReport:
             for name in STAGES[:-1]:
                 if last.stages[name].state != night.stages[name].state:
                     yield NightChange("stage", name, last.stages[name].state, night.stages[name].state)
-        for stage, suffix in (("test", ""), (QUICK_TEST, " of the quick build")):
+        for stage, suffix in (("check", " of XLA's"), (QUICK_TEST, " of the quick build"), ("test", "")):
             if last := self._last_answer(stage):
                 failed, fails = last.failures(stage), night.failures(stage)
                 yield from (NightChange("test", case + suffix, None, "failed") for case in fails if case not in failed)
