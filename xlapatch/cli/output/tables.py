@@ -13,9 +13,9 @@ _COLOURS = {
     "green": "clean merged unchanged rewritten compiles passes passed",
     "yellow": "review partial needs-review left-behind unchecked refused "
     "attention network timed-out unavailable interrupted",
-    "cyan": "upstreamed retired dropped squashed",
+    "cyan": "upstreamed retired dropped squashed broken",
     "red": "conflict blocked needs-editing waiting fails failed",
-    "dim": "off not-run",
+    "dim": "off not-run skipped",
 }
 _WIDEST_NAME = 28
 _LONGEST_SIDE = 24
