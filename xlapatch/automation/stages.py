@@ -316,7 +316,7 @@ def _check(run: StageRun) -> Stage:
     for test in report["pass_tests"]:
         if test["why"]:
             findings.append(f"{test['patch']}: pass test {test['answer']}: {test['why']}.")
-    failed = {}
+    failed: dict[str, str] = {}
     for test in report["tests"]:
         if test["why"]:
             findings.append(f"{test['path']} {test['answer']}: {test['why']}.")
