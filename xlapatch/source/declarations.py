@@ -31,7 +31,8 @@ _TYPE = re.compile(
 _TYPE_HEAD = re.compile(
     rb"\b(enum(?: class| struct)?|class|struct|union|message|oneof)\b\s*(?:[A-Z_]{4,}\s+)?(?:\w+::)*(\w*)"
 )
-_DECLARATION_ENDS = re.compile(rb"(?=\s*+(?:[(=;{},)\[]|:(?!:)|final\b|[A-Z_]{4,}[ (;]))")
+_BEFORE_USE = (b".", b"->", b"(", b"!", b"= ", b"return ")
+_MAY_FOLLOW = re.compile(rb"\s*+(?:[(=;{},)\[]|:(?!:)|final\b|[A-Z_]{4,}[ (;])")
 _BASES = re.compile(rb"\s*(?:final\s*)?(:[^;{]*)?\{")
 _ALIASED = re.compile(rb"[^=;]*=([^;]*)")
 _ENDING = re.compile(rb"[^;{]*.?")
@@ -74,6 +75,14 @@ class Declaration(NamedTuple):
         """What stays the same when a declaration only moves within its file."""
         return self.owner, self.text, *self.template
 
+    @property
+    def overrides(self) -> bool:
+        return not words_of(self.ending).isdisjoint((b"override", b"final"))
+
+    @property
+    def is_virtual(self) -> bool:
+        return self.overrides or self.type.startswith(b"virtual")
+
 
 class Reference(NamedTuple):
     name: bytes
@@ -92,6 +101,8 @@ class Reference(NamedTuple):
     is_discarded: bool = False
     """Whether it is a call that ends its statement and whose result goes nowhere."""
     is_in_std_call: bool = False
+    overrides: bool = False
+    """Whether it is a method of the class `qualifier`, which needs one like it in a base class."""
 
 
 class Code:
@@ -140,21 +151,19 @@ class Code:
             return False
         return not re.search(rb'\bnamespace\b|extern ""', self.statement_before(block))
 
+    def _mentions(self, name: bytes) -> Iterator[tuple[int, int]]:
+        """Find the offset and the line of each mention."""
+        offsets = list(occurrences(self.text, name))
+        return zip(offsets, line_numbers(self.text, offsets), strict=True)
+
     def declarations(self, name: bytes) -> Iterator[Declaration]:
-        escaped = re.escape(name)
-        offsets = list(
-            map(
-                re.Match.start,
-                re.finditer(rb"%b(?<![\w.(!]%b)%b" % (escaped, escaped, _DECLARATION_ENDS.pattern), self.text),
-            )
-        )
-        for offset, line in zip(offsets, line_numbers(self.text, offsets), strict=True):
+        for offset, line in self._mentions(name):
             yield from self._declarations_at(name, offset, line)
 
     def _declarations_at(self, name: bytes, offset: int, line: int) -> Iterator[Declaration]:
-        before = self.statement_before(offset)
-        if before.endswith((b".", b"->", b"= ", b"return ")):
+        if not _MAY_FOLLOW.match(self.text, offset + len(name)) or self.text.endswith(_BEFORE_USE, 0, offset):
             return
+        before = self.statement_before(offset)
         block = self.block_at(offset)
         keyword, owner = self.type_of(block)
         plain = Declaration(Kind.VARIABLE, name, line, owner)
@@ -209,14 +218,16 @@ class Code:
         return found._replace(kind=Kind.CLASS, type=bases[1] or b"", is_qualified=False)
 
     def references(self, name: bytes, lines: set[int]) -> Iterator[Reference]:
-        """Read the mentions of `name` on these lines that do not declare it."""
-        offsets = list(occurrences(self.text, name))
-        for offset, line in zip(offsets, line_numbers(self.text, offsets), strict=True):
-            if line in lines and not (
-                _DECLARATION_ENDS.match(self.text, offset + len(name))
-                and any(self._declarations_at(name, offset, line))
-            ):
+        """Read the mentions of `name` on these lines that need a declaration somewhere else."""
+        for offset, line in self._mentions(name):
+            if line not in lines:
+                continue
+            declaration = next(self._declarations_at(name, offset, line), None)
+            if not declaration:
                 yield self._reference_at(name, offset, line)
+            elif declaration.overrides:
+                count = len(declaration.parameters)
+                yield Reference(name, line, qualifier=declaration.owner, arguments=count, overrides=True)
 
     def _reference_at(self, name: bytes, offset: int, line: int) -> Reference:
         before = self.statement_before(offset)

@@ -4,13 +4,14 @@ import ast
 import posixpath
 import re
 from collections.abc import Hashable, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from xlapatch.errors import BadInput
 from xlapatch.source.declarations import Code, Declaration, Kind, parameter_type
 from xlapatch.source.languages import Language, is_build_file
 from xlapatch.source.names import Source
-from xlapatch.source.outline import scope_at, squeezed, surroundings_at, text_of
+from xlapatch.source.outline import line_numbers, scope_at, squeezed, surroundings_at, text_of
 from xlapatch.source.targets import Label, labels_in, loads_in, parse_starlark
 from xlapatch.source.tokens import split_arguments, without_comments
 from xlapatch.system.text import decode
@@ -51,7 +52,9 @@ def definitions(source: Source, path: str, runs: Sequence[range]) -> list[Defini
     if source.language is Language.PROTO:
         return list(_proto_definitions(Code(without_comments(source.data, Language.PROTO)), source.data))
     if source.language is Language.CPP:
-        found = (*_declared(source, runs), *_cases(source.cpp), *_enumerator_values(source.cpp))
+        found = [*_declared(source, runs), *_enumerator_values(source.cpp)]
+        if _CASE.search(source.code_in(runs)):
+            found += _cases(source.cpp)
         return [definition._replace(branch=_around(source, definition.line, b"#")) for definition in found]
     if source.language is Language.STARLARK:
         return list(_starlark_definitions(source.data, path, runs))
@@ -64,8 +67,9 @@ def _around(source: Source, line: int, kind: bytes) -> tuple[bytes, ...]:
 
 def _proto_definitions(code: Code, data: bytes) -> Iterator[Definition]:
     taken: dict[int, list[tuple[int, int, str]]] = {}  # By the brace of a message: each number, its line and its name.
-    for offset, name, numbers in _proto_entries(code):
-        block, line = code.block_at(offset), code.line_at(offset)
+    items = sorted(_proto_entries(code), key=itemgetter(0))
+    for (offset, name, numbers), line in zip(items, line_numbers(code.text, map(itemgetter(0), items)), strict=True):
+        block = code.block_at(offset)
         if code.type_of(block)[0] == b"oneof":
             block = code.block_at(block)
         is_reserved = code.text.startswith(b"reserved", offset)

@@ -76,6 +76,8 @@ class IncludeGraph:
 
     def resolve(self, include: str, written_in: str) -> str | None:
         """Find the file that an include names, or the `.proto` that generates it. Return None if it is not here."""
+        if "./" not in include and self.has(include):
+            return include
         name, folder = _GENERATED.sub(".proto", include), posixpath.dirname(written_in)
         if "./" in name:
             name = posixpath.normpath(posixpath.join(folder, name))

@@ -35,7 +35,7 @@ _LISTED_BY_MACRO = re.compile(rb"\\\n\s*+\w+\((k[A-Z]\w*)")
 _OTHER_LOCALS = re.compile(
     rb"auto[ &]*\[([\w\s,]+)\]|TEST\w*\(\s*\w+,\s*(\w+)|[\[,]\s*+&?(\w+) =|, [*&]?(\w+);|\(\*(\w+)\)\("
 )
-_PROTO_NAME = re.compile(rb"\b(message|enum|oneof|service|rpc)\s+(\w+)|(?:\b([\w.]+)>?\s+)?\b(\w+)\s*=\s*(-?\d+)")
+_PROTO_NAME = re.compile(rb"\b(message|enum|oneof|service|rpc)\s+(\w+)|\b(?:([\w.]++)>?\s++)?(\w++)\s*+=\s*(-?\d+)")
 _ACCESSORS = (b"%s", b"set_%s", b"has_%s", b"add_%s", b"clear_%s", b"mutable_%s", b"release_%s", b"%s_size", b"%s_case")
 _BINDING = re.compile(
     rb"\b(?:def|class)\s+(\w+(?:\([^)]*)?)|^[ \t]*+([\w, ]+?)(?::[^=\n]+)? =(?!=)"

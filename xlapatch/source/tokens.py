@@ -34,6 +34,7 @@ _TOKEN = re.compile(rb"\s*+(%b)" % _ANY_TOKEN)
 _SPACED_TOKEN = re.compile(rb"(\s*+)(%b)" % _ANY_TOKEN)
 WORD = re.compile(rb"\w+")
 IDENTIFIER = re.compile(rb"[A-Za-z_]\w*")
+_WORD_START, _WORD_END = re.compile(rb"(?<!\w)"), re.compile(rb"(?!\w)")
 _SPACE_FOR_SIGNS = re.sub(rb"\W", b" ", bytes(range(256)))
 
 _LIST_ITEM = re.compile(rb"""\s*(?:(#\s*include\s*["<][^">]+[">])\s*(?://.*)?|("[^"]*"),\s*(?:#.*)?)\s*""")
@@ -133,8 +134,7 @@ def occurrences(text: bytes, word: bytes) -> Iterator[int]:
     """Find each offset at which `word` stands as a whole word. This is far quicker than a pattern with `\\b`."""
     start = -1
     while (start := text.find(word, start + 1)) >= 0:
-        end = start + len(word)
-        if not words_of(text[start - 1 : start] + text[end : end + 1]):
+        if _WORD_START.match(text, start) and _WORD_END.match(text, start + len(word)):
             yield start
 
 

@@ -233,6 +233,31 @@ class TestChangedDeclarations:
         old, new = classes(Buffer="int size(int axis);") + rest, classes(Buffer=member) + rest
         assert methods(calling(line, old, new, parameter)) == [method] * expected
 
+    @pytest.mark.parametrize(
+        ("new", "expected"),
+        [
+            ("virtual bool Run(Module* module, int level = 0);", ["changed-declaration"]),
+            ("bool Run(Module* module);", ["changed-declaration"]),
+            ("virtual bool Run(Module* renamed) = 0;", []),
+        ],
+    )
+    def test_an_override_must_match_a_virtual_method(self, new, expected):
+        mine = INCLUDE + "class Mine : public Pass {\n  bool Run(Module* module) override;\n};\n"
+        old = classes(Pass="virtual bool Run(Module* module);")
+        assert methods(findings({HEADER: old}, {OTHER: mine}, {HEADER: classes(Pass=new)})) == expected
+
+    def test_a_member_is_found_through_an_alias_of_a_mixin(self):
+        new = classes(Base="int size();") + "class Mixin : public T {};\nusing Buffer = Mixin<Base>;"
+        assert calling("a.size();", classes(Buffer="int size();"), new) == []
+
+    @pytest.mark.parametrize("upstream_calls", [True, False])
+    def test_a_function_that_upstream_calls_too_is_declared_somehow(self, upstream_calls):
+        user = INCLUDE + "void Run() {\n%s}\n\nvoid Other() {\n  One();\n  Two();\n%s}\n"
+        call, namesake = "  Make();\n", classes(Factory="void Make();")
+        base = {HEADER: "void Make();\n" + namesake, USER: user % ("", "")}
+        theirs = {HEADER: '#include "generated.h.inc"\n' + namesake, USER: user % ("", call * upstream_calls)}
+        assert bool(findings(base, {USER: user % (call, "")}, theirs)) != upstream_calls
+
     def test_a_member_that_moved_to_a_base_class_is_still_there(self):
         new = classes(Base="int size();") + "class Buffer : public ns::Base {};"
         assert calling("a.size();", classes(Buffer="int size();"), new) == []

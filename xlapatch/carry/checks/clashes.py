@@ -35,8 +35,10 @@ _MOST_USERS_READ = 200
 
 def duplicates(file: PatchedFile, comparison: Comparison) -> Iterator[Note]:
     """Find what the patch's lines define, and the merged file has a second time."""
-    pairs = _doubled(comparison.target.source(file.path), file)
     origin = comparison.written_as(file)
+    if origin and origin.text == file.text:
+        return
+    pairs = _doubled(comparison.target.source(file.path), file)
     if pairs and origin:
         as_written = {ours.what for ours, _ in _doubled(comparison.base.source(origin.path), origin)}
         pairs = [pair for pair in pairs if pair[0].what not in as_written]
@@ -97,7 +99,7 @@ def changed_references(file: PatchedFile, comparison: Comparison) -> Iterator[No
                 text += f", which {removal.step.commit[:10]} changed"
             text += f"; {new.path}:{new.declaration.line + 1} has {_quoted(new)}"
             yield Note(Method.CHANGED_DECLARATION, file.path, text)
-        elif has(comparison.base.stock.source(old.path)):
+        elif has(comparison.base.stock.source(old.path)) and not after.cannot_read(reference.name):
             yield MissingName(reference.name, step=step_of(removal))
 
 
@@ -140,11 +142,8 @@ class StillUsed:
             source = self._unpatched.source(path)
             shared |= {name for name in removed[path] if any(one.block is None for one in source.declarations(name))}
         edited = {file.old_path: file.new_path for file in self._change}
-        candidates = {
-            *self._files_using(map(os.fsdecode, shared), SUFFIXES[Language.CPP]),
-            *filter(removed.get, removed),
-        }
-        for user in sorted(candidates):
+        users = self._files_using(map(os.fsdecode, shared), SUFFIXES[Language.CPP])
+        for user in sorted({*users, *filter(removed.get, removed)}):
             if Language.of(user) is not Language.CPP or not self._comparison.target.has(user):
                 continue
             after = Lookup(self._comparison.target, user)

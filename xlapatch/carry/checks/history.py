@@ -2,7 +2,7 @@
 
 import contextlib
 import posixpath
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -57,18 +57,28 @@ class History:
             return step, None
 
     def find_removal(self, start: FileVersion, question: Hashable, has: Callable[[Source], bool]) -> Removal | None:
-        """Bisect the versions at one path for where `has` turns false. Return None if it holds for the last one.
+        """Look for where `has` turns false among the versions at one path."""
+        return self._bisect([start, *self.commits.versions_after(start)], question, has)
+
+    def find_removal_from(self, path: str, question: Hashable, has: Callable[[Source], bool]) -> Removal | None:
+        """Look for where `has` turns false for a file of the base, wherever it moves. Return None if it is unknown."""
+        with contextlib.suppress(MissingObject):
+            return self._bisect(self._histories.of(path), question, has)
+        return None
+
+    def _bisect(
+        self, versions: Sequence[FileVersion], question: Hashable, has: Callable[[Source], bool]
+    ) -> Removal | None:
+        """Bisect some versions of a file for where `has` turns false. Return None if it holds for the last one.
 
         `question` says what `has` asks, so that its answer for each version can be remembered.
         """
-        versions = [start, *self.commits.versions_after(start)]
-        language = Language.of(start.path).name
 
         def lacks(version: FileVersion) -> bool:
-            key = (question, language, version.oid)
+            key = (question, Language.of(version.path).name, version.oid)
             return not version.blob or not self._recall(key, lambda: has(self.source(version)))
 
-        if len(versions) == 1 or not lacks(versions[-1]) or lacks(start):
+        if len(versions) == 1 or not lacks(versions[-1]) or lacks(versions[0]):
             return None
         first = first_true(versions, lacks)
         return Removal(versions[first - 1], versions[first], self.commits.step_to(versions[first].position))
@@ -170,8 +180,7 @@ def try_removal(
 ) -> Removal | None:
     """Find where `has` turns false for a file of the base. Return None too if the history is not at hand."""
     if history:
-        with contextlib.suppress(MissingObject):
-            return history.find_removal(history.at_base(path), question, has)
+        return history.find_removal_from(path, question, has)
     return None
 
 

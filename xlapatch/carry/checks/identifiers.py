@@ -188,7 +188,7 @@ def _is_global(name: bytes, source: Source) -> bool:
 
 def _new_variable(history: History, removal: Removal, function: str, name: bytes) -> bytes | None:
     """Return what the removing commit renamed a variable to, if the target's function still has that."""
-    last = history.commits.version_at(removal.before.path, len(history.commits.steps))
+    last = history.commits.version_at(removal.after.path, len(history.commits.steps))
     before, after, now = (history.source(version).function(function) for version in (*removal[:2], last))
     new = agreed(substitutions(before.data, after.data, name))
     if new in _variables(now.code) - _variables(before.code) and new and is_renamed(before, before, after, name, new):

@@ -49,7 +49,10 @@ def _names_declared_by(other: PatchedFile, file: PatchedFile, comparison: Compar
         return set()
     source, new = comparison.target.source(file.path), comparison.base.source(other.path)
     old = source_of(texts_of(other.change)[0], other.language)
-    names = {name for name in new.declared_in(other.added) & file.added_names if name in source.uses(file.added).names}
+    names = source.uses(file.added).names
+    if other.language is not Language.PROTO:  # Most of the names that a proto declares are not in its text.
+        names = names & other.added_names
+    names = names and names & new.declared_in(other.added)
     names = {name for name in names if len(new.declarations(name)) > len(old.declarations(name))}
     if not names:
         return names

@@ -88,7 +88,7 @@ class Lookup:
                 return chain([first], owned)
             if all(not owner or self.type_named(owner) for owner in owners.difference(ruled_out)):
                 return iter(())
-        if is_common_word(name):
+        if is_common_word(name) or reference.overrides:
             return None
         return self._declared(name)
 
@@ -97,6 +97,8 @@ class Lookup:
         if reference.access:
             name = reference.subject and self.class_of(reference.subject, reference.access)
             return reached_from(filter(None, [name]), self._bases)
+        if reference.overrides:
+            return reached_from(self._bases(reference.qualifier), self._bases)
         if reference.qualifier.islower():
             return {b""}
         if reference.qualifier:
@@ -107,9 +109,16 @@ class Lookup:
     def _bases(self, name: bytes) -> list[bytes]:
         """List what a class derives from, or an alias stands for. A template's argument may be a base too."""
         declaration = self.type_named(name) or Declaration(Kind.CLASS)
-        if declaration.kind is Kind.ALIAS:
+        if declaration.type.partition(b"::")[0] in _LIBRARIES:
             return [_last_name(declaration.type)]
         return re.findall(rb"\b([A-Z]\w*|\w+(?=<))\b(?!::)", declaration.type)
+
+    def cannot_read(self, name: bytes) -> bool:
+        """Tell whether upstream's own lines, which compile, refer to a name for which no declaration is found."""
+        stock = self.tree.stock.source(self.path)
+        references = stock.references({name}, [range(len(stock.code_lines))])
+        plain = (reference for reference in references if not reference.access)
+        return any(not any(self.meanings(reference, self.owners(reference)) or ()) for reference in plain)
 
     def class_of(self, reference: Reference, access: bytes = b".") -> bytes | None:
         """Name the class of a variable or of a call's result; or with `->`, the class that it points to."""
@@ -141,7 +150,10 @@ def mismatches(references: Iterable[Reference], before: Lookup, after: Lookup) -
 
 def _with_their_types(references: Iterable[Reference], lookup: Lookup) -> Iterator[Reference]:
     """Add the type of each value that is taken apart, since `std::get` on a variant needs it to stay one."""
-    for reference in {reference._replace(line=0): reference for reference in reversed(list(references))}.values():
+    distinct: dict[Reference, Reference] = {}
+    for reference in references:
+        if distinct.setdefault(reference._replace(line=0), reference) is not reference:
+            continue
         yield reference
         if reference.is_in_std_call and (name := lookup.class_of(reference)):
             yield Reference(name, reference.line)
@@ -159,10 +171,8 @@ def _mismatch(reference: Reference, before: Lookup, after: Lookup) -> Mismatch |
     candidates = after.meanings(reference, owners if nearest.declaration.owner in owners else ())
     if candidates is None:
         return None
-    olds, news = (
-        _likeliest(_relevant([nearest, *fitting], reference), reference, after),
-        _relevant(candidates, reference),
-    )
+    olds = _likeliest(_relevant([nearest, *fitting], reference), reference, after)
+    news = _relevant(candidates, reference)
     if any(_still_fits(old.declaration, new.declaration, reference, before, after) for old in olds for new in news):
         return None
     old_count, new_count = (side.tree.source(olds[0].path).count(reference.name) for side in (before, after))
@@ -208,6 +218,8 @@ def _can_take(declaration: Declaration, reference: Reference) -> bool:
 def _still_fits(old: Declaration, new: Declaration, reference: Reference, before: Lookup, after: Lookup) -> bool:
     if not _can_take(new, reference):
         return False
+    if reference.overrides and (len(new.parameters) != reference.arguments or not new.is_virtual):
+        return False
     if old.kind in _TYPES and new.kind in _TYPES:
         return _shape(old) == _shape(new)
     if old.kind is not Kind.FUNCTION or new.kind is not Kind.FUNCTION or reference.arguments is None:
@@ -239,6 +251,8 @@ def _is_same_type(old: bytes, new: bytes, before: Lookup, after: Lookup) -> bool
     """Compare two types word by word. Two names are the same type if one is an alias of the other."""
 
     def are_aliases(one: bytes, two: bytes) -> bool:
+        if one == two:
+            return True
         found = (before.type_named(one), after.type_named(one), before.type_named(two), after.type_named(two))
         return any(alias and alias.kind is Kind.ALIAS and {one, two} <= words_of(alias.text) for alias in found)
 
@@ -249,6 +263,4 @@ def _is_same_type(old: bytes, new: bytes, before: Lookup, after: Lookup) -> bool
         return True  # That type is gone, so whatever gave the caller its value has changed along with this.
     if news == [b"optional", b"<", *olds, b">"]:
         return True
-    return len(olds) == len(news) and all(
-        one == two or are_aliases(one, two) for one, two in zip(olds, news, strict=True)
-    )
+    return len(olds) == len(news) and all(map(are_aliases, olds, news))

@@ -19,13 +19,13 @@ from xlapatch.carry.checks.renames import Vote, agreed, substitutions
 from xlapatch.carry.merge import merge
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import MergeResult, Method, Note, RebuiltPatch
-from xlapatch.diffs.lines import keep_edits, line_edits, lines_of, split_lines
+from xlapatch.diffs.lines import lines_of, split_lines
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.includes import includes_in
 from xlapatch.source.languages import Language
 from xlapatch.source.names import source_of
 from xlapatch.source.targets import labels_in
-from xlapatch.source.tokens import IDENTIFIER, item_order, list_item, prose_pattern, tokens, words_of
+from xlapatch.source.tokens import IDENTIFIER, item_order, list_item, prose_pattern, words_of
 from xlapatch.system.trees import FileChange
 
 Renames = Mapping[bytes, bytes]
@@ -136,8 +136,6 @@ def _replay(file: FileChange, result: MergeResult, target_tree: TargetTree) -> t
         return replace_paths(replace_identifiers(text, language, whole, identifiers), whole, paths)
 
     base, ours = renamed(base), renamed(ours)
-    if language is Language.CPP:
-        base = _with_their_layout(base, ours, theirs)
     if merge(path, base, ours, theirs).conflicts:
         return None
     notes = [
@@ -202,16 +200,3 @@ def _proven_name(name: bytes, path: str, target_tree: TargetTree) -> bytes | Non
         proven = (history.replacement(removal, name) for removal in removals if isinstance(removal, Removal))
         return next(filter(None, proven), None)
     return None
-
-
-def _with_their_layout(old: bytes, new: bytes, theirs: bytes) -> bytes:
-    """Give `old` the line breaks that upstream chose after a rename, in the lines that the patch replaces anyway."""
-    ours, lines, their_lines = line_edits(old, new), lines_of(old), lines_of(theirs)
-    rewrapped = [
-        edit
-        for edit in line_edits(old, theirs)
-        if any(edit.start < own.end and own.start < edit.end for own in ours)
-        and tokens(b"".join(lines[edit.start : edit.end]))
-        == tokens(b"".join(their_lines[edit.new_start : edit.new_end]))
-    ]
-    return keep_edits(old, theirs, rewrapped)
