@@ -104,6 +104,11 @@ def test_an_edit_that_upstream_has_put_under_a_condition_is_not_safe(opening, fi
     assert carry("a.cc", base, ours, theirs)[0].safe == safe
 
 
+def test_a_comment_that_starts_like_a_condition_is_none():
+    base, ours = (f"def check():\n{body(4, ours)}" for ours in (False, True))
+    assert carry("a.py", base, ours, "# if in doubt, ask.\n" + base)[0].safe
+
+
 TWINS = "".join(
     f"int {name}() {{\n  Prepare({name});\n  Lock();\n  Unlock();\n  Report({name});\n}}\n" for name in "AB"
 )

@@ -151,13 +151,13 @@ class Code:
             return False
         return not re.search(rb'\bnamespace\b|extern ""', self.statement_before(block))
 
-    def _mentions(self, name: bytes) -> Iterator[tuple[int, int]]:
+    def mentions(self, name: bytes) -> Iterator[tuple[int, int]]:
         """Find the offset and the line of each mention."""
         offsets = list(occurrences(self.text, name))
         return zip(offsets, line_numbers(self.text, offsets), strict=True)
 
     def declarations(self, name: bytes) -> Iterator[Declaration]:
-        for offset, line in self._mentions(name):
+        for offset, line in self.mentions(name):
             yield from self._declarations_at(name, offset, line)
 
     def _declarations_at(self, name: bytes, offset: int, line: int) -> Iterator[Declaration]:
@@ -219,7 +219,7 @@ class Code:
 
     def references(self, name: bytes, lines: set[int]) -> Iterator[Reference]:
         """Read the mentions of `name` on these lines that need a declaration somewhere else."""
-        for offset, line in self._mentions(name):
+        for offset, line in self.mentions(name):
             if line not in lines:
                 continue
             declaration = next(self._declarations_at(name, offset, line), None)
@@ -297,6 +297,10 @@ def accepts(parameters: tuple[bytes, ...], count: int) -> bool:
     if required == [b"void"]:
         return count == 0
     return len(required) <= count and (count <= len(parameters) or b"..." in b"".join(parameters))
+
+
+def parameter_name(parameter: bytes) -> bytes:
+    return parameter.partition(b"=")[0].removeprefix(parameter_type(parameter)).strip()
 
 
 def parameter_type(parameter: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """Lists what may stand only once in its place: a field's number, a `case`, a local, a BUILD attribute or a `load`."""
 
 import ast
+import contextlib
 import posixpath
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -22,10 +23,10 @@ _RESERVED_ITEM = re.compile(rb'"(\w+)"|(\d+)(?:\s+to\s+(\d+))?')
 _PROTO_TYPE = re.compile(rb"\b(?:message|enum)\s+(\w+)\s*\{")
 _NEXT_NUMBER = re.compile(rb"//\s*next (?:id|tag|field|number)\W*(\d+)", re.IGNORECASE)
 _LARGEST_ORDINARY_NUMBER = 18_999  # protoc keeps the next thousand for itself.
+_MOST_FREE_NUMBERS = 50
 _CASE = re.compile(rb"\b(?:case\s+(?:\w+::)*([^\s:;\"][^:;]*)|default):(?!:)")
 _ENUM = re.compile(rb"\benum\b[\s\w:]*\{")
 _ENUMERATOR = re.compile(rb"(\w+)(?: ?= ?(.*))?")
-_LISTED = re.compile(rb"^ +([kA-Z]\w*)(?: =|,?$)", re.MULTILINE)
 _TARGET_NAME = re.compile(rb'^(?:    |\w+\()name = "([^"\n]+)"', re.MULTILINE)
 
 
@@ -39,8 +40,8 @@ class Definition(NamedTuple):
     """What has that number or value."""
     branch: Sequence[Hashable] = ()
     """The conditions that it is under, outermost first."""
-    free_number: int | None = None
-    """For a number in a proto, the first one above all that its message or enum has taken."""
+    free_numbers: Sequence[int] = ()
+    """For a number in a proto, the next ones that its message or enum has not taken."""
 
     def clashes_with(self, other: "Definition") -> bool:
         """Two under different conditions may never meet, so one must hold wherever the other does."""
@@ -81,11 +82,18 @@ def _proto_definitions(code: Code, data: bytes) -> Iterator[Definition]:
         if not entries or (keyword == b"enum" and b"allow_alias" in code.text[block : code.text.find(b"}", block)]):
             continue
         scope = scope_at(data, entries[0][1])
-        announced = _NEXT_NUMBER.findall(text_of(data, scope)) if scope and scope.name == decode(owner) else []
-        ordinary = [number + 1 for number, _, _ in entries if number < _LARGEST_ORDINARY_NUMBER]
-        free = max((1, *ordinary, *map(int, announced[-1:])))
+        body = text_of(data, scope) if scope and scope.name == decode(owner) else b""
+        free = _free_numbers({number for number, _, _ in entries}, body)
         for number, line, name_text in entries:
-            yield Definition(f"the number {number} of {decode(owner)}", block, line, name_text, free_number=free)
+            yield Definition(f"the number {number} of {decode(owner)}", block, line, name_text, free_numbers=free)
+
+
+def _free_numbers(taken: set[int], body: bytes) -> list[int]:
+    """Count on from the number that a comment announces, or else from the highest. A gap may once have been used."""
+    first = max(map(int, _NEXT_NUMBER.findall(body)), default=0)
+    if not first or first in taken:
+        first = 1 + max((number for number in taken if number < _LARGEST_ORDINARY_NUMBER), default=0)
+    return [number for number in range(first, first + _MOST_FREE_NUMBERS) if number not in taken]
 
 
 def _proto_entries(code: Code) -> Iterator[tuple[int, bytes, Sequence[int]]]:
@@ -102,8 +110,7 @@ def _proto_entries(code: Code) -> Iterator[tuple[int, bytes, Sequence[int]]]:
 
 
 def _declared(source: Source, runs: Sequence[range]) -> Iterator[Definition]:
-    enumerators = _LISTED.findall(source.code_in(runs))
-    for name in sorted(source.declared_in(runs).union(enumerators)):
+    for name in sorted(source.declared_in(runs)):
         for declaration in source.declarations(name):
             if what := _unique_part(name, declaration):
                 place = declaration.block or (declaration.owner, _around(source, declaration.line, b"namespace"))
@@ -130,17 +137,18 @@ def _cases(code: Code) -> Iterator[Definition]:
 
 
 def _enumerator_values(code: Code) -> Iterator[Definition]:
-    """List the values that are known: a plain number, and those that count on from one."""
+    """List each enumerator's value. One that is no plain number is known by its spelling, and ends the counting."""
     for enum in _ENUM.finditer(code.text):
-        offset, value, owner = enum.end(), 0, decode(code.type_of(enum.end() - 1)[1])
+        offset, owner = enum.end(), decode(code.type_of(enum.end() - 1)[1])
+        following = "0"
         for enumerator in filter(None, map(_ENUMERATOR.match, split_arguments(code.text, offset)[0])):
             offset = code.text.find(enumerator[1], offset)
-            try:
-                value = int(enumerator[2] or b"%d" % value, 0)
-            except ValueError:
-                break
-            yield Definition(f"the value {value} of {owner}", enum.end(), code.line_at(offset), decode(enumerator[1]))
-            value += 1
+            value, following = decode(enumerator[2] or b"") or following, ""
+            with contextlib.suppress(ValueError):
+                value, following = str(int(value, 0)), str(int(value, 0) + 1)
+            if value:
+                name = decode(enumerator[1])
+                yield Definition(f"the value {value} of {owner}", enum.end(), code.line_at(offset), name)
 
 
 def _starlark_definitions(data: bytes, path: str, runs: Sequence[range]) -> Iterator[Definition]:
@@ -165,7 +173,7 @@ def _in_arguments(node: ast.AST, package: str) -> Iterator[Definition]:
             yield Definition(f"the attribute {keyword.arg}", (node.lineno, node.col_offset), keyword.lineno - 1)
     elif isinstance(node, ast.keyword | ast.Assign):
         for string, branch in _listed_strings(node.value, ()):
-            if labels_in(b'"%b"' % str(string.value).encode()):
+            if labels_in(b'"%b"' % str(string.value).encode(errors="replace")):
                 label = Label.parse(str(string.value), package)
                 yield Definition(f"the label {label}", (node.lineno, node.col_offset), string.lineno - 1, branch=branch)
 

@@ -31,6 +31,7 @@ _OVERRIDE = re.compile(rb"[^;{]{0,2000}?\)[\s\w&]{0,40}?\b(?:override|final)\b")
 _MACRO = re.compile(rb"#[ \t]*define[ \t]+(\w+)(\([^)]*\))?")
 _ENUM = re.compile(rb"enum\s+[\s\w:]{0,160}\{([^{}]*)\}")
 _ENUMERATOR = re.compile(rb"(?:\A|[,;])\s*+([A-Za-z_]\w*)")
+_LISTED = re.compile(rb"^ +([kA-Z]\w*)(?: =|,?$)", re.MULTILINE)
 _LISTED_BY_MACRO = re.compile(rb"\\\n\s*+\w+\((k[A-Z]\w*)")
 _OTHER_LOCALS = re.compile(
     rb"auto[ &]*\[([\w\s,]+)\]|TEST\w*\(\s*\w+,\s*(\w+)|[\[,]\s*+&?(\w+) =|, [*&]?(\w+);|\(\*(\w+)\)\("
@@ -141,9 +142,14 @@ class Source:
     def mentions(self, name: bytes) -> bool:
         return self.recall(("mentions", name), lambda: self._may_have(name) and name in self.words)
 
-    def count(self, name: bytes) -> int:
-        """Count the mentions of a name. One that protoc makes counts once."""
-        return self.recall(("count", name), lambda: len(list(occurrences(self.code, name))) or int(name in self.words))
+    def other_mentions(self, name: bytes) -> int:
+        """Count the mentions of a name in C++ that are not read as declarations."""
+
+        def count() -> int:
+            declared_on = {declaration.line for declaration in self.declarations(name)}
+            return sum(line not in declared_on for _, line in self.cpp.mentions(name))
+
+        return self.recall(("other mentions", name), count)
 
     def exports(self, name: bytes) -> bool:
         return self.recall(("exports", name), lambda: self._may_have(name) and name in self._about(name).exported)
@@ -258,10 +264,17 @@ class Source:
 
     def has_local(self, function: str, name: bytes) -> bool:
         """Tell whether a function has a parameter or a local variable of this name."""
-        return name != last_word(function).encode() and name in self.function(function).declared_in([range(1 << 30)])
+        body = self.function(function)
+        return name != last_word(function).encode() and name in body._recall_words("declared", lambda: body.declared)
 
     def declared_in(self, runs: Sequence[range]) -> frozenset[bytes]:
-        return self._recall_words(("declared", *runs), lambda: source_of(self.code_in(runs), self.language).declared)
+        """List the names that some lines may declare. Those lines may be in the middle of an enum."""
+
+        def read() -> frozenset[bytes]:
+            code = self.code_in(runs)
+            return source_of(code, self.language).declared.union(_LISTED.findall(code))
+
+        return self._recall_words(("declared", *runs), read)
 
     def code_in(self, runs: Sequence[range]) -> bytes:
         """Return the code of some runs of lines, with the end of a statement between two runs."""

@@ -46,7 +46,7 @@ _KEYWORDS = frozenset({b"if", b"elif", b"for", b"while", b"switch", b"return", b
 
 _SURROUNDING = re.compile(
     rb"\n(?:(?:inline )?(namespace\b[^;{\n]*)\{(?![^\n]*\})|(\})"
-    rb"|# *(if|elif|else|endif)([^\n]*))"
+    rb"| *+# *(if|elif|else|endif)([^\n]*))"
 )
 _NAMESPACE_COMMENT = re.compile(rb" *(?://|/\*)[^\n]*namespace")
 _CASE = re.compile(rb"\s*(?:case\b|default:)")
@@ -345,6 +345,8 @@ class _Outline:
         """
         data = b"\n" + self._data
         marks = _without_other_braces(list(_SURROUNDING.finditer(data)), data)
+        if not any(mark[3] == b"endif" for mark in marks):  # In other languages, "# if" starts a comment.
+            marks = [mark for mark in marks if not mark[3]]
         states: list[Address] = [()]
         namespaces: list[bytes] = []
         conditions: list[bytes] = []

@@ -4,6 +4,7 @@ Source is bytes throughout, since a patch must keep whatever encoding a file has
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -93,18 +94,28 @@ def raw_strings(text: bytes) -> Iterator[tuple[int, int]]:
 
 def opening_before(language: Language, text: bytes, offset: int) -> int | None:
     """Find where a comment or string starts that may still be open at `offset`."""
+
+    def earlier(mark: bytes) -> list[int]:
+        offsets = _offsets_of(text, mark)
+        return offsets[: bisect_right(offsets, offset - len(mark))]
+
     if language.is_like_c:
-        comment = text.rfind(b"/*", 0, offset)
-        if comment >= 0 and text.find(b"*/", comment, offset) < 0:
-            return comment
-        raw = text.rfind(b'R"', 0, offset)
-        if raw >= 0 and (string := _RAW_STRING.match(text, raw + 1)) and string.end() > offset:
-            return raw
+        for comment in earlier(b"/*")[-1:]:
+            if text.find(b"*/", comment, offset) < 0:
+                return comment
+        for raw in earlier(b'R"')[-1:]:
+            if (string := _RAW_STRING.match(text, raw + 1)) and string.end() > offset:
+                return raw
     elif language in (Language.PYTHON, Language.STARLARK):
-        for quotes in (b'"""', b"'''"):
-            if text.count(quotes, 0, offset) % 2:
-                return text.rfind(quotes, 0, offset)
+        for quotes in map(earlier, (b'"""', b"'''")):
+            if len(quotes) % 2:
+                return quotes[-1]
     return None
+
+
+@lru_cache(maxsize=32)
+def _offsets_of(text: bytes, mark: bytes) -> list[int]:
+    return list(map(re.Match.start, re.finditer(re.escape(mark), text)))
 
 
 def split_arguments(code: bytes, start: int) -> tuple[list[bytes], int]:

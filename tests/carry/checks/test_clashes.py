@@ -62,9 +62,19 @@ class TestDuplicates:
         )
         assert "the number 10" in second[1] and second[1].endswith("14 is free")
 
-    def test_the_free_number_is_not_below_the_one_that_upstream_announces(self):
-        [(_, text)] = both_add(PROTO, self.MESSAGE, "  bool mine = 9;\n", "  bool a = 9;\n  // Next id: 15\n")
-        assert text.endswith("15 is free")
+    def test_a_taken_number_is_named_in_a_file_that_conflicts_too(self, world):
+        world.start({PROTO: f"message Options {{\n{self.FIELDS}  // Next id: 9\n}}\n", USER: "\n"})
+        world.patch("p", {PROTO: ("  // Next id: 9", "  bool mine = 9;\n  // Next id: 10"), USER: "int a;\n"})
+        world.upstream("Add", {PROTO: ("  // Next id: 9", "  bool a = 9;\n  bool b = 10;\n  // Next id: 11")})
+        [patch] = world.status()["patches"]
+        [text] = [note["text"] for note in patch["notes"] if note["method"] == "duplicate"]
+        assert patch["verdict"] == "conflict" and "the number 9" in text and text.endswith("11 is free")
+
+    @pytest.mark.parametrize(("announced", "free"), [(15, 15), (9, 501)])
+    def test_the_free_number_is_the_one_that_upstream_announces_unless_that_is_taken(self, announced, free):
+        theirs = f"  bool a = 9;\n  bool extra = 500;\n  // Next id: {announced}\n"
+        [(_, text)] = both_add(PROTO, self.MESSAGE, "  bool mine = 9;\n", theirs)
+        assert text.endswith(f"; {free} is free")
 
     @pytest.mark.parametrize(
         ("theirs", "clashes"),
@@ -116,6 +126,7 @@ class TestDuplicates:
             (ENUM, "  kMine = 9,\n", "  kNew = 0x9,\n", "the value 9 of Op"),
             (ENUM, "  kMine,\n", "  kNew = 9,\n", "the value 9 of Op"),
             (ENUM, "  kMine = 9,\n", "  kMine = 10,\n", "kMine"),
+            (ENUM, "  kMine = 1 << 4,\n", "  kNew = 1 << 4,\n", "the value 1 << 4 of Op"),
             (ENUM, "  kMine = 9,\n", "  kNew = 10,\n", None),
             (CLASS, "  bool fast_ = false;\n", "  int fast_;\n", "fast_"),
             (CLASS, "  bool Fits(int size);\n", "  bool Fits(int bytes);\n", "Fits(int)"),
@@ -179,6 +190,7 @@ class TestChangedDeclarations:
             ("void Copy(Stream* stream, Buffer from, Buffer to);", True),
             ("void Copy(Buffer from);", True),
             ("void Copy(Buffer* from, Buffer to);", True),
+            ("void Copy(Buffer to, Buffer from);", True),
             ("void Copy(Shape from, Buffer to);", True),
             ("void Copy(const Buffer& source, ns::Buffer target);", False),
             ("void Copy(Buffer from, Buffer to, std::map<int, int> sizes = {});", False),
@@ -258,6 +270,10 @@ class TestChangedDeclarations:
         theirs = {HEADER: '#include "generated.h.inc"\n' + namesake, USER: user % ("", call * upstream_calls)}
         assert bool(findings(base, {USER: user % (call, "")}, theirs)) != upstream_calls
 
+    def test_a_member_that_moved_to_an_unrelated_class_is_gone(self):
+        old, new = classes(Buffer="int size();", Shape="int n;"), classes(Buffer="int n;", Shape="int size();")
+        assert calling("a.size();", old, new) == [("stale-name", "size is not in the target")]
+
     def test_a_member_that_moved_to_a_base_class_is_still_there(self):
         new = classes(Base="int size();") + "class Buffer : public ns::Base {};"
         assert calling("a.size();", classes(Buffer="int size();"), new) == []
@@ -330,6 +346,23 @@ class TestStillUsed:
         base = f"void Run() {{\n  int count = 1;\n{steps}  //Run\n}}\n\nvoid Stop(int count) {{\n  //Stop\n}}\n"
         ours, theirs = base.replace("  int count = 1;\n", ""), base.replace(f"//{function}", "Use(count);")
         assert methods(findings({USER: base}, {USER: ours}, {USER: theirs})) == ["still-used"] * clashes
+
+    def test_an_enumerator(self, world):
+        world.start({HEADER: "enum class Op {\n  kAdd,\n  kSub,\n};\n"}).patch("p", {HEADER: ("  kAdd,\n", "")})
+        world.upstream("Use it", {OTHER: INCLUDE + "Op op = Op::kAdd;\n"})
+        assert notes(world) == [("still-used", f"the patch removes kAdd, which the target uses at {OTHER}:3")]
+
+    @pytest.mark.parametrize(("rule", "clashes"), [("my_test", True), ("cc_test", False)])
+    def test_a_load(self, rule, clashes):
+        load, rest = 'load(":defs.bzl", "my_test")\n', "".join(f'alias(name = "a{n}")\n' for n in range(8))
+        found = findings({BUILD: load + rest}, {BUILD: rest}, {BUILD: f'{load}{rest}{rule}(name = "my_test")\n'})
+        assert methods(found) == ["still-used"] * clashes
+
+    @pytest.mark.parametrize(("label", "clashes"), [("//xla:defs.bzl", True), (":defs.bzl", False)])
+    def test_a_macro_that_another_file_loads(self, world, label, clashes):
+        world.start({"xla/defs.bzl": "def my_test(name):\n    pass\n"}).patch("p", {"xla/defs.bzl": ("my_", "our_")})
+        world.upstream("Use it", {"xla/b/BUILD": f'load("{label}", "my_test")\n'})
+        assert methods(notes(world)) == ["still-used"] * clashes
 
     def test_a_field_of_a_proto(self, world):
         world.start({PROTO: "message Options {\n  bool fast_math = 1;\n}\n"})

@@ -11,10 +11,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from heapq import nsmallest
+from itertools import chain
 
-from xlapatch.carry.checks.comparison import Comparison, MissingName, PatchedFile, PatchedTree
+from xlapatch.carry.checks.comparison import Comparison, MissingName, PatchedFile, PatchedTree, is_source
 from xlapatch.carry.checks.history import step_of, try_removal
 from xlapatch.carry.checks.lookup import Lookup, Meaning, mismatches
+from xlapatch.carry.merge import BASE_MARK, END_MARK, OURS_MARK, THEIRS_MARK
 from xlapatch.carry.verdicts import Method, Note
 from xlapatch.diffs.lines import line_edits, lines_of, texts_of
 from xlapatch.repo.objects import files_using
@@ -23,12 +25,15 @@ from xlapatch.source.definitions import Definition, definitions
 from xlapatch.source.languages import BUILD_FILES, HEADERS, SUFFIXES, Language, is_build_file
 from xlapatch.source.names import Source, source_of
 from xlapatch.source.outline import line_numbers
-from xlapatch.source.targets import Label, labels_in, target_names
+from xlapatch.source.targets import Label, labels_in, loads_in, target_names
 from xlapatch.source.tokens import occurrences
 from xlapatch.system.text import decode
-from xlapatch.system.trees import Change, FileChange, parents
+from xlapatch.system.trees import Change, File, FileChange, Writes, parents
 
-_PIN = re.compile(rb'\b\w*(?:commit|version|tag|strip_prefix|sha256)\s*=\s*"([^"\n]*\d[^"\n]*)"', re.IGNORECASE)
+_PIN = re.compile(
+    rb'\b\w*(?:commit|version|tag|strip_prefix|sha256|integrity)\s*=\s*"([^"\n]*\d[^"\n]*)"', re.IGNORECASE
+)
+_MARKERS = re.compile(rb"%b|%b.*?%b|%b" % tuple(map(re.escape, (OURS_MARK, BASE_MARK, THEIRS_MARK, END_MARK))), re.S)
 _MOST_USERS_NAMED = 3
 _MOST_USERS_READ = 200
 
@@ -42,13 +47,27 @@ def duplicates(file: PatchedFile, comparison: Comparison) -> Iterator[Note]:
     if pairs and origin:
         as_written = {ours.what for ours, _ in _doubled(comparison.base.source(origin.path), origin)}
         pairs = [pair for pair in pairs if pair[0].what not in as_written]
-    given_out: Counter[object] = Counter()
+    yield from _duplicate_notes(file.path, pairs)
+
+
+def taken_numbers(marked: Writes, target: PatchedTree) -> Iterator[Note]:
+    """Find the numbers that both sides gave out in a proto that conflicts, as two new fields at its end do."""
+    for path, file in marked.items():
+        if file and Language.of(path) is Language.PROTO:
+            both_sides = _MARKERS.sub(lambda match: b"\n" * match[0].count(b"\n"), file.data)
+            union = PatchedFile(FileChange(path, path, File(target.text(path)), File(both_sides)))
+            pairs = _doubled(source_of(both_sides, Language.PROTO), union)
+            yield from _duplicate_notes(path, [pair for pair in pairs if pair[0].name != pair[1].name])
+
+
+def _duplicate_notes(path: str, pairs: Iterable[tuple[Definition, Definition]]) -> Iterator[Note]:
+    given_out = set[tuple[object, int]]()
     for ours, other in pairs:
         text = f"{ours.what} is there twice: the patch's on {_place(ours)}, and another on {_place(other)}"
-        if ours.free_number:
-            text += f"; {ours.free_number + given_out[ours.place]} is free"
-            given_out[ours.place] += 1
-        yield Note(Method.DUPLICATE, file.path, text)
+        if free := next((number for number in ours.free_numbers if (ours.place, number) not in given_out), None):
+            text += f"; {free} is free"
+            given_out.add((ours.place, free))
+        yield Note(Method.DUPLICATE, path, text)
 
 
 def _doubled(source: Source, file: PatchedFile) -> list[tuple[Definition, Definition]]:
@@ -121,13 +140,15 @@ class StillUsed:
     """
 
     def __init__(self, change: Change, unpatched: PatchedTree, comparison: Comparison) -> None:
-        self._change = [file for file in change if file.old and file.old.mergeable]
+        self._change = [file for file in change if file.old and is_source(file.old)]
         self._unpatched = unpatched
         self._comparison = comparison
 
     def notes(self) -> Iterator[Note]:
         users = defaultdict(list)
-        for path, what, user, line in (*self._of_names(), *self._of_headers(), *self._of_targets()):
+        for path, what, user, line in chain(
+            self._of_names(), self._of_headers(), self._of_targets(), self._of_bindings()
+        ):
             users[path, what].append(f"{user}:{line + 1}")
         for (path, what), places in users.items():
             listed = ", ".join(places[:_MOST_USERS_NAMED])
@@ -136,7 +157,8 @@ class StillUsed:
             yield Note(Method.STILL_USED, path, f"the patch {what}, which the target uses at {listed}")
 
     def _of_names(self) -> Iterator[tuple[str, str, str, int]]:
-        removed = {file.old_path: _undeclared_names(file, self._unpatched) for file in self._change}
+        compiled = (file for file in self._change if Language.of(file.old_path).is_like_c)
+        removed = {file.old_path: _undeclared_names(file, self._unpatched) for file in compiled}
         shared = set[bytes]()
         for path in (path for path in removed if path.endswith((*HEADERS, ".proto"))):
             source = self._unpatched.source(path)
@@ -177,10 +199,28 @@ class StillUsed:
                     for run in self._new_lines(user, {b'"%b"' % text})[:1]:
                         yield gone[label], f"removes the target {label}", user, run.start
 
+    def _of_bindings(self) -> Iterator[tuple[str, str, str, int]]:
+        """In Python and Starlark, a name is needed by its own file; that of a `.bzl` file by its loaders too."""
+        target = self._comparison.target
+        for file in self._change:
+            path = file.new_path
+            if Language.of(path) not in (Language.PYTHON, Language.STARLARK):
+                continue
+            source = target.source(path)
+            gone = _undeclared_names(file, self._unpatched)
+            for name in sorted(gone):
+                for run in [run for run in self._new_lines(path, {name}) if name in source.uses([run]).names][:1]:
+                    yield path, f"removes {os.fsdecode(name)}", path, run.start
+            for user in self._files_using(map(os.fsdecode, gone), SUFFIXES[Language.STARLARK] * path.endswith(".bzl")):
+                for load in loads_in(target.text(user)):
+                    label, name = Label.parse(load.label, posixpath.dirname(user)), os.fsencode(load.symbol)
+                    if label and label.path == path and name in gone and self._new_lines(user, {name}):
+                        yield path, f"removes {load.symbol}", user, load.line
+
     def _files_using(self, words: Iterable[str], suffixes: Sequence[str]) -> list[str]:
         """List the files of the target that may have one of `words`. With no history, only the series' are known."""
         history, wanted = self._comparison.history, set(words)
-        if not wanted:
+        if not wanted or not suffixes:
             return []
         paths = [path for path in self._comparison.target.writes if path.endswith(tuple(suffixes))]
         if history:
@@ -212,13 +252,11 @@ def _lines_with(text: bytes, words: Collection[bytes]) -> dict[int, bytes]:
 def _undeclared_names(file: FileChange, unpatched: PatchedTree) -> set[bytes]:
     """List the names of which the patch takes away or changes a declaration in one file."""
     old, language = unpatched.source(file.old_path), Language.of(file.old_path)
-    if not language.is_like_c:
-        return set()
 
     def search() -> set[bytes]:
         new = source_of(texts_of(file)[1], language)
-        if language is Language.PROTO:
-            return set(old.words - new.words)
+        if language is not Language.CPP:
+            return set(old.exported - new.exported)
         # The name of a function stands some lines above a parameter that changes.
         runs = [range(_statement_start(old, edit.start), edit.end) for edit in line_edits(*texts_of(file))]
         return {name for name in old.declared_in(runs) if _identities(old, name) - _identities(new, name)}

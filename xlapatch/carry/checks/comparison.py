@@ -22,7 +22,7 @@ from xlapatch.source.languages import Language
 from xlapatch.source.names import Source, source_of
 from xlapatch.source.tokens import words_of
 from xlapatch.system import limits
-from xlapatch.system.trees import Change, FileChange, Overlay, Tree, Writes, writes_of
+from xlapatch.system.trees import Change, File, FileChange, Overlay, Tree, Writes, writes_of
 
 _MOST_LISTED = 3000
 _MOST_NEIGHBOURS = 12
@@ -204,8 +204,12 @@ class PatchedFile:
         return words_of(self.added_text).union(re.findall(rb'["<]([^"<>\s]+)(?=[">])', self.added_text))
 
 
+def is_source(file: File) -> bool:
+    return file.mergeable and len(file.data) <= limits.SOURCE_BYTES
+
+
 def patched_files(change: Change) -> list[PatchedFile]:
-    texts = (file for file in change if file.new and file.new.mergeable and len(file.new.data) <= limits.SOURCE_BYTES)
+    texts = (file for file in change if file.new and is_source(file.new))
     return [PatchedFile(file) for file in texts if Language.of(file.new_path) is not Language.TEXT]
 
 

@@ -12,7 +12,15 @@ from itertools import chain
 from typing import NamedTuple
 
 from xlapatch.carry.checks.comparison import PatchedTree
-from xlapatch.source.declarations import Declaration, Kind, Reference, accepts, outer_names, parameter_type
+from xlapatch.source.declarations import (
+    Declaration,
+    Kind,
+    Reference,
+    accepts,
+    outer_names,
+    parameter_name,
+    parameter_type,
+)
 from xlapatch.source.includes import reached_from
 from xlapatch.source.names import Source, is_common_word
 from xlapatch.source.tokens import tokens, words_of
@@ -175,8 +183,8 @@ def _mismatch(reference: Reference, before: Lookup, after: Lookup) -> Mismatch |
     news = _relevant(candidates, reference)
     if any(_still_fits(old.declaration, new.declaration, reference, before, after) for old in olds for new in news):
         return None
-    old_count, new_count = (side.tree.source(olds[0].path).count(reference.name) for side in (before, after))
-    if not news and new_count >= old_count:
+    old_count, new_count = (side.tree.source(olds[0].path).other_mentions(reference.name) for side in (before, after))
+    if not news and new_count > old_count:
         return None  # It is probably still declared there, in some way that cannot be read.
     return Mismatch(reference, olds[0], min(news, key=lambda new: new.declaration.identity in known, default=None))
 
@@ -224,6 +232,9 @@ def _still_fits(old: Declaration, new: Declaration, reference: Reference, before
         return _shape(old) == _shape(new)
     if old.kind is not Kind.FUNCTION or new.kind is not Kind.FUNCTION or reference.arguments is None:
         return True
+    old_names, new_names = (list(map(parameter_name, side.parameters[: reference.arguments])) for side in (old, new))
+    if old_names != new_names and sorted(old_names) == sorted(new_names):
+        return False  # The parameters were reordered, which the compiler cannot notice if their types are the same.
     pairs = list(zip(map(parameter_type, old.parameters), map(parameter_type, new.parameters), strict=False))
     del pairs[reference.arguments :]
     if not reference.is_discarded:

@@ -104,14 +104,15 @@ def stale_repositories(file: PatchedFile, comparison: Comparison) -> Iterator[Mi
         if files_using(commits.repo, commits.end, spellings, suffixes):
             continue
         users = (
-            path for path in files_using(commits.repo, commits.start, spellings[:1], suffixes) if has(base.source(path))
+            path for path in files_using(commits.repo, commits.start, spellings, suffixes) if has(base.source(path))
         )
         if user := next(users, None):
             yield MissingName(name, NameKind.LABEL, step_of(try_removal(history, user, ("has repository", name), has)))
 
 
 def _has_repository(name: bytes, source: Source) -> bool:
-    return b'"%b//' % name in source.data or b'"%b"' % name in source.data
+    """Tell whether a file uses or defines a repository, whose name is given with its `@`."""
+    return any(text in source.data for text in (b'"%b//' % name, b'"%b"' % name, b'name = "%b"' % name[1:]))
 
 
 def _copy_of(repository: str) -> str:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from xlapatch.carry.checks.clashes import StillUsed, changed_references, duplicates, moved_dependencies
+from xlapatch.carry.checks.clashes import StillUsed, changed_references, duplicates, moved_dependencies, taken_numbers
 from xlapatch.carry.checks.comparison import (
     Comparison,
     MissingName,
@@ -77,9 +77,9 @@ def check_result(
         change, result = result.change, _checked(result, comparison, checks, may_rewrite=may_rewrite)
         if result.change != change:
             comparison = replace(comparison, target=unpatched.with_change(result.change))
-    notes = list(moved_dependencies(result.change, comparison))
+    notes = [*moved_dependencies(result.change, comparison), *taken_numbers(result.marked, unpatched)]
     if not result.conflicts:  # The files that conflict may be the very ones that stop using a name.
-        with contextlib.suppress(MissingObject):
+        with contextlib.suppress(MissingObject, RecursionError):
             notes += StillUsed(result.change, unpatched, comparison).notes()
     return replace(result, notes=(*result.notes, *notes))
 
@@ -118,7 +118,7 @@ def _findings(file: PatchedFile, comparison: Comparison, checks: _Checks, result
     for check in checks.get(file.language, ()):
         if is_partial and check is changed_references:
             continue
-        with contextlib.suppress(MissingObject):
+        with contextlib.suppress(MissingObject, RecursionError):  # A chain of calls or of lists may be any length.
             for finding in check(file, comparison):
                 if isinstance(finding, Note):
                     findings[finding] = finding
