@@ -156,6 +156,16 @@ def test_a_patch_that_upstream_took_whole_is_offered_unless_nothing_stands_in_it
     assert (FLUSH in world.carried(A)) != offered
 
 
+def test_a_part_that_upstream_took_and_then_reverted_is_left_over_although_the_rest_was_rewritten(world):
+    taken = {A: [above("  int run_3", FLUSH), ("stop_4 = Step4", "stop_4 = Ours")]}
+    world.patch("p", taken)
+    world.upstream("Import", taken)
+    world.upstream("No flush after all", {A: (FLUSH, "")})
+    world.upstream("Rework", {A: ("stop_4 = Ours", "stop_4 = Theirs")})
+    assert report(world)["leftover"] == [A]
+    assert FLUSH in world.carried(A) and "Theirs" in world.read(A)
+
+
 ONE = {A: [above("  int run_3 =", "  Ours();\n"), above("  int stop_3 =", "  Trace(input);\n")]}
 
 

@@ -13,7 +13,7 @@ from xlapatch.diffs.lines import Edit, edits_meeting, line_edits, lines_of, map_
 from xlapatch.source.languages import Language
 from xlapatch.source.outline import address_of, indent_of, scope_of
 from xlapatch.source.scripts import script_addresses
-from xlapatch.source.tokens import is_statement, words_of
+from xlapatch.source.tokens import is_statement, substance, words_of
 
 _JUMPS = frozenset((b"return", b"continue", b"break", b"exit"))
 _CONDITIONS = (b"#", b"if(", b"if ", b"}else", b"else", b"elif", b"case ", b"default:")
@@ -32,34 +32,14 @@ class Counterparts:
     def _place_of(self, edit: Edit) -> tuple[int, int]:
         return map_range(line_edits(self._file.old, self._before), edit.start, edit.end)
 
-    def have_left_out(self, edit: Edit) -> bool:
-        """Return True if the place of an edit to statements is as it was before, and its lines are nowhere else."""
-        removed, added = self._file.lines(edit)
-        start, end = self._place_of(edit)
-        if edit in self._file.contradicted:
-            return True
-        if edits_meeting(self._edits, start + 1, end - 1) or not any(map(is_statement, (*removed, *added))):
-            return False
-        if any(other.added > other.end - other.start for other in edits_meeting(self._edits, start, end)):
-            return False  # Something else stands there now.
-        return not _mostly(set(map(words_of, added)) - {frozenset()}, self._added_lines)
-
-    @cached_property
-    def _added_lines(self) -> set[frozenset[bytes]]:
-        """The words of each line that upstream added."""
-        lines = lines_of(self._after)
-        return {words_of(line) for edit in self._edits for line in lines[edit.new_start : edit.new_end]}
-
     def exist_for(self, edit: Edit) -> bool:
         """Return True if upstream changed the lines that `edit` removes, or else added the like of what it adds."""
         start, end = self._place_of(edit)
         if not self._file.old:
             return bool(self._after)
-        if edit in self._file.contradicted:
-            return False
         if edit.start < edit.end and edits_meeting(self._edits, start + 1, end - 1):
             return True
-        if not edit.added:
+        if not edit.added or edit in self._file.contradicted:
             return False
 
         words = words_of(b"".join(self._file.lines(edit)[1]))
@@ -88,9 +68,8 @@ class Counterparts:
     @cached_property
     def _spare(self) -> Mapping[str | None, list[Edit]]:
         """Upstream's edits that are in the place of none of the patch's, by function. One may be ours, made nearby."""
-        spoken_for = {
-            other for edit in self._file.states for other in edits_meeting(self._edits, *self._place_of(edit))
-        }
+        own_edits = line_edits(self._file.old, self._file.new)
+        spoken_for = {other for edit in own_edits for other in edits_meeting(self._edits, *self._place_of(edit))}
         spare = defaultdict(list)
         for other in self._edits:
             if other not in spoken_for:
@@ -105,10 +84,22 @@ class Counterparts:
         return {head for head in heads if self._language is Language.STARLARK or head.startswith(_CONDITIONS)}
 
 
+def is_left_out(file: FileProof, edit: Edit) -> bool:
+    """Return True if the target has nothing in the place of an added statement, and its lines are nowhere else."""
+    _, added = file.lines(edit)
+    text = file.text or b""
+    since = line_edits(file.old, text)
+    if edits_meeting(since, edit.start + 1, edit.end - 1) or not any(map(is_statement, added)):
+        return False
+    if any(other.added > other.end - other.start for other in edits_meeting(since, edit.start, edit.end)):
+        return False
+    return not _mostly(substance(b"".join(added)), substance(text) - substance(file.old))
+
+
 def _function_of(text: bytes, edit: Edit) -> str | None:
     scope = scope_of(text, edit)
     return scope.name if scope else None
 
 
-def _mostly(items: Set[object], among: Set[object]) -> bool:
+def _mostly(items: Set[bytes], among: Set[bytes]) -> bool:
     return 2 * len(items & among) > len(items)

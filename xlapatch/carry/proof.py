@@ -68,16 +68,17 @@ class EditProof:
     def state(self, edit: Edit) -> State:
         lines = lines_of(self._new)
         removed, added = lines_of(self._old)[edit.start : edit.end], lines[edit.new_start : edit.new_end]
-        start, end = self._widen(self._new, edit.new_start, edit.new_end)
 
         # Where an edit plainly changes code, two quick tests spare reading most definitions.
         old_words, new_words = certain_words(b"".join(removed)), certain_words(b"".join(added))
-        if old_words != new_words and self._is_code(self._new, edit.new_start):
-            longest = sorted(new_words - old_words, key=lambda word: (-len(word), word))[:_MOST_WORDS]
-            if not all(word in self._version for word in longest):
-                return State.MISSING
-            if not edits_meeting(self._since, start, end) and self._is_code(self._version, self._place_of(start, end)):
-                return State.MISSING if self._is_namesake(edit) else State.PROVEN
+        changes_code = old_words != new_words and self._is_code(self._new, edit.new_start)
+        longest = sorted(new_words - old_words, key=lambda word: (-len(word), word))[:_MOST_WORDS]
+        if changes_code and not all(word in self._version for word in longest):
+            return State.MISSING
+        start, end = self._widen(self._new, edit.new_start, edit.new_end)
+        is_untouched = not edits_meeting(self._since, start, end)
+        if changes_code and is_untouched and self._is_code(self._version, self._place_of(start, end)):
+            return State.MISSING if self._is_namesake(edit) else State.PROVEN
 
         undone = b"".join((*lines[start : edit.new_start], *removed, *lines[edit.new_end : end]))
         found = _text(self._version, *self._widen(self._version, *map_range(self._since, start, end)))
@@ -87,7 +88,7 @@ class EditProof:
         if comparison.is_in_place and not self._is_namesake(edit):
             return State.PROVEN
         if comparison.only_includes:
-            is_elsewhere = self._has_includes()
+            is_elsewhere = self._has_includes
         else:
             is_elsewhere = comparison.only_adds and self._has_definitions(edit)
         return State.PROVEN if is_elsewhere else State.MISSING
@@ -138,8 +139,9 @@ class EditProof:
         doubt = doubt_about(self._new, before, self._version, after)
         return doubt is not None and doubt.is_namesake
 
+    @cached_property
     def _has_includes(self) -> bool:
-        """Return True if the version has the includes that the patch adds, and lacks those that it removes."""
+        """Whether the version has the includes that the patch adds, and lacks those that it removes."""
         old, wanted, present = map(self._includes, (self._old, self._new, self._version))
         extra_names = {_last_name(include) for include, _ in present - wanted}
         has_moved = any(_last_name(include) in extra_names for include, _ in old - wanted)

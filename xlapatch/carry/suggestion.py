@@ -12,11 +12,11 @@ from dataclasses import replace
 
 from xlapatch.carry.candidates import Candidate, Search, is_revert
 from xlapatch.carry.change import carry_change
-from xlapatch.carry.counterparts import Counterparts
+from xlapatch.carry.counterparts import Counterparts, is_left_out
 from xlapatch.carry.proof import State
 from xlapatch.carry.resemblance import Presence
 from xlapatch.carry.target import TargetTree
-from xlapatch.carry.upstreamed import FileEdit, PatchProof, amendments_of
+from xlapatch.carry.upstreamed import FileEdit, FileProof, PatchProof, amendments_of
 from xlapatch.carry.verdicts import CarriedPatch, MergeResult, Method, RebuiltPatch, Suggestion, TakenBy, Verdict
 from xlapatch.repo.objects import MissingObject
 
@@ -116,7 +116,10 @@ def _after_taking(
         return replace(carried, taken_by=taken_by).with_result(result.noting(Method.RESEMBLANCE, _REPLACED))
 
     carried = replace(carried, taken_by=replace(taken_by, difference=proof.difference()))
-    never_taken, taken_out = _without_counterpart(search, taker, proof, when_taken)
+    never_taken, taken_out = set[FileEdit](), set[FileEdit]()
+    for file, then in zip(proof.files, when_taken.files, strict=True):
+        never_taken |= _never_taken(search, taker, file, then)
+        taken_out |= _taken_out(search, taker, file, result) - never_taken
     missing = proof.edits(State.MISSING)
     if taker.link or when_taken.is_whole:
         is_offered = missing != taken_out
@@ -129,22 +132,29 @@ def _after_taking(
     return replace(carried, verdict=Verdict.REVIEW, suggestion=Suggestion.RETIRE, leftover=leftover)
 
 
-def _without_counterpart(
-    search: Search, taker: Candidate, proof: PatchProof, when_taken: PatchProof
-) -> tuple[set[FileEdit], set[FileEdit]]:
-    """Find the missing edits that the commit never took in any form, and those that were taken out again since."""
-    never_taken, taken_out = set(), set()
-    for file, then in zip(proof.files, when_taken.files, strict=True):
-        if not (missing := file.edits(State.MISSING)):
-            continue
-        before = search.histories.commit_range.text(search.histories.at(file.file.old_path, taker.start))
-        in_commit, since = Counterparts(then, before), Counterparts(file, before)
-        for edit in missing:
-            if then.states.get(edit) is not State.PROVEN and (then.moved_to(edit) or not in_commit.exist_for(edit)):
-                never_taken.add((file, edit))
-            elif edit in file.moved or since.have_left_out(edit):
-                taken_out.add((file, edit))
-    return never_taken, taken_out
+def _never_taken(search: Search, taker: Candidate, file: FileProof, then: FileProof) -> set[FileEdit]:
+    """Find the missing edits to a file that the commit took in no form. `then` is the proof just after it."""
+    if not (missing := file.edits(State.MISSING)):
+        return set()
+    before = search.histories.commit_range.text(search.histories.at(file.file.old_path, taker.start))
+    counterparts = Counterparts(then, before)
+    doubtful = (edit for edit in missing if not counterparts.exist_for(edit) or then.moved_to(edit))
+    return {(file, edit) for edit in doubtful if then.states.get(edit) is not State.PROVEN}
+
+
+def _taken_out(search: Search, taker: Candidate, file: FileProof, result: MergeResult) -> set[FileEdit]:
+    """Find the missing edits to a file that upstream has undone, and not just rewritten with the code around them."""
+    missing, path = set(file.edits(State.MISSING)), file.file.old_path
+    if not missing or not file.text:
+        return set()
+    undone = missing & {*file.moved, *file.contradicted}
+    if left_out := {edit for edit in missing if is_left_out(file, edit)}:
+        own_lines = set(file.new.splitlines())
+        later = (search.histories.delta(path, at) for at in search.histories.changes(path) if at > taker.position)
+        reverts = (delta for delta in later if delta.removed and not delta.added)
+        if result.verdict.carries or any(own_lines.issuperset(delta.removed.splitlines()) for delta in reverts):
+            undone |= left_out
+    return {(file, edit) for edit in undone}
 
 
 def _proof_at(search: Search, position: int) -> PatchProof:

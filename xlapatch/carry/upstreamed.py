@@ -13,7 +13,7 @@ from xlapatch.carry.change import carry_change
 from xlapatch.carry.merge import merge
 from xlapatch.carry.proof import EditProof, State, states_of
 from xlapatch.carry.target import Line, TargetTree
-from xlapatch.carry.verdicts import Conflict, MergeResult, Method, RebuiltPatch, Verdict
+from xlapatch.carry.verdicts import Conflict, MergeResult, Method, RebuiltPatch
 from xlapatch.diffs.lines import Edit, edits_meeting, keep_edits, line_edits, lines_of, texts_of
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.languages import Language
@@ -60,8 +60,6 @@ class FileProof:
         self.old, self.new = texts_of(file)
         self._patch = patch
         self._language = language
-        self.moved: dict[Edit, str] = {}
-        """The deletions that look done, but whose lines upstream has only moved, each with the file that has them."""
         self._is_text = bool(file.new) and all(side.mergeable for side in (file.old, file.new) if side)
 
         self.path = file.new_path
@@ -76,20 +74,30 @@ class FileProof:
         if self._is_text and present and present.mergeable and file.new and (file.old or present.mode == file.new.mode):
             self.text = present.data
 
-        self.states = self._find_states()
-
-    def _find_states(self) -> dict[Edit, State]:
+    @cached_property
+    def _as_it_looks(self) -> dict[Edit, State]:
+        """The state of each edit, going by this one file and this one patch."""
         if not self._is_text:
             return {}
         if self.text is None:
             return dict.fromkeys(line_edits(self.old, self.new), State.MISSING)
-        states = dict(states_of(self._language, self.old, self.new, self.text))
-        for edit, state in states.items():
-            if state is State.PROVEN and self._only_deletes(edit) and (path := self.moved_to(edit)):
-                states[edit] = State.MISSING
-                self.moved[edit] = path
-            elif state is State.MISSING and self._is_there_as_amended(edit, self.text):
-                states[edit] = State.PROVEN
+        return states_of(self._language, self.old, self.new, self.text)
+
+    @cached_property
+    def moved(self) -> dict[Edit, str]:
+        """The deletions that look done, but whose lines upstream has only moved, each with the file that has them."""
+        done = (edit for edit, state in self._as_it_looks.items() if state is State.PROVEN)
+        return {edit: path for edit in done if self._only_deletes(edit) and (path := self.moved_to(edit))}
+
+    @cached_property
+    def states(self) -> dict[Edit, State]:
+        states = self._as_it_looks | dict.fromkeys(self.moved, State.MISSING)
+        for amended in self._patch.amendments.get(self.file.new_path, ()):
+            missing = tuple(edit for edit, state in states.items() if state is State.MISSING and edit not in self.moved)
+            if missing and self.text:
+                texts = self.old, self.new, amended, self.text
+                found = _there_as_amended(self._language, *texts, missing, self._patch.was_taken)
+                states |= dict.fromkeys(found, State.PROVEN)
         return states
 
     def _only_deletes(self, edit: Edit) -> bool:
@@ -114,16 +122,6 @@ class FileProof:
             except MissingObject:
                 return self.path
         return None
-
-    def _is_there_as_amended(self, edit: Edit, text: bytes) -> bool:
-        """Return True if a later patch edits in the same place, and `text` has what the two make together."""
-        for amended in self._patch.amendments.get(self.file.new_path, ()):
-            if edits_meeting(line_edits(self.new, amended), edit.new_start, edit.new_end):
-                states = states_of(self._language, self.old, amended, text)
-                together = [states[other] for other in edits_meeting(list(states), edit.start, edit.end)]
-                if State.MISSING not in together and (State.PROVEN in together or self._patch.was_taken):
-                    return True
-        return False
 
     def edits(self, *wanted: State) -> list[Edit]:
         return [edit for edit, state in self.states.items() if state in wanted]
@@ -235,7 +233,7 @@ class PatchProof:
     @property
     def is_whole(self) -> bool:
         """Whether the target has every edit, and every deletion, rename and change of mode as well."""
-        return not self.edits(State.MISSING) and self.merge(()).verdict is Verdict.UPSTREAMED
+        return not any(file.edits(State.MISSING) for file in self.files) and not self.merge(()).paths
 
     @property
     def has_a_part(self) -> bool:
@@ -258,7 +256,7 @@ class PatchProof:
                     result = result.noting(Method.ALREADY_THERE, text, file.path)
             proven_count, count = len(self.edits(State.PROVEN)), len(self.edits(State.PROVEN, State.MISSING))
             result = result.noting(Method.ALREADY_THERE, f"upstream has {proven_count} of its {count} edits")
-        if result.verdict is Verdict.UPSTREAMED:
+        if not result.paths:
             result = MergeResult()
             for file in self.files:
                 if file.edits(State.MISSING):
@@ -277,6 +275,30 @@ class PatchProof:
 @lru_cache(maxsize=8)
 def _word_counts(text: bytes) -> Counter[bytes]:
     return Counter(WORD.findall(text))
+
+
+@remembered
+def _there_as_amended(
+    language: Language, old: bytes, new: bytes, amended: bytes, version: bytes, edits: tuple[Edit, ...], was_taken: bool
+) -> list[Edit]:
+    """Pick the `edits` at which a later patch edits too, if `version` has all that the two patches make of them."""
+    proof, joint_edits = EditProof(language, old, amended, version), line_edits(old, amended)
+    found = []
+    for edit in edits:
+        if edits_meeting(line_edits(new, amended), edit.new_start, edit.new_end):
+            own_lines = substance(b"".join(lines_of(new)[edit.new_start : edit.new_end]))
+            together = (
+                list(edits_meeting(joint_edits, edit.start, edit.end))
+                or [
+                    other  # The later patch has moved the lines, or else taken them out.
+                    for other in joint_edits
+                    if own_lines.intersection(map(bytes.strip, lines_of(amended)[other.new_start : other.new_end]))
+                ]
+            )
+            states = set(map(proof.state, together))
+            if State.MISSING not in states and (State.PROVEN in states or was_taken):
+                found.append(edit)
+    return found
 
 
 @remembered

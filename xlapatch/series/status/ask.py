@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -47,27 +47,40 @@ def _cached_survey(
     series: Series, revisions: Revisions, history: UpstreamHistory, progress: Callable[[str], None]
 ) -> Survey:
     """Return the survey that an earlier run kept, or else make one with all that earlier runs learnt, and keep it."""
-    repo = history.repo
-    clone = None
-    if not repo.may_fetch and (repo.promisor or is_shallow(repo)):
-        clone = repo.folder.resolve()  # It cannot say all that a whole clone can, so it shares nothing with others.
-    own_bases = [repo.resolve(entry.base) for entry in series.manifest.patches if entry.base]
-    path = CacheFolder.STATUS.path / f"{key(_code(), clone, series.key(revisions), own_bases, revisions.commit)}.json"
+    own_bases = [history.repo.resolve(entry.base) for entry in series.manifest.patches if entry.base]
+    name = key(_reader(history), series.key(revisions), own_bases, revisions.commit)
+    path = CacheFolder.STATUS.path / f"{name}.json"
     if found := _CACHED.recall(path):
         return found
-
-    memo_folder = CacheFolder.MEMOS.path / key(_code(), clone, history.base)
-    repo.memo.load(memo_folder)
-    with remembering(repo.memo):
+    with stored_memo(history):
         found = _survey(series, revisions, progress)
-    if not found.missing:  # A fetch would change a survey that lacked history.
+    if not found.missing and not revisions.asked_of_clone:  # A fetch, or another clone, might give another survey.
         with contextlib.suppress(OSError):
-            repo.memo.save(memo_folder)
-            if not revisions.asked_of_clone:
-                _CACHED.write(path, found)
-            CacheFolder.MEMOS.evict()
+            _CACHED.write(path, found)
             CacheFolder.STATUS.evict()
     return found
+
+
+@contextlib.contextmanager
+def stored_memo(history: UpstreamHistory) -> Iterator[None]:
+    """Run a block with all that earlier runs learnt of the commits since the base, and then add to that."""
+    repo = history.repo
+    folder = CacheFolder.MEMOS.path / key(_reader(history), history.base)
+    repo.memo.load(folder)
+    with remembering(repo.memo):
+        yield
+    if not repo.lacked and not is_shallow(repo):  # A fetch would change the answers.
+        with contextlib.suppress(OSError):
+            repo.memo.save(folder)
+            CacheFolder.MEMOS.evict()
+
+
+def _reader(history: UpstreamHistory) -> str:
+    """Name the code, and also the clone if that is incomplete, since it cannot say all that a whole one can."""
+    repo = history.repo
+    if not repo.may_fetch and (repo.promisor or is_shallow(repo)):
+        return key(_code(), repo.folder.resolve())
+    return _code()
 
 
 def _survey(series: Series, revisions: Revisions, progress: Callable[[str], None]) -> Survey:
