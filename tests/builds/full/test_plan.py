@@ -4,7 +4,7 @@ import shutil
 import pytest
 from forge import COMBINER, SERIES
 from jax.version import _version_as_tuple
-from world import git, snapshot, write
+from world import Script, git, snapshot, write
 
 
 def test_a_dry_run_lists_jaxs_patches_first_and_writes_nothing(forge):
@@ -51,6 +51,35 @@ def test_the_fingerprint_changes_with_each_thing_that_changes_a_wheel(forge):
         seen.append(forge.plan()["version"])
     assert len(set(seen)) == len(seen)
     assert forge.plan()["xla"]["edits"] == ["README.md", "WORKSPACE", "xla/service/new.cc"]
+
+
+def test_the_fingerprint_covers_each_compiler_of_this_machine_that_the_build_may_use(forge, monkeypatch):
+    clang = forge.root / "compilers/clang"
+
+    def notices_an_upgrade(*args):
+        versions = set()
+        for release in (18, 19):
+            write(clang.parent, {"clang": Script(f"#!/bin/sh\necho clang version {release}\n")})
+            versions.add(forge.plan(*args)["version"])
+        return len(versions) == 2
+
+    for name in ("CC", "CXX"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("PATH", str(clang.parent), prepend=":")
+    assert notices_an_upgrade()
+    with (forge.jax / ".bazelrc").open("a") as rc_file:  # This JAX downloads its own, unless it is told not to.
+        rc_file.write("common:clang_local --@toolchain//common:enable_hermetic_cc=False\n")
+    assert not notices_an_upgrade()
+    assert notices_an_upgrade("--", "--config=clang_local")
+    assert notices_an_upgrade(f"--build-option=--clang_path={clang}")
+    monkeypatch.setenv("CXX", "clang")
+    assert notices_an_upgrade()
+
+
+def test_the_fingerprint_covers_a_variable_that_an_option_passes_on(forge, monkeypatch):
+    before = forge.plan("--", "--action_env=CPATH")["version"]
+    monkeypatch.setenv("CPATH", "elsewhere")
+    assert forge.plan("--", "--action_env=CPATH")["version"] != before
 
 
 def test_an_archive_needs_leave_and_is_fingerprinted_by_its_files(forge):

@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -28,7 +28,7 @@ from xlapatch.builds.quick.triage import GPU
 from xlapatch.builds.toolchain.headers import recipe_for
 from xlapatch.builds.toolchain.views import View
 from xlapatch.carry.blame import touching
-from xlapatch.errors import BadInput
+from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.breaks import Breaks
 from xlapatch.source.languages import HEADERS, SOURCES
 from xlapatch.system import cache
@@ -39,7 +39,8 @@ from xlapatch.system.store import Format
 OUTSIDE = "(outside any test)"
 """Stands for a test when the program fails as it starts or ends."""
 _OWN_VARIABLES = ("XLA_FLAGS", "GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX", "GTEST_OUTPUT", "GTEST_FAIL_FAST")
-_ENDINGS = {"OK": Answer.PASSES, "FAILED": Answer.FAILS, "SKIPPED": Answer.SKIPPED}
+_ENDINGS = {"FAILED": Answer.FAILS, "SKIPPED": Answer.SKIPPED}
+_SUMMARY = re.compile(r"^\[=+\] \d+ tests? from .* ran\.", re.MULTILINE)
 _RUN_SECONDS = 1800
 _MOST_OUTPUT = 4000
 
@@ -115,7 +116,11 @@ def run_tests(
         elif why := why_not_linkable(library):
             results[test] = XlaTestResult(test, Answer.UNCHECKED, why)
     if library and (runnable := [test for test in tests if test not in results]):
-        results |= {result.path: result for result in _Runner(workspace, code, library, picks).run(runnable)}
+        try:
+            results |= {result.path: result for result in _Runner(workspace, code, library, picks).run(runnable)}
+        except Unavailable as error:
+            problem = error.problems[0]
+            results |= {test: XlaTestResult(test, Answer.UNCHECKED, problem.message, problem.hint) for test in runnable}
     return [results[test] for test in sorted(results)]
 
 
@@ -245,27 +250,27 @@ class _Program:
         self.was_killed = False
 
     def run(self, is_wanted: Callable[[str], bool]) -> tuple[CaseResult, ...]:
-        """Run the wanted tests. A crash fails the test that was running, and the program is started for the rest."""
+        """Run the wanted tests. If the program ends before they do, it is started again for the rest."""
         code, listing = self._start("--gtest_list_tests")
         if code != 0:
-            return (CaseResult(OUTSIDE, Answer.FAILS, output=listing[-_MOST_OUTPUT:]),)
+            return (CaseResult(OUTSIDE, Answer.FAILS, output=_tail(listing)),)
         pending = _shard(list(filter(is_wanted, _names_in(listing))))
         results: dict[str, CaseResult] = {}
         while pending:
             flags = self._path.with_name("flags")
             flags.write_text(f"--gtest_filter={':'.join(pending)}\n", encoding="utf-8")
             code, output = self._start(f"--gtest_flagfile={flags}")
-            cases, crashed = _read_cases(output)
-            if code != 0 and not any(case.answer is Answer.FAILS for case in cases):
-                cases.append(CaseResult(OUTSIDE, Answer.FAILS, output=output[-_MOST_OUTPUT:]))
+            cases = list(_read_cases(output))
+            has_ended = _SUMMARY.search(output)
+            if (code != 0 or not has_ended) and not any(case.answer is Answer.FAILS for case in cases):
+                cases.append(CaseResult(OUTSIDE, Answer.FAILS, output=_tail(output)))
             for case in cases:
                 if case.name not in results or case.answer is Answer.FAILS:  # GTEST_REPEAT runs each many times.
                     results[case.name] = case
-            pending = [name for name in pending if name not in results]
-            if pending and not crashed and not re.search(r"^\[=+\] \d+ tests? from .* ran\.", output, re.MULTILINE):
-                results[OUTSIDE] = CaseResult(OUTSIDE, Answer.FAILS, output=output[-_MOST_OUTPUT:])
-            if not crashed:  # Any that are left are disabled.
+            rest = [name for name in pending if name not in results]
+            if has_ended or rest == pending:  # Any that are left are disabled, or cannot be reached.
                 break
+            pending = rest
         return tuple(results.values())
 
     def _start(self, option: str) -> tuple[int | None, str]:
@@ -292,19 +297,17 @@ def _shard(names: list[str]) -> list[str]:
     return names[int(index) :: int(total)]
 
 
-def _read_cases(output: str) -> tuple[list[CaseResult], bool]:
-    """Read googletest's output. Also return whether the program ended in the middle of a test."""
-    cases: list[CaseResult] = []
+def _read_cases(output: str) -> Iterator[CaseResult]:
     for part in output.split("[ RUN      ] ")[1:]:
         name, _, text = part.partition("\n")
         end = re.search(rf"\[ +(OK|FAILED|SKIPPED) +\] {re.escape(name)}(?:, where .*)? \((\d+) ms\)", text)
         if not end:
-            return [*cases, CaseResult(name, Answer.FAILS, output=f"It crashes, or does not end.\n{_tail(text)}")], True
-        case = CaseResult(name, _ENDINGS[end[1]], int(end[2]) / 1000)
-        if case.answer is not Answer.PASSES:
-            case = replace(case, output=text[: end.start()].strip()[:_MOST_OUTPUT])
-        cases.append(case)
-    return cases, False
+            last_words = _tail(text.partition("Note: Google Test filter")[0])
+            yield CaseResult(name, Answer.FAILS, output=f"It crashes, or does not end.\n{last_words}")
+        elif end[1] == "OK":
+            yield CaseResult(name, Answer.PASSES, int(end[2]) / 1000)
+        else:
+            yield CaseResult(name, _ENDINGS[end[1]], int(end[2]) / 1000, text[: end.start()].strip()[:_MOST_OUTPUT])
 
 
 def _tail(text: str) -> str:
