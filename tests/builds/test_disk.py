@@ -8,7 +8,7 @@ from world import write, xlapatch
 
 from xlapatch.builds import disk, installed
 from xlapatch.system.cache import CacheFolder
-from xlapatch.system.lock import locked
+from xlapatch.system.folder import locked
 
 pytestmark = pytest.mark.usefixtures("world")
 

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from xlapatch.builds.check.check import CheckOptions, CheckReport, check
 from xlapatch.builds.check.files import FileResult
-from xlapatch.builds.check.run_tests import CaseResult, XlaTestResult
+from xlapatch.builds.check.googletest import CaseResult
+from xlapatch.builds.check.run_tests import XlaTestResult
 from xlapatch.builds.check.workspace import Answer
 from xlapatch.cli import options, toolchain_options
 from xlapatch.cli.output import junit
@@ -107,7 +108,7 @@ def _show_tables(report: CheckReport) -> None:
     tables = {
         "File": [Row(file.path, file.answer, [_remark(file)]) for file in report.files],
         "Pass test": [Row(test.patch, test.answer, [test.why]) for test in report.pass_tests],
-        "XLA's tests": [Row(test.path, test.answer, [test.why or _counts(test.cases)]) for test in report.tests or ()],
+        "XLA's tests": [Row(test.path, test.answer, [test.why or _counts(test.cases)]) for test in report.tests.files],
     }
     for title, rows in tables.items():
         brief = [row._replace(name=posixpath.basename(row.name)) for row in rows]
@@ -141,13 +142,13 @@ def _show_errors(report: CheckReport) -> None:
     for pass_test in report.pass_tests:
         if not pass_test.missing:
             headings.setdefault(pass_test.output, f"The pass test of {pass_test.patch}:")
-    for test in report.tests or ():
+    for test in report.tests.files:
         headings.setdefault(test.output, f"{test.path}:")
     for text, heading in headings.items():
         if text:
             say(heading, style="bold")
             quote(text)
-    for test in report.tests or ():
+    for test in report.tests.files:
         _show_failures(test)
 
 
@@ -176,7 +177,7 @@ def _show_failures(test: XlaTestResult) -> None:
 
 
 def _show_warnings(report: CheckReport) -> None:
-    problems = [Problem(line, "Take the pattern out of `breaks`, or mend it.") for line in report.stale_breaks]
+    problems = [Problem(line, "Take the pattern out of `breaks`, or mend it.") for line in report.tests.stale_breaks]
     for lack in report.warnings:
         message = f"{lack.patch} includes {lack.include}, which {lack.target} has no dependency for"
         problems.append(Problem(message, f"Add {lack.wanted} to its deps.", lack.path))
@@ -196,10 +197,8 @@ def _summary(report: CheckReport) -> str:
     text += "."
     if report.other_files:
         text += f" {count(len(report.other_files), 'other file')}: deleted, or not C++."
-    if report.tests:
-        text += f" XLA's tests: {_counts([case for test in report.tests for case in test.cases]) or 'none ran'}."
-    elif report.tests is not None:
-        text += " No C++ test belongs to the changed files."
+    if report.tests.files:
+        text += f" XLA's tests: {_counts([case for test in report.tests.files for case in test.cases]) or 'none ran'}."
     return text
 
 
@@ -217,8 +216,8 @@ def _print_json(report: CheckReport) -> None:
             "cached": report.cached,
             "files": [asdict(file) for file in report.files],
             "pass_tests": [asdict(test) for test in report.pass_tests],
-            "tests": [asdict(test) for test in report.tests or ()],
-            "stale_breaks": report.stale_breaks,
+            "tests": [asdict(test) for test in report.tests.files],
+            "stale_breaks": report.tests.stale_breaks,
             "warnings": [asdict(warning) for warning in report.warnings],
             "other_files": report.other_files,
         }
@@ -229,9 +228,9 @@ def _as_junit(report: CheckReport) -> bytes:
     suites = {
         "files": [_junit_case(file.path, file.answer, file.why, file.error) for file in report.files],
         "pass-tests": [_junit_case(test.patch, test.answer, test.why, test.output) for test in report.pass_tests],
-        "breaks": [JunitCase(line, "skipped", line) for line in report.stale_breaks],
+        "breaks": [JunitCase(line, "skipped", line) for line in report.tests.stale_breaks],
     }
-    for test in report.tests or ():
+    for test in report.tests.files:
         cases = [_junit_case(case.name, case.answer, case.broken_by, case.output, case.seconds) for case in test.cases]
         suites[test.path] = cases or [_junit_case(test.path, test.answer, test.why, test.output)]
     return junit.render(*(junit.suite(f"xlapatch.check.{name}", cases, {}) for name, cases in suites.items() if cases))

@@ -12,7 +12,7 @@ from xlapatch.builds.check.database import Database
 from xlapatch.builds.check.files import FileResult
 from xlapatch.builds.check.googletest import Googletest
 from xlapatch.builds.check.passes import PassResult, PassRun
-from xlapatch.builds.check.run_tests import XlaTestResult
+from xlapatch.builds.check.run_tests import XlaTests
 from xlapatch.builds.check.workspace import Answer, Library, Workspace
 from xlapatch.builds.quick.reach import is_test
 from xlapatch.builds.quick.replacer import ChangedCode
@@ -55,22 +55,19 @@ class CheckReport:
     library: Library | None
     files: Sequence[FileResult]
     pass_tests: Sequence[PassResult]
-    tests: Sequence[XlaTestResult] | None
-    stale_breaks: Sequence[str]
+    tests: XlaTests
     warnings: Sequence[MissingDependency]
     other_files: Sequence[str]
     """The files that the series touches, and that are not code to compile."""
     cached: bool
     """Whether the cache had every answer."""
-    picked_nothing: bool
-    """Whether tests were named or filtered, and none of them ran."""
 
     @property
     def exit_code(self) -> int:
-        answers = {result.answer for results in (self.files, self.pass_tests, self.tests or ()) for result in results}
+        answers = {result.answer for results in (self.files, self.pass_tests, self.tests.files) for result in results}
         if Answer.FAILS in answers:
             return 1
-        if answers & {Answer.UNCHECKED, Answer.REFUSED} or self.picked_nothing:
+        if answers & {Answer.UNCHECKED, Answer.REFUSED} or self.tests.picked_nothing:
             return Unavailable.exit_code
         return 0
 
@@ -122,39 +119,29 @@ class _Check:
     def run(self, pass_tests: dict[str, PassTest], code: ChangedCode | None) -> CheckReport:
         workspace, view = self.workspace, self.workspace.patched
         paths = sorted(path for path in workspace.touched if path.endswith(files.CODE) and view.read(path) is not None)
-        changing = (outcome for outcome in workspace.outcomes if outcome.change)
-        runs = [
-            PassRun(workspace, each, pass_tests[name]) for each in changing if (name := each.entry.name) in pass_tests
-        ]
+        runs = []
+        for outcome in workspace.outcomes:
+            if outcome.change and outcome.entry.name in pass_tests:
+                runs.append(PassRun(workspace, outcome, pass_tests[outcome.entry.name]))
         chosen = {}
         if code:
             chosen = run_tests.choose_tests(self.options.tests or (), code, view)
         database = self._database()
         library = None
-        sources = [path for run in runs for path in run.patched_sources]
-        if not database:
-            sources += [files.unit_for(workspace, path) for path in paths if not files.obstacle(path)]
-        if sources or chosen or (paths and not database):
+        if runs or chosen or (paths and not database):
+            sources = [path for run in runs for path in run.patched_sources]
+            if not database:
+                sources += [files.unit_for(workspace, path) for path in paths if not files.obstacle(path)]
             library = self._library(self.series.manifest, sources)
-
-        file_results, pass_results = self._compile(paths, runs, self._recipes(database, library), library)
-        tests = None
-        breaks = Breaks.of(self.series.manifest, self.series.on, for_xla=True)
-        if code:
-            results = run_tests.run_tests(workspace, code, library, chosen, self.options.picks)
-            tests = [run_tests.judged(result, breaks) for result in results]
         return CheckReport(
             view.checkout,
             database,
             library,
-            file_results,
-            pass_results,
-            tests,
-            self._stale(breaks, tests),
+            *self._compile(paths, runs, self._recipes(database, library), library),
+            self._xla_tests(code, library, chosen),
             list(missing_dependencies(workspace.outcomes, view)),
             sorted(workspace.touched.difference(paths)),
             cached=not workspace.compiler.ran,
-            picked_nothing=self._is_narrowed() and not any(test.ran for test in tests or ()),
         )
 
     def _database(self) -> Path | None:
@@ -219,16 +206,9 @@ class _Check:
             jobs = {run: submit(run.name, run.run, library) for run in runnable}
         return [checks[path].result() for path in paths], [refused.get(run) or jobs[run].result() for run in runs]
 
-    def _is_narrowed(self) -> bool:
-        filters = (self.options.tests, self.options.picks, os.environ.get("GTEST_FILTER"))
-        return self.options.tests is not None and any(filters)
-
-    def _stale(self, breaks: Breaks, tests: Sequence[XlaTestResult] | None) -> list[str]:
-        """Say which patterns of `breaks` break nothing."""
-        if tests is None:
-            return []
-        failed = {case.name: case.answer is not Answer.PASSES for test in tests for case in test.ran}
-        is_partial = self._is_narrowed() or "GTEST_TOTAL_SHARDS" in os.environ
-        return breaks.stale(
-            failed, ran_all=not is_partial and all(test.cases or test.answer is Answer.SKIPPED for test in tests)
-        )
+    def _xla_tests(self, code: ChangedCode | None, library: Library | None, chosen: dict[str, bool]) -> XlaTests:
+        if not code:
+            return XlaTests((), (), picked_nothing=False)
+        results = run_tests.run_tests(self.workspace, code, library, chosen, self.options.picks)
+        breaks = Breaks.of(self.series.manifest, self.series.on, for_xla=True)
+        return run_tests.judge(results, breaks, is_narrowed=bool(self.options.tests or self.options.picks))

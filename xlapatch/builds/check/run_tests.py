@@ -5,17 +5,16 @@ The series' code replaces the wheel's by the rules of a quick build. Where those
 
 import hashlib
 import os
-import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from xlapatch.builds.check import build_files
 from xlapatch.builds.check.files import check_file
-from xlapatch.builds.check.googletest import Googletest, find_file_check
+from xlapatch.builds.check.googletest import OUTSIDE, CaseResult, Googletest, Program, find_file_check
 from xlapatch.builds.check.link_tests import CannotLink, ObjectFinder, link_program
 from xlapatch.builds.check.workspace import Answer, Library, Workspace, why_not_linkable
 from xlapatch.builds.failure import Failure
@@ -27,6 +26,7 @@ from xlapatch.builds.quick.replacer import MOST_INCLUDERS, ChangedCode, Replacer
 from xlapatch.builds.quick.triage import GPU
 from xlapatch.builds.toolchain.headers import recipe_for
 from xlapatch.builds.toolchain.views import View
+from xlapatch.builds.toolchain.wheel import compare
 from xlapatch.carry.blame import touching
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.breaks import Breaks
@@ -34,26 +34,8 @@ from xlapatch.source.languages import HEADERS, SOURCES
 from xlapatch.system import cache
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import FolderTree
+from xlapatch.system.remarks import tell
 from xlapatch.system.store import Format
-
-OUTSIDE = "(outside any test)"
-"""Stands for a test when the program fails as it starts or ends."""
-_OWN_VARIABLES = ("XLA_FLAGS", "GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX", "GTEST_OUTPUT", "GTEST_FAIL_FAST")
-_ENDINGS = {"FAILED": Answer.FAILS, "SKIPPED": Answer.SKIPPED}
-_SUMMARY = re.compile(r"^\[=+\] \d+ tests? from .* ran\.", re.MULTILINE)
-_RUN_SECONDS = 1800
-_MOST_OUTPUT = 4000
-
-
-@dataclass(frozen=True)
-class CaseResult:
-    """One `TEST`, by the name that googletest gives it."""
-
-    name: str
-    answer: Answer
-    seconds: float = 0
-    output: str = ""
-    broken_by: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,13 +48,18 @@ class XlaTestResult:
     output: str = ""
     cases: tuple[CaseResult, ...] = ()
 
-    @property
-    def ran(self) -> list[CaseResult]:
-        """The tests that say something of the series."""
-        return [case for case in self.cases if case.answer not in (Answer.SKIPPED, Answer.FAILS_ON_STOCK)]
+
+@dataclass(frozen=True)
+class XlaTests:
+    files: Sequence[XlaTestResult]
+    stale_breaks: Sequence[str]
+    """A sentence for each pattern of `breaks` that breaks nothing."""
+    picked_nothing: bool
+    """Whether tests were named or filtered, and none of them ran."""
 
 
 _RESULT = Format(XlaTestResult)
+_NEEDS_DEVICE = "it runs on a device, and so needs Bazel"
 
 
 def choose_tests(named: Sequence[str], code: ChangedCode, view: View) -> dict[str, bool]:
@@ -83,7 +70,10 @@ def choose_tests(named: Sequence[str], code: ChangedCode, view: View) -> dict[st
     paths = [file.new_path for file in code.change if file.new and file.new_path.endswith((*SOURCES, *HEADERS))]
     if named:
         paths = [path for name in named for path in _named_files(name, view)]
-    return {test: test in paths for path in paths for test in build_files.tests_of(path, view)}
+    tests = {test: test in paths for path in paths for test in build_files.tests_of(path, view)}
+    if not tests:
+        tell("None of XLA's C++ tests belongs to the changed files. Name some after --tests.")
+    return tests
 
 
 def _named_files(name: str, view: View) -> list[str]:
@@ -108,34 +98,36 @@ def run_tests(
     workspace: Workspace, code: ChangedCode, library: Library | None, tests: dict[str, bool], picks: Sequence[str]
 ) -> list[XlaTestResult]:
     """Run the files that `choose_tests` gave. `picks` are the patterns of -k."""
-    results = {}
+    # The user's own edits and commits are on trial too, so here stock means the commit itself.
+    stock = code.stock_view(workspace.stock.root.parent)
+    workspace = replace(workspace, stock=stock, touched=frozenset(file.new_path for file in code.change))
+    results, runnable = [], []
     for test, is_required in tests.items():
-        if build_files.needs_device(test, workspace.patched):
-            answer = Answer.UNCHECKED if is_required else Answer.SKIPPED
-            results[test] = XlaTestResult(test, answer, "it runs on a device, and so needs Bazel")
-        elif why := why_not_linkable(library):
-            results[test] = XlaTestResult(test, Answer.UNCHECKED, why)
-    if library and (runnable := [test for test in tests if test not in results]):
-        try:
-            results |= {result.path: result for result in _Runner(workspace, code, library, picks).run(runnable)}
-        except Unavailable as error:
-            problem = error.problems[0]
-            results |= {test: XlaTestResult(test, Answer.UNCHECKED, problem.message, problem.hint) for test in runnable}
-    return [results[test] for test in sorted(results)]
+        if not build_files.needs_device(test, workspace.patched):
+            runnable.append(test)
+        elif is_required:
+            results.append(XlaTestResult(test, Answer.UNCHECKED, _NEEDS_DEVICE))
+        else:
+            results.append(XlaTestResult(test, Answer.SKIPPED, _NEEDS_DEVICE))
+    if not runnable:
+        return results
+    try:
+        library = library and replace(library, match=compare(library.wheel, stock))
+        if why := why_not_linkable(library):
+            raise Unavailable(why, "")
+        assert library
+        return results + _Runner(workspace, code, library, picks).run(runnable)
+    except Unavailable as error:
+        problem = error.problems[0]
+        return results + [XlaTestResult(test, Answer.UNCHECKED, problem.message, problem.hint) for test in runnable]
 
 
 class _Runner:
     def __init__(self, workspace: Workspace, code: ChangedCode, library: Library, picks: Sequence[str]) -> None:
         googletest = Googletest(workspace.patched, workspace.options.includes)
-        self._scratch = workspace.stock.root.parent
+        self._scratch = workspace.patched.root.parent
         self._code, self._library, self._picks = code, library, picks
-        # The user's own edits and commits are on trial too, so here stock means the commit itself.
-        self._workspace = replace(
-            workspace,
-            options=googletest.added_to(workspace.options),
-            stock=code.stock_view(self._scratch),
-            touched=frozenset(file.new_path for file in code.change),
-        )
+        self._workspace = replace(workspace, options=googletest.added_to(workspace.options))
         self._libraries = Libraries(library.wheel.libraries)
         self._finder = ObjectFinder(self._workspace, library.wheel, self._libraries, googletest.sources)
         self._file_check = ""
@@ -145,8 +137,8 @@ class _Runner:
         recipe, _ = recipe_for(tests, view, self._library.wheel, workspace.options, workspace.compiler)
         read = {path for test in tests for path in workspace.compiler.scan(recipe, view, test).read}
         replacements = self._replace(read)
-        if not isinstance(replacements, dict):
-            return [replace(replacements, path=test) for test in tests]
+        if isinstance(replacements, Failure):
+            return [XlaTestResult(test, Answer.FAILS, replacements.message, replacements.text) for test in tests]
         with workspace.jobs() as submit:
             jobs = [submit(test, check_file, workspace, test, lambda _: recipe) for test in view.longest_first(tests)]
         linker = self._linker()
@@ -168,8 +160,8 @@ class _Runner:
             runs = [submit(test, self._run_one, test, view, objects, series) for test, objects in programs.items()]
         return results + [self._against_stock(run.result()) for run in runs]
 
-    def _replace(self, read: Collection[str]) -> dict[str, Replacement] | XlaTestResult:
-        """Compile the series' files as a quick build does, or give the result that each test has for lack of them."""
+    def _replace(self, read: Collection[str]) -> dict[str, Replacement] | Failure:
+        """Compile the series' files as a quick build does. Raises Unavailable if that would refuse one."""
         code, workspace = self._code, self._workspace
         in_wheel = self._libraries.source_names()
         # A quick build refuses an edit of a source that the wheel lacks. A test that needs one is linked with it.
@@ -187,9 +179,9 @@ class _Runner:
         except Unbuildable as refusal:
             path, why = min(refusal.reasons.items())
             whose = ", ".join(touching(code.outcomes, path)) or "the series"
-            return XlaTestResult("", Answer.UNCHECKED, f"{whose} cannot be linked in: {path} {why}")
+            raise Unavailable(f"{whose} cannot be linked in: {path} {why}", "") from None
         if isinstance(replaced, Failure):
-            return XlaTestResult("", Answer.FAILS, replaced.message, replaced.text)
+            return replaced
         return replaced.replacements
 
     def _linker(self) -> Linker:
@@ -206,8 +198,9 @@ class _Runner:
         except CannotLink:
             return result
         excused = {case.name for case in again.cases if case.answer is Answer.FAILS}.intersection(failed)
-        cases = (replace(case, answer=Answer.FAILS_ON_STOCK) if case.name in excused else case for case in result.cases)
-        return replace(result, cases=tuple(cases))
+        cases = {case.name: case for case in result.cases}
+        cases |= {name: replace(cases[name], answer=Answer.FAILS_ON_STOCK) for name in excused}
+        return replace(result, cases=tuple(cases.values()))
 
     def _run_one(
         self, test: str, view: View, objects: Sequence[str], series: Path | None, only: Collection[str] = (OUTSIDE,)
@@ -222,7 +215,9 @@ class _Runner:
         if known := _RESULT.recall(kept):
             return known
         try:
-            program = _Program(self._workspace, view, link_program(self._linker(), objects, series), self._file_check)
+            program = Program(
+                self._workspace.compiler, view, link_program(self._linker(), objects, series), self._file_check
+            )
         except CannotLink as error:
             return XlaTestResult(test, Answer.UNCHECKED, error.why, error.output)
         cases = program.run(lambda name: _is_picked(name, self._picks) and (OUTSIDE in only or name in only))
@@ -236,85 +231,19 @@ def _is_picked(name: str, picks: Sequence[str]) -> bool:
     return not picks or any(fnmatchcase(name, f"*{pick}*") for pick in picks)
 
 
-class _Program:
-    """A linked test. It runs at the root of `view`, with the variables that Bazel would set."""
-
-    def __init__(self, workspace: Workspace, view: View, path: Path, file_check: str) -> None:
-        self._compiler, self._view, self._path = workspace.compiler, view, path
-        self._settings = {
-            "TEST_TMPDIR": path.parent,
-            "TEST_SRCDIR": view.root.parent,
-            "TEST_WORKSPACE": view.root.name,
-            "XLAPATCH_FILECHECK": file_check,
-        }
-        self.was_killed = False
-
-    def run(self, is_wanted: Callable[[str], bool]) -> tuple[CaseResult, ...]:
-        """Run the wanted tests. If the program ends before they do, it is started again for the rest."""
-        code, listing = self._start("--gtest_list_tests")
-        if code != 0:
-            return (CaseResult(OUTSIDE, Answer.FAILS, output=_tail(listing)),)
-        pending = _shard(list(filter(is_wanted, _names_in(listing))))
-        results: dict[str, CaseResult] = {}
-        while pending:
-            flags = self._path.with_name("flags")
-            flags.write_text(f"--gtest_filter={':'.join(pending)}\n", encoding="utf-8")
-            code, output = self._start(f"--gtest_flagfile={flags}")
-            cases = list(_read_cases(output))
-            has_ended = _SUMMARY.search(output)
-            if (code != 0 or not has_ended) and not any(case.answer is Answer.FAILS for case in cases):
-                cases.append(CaseResult(OUTSIDE, Answer.FAILS, output=_tail(output)))
-            for case in cases:
-                if case.name not in results or case.answer is Answer.FAILS:  # GTEST_REPEAT runs each many times.
-                    results[case.name] = case
-            rest = [name for name in pending if name not in results]
-            if has_ended or rest == pending:  # Any that are left are disabled, or cannot be reached.
-                break
-            pending = rest
-        return tuple(results.values())
-
-    def _start(self, option: str) -> tuple[int | None, str]:
-        command = ["env", *(f"--unset={name}" for name in _OWN_VARIABLES)]
-        command += [f"{name}={value}" for name, value in self._settings.items()]
-        command += [str(self._path), "--gtest_color=no", "--gtest_brief=0", "--gtest_print_time=1", option]
-        code, output = self._compiler.run(command, self._view.root, _RUN_SECONDS)
-        self.was_killed |= code in (None, -9)
-        return code, output
+def judge(results: Sequence[XlaTestResult], breaks: Breaks, *, is_narrowed: bool) -> XlaTests:
+    """Hold the results to `breaks`. `is_narrowed` says that paths or patterns chose the tests."""
+    files = sorted((_judged(result, breaks) for result in results), key=lambda file: file.path)
+    cases = (
+        case for file in files for case in file.cases if case.answer not in (Answer.SKIPPED, Answer.FAILS_ON_STOCK)
+    )
+    failed = {case.name: case.answer is not Answer.PASSES for case in cases}
+    is_narrowed = is_narrowed or bool(os.environ.get("GTEST_FILTER") or os.environ.get("GTEST_TOTAL_SHARDS"))
+    ran_all = not is_narrowed and all(file.cases or file.answer is Answer.SKIPPED for file in files)
+    return XlaTests(files, breaks.stale(failed, ran_all=ran_all), is_narrowed and not failed)
 
 
-def _names_in(listing: str) -> list[str]:
-    names = []
-    for suite, tests in re.findall(r"^(\S+\.)(?:  #.*)?((?:\n  \S.*)+)", listing, re.MULTILINE):
-        names += [suite + line.split()[0] for line in tests.strip().split("\n")]
-    return names
-
-
-def _shard(names: list[str]) -> list[str]:
-    """Take this machine's share, as googletest would. Left to itself, it would deal them anew after each crash."""
-    total, index = os.environ.get("GTEST_TOTAL_SHARDS", "1"), os.environ.get("GTEST_SHARD_INDEX", "0")
-    if not (total.isdecimal() and index.isdecimal() and int(index) < int(total)):
-        raise BadInput(f"there is no shard {index} of {total}", "Set GTEST_SHARD_INDEX below GTEST_TOTAL_SHARDS.")
-    return names[int(index) :: int(total)]
-
-
-def _read_cases(output: str) -> Iterator[CaseResult]:
-    for part in output.split("[ RUN      ] ")[1:]:
-        name, _, text = part.partition("\n")
-        end = re.search(rf"\[ +(OK|FAILED|SKIPPED) +\] {re.escape(name)}(?:, where .*)? \((\d+) ms\)", text)
-        if not end:
-            last_words = _tail(text.partition("Note: Google Test filter")[0])
-            yield CaseResult(name, Answer.FAILS, output=f"It crashes, or does not end.\n{last_words}")
-        elif end[1] == "OK":
-            yield CaseResult(name, Answer.PASSES, int(end[2]) / 1000)
-        else:
-            yield CaseResult(name, _ENDINGS[end[1]], int(end[2]) / 1000, text[: end.start()].strip()[:_MOST_OUTPUT])
-
-
-def _tail(text: str) -> str:
-    return text[-_MOST_OUTPUT:].strip()
-
-
-def judged(result: XlaTestResult, breaks: Breaks) -> XlaTestResult:
+def _judged(result: XlaTestResult, breaks: Breaks) -> XlaTestResult:
     """Give a file that was run its answer. A failure that a patch is meant to cause does not count against it."""
     if result.answer is not Answer.PASSES:
         return result
