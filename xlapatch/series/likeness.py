@@ -48,6 +48,10 @@ def _net(path: str, old: Iterable[bytes], new: Iterable[bytes]) -> Iterator[tupl
     yield from ((name, -1, line) for line in (before - after).elements())
 
 
+def _files(edits: Edits) -> set[str]:
+    return {name for name, _, _ in edits}
+
+
 def _lines(edits: Edits) -> Edits:
     return Counter({(name, sign, line): count for (name, sign, line), count in edits.items() if sign})
 
@@ -80,13 +84,16 @@ class Pairing:
         self._old: dict[str, Edits] = {name: Counter() for name in self._free}
         self._old |= {name: edits_of_patch(patch) for name, patch in patches.items()}
         self._origins = {entry.name: message_of(entry, patches.get(entry.name)) for entry in entries}
-        by_hash = defaultdict(list)
+        by_hash, by_file = defaultdict(list), defaultdict(list)
         for name, origin in self._origins.items():
             by_hash[origin.commit].append(name)
+            for file in _files(self._old[name]):
+                by_file[file].append(name)
+        # A commit is compared only with the patches that change one of its files.
+        self._near = [{name for file in _files(edits) for name in by_file[file]} for edits in self._new]
         self._pair(lambda index: commits[index].names[:1])
         self._pair(lambda index: by_hash[commits[index].origin.commit])
         self._pair(lambda index: commits[index].names)
-        # Only the commits that are left by now are compared with each entry.
         self._pair(self._with_same_edits)
         self._pair(self._with_same_subject)
         self._pair(self._alike)
@@ -104,19 +111,22 @@ class Pairing:
             if index not in self.entries and name in self._free:
                 self.entries[index] = self._free.pop(name)
 
+    def _free_near(self, index: int) -> list[Entry]:
+        return [self._free[name] for name in self._near[index] if name in self._free]
+
+    def _has_subject(self, index: int, entry: Entry) -> bool:
+        return self._origins[entry.name].subject == self._commits[index].origin.subject
+
     def _with_same_edits(self, index: int) -> list[str]:
-        subject = self._commits[index].origin.subject
-        names = (name for name in self._free if self._old[name] == self._new[index])
-        return [name for name in names if self._free[name].on or self._origins[name].subject == subject]
+        same = (entry for entry in self._free_near(index) if self._old[entry.name] == self._new[index])
+        return [entry.name for entry in same if entry.on or self._has_subject(index, entry)]
 
     def _with_same_subject(self, index: int) -> list[str]:
-        subject = self._commits[index].origin.subject
-        names = (name for name, entry in self._free.items() if entry.on and self._origins[name].subject == subject)
-        return [name for name in names if shared(self._old[name], self._new[index])]
+        return [entry.name for entry in self._free_near(index) if entry.on and self._has_subject(index, entry)]
 
     def _alike(self, index: int) -> list[str]:
         old, new = self._old, self._new[index]
-        names = (name for name, entry in self._free.items() if entry.on)
+        names = (entry.name for entry in self._free_near(index) if entry.on)
         return [name for name in names if is_mostly_in(old[name], new) or is_mostly_in(new, old[name])]
 
     def squashed(self, unseen: Collection[str]) -> dict[str, int]:
@@ -124,25 +134,24 @@ class Pairing:
 
         A patch that the branch is not known to have had, which is one of `unseen`, must be in that commit whole.
         """
-        # What a commit's own patch did all along is no sign that it took in another.
-        gains = list(self._new)
-        for index, entry in self.entries.items():
-            gains[index] = gains[index] - _lines(self._old[entry.name])
-        found = {}
-        for name, entry in self._free.items():
-            takers = [index for index, commit in enumerate(self._commits) if name in commit.names]
-            edits = self._old[name]
-            if name in unseen:
-                takers += [index for index, gain in enumerate(gains) if _lines(edits) and edits <= gain]
-            elif entry.on:
-                takers += [index for index, gain in enumerate(gains) if is_mostly_in(edits, gain)]
-            if takers and not entry.retired:
-                found[name] = takers[0]
-        return found
+        named, found = dict[str, int](), dict[str, int]()
+        for index, commit in enumerate(self._commits):
+            gain = self._new[index]
+            if own := self.entries.get(index):  # What its own patch did all along is no sign that it took in another.
+                gain = gain - _lines(self._old[own.name])
+            for name in commit.names:
+                if name in self._free and not self._free[name].retired:
+                    named.setdefault(name, index)
+            for entry in self._free_near(index):
+                edits = self._old[entry.name]
+                is_whole = _lines(edits) and edits <= gain
+                if entry.on and (is_whole or (entry.name not in unseen and is_mostly_in(edits, gain))):
+                    found.setdefault(entry.name, index)
+        return found | named
 
     def split_from(self, index: int) -> str | None:
         """For a commit with no entry, find the patch that its change was part of."""
-        paired = [name for name in self._old if name not in self._free]
-        named = (name for name in self._commits[index].names if name in paired)
-        wholes = (name for name in paired if is_mostly_in(self._new[index], self._old[name]))
-        return next(chain(named, wholes), None)
+        near = sorted(self._near[index], key=self._positions.__getitem__)
+        wholes = (name for name in near if is_mostly_in(self._new[index], self._old[name]))
+        names = chain(self._commits[index].names, wholes)
+        return next((name for name in names if name in self._old and name not in self._free), None)
