@@ -192,7 +192,7 @@ def main() -> int:
         if only in name:
             floor, small, large = (least_seconds(partial(shape, count)) for count in (1, size, 10 * size))
             for command in floor:
-                once, tenfold = (max(it[command] - floor[command], LEAST_SECONDS) for it in (small, large))
+                once, tenfold = (max(cost[command] - floor[command], LEAST_SECONDS) for cost in (small, large))
                 holds &= tenfold <= MOST_GROWTH * once
                 print(
                     f"{name:30} {command:6} {size:7,}: {once:5.2f} s, tenfold: {tenfold:6.2f} s, x{tenfold / once:.1f}"

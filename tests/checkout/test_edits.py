@@ -81,6 +81,33 @@ class TestWithoutTheSeries:
         write(world.xla, {A: EARLY[::-1]})
         assert b"+  Early();" not in saved(world, "p")
 
+    def test_a_file_that_was_reset_and_then_edited_keeps_its_patch_even_if_it_is_named(self, world):
+        git(world.xla, "checkout", A)
+        write(world.xla, {A: MINE})
+        assert saved(world, "q", A) == [b"+  Mine();"]
+
+    def test_an_edit_where_git_took_one_hunk_off_does_not_take_the_others_out(self, world):
+        world.patch("two", {B: [EARLY, ("stop_7 = Step7", "stop_7 = Two")]})
+        world.run("apply")
+        git(world.xla, "checkout", B)
+        write(world.xla, {B: ("stop_7 = Step7", "stop_7 = Mine")})
+        assert "do not fit two" in world.run("save", "two", code=1).text
+
+    @pytest.mark.parametrize("only", [[], ["--only", "made"]], ids=["beside a reset", "alone"])
+    def test_a_patch_keeps_a_new_file_that_git_cleaned_away(self, world, only):
+        world.patch("made", {"xla/made.cc": "int more;\n"}, on=world.base)
+        world.patch("stays", {B: EARLY})
+        world.run("apply", *only)
+        git(world.xla, "checkout", A)
+        git(world.xla, "clean", "-fd")
+        write(world.xla, {B: MINE})
+        assert b"+int more;" in saved(world, "made")
+
+    def test_a_series_that_another_tool_took_off_is_not_saved_as_its_reverse(self, world):
+        git(world.xla, "apply", "--reverse", world.file_of("p"))
+        write(world.xla, {A: MINE})
+        assert saved(world, "q") == [b"+  Mine();"]
+
     def test_lines_that_were_staged_can_be_removed_by_hand(self, world):
         git(world.xla, "add", "-A")
         write(world.xla, {A: EARLY[::-1]})

@@ -109,7 +109,7 @@ def _reset_files(
         if not file.is_missing:  # The series' lines were replaced by others.
             return file.path not in by_git
         is_stock = same_content(file.present, file.stock)
-        if file.path in named and is_stock and not is_all_off:
+        if file.path in named and is_stock:
             return True
         if not file.present and file.recorded.patched:  # The series made this file, so the index knows nothing of it.
             was_renamed = file.recorded.patched.oid in new_oids

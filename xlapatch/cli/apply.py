@@ -125,10 +125,13 @@ def _remarks(outcome: CarriedPatch) -> Iterator[str]:
         return
     if outcome.verdict is not Verdict.CONFLICT:
         yield summary_of(outcome)
-    if outcome.suggestion and taken_by.commit:
-        yield f"accepting this leaves it out; compare with {taken_by.commit[:10]}"
-    elif outcome.suggestion:
-        yield "accepting this leaves it out"
+    if outcome.suggestion:
+        remark = "accepting this leaves it out"
+        if outcome.leftover.paths:
+            remark = f"accepting this leaves out all but its edits in {some(sorted(outcome.leftover.paths))}"
+        if taken_by.commit:
+            remark += f"; compare with {taken_by.commit[:10]}"
+        yield remark
     if taken_by.reverted_by:
         yield f"reverted in {taken_by.reverted_by[:10]}"
     # A rebase leaves a patch's bytes alone when only its line numbers have changed, so that is not worth a remark.

@@ -1,4 +1,4 @@
-"""Turn your edits of the checkout into a new patch, or fold them into the patch NAME.
+"""Turn your edits of the checkout into a new patch, or add them to the patch NAME.
 
 New files count, unless git ignores them or they are an editor's leftovers. The
 patch is written against the series' base, and later patches are carried over

@@ -78,7 +78,7 @@ def prepare(
 
 
 def stops(outcomes: Sequence[CarriedPatch], *, accept_review: bool) -> bool:
-    verdicts = {outcome.verdict for outcome in outcomes}
+    verdicts = {verdict for outcome in outcomes for verdict in (outcome.verdict, outcome.accepted.verdict)}
     return any(verdict.fails or (verdict.wants_reading and not accept_review) for verdict in verdicts)
 
 

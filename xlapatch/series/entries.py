@@ -10,8 +10,7 @@ from xlapatch.diffs import compression
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.paths import detect_strip
 from xlapatch.errors import BadInput
-from xlapatch.manifest.keys import NAME_PATTERN
-from xlapatch.manifest.schema import Entry, Manifest
+from xlapatch.manifest.schema import NAME_PATTERN, Entry, Manifest
 from xlapatch.series import rule
 
 _LONGEST_NAME = 52

@@ -227,7 +227,7 @@ class _Plan:
                 self._entries[name] = entry
             elif outcomes[name].verdict is Verdict.UPSTREAMED:
                 self._retire(outcomes[name])
-            elif outcomes[name].suggestion and (name in applied or name not in self._unseen):
+            elif outcomes[name].accepted.suggestion and (name in applied or name not in self._unseen):
                 self._retire(outcomes[name])  # A branch that leaves the patch out has accepted the suggestion.
             elif name in self._unseen:
                 self._entries[name] = replace(entry, enabled=False)
