@@ -35,10 +35,6 @@ class Backup:
     """Copying this folder's contents into `original` undoes the command."""
     original: Path
 
-    @property
-    def parent(self) -> Path:  # SHIM
-        return self.manifest.parent
-
 
 @dataclass(frozen=True)
 class SeriesEdit:
