@@ -1,8 +1,9 @@
-"""What a worker is told. It travels as JSON."""
+"""What a worker is told, and the files through which it answers. All of it travels as JSON."""
 
 import hashlib
 import json
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -72,6 +73,15 @@ class Job:
     def events(self, rank: int) -> Path:
         """Return the file to which a process appends what happens, as a JSON object a line."""
         return Path(self.folder, f"events-{rank}.jsonl")
+
+    def emit(self, rank: int, event: str, data: object) -> None:
+        """Report, and wait until every process has. One that ran ahead would mix up two cases' collectives."""
+        with self.events(rank).open("a") as stream:
+            stream.write(json.dumps({"event": event, "data": data}) + "\n")
+        said = self.events(rank).read_bytes().count(b"\n")
+        for other in range(self.devices.processes):
+            while self.events(other).read_bytes().count(b"\n") < said:
+                time.sleep(0.01)
 
     def script(self, rank: int) -> Path:
         """Return the file in which a process leaves the lines of JAX that reproduce what it is about to run."""

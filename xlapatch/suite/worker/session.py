@@ -1,10 +1,11 @@
 """Runs pytest with a plugin that provides the fixtures, and reports each case as it ends."""
 
 import contextlib
+import functools
 import io
 import os
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,10 @@ from xlapatch.suite.results import Case, Outcome, ProbeResult
 from xlapatch.suite.sharding.check import Arrays, Findings, check, xla_failure
 from xlapatch.suite.sharding.step import Setting, Step, Target
 
-Emit = Callable[[str, object], None]
 _SHIPPED = Path(__file__).parent
 
 
-def run(job: Job, rank: int, target: Target, emit: Emit) -> None:
+def run(job: Job, rank: int, target: Target) -> None:
     # Capturing only Python's streams lets XLA's last words reach the log.
     options = ["--capture=sys", "--tb=short", "--color=no", "--continue-on-collection-errors", "-qq"]
     options += ["-k", f" {job.keyword}"]  # With the space, no expression passes for an option.
@@ -37,7 +37,7 @@ def run(job: Job, rank: int, target: Target, emit: Emit) -> None:
         if job.probes:
             options.append(str(_SHIPPED / "patches.py"))
     with contextlib.redirect_stdout(output := io.StringIO()), contextlib.redirect_stderr(output):
-        code = pytest.main(options, [PytestPlugin(job, rank, target, emit)])
+        code = pytest.main(options, [PytestPlugin(job, rank, target)])
     text = output.getvalue().strip()
     if code == pytest.ExitCode.USAGE_ERROR:
         hint = "Correct the tests that the manifest lists."
@@ -84,11 +84,11 @@ class Recorder:
 
 
 class PytestPlugin:
-    def __init__(self, job: Job, rank: int, target: Target, emit: Emit) -> None:
+    def __init__(self, job: Job, rank: int, target: Target) -> None:
         self._job = job
         self._rank = rank
         self._target = target
-        self._emit = emit
+        self._emit = functools.partial(job.emit, rank)
         self._uncollected: list[Case] = []
         self._recorder: Recorder
 

@@ -40,6 +40,7 @@ jax.config.update("jax_num_cpu_devices", {devices})
 devices = jax.devices("{platform}")[:{devices}]
 """
 """What the worker has done already, and a script must do for itself."""
+_IMPORTS = {"jax": jax, "jnp": jnp, "np": np, "lax": jax.lax, "P": jax.P}
 _MESH = """\
 mesh = jax.sharding.Mesh(np.reshape(devices, ({a}, {b})), ('a', 'b'))
 pin = lambda x, *spec: lax.with_sharding_constraint(x, jax.NamedSharding(mesh, P(*spec)))"""
@@ -224,8 +225,7 @@ class Writer:
     def _returned(self, value: str, shape: Sequence[int], spec: Sequence[_Axes]) -> str:
         """Pin a result. Shardy might leave an uneven one on part of an axis, which JAX refuses, so that is gathered."""
         for size, axes in zip(shape, spec, strict=True):
-            parts = math.prod(self._mesh[axis] for axis in axes or ())
-            if math.gcd(size, parts) not in (1, parts):
+            if size % math.prod(self._mesh[axis] for axis in axes or ()):
                 return f"pin({_pinned(value, spec)})"
         return _pinned(value, spec)
 
@@ -242,14 +242,7 @@ def sweep(programs: Sequence[Program], target: Target, recorder: Recorder, *, gs
     failures = []
     seconds = 0.0
     for program in programs:
-        names: dict[str, Any] = {
-            "jax": jax,
-            "jnp": jnp,
-            "np": np,
-            "lax": jax.lax,
-            "P": jax.P,
-            "devices": target.devices,
-        }
+        names: dict[str, Any] = {**_IMPORTS, "devices": target.devices}
         exec(program.script, names)
         script = f"{preamble}{program.script}\n"
         recorder.script.write_text(script + _PRINT_ALL)
@@ -292,7 +285,7 @@ def _first_wrong(program: Program, compiled: Any, names: dict[str, Any]) -> tupl
         if takes_offset:
             inputs[-1] = np.int32(offset)
             ending = f"inputs[-1] = np.int32({offset})\n"
-        results = compiled(*inputs)
+        results = compiled(*map(check.place, map(np.asarray, inputs), compiled.input_shardings[0]))
         for index, (result, truth) in enumerate(zip(results, _truth(program.reference, offset), strict=True)):
             truth = np.asarray(truth, np.float64)
             allowed = 0.0
