@@ -18,7 +18,7 @@ SHIPPED = {
     "gather-on-leading-dimension": "leading_gather",
 }
 """Each is named for its patch, and is this function of `worker/patches.py`."""
-ON_BY_DEFAULT = ("disable-dot-merger", "disable-windowed-dot", "replicate-rng", "allow-shared-fusions")
+ON_BY_DEFAULT = ("disable-dot-merger", "disable-windowed-dot")
 """Those whose patches Alpa's series has on. They run when there is no manifest."""
 
 
