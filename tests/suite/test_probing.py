@@ -26,6 +26,7 @@ def series(project):
         present={"probe": "my probes.py:effect"},
         absent={"probe": "disable-windowed-dot"},
         blind={"probe": "my probes.py:blind"},
+        shared={"probe": "allow-shared-fusions"},
         unprobed={},
         unshared={"probe": "my probes.py:unshared"},
         off={"probe": "my probes.py:effect", "enabled": False},
@@ -40,6 +41,7 @@ def test_a_patched_jaxlib_that_lacks_an_effect_fails(series):
         "probe-present": "passed",
         "probe-absent": "failed",
         "probe-blind": "skipped",
+        "probe-shared": "failed",
         "probe-unprobed": "skipped",
         "probe-unshared": "passed",
     }

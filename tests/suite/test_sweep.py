@@ -8,7 +8,10 @@ import pytest
 
 OPERATIONS = """
 
-from xlapatch.suite.worker.sweep import Operation, Writer, sweep
+import jax
+import numpy as np
+
+from xlapatch.suite.worker.sweep import FAMILIES, Operation, Writer, _IMPORTS, _truth, sweep
 
 def run(target, recorder, count=1, **fields):
     programs = Writer(target, "shardy", "seed").programs(Operation(**fields))
@@ -38,6 +41,14 @@ def test_known_elsewhere(target, recorder):
 def test_abort(target, recorder):
     run(target, recorder, inputs="x:nm", jax="__import__('os').abort()", numpy="x")
 
+def test_table(target):
+    for operation in (operation for family in FAMILIES.values() for operation in family):
+        program = next(Writer(target, "shardy", "seed").programs(operation))
+        names = {**_IMPORTS, "devices": target.devices}
+        exec(program.script, names)
+        shapes = [result.shape for result in jax.eval_shape(names["f"], *names["inputs"])]
+        assert shapes == [np.shape(truth) for truth in _truth(program.reference, 0)], operation
+
 def test_unrelated():
     assert False
 """
@@ -50,6 +61,10 @@ def cases(new_project):
     project.manifest(tests=["operations.py"])
     ran = project.run("--json", "-k", "operations.py")
     return {name.removeprefix("operations.py::test_"): case for name, case in ran.cases.items()}
+
+
+def test_every_shipped_operation_has_the_same_shapes_in_jax_and_numpy(cases):
+    assert cases["table"]["message"] == ""
 
 
 def test_a_result_must_be_exact_unless_the_operation_allows_an_error(cases):

@@ -55,10 +55,8 @@ def test_meshes_are_sized_to_the_devices(project):
 
 
 def test_two_processes_share_the_mesh(project):
-    ran = project.run(
-        "--json", "--processes", 2, "-k", "moe-2d-shardy or top_k-shardy or rng-replicas or windowed or fusions"
-    )
-    assert ran.json["summary"] == {"passed": 6, "failed": 0, "skipped": 0}
+    ran = project.run("--json", "--processes", 2, "-k", "moe-2d-shardy or top_k-shardy or rng-replicas or windowed")
+    assert ran.json["summary"] == {"passed": 5, "failed": 0, "skipped": 0}
     assert (ran.json["environment"]["processes"], ran.json["environment"]["devices"]) == (2, 8)
 
 
