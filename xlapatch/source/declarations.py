@@ -44,7 +44,7 @@ _IN_STD_CALL = re.compile(rb"std::\w+\x01*\((?:[^()]|\([^()]*\))*\Z")
 class Kind(Enum):
     FUNCTION = auto()
     CLASS = auto()
-    ENUM = auto()
+    """Also an enum."""
     ALIAS = auto()
     VARIABLE = auto()
     """Also a parameter, a member, an enumerator or a macro."""
@@ -190,7 +190,7 @@ class Code:
         if type_ == b"using" or _TYPE_HEAD.fullmatch(found.text):
             return self._type_declaration(found, end)
         has_parameters = self.text.startswith(b"(", end)
-        if not type_ and not (has_parameters and name == found.owner and typed.start() < end and b"(" not in hidden):
+        if not type_ and not (has_parameters and name == found.owner and b"(" not in hidden):
             return None
         if hidden.count(b"(") > hidden.count(b")") and b"ASSIGN_OR_RETURN(" not in hidden:
             return found._replace(block=end + len(self._ending(end)) - 1)
@@ -213,8 +213,6 @@ class Code:
             return found._replace(kind=Kind.ALIAS, text=b"%b = %b" % (found.text, type_), type=type_)
         if not (bases := _BASES.match(self.text, end)):
             return None
-        if found.type.startswith(b"enum"):
-            return found._replace(kind=Kind.ENUM, type=b"")
         return found._replace(kind=Kind.CLASS, type=bases[1] or b"", is_qualified=False)
 
     def references(self, name: bytes, lines: set[int]) -> Iterator[Reference]:

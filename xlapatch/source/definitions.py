@@ -73,9 +73,8 @@ def _proto_definitions(code: Code, data: bytes) -> Iterator[Definition]:
         block = code.block_at(offset)
         if code.type_of(block)[0] == b"oneof":
             block = code.block_at(block)
-        is_reserved = code.text.startswith(b"reserved", offset)
         if name:
-            yield Definition(f"the name {decode(name)}", block, line, "reserved" * is_reserved)
+            yield Definition(f"the name {decode(name)}", block, line)
         taken.setdefault(block, []).extend((number, line, decode(name) or "reserved") for number in numbers)
     for block, entries in taken.items():
         keyword, owner = code.type_of(block)
@@ -126,8 +125,10 @@ def _unique_part(name: bytes, declaration: Declaration) -> bytes | None:
     if declaration.template or not (declaration.owner or declaration.ending.endswith(b"{")):
         return None
     types = b", ".join(map(parameter_type, declaration.parameters))
-    constness = b" const" * declaration.ending.startswith(b"const")
-    return b"%b::" % declaration.owner * declaration.is_qualified + b"%b(%b)%b" % (name, types, constness)
+    signature = b"%b(%b)" % (name, types)
+    if declaration.ending.startswith(b"const"):
+        signature += b" const"
+    return signature
 
 
 def _cases(code: Code) -> Iterator[Definition]:

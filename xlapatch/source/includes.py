@@ -114,6 +114,3 @@ class IncludeGraph:
             for header in self.included_by(path):
                 includers[header].add(path)
         return includers
-
-
-reachable: Callable[[Iterable[str], Callable[[str], Iterable[str]]], set[str]] = reached_from  # SHIM

@@ -90,18 +90,18 @@ class Source:
         self._read = read
         self.language = language
         self._memo = memo
-        self.key = ("source", oid, language.name)
+        self._key = ("source", oid, language.name)
         self._functions: dict[str, Source] = {}
         self._names_asked = 0
 
     def recall(self, question: Hashable, answer: Callable[[], T]) -> T:
         """Return a fact that depends on nothing but this file."""
-        return self._memo.recall((*self.key, question), answer)
+        return self._memo.recall((*self._key, question), answer)
 
     @property
     def is_known(self) -> bool:
         """Whether this run or an earlier one has read the file."""
-        return self._memo.knows((*self.key, "includes"))
+        return self._memo.knows((*self._key, "includes"))
 
     @cached_property
     def data(self) -> bytes:
@@ -237,7 +237,9 @@ class Source:
             return self._generated.get(name, [])
         binds = re.compile(rb"\s*(?:(?:def|class) %b\b|%b =)" % (name, name))
         found = [Declaration(Kind.VARIABLE, text, at) for at, text in enumerate(self.code_lines) if binds.match(text)]
-        return found or [Declaration(Kind.GENERATED, line=-1)] * self.exports(name)
+        if not found and self.exports(name):  # It is loaded, imported or a parameter.
+            return [Declaration(Kind.GENERATED, line=-1)]
+        return found
 
     def references(self, names: Iterable[bytes], runs: Sequence[range]) -> list[Reference]:
         """Read the mentions of these names in some lines of C++, but for those that declare one."""
@@ -256,7 +258,7 @@ class Source:
         """Return the code of a function, with that of its overloads."""
         if name not in self._functions:
             text = self.recall(("function", name), lambda: b"".join(self._bodies(name)))
-            self._functions[name] = Source(lambda: text, self.language, self._memo, f"{self.key[1]} {name}")
+            self._functions[name] = Source(lambda: text, self.language, self._memo, f"{self._key[1]} {name}")
         return self._functions[name]
 
     def _bodies(self, name: str) -> list[bytes]:

@@ -34,7 +34,9 @@ def _paths_made_by(other: PatchedFile, file: PatchedFile, comparison: Comparison
     elif file.language is Language.STARLARK and (is_missing or is_build_file(other.path)):
         old, new = texts_of(other.change)
         targets = target_names(new) - target_names(old) - target_names(target.text(other.path))
-        missing = {posixpath.join(posixpath.dirname(other.path), name) for name in targets} | {other.path * is_missing}
+        missing = {posixpath.join(posixpath.dirname(other.path), name) for name in targets}
+        if is_missing:
+            missing.add(other.path)
         for text in labels_in(file.added_text):
             label = Label.parse(os.fsdecode(text), posixpath.dirname(file.path))
             if label and not label.repository and label.path in missing:

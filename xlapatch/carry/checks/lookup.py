@@ -24,6 +24,7 @@ from xlapatch.source.declarations import (
 from xlapatch.source.includes import reached_from
 from xlapatch.source.names import Source, is_common_word
 from xlapatch.source.tokens import tokens, words_of
+from xlapatch.system.text import decode
 
 _LIBRARIES = frozenset(b"std absl llvm mlir testing".split())
 _POINTER = re.compile(rb"(?:unique_ptr|shared_ptr|optional|StatusOr)<(.*)>")
@@ -37,12 +38,18 @@ _FAMILIES = {
     b"list": re.compile(rb"\b(?:vector|Span|ArrayRef|InlinedVector|SmallVector(?:Impl)?)\b"),
     b"function": re.compile(rb"\b(?:function|function_ref|FunctionRef|AnyInvocable)\b"),
 }
-_TYPES = (Kind.CLASS, Kind.ENUM, Kind.ALIAS)
+_TYPES = (Kind.CLASS, Kind.ALIAS)
 
 
 class Meaning(NamedTuple):
     path: str
     declaration: Declaration
+
+    def __str__(self) -> str:
+        text = self.declaration.text
+        if self.declaration.template:
+            text = b"template <%b> %b" % (b", ".join(self.declaration.template), text)
+        return f"`{decode(text, 'replace')}`"
 
 
 class Mismatch(NamedTuple):

@@ -110,10 +110,11 @@ def _signature(declaration: Declaration, name: bytes, new: bytes) -> bytes:
 def _body(source: Source, line: int) -> bytes:
     """Return the definition whose head is at `line`, if it has a body of some length."""
     scope = scope_at(source.code, line)
-    if scope and line - scope.start <= 1 and scope.end - scope.start >= _SHORTEST_BODY:
-        text = text_of(source.code, scope)
-        return text.partition(b"{")[2] * (b"{" not in b"".join(source.code_lines[scope.start : line]))
-    return b""
+    if not scope or scope.end - scope.start < _SHORTEST_BODY or line - scope.start > 1:
+        return b""
+    if line > scope.start and b"{" in source.code_lines[scope.start]:
+        return b""  # That is the first line of a body, and not the second of a head.
+    return text_of(source.code, scope).partition(b"{")[2]
 
 
 def aliased(code: bytes, name: bytes) -> bytes | None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from xlapatch.carry.checks.clashes import StillUsed, changed_references, duplicates, moved_dependencies, taken_numbers
+from xlapatch.carry.checks.clashes import changed_references, duplicates, moved_dependencies, taken_numbers
 from xlapatch.carry.checks.comparison import (
     Comparison,
     MissingName,
@@ -19,6 +19,7 @@ from xlapatch.carry.checks.identifiers import stale_identifiers, stale_variables
 from xlapatch.carry.checks.left_out import needs_left_out
 from xlapatch.carry.checks.paths import stale_includes, stale_labels, stale_loads, stale_repositories
 from xlapatch.carry.checks.rewrite import replace_identifiers, replace_paths
+from xlapatch.carry.checks.still_used import StillUsed
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import MergeResult, Method, NameKind, Note, RebuiltPatch, StaleName
 from xlapatch.repo.objects import MissingObject
