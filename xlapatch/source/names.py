@@ -45,10 +45,8 @@ _BINDING = re.compile(
     re.MULTILINE,
 )
 _USE = re.compile(rb"(?:\b(\w++)::|(\.|->))?\b([A-Za-z_]\w*+)(\(| ?=(?!=))?")
-_EXTERNAL = re.compile(rb"\b(?:std|absl|llvm|testing)::([\w:]+)")
-_KEYWORDS = NOT_TYPES.union(
-    b"auto bool char const double float for if int int64_t long size_t static switch this void while".split()
-)
+_EXTERNAL = re.compile(rb"\b(?:std|absl|llvm|testing)::[\w:]+|\b(?:u?int\w+|size|ptrdiff)_t\b")
+_KEYWORDS = NOT_TYPES.union(b"auto bool char const double float for if int long static switch this void while".split())
 _TYPE_NAME = re.compile(rb"(?:class|struct|enum|union|using) [^;{}=]*")
 _BUILT_IN = frozenset(map(str.encode, (*keyword.kwlist, *dir(builtins))))
 

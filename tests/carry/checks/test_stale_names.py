@@ -164,6 +164,11 @@ class TestIdentifiers:
         rename_twice(world)
         assert stale(world) == []
 
+    def test_a_standard_type_is_not_stale_when_xla_drops_its_own_declaration(self, world):
+        world.start(FILES | {INNER: "typedef unsigned uint32_t;\n"}).patch("p", {USER: adding("uint32_t count;")})
+        world.upstream("Use the standard one", {INNER: "#include <cstdint>\n"})
+        assert stale(world) == []
+
     def test_a_name_that_moved_to_another_included_header_is_not_stale(self, world):
         world.start(FILES).patch("p", {USER: adding("Twice(input);")})
         world.upstream(
