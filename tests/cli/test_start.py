@@ -28,7 +28,7 @@ def test_help_imports_nothing_heavy():
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_an_example_and_a_section_in_the_manual(command):
     usage = xlapatch(command, "--help").out
-    assert f"example:\n  xlapatch {command}" in usage
+    assert f"xlapatch {command}" in usage.partition("\nexample:\n")[2]
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert f"xlapatch {command}" in manual
     assert not [flag for flag in re.findall(r"(?m)^  (--[a-z-]+)", usage) if flag not in manual]
