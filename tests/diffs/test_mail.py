@@ -77,6 +77,10 @@ def test_plain_prose_can_be_reworded_to_any_message(message):
     assert read(reworded(b"Old.\n\nIndex: f\n", Origin().saying(message))).message == message.strip()
 
 
+def test_the_line_ends_of_a_mail_are_no_part_of_its_message():
+    assert read(b"Subject: T\r\n\r\nOne.\r\nTwo.\r\n---\r\n").message == "T\n\nOne.\nTwo."
+
+
 def test_rewording_keeps_the_bytes_of_the_lines_that_did_not_change():
     prose = b"Subject: Tiles\n\nCaf\xe9 \nIt was too smal.\n\n---\n"
     message = read(prose).message.replace("smal", "small").replace(" \n", "\n")

@@ -87,10 +87,13 @@ class _Prose(NamedTuple):
         return {key.decode().lower(): value.decode(errors="replace") for key, value in _FIELD.findall(self.head)}
 
     def decoded(self, errors: str) -> str:
+        text = self.text
+        if b"\r\n" in self.head:  # Those line ends are the mail's, and no part of its message.
+            text = text.replace(b"\r\n", b"\n")
         with contextlib.suppress(LookupError, UnicodeError):
             if charset := re.search(r'charset="?([\w-]+)', self.fields.get("content-type", "")):
-                return self.text.decode(charset[1], errors)
-        return self.text.decode(errors=errors)
+                return text.decode(charset[1], errors)
+        return text.decode(errors=errors)
 
 
 def origin_of(patch: Patch) -> Origin:
