@@ -59,6 +59,7 @@ class XlaTests:
 
 
 _RESULT = Format(XlaTestResult)
+_PREFIXES = ("GTEST_", "TF_", "XLA_")
 _NEEDS_DEVICE = "it runs on a device, and so needs Bazel"
 
 
@@ -184,6 +185,12 @@ class _Runner:
             return replaced
         return replaced.replacements
 
+    def _variables(self) -> list[tuple[str, str]]:
+        """List the variables that may change a result: googletest's, XLA's, and any that a changed file names."""
+        texts = b"".join(file.new.data for file in self._code.change if file.new)
+        names = (name for name in os.environ if name.startswith(_PREFIXES) or b'"%b"' % os.fsencode(name) in texts)
+        return [(name, os.environ[name]) for name in sorted(names)]
+
     def _linker(self) -> Linker:
         return Linker(self._library.recipe, self._library.wheel, Path(tempfile.mkdtemp(dir=self._scratch)))
 
@@ -206,12 +213,11 @@ class _Runner:
         self, test: str, view: View, objects: Sequence[str], series: Path | None, only: Collection[str] = (OUTSIDE,)
     ) -> XlaTestResult:
         """Link and run a file's tests, or recall their results. `only` names the tests, unless it has OUTSIDE."""
-        variables = sorted((name, value) for name, value in os.environ.items() if name.startswith("GTEST_"))
         inputs = [*objects, self._file_check, self._code.source.commit]  # A test may read any file of the checkout.
         if series:
             inputs += [self._code.source.digest, hashlib.sha256(series.read_bytes()).hexdigest()]
         stamps = [(path, cache.stamp(path)) for path in self._library.wheel.libraries]
-        kept = CacheFolder.RUNS.made() / f"{cache.key(inputs, stamps, variables, self._picks, only)}.json"
+        kept = CacheFolder.RUNS.made() / f"{cache.key(inputs, stamps, self._variables(), self._picks, only)}.json"
         if known := _RESULT.recall(kept):
             return known
         try:
