@@ -37,6 +37,10 @@ patches:
     file: patches/disable-dot-merger.patch
     probe: disable-dot-merger
     pass_test: patches/disable-dot-merger.test.yaml
+    breaks:
+      - DotMergerTest.Merge*
+      - DotMergerTest.NoMergeDueToIsMergeCandidate
+      - DotMergerTest.NoMergeThreeDueToCycle
     kind: incompatible
     reason: Merging small dots changes the shardings that Alpa's tests expect.
     alternative: --xla_gpu_dot_merger_threshold_mb=0
@@ -57,6 +61,19 @@ patches:
     file: patches/disable-windowed-dot.patch
     probe: disable-windowed-dot
     pass_test: patches/disable-windowed-dot.test.yaml
+    breaks:
+      - All/SpmdPartitioningTest.Unroll*Einsum?HSWindowed*
+      - All/SpmdPartitioningTest.BidirectionalEinsum?HSWindowed*
+      - All/SpmdPartitioningTest.Einsum?HSWindowed*Partitioned*
+      - All/SpmdPartitioningTest.EinsumRHSWindowed*Contracting/*
+      - All/SpmdPartitioningTest.EinsumRHSWindowed*NoSharedSharding/*
+      - All/SpmdPartitioningTest.EinsumRHSWindowed*Reduce1/*
+      - All/SpmdPartitioningTest.EinsumWindowed*
+      - All/SpmdPartitioningTest.WindowedEinsum[KPST]*
+      - All/SpmdPartitioningTest.ChooseWindowedEinsum*
+      - All/SpmdPartitioningTest.PartialWindowedEinsum/*
+      - All/SpmdPartitioningTest.PartialWindowedEinsumUnroll*
+      - DotHandlerTestInstantiation/*MaxWindowedEinsumIteration[EW]*
     kind: incompatible
     reason: Alpa's cost model assumes plain collectives, not a loop of collective-permutes.
     caveat: >-
@@ -86,6 +103,9 @@ patches:
     file: patches/seed-rng-at-run-time.patch
     probe: seed-rng-at-run-time
     pass_test: patches/seed-rng-at-run-time.test.yaml
+    breaks:
+      - StatefulRngSpmdPartitionerTest.RngPartitionedConsumer
+      - StatefulRngSpmdPartitionerTest.RngReplicatedConsumer
     kind: incompatible
     enabled: false
     conflicts: [replicate-rng]

@@ -1,1 +1,0 @@
-from xlapatch.system.folder import locked as locked  # SHIM
