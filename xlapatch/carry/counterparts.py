@@ -6,14 +6,14 @@ upstream never made is not lost with the rest. It errs towards no, since an edit
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from xlapatch.carry.upstreamed import FileProof
 from xlapatch.diffs.lines import Edit, edits_meeting, line_edits, lines_of, map_range
 from xlapatch.source.languages import Language
 from xlapatch.source.outline import address_of, indent_of, scope_of
 from xlapatch.source.scripts import script_addresses
-from xlapatch.source.tokens import is_statement, substance, words_of
+from xlapatch.source.tokens import is_statement, words_of
 
 _JUMPS = frozenset((b"return", b"continue", b"break", b"exit"))
 _CONDITIONS = (b"#", b"if(", b"if ", b"}else", b"else", b"elif", b"case ", b"default:")
@@ -93,7 +93,13 @@ def is_left_out(file: FileProof, edit: Edit) -> bool:
         return False
     if any(other.added > other.end - other.start for other in edits_meeting(since, edit.start, edit.end)):
         return False
-    return not _mostly(substance(b"".join(added)), substance(text) - substance(file.old))
+    return not _mostly(set(filter(None, map(words_of, added))), _added_lines(file.old, text))
+
+
+@lru_cache(maxsize=1)
+def _added_lines(old: bytes, new: bytes) -> set[frozenset[bytes]]:
+    """Give the words of each line that `new` adds."""
+    return {words_of(line) for edit in line_edits(old, new) for line in lines_of(new)[edit.new_start : edit.new_end]}
 
 
 def _function_of(text: bytes, edit: Edit) -> str | None:
@@ -101,5 +107,5 @@ def _function_of(text: bytes, edit: Edit) -> str | None:
     return scope.name if scope else None
 
 
-def _mostly(items: Set[bytes], among: Set[bytes]) -> bool:
+def _mostly(items: Set[object], among: Set[object]) -> bool:
     return 2 * len(items & among) > len(items)

@@ -34,7 +34,7 @@ def carry_series(
     checks_names: bool = True,
 ) -> list[CarriedPatch]:
     """Carry the patches that are `on`. A stale name never makes a patch fail, so that check may be left out."""
-    carrier = Carrier(revisions, checks_names=checks_names)
+    carrier = Carrier(revisions, checks_names=checks_names, may_keep=False)
     if histories := revisions.histories():
         histories.commit_range.download({file.old_path for name in on for file in written[name].rebuilt.change})
     results, entries = [], list(entries)
@@ -50,11 +50,15 @@ def carry_series(
 
 
 class Carrier:
-    """Carries patches in order. For each, call `attempt`, and then `accept` with its result or an amended one."""
+    """Carries patches in order. For each, call `attempt`, and then `accept` with its result or an amended one.
 
-    def __init__(self, revisions: Revisions, *, checks_names: bool = True) -> None:
+    With `may_keep`, the user may yet keep a patch that is offered for retirement, so its whole merge is checked too.
+    """
+
+    def __init__(self, revisions: Revisions, *, checks_names: bool = True, may_keep: bool = True) -> None:
         self._revisions = revisions
         self._checks_names = checks_names
+        self._may_keep = may_keep
         self.target_tree = TargetTree(revisions.target, revisions.histories())
         self._absent: list[CarriedPatch] = []
         """The earlier patches that are off or did not carry."""
@@ -86,6 +90,8 @@ class Carrier:
             result = self._blaming_the_order(written, result)
         if carried.suggestion:
             carried = replace(carried, leftover=self.check(written, carried.leftover))
+            if not self._may_keep:
+                return carried.with_result(result)
         return self._unless_blocked(carried.with_result(self.check(written, result)))
 
     def check(self, written: RebuiltPatch, result: MergeResult, *, may_rewrite: bool = True) -> MergeResult:

@@ -43,15 +43,16 @@ def judge(written: RebuiltPatch, target_tree: TargetTree, later: Sequence[Rebuil
         candidates = search.candidates()
         taker = _taker(search, candidates)
         best = taker or next((candidate for candidate in candidates if candidate.gain > 0), None)
-    if not best:
-        result = carry_change(change, target_tree)
-        if not _has_some(result) and (result.verdict.safe or not amendments_of(change, later)):
-            return CarriedPatch.of(written, result)
+    is_plain = not best and not _has_some(result := carry_change(change, target_tree))
+    if is_plain and result.verdict.safe:
+        return CarriedPatch.of(written, result)
 
     was_taken = bool(taker and taker.after.whole)
     proof = PatchProof(change, target_tree, amendments_of(change, later), was_taken=was_taken)
-    if proof.is_whole:
+    if (proof.amendments or not is_plain) and proof.is_whole:
         return CarriedPatch.of(written, MergeResult(), _taken_by(best, "the upstream source has every edit of it"))
+    if is_plain:
+        return CarriedPatch.of(written, result)
     result = proof.rest()
     carried = CarriedPatch.of(written, result)
     if not search or not best:
@@ -120,16 +121,14 @@ def _after_taking(
     for file, then in zip(proof.files, when_taken.files, strict=True):
         never_taken |= _never_taken(search, taker, file, then)
         taken_out |= _taken_out(search, taker, file, result) - never_taken
-    missing = proof.edits(State.MISSING)
+    missing, leftover = proof.edits(State.MISSING), never_taken | taken_out
     if taker.link or when_taken.is_whole:
         is_offered = missing != taken_out
     else:  # Nothing but the likeness speaks for the commit, so the target must not plainly lack a part.
-        lacks_a_part = (result.verdict.carries and _lacks_a_hunk(now)) or proof.is_contradicted
-        is_offered = missing != never_taken | taken_out and not lacks_a_part
+        is_offered = not (missing == leftover or (leftover and result.verdict.carries) or proof.is_contradicted)
     if not is_offered:
         return carried.with_result(result.noting(Method.RESEMBLANCE, _REPLACED if has_faded else _RESEMBLANCE))
-    leftover = proof.merge(never_taken | taken_out)
-    return replace(carried, verdict=Verdict.REVIEW, suggestion=Suggestion.RETIRE, leftover=leftover)
+    return replace(carried, verdict=Verdict.REVIEW, suggestion=Suggestion.RETIRE, leftover=proof.merge(leftover))
 
 
 def _never_taken(search: Search, taker: Candidate, file: FileProof, then: FileProof) -> set[FileEdit]:
@@ -159,11 +158,6 @@ def _taken_out(search: Search, taker: Candidate, file: FileProof, result: MergeR
 
 def _proof_at(search: Search, position: int) -> PatchProof:
     return PatchProof(search.change, TargetTree.at_position(search.histories, position))
-
-
-def _lacks_a_hunk(presence: Presence) -> bool:
-    """Return True if the source has next to nothing of some hunk, but for the smallest, and for includes and deps."""
-    return any(hunk.share < _FAINT and hunk.weight >= _LEAST_TELLING and not hunk.only_lists for hunk in presence.hunks)
 
 
 def _presence_in(target_tree: TargetTree, search: Search) -> Presence:

@@ -98,7 +98,7 @@ def describe(carried: CarriedPatch) -> PatchStatus:
         files=tuple(file.new_path for file in (not carried.suggestion and carried.change) or carried.original),
         evidence=taken_by.evidence,
         blocked_by=carried.blocked_by,
-        notes=result.notes if result.change or result.conflicts else (),
+        notes=result.notes if result.paths else (),
         conflicts=result.conflicts,
         leniencies=tuple(leniencies),
         diff=diff,

@@ -235,7 +235,7 @@ class _Surveyor:
         touches(change, self._histories)
 
     def _attempt(self, patch: RebuiltPatch, later: Sequence[RebuiltPatch]) -> object:
-        return Carrier(self._revisions).attempt(patch, later)
+        return Carrier(self._revisions, may_keep=False).attempt(patch, later)
 
     def _workers(self, stage: str, jobs: _Jobs) -> Workers:
         """Give workers the jobs whose files have changed since this stage last saw them, the longest first."""
