@@ -14,6 +14,7 @@ from itertools import chain, filterfalse, pairwise, repeat
 from typing import NamedTuple
 
 from xlapatch.carry.history import Delta
+from xlapatch.carry.regions import are_items
 from xlapatch.diffs.lines import edits_meeting, line_edits, lines_of, texts_of
 from xlapatch.source.outline import Scope, scope_of
 from xlapatch.source.tokens import WORD, tokens, words_of
@@ -37,6 +38,8 @@ class HunkShare(NamedTuple):
 
     weight: int
     """The number of the hunk's features."""
+    only_lists: bool
+    """Whether the hunk changes only includes or deps."""
     share: float
     whole: bool
     """Whether every name, number and operator of the hunk is there."""
@@ -166,7 +169,7 @@ class _Hunk:
             lost.clear()
         share = (gained.total() + lost.total()) / (self.weight or 1)
         whole = share >= _NEARLY_ALL and self.gained_words <= gained.keys() and self.lost_words <= lost.keys()
-        return HunkShare(self.weight, share, whole)
+        return HunkShare(self.weight, are_items(self.removed + self.added), share, whole)
 
     def _features(self, lines: Sequence[bytes]) -> Features:
         return _features(b"".join(lines), self.comments)

@@ -62,14 +62,19 @@ def judge(written: RebuiltPatch, target_tree: TargetTree, later: Sequence[Rebuil
         return _after_taking(carried, search, taker, proof, _presence_in(target_tree, search))
     if _has_some(result):
         return replace(carried, taken_by=_taken_by(best))
-    least_gain = _NAMED_GAIN if best.link else _RESEMBLES
-    if best.gain >= least_gain and _presence_in(target_tree, search).share >= _RESEMBLES * best.after.share:
+    if _resembles(best) and _presence_in(target_tree, search).share >= _RESEMBLES * best.after.share:
         return CarriedPatch.of(written, result.noting(Method.RESEMBLANCE, _RESEMBLANCE), _taken_by(best))
     return carried
 
 
 def _has_some(result: MergeResult) -> bool:
     return result.verdict is Verdict.UPSTREAMED or result.used(Method.ALREADY_THERE)
+
+
+def _resembles(candidate: Candidate) -> bool:
+    """Return True if a commit brought much of the patch, and not just its includes and deps."""
+    code = [hunk.share for hunk in candidate.after.hunks if not hunk.only_lists]
+    return candidate.gain >= (_NAMED_GAIN if candidate.link else _RESEMBLES) and (not code or any(code))
 
 
 def _taker(search: Search, candidates: list[Candidate]) -> Candidate | None:
