@@ -64,6 +64,11 @@ def test_a_load_binds_its_symbols_or_their_aliases():
     assert list(loads) == [(":a.bzl", "c", "b", 1), (":a.bzl", "d", "d", 1)]
 
 
+def test_a_type_before_a_name_in_capitals_is_not_itself_declared():
+    source = source_of(b"static const Count LIMIT = 1;\nint value UNUSED;\n")
+    assert [len(source.declarations(name)) for name in (b"Count", b"LIMIT", b"value")] == [0, 1, 1]
+
+
 PIECES = (
     *(b"namespace a {\n", b"\n}", b"class ", b"enum ", b"message ", b"reserved ", b"case ", b"#define ", b"using "),
     *(b"template <", b"load(", b'R"(', b"/*", b"\n#if ", b"\n#else", b"int ", b"->", b"::", b" = ", b"\r\n", b"\xff"),

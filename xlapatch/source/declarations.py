@@ -190,7 +190,8 @@ class Code:
         if type_ == b"using" or _TYPE_HEAD.fullmatch(found.text):
             return self._type_declaration(found, end)
         has_parameters = self.text.startswith(b"(", end)
-        if not type_ and not (has_parameters and name == found.owner and b"(" not in hidden):
+        is_constructor = has_parameters and name == found.owner and b"(" not in hidden
+        if words_of(type_) <= {b"const", b"constexpr", b"static"} and not is_constructor:
             return None
         if hidden.count(b"(") > hidden.count(b")") and b"ASSIGN_OR_RETURN(" not in hidden:
             return found._replace(block=end + len(self._ending(end)) - 1)
