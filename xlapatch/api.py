@@ -65,8 +65,9 @@ def apply(series: Series, xla: _Path, *, accept_review: bool = False, dry_run: b
     try:
         result = applying.apply(series, request)
     except DoesNotCarry as error:
-        stopping = (describe(it) for it in error.application.outcomes if stops([it], accept_review=accept_review))
-        first, *more = (Problem(f"{it.name}: {it.verdict}: {it.summary}", "See status().") for it in stopping)
+        outcomes = error.application.outcomes
+        stopping = (describe(outcome) for outcome in outcomes if stops([outcome], accept_review=accept_review))
+        first, *more = (Problem(f"{one.name}: {one.verdict}: {one.summary}", "See status().") for one in stopping)
         raise Refused(first.message, first.hint, more=(*more, *error.application.problems)) from None
     assert result.done
     return Applied(tuple(map(describe, result.outcomes)), result.done.written, result.done.deleted)

@@ -55,7 +55,10 @@ def _snapshot(checkout: Checkout, commit: str | None, series: Writes, pending: W
         if found != original:
             digest.update(repr((path, found)).encode())
             changed.add(path)
-        if found != _identity(series[path]) if path in series else stock and found != original:
+        expected = original
+        if path in series:
+            expected = _identity(series[path])
+        if found != expected and (stock or path in series):
             edits.append(path)
     return Snapshot(digest.hexdigest(), commit, tuple(edits), frozenset(changed))
 
