@@ -49,6 +49,8 @@ struct CustomCallTargetRegistry {
   void Register(const char*, void*, const char*) {}
 };
 }
+template <typename T> int& Calls() { static int calls = 1; return calls; }
+template int& Calls<int>();  // So the plugin's glue has a copy of this variable too.
 namespace absl {
 template <typename T> struct StatusOr { T value() { return {}; } };
 }
@@ -127,6 +129,7 @@ CASES = {
     "macro_off": "int WithRocm();\nint macro_off() {\n  int answer = 1;\n"
     "#if TOY_ROCM\n  answer += WithRocm();\n#endif\n"
     "  return answer;\n}\n",
+    "inline_state": '#include "xla/toy_pjrt.h"\nint inline_state() { return Calls<int>() + 0; }\n',
     "hidden": '__attribute__((visibility("hidden"))) int Hidden() { return 1; }\nint hidden() { return Hidden(); }\n',
     "calls_hidden": "int calls_hidden() { return 1; }\n",
     "calls_absent": "int calls_absent() { return 1; }\n",

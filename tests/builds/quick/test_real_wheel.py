@@ -65,6 +65,6 @@ def test_jax_runs_on_a_patched_pass_with_lapack_and_callbacks_and_never_on_stock
         assert done.returncode == 0 and "xlapatch:" not in done.stderr, done.stderr
         assert json.loads(done.stdout) == {"patched": is_patched, **numbers}
 
-    assert f"{PASS}.cc:5" in run(environment, PROGRAM, CRASH="1").stderr
+    assert f"{Path(PASS).name}.cc:5" in run(environment, PROGRAM, CRASH="1").stderr
     done = run(environment, INTRUDER)
     assert "a cpu backend that is not the quick build's" in done.stderr and "ran on" not in done.stdout

@@ -19,6 +19,7 @@ SOUND = {
     "string_ref": ("+ 1", "+ 2"),
     "constructor": ONE,
     "beside_macro": ONE,
+    "inline_state": ("+ 0", "+ 1"),
     "far_caller": ("  return n;", "  return n + 1;"),
     "macro_on": ("answer = 0", "answer = 1"),
     "macro_off": ("answer = 1", "answer = 2"),

@@ -12,9 +12,10 @@ from pathlib import Path
 from xlapatch.builds.quick import guest
 from xlapatch.builds.quick.guest.plugin import LIBRARIES
 from xlapatch.builds.quick.libraries import Libraries
+from xlapatch.builds.quick.objects import sharing_state
 from xlapatch.builds.quick.replacement import Replacement
 from xlapatch.builds.record import QUICK_PACKAGE, Record, unpatched_twin
-from xlapatch.builds.toolchain.recipes import Recipe
+from xlapatch.builds.toolchain.recipes import Recipe, advice_on_names
 from xlapatch.builds.toolchain.wheel import Wheel
 from xlapatch.errors import Unavailable
 from xlapatch.system import processes
@@ -60,12 +61,16 @@ class Linker:
         `glue` are the objects that both hold.
         """
         twin = unpatched_twin(record)
+        shared = [f"glue-{number}.o" for number in range(len(glue))]
+        for name, path in zip(shared, glue, strict=True):
+            rewritten = sharing_state(Path(path), lambda symbol: libraries.symbol(symbol).is_exported)
+            (self.folder / name).write_bytes(rewritten)
         for name, fingerprint in ((PATCHED, record.fingerprint), (guest.UNPATCHED, twin.fingerprint)):
             definition = f'extern "C" const char xlapatch_fingerprint[] = "{fingerprint}";\n'
             (self.folder / f"{name}.cc").write_text(definition)
         # The glue comes last. Of two copies of a template the first is kept, and the glue's knows less of its class.
-        exported = self.link_replacements(PATCHED, replacements, "-fPIC", f"{PATCHED}.cc", *glue)
-        self.link_replacements(guest.UNPATCHED, [], "-fPIC", f"{guest.UNPATCHED}.cc", *glue)
+        exported = self.link_replacements(PATCHED, replacements, "-fPIC", f"{PATCHED}.cc", *shared)
+        self.link_replacements(guest.UNPATCHED, [], "-fPIC", f"{guest.UNPATCHED}.cc", *shared)
         slots = [(symbol, *astuple(slot)) for symbol in exported for slot in libraries.symbol(symbol).slots]
         settings = {
             "backend": record.options.backend,
@@ -82,6 +87,7 @@ class Linker:
         code, lines = processes.capture([sys.executable, "-P", "-c", _LOAD], cwd=self.folder)
         if code != 0:
             message = f"the plugin does not load, and its process ended with status {code}: {''.join(lines[-1:])}"
+            message += advice_on_names(self._recipe, self._wheel)
             raise Unavailable(message, f"Pass --wheel with an older one, or {FULL_BUILD}.")
 
     def link_replacements(self, name: str, replacements: Collection[Replacement], *more: str) -> list[str]:

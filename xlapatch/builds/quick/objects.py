@@ -7,7 +7,7 @@ stands for one thing in the source, and its relocations name all that it calls o
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -98,6 +98,10 @@ class ObjectFile:
                 elf.SYMBOL.pack_into(data, at, name_at, elf.GLOBAL << 4 | symbol.type, 0, elf.UNDEF, 0, 0)
             elif symbol.binding != elf.LOCAL and symbol.visibility and symbol.name in exported:
                 elf.SYMBOL.pack_into(data, at, name_at, info, elf.PROTECTED, *place)
+        # The linker keeps the first group of a name. If that no longer defines its symbol, every use would be null.
+        for section in self._elf.sections:
+            if section.type == elf.GROUP and self._symbols[section.info].name in imported:
+                data[section.offset] = 0  # It is then a plain group, which displaces no other.
         for entry in self._lists:
             if not any(function in run for function in self.used_by(entry)):
                 section = self._elf.sections[entry.section]
@@ -159,6 +163,13 @@ class ObjectFile:
         if pool.flags & elf.STRINGS:
             end = pool.size
         return self._elf.data[pool.offset + at : pool.offset + end], addend
+
+
+def sharing_state(path: Path, is_exported: Callable[[str], bool]) -> bytes:
+    """Rewrite an object that is linked whole, so that it uses the wheel's copy of each inline variable."""
+    file = ObjectFile(path)
+    variables = (name for name, part in file.defined.items() if part.is_weak and part.is_state and not part.is_hidden)
+    return file.rewritten(set(filter(is_exported, variables)), (), file.initialisers)
 
 
 def demangle(symbols: Iterable[str]) -> dict[str, str]:

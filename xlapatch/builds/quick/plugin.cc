@@ -104,7 +104,7 @@ void ReportCrash(int signal) {
   static char offsets[kMost][20];
   Dl_info plugin, frame;
   dladdr(xlapatch_fingerprint, &plugin);
-  const char* words[kOptions + kMost + 1] = {"addr2line", "-Cfp", "-e", plugin.dli_fname};
+  const char* words[kOptions + kMost + 1] = {"addr2line", "-sip", "-e", plugin.dli_fname};
   int found = 0;
   for (int i = 2, count = backtrace(frames, kMost); i < count; ++i) {  // The first two are this handler's.
     if (!dladdr(frames[i], &frame) || frame.dli_fbase != plugin.dli_fbase) continue;

@@ -19,6 +19,8 @@ ROOT = "\0root"
 """Stands for the view's folder, so that a recipe is the same for every view and every run."""
 INCLUDE_FLAGS = ("-I", "-iquote", "-isystem", "-idirafter")
 _CATCH = re.compile(rb"\bcatch\s*\(")
+_NEW_NAMES = 18
+"""From this release on, clang puts more of a template's parameters in the name of its symbol."""
 _TRIAL = """\
 #include <string>
 #if __cplusplus > 201703L
@@ -95,9 +97,11 @@ def find_compiler(given: str | None) -> str:
 
 
 def compiler_for(wheel: Wheel, given: str | None) -> str:
-    """Choose the first compiler that has the wheel's language and standard library."""
+    """Choose a compiler that has the wheel's language and standard library, and if it can, its names for symbols."""
     find_compiler(given)
     compilers = installed_compilers(given)
+    if (wheel.clang_release or 0) >= _NEW_NAMES:
+        compilers.sort(key=lambda compiler: _clang_release(compiler) < _NEW_NAMES)
     for compiler in compilers:
         if _can_build([compiler, *_language(wheel)]):
             return compiler
@@ -110,6 +114,19 @@ def compiler_for(wheel: Wheel, given: str | None) -> str:
     tried = ", ".join(map(os.path.basename, compilers))
     message = f"{wheel.name} needs a compiler that can use {' '.join(_language(wheel))}, and {tried} cannot"
     raise Unavailable(message, f"Run: apt install {packages}\nA nearby release of clang will do. --cxx chooses one.")
+
+
+def _clang_release(compiler: str) -> int:
+    if found := re.search(r"clang version (\d+)", identify(compiler)):
+        return int(found[1])
+    return 0
+
+
+def advice_on_names(recipe: Recipe, wheel: Wheel) -> str:
+    """Say so if a symbol may seem to be missing only because the compiler spells it otherwise than the wheel's did."""
+    if _clang_release(recipe.command[0]) < _NEW_NAMES <= (wheel.clang_release or 0):
+        return f" (a clang before {_NEW_NAMES} names some templates otherwise than the wheel, so install a later one)"
+    return ""
 
 
 def _language(wheel: Wheel) -> list[str]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 # The values are the ELF specification's, and so are the names but for their prefixes.
-SYMTAB, RELA, NOBITS, DYNSYM, INIT_ARRAY, SYMTAB_SHNDX = 2, 4, 8, 11, 14, 18
+SYMTAB, RELA, NOBITS, DYNSYM, INIT_ARRAY, GROUP, SYMTAB_SHNDX = 2, 4, 8, 11, 14, 17, 18
 WRITE, ALLOC, EXECINSTR, MERGE, STRINGS, EXCLUDE = 1, 2, 4, 0x10, 0x20, 0x80000000
 LOCAL, GLOBAL = 0, 1
 FUNC, SECTION, FILE = 2, 3, 4
