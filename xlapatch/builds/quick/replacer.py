@@ -20,7 +20,7 @@ from xlapatch.builds.quick.replacement import CompiledFile, Replacement
 from xlapatch.builds.quick.triage import Triage, triage
 from xlapatch.builds.toolchain.compiler import Compiled, Compiler, Progress, workers, would_be_here
 from xlapatch.builds.toolchain.headers import recipe_for
-from xlapatch.builds.toolchain.recipes import Recipe, ToolchainOptions
+from xlapatch.builds.toolchain.recipes import Recipe, ToolchainOptions, advice_on_names
 from xlapatch.builds.toolchain.views import View, make_view, numbered_like
 from xlapatch.builds.toolchain.wheel import Wheel
 from xlapatch.carry.verdicts import CarriedPatch
@@ -121,7 +121,7 @@ class Replacer:
         own_recipes = {path: self._with_macros(recipe, path) for path in paths}
         patched, stock = self._compile(recipe, own_recipes, more, progress)
         others = [patched.pop(path) for path in more]
-        return self._failure(patched, stock) or Replaced(recipe, self._prove(patched, stock), others)
+        return self._failure(patched, stock) or Replaced(recipe, self._prove(recipe, patched, stock), others)
 
     def _sources(self) -> set[str]:
         """Leave out the includers that the wheel does not hold, and refuse an edit of such a file."""
@@ -210,7 +210,9 @@ class Replacer:
             raise Unbuildable({path: f"{why}: {first_error_line(result)}" for path, result in broken.items()})
         return None
 
-    def _prove(self, patched: Mapping[str, Compiled], stock: Mapping[str, Compiled]) -> dict[str, Replacement]:
+    def _prove(
+        self, recipe: Recipe, patched: Mapping[str, Compiled], stock: Mapping[str, Compiled]
+    ) -> dict[str, Replacement]:
         """Work out what each file adds to the plugin, or raise for those where that is not sound."""
         files = self._files
         originals = {path: ObjectFile(Path(result.object or "")) for path, result in stock.items()}
@@ -235,6 +237,8 @@ class Replacer:
         reasons: dict[str, str] = {}
         for path, replacement in replacements.items():
             for reason in replacement.obstacles(exported):
+                if reason.endswith("does not have it"):
+                    reason += advice_on_names(recipe, self._wheel)
                 reasons.setdefault(path, reason)
                 self.log.append(f"{path} {reason}")
             self.log += [f"{path} replaces {name}" for name in replacement.exported_names()]
