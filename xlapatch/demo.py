@@ -185,7 +185,7 @@ def write_sample(folder: Path) -> Path:
     texts = dict(FILES)
     drafts = [Draft("Start a toy compiler\n", {path: File(text.encode()) for path, text in texts.items()}, _FIRST_DAY)]
     for week, step in enumerate(HISTORY, 1):
-        drafts.append(Draft(f"{step.title}\n", _take(step, texts), _FIRST_DAY + week * _WEEK))
+        drafts.append(Draft(f"{step.title}\n", _make(step, texts), _FIRST_DAY + week * _WEEK))
     repo = worktree.create_repository(folder / "xla", "main")
     base, *_, tip = write_commits(repo, None, drafts)
     worktree.set_ref(repo, "refs/heads/main", tip)
@@ -195,20 +195,22 @@ def write_sample(folder: Path) -> Path:
     (fork / "patches").mkdir(parents=True)
     manifest = f'version: 1\nxla:\n  url: ../xla\n  base: "{base}"\n  track: main\npatches:\n'
     for name, step in PATCHES.items():
-        change = tuple(
-            FileChange(path, path, File(FILES[path].encode()), new) for path, new in _take(step, dict(FILES)).items()
-        )
+        changed = _make(step, dict(FILES))
+        change = tuple(FileChange(path, path, File(FILES[path].encode()), new) for path, new in changed.items())
         (fork / "patches" / f"{name}.patch").write_bytes(f"{step.title}\n\n".encode() + write_diff(change))
         manifest += f"  - name: {name}\n    file: patches/{name}.patch\n    reason: {step.reason}\n"
     (fork / "manifest.yaml").write_text(manifest)
     return fork
 
 
-def _take(step: SampleCommit, texts: dict[str, str]) -> dict[str, File | None]:
-    """Make `step` in `texts`, and give the files that it changed."""
+def _make(step: SampleCommit, texts: dict[str, str]) -> dict[str, File | None]:
+    """Make the edits of `step` in `texts`, and return the files that it changed."""
+    changed: dict[str, File | None] = {}
     for path, old, new in step.replaces:
         texts[path] = texts[path].replace(old, new)
+        changed[path] = File(texts[path].encode())
     for source, target in step.moves.items():
         texts[target] = texts.pop(source)
-    changed = [*(path for path, _, _ in step.replaces), *step.moves, *step.moves.values()]
-    return {path: File(texts[path].encode()) if path in texts else None for path in changed}
+        changed[source] = None
+        changed[target] = File(texts[target].encode())
+    return changed

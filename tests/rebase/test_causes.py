@@ -50,6 +50,14 @@ class TestAConflictWithAnEarlierPatch:
         )
 
 
+def test_a_file_that_a_resolved_patch_made_as_written_is_not_blamed_on_the_resolution(world):
+    world.patch("first", {A: edit("run_4", "Ours"), "made.cc": source("Made")})
+    world.patch("second", {"xla/new.cc": Moved("made.cc")})
+    world.upstream("Clash", {A: edit("run_4", "Theirs"), "xla/new.cc": source("Another")})
+    begin(world)
+    assert "upstream has another file at this path" in rebase(world, "--take", "patch", "--continue").text
+
+
 class TestUpstreamsSide:
     def test_it_is_shown_where_upstream_deleted_the_lines(self, world):
         world.patch("p", {A: edit("run_4", "Ours")})
@@ -87,18 +95,20 @@ class TestAClashInAFileThatConflicts:
         [clash] = world.stop["patches"][0]["clashes"]
         assert (clash["method"], clash["path"]) == ("duplicate", PROTO)
         for words in (["--show"], ["--take", "upstream"], ["--continue"], ["--take", "patch", "--continue"]):
-            assert clash["text"] in rebase(world, *words).text
+            assert rebase(world, *words).text.count(f"clash {PROTO} the number 4") == 1
 
     def test_once_accepted_it_is_still_named_in_the_summary_and_the_pull_request(self, world):
-        [clash] = world.stop["patches"][0]["clashes"]
         rebase(world, "--take", "upstream", "--continue", "--accept-review")
-        assert clash["text"] in rebase(world, "--take", "patch", "--continue", code=0).text
+        assert (
+            f"Accepted in flag: clash {PROTO} the number 4"
+            in rebase(world, "--take", "patch", "--continue", code=0).text
+        )
         assert f"## Clashes that were accepted\n\n- `flag`, in {PROTO}" in world.text.read_text()
 
     def test_once_mended_it_is_gone(self, world):
         write(scratch(world, "flag"), {PROTO: ("ours = 4", "ours = 6")})
         rebase(world, "--take", "upstream", "--continue")
-        assert "clash" not in rebase(world, "--take", "patch", "--continue", code=0).text.replace(str(world.root), "")
+        assert "Accepted" not in rebase(world, "--take", "patch", "--continue", code=0).text
         assert "Clashes" not in world.text.read_text()
 
 

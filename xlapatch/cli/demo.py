@@ -6,7 +6,6 @@ you to play in.
 
 import argparse
 import contextlib
-import itertools
 import os
 import shlex
 from pathlib import Path
@@ -38,8 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    names = (Path(f"xlapatch-demo-{number}" if number > 1 else "xlapatch-demo") for number in itertools.count(1))
-    folder = args.dir or next(filter(is_absent, names))
+    folder = args.dir or _free_folder()
     if not is_absent(folder):
         raise Refused(f"{folder} is not empty", "Give a new or empty folder with --dir.")
     fork = write_sample(folder)
@@ -59,6 +57,17 @@ def run(args: argparse.Namespace) -> int:
         os.environ.update(set_aside)
     print()
     say("The folder is yours to play in. To resolve the conflict:", style="cyan")
-    print(f"  cd {shlex.quote(str(fork))}" + (f" && unset {shlex.join(set_aside)}" if set_aside else ""))
+    print("  cd", shlex.quote(str(fork)))
+    if set_aside:
+        print("  unset", shlex.join(set_aside))
     print("  xlapatch rebase --onto main")
     return 0
+
+
+def _free_folder() -> Path:
+    folder = Path("xlapatch-demo")
+    number = 1
+    while not is_absent(folder):
+        number += 1
+        folder = Path(f"xlapatch-demo-{number}")
+    return folder

@@ -166,7 +166,9 @@ class MergeDriver:
             if ran.code != 0 or not output.is_file():
                 return None
             merged = File(output.read_bytes(), mode)
-        return None if first_marker(merged, sides) else merged
+        if first_marker(merged, sides):
+            return None
+        return merged
 
 
 def run_mergetool(files: Mapping[str, File], sides: Mapping[str, Sides], folder: Path, repo: Repo, tool: str) -> None:

@@ -72,6 +72,8 @@ class RebasedPatch:
     commit: CommitInfo | None = None
     """The upstream commit that took the patch, broke it, or made it need a merge."""
     by_hand: bool = False
+    edited: set[str] = field(default_factory=set)
+    """The files that the resolution changed."""
     reused: Resolution | None = None
     """A resolution that was made at another stop, and replayed on this patch."""
     doubts: Doubts = field(default_factory=dict)
@@ -81,6 +83,13 @@ class RebasedPatch:
     """The names that xlapatch replaced in the patch's lines."""
     follows: str | None = None
     """The patch that it was squashed into, or left behind with."""
+
+    @property
+    def unaccepted(self) -> Result:
+        """The result while a review is not accepted. A disabled patch asks for none, unless the user resolved it."""
+        if self.entry.on or self.by_hand:
+            return Result.NEEDS_REVIEW
+        return Result.LEFT_BEHIND
 
     @property
     def departure(self) -> str | None:
@@ -173,7 +182,7 @@ class Decider:
             again = carrier.attempt(written)
             carried = replace(again, blocked_by=again.blocked_by or carried.blocked_by)
         if carried.verdict is Verdict.BLOCKED and self._has_result(carried.blocked_by, Result.DROPPED):
-            carried = replace(carried, verdict=Verdict.REVIEW if carried.suggestion else carried.attempt.verdict)
+            carried = carried.with_result(carried.attempt)  # It is tried without that patch.
         return carried, carrier
 
     def _later_patches(self, entry: Entry) -> list[RebuiltPatch]:
@@ -215,7 +224,7 @@ class Decider:
         patch.commit = self._taking_commit(carried)
         if self._is_accepted(name):
             return Result.RETIRED
-        return Result.NEEDS_REVIEW if patch.entry.on else Result.LEFT_BEHIND
+        return patch.unaccepted
 
     def _as_merged(self, patch: RebasedPatch, carrier: Carrier) -> Result:
         """Take a patch's merge, with the resolutions replayed on it, unless it has to be edited or read first."""
@@ -230,7 +239,7 @@ class Decider:
         if not patch.by_hand and not carried.verdict.safe:
             patch.commit = self._responsible(carried)
         if patch.doubts and not self._is_accepted(patch.name):
-            return Result.NEEDS_REVIEW if patch.entry.on or patch.by_hand else Result.LEFT_BEHIND
+            return patch.unaccepted
         patch.doubts = {}
         if not carried.change:
             return Result.RETIRED
@@ -289,10 +298,11 @@ class Decider:
         lines = _changed(conflict.base.encode(), conflict.theirs.encode())
         upstreams = lines & _changed(data_of(stock), data_of(self._revisions.target.get(conflict.path)))
         for earlier in reversed(self.patches.values()):
-            if not (cause := earlier.departure):
+            cause = earlier.departure
+            if not cause or (earlier.by_hand and earlier.edited.isdisjoint((old_path, conflict.path))):
                 continue
             written = _file_at(earlier.carried.original, old_path)
-            now = _file_at(earlier.for_later_patches().change, conflict.path)
+            now = _file_at(earlier.for_later_patches().change, old_path, conflict.path)
             departed = _changed(*texts_of(written)) ^ _changed(*texts_of(now))
             made_another_file = not stock and written.new not in (None, now.new)
             if made_another_file or {line[1:] for line in lines - upstreams} & {line[1:] for line in departed}:
@@ -313,8 +323,10 @@ class Decider:
         assert patch.carried.written
         found = clashes_in(carrier.check(patch.carried.written, MergeResult(stop.certain_change), may_rewrite=False))
         if not stop.is_resolved:  # A name may be declared inside a conflict, but what is there twice stays so.
-            found = patch.clashes + [note for note in found if note.method is Method.DUPLICATE]
-        patch.clashes = list(dict.fromkeys(found))
+            as_merged = [note for note in patch.clashes if note.path in stop.files and not stop.is_edited(note.path)]
+            told = {note.path for note in as_merged if note.method is Method.DUPLICATE}
+            found = as_merged + [note for note in found if note.method is Method.DUPLICATE and note.path not in told]
+        patch.clashes = found
         patch.doubts = stop.open_doubts
         for note in patch.clashes:
             patch.doubts[note.path] = (*patch.doubts.get(note.path, ()), note.text)
@@ -331,6 +343,7 @@ class Decider:
         verdict = Verdict.REVIEW if stop.change or patch.doubts else Verdict.UPSTREAMED
         patch.carried = replace(patch.carried, verdict=verdict, attempt=attempt)
         patch.by_hand = True
+        patch.edited = set(filter(stop.is_edited, stop.files))
 
     def _replayed(self, patch: RebasedPatch, target: TargetTree) -> Stop:
         stop = Stop(patch.carried, target, self._session.onto)
@@ -458,5 +471,5 @@ def _changed(old: bytes, new: bytes) -> set[bytes]:
     return {line.rstrip() for line in diff_lines(old, new) if re.search(rb"\w", line)}
 
 
-def _file_at(change: Change, path: str) -> FileChange:
-    return next((file for file in change if file.new_path == path), FileChange(path, path, None, None))
+def _file_at(change: Change, *paths: str) -> FileChange:
+    return next((file for file in change if file.new_path in paths), FileChange("", "", None, None))

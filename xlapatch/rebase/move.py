@@ -37,8 +37,9 @@ class Rebase:
         self.series = series
         self.manifest = series.manifest
         self.revisions = revisions
-        self.repo = revisions.history.repo
-        self.base = revisions.history.base
+        self.history = revisions.history
+        self.repo = self.history.repo
+        self.base = self.history.base
         session.belong_to(self.manifest, self.base)
         self.onto = session.onto
         self.session = session

@@ -8,7 +8,7 @@ from pathlib import Path
 from posixpath import basename, normpath
 
 from xlapatch.carry.target import TargetTree
-from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, Note, Verdict
+from xlapatch.carry.verdicts import CLASHES, CarriedPatch, Conflict, MergeResult, Method, Note, Verdict
 from xlapatch.diffs.lines import line_edits, lines_of, texts_of
 from xlapatch.errors import BadInput, Problem, Refused, did_you_mean
 from xlapatch.rebase.conflicts import (
@@ -28,7 +28,6 @@ from xlapatch.repo.objects import Repo
 from xlapatch.system.cache import key
 from xlapatch.system.trees import Change, File, FileChange, Overlay, Writes, change_between, obstacle, writes_of
 
-_CHECKS = (Method.STALE_NAME, Method.DUPLICATE, Method.CHANGED_DECLARATION, Method.STILL_USED, Method.DEPENDENCY_MOVED)
 _WORD = re.compile(rb"\w")
 _BLANK = b" \t\r\n\0"  # A crash may leave a file full of zeros.
 _ENDS_EARLY = "your version lacks the end of this file, as if it were cut short"
@@ -310,7 +309,7 @@ def rewrites_in(attempt: MergeResult) -> list[Note]:
 def clashes_in(attempt: MergeResult) -> list[Note]:
     """List what the checks of the merged result found and did not mend."""
     mended = rewrites_in(attempt)
-    return [note for note in attempt.notes if note.method in _CHECKS and note not in mended]
+    return [note for note in attempt.notes if note.method in CLASHES and note not in mended]
 
 
 def diff_lines(old: bytes, new: bytes) -> list[bytes]:

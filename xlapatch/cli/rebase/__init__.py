@@ -29,6 +29,7 @@ from xlapatch.rebase.resolutions import default_folder
 from xlapatch.rebase.scratch import SERIES_SO_FAR, ScratchFolder
 from xlapatch.rebase.session import FOLDER, BumpOptions, Choices, Session, read_session, under_way
 from xlapatch.series.load import load_series
+from xlapatch.series.status.ask import stored_memo
 from xlapatch.series.upstream import Upstream, revisions_for
 from xlapatch.system.folder import locked
 
@@ -109,10 +110,14 @@ def run(args: argparse.Namespace) -> int:
         earlier = read_session(path.parent)
         _check_options(args, earlier, path.parent)
         rebase = _open(path, earlier, args)
-        _go_on(rebase, args)
+        with stored_memo(rebase.history):  # Every command carries the whole series again.
+            _go_on(rebase, args)
         flags = drift_lines(rebase.series, rebase.revisions) if rebase.edit or args.json else ()
         _write(rebase, flags, args)
-    report = StopReport(rebase, earlier, args)
+    return _report(rebase, StopReport(rebase, earlier, args), flags, args)
+
+
+def _report(rebase: Rebase, report: StopReport, flags: Sequence[str], args: argparse.Namespace) -> int:
     if rebase.stop and (args.checks or (args.resume and report.is_where_it_was)):
         rebase.stop.require_resolved(rebase.scratch.root)
     if args.checks and rebase.is_under_way:
@@ -166,8 +171,10 @@ def _open(path: Path, earlier: Session | None, args: argparse.Namespace) -> Reba
     session.accept_all |= args.accept_review
     if args.resolutions or not session.resolutions:
         session.resolutions = str((args.resolutions or default_folder(rebase.repo, path.parent)).absolute())
-    if args.merge_driver:
-        session.merge_driver = None if args.merge_driver == "none" else args.merge_driver
+    if args.merge_driver == "none":
+        session.merge_driver = None
+    elif args.merge_driver:
+        session.merge_driver = args.merge_driver
     if args.tree:
         whole_tree.choose_folder(rebase.scratch, args.tree)
     return rebase
@@ -223,7 +230,9 @@ def _choices(rebase: Rebase, args: argparse.Namespace) -> Choices:
     """Collect the patches that the options name, or that they mean by the stop."""
     session = rebase.session
     names = {option: options.names(getattr(args, option) or []) for option in (*_NAMING, "drop")}
-    names["skip"] = (session.current_stop(),) if args.skip else ()
+    names["skip"] = ()
+    if args.skip:
+        names["skip"] = (session.current_stop(),)
     if args.drop == []:
         names["drop"] = (session.current_stop(),)
     if args.back:

@@ -23,10 +23,11 @@ _LEFT_TO_DO = "## Left to do"
 def write(path: Path, rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> None:
     title = f"Update XLA to {rebase.onto[:12]}"
     try:
-        text = ""
+        text = title + _render(rebase, edit, flags)
         if rebase.base == rebase.onto and path.is_file():
-            text = decode(path.read_bytes(), "replace")
-        text = _followed_up(text, edit) if text.startswith(title) else title + _render(rebase, edit, flags)
+            present = decode(path.read_bytes(), "replace")
+            if present.startswith(title):
+                text = _followed_up(present, edit)
         replace_file(path.resolve(), text.encode(errors="replace"))
     except OSError as error:
         hint = "The series is as it was. Run the command again once that is mended, or give --pr-text another file."

@@ -12,7 +12,7 @@ from xlapatch.carry.verdicts import Conflict, Verdict
 from xlapatch.cli import options
 from xlapatch.cli.output.tables import colour_of, commit_line, show_diff, some
 from xlapatch.cli.output.terminal import command_line, count, heading, paint, printable, say, suggest, tidy_path
-from xlapatch.cli.rebase.summary import clash_lines, from_onto, kept_line, reuse_of, revert_of, show_results
+from xlapatch.cli.rebase.summary import from_onto, kept_line, reuse_of, revert_of, show_clashes, show_results
 from xlapatch.diffs.lines import edits_meeting, keep_edits, line_edits, lines_of
 from xlapatch.diffs.write import write_diff
 from xlapatch.rebase.conflicts import MarkedConflict, conflicts_in
@@ -95,8 +95,7 @@ class StopReport:
             if self._earlier and patch.name == self._earlier.stopped_at:
                 is_new = True
             if is_new and self._rebase.stop and patch.by_hand:  # The review comes last, and this is fresh in mind.
-                for line in clash_lines(patch):
-                    say(line, hang=2, style="yellow")
+                show_clashes(patch, f"In your resolution of {patch.name}, which --edit reopens:")
             if is_new and patch.result not in UNSETTLED:
                 for text in filter(None, (reuse_of(patch), revert_of(patch))):
                     say(f"{patch.name}: {text}.", hang=2, style="yellow")
@@ -119,7 +118,7 @@ class StopReport:
         for path, line in stop.markers.items():
             _file_line(Verdict.CONFLICT, f"{self._root}/{stop.name}/{path}:{line}")
         _show_unmarked_and_edited(stop)
-        _show_clashes(*self._rebase.having(Result.NEEDS_EDITING))
+        show_clashes(self._rebase.having(Result.NEEDS_EDITING)[0])
 
     def _show_patch(self, stop: Stop) -> None:
         patches = self._rebase.patches
@@ -133,16 +132,15 @@ class StopReport:
             print("   ", retire)
         self._show_conflicts(stop, patch)
         shown = {*stop.markers, *_show_unmarked_and_edited(stop), *(note.path for note in patch.clashes)}
-        _show_clashes(patch)
+        show_clashes(patch)
 
         verdicts = stop.attempt.file_verdicts
         for path, texts in stop.doubts.items():
-            reasons = "; ".join(texts if self._full else texts[:2])
+            reasons = "; ".join(texts)
             if path in shown:
                 reasons = f"Elsewhere in {basename(path)}: {reasons}"
             else:
-                is_partial = verdicts.get(path) is Verdict.PARTIAL
-                _file_line(Verdict.PARTIAL if is_partial else Verdict.REVIEW, path or "the patch as a whole")
+                _file_line(verdicts.get(path, Verdict.REVIEW), path or "the patch as a whole")
             say(reasons, indent=4, hang=2)
             shown.add(path)
         others = {path: verdict for path, verdict in verdicts.items() if path not in shown}
@@ -240,8 +238,7 @@ class StopReport:
     def _show_doubtful_merge(self, patch: RebasedPatch) -> None:
         heading(f"{patch.name} ({patch.carried.verdict}{', resolved by hand' if patch.by_hand else ''}) would become:")
         self._show_context(patch)
-        for note in patch.clashes:
-            _say_below(f"{note.path}: {note.text}", "yellow")
+        show_clashes(patch)
         for path, texts in patch.doubts.items():
             if reasons := "; ".join(_less(list(texts), [note.text for note in patch.clashes])):
                 _say_below(f"{basename(path)}: {reasons}" if path else reasons)
@@ -371,13 +368,6 @@ def _less(lines: list[AnyStr], others: list[AnyStr]) -> list[AnyStr]:
         if to_leave_out[line] < 0:
             rest.append(line)
     return rest
-
-
-def _show_clashes(patch: RebasedPatch) -> None:
-    """Print what the checks found in a stop's files as they are now. None of it is ever cut."""
-    for note in patch.clashes:
-        _file_line(Verdict.REVIEW, note.path)
-        say(note.text, indent=4, hang=2, style="yellow")
 
 
 def _doubtful_part(file: FileChange, patch: RebasedPatch) -> FileChange:

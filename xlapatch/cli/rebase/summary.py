@@ -12,13 +12,14 @@ from posixpath import basename
 
 from xlapatch.cli import options
 from xlapatch.cli.output import rule
-from xlapatch.cli.output.tables import Row, colour_of, commit_line, show_diff, table
+from xlapatch.cli.output.tables import Row, colour_of, commit_line, show_diff, some, table
 from xlapatch.cli.output.terminal import (
     command_line,
     count,
     heading,
     paint,
     print_json,
+    printable,
     say,
     suggest,
     tell,
@@ -92,10 +93,8 @@ def _show_summary(
     show_results(rebase, full=args.full)
     for line in (*remarks, *flags):
         say(line, hang=2, style="yellow")
-    if clashes := [line for patch in rebase.patches if patch.data for line in clash_lines(patch)]:
-        say("These clashes were accepted, and are in the series:", style="yellow")
-        for line in clashes:
-            say(line, indent=2, hang=2, style="yellow")
+    for patch in rebase.having(Result.UNCHANGED, Result.REWRITTEN):
+        show_clashes(patch, f"Accepted in {patch.name}:")
     if size and not fits:
         say(f"{to_see} how the lines of {count(len(interdiffs.patches), 'patch')} changed.")
     rule.show(edit.rule, dry_run=rebase.dry_run)
@@ -209,8 +208,16 @@ def _explain(patch: RebasedPatch) -> list[str]:
     return [summary, commit_line(patch.commit)] if patch.commit else [summary]
 
 
-def clash_lines(patch: RebasedPatch) -> list[str]:
-    return [f"{patch.name}: {note.path}: {note.text}." for note in patch.clashes]
+def show_clashes(patch: RebasedPatch, lead: str = "") -> None:
+    """Print what the checks found, under `lead`. None of it is ever cut, but what several files share is said once."""
+    paths: dict[str, list[str]] = {}
+    for note in patch.clashes:
+        paths.setdefault(note.text, []).append(note.path)
+    if paths and lead:
+        say(lead, hang=2, style="yellow")
+    for text, files in paths.items():
+        print(" ", paint(f"{'clash':<10}", "yellow"), printable(some(files, 1)))
+        say(text, indent=4, hang=2)
 
 
 def reuse_of(patch: RebasedPatch) -> str:
