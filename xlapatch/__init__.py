@@ -1,3 +1,3 @@
 """Keep a series of patches on XLA."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

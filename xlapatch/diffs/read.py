@@ -226,7 +226,9 @@ def _with_content(cursor: Cursor, diff: FileDiff) -> FileDiff:
 def _lacks_content(cursor: Cursor, diff: FileDiff) -> bool:
     """Tell whether a header that ends the patch file promises more than an empty file, a move or a mode."""
     if diff.new_oid.strip("0"):
-        return diff.new_oid != diff.old_oid and not any(oid.startswith(diff.new_oid) for oid in _EMPTY_BLOBS)
+        # git abbreviates to seven digits or more, so fewer are what a cut left.
+        is_empty = len(diff.new_oid) >= 7 and any(oid.startswith(diff.new_oid) for oid in _EMPTY_BLOBS)
+        return diff.new_oid != diff.old_oid and not is_empty
     return diff.old_path is None and Leniency.NO_FINAL_NEWLINE in cursor.leniencies
 
 

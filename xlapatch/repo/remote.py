@@ -14,7 +14,7 @@ from xlapatch.repo import worktree
 from xlapatch.repo.history import is_shallow
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import Git, GitFailed
-from xlapatch.system.secrets import public as public  # SHIM: only the `as`
+from xlapatch.system.secrets import public
 
 _OWN_REFS = "refs/xlapatch/upstream/"
 _IMPORTED_REF = "refs/xlapatch/imported"
