@@ -17,6 +17,8 @@ from xlapatch.builds.toolchain import llvm_layouts
 from xlapatch.source.includes import reached_from
 
 _PLAIN_ABSEIL = re.compile(r"_Z(T[VIST])?(N[KRO]*)?4absl(?!.*14flags_internal).*")
+_GROUP_OF_SLOTS = re.compile(r"_ZNK?4absl\w*?18container_internal\d+Group\w+Impl")
+"""No series can change these, but clang lays out their inlined vector intrinsics by the order of the whole file."""
 _LOG_SITE = re.compile(r"_ZZ.*E4site(_\d+)?")
 """VLOG remembers its level in one of these. Two copies do no harm."""
 _VIRTUAL_TABLE = "_ZTV"
@@ -116,7 +118,8 @@ class Replacement:
     def _changed(self) -> set[Definition]:
         stock, patched = self._file.stock, self._object
         twins: dict[str, Definition] = getattr(stock, "defined", {})
-        changed = differences((twins[name], new) for name, new in patched.defined.items() if name in twins)
+        compared = (name for name in patched.defined.keys() & twins.keys() if not _GROUP_OF_SLOTS.match(name))
+        changed = differences((twins[name], patched.defined[name]) for name in compared)
         changed |= {new for name, new in patched.defined.items() if name not in twins and not new.is_weak}
         for new in patched.initialisers:
             if not (stock and any(_same(old, new) for old in stock.initialisers)):
