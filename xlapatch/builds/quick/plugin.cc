@@ -18,11 +18,17 @@
 #include <memory>
 #include <string>
 
-// The client's options hold only a pointer to this class, so its header is kept out by its guard.
+// The client's options hold only pointers to these classes, so their headers are kept out by their guards.
+#define XLA_BACKENDS_CPU_COLLECTIVES_CPU_COLLECTIVES_H_
 #define XLA_PJRT_PLUGIN_XLA_CPU_CPU_TOPOLOGY_DESCRIPTION_H_
+#define XLA_SERVICE_HLO_MODULE_CONFIG_H_
 namespace xla {
 class CpuTopologyDescription;
+class HloModuleConfig;
+namespace cpu {
+class CpuCollectives;
 }
+}  // namespace xla
 
 #include "xla/ffi/api/c_api.h"
 #include "xla/pjrt/c/pjrt_c_api.h"
