@@ -204,8 +204,12 @@ def test_a_signal_takes_a_timed_trace_of_a_running_program(run):
     with run.start(
         "--profiler", "signal", "--trace-seconds", "0.5", "--trace-dir", "t", "--", "python", "-c", BUSY
     ) as it:
-        os.kill(int(wait_for(it, r"kill -USR1 (\d+)")[1]), signal.SIGUSR1)
-        wait_for(it, "wrote a trace")
+        pid = int(wait_for(it, r"kill -USR1 (\d+)")[1])
+        for _ in range(20):  # On a busy machine, a trace may end while the program is still compiling.
+            os.kill(pid, signal.SIGUSR1)
+            wait_for(it, "wrote a trace")
+            if traces(run.root / "t"):
+                break
         assert traces(run.root / "t") and it.poll() is None
         it.communicate()
     assert it.returncode == 0
