@@ -140,6 +140,40 @@ patches:
     file: patches/gather-on-leading-dimension.patch
     probe: gather-on-leading-dimension
     pass_test: patches/gather-on-leading-dimension.test.yaml
+    breaks: [
+      "*.AllToAllAndPartialReplicateRHS/*", "*.BidirectionalEinsumRHSWindowedNonContractingNoSharedSharding/*",
+      "*.BitcastConvertInputRankGreaterThanOutputRank/*", "*.BroadcastAsReplicate2/*", "*.Cholesky/*",
+      "*.ChooseWindowedEinsumOverIncreasedMemUsageOption/*", "*.ConcatenateAlongBothDimensions/*",
+      "*.ConvWithParallelDimAndNonParallelSpatialDimPartitioned/*", "*.Dot2DPartitionedBatchAndNonContracting/*",
+      "*.Dot2DPartitionedBatchAndReshard/*", "*.Dot2DPartitionedBatchNonContractingAndContracting/*",
+      "*.Dot2DPartitionedNonContractingAndContracting0/*", "*.Dot2DPartitionedNonContractingAndContracting2/*",
+      "*.DotInputsAreIdentical/*", "*.DotNonContractingPartialMatchContractingMatch/*",
+      "*.DotPartialNonContracting/*", "*.DusOfSliceWithoutEnzymeOpt/*",
+      "*.DynamicUpdateSliceAlongPartitionedDimension/*", "*.DynamicUpdateSliceOfConstantOutOfRange/*",
+      "*.DynamicUpdateSlicePartitionSliceAndNonSliceDims/*", "*.EinsumNonContractingDimPartitionOnTwoDims*",
+      "*.EinsumRHSWindowedNonContractingNo*", "*.ElementwiseTest_SubgroupSharding_TileToReplicate/*",
+      "*.GatherMergedIndexParallelAndOperandPassthrough/*", "*.GatherMergedOperandPassthroughAnd*",
+      "*.GatherMergedTrivialSlicedOperandAndIndexPassthrough_PartialGrouping/*",
+      "*.GatherParallelDimAndNonParallelDimPartitioned/*", "*.GatherParallelDimRedistributionIndices/*",
+      "*.GatherParallelDimSwappedDimensions/*", "*.GatherPartitionedOnTrivialSliceDimsForceIndexParallel/*",
+      "*.IndexPassthroughGatherPartitionedIndexVectorDim/*", "*.IndexPassthroughScatterPartitionedIndexVectorDim/*",
+      "*.LargeEdgePadAlongCrossPartitionDimension/*",
+      "*.MXCustomCall_ContractingNonContractingAndContractingNonContracting0/*",
+      "*.MXCustomCall_NonContractingAndContracting/*", "*.OriginalValueWithTransposedShardingAnnotation/*",
+      "*.OriginalValueWithTrivialShardingAnnotation/*", "*.PartialDusReplicate/*",
+      "*.PartialReplicateToPartialReplicateReshard_AllReduce/*",
+      "*.PartitionConvWithFeatureGroupCountAlignWithLHSPartial/*",
+      "*.PartitionConvWithFeatureGroupCountAlignWithRHSPartial/*", "*.ReshapeWithReshard3/*",
+      "*.ReshardBetweenPermutedMeshesWithReplicatedAxes*", "*.ScatterMergedIndexParallelAndOperandPassthrough/*",
+      "*.ScatterMergedIndexParallelAndTrivialSlicedOperand/*",
+      "*.ScatterMergedOperandPassthroughAndIndexPassthrough/*",
+      "*.ScatterMergedOperandPassthroughAndTrivialSlicedOperand/*",
+      "*.ScatterMergedTrivialSlicedOperandAndIndexPassthrough*", "*.ScatterParallelDimAndNonParallelDimPartitioned/*",
+      "*.ScatterParallelDimSwappedDimensions/*", "*.ScatterPrefer*", "*.ScatterTrivialSlicedOperandPartial/*",
+      "*.SortShardedOnSortDim_TwoOperands_FreeDimOfSize1/*", "*.TileToPartialReplicateReshard*",
+      "*.TiledToPartiallyTiledTupleReduce/*", "*.TriangularSolve/*", "*.TupleReduceSubgroupManual/*",
+      "*.UnrollEinsumRHSWindowedNonContractingNoSharedSharding/*",
+    ]
     kind: revert
     enabled: false
     reason: Alpa measured a gather along a new leading dimension as faster than one along the sharded dimension.
