@@ -36,19 +36,19 @@ def test_a_build_prunes_the_oldest_but_not_one_under_way_or_a_folder_of_the_user
 
 
 def test_an_environment_stays_while_it_is_recent_or_installed_or_a_program_runs_on_it(world):
-    old, packages = aged(CacheFolder.ENVIRONMENTS, 6), aged(CacheFolder.PACKAGES, 3)
+    old, packages = aged(CacheFolder.ENVIRONMENTS, 6), aged(CacheFolder.PACKAGES, 5)
     installation = "lib/python3/site-packages/xlapatch_quick/" + disk.guest.INSTALLATION
     for environment, needed in zip(old[1:3], packages, strict=False):
         write(environment, {installation: json.dumps({"packages": [str(needed)]})})
     installed.make_current(world.manifest, old[0])
     become = "import os, pathlib, sys; from xlapatch.system.cache import hold; hold(pathlib.Path(sys.argv[1]))\n"
     become += "os.execvp('sh', ['sh', '-c', 'echo; read line'])"
-    with subprocess.Popen([sys.executable, "-c", become, old[1]], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as it:
-        it.stdout.readline()
+    with subprocess.Popen([sys.executable, "-c", become, old[1]], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+        run.stdout.readline()
         for age, entry in enumerate(old):
             os.utime(entry, (age, age))
         disk.prune_environments()
-        assert (left(old), left(packages)) == ([0, 1, 3, 4, 5], [0, 2])
+        assert (left(old), left(packages)) == ([0, 1, 3, 4, 5], [0, 2, 3, 4])
         assert xlapatch("cache", "--json", "--clear", "environments").json["in_use"] == [str(old[1])]
         assert (left(old), left(packages)) == ([1], [0])
 

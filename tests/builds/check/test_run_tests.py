@@ -7,7 +7,7 @@ import programs
 import pytest
 import toy_xla
 from toy_xla import FOLDER
-from world import git, snapshot, write
+from world import Script, git, snapshot, write
 
 from xlapatch.builds.check.googletest import INSTALLED
 
@@ -151,6 +151,23 @@ def test_a_new_pass_is_tested_and_its_failure_is_not_excused_for_being_new(world
 
     world.patch("added", {TEST: TESTS + "TEST(FolderTest, Added) { FAIL(); }\n"})
     assert cases(check(TEST, "--json", "--no-pass-tests", code=1).json)["Added"] == "fails"
+
+
+def test_filecheck_is_found_for_a_test_that_reaches_it_only_through_a_library(world, check, monkeypatch):
+    write(world.root, {"bin/FileCheck": Script("#!/bin/sh\nexit 0\n")})
+    monkeypatch.setenv("PATH", str(world.root / "bin"), prepend=":")
+    file_check = "#include <string>\nnamespace tsl { std::string GetDataDependencyFilepath(const std::string&); }\n"
+    file_check += 'int FileCheck() { return system(tsl::GetDataDependencyFilepath("external/FileCheck").c_str()); }\n'
+    files = {
+        "xla/testlib/filecheck.h": "int FileCheck();\n",
+        "xla/testlib/filecheck.cc": file_check,
+        "xla/testlib/base.h": "int Check();\n",
+        "xla/testlib/base.cc": '#include "xla/testlib/filecheck.h"\nint Check() { return FileCheck(); }\n',
+        "xla/a_test.cc": '#include <gtest/gtest.h>\n#include "xla/testlib/base.h"\n'
+        "TEST(A, B) { ASSERT_FALSE(Check()); }\n",
+    }
+    world.patch("checked", files)
+    assert cases(check("--json").json, "xla/a_test.cc") == {"B": "passes"}
 
 
 def test_the_users_own_edits_and_commits_are_on_trial_too(world, check):

@@ -40,8 +40,13 @@ class ObjectFinder:
         self._workspace, self._wheel, self._libraries, self._common = workspace, wheel, libraries, common
         self._in_wheel = libraries.source_names()
 
-    def objects(self, view: View, test: str, exported: Collection[str] = (), edited: Collection[str] = ()) -> list[str]:
-        """`exported` are the symbols of the series' library. `edited` are changed sources that it does not hold."""
+    def objects(
+        self, view: View, test: str, exported: Collection[str] = (), edited: Collection[str] = ()
+    ) -> dict[str, str]:
+        """Give the object of each source to link.
+
+        `exported` are the symbols of the series' library, and `edited` the changed sources that it does not hold.
+        """
         linked = self._compile(view, [test, *self._common])
         tried = set(linked)
         while True:
@@ -62,7 +67,7 @@ class ObjectFinder:
             raise CannotLink(f"it cannot be linked: it uses {name}, which the wheel does not export")
         if wanted:
             raise CannotLink(f"it needs over {_MOST_SOURCES} source files that the wheel lacks")
-        return [str(result.object) for result in linked.values()]
+        return {source: str(result.object) for source, result in linked.items()}
 
     def _compile(self, view: View, sources: Sequence[str]) -> dict[str, Compiled]:
         workspace = self._workspace
@@ -114,7 +119,7 @@ def _symbols(path: str) -> tuple[set[str], set[str]]:
     return defined, {symbol.name for symbol in shared if symbol.binding == elf.GLOBAL} - defined
 
 
-def link_program(linker: Linker, objects: Sequence[str], series: Path | None) -> Path:
+def link_program(linker: Linker, objects: Collection[str], series: Path | None) -> Path:
     """Link a test's objects in the linker's folder, behind the library of the series' code if there is one."""
     test, program = linker.folder / "test.so", linker.folder / "test"
     options, *libraries = linker.with_wheel

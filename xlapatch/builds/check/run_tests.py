@@ -155,7 +155,7 @@ class _Runner:
                 programs[file.path] = self._finder.objects(view, file.path, exported, edited)
             except CannotLink as error:
                 results.append(XlaTestResult(file.path, Answer.UNCHECKED, error.why, error.output))
-        if programs and any(path.endswith("/filecheck.h") for path in read):
+        if any(source.endswith("/filecheck.cc") for objects in programs.values() for source in objects):
             self._file_check = find_file_check(self._library.wheel)
         with workspace.jobs() as submit:
             runs = [submit(test, self._run_one, test, view, objects, series) for test, objects in programs.items()]
@@ -210,10 +210,14 @@ class _Runner:
         return replace(result, cases=tuple(cases.values()))
 
     def _run_one(
-        self, test: str, view: View, objects: Sequence[str], series: Path | None, only: Collection[str] = (OUTSIDE,)
+        self, test: str, view: View, objects: dict[str, str], series: Path | None, only: Collection[str] = (OUTSIDE,)
     ) -> XlaTestResult:
         """Link and run a file's tests, or recall their results. `only` names the tests, unless it has OUTSIDE."""
-        inputs = [*objects, self._file_check, self._code.source.commit]  # A test may read any file of the checkout.
+        inputs = [
+            *objects.values(),
+            self._file_check,
+            self._code.source.commit,
+        ]  # A test may read any file of the checkout.
         if series:
             inputs += [self._code.source.digest, hashlib.sha256(series.read_bytes()).hexdigest()]
         stamps = [(path, cache.stamp(path)) for path in self._library.wheel.libraries]
@@ -222,7 +226,7 @@ class _Runner:
             return known
         try:
             program = Program(
-                self._workspace.compiler, view, link_program(self._linker(), objects, series), self._file_check
+                self._workspace.compiler, view, link_program(self._linker(), objects.values(), series), self._file_check
             )
         except CannotLink as error:
             return XlaTestResult(test, Answer.UNCHECKED, error.why, error.output)
