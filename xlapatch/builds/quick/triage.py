@@ -34,7 +34,7 @@ _IN_JAXLIB = (
 """The wheel has a copy of most of these, but only jaxlib's is ever run."""
 _SWITCH = (
     "; to give a patch a switch, read an environment variable, or the entry of"
-    " debug_options().xla_backend_extra_options() that XLA_FLAGS=--xla_backend_extra_options=NAME sets"
+    " debug_options().xla_backend_extra_options() that XLA_FLAGS=--xla_backend_extra_options=xla_NAME sets"
 )
 _LLVM_VARIABLE = re.compile(rb"^ +((?:mlir|llvm)::(?!StringRef)[\w:]+) \w+ ?[=;({]", re.MULTILINE)
 _NOT_BUILT = re.compile(
