@@ -43,7 +43,10 @@ def test_each_dialect_applies_and_names_its_leniency(world, dialect):
     world.start({"xla/f.cc": OLD}).raw_patch("p", text)
     result = world.run("apply")
     assert world.read("xla/f.cc") == NEW
-    assert leniency in result.text if leniency else "accepted although" not in result.text
+    if dialect == "far from its line":  # That is the lot of every patch which a rebase left as it was.
+        assert leniency not in result.text and leniency in world.run("apply", "--json").out
+    else:
+        assert leniency in result.text if leniency else "accepted although" not in result.text
 
 
 BROKEN = {

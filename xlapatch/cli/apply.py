@@ -22,7 +22,7 @@ from xlapatch.series.apply import Application, apply
 from xlapatch.series.jax_patches import ensure_jax, read_jax_patches
 from xlapatch.series.status.report import describe, summary_of
 
-EXAMPLE = "xlapatch apply --xla ../xla --skip replicate-rng"
+EXAMPLE = "xlapatch apply --xla ../xla --skip disable-dot-merger"
 BRANCH = "xlapatch/series"
 
 
