@@ -38,9 +38,7 @@ patches:
     probe: disable-dot-merger
     pass_test: patches/disable-dot-merger.test.yaml
     breaks:
-      - DotMergerTest.Merge*
-      - DotMergerTest.NoMergeDueToIsMergeCandidate
-      - DotMergerTest.NoMergeThreeDueToCycle
+      - DotMergerTest.*
     kind: incompatible
     reason: Merging small dots changes the shardings that Alpa's tests expect.
     alternative: --xla_gpu_dot_merger_threshold_mb=0
