@@ -14,7 +14,7 @@ install: $(VENV)/.installed
 install-suite: $(VENV)/.installed-suite
 
 test: lint
-	$(BIN)/pytest -n auto --dist worksteal --cov --cov-report=term:skip-covered
+	$(BIN)/pytest -n auto --dist worksteal
 
 lint: $(VENV)/.installed-dev
 	PATH="$(abspath $(BIN)):$$PATH" ci/lint.sh
