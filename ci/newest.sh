@@ -18,4 +18,5 @@ trap 'rm -rf -- "$venv"' EXIT
 "$venv/bin/python" -m pip install --quiet --editable '.[suite]' hypothesis pytest-xdist xprof
 "$venv/bin/python" -c 'import jax, sys; print("JAX", jax.__version__, "on Python", sys.version.split()[0])'
 REAL_WHEEL=${1:-tensorflow==2.22.1} "$venv/bin/pytest" -n auto --dist worksteal \
-  tests/builds/quick/test_real_wheel.py tests/builds/quick/test_environment.py tests/run tests/suite
+  tests/builds/quick/test_real_wheel.py tests/builds/quick/test_environment.py tests/run tests/suite \
+  --ignore tests/suite/test_crashes.py --ignore tests/suite/test_targets.py # These are slow, and about processes.
