@@ -5,7 +5,7 @@ import os
 import pytest
 from world import snapshot, write
 
-from xlapatch.cli.output import progress
+from xlapatch.cli.output import terminal
 
 
 @pytest.fixture
@@ -47,8 +47,8 @@ def test_a_report_replaces_an_earlier_one_beside_the_manifest(world):
 
 def test_a_pipe_gets_no_progress(capsys, monkeypatch):
     minutes = iter(range(0, 6000, 60))
-    monkeypatch.setattr(progress.time, "monotonic", lambda: next(minutes))
-    with progress.meter("Reading", 3) as begin:
+    monkeypatch.setattr(terminal.time, "monotonic", lambda: next(minutes))
+    with terminal.meter("Reading", 3) as begin:
         for item in "abc":
             begin(item)
     assert capsys.readouterr() == ("", "")

@@ -15,8 +15,7 @@ from pathlib import Path
 import pytest
 from world import Result, write
 
-from xlapatch.builds.installed import RECORD_NAME
-from xlapatch.builds.record import (
+from xlapatch.builds.built import (
     BuildOptions,
     BuiltSource,
     BuiltWheel,
@@ -26,6 +25,7 @@ from xlapatch.builds.record import (
     unpatched_twin,
     write_record,
 )
+from xlapatch.builds.installed import RECORD_NAME
 from xlapatch.run.environment import Guest, prepare
 from xlapatch.system.processes import XLAPATCH
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from xlapatch.automation import night as names
 from xlapatch.automation.night import QUICK_BUILD, QUICK_TEST, NightlyFolder, NightPatch, Stage, StageState
 from xlapatch.automation.steps import Json, NoReport, WorkFolder, install_build, run_xlapatch
+from xlapatch.builds.built import FILE_NAME, Record, recall_record
 from xlapatch.builds.disk import DOWNLOADS
-from xlapatch.builds.record import FILE_NAME, Record, recall_record
 from xlapatch.builds.toolchain import index, matching
 from xlapatch.carry.history import CommitRange
 from xlapatch.carry.revisions import UpstreamHistory

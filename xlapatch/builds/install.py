@@ -6,10 +6,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from xlapatch.builds import disk, installed
-from xlapatch.builds.built import Built
+from xlapatch.builds.built import Built, Kind, recall_record, write_record
 from xlapatch.builds.python import Python, install_step, make_environment
 from xlapatch.builds.quick.environment import QuickEnvironment
-from xlapatch.builds.record import Kind, recall_record, write_record
 from xlapatch.builds.toolchain.index import pip_command
 from xlapatch.builds.toolchain.wheel import WheelSource
 from xlapatch.errors import Refused, Unavailable

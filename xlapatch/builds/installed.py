@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from xlapatch.builds.built import FILE_NAME, LOCAL_PREFIX, QUICK_PACKAGE, Kind, Record, read_record
 from xlapatch.builds.quick import guest
-from xlapatch.builds.record import FILE_NAME, LOCAL_PREFIX, QUICK_PACKAGE, Kind, Record, read_record
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Manifest
 from xlapatch.system.cache import CacheFolder, hold, name_for

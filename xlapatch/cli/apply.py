@@ -33,14 +33,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--accept-review", action="store_true", help=review_help)
     add("--commit", action="store_true", help="make one commit a patch on a branch, and switch to it")
     add("--branch", metavar="NAME", help=f"implies --commit; default: {BRANCH}")
-    selection = parser.add_argument_group(options.SELECTION)
-    options.add_selection(selection)
+    selection = options.add_selection(parser)
     selection.add_argument("--jax", type=Path, metavar="DIR", help="put this JAX's own patches to XLA under the series")
-    places = parser.add_argument_group(options.PLACES)
-    options.add_xla(places)
-    options.add_manifest(places)
-    options.add_objects(places)
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_places(parser, objects=True)
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--backend", choices=["cpu", "cuda"], help="what to build for (default: cpu)")
     add("--wheel", metavar="SPEC", help="the package of nightlies; default: check.wheel's")
 
-    options.add_selection(parser.add_argument_group(options.SELECTION))
+    options.add_selection(parser)
     options.add_workspace(parser.add_argument_group(options.PLACES))
 
 

@@ -15,23 +15,31 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from xlapatch.builds import built, disk, install, installed
-from xlapatch.builds.built import LOG_NAME, Built
+from xlapatch.builds.built import LOG_NAME, Built, BuiltSource, Kind, Record, distance_text
 from xlapatch.builds.failure import Failure
 from xlapatch.builds.full.build import build
-from xlapatch.builds.full.command import FullOptions, joined
 from xlapatch.builds.full.plan import FullPlan, plan_build
+from xlapatch.builds.jax_build import FullOptions, joined
 from xlapatch.builds.python import find_python
 from xlapatch.builds.quick.build import build_quick
 from xlapatch.builds.quick.plan import QuickOptions, QuickPlan, plan_quick
 from xlapatch.builds.quick.replacer import MOST_INCLUDERS
-from xlapatch.builds.record import BuiltSource, Kind, Record, distance_text
 from xlapatch.builds.toolchain.wheel import WheelSource, locate
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.cli import options, toolchain_options
 from xlapatch.cli.apply import show_patches
-from xlapatch.cli.output.progress import gauge
 from xlapatch.cli.output.tables import some
-from xlapatch.cli.output.terminal import count, print_json, printable, quote, say, show_problems, suggest, tidy_path
+from xlapatch.cli.output.terminal import (
+    count,
+    gauge,
+    print_json,
+    printable,
+    quote,
+    say,
+    show_problems,
+    suggest,
+    tidy_path,
+)
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.system.secrets import hide
 
@@ -54,21 +62,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="print the plan; write and download nothing")
     add("--rebuild", action="store_true", help="build even if this fingerprint was built before")
 
-    selection = parser.add_argument_group(options.SELECTION)
-    options.add_selection(selection)
+    selection = options.add_selection(parser)
     selection.add_argument("--accept-review", action="store_true", help="also apply `review` and `partial` results")
 
-    places = parser.add_argument_group(options.PLACES)
-    options.add_manifest(places)
-    options.add_xla(places)
-    options.add_objects(places)
+    places = options.add_places(parser, objects=True)
     add = places.add_argument
     add("--jax", type=Path, metavar="DIR", help="default: ../jax from the manifest, cloned at jax.ref if absent")
     add("--python", metavar="PATH", help="the Python to build for (default: this one)")
     add("--from", dest="source", type=Path, metavar="DIR", help="with --install: take the build that --out wrote")
 
-    output = parser.add_argument_group(options.OUTPUT)
-    options.add_json(output)
+    output = options.add_output(parser)
     output.add_argument("--out", type=Path, metavar="DIR", help="copy the wheels, their record and the log here")
 
     quick = parser.add_argument_group("a quick build")

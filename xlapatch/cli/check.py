@@ -21,9 +21,8 @@ from xlapatch.builds.check.workspace import Answer
 from xlapatch.cli import options, toolchain_options
 from xlapatch.cli.output import junit
 from xlapatch.cli.output.junit import JunitCase
-from xlapatch.cli.output.progress import gauge
 from xlapatch.cli.output.tables import Row, some, table
-from xlapatch.cli.output.terminal import count, print_json, quote, say, show_problems, tidy_path
+from xlapatch.cli.output.terminal import count, gauge, print_json, quote, say, show_problems, tidy_path
 from xlapatch.errors import BadInput, Problem
 
 EXAMPLE = "xlapatch check --tests\n  xlapatch check --only disable-dot-merger --tests xla/service/hlo_cse.cc -k Dot"
@@ -47,17 +46,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-k", dest="picks", action="append", default=[], metavar="PATTERN", help=pick_help)
     add("--no-pass-tests", action="store_true", help="leave out the patches' pass tests")
 
-    selection = parser.add_argument_group(options.SELECTION)
-    options.add_selection(selection)
+    selection = options.add_selection(parser)
     selection.add_argument("--accept-review", action="store_true", help="also check `review` and `partial` results")
 
-    places = parser.add_argument_group(options.PLACES)
-    options.add_manifest(places)
-    options.add_xla(places)
-    options.add_objects(places)
+    options.add_places(parser, objects=True)
 
-    output = parser.add_argument_group(options.OUTPUT)
-    options.add_json(output)
+    output = options.add_output(parser)
     output.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
 
     toolchain = parser.add_argument_group("the toolchain")

@@ -26,12 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="say what would be dropped, and write nothing")
     add("--with-dependents", action="store_true", help="also drop the patches that depend on these")
     add("--accept-review", action="store_true", help="keep a later patch by a merge that you should read")
-    places = parser.add_argument_group(options.PLACES)
-    options.add_xla(places)
-    options.add_manifest(places)
-    options.add_objects(places)
+    places = options.add_places(parser, objects=True)
     options.add_fetch(places)
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -35,12 +35,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_jax_ref(upstream, against)
     options.add_fetch(upstream)
 
-    options.add_selection(parser.add_argument_group(options.SELECTION))
-    places = parser.add_argument_group(options.PLACES)
-    options.add_manifest(places)
-    options.add_xla(places)
-    options.add_objects(places)
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_selection(parser)
+    options.add_places(parser, objects=True)
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:

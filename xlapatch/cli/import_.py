@@ -43,11 +43,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--depth", type=options.positive, metavar="N", help="with --split folder, go only this many folders deep")
     add("--run-commands", action="store_true", help="run a rule's patch_cmds in a scratch copy; make a patch of each")
 
-    places = parser.add_argument_group(options.PLACES)
-    options.add_manifest(places)
-    options.add_xla(places)
+    places = options.add_places(parser)
     places.add_argument("--remote", metavar="URL", help="fetch the branch, commit or pull request from this fork")
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     places = parser.add_argument_group(options.PLACES)
     options.add_xla(places)
     places.add_argument("--manifest", type=Path, metavar="FILE", help="the file to write; default: manifest.yaml")
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -19,7 +19,7 @@ EXAMPLE = "xlapatch lint --strict"
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="exit 1 on a warning too")
     options.add_manifest(parser.add_argument_group(options.PLACES))
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -39,9 +39,22 @@ def add_xla(parser: Options) -> None:
     parser.add_argument("--xla", type=Path, metavar="DIR", help=help_text)
 
 
-def add_objects(parser: Options) -> None:
-    help_text = "a clone of XLA to read history from, when --xla is an archive or inside TensorFlow"
-    parser.add_argument("--objects", type=Path, metavar="DIR", help=help_text)
+def add_places(parser: argparse.ArgumentParser, *, objects: bool = False) -> Options:
+    """Add --manifest, --xla and perhaps --objects. Return their group."""
+    group = parser.add_argument_group(PLACES)
+    add_manifest(group)
+    add_xla(group)
+    if objects:
+        help_text = "a clone of XLA to read history from, when --xla is an archive or inside TensorFlow"
+        group.add_argument("--objects", type=Path, metavar="DIR", help=help_text)
+    return group
+
+
+def add_output(parser: argparse.ArgumentParser) -> Options:
+    """Add --json. Return its group."""
+    group = parser.add_argument_group(OUTPUT)
+    add_json(group)
+    return group
 
 
 def add_json(parser: Options) -> None:
@@ -86,10 +99,13 @@ def _patch_names(parsed_args: argparse.Namespace, **_: object) -> list[str]:
         return []
 
 
-def add_selection(parser: Options) -> None:
-    add_names(parser, "--only", "use just these patches, and those that they require")
-    add_names(parser, "--skip", "leave these patches out")
-    add_names(parser, "--enable", "turn on these disabled patches, and those that they require")
+def add_selection(parser: argparse.ArgumentParser) -> Options:
+    """Add --only, --skip and --enable. Return their group."""
+    group = parser.add_argument_group(SELECTION)
+    add_names(group, "--only", "use just these patches, and those that they require")
+    add_names(group, "--skip", "leave these patches out")
+    add_names(group, "--enable", "turn on these disabled patches, and those that they require")
+    return group
 
 
 def add_workspace(parser: Options) -> None:

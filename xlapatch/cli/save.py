@@ -31,11 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--kind", choices=KINDS, metavar="KIND", help=f"the entry's kind: {', '.join(KINDS)}")
     add("--context", type=int, choices=range(10), default=3, metavar="N", help="lines of it in a new patch; default: 3")
     add("--dry-run", action="store_true", help="say what would be saved, and write nothing")
-    places = parser.add_argument_group(options.PLACES)
-    options.add_xla(places)
-    options.add_manifest(places)
-    options.add_objects(places)
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_places(parser, objects=True)
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:

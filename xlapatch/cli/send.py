@@ -26,10 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--upstream", metavar="REV", help="the commit to build on; default: the tip of xla.track")
     add("--accept-review", action="store_true", help="also send `review` and `partial` results")
     add("--dry-run", action="store_true", help="say what would be made, and write nothing")
-    places = parser.add_argument_group(options.PLACES)
-    options.add_xla(places)
-    options.add_manifest(places)
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_places(parser)
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -60,12 +60,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.offer_names(add("name", metavar="NAME", help="the patch to print"))
     add("--context", type=_lines, default=FULL_CONTEXT, metavar="N", help="lines of it around each change; default: 3")
     add("--stat", action="store_true", help="print the summary, and leave out the diff")
-    places = parser.add_argument_group(options.PLACES)
-    options.add_xla(places)
-    options.add_manifest(places)
-    options.add_objects(places)
+    places = options.add_places(parser, objects=True)
     options.add_fetch(places)
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_output(parser)
 
 
 def _lines(text: str) -> int:

@@ -27,11 +27,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("branch", metavar="BRANCH", help="the branch that holds the patches")
     add("--dry-run", action="store_true", help="say what would change, and write nothing")
     add("--base", metavar="REV", help="the commit that the patches stand on; default: detected")
-    places = parser.add_argument_group(options.PLACES)
-    options.add_xla(places)
-    options.add_manifest(places)
+    places = options.add_places(parser)
     options.add_fetch(places)
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -15,12 +15,22 @@ from dataclasses import asdict
 from pathlib import Path
 
 from xlapatch.builds import installed
-from xlapatch.builds.record import distance_text
+from xlapatch.builds.built import distance_text
 from xlapatch.cli import options
 from xlapatch.cli.output import junit
-from xlapatch.cli.output.progress import can_draw_bar, gauge
 from xlapatch.cli.output.tables import colour_of, table_line
-from xlapatch.cli.output.terminal import count, heading, paint, print_json, printable, say, tell, tidy_path
+from xlapatch.cli.output.terminal import (
+    can_draw_bar,
+    count,
+    gauge,
+    heading,
+    paint,
+    print_json,
+    printable,
+    say,
+    tell,
+    tidy_path,
+)
 from xlapatch.cli.run import add_python, report_shardings, warn
 from xlapatch.errors import BadInput
 from xlapatch.flags.profiles import environment_after
@@ -77,9 +87,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--junit", metavar="FILE", type=Path, help="also write JUnit XML")
     options.add_json(output)
 
-    places = parser.add_argument_group(options.PLACES)
-    options.add_manifest(places)
-    options.add_xla(places)
+    options.add_places(parser)
 
 
 def _targets(text: str) -> tuple[str, ...]:

@@ -18,10 +18,8 @@ EXAMPLE = "xlapatch unapply --xla ../xla"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and change nothing")
-    places = parser.add_argument_group(options.PLACES)
-    options.add_xla(places)
-    options.add_manifest(places)
-    options.add_json(parser.add_argument_group(options.OUTPUT))
+    options.add_places(parser)
+    options.add_output(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -11,10 +11,9 @@ from toy_runtime import path_of
 from world import Script, write, xlapatch
 
 from xlapatch.builds import installed
-from xlapatch.builds.built import Built
+from xlapatch.builds.built import Built, read_record
 from xlapatch.builds.python import find_python
 from xlapatch.builds.quick import environment
-from xlapatch.builds.record import read_record
 from xlapatch.system.processes import XLAPATCH
 
 IMPORT = "import jax; print('imported')"

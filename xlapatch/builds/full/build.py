@@ -12,12 +12,11 @@ from pathlib import Path
 
 from xlapatch.bazel.jax import CONFIGURATION
 from xlapatch.builds import built
-from xlapatch.builds.built import LOG_NAME, Built
+from xlapatch.builds.built import LOCAL_PREFIX, LOG_NAME, Built, BuiltWheel
 from xlapatch.builds.failure import Failure, explain, plain
 from xlapatch.builds.full import tools
-from xlapatch.builds.full.command import WHEELS
 from xlapatch.builds.full.plan import FullPlan, plan_build
-from xlapatch.builds.record import LOCAL_PREFIX, BuiltWheel
+from xlapatch.builds.jax_build import WHEELS
 from xlapatch.builds.toolchain.compiler import Progress
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.repo.remote import TOKEN

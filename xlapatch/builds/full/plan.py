@@ -6,12 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlapatch.builds import sources
-from xlapatch.builds.built import INCOMING
+from xlapatch.builds.built import INCOMING, LOCAL_PREFIX, BuildOptions, BuiltPatch, BuiltSource, Record, fingerprint_of
 from xlapatch.builds.full import tools
-from xlapatch.builds.full.command import FullOptions, build_command, check_paths, option_problems, with_rocm_options
-from xlapatch.builds.jax_checkout import JaxCheckout, open_jax
+from xlapatch.builds.jax_build import (
+    FullOptions,
+    JaxCheckout,
+    build_command,
+    check_paths,
+    open_jax,
+    option_problems,
+    with_rocm_options,
+)
 from xlapatch.builds.python import Python, find_python
-from xlapatch.builds.record import LOCAL_PREFIX, BuildOptions, BuiltPatch, BuiltSource, Record, fingerprint_of
 from xlapatch.carry.verdicts import CarriedPatch, Verdict
 from xlapatch.checkout.apply import open_work_tree, series_writes
 from xlapatch.checkout.open import is_absent

@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from xlapatch.bazel.pins import reader_of
-from xlapatch.builds.full.command import FullOptions
-from xlapatch.builds.jax_checkout import JaxCheckout
+from xlapatch.builds.jax_build import FullOptions, JaxCheckout
 from xlapatch.builds.python import Python
 from xlapatch.errors import Problem, Unavailable
 from xlapatch.system import processes

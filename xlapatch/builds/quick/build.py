@@ -7,13 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.builds import built
-from xlapatch.builds.built import Built
+from xlapatch.builds.built import Built, BuiltWheel, Record
 from xlapatch.builds.failure import Failure
 from xlapatch.builds.quick.libraries import Libraries
 from xlapatch.builds.quick.link import FULL_BUILD, GLUE, Linker
 from xlapatch.builds.quick.plan import QuickPlan, without_refused
 from xlapatch.builds.quick.replacer import Replaced, Replacer, Unbuildable, first_error_line
-from xlapatch.builds.record import BuiltWheel, Record
 from xlapatch.builds.toolchain import recipes, wheel
 from xlapatch.builds.toolchain.compiler import Progress, forget_old_results
 from xlapatch.builds.toolchain.wheel import Wheel

@@ -13,11 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.builds import installed
-from xlapatch.builds.built import Built
+from xlapatch.builds.built import QUICK_PACKAGE, Built, Record, unpatched_twin, write_record
 from xlapatch.builds.python import Python, install_step, make_environment
 from xlapatch.builds.quick import guest, jax_release, link
 from xlapatch.builds.quick.guest.plugin import LIBRARIES
-from xlapatch.builds.record import QUICK_PACKAGE, Record, unpatched_twin, write_record
 from xlapatch.builds.toolchain import wheel
 from xlapatch.errors import Unavailable
 

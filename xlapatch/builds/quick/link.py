@@ -9,12 +9,12 @@ from collections.abc import Collection
 from dataclasses import astuple
 from pathlib import Path
 
+from xlapatch.builds.built import QUICK_PACKAGE, Record, unpatched_twin
 from xlapatch.builds.quick import guest
 from xlapatch.builds.quick.guest.plugin import LIBRARIES
 from xlapatch.builds.quick.libraries import Libraries
 from xlapatch.builds.quick.objects import sharing_state
 from xlapatch.builds.quick.replacement import Replacement
-from xlapatch.builds.record import QUICK_PACKAGE, Record, unpatched_twin
 from xlapatch.builds.toolchain.recipes import Recipe, advice_on_names
 from xlapatch.builds.toolchain.wheel import Wheel
 from xlapatch.errors import Unavailable

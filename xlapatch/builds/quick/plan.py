@@ -10,14 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xlapatch.builds import sources
-from xlapatch.builds.jax_checkout import JaxCheckout, open_jax
-from xlapatch.builds.python import Python, find_python
-from xlapatch.builds.quick import jax_release, link
-from xlapatch.builds.quick.link import FULL_BUILD
-from xlapatch.builds.quick.replacer import ChangedCode
-from xlapatch.builds.quick.triage import Triage
-from xlapatch.builds.quick.wheel_choice import WheelChoice, WheelChooser, distance, own_checkout
-from xlapatch.builds.record import (
+from xlapatch.builds.built import (
     LOCAL_PREFIX,
     BuildOptions,
     BuiltPatch,
@@ -27,6 +20,13 @@ from xlapatch.builds.record import (
     Record,
     fingerprint_of,
 )
+from xlapatch.builds.jax_build import JaxCheckout, open_jax
+from xlapatch.builds.python import Python, find_python
+from xlapatch.builds.quick import jax_release, link
+from xlapatch.builds.quick.link import FULL_BUILD
+from xlapatch.builds.quick.replacer import ChangedCode
+from xlapatch.builds.quick.triage import Triage
+from xlapatch.builds.quick.wheel_choice import WheelChoice, WheelChooser, distance, own_checkout
 from xlapatch.builds.toolchain.recipes import ToolchainOptions
 from xlapatch.carry.blame import touching
 from xlapatch.carry.merge import merge

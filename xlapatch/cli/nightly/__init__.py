@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--keep", type=options.positive, default=7, metavar="N", help="runs whose logs and wheels stay (default: 7)")
     add("--restart", action="store_true", help="begin a new run even if the last one is unfinished or damaged")
 
-    options.add_selection(parser.add_argument_group(options.SELECTION))
+    options.add_selection(parser)
     places = parser.add_argument_group(options.PLACES)
     options.add_workspace(places)
     places.add_argument("--jax", type=Path, metavar="DIR", help="a clone of JAX to borrow from; default: ../jax")

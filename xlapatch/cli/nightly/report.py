@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from xlapatch.automation import night as names
 from xlapatch.automation.night import QUICK_BUILD, QUICK_TEST, STAGES, Night, NightlyFolder, StageState
 from xlapatch.carry.verdicts import Verdict
-from xlapatch.cli.output import html, junit, markdown
+from xlapatch.cli.output import junit, markup
 from xlapatch.cli.output.tables import commit_line
 from xlapatch.cli.output.terminal import SCHEMA, command_line, tidy_path
 from xlapatch.series.status.report import CommitInfo
@@ -247,32 +247,32 @@ def _page(report: NightReport) -> str:
     latest = next(filter(None, reversed(verdicts)), {})
     history = {name: [known.get(name, StageState.NOT_RUN) for known in verdicts] for name in latest}
     values = {"report": report, "night": report.night, "nights": nights, "history": history}
-    return html.render("nightly/page.html", next_command=command_line(*report.next_command), **values)
+    return markup.page("nightly/page.html", next_command=command_line(*report.next_command), **values)
 
 
 def _markdown_opening(report: NightReport) -> Iterator[str]:
-    yield f"# {markdown.text(report.headline)}\n"
+    yield f"# {markup.text(report.headline)}\n"
     if report.next_command:
         yield "Next:\n"
-        yield markdown.block(command_line(*report.next_command), "sh")
+        yield markup.block(command_line(*report.next_command), "sh")
     if report.reach:
         yield f"{report.reach}\n"
     yield "## Since the last run\n"
     for change in report.news:
-        yield f"- {markdown.text(change.line)}{_because_of(change.responsible)}"
+        yield f"- {markup.text(change.line)}{_because_of(change.responsible)}"
     if not report.news:
         yield report.no_change
     if report.troubled:
         yield "\n## Patches to look at\n"
     for patch in report.troubled:
-        name, summary = markdown.text(patch.name), markdown.text(patch.summary)
+        name, summary = markup.text(patch.name), markup.text(patch.summary)
         yield f"- **{name}**, {patch.verdict}: {summary}{_because_of(patch.responsible)}"
 
 
 def _because_of(commit: CommitInfo | None) -> str:
     """End a line, with the commit that is responsible if there is one."""
     if commit:
-        return f": {markdown.commit(commit)}"
+        return f": {markup.commit(commit)}"
     return "."
 
 
@@ -281,21 +281,21 @@ def _markdown_stages(report: NightReport) -> Iterator[str]:
     yield f"\n## Stages\n\nThe run {night.id} follows {report.follows}.\n"
     for name, commit in (("XLA", night.xla), ("JAX", night.jax)):
         if commit:
-            yield f"- **{name}:** {markdown.commit(commit)}"
+            yield f"- **{name}:** {markup.commit(commit)}"
     yield "\n| Stage | State | Result |\n|---|---|---|"
     for name, stage in report.ran.items():
-        yield f"| {name} | {stage.state} | {markdown.text(stage.summary)} |"
+        yield f"| {name} | {stage.state} | {markup.text(stage.summary)} |"
     if report.not_run:
         yield f"\n{report.not_run}"
     for name, stage in report.ran.items():
         if stage.findings or stage.output:
             yield f"\n### {name}\n"
         for finding in stage.findings[:_MOST_FINDINGS]:
-            yield f"- {markdown.text(finding)}"
+            yield f"- {markup.text(finding)}"
         if more := stage.findings[_MOST_FINDINGS:]:
             yield f"- And {len(more)} more."
         if stage.output:
-            yield f"\n{markdown.block(stage.output)}"
+            yield f"\n{markup.block(stage.output)}"
     if report.files:
         yield "\n## Files\n"
     for link, what in report.files.items():

@@ -1,5 +1,6 @@
-"""Printing that every report shares: colour, JSON, and keeping other people's text from steering the terminal."""
+"""What every command prints: text in which other people's words cannot steer the terminal, JSON, and progress."""
 
+import itertools
 import json
 import os
 import re
@@ -7,8 +8,10 @@ import shlex
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping
-from typing import Literal, TextIO
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, Literal, TextIO
 
 from xlapatch.errors import Problem, XlapatchError
 from xlapatch.system.secrets import hide
@@ -120,3 +123,43 @@ def show_problems(problems: Iterable[Problem], level: Literal["error", "warning"
 def show_error_json(error: XlapatchError) -> None:
     items = error.json_for(error.problems)
     print_json({"exit": error.exit_code, "errors": [{key: hide(text) for key, text in item.items()} for item in items]})
+
+
+def can_draw_bar() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
+@contextmanager
+def meter(title: str, total: int) -> Iterator[Callable[[str], None]]:
+    """Give a function to call as each of `total` items begins."""
+    done = itertools.count()
+    with gauge(title) as show:
+        yield lambda item: show(next(done), total, item)
+
+
+@contextmanager
+def gauge(title: str, *, patience: float = 0.5) -> Iterator[Callable[[int, int, str], None]]:
+    """Give a function to call with how much is done, of how much, and what. A bar shows after `patience` seconds."""
+    started = time.monotonic()
+    draws = can_draw_bar()
+    bar: Any = None
+
+    def show(done: int, total: int, item: str) -> None:
+        nonlocal bar
+        if draws and time.monotonic() - started >= patience:
+            bar = bar or stack.enter_context(_bar(title))
+            bar.update(bar.task_ids[0], completed=done, total=total, item=printable(item[:40]))
+
+    with ExitStack() as stack:
+        yield show
+
+
+def _bar(title: str) -> Any:
+    from rich import progress
+    from rich.console import Console
+
+    item = progress.TextColumn("{task.fields[item]}", markup=False)
+    columns = (title, progress.BarColumn(20), progress.TaskProgressColumn(), item)
+    bar = progress.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=5)
+    bar.add_task(title, item="")
+    return bar

@@ -15,8 +15,7 @@ from xlapatch.bazel.checksums import parse_checksum
 from xlapatch.checkout.open import identify
 from xlapatch.cli import options
 from xlapatch.cli.main import main
-from xlapatch.cli.output.progress import meter
-from xlapatch.cli.output.terminal import print_json, tell, tidy_path
+from xlapatch.cli.output.terminal import meter, print_json, tell, tidy_path
 from xlapatch.cli.rebase import pull_request, summary
 from xlapatch.cli.rebase.stop import StopReport
 from xlapatch.errors import BadInput, Refused, XlapatchError
@@ -49,9 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     review = parser.add_argument_group("results to review")
     bump = parser.add_argument_group("for a pin bump")
     output = parser.add_argument_group(options.OUTPUT)
-    places = parser.add_argument_group(options.PLACES)
-    options.add_manifest(places)
-    options.add_xla(places)
+    places = options.add_places(parser)
 
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--onto", metavar="REV", help="start a rebase onto this commit")

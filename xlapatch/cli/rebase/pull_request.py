@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xlapatch.carry.verdicts import Note
-from xlapatch.cli.output import markdown
+from xlapatch.cli.output import markup
 from xlapatch.cli.output.terminal import count
 from xlapatch.errors import Problem, Unavailable
 from xlapatch.rebase.decide import RebasedPatch, Result
@@ -44,7 +44,7 @@ def _followed_up(text: str, edit: SeriesEdit) -> str:
 
 
 def _task(problem: Problem) -> str:
-    return f"- [ ] {markdown.text(str(problem))}."
+    return f"- [ ] {markup.text(str(problem))}."
 
 
 def _render(rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> str:
@@ -56,7 +56,7 @@ def _render(rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> str:
         parts += ["## Clashes that were accepted", "\n".join(clashes)]
     parts.append("## Flags")
     if flags:
-        parts.append("\n".join(f"- {markdown.text(line)}" for line in flags))
+        parts.append("\n".join(f"- {markup.text(line)}" for line in flags))
     elif rebase.manifest.profiles:
         parts.append("Upstream removes none of the flags that the profiles set, and changes no default of theirs.")
     else:
@@ -67,7 +67,7 @@ def _render(rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> str:
 
 
 def _item(patch: RebasedPatch, note: Note) -> str:
-    return f"- `{patch.name}`, in {markdown.text(f'{note.path}: {note.text}')}."
+    return f"- `{patch.name}`, in {markup.text(f'{note.path}: {note.text}')}."
 
 
 def _commits(rebase: Rebase) -> str:
@@ -91,7 +91,7 @@ def _table(rebase: Rebase) -> str:
         if not patch.entry.retired:
             notes = _note(patch)
             if patch.commit:
-                notes += f" {markdown.commit(patch.commit)}"
+                notes += f" {markup.commit(patch.commit)}"
             rows.append(f"| `{patch.name}` | {patch.result} | {notes.strip()} |")
     if not rows:
         return "The series has no patches."
@@ -113,7 +113,7 @@ def _note(patch: RebasedPatch) -> str:
     summary = summary_of(carried) or "new line numbers"
     if summary.partition(" ")[0].isalpha():  # A path or a name keeps its case.
         summary = summary[0].upper() + summary[1:]
-    summary = markdown.text(f"{summary.rstrip('.')}.")
+    summary = markup.text(f"{summary.rstrip('.')}.")
     if carried.verdict.wants_reading:
         return f"**A doubtful merge was accepted.** {summary}"
     return "" if result is Result.UNCHANGED else summary

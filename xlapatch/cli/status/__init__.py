@@ -10,8 +10,7 @@ from pathlib import Path
 
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.cli import options
-from xlapatch.cli.output.progress import meter
-from xlapatch.cli.output.terminal import print_json, show_problems, tell
+from xlapatch.cli.output.terminal import meter, print_json, show_problems, tell
 from xlapatch.cli.status.documents import render_markdown, render_page
 from xlapatch.cli.status.report import RebaseUnderWay, Status
 from xlapatch.cli.status.terminal import show_all, show_one
@@ -33,18 +32,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_fetch(parser)
     against = parser.add_mutually_exclusive_group()
     against.add_argument("--upstream", metavar="REV", help="the revision to try; default: the tracked branch")
-    places = parser.add_argument_group(options.PLACES)
-    options.add_manifest(places)
-    options.add_xla(places)
-    options.add_objects(places)
+    places = options.add_places(parser, objects=True)
     options.add_jax_ref(places, against)
 
-    selection = parser.add_argument_group(options.SELECTION)
-    which = selection.add_mutually_exclusive_group()
+    which = options.add_selection(parser).add_mutually_exclusive_group()
     help_text = f"list only the patches with these verdicts: {', '.join(Verdict)}"
     which.add_argument("--verdict", nargs="+", action="extend", default=[], metavar="VERDICT", help=help_text)
     which.add_argument("--all", action="store_true", help="list every patch, even in a long series")
-    options.add_selection(selection)
 
     output = parser.add_argument_group(options.OUTPUT)
     form = output.add_mutually_exclusive_group()

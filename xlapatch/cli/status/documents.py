@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xlapatch.cli.output import markdown
+from xlapatch.cli.output import markup
 from xlapatch.cli.output.tables import place_of
 from xlapatch.cli.output.terminal import command_line, count
 from xlapatch.cli.status import report
@@ -22,12 +22,12 @@ def render_markdown(status: Status) -> str:
 def _lines(status: Status) -> Iterator[str]:
     survey, groups = status.survey, status.groups
     yield f"# xlapatch status\n\n{status.tally}\n"
-    yield from (f"- **{label}:** {markdown.text(text)}" for label, text in status.facts)
+    yield from (f"- **{label}:** {markup.text(text)}" for label, text in status.facts)
     if survey.newest_carrying:
-        yield f"- **The whole series carries as far as:** {markdown.commit(survey.newest_carrying)}"
-    yield from (f"- **Flags:** {markdown.text(line)}" for line in status.flags)
-    yield from (f"- **Warning:** {markdown.text(f'{problem}. {problem.hint}')}" for problem in status.rule_warnings)
-    yield from (f"- **Incomplete:** {markdown.text(note)}" for note in survey.missing)
+        yield f"- **The whole series carries as far as:** {markup.commit(survey.newest_carrying)}"
+    yield from (f"- **Flags:** {markup.text(line)}" for line in status.flags)
+    yield from (f"- **Warning:** {markup.text(f'{problem}. {problem.hint}')}" for problem in status.rule_warnings)
+    yield from (f"- **Incomplete:** {markup.text(note)}" for note in survey.missing)
     for group in groups:
         yield f"\n**{group.title} ({len(group.patches):,})**"
         yield from _table(group.listed)
@@ -41,7 +41,7 @@ def _lines(status: Status) -> Iterator[str]:
             yield from _files(patch)
             yield from _changes(patch)
     yield "\nNext:\n"
-    yield markdown.block(command_line(*status.next_command(detailed=True)), "sh").rstrip()
+    yield markup.block(command_line(*status.next_command(detailed=True)), "sh").rstrip()
 
 
 def _table(patches: Sequence[PatchStatus]) -> Iterator[str]:
@@ -49,20 +49,20 @@ def _table(patches: Sequence[PatchStatus]) -> Iterator[str]:
         yield "\n| Patch | Verdict | Finding | Commit |\n|---|---|---|---|"
     for patch in patches:
         verdict = f"**{patch.verdict}**" if patch.verdict.needs_attention else patch.verdict
-        commit = markdown.commit(patch.responsible) if patch.responsible else ""
-        yield f"| `{patch.name}` | {verdict} | {markdown.text('; '.join(report.remarks_on(patch)))} | {commit} |"
+        commit = markup.commit(patch.responsible) if patch.responsible else ""
+        yield f"| `{patch.name}` | {verdict} | {markup.text('; '.join(report.remarks_on(patch)))} | {commit} |"
 
 
 def _findings(patch: PatchStatus) -> Iterator[str]:
     yield f"\n## `{patch.name}`: {patch.verdict}\n"
-    yield f"Reason: {markdown.text(patch.reason)}\n"
-    yield from (f"- Finding: {markdown.text(text)}" for text in report.overall_findings(patch))
-    yield from (f"- {role} {markdown.commit(commit)}" for role, commit in report.commits_of(patch))
-    yield from (f"- Evidence: {markdown.text(text)}" for text in patch.evidence)
+    yield f"Reason: {markup.text(patch.reason)}\n"
+    yield from (f"- Finding: {markup.text(text)}" for text in report.overall_findings(patch))
+    yield from (f"- {role} {markup.commit(commit)}" for role, commit in report.commits_of(patch))
+    yield from (f"- Evidence: {markup.text(text)}" for text in patch.evidence)
     if suggestion := report.suggestion_for(patch):
         yield f"- Suggestion: {suggestion}"
     if patch.difference:
-        yield f"\nWhat upstream did differently:\n\n{markdown.block(patch.difference, 'diff')}"
+        yield f"\nWhat upstream did differently:\n\n{markup.block(patch.difference, 'diff')}"
 
 
 def _files(patch: PatchStatus) -> Iterator[str]:
@@ -77,22 +77,22 @@ def _files(patch: PatchStatus) -> Iterator[str]:
 
 
 def _item(title: str, notes: list[str]) -> Iterator[str]:
-    yield f"- {markdown.text(title)}"
-    yield from (f"  - {markdown.text(note)}" for note in notes)
+    yield f"- {markup.text(title)}"
+    yield from (f"  - {markup.text(note)}" for note in notes)
 
 
 def _changes(patch: PatchStatus) -> Iterator[str]:
     for conflict in patch.conflicts:
-        yield f"\nIn {markdown.text(place_of(conflict))}, {markdown.text(conflict.why)}.\n"
+        yield f"\nIn {markup.text(place_of(conflict))}, {markup.text(conflict.why)}.\n"
         for label, text in (("Base", conflict.base), ("Patch", conflict.ours), ("Upstream", conflict.theirs)):
             if text:
-                yield f"{label}:\n\n{markdown.block(text)}"
+                yield f"{label}:\n\n{markup.block(text)}"
     if patch.diff and patch.verdict.wants_reading:
-        yield f"\nAs it would be carried:\n\n{markdown.block(patch.diff, 'diff')}"
+        yield f"\nAs it would be carried:\n\n{markup.block(patch.diff, 'diff')}"
     if patch.timeline:
         yield "\nUpstream commits that touched it:\n"
         for event in patch.timeline:
-            yield f"- {markdown.commit(event.commit)} ({markdown.text('; '.join(event.what))})"
+            yield f"- {markup.commit(event.commit)} ({markup.text('; '.join(event.what))})"
 
 
 class _DiffLine(NamedTuple):
@@ -103,8 +103,6 @@ class _DiffLine(NamedTuple):
 
 
 def render_page(status: Status) -> str:
-    from xlapatch.cli.output import html  # Here, since Jinja would slow `--markdown`.
-
     survey = status.survey
     dates = [event.commit.date for patch in survey.patches for event in patch.timeline]
     dates = sorted(filter(None, (survey.base_date, survey.upstream_date, *dates)))
@@ -117,7 +115,7 @@ def render_page(status: Status) -> str:
     counts = Counter(patch.verdict for group in status.groups for patch in group.patches)
     values = {"status": status, "survey": survey, "groups": status.groups, "counts": counts, "dates": dates}
     helpers = {"along": along, "findings": report, "diff_lines": _diff_lines}
-    return html.render("status/page.html", next_command=next_command, **values, **helpers)
+    return markup.page("status/page.html", next_command=next_command, **values, **helpers)
 
 
 def _diff_lines(diff: str) -> Iterator[_DiffLine]:

@@ -1,9 +1,10 @@
-"""Turns the user's choices into a call of JAX's build.py.
+"""JAX's own build: what a checkout of JAX says of it, and how the user's choices become a call of build.py.
 
 build.py pastes the path of Bazel and its options into a shell command and into a bazelrc file, with no quoting. So each
 word is quoted here in the one way that both read alike, and a word for which there is none is refused.
 """
 
+import os
 import re
 import shlex
 import sys
@@ -11,14 +12,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
-from xlapatch.bazel.jax import rc_files
+from xlapatch.bazel.jax import MODULE, rc_files
 from xlapatch.bazel.pins import reader_of
-from xlapatch.builds.jax_checkout import SCRIPT, JaxCheckout
-from xlapatch.errors import BadInput, Problem
+from xlapatch.errors import BadInput, Problem, Unavailable
+from xlapatch.series.jax_patches import JaxPatches, read_jax_patches
 from xlapatch.system.cache import CacheFolder
+from xlapatch.system.text import decode
 
+OLDEST = Version("0.7.0")
+SCRIPT = "build/build.py"
+_VERSION = re.compile(r"""^_{1,2}version_{0,2}\s*=\s*["']([^"']+)["']""", re.MULTILINE)
+_LOCK = re.compile(r"requirements_lock_(\d+_\d+(_ft)?)\.txt")
 WHEELS = {
     "cpu": ("jaxlib", "jax"),
     "cuda": ("jaxlib", "jax-cuda-plugin", "jax-cuda-pjrt", "jax"),
@@ -53,6 +59,51 @@ _NEUTRAL = re.compile(
     r"|\w*header|bes_\w+|tls_\w+|google_\w*credentials|credential_helper\w*|disk_cache|repository_cache|jobs"
     r"|local_\w*resources|color|curses|verbose_failures|subcommands|announce_rc|keep_going|profile|show_\w+)(=.*)?"
 )
+
+
+@dataclass(frozen=True)
+class JaxCheckout:
+    root: Path
+    version: Version
+    bazel: str | None
+    pythons: tuple[str, ...]
+    """Those that it has locked requirements for, as build.py spells them."""
+    patches: JaxPatches
+
+    @property
+    def uses_bzlmod(self) -> bool:
+        return self.patches.rule_file == MODULE
+
+
+def open_jax(folder: Path, options: Sequence[str] = (), startup_options: Sequence[str] = ()) -> JaxCheckout:
+    """Read a checkout of JAX. Bazel's options may decide which of its rules fetches XLA."""
+    root = folder.resolve()
+    version = _version(root)
+    if version < OLDEST:
+        hint = f"Check out jax-v{OLDEST} or newer there, or pass another --jax DIR."
+        raise Unavailable(f"JAX {version} is too old: xlapatch builds {OLDEST} and newer", hint, str(folder))
+    if not (root / SCRIPT).is_file():
+        raise Unavailable(f"{folder} has no {SCRIPT}", "Pass --jax with a full checkout of JAX's repository.")
+    bazel = _text(root / ".bazelversion").split()
+    locks = filter(None, map(_LOCK.fullmatch, sorted(os.listdir(root / "build"))))
+    pythons = tuple(lock[1].replace("_", ".", 1).replace("_", "-") for lock in locks)
+    return JaxCheckout(
+        root, version, next(iter(bazel), None), pythons, read_jax_patches(root, options, startup_options)
+    )
+
+
+def _text(path: Path) -> str:
+    if path.is_file():
+        return decode(path.read_bytes())
+    return ""
+
+
+def _version(root: Path) -> Version:
+    try:
+        return Version(_VERSION.findall(_text(root / "jax/version.py"))[0])
+    except (IndexError, InvalidVersion):
+        hint = "Pass --jax with the top folder of a JAX checkout."
+        raise Unavailable(f"{root} is not a checkout of JAX: no version is in jax/version.py", hint) from None
 
 
 @dataclass(frozen=True)
