@@ -12,11 +12,11 @@ import pytest
 from world import git, write
 
 from xlapatch.carry.rebuild import rebuild
-from xlapatch.diffs.compression import decompressed, stored_as
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Leniency
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import invisible_characters, parse_patch, read_patch, split_messages
+from xlapatch.diffs.unwrap import decompressed, stored_as
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput
 from xlapatch.system import limits

@@ -11,8 +11,7 @@ from functools import cached_property, lru_cache
 from xlapatch.carry.upstreamed import FileProof
 from xlapatch.diffs.lines import Edit, edits_meeting, line_edits, lines_of, map_range
 from xlapatch.source.languages import Language
-from xlapatch.source.outline import address_of, indent_of, scope_of
-from xlapatch.source.scripts import script_addresses
+from xlapatch.source.outline import address_of, indent_of, scope_of, script_addresses
 from xlapatch.source.tokens import is_statement, words_of
 
 _JUMPS = frozenset((b"return", b"continue", b"break", b"exit"))

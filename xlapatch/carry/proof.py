@@ -23,8 +23,7 @@ from typing import NamedTuple
 from xlapatch.diffs.lines import Edit, diff, edits_meeting, line_edits, lines_of, map_range
 from xlapatch.source.languages import Language
 from xlapatch.source.namesakes import doubt_about
-from xlapatch.source.outline import Address, address_of, heads_like, indent_of, is_surrounding
-from xlapatch.source.scripts import script_addresses
+from xlapatch.source.outline import Address, address_of, heads_like, indent_of, is_surrounding, script_addresses
 from xlapatch.source.statements import Statement, statements
 from xlapatch.source.tokens import WORD, certain_words, opening_before
 from xlapatch.system.memo import remembered, remembered_within

@@ -5,15 +5,15 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from xlapatch.diffs import compression
 from xlapatch.diffs.model import Patch, describe_leniencies
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import invisible_characters, read_patch
+from xlapatch.diffs.unwrap import COMPRESSED_SUFFIXES
 from xlapatch.errors import BadInput, Problem
 from xlapatch.manifest.schema import NO_REASON, Entry, Manifest
 from xlapatch.manifest.selection import Selection, select
 
-PATCH_SUFFIXES = tuple(kind + packed for kind in (".patch", ".diff", ".mbox") for packed in ("", *compression.SUFFIXES))
+PATCH_SUFFIXES = tuple(kind + packed for kind in (".patch", ".diff", ".mbox") for packed in ("", *COMPRESSED_SUFFIXES))
 # Release 1 wrote "Imported from FILE." where a patch had no prose.
 _NO_REASON = re.compile(r"(?i:TODO|FIXME|TBD)?\W*|Imported from (\S+|standard input|commit \w+)\.")
 

@@ -6,15 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from xlapatch.diffs import compression
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.paths import detect_strip
+from xlapatch.diffs.unwrap import COMPRESSED_SUFFIXES, stored_as
 from xlapatch.errors import BadInput
 from xlapatch.manifest.schema import NAME_PATTERN, Entry, Manifest
 from xlapatch.series import rule
 
 _LONGEST_NAME = 52
-_FILE_ENDING = rf"(\.(patch|diff|mbox|txt|eml))?({'|'.join(map(re.escape, compression.SUFFIXES))})?$"
+_FILE_ENDING = rf"(\.(patch|diff|mbox|txt|eml))?({'|'.join(map(re.escape, COMPRESSED_SUFFIXES))})?$"
 
 
 def check_name(name: str) -> None:
@@ -57,7 +57,7 @@ def new_entry(
     for name in itertools.chain([wanted.name], numbered):
         file = in_place or rule.new_patch_file(manifest, name)
         path = manifest.folder / file
-        holds_patch = in_place or (path.is_file() and path.read_bytes() == compression.stored_as(file, patch.raw))
+        holds_patch = in_place or (path.is_file() and path.read_bytes() == stored_as(file, patch.raw))
         if name.lower() not in names and file.lower() not in used and (holds_patch or not os.path.lexists(path)):
             break
         if must_keep_name:

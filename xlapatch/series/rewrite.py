@@ -16,11 +16,11 @@ from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import Carrier, carry_series
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltChange, RebuiltPatch, Verdict
-from xlapatch.diffs.compression import stored_as
 from xlapatch.diffs.mail import quoted
 from xlapatch.diffs.model import ADDED, REMOVED, Leniency, Patch
 from xlapatch.diffs.paths import detect_strip, quote, strip_paths
 from xlapatch.diffs.read import parse_patch
+from xlapatch.diffs.unwrap import stored_as
 from xlapatch.diffs.write import FULL_CONTEXT, write_diff
 from xlapatch.errors import BadInput, Refused
 from xlapatch.manifest.schema import Entry

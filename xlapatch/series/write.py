@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xlapatch.diffs.compression import stored_as
+from xlapatch.diffs.unwrap import stored_as
 from xlapatch.errors import Problem
 from xlapatch.manifest.edit import rewritten
 from xlapatch.manifest.schema import FILE_NAME, Entry, Manifest

@@ -58,6 +58,12 @@ _MOST_HEAD_LINES = 24
 _NOWHERE = 1 << 30
 """The indentation of a line that heads no block."""
 
+_SCRIPT_OPENS = re.compile(rb"(?:^|;) *(?:then|do)$|^case .* in$|^if(?:n?def|n?eq)\b|^if ?\(.*\)$|\{$")
+_SCRIPT_CLOSES = re.compile(rb"(?:fi|done|esac|endif|else|elif)\b|\}")
+# A part ends where the next begins: a `case` arm, a part of a FileCheck test, a step of a workflow, or a section.
+_SCRIPT_PART = re.compile(rb"[^ (]+\)|// ?-----|.*\bCHECK[\w-]*-LABEL:|- (?:name|uses|run):|\[[\w.-]+\]$")
+_EXIT = re.compile(rb"(?:^|[;&|] *|\bthen )exit\b")
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -103,6 +109,31 @@ def last_word(name: str) -> str:
 def address_of(data: bytes, index: int, indent: int | None = None) -> Address:
     """Find the address of line `index`; or, given `indent`, that of a line so indented which is inserted above it."""
     return _outline(data).address(index, indent)
+
+
+@lru_cache(maxsize=8)
+def script_addresses(text: bytes) -> list[Address]:
+    """Give for each line the heads of the blocks that it is in, and a mark for each `exit` above it.
+
+    This is for a shell script, a makefile or an MLIR test. Those need not be indented, so their blocks are followed by
+    their own opening and closing lines.
+    """
+    addresses = []
+    heads = [b""]  # After each block's own head comes that of its current part.
+    exits = 0
+    for whole_line in text.split(b"\n"):
+        line = whole_line.partition(b" # ")[0].strip()
+        addresses.append((b"exit" * exits, *heads))
+        closed = b""
+        if _SCRIPT_CLOSES.match(line) and len(heads) > 1:
+            closed = heads[-2]
+            del heads[-2:]
+        if _SCRIPT_OPENS.search(line) or line == b"else":
+            heads += closed + line, b""
+        elif _SCRIPT_PART.match(line):
+            heads[-1] = line
+        exits += bool(_EXIT.search(line))
+    return addresses
 
 
 def surroundings_at(data: bytes, index: int) -> Address:

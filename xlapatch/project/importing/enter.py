@@ -10,10 +10,10 @@ from pathlib import Path
 from xlapatch.bazel.pins import NoRule, is_bazel_file
 from xlapatch.carry.rebuild import rebuild_series
 from xlapatch.checkout.open import identify
-from xlapatch.diffs.compression import decompressed, stored_as
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.read import invisible_characters
+from xlapatch.diffs.unwrap import decompressed, stored_as
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable, did_you_mean
 from xlapatch.manifest.lint import lacks_reason, read_patches
 from xlapatch.manifest.load import load_manifest, parse_manifest

@@ -17,10 +17,10 @@ from xlapatch.bazel.files import Call
 from xlapatch.bazel.jax import tree_reader
 from xlapatch.bazel.pins import ADDRESS_KEYS, CHECKSUM_KEYS, read_pin
 from xlapatch.bazel.values import literals_in
-from xlapatch.diffs import compression
 from xlapatch.diffs.model import ADDED, REMOVED, FileDiff, Patch
 from xlapatch.diffs.paths import detect_strip, quote
 from xlapatch.diffs.read import parse_patch, read_patch
+from xlapatch.diffs.unwrap import COMPRESSED_SUFFIXES
 from xlapatch.errors import BadInput, Problem, XlapatchError
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.repo import history, worktree
@@ -80,7 +80,7 @@ def _misapplied(manifest: Manifest, rule: Rule, entry: Entry, patch: Patch, stri
     if not isinstance(rule, BazelRule):
         return
     as_exported = "Replace the file with the plain, full-context copy that `xlapatch export` writes."
-    if patch.source.endswith(compression.SUFFIXES):
+    if patch.source.endswith(COMPRESSED_SUFFIXES):
         yield Problem(f"Bazel cannot read {entry.name}, as it is compressed", as_exported, rule.where)
     call = rule.editor.pin.call
     if call.named.get("patch_tool") or not all(word.startswith("-p") for word in call.texts("patch_args")):
