@@ -9,7 +9,7 @@ from pathlib import Path
 
 from world import Script, git, write, xlapatch
 
-from xlapatch.demo import write_sample
+from xlapatch.cli.demo import write_sample
 
 HERE = Path(__file__).parent / "builds/full"
 COMBINER = "xla/service/gpu/combiner.cc"

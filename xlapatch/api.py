@@ -13,8 +13,7 @@ from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import Selection
 from xlapatch.series import apply as applying
 from xlapatch.series.apply import DoesNotCarry, stops
-from xlapatch.series.load import Series, load_series, settle
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series, load_series, settle
 from xlapatch.series.status.ask import find_status
 from xlapatch.series.status.report import PatchStatus, Survey, describe
 from xlapatch.series.upstream import Upstream

@@ -20,7 +20,7 @@ from xlapatch.errors import BadInput, Internal, Refused, Unavailable, XlapatchEr
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.objects import Repo, check_revision
 from xlapatch.series.apply import apply, stops
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request
 from xlapatch.series.status.report import CommitInfo
 from xlapatch.series.status.survey import commit_info
 from xlapatch.system import cache, processes

@@ -15,8 +15,7 @@ from xlapatch.manifest.schema import FILE_NAME, OTHER_FILE_NAME, Manifest
 from xlapatch.manifest.selection import Selection
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.worktree import open_repository
-from xlapatch.series.load import Series, load_series, settle
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series, load_series, settle
 
 if TYPE_CHECKING:
     from xlapatch.automation.steps import WorkFolder

@@ -23,7 +23,7 @@ from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import check_names
 from xlapatch.series.drop import Dependent, dependents_of, requiring
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request
 from xlapatch.system.text import spelt_out
 
 EXAMPLE = "xlapatch show replicate-rng --context 10"

@@ -24,8 +24,7 @@ from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
 from xlapatch.series.apply import stops
 from xlapatch.series.jax_patches import is_jaxs, jax_patches_in
-from xlapatch.series.load import Series
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series
 from xlapatch.series.rule.compare import files_of
 from xlapatch.series.upstream import Upstream, jax_tree
 from xlapatch.source.languages import BUILD_FILES

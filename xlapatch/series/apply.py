@@ -1,10 +1,9 @@
-"""Applies a series to a checkout, cloning one first if need be. `check`, `build` and `export` share its `prepare`."""
+"""Applies a series to a checkout, cloning one first if need be. `check` and `build` share its `prepare`."""
 
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from xlapatch.carry.revisions import Revisions, UpstreamHistory
 from xlapatch.carry.verdicts import CarriedPatch, Verdict
@@ -17,8 +16,7 @@ from xlapatch.errors import Problem, Refused, Unavailable, XlapatchError
 from xlapatch.repo import remote
 from xlapatch.repo.objects import Repo
 from xlapatch.series.jax_patches import JaxPatches
-from xlapatch.series.load import Series
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series
 from xlapatch.system.remarks import tell
 from xlapatch.system.secrets import public
 
@@ -47,32 +45,18 @@ class DoesNotCarry(Refused):
 
 
 def prepare(
-    series: Series,
-    checkout: Checkout,
-    objects: Repo | None,
-    under: JaxPatches | None = None,
-    *,
-    accept_review: bool,
-    dry_run: bool = True,
-    purpose: Literal["apply", "check", "export"] = "apply",
+    series: Series, checkout: Checkout, request: Request, under: JaxPatches | None = None
 ) -> tuple[Revisions, list[CarriedPatch], CheckoutPlan]:
-    """Carry the series onto the checkout, and plan the writes. An export is carried onto the base, and plans none.
+    """Carry the series onto the checkout, and plan the writes. Nothing is written.
 
-    Raises DoesNotCarry, or Refused if only the user's edits are in the way. Nothing is written. `dry_run` says
-    only how the refusal is to be reported.
+    Raises DoesNotCarry, or Refused if only the user's edits are in the way.
     """
-    if purpose == "export":
-        revisions = checkout.at_base(series.manifest.xla, objects)
-        outcomes = series.carry(revisions, under)
-        plan = CheckoutPlan()
-    else:
-        revisions = checkout.revisions(series.manifest.xla, objects)
-        outcomes = series.carry(revisions, under)
-        plan = reconcile(checkout, series_writes(outcomes))
-    if stops(outcomes, accept_review=accept_review):
-        problems = plan.problems if purpose == "apply" else ()
-        refusal = Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, None, problems)
-        raise DoesNotCarry(refusal, dry_run=dry_run)
+    revisions = checkout.revisions(series.manifest.xla, request.objects)
+    outcomes = series.carry(revisions, under)
+    plan = reconcile(checkout, series_writes(outcomes))
+    if stops(outcomes, accept_review=request.accept_review):
+        refusal = Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, None, plan.problems)
+        raise DoesNotCarry(refusal, dry_run=request.dry_run)
     Refused.raise_for(plan.problems)
     return revisions, outcomes, plan
 
@@ -89,9 +73,7 @@ def apply(
     dry_run = request.dry_run
     ensure_xla(series, request.xla, dry_run=dry_run)
     with open_work_tree(request.xla, may_fetch=not dry_run, read_only=dry_run) as checkout:
-        revisions, outcomes, plan = prepare(
-            series, checkout, request.objects, under, accept_review=request.accept_review, dry_run=dry_run
-        )
+        revisions, outcomes, plan = prepare(series, checkout, request, under)
         made, move = checkout.branch, None
         if onto_branch and dry_run:
             branch.check_branch(checkout, onto_branch, series_writes(outcomes))

@@ -20,7 +20,7 @@ from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import check_names
 from xlapatch.repo.objects import is_used
 from xlapatch.series.entries import relinked
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request
 from xlapatch.series.rewrite import later_in_same_files, refit
 from xlapatch.series.write import SeriesEdit, plan_edit
 from xlapatch.source.languages import SUFFIXES, Language

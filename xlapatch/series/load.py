@@ -1,4 +1,4 @@
-"""Loads a series, which is a manifest, its patch files and the choice of which are on."""
+"""What a command starts from: a series (a manifest, its patch files and which are on), and the shared options."""
 
 import hashlib
 import os
@@ -17,12 +17,26 @@ from xlapatch.manifest.lint import read_patches
 from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
+from xlapatch.repo.objects import Repo
 from xlapatch.series.jax_patches import JaxPatches
 from xlapatch.system.folder import locked
 from xlapatch.system.memo import hash_of
 from xlapatch.system.remarks import tell
 from xlapatch.system.transaction import Transaction, Write
 from xlapatch.system.trees import File
+
+
+@dataclass(frozen=True)
+class Request:
+    """What every command is asked. The options that only one command has are that command's own arguments."""
+
+    xla: Path
+    """The XLA checkout."""
+    objects: Repo | None = None
+    """A clone to read history from, when the checkout has none of its own."""
+    fetch: bool = False
+    dry_run: bool = False
+    accept_review: bool = False
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,7 @@ from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.series import rule
 from xlapatch.series.entries import check_name
-from xlapatch.series.load import Series
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series
 from xlapatch.series.rewrite import later_in_same_files, plain_prose, refit
 from xlapatch.series.write import SeriesEdit, plan_edit
 from xlapatch.system.folder import FolderTree

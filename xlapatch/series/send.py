@@ -16,8 +16,7 @@ from xlapatch.manifest.lint import lacks_reason
 from xlapatch.repo import history, worktree
 from xlapatch.repo.commits import OWN_ADDRESS, Draft, user_identity, with_trailers, write_commits
 from xlapatch.repo.objects import Commit, Repo
-from xlapatch.series.load import Series
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series
 from xlapatch.series.upstream import Upstream, revisions_for
 from xlapatch.system.trees import writes_of
 

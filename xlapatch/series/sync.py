@@ -24,8 +24,7 @@ from xlapatch.repo.objects import Commit
 from xlapatch.series.commits import BranchCommit, BranchRange, earlier_commits, read_branch, reworded
 from xlapatch.series.entries import absorbing, name_from_file, name_from_subject, new_entry, relinked
 from xlapatch.series.likeness import Pairing, edits_of_change, edits_of_patch
-from xlapatch.series.load import Series
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series
 from xlapatch.series.rewrite import carry_readable, refit
 from xlapatch.series.rule import RuleUpdate, move_wheel, stale_jax_ref, strip_level
 from xlapatch.series.write import SeriesEdit, plan_edit

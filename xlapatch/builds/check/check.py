@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlapatch.builds.check import files, run_tests
@@ -28,8 +28,7 @@ from xlapatch.manifest.breaks import Breaks
 from xlapatch.manifest.pass_test import PassTest, read_pass_test
 from xlapatch.manifest.schema import Manifest
 from xlapatch.series.apply import prepare
-from xlapatch.series.load import Series
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.remarks import tell
 from xlapatch.system.trees import Overlay
@@ -79,9 +78,7 @@ def check(series: Series, request: Request, options: CheckOptions, progress: Pro
         if entry.pass_test and entry.name in series.on and options.pass_tests:
             pass_tests[entry.name] = read_pass_test(series.manifest.folder / entry.pass_test)
     with open_work_tree(request.xla, read_only=True) as checkout:
-        revisions, outcomes, pending = prepare(
-            series, checkout, request.objects, accept_review=request.accept_review, purpose="check"
-        )
+        revisions, outcomes, pending = prepare(series, checkout, replace(request, dry_run=True))
         # The patched view is what `apply` would leave, so the user's own edits count.
         wanted = series_writes(outcomes)
         writes = {path: write.file for path, write in pending.writes.items()}

@@ -24,8 +24,7 @@ from xlapatch.checkout.open import is_absent
 from xlapatch.errors import BadInput, Refused, Unavailable
 from xlapatch.series.apply import ensure_xla, prepare
 from xlapatch.series.jax_patches import ensure_jax, is_jaxs
-from xlapatch.series.load import Series
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.secrets import hide, public
 
@@ -70,9 +69,7 @@ def plan_build(series: Series, request: Request, options: FullOptions) -> FullPl
         check_paths(checkout.root, jax.root, bazel)
         # Inside TensorFlow, the commit is not one of XLA's.
         _require_pin(None if checkout.prefix else checkout.stock_commit, jax, options)
-        revisions, outcomes, pending = prepare(
-            series, checkout, request.objects, jax.patches, accept_review=request.accept_review, dry_run=dry_run
-        )
+        revisions, outcomes, pending = prepare(series, checkout, request, jax.patches)
         writes = {path: write.file for path, write in pending.writes.items()}
         xla = sources.of_xla(checkout, series_writes(outcomes), writes, checkout.stock_commit)
 

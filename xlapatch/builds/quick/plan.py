@@ -38,8 +38,7 @@ from xlapatch.manifest.schema import Manifest
 from xlapatch.repo.objects import Repo
 from xlapatch.series.apply import ensure_xla, prepare
 from xlapatch.series.jax_patches import PREFIX, JaxPatches, ensure_jax, is_jaxs
-from xlapatch.series.load import Series
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.remarks import tell
@@ -177,9 +176,7 @@ def _carry(
     series: Series, request: Request, checkout: Checkout, under: JaxPatches | None
 ) -> tuple[list[CarriedPatch], dict[str, File | None]]:
     """Return each patch's outcome, and the files that `apply` would write."""
-    _, outcomes, pending = prepare(
-        series, checkout, request.objects, under, accept_review=request.accept_review, dry_run=request.dry_run
-    )
+    _, outcomes, pending = prepare(series, checkout, request, under)
     return outcomes, {path: write.file for path, write in pending.writes.items()}
 
 

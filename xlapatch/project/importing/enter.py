@@ -29,7 +29,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.series import rule
 from xlapatch.series.entries import check_name, new_entry
 from xlapatch.series.init import empty_manifest, fixed_revision
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request
 from xlapatch.series.rewrite import refit
 from xlapatch.series.rule.compare import differ, files_of, strip_of
 from xlapatch.series.rule.mentions import some, xla_submodule

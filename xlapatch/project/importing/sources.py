@@ -35,7 +35,7 @@ from xlapatch.project.jax_patch import relative_to_jax, unwrap
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.series.entries import name_from_subject
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request
 from xlapatch.series.rewrite import refit
 from xlapatch.series.rule.files import BazelRule, QuiltRule, Rule, is_series_file
 from xlapatch.system import limits

@@ -11,8 +11,7 @@ import xlapatch
 from xlapatch.carry.revisions import Revisions, UpstreamHistory
 from xlapatch.checkout.open import Condition, condition_of, open_checkout
 from xlapatch.repo.history import is_shallow
-from xlapatch.series.load import Series
-from xlapatch.series.request import Request
+from xlapatch.series.load import Request, Series
 from xlapatch.series.status.report import Survey
 from xlapatch.series.upstream import Upstream, revisions_for
 from xlapatch.system.cache import CacheFolder, key
