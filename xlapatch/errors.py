@@ -47,6 +47,11 @@ class XlapatchError(Exception):
             raise cls(first.message, first.hint, first.where, more=more, network=first.network)
 
     @classmethod
+    def raise_at(cls, places: Iterable[str], message: str, hint: str) -> None:
+        """Raise one error that says the same of each of `places`, if there are any."""
+        cls.raise_for([Problem(message, hint, place) for place in places])
+
+    @classmethod
     def json_for(cls, problems: Iterable[Problem]) -> list[dict[str, str]]:
         """Return `problems` as the items of `errors` in a command's JSON."""
         items = []

@@ -14,13 +14,14 @@ from xlapatch.carry.verdicts import CarriedPatch, TakenBy, Verdict
 from xlapatch.checkout.apply import Done
 from xlapatch.cli import options
 from xlapatch.cli.output import terminal
-from xlapatch.cli.output.tables import Row, place_of, show_diff, some, table
+from xlapatch.cli.output.tables import Row, place_of, show_diff, table
 from xlapatch.cli.output.terminal import count, print_json, say, suggest, tidy_path
 from xlapatch.diffs.model import Leniency, describe_leniencies
 from xlapatch.errors import Problem, Refused
 from xlapatch.series.apply import Application, apply
 from xlapatch.series.jax_patches import ensure_jax, read_jax_patches
 from xlapatch.series.status.report import describe, summary_of
+from xlapatch.system.text import some
 
 EXAMPLE = "xlapatch apply --xla ../xla --skip disable-dot-merger"
 BRANCH = "xlapatch/series"

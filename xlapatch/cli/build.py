@@ -28,7 +28,6 @@ from xlapatch.builds.toolchain.wheel import WheelSource, locate
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.cli import options, toolchain_options
 from xlapatch.cli.apply import show_patches
-from xlapatch.cli.output.tables import some
 from xlapatch.cli.output.terminal import (
     count,
     gauge,
@@ -42,6 +41,7 @@ from xlapatch.cli.output.terminal import (
 )
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.system.secrets import hide
+from xlapatch.system.text import some
 
 EXAMPLE = "xlapatch build --quick --install\n  xlapatch build --backend cuda --install -- --jobs=32"
 MIN_FREE = {"cpu": 20, "cuda": 50, "rocm": 50}

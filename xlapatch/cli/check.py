@@ -21,9 +21,10 @@ from xlapatch.builds.check.workspace import Answer
 from xlapatch.cli import options, toolchain_options
 from xlapatch.cli.output import junit
 from xlapatch.cli.output.junit import JunitCase
-from xlapatch.cli.output.tables import Row, some, table
+from xlapatch.cli.output.tables import Row, table
 from xlapatch.cli.output.terminal import count, gauge, print_json, quote, say, show_problems, tidy_path
 from xlapatch.errors import BadInput, Problem
+from xlapatch.system.text import some
 
 EXAMPLE = "xlapatch check --tests\n  xlapatch check --only disable-dot-merger --tests xla/service/hlo_cse.cc -k Dot"
 _COUNTED = {

@@ -1,7 +1,7 @@
 """The one place where bytes become text, and where edits of that text become bytes again."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import webencodings
@@ -17,6 +17,14 @@ def decode(data: bytes, errors: str = "surrogateescape") -> str:
 def spelt_out(data: bytes) -> str:
     """Read `data` for showing it: a byte that does not fit is written as `\\xff`."""
     return decode(data, "backslashreplace")
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """List the first few names, and count the rest."""
+    listed = ", ".join(names[:most])
+    if len(names) > most:
+        listed += f" and {len(names) - most:,} more"
+    return listed
 
 
 class Splice(NamedTuple):

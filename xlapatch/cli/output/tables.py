@@ -76,14 +76,6 @@ def shortened(text: str, columns: int) -> str:
     return f"{lines[0]} ..."
 
 
-def some(names: Sequence[str], most: int = 3) -> str:
-    """List the first few names, and count the rest."""
-    listed = ", ".join(names[:most])
-    if len(names) > most:
-        listed += f" and {len(names) - most:,} more"
-    return listed
-
-
 def place_of(conflict: Conflict) -> str:
     if conflict.line:
         return f"{conflict.path}:{conflict.line}"

@@ -12,7 +12,7 @@ from posixpath import basename
 
 from xlapatch.cli import options
 from xlapatch.cli.output import rule
-from xlapatch.cli.output.tables import Row, colour_of, commit_line, show_diff, some, table
+from xlapatch.cli.output.tables import Row, colour_of, commit_line, show_diff, table
 from xlapatch.cli.output.terminal import (
     command_line,
     count,
@@ -36,7 +36,7 @@ from xlapatch.series.status.report import describe, summary_of
 from xlapatch.series.write import SeriesEdit
 from xlapatch.system.cache import CacheFolder, name_for
 from xlapatch.system.store import Format
-from xlapatch.system.text import spelt_out
+from xlapatch.system.text import some, spelt_out
 from xlapatch.system.trees import Change
 
 _ROOM = 18  # A screen's 24 lines, less those that every summary has.

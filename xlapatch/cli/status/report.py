@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from xlapatch.carry.verdicts import Method, Verdict
 from xlapatch.checkout.open import Condition, Holds
-from xlapatch.cli.output.tables import some
 from xlapatch.cli.output.terminal import count, tidy_path
 from xlapatch.errors import Problem
 from xlapatch.series.status.report import CommitInfo, PatchStatus, Survey
 from xlapatch.series.upstream import Upstream
+from xlapatch.system.text import some
 
 _ROLES = {Verdict.CONFLICT: "Broken by", Verdict.UPSTREAMED: "Taken in"}
 _LONGEST_UNFOLDED = 20

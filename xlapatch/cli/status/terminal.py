@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from xlapatch.carry.verdicts import Verdict
-from xlapatch.cli.output.tables import colour_of, commit_line, shortened, show_conflict, show_diff, some, table_line
+from xlapatch.cli.output.tables import colour_of, commit_line, shortened, show_conflict, show_diff, table_line
 from xlapatch.cli.output.terminal import heading, paint, printable, say, suggest, width
 from xlapatch.cli.status import report
 from xlapatch.cli.status.report import Group, Status
 from xlapatch.diffs.model import Leniency
 from xlapatch.series.status.report import CommitInfo, PatchStatus
+from xlapatch.system.text import some
 
 _LABEL = 12
 _HASH = 10
