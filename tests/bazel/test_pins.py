@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from xlapatch.bazel.files import path_of
 from xlapatch.bazel.pins import read_pin
+from xlapatch.bazel.starlark import path_of
 from xlapatch.errors import BadInput
 
 PIN = "1234567890abcdef1234567890abcdef12345678"

@@ -19,7 +19,7 @@ from xlapatch.checkout.open import open_checkout
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.series.load import settle
 from xlapatch.system.folder import locked
-from xlapatch.system.transaction import Transaction, Write
+from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import EXECUTABLE, SYMLINK, File
 
 WRITES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.symlink", "os.chmod"}
@@ -92,7 +92,7 @@ class TestTransaction:
 
         def commit():
             try:
-                Transaction(root, "../aside").commit({path: Write(file) for path, file in writes.items()})
+                Transaction(root, "../aside").commit(writes)
             except (Unavailable, OSError, KeyboardInterrupt):
                 return False
             return True

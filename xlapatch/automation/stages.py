@@ -254,9 +254,9 @@ def _write_rebase_diff(run: StageRun, history: UpstreamHistory) -> list[Problem]
     prefix = location.prefix if location else ""
     left = list(rebase.edit.rule.left)
     change = []
-    for path, write in sorted(rebase.edit.writes.items()):
+    for path, new in sorted(rebase.edit.writes.items()):
         name = os.path.normpath(os.path.join(prefix, path))
-        old, new = read_file(root / path), write.file
+        old = read_file(root / path)
         if old and new:
             new = File(new.data, old.mode)
         if name.startswith("../"):

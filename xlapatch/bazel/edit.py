@@ -16,10 +16,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from xlapatch.bazel.checksums import spell
-from xlapatch.bazel.files import ROOT_FILES, BazelWorkspace, Call, Read
 from xlapatch.bazel.pins import LIST_KEYS, Pin, fetches_xla, find_pin, labels_of, pin_of, strips_prefixes
+from xlapatch.bazel.starlark import ROOT_FILES, BazelWorkspace, Brackets, Call, ListValue, Read, Text, literals_in
 from xlapatch.bazel.syntax import Item, StarlarkText, removals, text_of
-from xlapatch.bazel.values import Brackets, ListValue, Text, literals_in
 from xlapatch.errors import BadInput
 from xlapatch.source.targets import label_of_file
 from xlapatch.system.text import Splice, spliced

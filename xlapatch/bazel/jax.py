@@ -9,8 +9,8 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from xlapatch.bazel.files import BazelWorkspace, Read
 from xlapatch.bazel.pins import read_pin
+from xlapatch.bazel.starlark import BazelWorkspace, Read
 from xlapatch.system.text import decode
 from xlapatch.system.trees import Tree
 

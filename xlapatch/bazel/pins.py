@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from xlapatch.bazel.files import BazelWorkspace, Call, Read
-from xlapatch.bazel.values import Unknown
+from xlapatch.bazel.starlark import BazelWorkspace, Call, Read, Unknown
 from xlapatch.errors import BadInput, Problem
 from xlapatch.system.text import decode
 

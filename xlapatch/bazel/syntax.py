@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from xlapatch.bazel.values import Brackets
+from xlapatch.bazel.starlark import Brackets
 from xlapatch.source.targets import starlark_text
 from xlapatch.system.text import LINE_END, Splice
 

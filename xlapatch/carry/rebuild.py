@@ -14,7 +14,7 @@ from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import RebuiltChange, RebuiltPatch
 from xlapatch.diffs.binary import apply_payload
 from xlapatch.diffs.model import REMOVED, FileDiff, Leniency, Patch
-from xlapatch.diffs.paths import detect_strip, strip_paths
+from xlapatch.diffs.paths import strip_paths
 from xlapatch.diffs.place import Misfit, Placed, place, place_checked
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.manifest.schema import Entry
@@ -292,7 +292,7 @@ class _Stack:
             if commit != self._revisions.base_commit:
                 base, trees = commit, [self._own_bases.setdefault(commit, Overlay(tree)), tree]
 
-        strip = detect_strip(patch, trees[0]) if entry.strip is None else entry.strip
+        strip = entry.strip_for(patch, trees[0])
         rebuilt = rebuild(strip_paths(patch, strip), trees, self._revisions.find_blob)
         patch.refuse_if_strict(rebuilt.leniencies)
         written = RebuiltPatch(entry, patch, strip, rebuilt, base)

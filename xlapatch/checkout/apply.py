@@ -1,7 +1,7 @@
 """Brings a checkout from whatever series it holds to another, or to none."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +22,9 @@ from xlapatch.checkout.state import (
 )
 from xlapatch.errors import Problem, Refused, Unavailable
 from xlapatch.repo import worktree
-from xlapatch.system.transaction import Transaction, Write
-from xlapatch.system.trees import File, writes_of
+from xlapatch.system.text import some
+from xlapatch.system.transaction import Transaction
+from xlapatch.system.trees import File, Writes, writes_of
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class Done:
 
     @classmethod
     def of(cls, plan: CheckoutPlan, branch_name: str | None) -> "Done":
-        written = tuple(path for path, write in plan.writes.items() if write.file)
-        deleted = tuple(path for path, write in plan.writes.items() if not write.file)
+        written = tuple(path for path, file in plan.writes.items() if file)
+        deleted = tuple(path for path, file in plan.writes.items() if not file)
         return cls(written, deleted, tuple(plan.edited), branch_name)
 
 
@@ -85,7 +86,7 @@ def unapply_series(checkout: Checkout, *, dry_run: bool) -> Unapplied:
     branch.refuse_user_commits(checkout)
     files = checkout.patched_files().values()
     if committed := checkout.committed(files):
-        message = f"the series is still applied, because HEAD has it as a commit: see {_some(committed)}"
+        message = f"the series is still applied, because HEAD has it as a commit: see {some(committed)}"
         hint = (
             "Nothing was changed, as xlapatch never undoes a commit. Switch to a commit without the series, or take the"
             " commit back with `git reset HEAD~` and run this command again."
@@ -104,36 +105,31 @@ def unapply_series(checkout: Checkout, *, dry_run: bool) -> Unapplied:
     warnings = [Problem("keeps the series' change, since HEAD has it too", "", path) for path in in_head]
     if checkout.repo and plan.writes and not move and (staged := worktree.staged(checkout.repo) & plan.writes.keys()):
         hint = "xlapatch leaves the index alone. `git restore --staged` unstages a file."
-        warnings.append(Problem(f"the series may still be staged in {_some(sorted(staged))}", hint))
+        warnings.append(Problem(f"the series may still be staged in {some(sorted(staged))}", hint))
     done = Done.of(plan, branch.short(move.deletes) if move and move.deletes else None)
     if files and not plan.writes and not move:  # git took the series off.
         return Unapplied((), done, warnings)
     return Unapplied(checkout.state.patches, done, warnings)
 
 
-def _some(paths: Sequence[str]) -> str:
-    named = ", ".join(paths[:3])
-    return f"{named} and {len(paths) - 3} more" if paths[3:] else named
-
-
 def write_checkout(checkout: Checkout, plan: CheckoutPlan, state: CheckoutState, move: HeadMove | None = None) -> None:
     """Write the plan's files and the new state in one transaction, and then move HEAD."""
     own, repo, writes = checkout.own_folder, checkout.repo, dict(plan.writes)
     if state.applied and (writes or state != checkout.state):  # The state's time says when files were last written.
-        writes[f"{own}/{STATE_FILE}"] = Write(dump_state(state))
+        writes[f"{own}/{STATE_FILE}"] = dump_state(state)
     elif state != checkout.state:
-        writes[f"{own}/{STATE_FILE}"] = Write(None)
+        writes[f"{own}/{STATE_FILE}"] = None
         if repo and checkout.state.files:
-            writes[f"{own}/{EARLIER_STATE_FILE}"] = Write(dump_state(checkout.state))
+            writes[f"{own}/{EARLIER_STATE_FILE}"] = dump_state(checkout.state)
     if move and repo:
-        writes[f"{own}/{HEAD_MOVE_FILE}"] = Write(File(HEAD_MOVE.dump(starting_here(repo, move))))
-    checkout.transaction.commit(writes)
+        writes[f"{own}/{HEAD_MOVE_FILE}"] = File(HEAD_MOVE.dump(starting_here(repo, move)))
+    checkout.transaction.commit(writes, plan.permissions)
     if move and repo:
         finish_head_move(repo, checkout.prefix, checkout.own_path)
 
 
-def write_with_state(checkout: Checkout, folder: Path, writes: Mapping[str, Write], state: CheckoutState) -> None:
+def write_with_state(checkout: Checkout, folder: Path, writes: Writes, state: CheckoutState) -> None:
     """Write files by their paths from `folder`, and the checkout's state, in one transaction. Both must be locked."""
     root = folder.resolve()
     own = os.path.relpath(checkout.own_path.resolve(), root)
-    Transaction(root, own).commit({**writes, f"{own}/{STATE_FILE}": Write(dump_state(state))})
+    Transaction(root, own).commit({**writes, f"{own}/{STATE_FILE}": dump_state(state)})

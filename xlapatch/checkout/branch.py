@@ -14,7 +14,6 @@ from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import AppliedSeries, Branch, CheckoutState, HeadMove, Touched
 from xlapatch.diffs.model import Patch
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
-from xlapatch.manifest.lint import lacks_reason
 from xlapatch.manifest.schema import NO_REASON, Entry
 from xlapatch.manifest.selection import Selection
 from xlapatch.repo import worktree
@@ -158,7 +157,7 @@ def origin_in(patch: Patch | None) -> "Origin":
 
     origin = origin_of(patch) if patch else Origin()
     message = without_names(origin.message).removeprefix(NO_REASON)
-    if not origin.address and lacks_reason(Entry("", message)):
+    if not origin.address and Entry("", message).lacks_reason:
         message = ""
     return origin.saying(message)
 
@@ -168,7 +167,7 @@ def message_of(entry: Entry, patch: Patch | None) -> "Origin":
     origin = origin_in(patch)
     if origin.message and (origin.address or origin.message.split() != entry.reason.split()):
         return origin
-    if lacks_reason(entry):
+    if entry.lacks_reason:
         return origin.saying(entry.name)
     return origin.saying(f"{entry.name}\n\n{entry.reason}".replace("\0", ""))
 

@@ -11,13 +11,13 @@ from xlapatch.checkout.state import Touched
 from xlapatch.errors import Problem
 from xlapatch.repo import worktree
 from xlapatch.system.folder import FolderTree
-from xlapatch.system.transaction import Write
 from xlapatch.system.trees import SYMLINK, File, Overlay, Writes, obstacle
 
 
 @dataclass(frozen=True)
 class CheckoutPlan:
-    writes: dict[str, Write] = field(default_factory=dict)
+    writes: dict[str, File | None] = field(default_factory=dict)
+    permissions: dict[str, int | None] = field(default_factory=dict)
     files: dict[str, Touched] = field(default_factory=dict)
     """The state to record."""
     edited: list[str] = field(default_factory=list)
@@ -62,7 +62,8 @@ def reconcile(checkout: Checkout, wanted: Writes) -> CheckoutPlan:
         if result != present:
             if present != found[path]:
                 result = _as_checked_out(checkout, path, result)
-            plan.writes[path] = Write(result, _permissions(result, present, last, stock))
+            plan.writes[path] = result
+            plan.permissions[path] = _permissions(result, present, last, stock)
     _find_obstacles(plan, disk, found)
     return plan
 
@@ -107,9 +108,9 @@ def _permissions(result: File | None, present: File | None, last: Touched, stock
 
 
 def _find_obstacles(plan: CheckoutPlan, disk: FolderTree, found: Writes) -> None:
-    after = Overlay(disk, {path: write.file for path, write in plan.writes.items()})
-    for path, write in plan.writes.items():
-        if write.file and not found[path] and (why := obstacle(after, path)):
+    after = Overlay(disk, plan.writes)
+    for path, file in plan.writes.items():
+        if file and not found[path] and (why := obstacle(after, path)):
             hint = "Move that out of the way."
             plan.problems.append(Problem(f"cannot be written: {why}", hint, str(disk.root / path)))
 

@@ -9,8 +9,7 @@ import shlex
 from collections.abc import Sequence
 
 from xlapatch.cli import options
-from xlapatch.cli.output import rule
-from xlapatch.cli.output.terminal import count, paint, print_json, printable, say, suggest, tidy_path
+from xlapatch.cli.output.terminal import count, paint, print_json, printable, say, show_rule_update, suggest, tidy_path
 from xlapatch.manifest.load import load_manifest
 from xlapatch.series.drop import Dropped, drop
 from xlapatch.series.write import SeriesEdit
@@ -77,9 +76,9 @@ def show_edit(edit: SeriesEdit, *, dry_run: bool) -> None:
         folder, original = tidy_path(edit.backup.folder), tidy_path(edit.backup.original)
         say(f"A copy of the series as it was is in {folder}. To undo this, run:")
         print(" ", printable(shlex.join(["cp", "-R", f"{folder}/.", original])))
-    rule.show(edit.rule, dry_run=dry_run)
+    show_rule_update(edit.rule, dry_run=dry_run)
 
 
 def edit_json(edit: SeriesEdit, notes: Sequence[str], *, dry_run: bool) -> dict[str, object]:
     backup = str(edit.backup.manifest) if edit.backup and not dry_run else None
-    return {"notes": notes, "backup": backup, "rule": rule.as_json(edit.rule), "dry_run": dry_run}
+    return {"notes": notes, "backup": backup, "rule": edit.rule.as_json(), "dry_run": dry_run}

@@ -10,8 +10,7 @@ import argparse
 from collections.abc import Sequence
 
 from xlapatch.cli import options
-from xlapatch.cli.output import rule
-from xlapatch.cli.output.terminal import count, print_json, say, show_problems, suggest
+from xlapatch.cli.output.terminal import count, print_json, say, show_problems, show_rule_update, suggest
 from xlapatch.errors import Problem
 from xlapatch.manifest.schema import KINDS
 from xlapatch.series.load import load_series
@@ -52,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
             "carried": saved.carried,
             "left_out": edits.leftovers,
             "reset": edits.reset,
-            "rule": rule.as_json(saved.edit.rule),
+            "rule": saved.edit.rule.as_json(),
             "dry_run": args.dry_run,
         }
         print_json(report)
@@ -68,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     say(f"{verb} the edits of {count(len(paths), 'file')} {into} {entry.name}: {entry.file}")
     if saved.carried:
         say(f"Later patches that {were} rewritten to fit: {', '.join(saved.carried)}.")
-    rule.show(saved.edit.rule, dry_run=args.dry_run)
+    show_rule_update(saved.edit.rule, dry_run=args.dry_run)
     if not args.dry_run:
         suggest("check", *options.repeated(args))
     return 0

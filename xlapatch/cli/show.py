@@ -14,12 +14,11 @@ from xlapatch.cli import options
 from xlapatch.cli.output.terminal import count, paint, print_json, printable, say, tell
 from xlapatch.diffs.mail import Origin, origin_of
 from xlapatch.diffs.model import ADDED, REMOVED, FileDiff, Patch
-from xlapatch.diffs.paths import detect_strip, strip_paths
+from xlapatch.diffs.paths import strip_paths
 from xlapatch.diffs.read import parse_patch, read_patch
 from xlapatch.diffs.write import FULL_CONTEXT, write_diff, write_file_diff
 from xlapatch.errors import Unavailable
-from xlapatch.manifest.lint import read_patches
-from xlapatch.manifest.load import load_manifest
+from xlapatch.manifest.load import load_manifest, read_patches
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import check_names
 from xlapatch.series.drop import Dependent, dependents_of, requiring
@@ -80,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     if entry.file and (path := manifest.folder / entry.file).is_file():
         patch = read_patch(path, str(path))
         shown.origin = origin_of(patch)
-        files = strip_paths(patch, detect_strip(patch) if entry.strip is None else entry.strip).files
+        files = strip_paths(patch, entry.strip_for(patch)).files
         shown.files, shown.diff = list(map(_summary, files)), b"".join(map(write_file_diff, files))
         try:
             shown.as_written = _rebuild(shown, manifest, patch, request, args.context)
@@ -101,7 +100,7 @@ def _rebuild(shown: _Shown, manifest: Manifest, patch: Patch, request: Request, 
     if shown.entry.retired:
         return "it is retired"
     revisions = identify(request.xla, may_fetch=request.fetch).at_base(manifest.xla, request.objects)
-    series = rebuild_series(manifest.patches, read_patches(manifest, ()).patches, [name], revisions)
+    series = rebuild_series(manifest.patches, read_patches(manifest), [name], revisions)
     rebuilt = series[name].rebuilt
     if rebuilt.misfits:
         path, misfit = rebuilt.misfits[0]

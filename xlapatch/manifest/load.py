@@ -1,4 +1,4 @@
-"""Finds a manifest, reads it, and reports everything that is wrong with it.
+"""Finds a manifest, reads it and its patch files, and reports everything that is wrong with them.
 
 One table of the keys gives both the checks of each value and the JSON Schema for editors.
 """
@@ -9,6 +9,10 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from xlapatch.diffs.model import Patch
+from xlapatch.diffs.paths import strip_paths
+from xlapatch.diffs.read import read_patch
+from xlapatch.diffs.unwrap import COMPRESSED_SUFFIXES
 from xlapatch.errors import BadInput, Problem, did_you_mean
 from xlapatch.manifest import nodes, schema
 from xlapatch.manifest.nodes import Fields, Items, Pairs, Scalar, text_of
@@ -17,6 +21,7 @@ from xlapatch.manifest.selection import ordering_problems
 from xlapatch.system import limits
 from xlapatch.system.text import decode
 
+PATCH_SUFFIXES = tuple(kind + packed for kind in (".patch", ".diff", ".mbox") for packed in ("", *COMPRESSED_SUFFIXES))
 _INIT_HINT = "Run `xlapatch init` to start one, or `xlapatch init --alpa` for Alpa's series; or pass --manifest FILE."
 _USUAL_START = re.compile(r"^xla:.*\n(?:(?:[ #].*|\r?)\n)*? +base:", re.MULTILINE)
 # A rule is the pattern that a text must match, and the hint for one that does not.
@@ -278,3 +283,32 @@ def _require_file(fields: Fields, file: str, rule: str | None) -> None:
         if rule:
             hint += f"\nIf the patch was dropped from {rule}, import that file again."
         fields.complain(fields.line_of("file"), f"the patch file {file} does not exist", hint)
+
+
+def read_patches(manifest: Manifest, needed: Collection[str] = ()) -> dict[str, Patch]:
+    """Read every patch that is not retired, by its name. One that cannot be read is an error only if it is `needed`."""
+    patches, problems = try_patches(manifest)
+    BadInput.raise_for([problem for name, problem in problems if name in needed])
+    return patches
+
+
+def try_patches(manifest: Manifest) -> tuple[dict[str, Patch], list[tuple[str, Problem]]]:
+    """Return the patches that can be read, and the problems of the others, each with its patch's name."""
+    patches, problems = {}, []
+    for entry in manifest.patches:
+        if entry.retired or not entry.file:
+            continue
+        path = manifest.folder / entry.file
+        try:
+            patch = read_patch(path, str(path), strict=manifest.strict)
+            strip_paths(patch, entry.strip_for(patch))
+            patches[entry.name] = patch
+        except BadInput as error:
+            problems += [(entry.name, problem) for problem in error.problems]
+    return patches, problems
+
+
+def has_git_prefixes(patch: Patch) -> bool:
+    """Tell whether every old path starts with `a/`, and every new one with `b/`."""
+    sides = [(file.old_path or "a/", file.new_path or "b/") for file in patch.files]
+    return all(old.startswith("a/") and new.startswith("b/") for old, new in sides)

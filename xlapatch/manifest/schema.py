@@ -1,8 +1,13 @@
 """What a manifest holds, once it is read. load.py says how each key is checked, and docs/manifest.md what it means."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+from xlapatch.diffs.model import Patch
+from xlapatch.diffs.paths import detect_strip
+from xlapatch.system.trees import Tree
 
 FILE_NAME = "manifest.yaml"
 OTHER_FILE_NAME = "xlapatch.yaml"
@@ -16,6 +21,8 @@ JAX_URL = "https://github.com/jax-ml/jax"
 TRACK = "main"
 NO_REASON = "TODO: say why this patch is needed."
 """The reason of a new entry whose source gives none."""
+# Release 1 wrote "Imported from FILE." where a patch had no prose.
+_NO_REASON = re.compile(r"(?i:TODO|FIXME|TBD)?\W*|Imported from (\S+|standard input|commit \w+)\.")
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,14 @@ class Entry:
     @property
     def on(self) -> bool:
         return self.enabled and not self.retired
+
+    @property
+    def lacks_reason(self) -> bool:
+        return self.reason == NO_REASON or bool(_NO_REASON.fullmatch(self.reason))
+
+    def strip_for(self, patch: Patch, tree: Tree | None = None) -> int:
+        """Return the entry's strip level, or else the one that its patch shows."""
+        return detect_strip(patch, tree) if self.strip is None else self.strip
 
 
 @dataclass(frozen=True)

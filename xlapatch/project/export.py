@@ -30,7 +30,7 @@ from xlapatch.series.upstream import Upstream, jax_tree
 from xlapatch.source.languages import BUILD_FILES
 from xlapatch.system.folder import locked, read_file
 from xlapatch.system.text import decode
-from xlapatch.system.transaction import Transaction, Write
+from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import SYMLINK, File, Tree
 
 FORMATS = ("quilt", "mbox", "bazel", "jax")
@@ -171,7 +171,7 @@ class _Folder:
                     problems.append(Problem(message, "Export to another folder.", str(path)))
                 elif earlier.get(name) or not (present or path.is_dir()):
                     if (present and present.data) != (new and new.data):
-                        writes[name] = Write(new)
+                        writes[name] = new
                 elif path.is_dir() or self._unstamped(name) != files.get(name):
                     hint = (
                         "Export to another folder. Or, if an older xlapatch wrote it without a stamp, delete the files "

@@ -10,14 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.bazel.checksums import digest_in, spell
-from xlapatch.bazel.files import workspace_root
+from xlapatch.bazel.starlark import workspace_root
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.checkout.branch import message_of
 from xlapatch.diffs.mail import origin_of, quoted, write_mail
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput, Problem, Refused
-from xlapatch.manifest.lint import lacks_reason
 from xlapatch.repo import remote
 from xlapatch.repo.commits import OWN_ADDRESS, OWN_NAME
 from xlapatch.series.rewrite import prose_of
@@ -67,7 +66,7 @@ def mbox_files(outcomes: Sequence[CarriedPatch]) -> dict[str, bytes]:
     for outcome in outcomes:
         patch = _patch_of(outcome)
         origin = origin_of(patch)
-        if lacks_reason(outcome.entry):  # A placeholder is no subject.
+        if outcome.entry.lacks_reason:  # A placeholder is no subject.
             origin = message_of(outcome.entry, patch)
         if not origin.address:
             origin = replace(origin, author=origin.author or OWN_NAME, address=OWN_ADDRESS)

@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from xlapatch.bazel.edit import RuleEditor
-from xlapatch.bazel.files import path_of
 from xlapatch.bazel.jax import MODULE, REVISION, WORKSPACE_RULE, commit_in_lines, rule_file, tree_reader
+from xlapatch.bazel.starlark import path_of
 from xlapatch.carry.rebuild import rebuild
 from xlapatch.diffs.mail import Origin, origin_of, write_mail
 from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, Patch

@@ -14,7 +14,7 @@ from xlapatch.carry.series import Carrier
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, Note, RebuiltPatch, Verdict
 from xlapatch.diffs.lines import texts_of
-from xlapatch.diffs.paths import detect_strip, strip_paths
+from xlapatch.diffs.paths import strip_paths
 from xlapatch.diffs.read import read_patch
 from xlapatch.errors import BadInput
 from xlapatch.manifest.schema import Entry
@@ -459,7 +459,7 @@ class Decider:
         with contextlib.suppress(BadInput):
             if entry.retired and entry.file:
                 patch = read_patch(self._series.manifest.folder / entry.file, entry.file)
-                strip = detect_strip(patch, tree) if entry.strip is None else entry.strip
+                strip = entry.strip_for(patch, tree)
                 rebuilt = rebuild(strip_paths(patch, strip), [tree], lambda oid: None)
                 if not rebuilt.misfits:
                     return rebuilt.change

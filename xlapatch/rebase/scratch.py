@@ -19,7 +19,7 @@ from xlapatch.rebase.stop import Stop
 from xlapatch.series.write import IGNORE_ALL, IGNORE_FILE, next_backup
 from xlapatch.system.folder import FolderTree, is_leftover, replace_file
 from xlapatch.system.text import decode
-from xlapatch.system.transaction import Transaction, Write
+from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import File, Overlay, Tree, Writes
 
 SERIES_SO_FAR = ".series"
@@ -144,14 +144,14 @@ class ScratchFolder:
         for path in sorted(self._to_keep.intersection(changed)):
             if file := self._disk.get(path):
                 replace_file(self._place_to_keep(path), file.data)
-        Transaction(self._folder.resolve()).commit({f"{FOLDER}/{path}": Write(file) for path, file in changed.items()})
+        Transaction(self._folder.resolve()).commit({f"{FOLDER}/{path}": file for path, file in changed.items()})
         # The transaction removes a folder with its last file, and that would read as a stop that was thrown away.
         for name in {path.partition("/")[0] for path in changed}.intersection(self.session.handouts):
             (self.root / name).mkdir(exist_ok=True)
         self._files.writes.clear()
         self._to_keep.clear()
 
-    def close(self, remembered: Mapping[str, Resolution], writes: Mapping[str, Write]) -> None:
+    def close(self, remembered: Mapping[str, Resolution], writes: Writes) -> None:
         """Remove the folder, in one transaction with `writes`."""
         writes = dict(writes)
         self._backup = next_backup(self._folder, writes)  # The series' own backup may be among them.
@@ -164,7 +164,7 @@ class ScratchFolder:
                 continue
             for path in paths:
                 if is_ours or path.removeprefix(f"{name}/") in remembered[name].files:
-                    writes[f"{FOLDER}/{path}"] = Write(None)
+                    writes[f"{FOLDER}/{path}"] = None
                 else:
                     (self.root / path).rename(self._place_to_keep(path))
         Transaction(self._folder.resolve()).commit(writes)

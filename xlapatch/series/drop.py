@@ -15,7 +15,7 @@ from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch
 from xlapatch.checkout.open import identify
 from xlapatch.diffs.model import ADDED, Patch
 from xlapatch.errors import Problem, Refused, Unavailable
-from xlapatch.manifest.lint import read_patches
+from xlapatch.manifest.load import read_patches
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import check_names
 from xlapatch.repo.objects import is_used
@@ -54,7 +54,7 @@ class Dropped:
 def drop(manifest: Manifest, request: Request, names: Collection[str], *, with_dependents: bool) -> Dropped:
     """Drop the patches `names`, or raise and change nothing. The caller holds the lock of the manifest's folder."""
     check_names(manifest, names)
-    patches = read_patches(manifest, ()).patches  # A patch that cannot be read can still be dropped.
+    patches = read_patches(manifest)  # A patch that cannot be read can still be dropped.
     dependents = requiring(manifest.patches, names)
     revisions = None
     if _may_share_files(patches, {*names, *(dependent.name for dependent in dependents)}):

@@ -14,7 +14,7 @@ from xlapatch.repo.objects import Repo, check_revision
 from xlapatch.repo.remote import ABBREVIATED_HASH, tracked
 from xlapatch.repo.worktree import is_repository
 from xlapatch.series.load import settle
-from xlapatch.system.transaction import Transaction, Write
+from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import File
 
 _EMPTY = """\
@@ -73,4 +73,4 @@ def write_new(folder: Path, files: dict[str, bytes]) -> None:
         [Problem("exists already", hint, str(folder / name)) for name in files if os.path.lexists(folder / name)]
     )
     (folder / "patches").mkdir(parents=True, exist_ok=True)
-    Transaction(folder.resolve()).commit({name: Write(File(data)) for name, data in files.items()})
+    Transaction(folder.resolve()).commit({name: File(data) for name, data in files.items()})

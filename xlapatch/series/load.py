@@ -13,8 +13,7 @@ from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch
 from xlapatch.checkout.state import AppliedSeries
 from xlapatch.diffs.model import Patch
 from xlapatch.errors import BadInput, Unavailable
-from xlapatch.manifest.lint import read_patches
-from xlapatch.manifest.load import load_manifest
+from xlapatch.manifest.load import load_manifest, read_patches
 from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.repo.objects import Repo
@@ -22,7 +21,7 @@ from xlapatch.series.jax_patches import JaxPatches
 from xlapatch.system.folder import locked
 from xlapatch.system.memo import hash_of
 from xlapatch.system.remarks import tell
-from xlapatch.system.transaction import Transaction, Write
+from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import File
 
 
@@ -100,16 +99,14 @@ def settle(folder: Path, *, read_only: bool = False) -> None:
             raise Unavailable(f"an earlier command was interrupted while it changed {folder}", hint)
 
 
-def writes_in(manifest: Manifest, files: Mapping[Path, bytes]) -> dict[str, Write]:
+def writes_in(manifest: Manifest, files: Mapping[Path, bytes]) -> dict[str, File | None]:
     """The writes, from the manifest's folder, of those `files` that change. A symbolic link stays one."""
     root = manifest.folder.resolve()
     changed = ((path, data) for path, data in files.items() if not path.is_file() or path.read_bytes() != data)
-    return {os.path.relpath(path.resolve(), root): Write(File(data)) for path, data in changed}
+    return {os.path.relpath(path.resolve(), root): File(data) for path, data in changed}
 
 
 def load_series(path: Path, selection: Selection = Selection()) -> Series:  # noqa: B008  (frozen)
     manifest = load_manifest(path)
     on = select(manifest, selection)
-    files = read_patches(manifest, on)
-    BadInput.raise_for(files.problems)
-    return Series(manifest, files.patches, selection, on)
+    return Series(manifest, read_patches(manifest, on), selection, on)

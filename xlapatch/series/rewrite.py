@@ -18,7 +18,7 @@ from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltChange, RebuiltPatch, Verdict
 from xlapatch.diffs.mail import quoted
 from xlapatch.diffs.model import ADDED, REMOVED, Leniency, Patch
-from xlapatch.diffs.paths import detect_strip, quote, strip_paths
+from xlapatch.diffs.paths import quote, strip_paths
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.unwrap import stored_as
 from xlapatch.diffs.write import FULL_CONTEXT, write_diff
@@ -206,7 +206,7 @@ def _note(text: bytes) -> bytes:
 
 
 def _strip_of(entry: Entry, patch: Patch, tree: Overlay) -> int:
-    return detect_strip(patch, tree) if entry.strip is None else entry.strip
+    return entry.strip_for(patch, tree)
 
 
 def _makes(patch: Patch, written: RebuiltPatch, change: Change, stack: Overlay) -> bool:

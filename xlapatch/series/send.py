@@ -12,7 +12,6 @@ from xlapatch.carry.verdicts import CarriedPatch, Verdict
 from xlapatch.checkout import branch
 from xlapatch.checkout.open import identify
 from xlapatch.errors import Problem, Refused, Unavailable
-from xlapatch.manifest.lint import lacks_reason
 from xlapatch.repo import history, worktree
 from xlapatch.repo.commits import OWN_ADDRESS, Draft, user_identity, with_trailers, write_commits
 from xlapatch.repo.objects import Commit, Repo
@@ -96,7 +95,7 @@ def _message(outcome: CarriedPatch, address: str) -> tuple[str, str]:
     """Return a patch's commit message, and the trailer that credits its author if that is somebody else."""
     assert outcome.written
     entry, origin = outcome.entry, branch.origin_in(outcome.written.patch)
-    if not origin.message and lacks_reason(entry):
+    if not origin.message and entry.lacks_reason:
         hint = "Write a title and some prose at the top of its file, or a `reason` in its entry."
         raise Refused(f"{entry.name} has no words yet to make a commit message of", hint, entry.file or "")
     message = origin.message or entry.reason.replace("\0", "").strip()

@@ -17,7 +17,7 @@ from xlapatch.diffs.model import Patch
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import FULL_CONTEXT, write_diff
 from xlapatch.errors import Refused, Unavailable
-from xlapatch.manifest.lint import read_patches
+from xlapatch.manifest.load import read_patches
 from xlapatch.manifest.schema import NO_REASON, Entry, Manifest, Retired
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.repo.objects import Commit
@@ -75,7 +75,7 @@ def sync(manifest: Manifest, request: Request, revision: str, base: str | None) 
         if not history:
             hint = "Pass --xla with the clone that has the branch."
             raise Unavailable(f"{checkout.root} is not a clone of XLA", hint)
-        patches = read_patches(manifest, ()).patches  # The branch replaces a patch that cannot be read.
+        patches = read_patches(manifest)  # The branch replaces a patch that cannot be read.
         enabled = (entry for entry in manifest.patches if entry.on)
         origins = {entry.name: branch.message_of(entry, patches.get(entry.name)) for entry in enabled}
         subjects = {origin.subject for origin in origins.values()}

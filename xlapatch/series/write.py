@@ -19,7 +19,7 @@ from xlapatch.series import rule
 from xlapatch.series.load import writes_in
 from xlapatch.series.rule import NewPin, RuleUpdate
 from xlapatch.system.folder import read_file
-from xlapatch.system.transaction import Transaction, Write
+from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import SYMLINK, File
 
 BACKUPS = ".xlapatch-backup"
@@ -40,7 +40,7 @@ class Backup:
 class SeriesEdit:
     manifest: Manifest
     """The new manifest, with its new text."""
-    writes: dict[str, Write]
+    writes: dict[str, File | None]
     """By their paths from the manifest's folder. There are none if nothing changes."""
     backup: Backup | None
     rule: RuleUpdate
@@ -85,7 +85,7 @@ def plan_edit(
     rest = writes_in(old, {**(others or {}), old.path: new.raw})
     writes = _deletions(old, deletable) | changed | rest | update.writes
 
-    deletes = any(not write.file for write in writes.values())
+    deletes = any(not file for file in writes.values())
     replaces = backs_up_replaced and any((old.folder.resolve() / path).exists() for path in changed)
     if not (gone or deletes or replaces):
         return SeriesEdit(new, writes, None, update)
@@ -132,8 +132,8 @@ def _delete_retired(new: Manifest, update: RuleUpdate) -> tuple[Manifest, RuleUp
     return replace(new, patches=tuple(entries.values())), update.then(deleted)
 
 
-def _deletions(manifest: Manifest, paths: Iterable[Path]) -> dict[str, Write]:
-    return {os.path.relpath(path, manifest.folder.resolve()): Write(None) for path in sorted(paths)}
+def _deletions(manifest: Manifest, paths: Iterable[Path]) -> dict[str, File | None]:
+    return {os.path.relpath(path, manifest.folder.resolve()): None for path in sorted(paths)}
 
 
 def _is_in(path: Path, folders: Iterable[Path]) -> bool:
@@ -162,7 +162,7 @@ def next_backup(folder: Path, planned: Iterable[str] = ()) -> str:
     return f"{BACKUPS}/{max(map(int, filter(str.isdecimal, taken)), default=0) + 1}"
 
 
-def _back_up(manifest: Manifest, changing: Iterable[str]) -> tuple[Backup, dict[str, Write]]:
+def _back_up(manifest: Manifest, changing: Iterable[str]) -> tuple[Backup, dict[str, File | None]]:
     """Plan an exact copy of the series, and of the project's files that are `changing`. Also return its writes.
 
     If some of them lie outside the manifest's folder, the copy mirrors the folder that holds them all. The numbered
@@ -175,9 +175,9 @@ def _back_up(manifest: Manifest, changing: Iterable[str]) -> tuple[Backup, dict[
     files = {path: read_file(path.resolve()) for path in paths if path.is_file()}
     top = Path(os.path.commonpath([folder, *files]))
     numbered = mirror = next_backup(folder)
-    writes = {IGNORE_FILE: Write(File(IGNORE_ALL))}
+    writes: dict[str, File | None] = {IGNORE_FILE: File(IGNORE_ALL)}
     if top != folder:
         mirror += ".whole"
-        writes[numbered] = Write(File(os.fsencode(os.path.basename(mirror) / folder.relative_to(top)), SYMLINK))
-    writes |= {f"{mirror}/{path.relative_to(top)}": Write(files[path]) for path in sorted(files)}
+        writes[numbered] = File(os.fsencode(os.path.basename(mirror) / folder.relative_to(top)), SYMLINK)
+    writes |= {f"{mirror}/{path.relative_to(top)}": files[path] for path in sorted(files)}
     return Backup(manifest.folder / numbered / manifest.path.name, manifest.folder / mirror, top), writes

@@ -24,20 +24,13 @@ from pathlib import Path
 from xlapatch.errors import Refused, Unavailable
 from xlapatch.system.folder import locked, read_file
 from xlapatch.system.store import Format
-from xlapatch.system.trees import EXECUTABLE, SYMLINK, File, parents
+from xlapatch.system.trees import EXECUTABLE, SYMLINK, File, Writes, parents
 
 _SCRATCH = ".xlapatch-transaction"
 _JOURNAL_FILE = "journal.json"
 _ROOT_FILE = "root"
 _ANY_CONTENT = "any"
 _SCRATCH_FILE = re.compile(r"\d+\.(new|old)|journal\.draft|root")
-
-
-@dataclass(frozen=True)
-class Write:
-    file: File | None
-    permissions: int | None = None
-    """By default those of the file that is replaced, or else what the umask gives."""
 
 
 @dataclass(frozen=True)
@@ -70,14 +63,15 @@ class Transaction:
         self._aside = aside
         self._journal = root / _SCRATCH / _JOURNAL_FILE
 
-    def commit(self, writes: Mapping[str, Write]) -> None:
+    def commit(self, writes: Writes, permissions: Mapping[str, int | None] | None = None) -> None:
+        """Write or delete the files. One without `permissions` keeps those that it had, or else gets the umask's."""
         if not writes:
             return
         if self.pending:
             self.recover()
         paths = tuple(writes)
-        folders = {folder for path in paths if writes[path].file for folder in parents(path)}
-        oids = tuple(self._mark(path, write.file) for path, write in writes.items())
+        folders = {folder for path in paths if writes[path] for folder in parents(path)}
+        oids = tuple(self._mark(path, file) for path, file in writes.items())
         new_folders = tuple(sorted(folder for folder in folders if not _is_folder(self._root / folder)))
         try:
             for scratch in self._scratches():
@@ -85,7 +79,7 @@ class Transaction:
             journal = _Journal(self._journal.parent.stat().st_ino, self._aside, paths, oids, new_folders)
             if self._aside:
                 (self._scratches()[0] / _ROOT_FILE).symlink_to(self._root)
-            self._stage(writes, journal)
+            self._stage(writes, permissions or {}, journal)
             self._swap(journal)
             self._journal.unlink()
         except BaseException as error:
@@ -177,10 +171,10 @@ class Transaction:
             return [self._root / self._aside / _SCRATCH, self._root / _SCRATCH]
         return [self._root / _SCRATCH]
 
-    def _stage(self, writes: Mapping[str, Write], journal: _Journal) -> None:
-        for index, (path, write) in enumerate(writes.items()):
-            if write.file:
-                _create(self._slot(journal, index, "new"), write.file, write.permissions, f"{self._root}/{path}")
+    def _stage(self, writes: Writes, permissions: Mapping[str, int | None], journal: _Journal) -> None:
+        for index, (path, file) in enumerate(writes.items()):
+            if file:
+                _create(self._slot(journal, index, "new"), file, permissions.get(path), f"{self._root}/{path}")
         draft = self._journal.with_suffix(".draft")
         _create(str(draft), File(_JOURNAL.dump(journal)), None, str(draft))
         draft.rename(self._journal)

@@ -81,7 +81,7 @@ def check(series: Series, request: Request, options: CheckOptions, progress: Pro
         revisions, outcomes, pending = prepare(series, checkout, replace(request, dry_run=True))
         # The patched view is what `apply` would leave, so the user's own edits count.
         wanted = series_writes(outcomes)
-        writes = {path: write.file for path, write in pending.writes.items()}
+        writes = pending.writes
         paths = {*wanted, *checkout.state.files}
         stock = {path: revisions.target.get(path) for path in paths}
         patched = {path: Overlay(FolderTree(checkout.root), writes).get(path) for path in paths}

@@ -70,7 +70,7 @@ def plan_build(series: Series, request: Request, options: FullOptions) -> FullPl
         # Inside TensorFlow, the commit is not one of XLA's.
         _require_pin(None if checkout.prefix else checkout.stock_commit, jax, options)
         revisions, outcomes, pending = prepare(series, checkout, request, jax.patches)
-        writes = {path: write.file for path, write in pending.writes.items()}
+        writes = pending.writes
         xla = sources.of_xla(checkout, series_writes(outcomes), writes, checkout.stock_commit)
 
     options = with_rocm_options(options, jax)

@@ -177,7 +177,7 @@ def _carry(
 ) -> tuple[list[CarriedPatch], dict[str, File | None]]:
     """Return each patch's outcome, and the files that `apply` would write."""
     _, outcomes, pending = prepare(series, checkout, request, under)
-    return outcomes, {path: write.file for path, write in pending.writes.items()}
+    return outcomes, pending.writes
 
 
 def _own_edits(series: Series, request: Request, checkout: Checkout, commit: str, under: JaxPatches | None) -> Change:

@@ -11,8 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.bazel.files import BazelWorkspace
-from xlapatch.bazel.values import texts_in
+from xlapatch.bazel.starlark import BazelWorkspace, texts_in
 from xlapatch.builds.toolchain import llvm, recipes
 from xlapatch.builds.toolchain.compiler import Compiler, workers
 from xlapatch.builds.toolchain.recipes import Recipe, ToolchainOptions

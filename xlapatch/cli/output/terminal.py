@@ -11,11 +11,14 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, Literal, TextIO
+from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 from xlapatch.errors import Problem, XlapatchError
 from xlapatch.system.secrets import hide
 from xlapatch.system.store import plain
+
+if TYPE_CHECKING:
+    from xlapatch.series.rule import RuleUpdate
 
 SCHEMA = 1
 _LARGEST_INDENTED = 200_000
@@ -118,6 +121,21 @@ def show_problems(problems: Iterable[Problem], level: Literal["error", "warning"
         print(label, printable(hide(str(problem))), file=sys.stderr)
         for line in hide(problem.hint).splitlines():
             print(" ", printable(line), file=sys.stderr)
+
+
+def show_rule_update(update: "RuleUpdate", *, dry_run: bool) -> None:
+    """Say what a command did to the project's own rule, and what it left for the user to do."""
+    if update.done:
+        print()
+        say("These would change too:" if dry_run else "These changed too:")
+    for line in update.done:
+        say(line, indent=2, hang=2)
+    if update.left:
+        print()
+        say("That would leave this to do:" if dry_run else "Left to do:", style="yellow")
+    for problem in update.left:
+        say(f"{problem}.", indent=2, hang=2, style="yellow")
+        say(problem.hint, indent=4)
 
 
 def show_error_json(error: XlapatchError) -> None:

@@ -11,7 +11,6 @@ from pathlib import Path
 from posixpath import basename
 
 from xlapatch.cli import options
-from xlapatch.cli.output import rule
 from xlapatch.cli.output.tables import Row, colour_of, commit_line, show_diff, table
 from xlapatch.cli.output.terminal import (
     command_line,
@@ -21,6 +20,7 @@ from xlapatch.cli.output.terminal import (
     print_json,
     printable,
     say,
+    show_rule_update,
     suggest,
     tell,
     tidy_path,
@@ -97,7 +97,7 @@ def _show_summary(
         show_clashes(patch, f"Accepted in {patch.name}:")
     if size and not fits:
         say(f"{to_see} how the lines of {count(len(interdiffs.patches), 'patch')} changed.")
-    rule.show(edit.rule, dry_run=rebase.dry_run)
+    show_rule_update(edit.rule, dry_run=rebase.dry_run)
     if not rebase.dry_run:
         print()
         say(f"To use it, run `xlapatch unapply`, check out {rebase.onto[:10]} in XLA, and apply.")
@@ -299,7 +299,7 @@ def show_json(rebase: Rebase, flags: Sequence[str]) -> None:
             "fixups": rebase.fixups,
             "tree": rebase.session.tree,
             "kept": list(map(str, rebase.scratch.kept)),
-            "rule": rebase.edit and rule.as_json(rebase.edit.rule),
+            "rule": rebase.edit and rebase.edit.rule.as_json(),
         }
     )
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from xlapatch.bazel.files import workspace_root
 from xlapatch.bazel.pins import is_bazel_file
+from xlapatch.bazel.starlark import workspace_root
 from xlapatch.manifest.schema import Entry, Manifest, Retired
 from xlapatch.project.importing.incoming import Incoming, Source
 from xlapatch.series.rule.compare import files_of, is_made_from, patch_at, strip_of

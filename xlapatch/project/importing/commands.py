@@ -18,7 +18,7 @@ from xlapatch.diffs.paths import refusal
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput
-from xlapatch.manifest.lint import read_patches
+from xlapatch.manifest.load import read_patches
 from xlapatch.manifest.schema import NO_REASON, Manifest
 from xlapatch.project.importing.incoming import Incoming, Source
 from xlapatch.repo.objects import MissingObject, Repo
@@ -40,7 +40,7 @@ def with_commands(source: Source, manifest: Manifest, at_base: Callable[[], Revi
         if run:
             raise BadInput(f"{source.what} has no patch_cmds to run", "Leave --run-commands out.")
         return source
-    have = read_patches(manifest, ()).patches.values()
+    have = read_patches(manifest).values()
     new = [command for command in source.commands if not any(is_made_from(patch, command) for patch in have)]
     if run:
         return _run(source, new, at_base())

@@ -15,8 +15,7 @@ from xlapatch.diffs.model import Patch
 from xlapatch.diffs.read import invisible_characters
 from xlapatch.diffs.unwrap import decompressed, stored_as
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable, did_you_mean
-from xlapatch.manifest.lint import lacks_reason, read_patches
-from xlapatch.manifest.load import load_manifest, parse_manifest
+from xlapatch.manifest.load import load_manifest, parse_manifest, read_patches
 from xlapatch.manifest.schema import Entry, Manifest, Xla
 from xlapatch.project.importing import adopt
 from xlapatch.project.importing.commands import with_commands
@@ -32,10 +31,11 @@ from xlapatch.series.init import empty_manifest, fixed_revision
 from xlapatch.series.load import Request
 from xlapatch.series.rewrite import refit
 from xlapatch.series.rule.compare import differ, files_of, strip_of
-from xlapatch.series.rule.mentions import some, xla_submodule
+from xlapatch.series.rule.mentions import xla_submodule
 from xlapatch.series.upstream import Upstream, jax_tree, pin_in
 from xlapatch.series.write import plan_edit
 from xlapatch.system.folder import locked
+from xlapatch.system.text import some
 
 _MOST_NAMED = 4
 
@@ -276,7 +276,7 @@ class Import:
         revisions = self._at_base(manifest.xla)
         new = sorted(self.entries, key=lambda entry: entry.name in self._displaced)
         entries = [*(entry for entry in manifest.patches if entry.on), *new]
-        patches = read_patches(manifest, ()).patches | self._patches
+        patches = read_patches(manifest) | self._patches
         settled = len(entries) - len(self._displaced)
         rebuilt = rebuild_series(entries[:settled], patches, (), revisions)
         rebuilt |= rebuild_series(entries[settled:], patches, (), revisions)
@@ -308,7 +308,7 @@ class Import:
             return
         revisions = self._at_base(manifest.xla)
         entries = [*(entry for entry in manifest.patches if entry.on), *self.entries]
-        patches = read_patches(manifest, ()).patches | self._patches
+        patches = read_patches(manifest) | self._patches
         rebuilt = rebuild_series(entries, patches, (), revisions)
         entries = [replace(entry, strip=level) if entry.name in wrong else entry for entry in entries]
         fitted = refit(entries, patches, rebuilt, revisions, wrong, accept_review=False)
@@ -345,7 +345,7 @@ class Import:
     def _note_files(self, coming: Mapping[Path, bytes]) -> None:
         """Say what the new patches lack, and which were copied: their originals will not follow a rebase."""
         self.notes += [str(problem) for patch in self._patches.values() for problem in invisible_characters(patch)]
-        if lacking := some([entry.name for entry in self.entries if lacks_reason(entry)]):
+        if lacking := some([entry.name for entry in self.entries if entry.lacks_reason]):
             self.notes.append(
                 f"No reason is known for {lacking}. Replace each TODO in the manifest; `lint` lists them."
             )

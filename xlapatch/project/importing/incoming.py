@@ -10,7 +10,7 @@ from pathlib import Path
 
 from xlapatch.diffs.mail import origin_of, write_mail
 from xlapatch.diffs.model import FileDiff, Patch
-from xlapatch.diffs.paths import detect_strip, strip_paths
+from xlapatch.diffs.paths import strip_paths
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_file_diff
 from xlapatch.manifest.schema import NO_REASON, Entry
@@ -42,7 +42,7 @@ class Incoming(Entry):
 
     @property
     def stripped(self) -> Patch:
-        return strip_paths(self.patch, detect_strip(self.patch) if self.strip is None else self.strip)
+        return strip_paths(self.patch, self.strip_for(self.patch))
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlapatch.bazel.edit import strip_argument
-from xlapatch.bazel.files import ROOT_MARKS
 from xlapatch.bazel.pins import NoRule, is_bazel_file
-from xlapatch.bazel.values import Unknown
+from xlapatch.bazel.starlark import ROOT_MARKS, Unknown
 from xlapatch.carry.rebuild import rebuild_series
 from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import carry_series
@@ -25,8 +24,7 @@ from xlapatch.diffs.model import Patch
 from xlapatch.diffs.paths import detect_strip
 from xlapatch.diffs.read import parse_patch, read_patch, split_messages
 from xlapatch.errors import BadInput, Problem, Unavailable
-from xlapatch.manifest.lint import PATCH_SUFFIXES, has_git_prefixes, read_patches
-from xlapatch.manifest.load import load_manifest
+from xlapatch.manifest.load import PATCH_SUFFIXES, has_git_prefixes, load_manifest, read_patches
 from xlapatch.manifest.schema import Entry, Xla
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.project.importing.commits import Commits
@@ -229,9 +227,7 @@ class OtherSeries:
         names: Collection[str] = {entry.name for entry in manifest.patches if not entry.retired}
         if only:
             names = select(manifest, Selection(tuple(only)))
-        files = read_patches(manifest, names)
-        BadInput.raise_for(files.problems)
-        self._patches, notes = files.patches, []
+        self._patches, notes = read_patches(manifest, names), []
         self.rebuilt: dict[str, RebuiltPatch] = {}
         """Each patch as whole files, with the commit that it is written against. Empty without a clone that has it."""
         self.blocked: set[str] = set()

@@ -14,10 +14,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xlapatch.errors import Problem, XlapatchError
+from xlapatch.errors import BadInput, Problem, XlapatchError
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo.objects import Repo
-from xlapatch.system.transaction import Write
+from xlapatch.system.trees import File
 
 if TYPE_CHECKING:
     from xlapatch.series.rule.files import Rule
@@ -33,7 +33,7 @@ _NIGHTLY = re.compile(r"(?P<package>tf[-_]nightly(?:[-_]cpu)?)(?P<version>==.+)?
 class RuleUpdate:
     """What a command changes in the project besides the series, and what it leaves to the user."""
 
-    writes: dict[str, Write] = field(default_factory=dict)
+    writes: dict[str, File | None] = field(default_factory=dict)
     """By their paths from the manifest's folder, for the caller's transaction."""
     done: tuple[str, ...] = ()
     """What the writes do, each as a file's name and a phrase."""
@@ -41,6 +41,9 @@ class RuleUpdate:
 
     def then(self, later: "RuleUpdate") -> "RuleUpdate":
         return RuleUpdate(self.writes | later.writes, self.done + later.done, self.left + later.left)
+
+    def as_json(self) -> dict[str, object]:
+        return {"files": list(self.writes), "done": self.done, "left": BadInput.json_for(self.left)}
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def release(manifest: Manifest, update: RuleUpdate, paths: Collection[Path]) -> 
     try:
         if not manifest.xla.rule:
             return Project(manifest, {}, None).release(paths, {})
-        written = {(manifest.folder / path).resolve(): new.file.data for path, new in update.writes.items() if new.file}
+        written = {(manifest.folder / path).resolve(): new.data for path, new in update.writes.items() if new}
         rule = open_rule(manifest, written)
         return Project(manifest, update.writes, rule.root).release(paths, rule.users)
     except (XlapatchError, OSError):

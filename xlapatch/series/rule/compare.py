@@ -13,10 +13,9 @@ from pathlib import Path
 
 from xlapatch.bazel.checksums import digest_in
 from xlapatch.bazel.edit import same_hash
-from xlapatch.bazel.files import Call
 from xlapatch.bazel.jax import tree_reader
 from xlapatch.bazel.pins import ADDRESS_KEYS, CHECKSUM_KEYS, read_pin
-from xlapatch.bazel.values import literals_in
+from xlapatch.bazel.starlark import Call, literals_in
 from xlapatch.diffs.model import ADDED, REMOVED, FileDiff, Patch
 from xlapatch.diffs.paths import detect_strip, quote
 from xlapatch.diffs.read import parse_patch, read_patch

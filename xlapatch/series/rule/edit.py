@@ -7,8 +7,8 @@ from pathlib import Path
 
 from xlapatch.bazel.checksums import ALGORITHMS, checksums_of, digest_in, parse_checksum
 from xlapatch.bazel.edit import merged
-from xlapatch.bazel.files import Call
 from xlapatch.bazel.pins import ADDRESS_KEYS, CHECKSUM_KEYS
+from xlapatch.bazel.starlark import Call
 from xlapatch.errors import Problem, Unavailable
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.repo.remote import ABBREVIATED_HASH
@@ -25,8 +25,8 @@ from xlapatch.series.rule.compare import (
     strip_of,
 )
 from xlapatch.series.rule.files import BazelRule, open_rule
-from xlapatch.series.rule.mentions import Project, some
-from xlapatch.system.text import decode
+from xlapatch.series.rule.mentions import Project
+from xlapatch.system.text import decode, some
 
 _DATE_IN_COMMENT = re.compile(r"#.*?\b(20\d\d[-/.]\d\d?[-/.]\d\d?)\b")
 

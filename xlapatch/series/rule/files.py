@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xlapatch.bazel.edit import RuleEditor, sets_strip
-from xlapatch.bazel.files import workspace_root
 from xlapatch.bazel.pins import is_bazel_file, reader_of
+from xlapatch.bazel.starlark import workspace_root
 from xlapatch.errors import BadInput
 from xlapatch.manifest.schema import Manifest
 from xlapatch.system.text import LINE_END, Splice, decode, spliced

@@ -16,10 +16,9 @@ from typing import NamedTuple
 
 from xlapatch.bazel.checksums import spell
 from xlapatch.bazel.edit import HASH, same_hash
-from xlapatch.bazel.files import workspace_root
 from xlapatch.bazel.pins import CHECKSUM_KEYS
+from xlapatch.bazel.starlark import Brackets, workspace_root
 from xlapatch.bazel.syntax import removals
-from xlapatch.bazel.values import Brackets
 from xlapatch.errors import BadInput, Problem
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo.process import Git
@@ -29,15 +28,14 @@ from xlapatch.series.rule import RuleUpdate
 from xlapatch.series.rule.compare import files_of, files_on
 from xlapatch.source.languages import is_build_file
 from xlapatch.source.targets import parse_starlark
-from xlapatch.system.text import LINE_END, decode, spliced
-from xlapatch.system.transaction import Write
+from xlapatch.system.text import LINE_END, decode, some, spliced
+from xlapatch.system.trees import Writes
 
 _GREP = ("grep", "--files-with-matches", "--fixed-strings", "-I", "-z", "--no-color", "--no-full-name")
 _PATH = re.compile(r"[\w./:@+-]*[\w+-]")
 _COMMENT = re.compile(r"(?:^|\s)#")
 _LOCK_FILE = "MODULE.bazel.lock"
 _NOT_READ = (".md", ".rst", _LOCK_FILE)
-_MOST_NAMED = 3
 
 
 class Submodule(NamedTuple):
@@ -55,13 +53,6 @@ class _Line(NamedTuple):
     @property
     def where(self) -> str:
         return f"{os.path.relpath(self.path)}:{self.number}"
-
-
-def some(names: Collection[str]) -> str:
-    listed = ", ".join(list(names)[:_MOST_NAMED])
-    if len(names) > _MOST_NAMED:
-        return f"{listed} and {len(names) - _MOST_NAMED:,} more"
-    return listed
 
 
 def top_of(folder: Path) -> Path | None:
@@ -88,11 +79,11 @@ def xla_submodule(folder: Path) -> Submodule | None:
 class Project:
     """The project's files as they will be once `writes`, which start from the manifest's folder, are made."""
 
-    def __init__(self, manifest: Manifest, writes: Mapping[str, Write], rule_folder: Path | None) -> None:
+    def __init__(self, manifest: Manifest, writes: Writes, rule_folder: Path | None) -> None:
         self._manifest = manifest
         self._rule_folder = rule_folder
         self._top = top_of(manifest.folder)
-        self._written = {(manifest.folder / path).resolve(): new.file.data for path, new in writes.items() if new.file}
+        self._written = {(manifest.folder / path).resolve(): new.data for path, new in writes.items() if new}
 
     def leftovers(self, old: Manifest, pins: Sequence[str] = (), digests: Sequence[bytes] = ()) -> Iterator[Problem]:
         """Name each file that still has the old base, these other pins and checksums, or a patch that is now off."""
@@ -113,7 +104,7 @@ class Project:
                 yield Problem("still records the old rule", hint, os.path.relpath(path))
             else:
                 hint = "Change that if it should follow the series."
-                yield Problem(f"still mentions {some(lines)}", hint, min(lines.values()).where)
+                yield Problem(f"still mentions {some(list(lines))}", hint, min(lines.values()).where)
         if pins and (submodule := xla_submodule(old.folder)) and not same_hash(submodule.commit, base):
             hint = f"Check out {base[:12]} there, and run `git add {submodule.path}`."
             yield Problem(f"this submodule is still at {submodule.commit[:12]}", hint, submodule.path)
