@@ -8,6 +8,7 @@ import dataclasses
 import json
 import types
 import typing
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any, Generic, TypeVar
 
 from xlapatch.errors import Unavailable
 from xlapatch.system.folder import replace_file
+from xlapatch.system.trees import File
 
 T = TypeVar("T")
 _hints = cache(typing.get_type_hints)
@@ -32,16 +34,25 @@ class Format(Generic[T]):
     indent: int | None = 2
     """None is far quicker to write, for a large record that nobody reads."""
 
-    def dump(self, value: Any) -> bytes:
-        return json.dumps({self.key: self.version, **plain(value)}, indent=self.indent, default=plain).encode() + b"\n"
+    def dump(self, value: Any, store: Callable[[File], object] | None = None) -> bytes:
+        """Write a record. `store` keeps each `File` in it elsewhere, and returns the JSON that stands for it."""
 
-    def parse(self, data: bytes, path: Path) -> T:
-        """Read a record that came from `path`, or raise Unavailable if it is damaged or too new."""
+        def as_json(item: Any) -> object:
+            if store and isinstance(item, File):
+                return store(item)
+            return sorted(item) if isinstance(item, set) else plain(item)
+
+        return (
+            json.dumps({self.key: self.version, **plain(value)}, indent=self.indent, default=as_json).encode() + b"\n"
+        )
+
+    def parse(self, data: bytes, path: Path, fetch: Callable[[Any], File] | None = None) -> T:
+        """Read a record from `path`, or raise Unavailable if it is damaged or too new. `fetch` undoes `store`."""
         try:
             stored = dict(json.loads(data))
             if stored.get(self.key, 1) > self.version:
                 raise Unavailable("was written by a newer xlapatch", "Upgrade xlapatch.", str(path))
-            return from_json(self.kind, stored)
+            return from_json(self.kind, stored, fetch)
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             raise self.damaged(path) from None
 
@@ -70,25 +81,25 @@ def plain(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def from_json(kind: type[T], value: Any) -> T:
+def from_json(kind: type[T], value: Any, fetch: Callable[[Any], File] | None = None) -> T:
     """Turn JSON back into the dataclass that it was made from. Unknown keys are ignored.
 
     Raises TypeError or ValueError when `value` has another shape.
     """
-    return typing.cast(T, _decode(kind, value))
 
+    def decode(kind: Any, value: Any) -> Any:
+        origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+        if origin is types.UnionType:  # Always `X | None`.
+            return None if value is None else decode(arguments[0], value)
+        if origin in (tuple, set):
+            return origin(decode(arguments[0], item) for item in value)
+        if origin is dict:
+            return {key: decode(arguments[1], item) for key, item in dict(value).items()}
+        if fetch and kind is File:
+            return fetch(value)
+        if dataclasses.is_dataclass(kind) and isinstance(kind, type):
+            fields = _hints(kind)
+            return kind(**{key: decode(fields[key], item) for key, item in dict(value).items() if key in fields})
+        return kind(value)
 
-def _decode(kind: Any, value: Any) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:  # Always `X | None`.
-        if value is None:
-            return None
-        return _decode(arguments[0], value)
-    if origin is tuple:
-        return tuple(_decode(arguments[0], item) for item in value)
-    if origin is dict:
-        return {key: _decode(arguments[1], item) for key, item in dict(value).items()}
-    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        fields = _hints(kind)
-        return kind(**{key: _decode(fields[key], item) for key, item in dict(value).items() if key in fields})
-    return kind(value)
+    return typing.cast(T, decode(kind, value))

@@ -83,8 +83,12 @@ Change = tuple[FileChange, ...]
 Writes = Mapping[str, File | None]
 
 
-def writes_of(change: Change) -> dict[str, File | None]:
-    return {file.old_path: None for file in change} | {file.new_path: file.new for file in change}
+def writes_of(*changes: Change) -> dict[str, File | None]:
+    """Return what the changes leave at each path when they are made in order."""
+    writes: dict[str, File | None] = {}
+    for change in changes:
+        writes |= {file.old_path: None for file in change} | {file.new_path: file.new for file in change}
+    return writes
 
 
 def parents(path: str) -> Iterator[str]:
