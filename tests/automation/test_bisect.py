@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from world import Script, git, snapshot, source, write
 
-from xlapatch.automation.bisect import fewest
-from xlapatch.system.bisection import first_bad
+from xlapatch.automation.bisect import fewest, first_bad
 
 A, B = "xla/a.cc", "xla/b.cc"
 CODE = "int Old() { return 1; }\n\n// One.\n// Two.\n// Three.\n\nint Use() {\n  int sum = 0;\n  return sum;\n}\n"
@@ -122,3 +121,7 @@ def test_no_patch_of_the_answer_can_be_dropped(causes):
 
     found = fewest("abcdefg", suffices)
     assert suffices(found) and not any(suffices([it for it in found if it != one]) for one in found)
+
+
+def test_positions_that_cannot_be_tested_leave_a_range():
+    assert first_bad(20, lambda position, _: range(6, 10) if 6 <= position < 10 else position >= 8) == (5, 10)

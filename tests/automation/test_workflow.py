@@ -14,7 +14,7 @@ from world import Script, write, xlapatch
 
 from xlapatch.automation import nightly
 from xlapatch.automation.night import Stage, StageState
-from xlapatch.series.status.report import CommitInfo
+from xlapatch.carry.revisions import CommitInfo
 
 ROOT = Path(__file__).parents[2]
 WORKFLOW = yaml.safe_load((ROOT / ".github/workflows/nightly.yml").read_text())

@@ -8,9 +8,9 @@ from world import git, snapshot, source, write
 
 import xlapatch
 from xlapatch.repo.objects import Repo
-from xlapatch.series.status import ask
+from xlapatch.series import status
 
-code_hash = ask._code.__wrapped__
+code_hash = status._code.__wrapped__
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_status_writes_nothing_in_the_checkout_or_the_series(world):
 class TestCache:
     def test_a_repeat_gives_the_same_answer_without_reading_history(self, world, monkeypatch):
         first = world.status()
-        monkeypatch.setattr("xlapatch.series.status.survey.survey", None)
+        monkeypatch.setattr("xlapatch.series.survey.survey", None)
         assert world.status() == first
 
     def test_it_never_outlives_a_patch_or_a_branch(self, world):

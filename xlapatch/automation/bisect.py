@@ -9,22 +9,20 @@ import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import groupby
 from pathlib import Path
 
 from xlapatch.automation.steps import NoReport, OutOfTime, WorkFolder, install_build, run_step, run_xlapatch, time_limit
 from xlapatch.builds import installed
 from xlapatch.builds.toolchain import matching
 from xlapatch.carry.history import CommitRange
-from xlapatch.carry.revisions import UpstreamHistory
+from xlapatch.carry.revisions import CommitInfo, UpstreamHistory
 from xlapatch.errors import BadInput, Internal, Refused, Unavailable, XlapatchError
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.objects import Repo, check_revision
 from xlapatch.series.apply import apply, stops
 from xlapatch.series.load import Request
-from xlapatch.series.status.report import CommitInfo
-from xlapatch.series.status.survey import commit_info
 from xlapatch.system import cache, processes
-from xlapatch.system.bisection import first_bad
 from xlapatch.system.folder import locked
 from xlapatch.system.limits import MIB
 from xlapatch.system.remarks import tell
@@ -240,7 +238,7 @@ class _Trials:
     def result(self, start: int, end: int, patches: tuple[str, ...] | None, notes: list[str]) -> BisectResult:
         """Say that the first bad commit lies after the position `start`, and up to `end`."""
         good, *later = map(self.commits.commit_at, range(start, end + 1))
-        candidates = tuple(commit_info(self.history, commit) for commit in later)
+        candidates = tuple(self.history.commit_info(commit) for commit in later)
         return BisectResult(good, later[-1], candidates, patches, tuple(notes), self.done)
 
 
@@ -382,3 +380,25 @@ def fewest(items: Sequence[str], suffices: Callable[[list[str]], bool]) -> list[
             break
         size = (size + 1) // 2
     return kept
+
+
+def first_bad(count: int, test: Callable[[int, int], bool | range]) -> tuple[int, int]:
+    """Find the last position known to be good and the first known to be bad. 0 is good, and `count` is bad.
+
+    `test` gets a position and how many are still in question. It tells whether that one is bad, or else gives the
+    positions around it that cannot be tested.
+    """
+    good, bad, skipped = 0, count, set[int]()
+    while untested := [position for position in range(good + 1, bad) if position not in skipped]:
+        # Take the middle of the longest stretch, since commits that cannot be tested come in runs.
+        stretches = groupby(enumerate(untested), lambda pair: pair[1] - pair[0])
+        longest = max((list(stretch) for _, stretch in stretches), key=len)
+        _, position = longest[len(longest) // 2]
+        answer = test(position, len(untested))
+        if isinstance(answer, range):
+            skipped.update((position, *answer))
+        elif answer:
+            bad = position
+        else:
+            good = position
+    return good, bad

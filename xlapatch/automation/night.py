@@ -13,9 +13,9 @@ from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 
+from xlapatch.carry.revisions import CommitInfo
 from xlapatch.carry.verdicts import StaleName, Suggestion, Verdict
 from xlapatch.errors import Problem, Refused, Unavailable
-from xlapatch.series.status.report import CommitInfo
 from xlapatch.system.remarks import tell
 from xlapatch.system.store import Format
 

@@ -18,7 +18,7 @@ from xlapatch.builds.built import FILE_NAME, Record, recall_record
 from xlapatch.builds.disk import DOWNLOADS
 from xlapatch.builds.toolchain import index, matching
 from xlapatch.carry.history import CommitRange
-from xlapatch.carry.revisions import UpstreamHistory
+from xlapatch.carry.revisions import CommitInfo, UpstreamHistory
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import Internal, Problem, Unavailable, XlapatchError
@@ -26,8 +26,6 @@ from xlapatch.rebase.move import Rebase
 from xlapatch.rebase.session import BumpOptions, Session
 from xlapatch.repo import remote, worktree
 from xlapatch.series.jax_patches import PREFIX as JAX_PREFIX
-from xlapatch.series.status.report import CommitInfo
-from xlapatch.series.status.survey import commit_info
 from xlapatch.series.upstream import pin_in
 from xlapatch.suite import gpus
 from xlapatch.system.cache import CacheFolder
@@ -163,7 +161,7 @@ def _fetch(run: StageRun) -> Stage:
     if jax_ref := _jax_ref(run):
         jax = run.work.open_jax()
         commit = remote.fetch(jax, manifest.jax.url, jax_ref)
-        night.jax = commit_info(UpstreamHistory(jax, manifest.jax.url, commit), commit)
+        night.jax = UpstreamHistory(jax, manifest.jax.url, commit).commit_info(commit)
         details = f", and JAX at {commit[:10]}"
         if night.follows == "jax":
             target = remote.require(repo, manifest.xla.url, pin_in(jax.tree(commit), jax_ref))
@@ -172,7 +170,7 @@ def _fetch(run: StageRun) -> Stage:
     elif night.follows == "wheel":
         target = _choose_wheel(run, target).commit
         details = f", whose headers {night.wheel} has{details}"
-    night.xla = commit_info(history, target)
+    night.xla = history.commit_info(target)
     return Stage(StageState.PASSED, f"XLA is at {target[:10]}{details}.")
 
 
@@ -192,7 +190,7 @@ def _choose_wheel(run: StageRun, end: str) -> CommitInfo:
     spec = matching.spec_for(run.manifest, run.options.wheel, at_base=end == history.base)
     found = next(matching.newest_first(spec, CommitRange(history.repo, history.base, end)))
     run.night.wheel = found.wheel
-    run.night.wheel_xla = commit_info(history, found.commit)
+    run.night.wheel_xla = history.commit_info(found.commit)
     return run.night.wheel_xla
 
 
@@ -384,7 +382,7 @@ def _older_wheels(run: StageRun) -> Iterator[tuple[str, CommitInfo]]:
             break
     for found in matching.newest_first(spec, CommitRange(history.repo, history.base, run.commit)):
         if found.wheel not in tried:
-            yield found.wheel, commit_info(history, found.commit)
+            yield found.wheel, history.commit_info(found.commit)
 
 
 def _build_plugin(run: StageRun) -> Stage:

@@ -5,17 +5,48 @@ found at which the result changes. Those that changed the patch's own files are 
 one of them.
 """
 
-from collections.abc import Callable, Collection, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from xlapatch.carry.change import carry_change, stack
-from xlapatch.carry.history import FileHistories
+from xlapatch.carry.history import FileHistories, FileVersion
+from xlapatch.carry.revisions import CommitInfo, Revisions
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, Method, Verdict
-from xlapatch.diffs.lines import key_of, line_edits, texts_of
+from xlapatch.diffs.lines import key_of, line_edits, lines_of, map_range, texts_of
+from xlapatch.diffs.write import FULL_CONTEXT
+from xlapatch.repo.history import first_true
 from xlapatch.repo.objects import MissingObject
-from xlapatch.system.bisection import first_true
-from xlapatch.system.memo import remembering
-from xlapatch.system.trees import Change, writes_of
+from xlapatch.source.outline import scope_at, scope_of, scopes_named, text_of
+from xlapatch.system.memo import hash_of, remembering
+from xlapatch.system.trees import Change, FileChange, writes_of
+
+Touch = tuple[int, str]  # A position, and what the commit there did.
+_MOST_EXCERPTS = 200  # Each is looked for in the whole file, so more than these are followed as one.
+
+
+def responsible_commit(
+    carried: CarriedPatch, earlier: Sequence[CarriedPatch], revisions: Revisions
+) -> CommitInfo | None:
+    """Find the commit that took the patch, that broke it, or that made it need a merge."""
+    if not revisions.history or not carried.written or carried.verdict in (Verdict.BLOCKED, Verdict.OFF):
+        return None
+    histories = revisions.histories(carried.written.base)
+    if not histories or not histories.steps:
+        return None
+    commit_range, taken_by = histories, carried.taken_by
+    removers = [stale.commit for stale in carried.attempt.stale_names if stale.commit]
+    if carried.verdict is not Verdict.CONFLICT and taken_by and (oid := taken_by.reverted_by or taken_by.commit):
+        return revisions.history.commit_info(oid)
+    if removers and carried.change:
+        position = commit_range.position_of(removers[0])
+    elif carried.verdict is Verdict.CLEAN:
+        return None
+    else:
+        position = responsible_position(carried, earlier, histories)
+    return revisions.history.step_info(commit_range.step_to(position)) if position else None
 
 
 def responsible_position(
@@ -31,7 +62,7 @@ def responsible_position(
 
 
 def _breaking_position(carried: CarriedPatch, earlier: Sequence[CarriedPatch], histories: FileHistories) -> int | None:
-    steps, paths = histories.commit_range.steps, sorted(carried.attempt.unmerged)
+    steps, paths = histories.steps, sorted(carried.attempt.unmerged)
     trials = [_TrialMerge(carried, earlier, histories, {path}) for path in paths]
 
     def conflicts(position: int) -> bool:
@@ -66,7 +97,7 @@ def _possible_repairs(histories: FileHistories, paths: Collection[str], broken: 
 
 def _turning_position(carried: CarriedPatch, earlier: Sequence[CarriedPatch], histories: FileHistories) -> int | None:
     """Find where upstream took the patch, or where it first needed the method that explains its verdict."""
-    cause, end = carried.attempt.leading_note, len(histories.commit_range.steps)
+    cause, end = carried.attempt.leading_note, len(histories.steps)
     noted = {note.path for note in carried.attempt.notes if cause and note.method is cause.method}
     paths = [file.old_path for file in carried.original]
     paths = [path for path in paths if histories.at(path, end).path in noted] or paths
@@ -86,7 +117,7 @@ def _turning_position(carried: CarriedPatch, earlier: Sequence[CarriedPatch], hi
 def _first(histories: FileHistories, paths: Collection[str], holds: Callable[[int], bool], after: int) -> int:
     """Find a position past `after` where `holds` has just become true. It must be true at the range's end."""
     changes = {version.position for path in paths for version in histories.of(path)}
-    end = len(histories.commit_range.steps)
+    end = len(histories.steps)
     likely = sorted(position for position in changes if after < position < end)
     index = first_true(likely, holds)
     low, high = [after, *likely, end][index : index + 2]
@@ -110,11 +141,11 @@ class _TrialMerge:
             if (other.verdict.carries or other.verdict is Verdict.UPSTREAMED) and (change := _only(other, paths)):
                 taken_at = None
                 if other.taken_by and not other.change:
-                    taken_at = histories.commit_range.position_of(other.taken_by.commit)
+                    taken_at = histories.position_of(other.taken_by.commit)
                 self._below.append((change, taken_at))
 
     def at(self, position: int) -> tuple[Verdict, set[Method]]:
-        commit_range = self._histories.commit_range
+        commit_range = self._histories
         memo = commit_range.repo.memo
         below = [change for change, taken_at in self._below if taken_at is None or position < taken_at]
         changes = tuple(tuple(map(key_of, change)) for change in (*below, self._change))
@@ -169,3 +200,121 @@ def _line_before(old: bytes, new: bytes, index: int) -> int | None:
             return None
         shift = edit.end - edit.new_end
     return index + shift
+
+
+class _Excerpt(NamedTuple):
+    """The text of a function, or of the lines around an edit that is in none."""
+
+    name: str | None
+    text: bytes
+
+
+class _Progress(NamedTuple):
+    """The excerpts as they are after some versions, and the number of each version that changed one, with its name."""
+
+    excerpts: list[_Excerpt]
+    changed: list[tuple[int, str | None]]
+
+
+def touches(change: Change, histories: FileHistories) -> list[Touch]:
+    """List what upstream's commits did to the files of a change, and to the functions that it edits."""
+    found: list[Touch] = []
+    for file in change:
+        versions = histories.of(file.old_path)
+        for before, after in pairwise(versions):
+            if before.path != after.path:
+                found.append((after.position, f"moved {before.path} to {after.path}"))
+            elif not after.blob:
+                found.append((after.position, f"deleted {after.path}"))
+            elif not before.blob:
+                found.append((after.position, f"added {after.path}"))
+        if len(versions) > 1 and file.old and file.new and file.old.mergeable and file.new.mergeable:
+            with contextlib.suppress(MissingObject), remembering(None):
+                found += _edits(file, [version for version in versions if version.blob], histories)
+    return list(dict.fromkeys(found))
+
+
+def _edits(file: FileChange, versions: Sequence[FileVersion], histories: FileHistories) -> Iterator[Touch]:
+    """List the changes to the file's functions, going on from the last version that an earlier run got to."""
+    memo, read = histories.repo.memo, histories.text
+    oids = (f"{version.oid}".encode() for version in versions)
+    digests = accumulate(oids, lambda earlier, oid: hash_of(earlier + oid), initial=b"")
+    questions = [("timeline", key_of(file), digest) for digest in digests]
+    done = next((count for count in range(len(versions), 0, -1) if memo.knows(questions[count])), 0)
+
+    def go_on() -> _Progress:
+        previous, new = texts_of(file)
+        excerpts, changed = memo.recall(questions[done], lambda: _Progress(_excerpts(previous, new), []))
+        if done and excerpts:
+            previous = read(versions[done - 1])
+        for index in range(done, len(versions)):
+            if not excerpts:
+                break
+            text = read(versions[index])
+            followed = [_follow(excerpt, previous, text) for excerpt in excerpts]
+            changed = changed + [(index, old.name) for old, now in zip(excerpts, followed, strict=True) if now != old]
+            previous, excerpts = text, [excerpt for excerpt in followed if excerpt.text.strip()]
+        return _Progress(excerpts, changed)
+
+    for index, name in memo.recall(questions[-1], go_on).changed:
+        position, path, _, _ = versions[index]
+        if position:  # The first version differs from `file.old` by earlier patches alone.
+            yield position, "changed " + (name or f"nearby lines of {path.rpartition('/')[2]}")
+
+
+def _excerpts(old: bytes, new: bytes) -> list[_Excerpt]:
+    lines, spans = lines_of(old), dict[tuple[int, int], str | None]()
+    for edit in line_edits(old, new):
+        if scope := scope_of(old, edit):
+            spans[scope.start, scope.end] = scope.name
+        else:
+            spans[max(edit.start - FULL_CONTEXT, 0), edit.end + FULL_CONTEXT] = None
+    if len(spans) > _MOST_EXCERPTS:
+        spans = {(min(spans)[0], max(end for _, end in spans)): None}
+    return list(dict.fromkeys(_Excerpt(name, b"".join(lines[start:end])) for (start, end), name in spans.items()))
+
+
+def _follow(excerpt: _Excerpt, old: bytes, new: bytes) -> _Excerpt:
+    """Find in `new` what has become of an excerpt of `old`. The quick ways come first, and a diff last."""
+    name, text = excerpt
+    if text in new:
+        return excerpt
+    if not name:
+        if found := _between_same_lines(text, new):
+            return _Excerpt(name, found)
+    elif found := _between_same_ends(text, new):
+        return _Excerpt(name, found)
+    elif len(named := list(scopes_named(new, name))) == 1:
+        return _Excerpt(name, text_of(new, named[0]))
+    first = old.count(b"\n", 0, old.find(text))
+    start, end = map_range(line_edits(old, new), first, first + len(text.splitlines()))
+    if name and start < end and (scope := scope_at(new, start)):
+        name = scope.name
+    return _Excerpt(name, b"".join(lines_of(new)[start:end]))
+
+
+def _between_same_ends(definition: bytes, new: bytes) -> bytes | None:
+    """Find a definition in `new` by its first and last lines, which the usual change leaves as they were."""
+    lines = definition.split(b"\n")
+    if len(lines) <= 2:
+        return None
+    head, end = b"\n%b\n" % lines[0], b"\n%b\n" % lines[-2]
+    if end.strip() not in (b"}", b"};", b")") or definition.find(end) != len(definition) - len(end):
+        return None
+    if new.count(head) > 1:  # A BUILD target is named on its second line.
+        head += lines[1] + b"\n"
+    start = new.find(head)
+    if new.count(head) != 1 or (past := new.find(end, start)) < 0:
+        return None
+    text = new[start + 1 : past + len(end)]
+    return text if text.count(b'R"(') == text.count(b')"') else None
+
+
+def _between_same_lines(excerpt: bytes, new: bytes) -> bytes | None:
+    """Find some lines in `new` by the first and the last of them, if each is there once."""
+    lines = excerpt.strip().split(b"\n")
+    first, last = b"\n" + excerpt[: excerpt.find(lines[0])] + lines[0] + b"\n", b"\n" + lines[-1] + b"\n"
+    start, end = new.find(first), new.find(last)
+    if 0 <= start < end < start + 4 * len(excerpt) and new.count(first) == new.count(last) == 1:
+        return new[start + 1 : end + len(last)]
+    return None

@@ -159,25 +159,23 @@ def _surpluses(old: Counter[bytes], new: Counter[bytes]) -> tuple[list[bytes], l
     return fewer, more
 
 
-class FileHistories:
+class FileHistories(CommitRange):
     """The versions of each file in a commit range, wherever the file moves."""
 
-    def __init__(self, commit_range: CommitRange) -> None:
-        self.commit_range = commit_range
-        self._text = commit_range.text
-        self._memo = commit_range.repo.memo
+    def __init__(self, repo: Repo, start: str, end: str) -> None:
+        super().__init__(repo, start, end)
         self._histories: dict[tuple[str, int], list[FileVersion]] = {}
         self._changes: dict[str, dict[int, tuple[FileVersion, FileVersion]]] = {}
 
     def of(self, path: str, position: int = 0) -> Sequence[FileVersion]:
         """List every version of the file that is at `path` at `position`, from there on."""
         if (path, position) not in self._histories:
-            versions = [self.commit_range.version_at(path, position)]
+            versions = [self.version_at(path, position)]
             while more := self._next_stretch(versions):
                 versions += more
             self._histories[path, position] = versions
-            if self.commit_range.repo.may_fetch:
-                self.commit_range.prefetch(versions)
+            if self.repo.may_fetch:
+                self.prefetch(versions)
         return self._histories[path, position]
 
     def at(self, path: str, position: int, since: int = 0) -> FileVersion:
@@ -188,8 +186,8 @@ class FileHistories:
         """Give the versions before and after each change to a file, by position. Have git start on the unread ones."""
         if path not in self._changes:
             pairs = list(pairwise(self.of(path)))
-            unread = (pair for pair in pairs if not self._memo.knows(("delta", pair[0].oid, pair[1].oid)))
-            self.commit_range.prefetch(chain.from_iterable(unread))
+            unread = (pair for pair in pairs if not self.repo.memo.knows(("delta", pair[0].oid, pair[1].oid)))
+            self.prefetch(chain.from_iterable(unread))
             self._changes[path] = {after.position: (before, after) for before, after in pairs}
         return self._changes[path]
 
@@ -199,12 +197,12 @@ class FileHistories:
             return Delta()
         before, after = self.changes(path)[position]
         question = "delta", before.oid, after.oid
-        return self._memo.recall(question, lambda: Delta.between(self._text(before), self._text(after)))
+        return self.repo.memo.recall(question, lambda: Delta.between(self.text(before), self.text(after)))
 
     def _next_stretch(self, versions: list[FileVersion]) -> list[FileVersion]:
         """List the versions up to and including the file's next move, deletion or return."""
         last = versions[-1]
-        later = self.commit_range.versions_after(last)
+        later = self.versions_after(last)
         if not last.blob:
             for version in later:
                 if version.blob and (len(versions) == 1 or self._alike(versions[-2], version)):
@@ -220,13 +218,13 @@ class FileHistories:
         return [*lifetime[1:], self._successor(lifetime[-1], deletion) or deletion]
 
     def _similarity(self, one: FileVersion, other: FileVersion) -> float:
-        return similarity(self._text(one), self._text(other))
+        return similarity(self.text(one), self.text(other))
 
     def _alike(self, one: FileVersion, other: FileVersion) -> bool:
         return one.blob == other.blob or self._similarity(one, other) >= ALIKE
 
     def _kept(self, before: FileVersion, after: FileVersion) -> float:
-        return self._memo.recall(("kept", before.oid, after.oid), lambda: kept(self._text(before), self._text(after)))
+        return self.repo.memo.recall(("kept", before.oid, after.oid), lambda: kept(self.text(before), self.text(after)))
 
     def _move_behind_stub(self, versions: list[FileVersion]) -> FileVersion | None:
         """Find where the content went, if it left this path while a file stayed there."""
@@ -241,13 +239,13 @@ class FileHistories:
 
     def _successor(self, before: FileVersion, after: FileVersion) -> FileVersion | None:
         """Find the file that took over the content of `before` at the step that leads to `after`."""
-        question = "successor", self.commit_range.start, self.commit_range.commit_at(after.position), before, after
-        return self._memo.recall(question, lambda: self._find_successor(before, after))
+        question = "successor", self.start, self.commit_at(after.position), before, after
+        return self.repo.memo.recall(question, lambda: self._find_successor(before, after))
 
     def _find_successor(self, before: FileVersion, after: FileVersion) -> FileVersion | None:
         name, suffix = posixpath.basename(before.path), posixpath.splitext(before.path)[1]
         identical, namesakes, added = set(), set(), set()
-        for path, (old, new) in self.commit_range.step_to(after.position).changes.items():
+        for path, (old, new) in self.step_to(after.position).changes.items():
             if not new or path == before.path:
                 continue
             if new == before.blob != old:
@@ -266,17 +264,17 @@ class FileHistories:
         except MissingObject:  # A partial clone lacks the contents, which leaves only the name to guess by.
             if len(guesses := namesakes & added) != 1:
                 return None
-            return self.commit_range.version_at(guesses.pop(), after.position)._replace(sure=False)
+            return self.version_at(guesses.pop(), after.position)._replace(sure=False)
 
     def _most_alike(self, before: FileVersion, after: FileVersion, paths: Iterable[str]) -> FileVersion | None:
         """Choose among `paths` the one whose content is most like that of `before`."""
         candidates = self._nearest(before.path, paths, after.position, _MOST_CANDIDATES)
-        self.commit_range.prefetch((before, *candidates))
+        self.prefetch((before, *candidates))
         floor = max(_FAINTLY_ALIKE, self._similarity(before, after))
         scores = {}
         for version in candidates:
             score = self._similarity(before, version)
-            previous = self.commit_range.version_at(version.path, after.position - 1)
+            previous = self.version_at(version.path, after.position - 1)
             # A file that was already this much like ours is a look-alike, and not where ours went.
             if score >= floor and score > 2 * self._similarity(before, previous):
                 scores[version] = score
@@ -290,15 +288,15 @@ class FileHistories:
 
     def _has_rival(self, before: FileVersion, candidate: FileVersion, score: float) -> bool:
         """Return True if `candidate` is more like another file that the same commit deleted."""
-        changes = self.commit_range.step_to(candidate.position).changes
+        changes = self.step_to(candidate.position).changes
         deleted = [path for path, (_, new) in changes.items() if not new and path != before.path]
         rivals = self._nearest(candidate.path, deleted, candidate.position - 1)
-        self.commit_range.prefetch(rivals)
+        self.prefetch(rivals)
         return any(self._similarity(rival, candidate) > score for rival in rivals)
 
     def _forwarded_to(self, before: FileVersion, stub: FileVersion) -> FileVersion | None:
         """Find the copy that a forwarding header includes, since a large move is often made in two commits."""
-        included = set(includes_in(self._text(stub))) - {before.path}
+        included = set(includes_in(self.text(stub))) - {before.path}
         for copy in self._nearest(before.path, included, stub.position):
             if copy.blob and self._alike(before, copy):
                 return copy._replace(sure=before.sure)
@@ -310,4 +308,4 @@ class FileHistories:
 
         name = posixpath.basename(path)
         ranked = sorted(others, key=lambda other: (-ratio(name, posixpath.basename(other)), -ratio(path, other), other))
-        return [self.commit_range.version_at(other, position) for other in ranked[:most]]
+        return [self.version_at(other, position) for other in ranked[:most]]

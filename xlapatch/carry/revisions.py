@@ -2,11 +2,24 @@
 
 from dataclasses import dataclass, field
 
-from xlapatch.carry.history import CommitRange, FileHistories
+from xlapatch.carry.history import FileHistories
 from xlapatch.errors import Unavailable
 from xlapatch.repo import remote
+from xlapatch.repo.history import CommitStep
 from xlapatch.repo.objects import Repo
+from xlapatch.system.secrets import public
 from xlapatch.system.trees import Tree
+
+
+@dataclass(frozen=True)
+class CommitInfo:
+    commit: str
+    subject: str
+    author: str
+    date: str
+    link: str | None
+    undone: bool = False
+    """True when the revision asked about lacks this commit, and the base has it."""
 
 
 @dataclass(frozen=True)
@@ -24,8 +37,19 @@ class UpstreamHistory:
 
     def histories(self, start: str, end: str) -> FileHistories:
         if (start, end) not in self._histories:
-            self._histories[start, end] = FileHistories(CommitRange(self.repo, start, end))
+            self._histories[start, end] = FileHistories(self.repo, start, end)
         return self._histories[start, end]
+
+    def commit_info(self, oid: str, *, undone: bool = False) -> CommitInfo:
+        def read() -> CommitInfo:
+            commit = self.repo.commit(oid)
+            link = remote.commit_link(self.url, oid)
+            return CommitInfo(oid, commit.subject, commit.author, commit.date, link, undone)
+
+        return self.repo.memo.recall(("commit", oid, public(self.url), undone), read)
+
+    def step_info(self, step: CommitStep) -> CommitInfo | None:
+        return self.commit_info(step.commit, undone=step.undoes) if step.commit else None
 
     def onto(self, commit: str) -> "Revisions":
         return Revisions(self.repo.tree(self.base), self.repo.tree(commit), self, commit, self.repo)

@@ -36,7 +36,7 @@ def carry_series(
     """Carry the patches that are `on`. A stale name never makes a patch fail, so that check may be left out."""
     carrier = Carrier(revisions, checks_names=checks_names, may_keep=False)
     if histories := revisions.histories():
-        histories.commit_range.download({file.old_path for name in on for file in written[name].rebuilt.change})
+        histories.download({file.old_path for name in on for file in written[name].rebuilt.change})
     results, entries = [], list(entries)
     later = [written[entry.name] for entry in entries if entry.name in on]
     for entry in entries:
@@ -105,7 +105,7 @@ class Carrier:
 
     def _is_base(self, target_tree: TargetTree) -> bool:
         if histories := target_tree.histories:
-            return histories.commit_range.start == histories.commit_range.end
+            return histories.start == histories.end
         return target_tree.tree.below is self._revisions.base
 
     def _blaming_the_order(self, written: RebuiltPatch, result: MergeResult) -> MergeResult:

@@ -60,7 +60,7 @@ class TargetTree:
 
     @classmethod
     def at_position(cls, histories: FileHistories, position: int) -> "TargetTree":
-        return cls(TreeAt(histories.commit_range, position), histories, position)
+        return cls(TreeAt(histories, position), histories, position)
 
     def following(self, histories: FileHistories | None) -> "TargetTree":
         """Return the same tree as reached through other commits, for a patch that has a base of its own."""
@@ -71,7 +71,7 @@ class TargetTree:
     @property
     def position(self) -> int:
         if self._position is None and self.histories:
-            return len(self.histories.commit_range.steps)
+            return len(self.histories.steps)
         return self._position or 0
 
     def accept(self, written: Change, carried: Change) -> None:
@@ -95,12 +95,12 @@ class TargetTree:
         """Tell where a new file belongs: where upstream has it already, or where the rest of its folder went."""
         histories, path = self.histories, file.new_path
         here = FileVersion(0, path, None)
-        if not histories or not file.new or not histories.commit_range.steps or self.tree.get(path):
+        if not histories or not file.new or not histories.steps or self.tree.get(path):
             return here
-        base = histories.commit_range.start_tree
+        base = histories.start_tree
         version = histories.at(path, self.position)
         if version.blob and not base.blob(path):
-            is_ours = similarity(file.new.data, histories.commit_range.text(version)) >= ALIKE
+            is_ours = similarity(file.new.data, histories.text(version)) >= ALIKE
             return version if is_ours else here
 
         folder, name = posixpath.split(path)
@@ -120,7 +120,7 @@ class TargetTree:
         """
         if not self.histories:
             return
-        commit_range = self.histories.commit_range
+        commit_range = self.histories
         copies = partial(_copies, commit_range, sought)
         versions = [version for version in self.histories.of(path, since) if version.position <= self.position]
         losses = ((before, after) for after, before in pairwise(reversed(versions)) if copies(before) > copies(after))

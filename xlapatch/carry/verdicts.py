@@ -2,7 +2,7 @@
 
 A `RebuiltPatch` is a patch as whole files at its base. A `MergeResult` is one change merged onto one tree, and knows
 nothing of patches; blame makes many for one patch. A `CarriedPatch` is a patch with its merge onto the target and its
-verdict in the series. `series.status.report.PatchStatus` is what is printed and stored of that: plain data, which
+verdict in the series. `series.status.PatchStatus` is what is printed and stored of that: plain data, which
 shares `Note` and `Conflict`, so their fields are those of `status --json`.
 """
 

@@ -20,7 +20,7 @@ from xlapatch.diffs.model import Leniency, describe_leniencies
 from xlapatch.errors import Problem, Refused
 from xlapatch.series.apply import Application, apply
 from xlapatch.series.jax_patches import ensure_jax, read_jax_patches
-from xlapatch.series.status.report import describe, summary_of
+from xlapatch.series.status import describe, summary_of
 from xlapatch.system.text import some
 
 EXAMPLE = "xlapatch apply --xla ../xla --skip disable-dot-merger"

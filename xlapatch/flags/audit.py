@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from xlapatch.carry.revisions import Revisions
+from xlapatch.carry.revisions import CommitInfo, Revisions
 from xlapatch.checkout.apply import series_writes
 from xlapatch.errors import BadInput, Problem, Unavailable, XlapatchError
 from xlapatch.flags.definitions import (
@@ -22,12 +22,9 @@ from xlapatch.flags.definitions import (
 )
 from xlapatch.flags.profiles import Profile, listed_profiles
 from xlapatch.repo import remote
-from xlapatch.repo.history import versions_of
+from xlapatch.repo.history import first_true, versions_of
 from xlapatch.repo.objects import Repo
 from xlapatch.series.load import Series
-from xlapatch.series.status.report import CommitInfo
-from xlapatch.series.status.survey import commit_info
-from xlapatch.system.bisection import first_true
 from xlapatch.system.trees import Overlay
 
 if TYPE_CHECKING:
@@ -262,7 +259,7 @@ def _explain_findings(result: FlagAudit, base: Revisions, track: str) -> tuple[C
             commit = gone[finding.flag]
             message = f"--{finding.flag} was removed, so XLA stops at start"
             finding = replace(finding, kind="unknown", message=message, hint="Remove it.")
-            return replace(finding, commit=commit, responsible=commit_info(history, commit))
+            return replace(finding, commit=commit, responsible=history.commit_info(commit))
         return finding
 
     return tuple(replace(profile, findings=tuple(map(explained, profile.findings))) for profile in result.profiles)
@@ -282,7 +279,7 @@ def _explain_changes(result: FlagAudit, base: Revisions) -> Iterator[FlagDrift]:
             commit = removals.get(change.flag)
         elif change.kind != "pass":
             commit = _changer(history.repo, base.commit, result.upstream, change)
-        yield replace(change, commit=commit, responsible=commit_info(history, commit)) if commit else change
+        yield replace(change, commit=commit, responsible=history.commit_info(commit)) if commit else change
 
 
 def _removals(repo: Repo, revision: str, names: Collection[str]) -> dict[str, str]:

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xlapatch.carry.revisions import CommitInfo
 from xlapatch.errors import did_you_mean
 from xlapatch.flags.arguments import PASS_LISTS, UNKNOWN, VARIABLE, FlagArgument, SplitFlags, split_flags, split_text
 from xlapatch.flags.definitions import FlagChoices, FlagDefinition
 from xlapatch.flags.written import WrittenFlags, WrittenText, flags_in_commands, is_libtpus
-from xlapatch.series.status.report import CommitInfo
 
 _SHOWN_UNKNOWN = "<unknown>"
 _HARMLESS = ("no-op", "deprecated", "duplicate", "foreign", "no-space")

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from xlapatch.carry.blame import responsible_commit
 from xlapatch.carry.change import carry_change
 from xlapatch.carry.rebuild import rebuild
-from xlapatch.carry.revisions import Revisions
+from xlapatch.carry.revisions import CommitInfo, Revisions
 from xlapatch.carry.series import Carrier
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, Conflict, MergeResult, Method, Note, RebuiltPatch, Verdict
@@ -36,8 +37,6 @@ from xlapatch.rebase.stop import (
 )
 from xlapatch.series.load import Series
 from xlapatch.series.rewrite import rewrite
-from xlapatch.series.status.report import CommitInfo
-from xlapatch.series.status.survey import commit_info, responsible_commit
 from xlapatch.system.trees import Change, FileChange, Tree
 
 _AND_UPSTREAM = "upstream and "
@@ -401,7 +400,7 @@ class Decider:
     def _taking_commit(self, carried: CarriedPatch) -> CommitInfo | None:
         taken_by = carried.taken_by
         if taken_by and taken_by.commit and not taken_by.reverted_by:
-            return commit_info(self._history, taken_by.commit)
+            return self._history.commit_info(taken_by.commit)
         return None
 
     # Disabled patches are not in the target, and may be at an old base while the ones around them have moved on.

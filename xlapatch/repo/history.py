@@ -2,13 +2,17 @@
 
 import os
 import re
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
+from typing import TypeVar
 
 from xlapatch.repo.objects import SUBMODULE, Blob, Repo, tidy_mode
 from xlapatch.system.trees import Change, change_between
 
+T = TypeVar("T")
 _LEAST_BATCH = 500
 _MOST_PROCESSES = 4
 Changes = dict[str, tuple[Blob | None, Blob | None]]
@@ -152,3 +156,10 @@ def versions_of(repo: Repo, path: str, tip: str, stop: str | None = None) -> lis
     words = repo.git.run("log", *form, *plain, span, "--", path)
     found = re.findall(rb"^([0-9a-f]{40,64})\n+:(\d+) \d+ (\w+)", words, re.MULTILINE)
     return [(commit.decode(), _blob(oid, mode)) for commit, mode, oid in found]
+
+
+def first_true(items: Sequence[T], holds: Callable[[T], bool]) -> int:
+    """Bisect commits or versions for the index of the first that `holds` for, or else return `len(items)`."""
+    # Halving a power of two tests the same items again when more have been added, so the memo knows the answers.
+    indexes = range(2 ** len(items).bit_length() - 1)
+    return bisect_left(indexes, True, key=lambda index: index >= len(items) or holds(items[index]))

@@ -113,7 +113,7 @@ def ensure_xla(series: Series, folder: Path, *, dry_run: bool) -> None:
     tell(f"Cloning {public(xla.url)} into {folder}, at {xla.base[:12]}.")
     remote.clone(xla.url, folder, xla.base)
     # Imported late, since only a first `apply` needs it, and it would slow every other.
-    from xlapatch.series.status.survey import survey
+    from xlapatch.series.survey import survey
 
     tell("Downloading the history of the files that the series touches.")  # `status` stays off the network.
     repo = Repo(folder, may_fetch=True)

@@ -163,7 +163,7 @@ def _merged_back(edits: Change, tree: Overlay, way_back: FileHistories | None, o
     """Merge the edits onto `tree`. A merge that needs review will do, since `_prove` checks the result."""
     target = TargetTree(tree, way_back)
     if way_back:  # A file that the series made has no history to be followed along.
-        checked_out = way_back.commit_range.start_tree
+        checked_out = way_back.start_tree
         paths = [file.old_path for file in edits if file.old and not checked_out.blob(file.old_path)]
         made = tuple(FileChange(path, path, None, file) for path in paths if (file := tree.get(path)))
         target.accept(made, made)

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from xlapatch.carry.checks.renames import Vote, agreed, aliased, is_converted_macro, is_renamed, substitutions
 from xlapatch.carry.history import FileHistories, FileVersion
-from xlapatch.repo.history import CommitStep
+from xlapatch.repo.history import CommitStep, first_true
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.languages import GENERATORS, HEADERS, SUFFIXES, Language
 from xlapatch.source.names import Source, source_of
-from xlapatch.system.bisection import first_true
 
 _MOST_FILES_READ = 60
 _ENOUGH_USES = 30
@@ -31,7 +30,7 @@ class History:
 
     def __init__(self, histories: FileHistories) -> None:
         self._histories = histories
-        self.commits = histories.commit_range
+        self.commits = histories
         self.text = self.commits.text
         self._recall = self.commits.repo.memo.recall
 

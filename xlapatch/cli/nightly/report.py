@@ -13,11 +13,11 @@ from xml.etree import ElementTree
 
 from xlapatch.automation import night as names
 from xlapatch.automation.night import QUICK_BUILD, QUICK_TEST, STAGES, Night, NightlyFolder, StageState
+from xlapatch.carry.revisions import CommitInfo
 from xlapatch.carry.verdicts import Verdict
 from xlapatch.cli.output import junit, markup
 from xlapatch.cli.output.tables import commit_line
 from xlapatch.cli.output.terminal import SCHEMA, command_line, tidy_path
-from xlapatch.series.status.report import CommitInfo
 from xlapatch.system.folder import replace_file
 from xlapatch.system.store import plain
 

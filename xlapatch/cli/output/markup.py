@@ -2,9 +2,9 @@
 
 import re
 
+from xlapatch.carry.revisions import CommitInfo
 from xlapatch.cli.output.tables import colour_of
 from xlapatch.cli.output.terminal import printable
-from xlapatch.series.status.report import CommitInfo
 
 
 def text(words: str) -> str:

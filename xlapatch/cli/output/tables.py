@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import takewhile, zip_longest
 from typing import NamedTuple
 
+from xlapatch.carry.revisions import CommitInfo
 from xlapatch.carry.verdicts import Conflict
 from xlapatch.cli.output.terminal import paint, printable, say, width
-from xlapatch.series.status.report import CommitInfo
 
 _COLOURS = {
     "green": "clean merged unchanged rewritten compiles passes passed",

@@ -12,7 +12,7 @@ from xlapatch.rebase.move import Rebase
 from xlapatch.repo.history import is_shallow
 from xlapatch.repo.remote import web_page
 from xlapatch.series.rule import NEW_CHECKSUM, OLD_CHECKSUM
-from xlapatch.series.status.report import summary_of
+from xlapatch.series.status import summary_of
 from xlapatch.series.write import SeriesEdit
 from xlapatch.system.folder import replace_file
 from xlapatch.system.text import decode

@@ -32,7 +32,7 @@ from xlapatch.rebase.move import Rebase
 from xlapatch.rebase.scratch import ScratchFolder
 from xlapatch.rebase.stop import diff_lines
 from xlapatch.series.rule import stale_jax_ref
-from xlapatch.series.status.report import describe, summary_of
+from xlapatch.series.status import describe, summary_of
 from xlapatch.series.write import SeriesEdit
 from xlapatch.system.cache import CacheFolder, name_for
 from xlapatch.system.store import Format

@@ -10,7 +10,7 @@ from xlapatch.cli.output.tables import place_of
 from xlapatch.cli.output.terminal import command_line, count
 from xlapatch.cli.status import report
 from xlapatch.cli.status.report import Status
-from xlapatch.series.status.report import PatchStatus
+from xlapatch.series.status import PatchStatus
 
 _LINE_KINDS = {"+": "added", "-": "removed", " ": "context"}
 

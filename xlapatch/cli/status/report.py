@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xlapatch.carry.revisions import CommitInfo
 from xlapatch.carry.verdicts import Method, Verdict
 from xlapatch.checkout.open import Condition, Holds
 from xlapatch.cli.output.terminal import count, tidy_path
 from xlapatch.errors import Problem
-from xlapatch.series.status.report import CommitInfo, PatchStatus, Survey
+from xlapatch.series.status import PatchStatus, Survey
 from xlapatch.series.upstream import Upstream
 from xlapatch.system.text import some
 

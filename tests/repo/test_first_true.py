@@ -1,6 +1,6 @@
 import pytest
 
-from xlapatch.system.bisection import first_bad, first_true
+from xlapatch.repo.history import first_true
 
 
 @pytest.mark.parametrize("count", range(10))
@@ -16,7 +16,3 @@ def test_a_few_more_items_do_not_change_which_are_tested():
         return asked
 
     assert tested(100) == tested(120)
-
-
-def test_positions_that_cannot_be_tested_leave_a_range():
-    assert first_bad(20, lambda position, _: range(6, 10) if 6 <= position < 10 else position >= 8) == (5, 10)

@@ -11,18 +11,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from xlapatch.carry.blame import responsible_position
+from xlapatch.carry.blame import responsible_commit, touches
 from xlapatch.carry.history import FileHistories
-from xlapatch.carry.revisions import Revisions, UpstreamHistory
+from xlapatch.carry.revisions import CommitInfo, Revisions, UpstreamHistory
 from xlapatch.carry.series import Carrier, carry_series
-from xlapatch.carry.timeline import touches
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch, TakenBy, Verdict
 from xlapatch.diffs.lines import key_of, texts_of
-from xlapatch.repo.history import CommitStep, is_shallow
+from xlapatch.repo.history import is_shallow
 from xlapatch.repo.objects import MissingObject
-from xlapatch.repo.remote import commit_link
 from xlapatch.series.load import Series
-from xlapatch.series.status.report import CommitInfo, Event, PatchStatus, Survey, describe
+from xlapatch.series.status import Event, PatchStatus, Survey, describe
 from xlapatch.system.trees import Change
 from xlapatch.system.workers import Job, Workers
 
@@ -41,40 +39,6 @@ def survey(series: Series, revisions: Revisions, progress: Callable[[str], None]
     return _Surveyor(series, revisions, history, histories, progress).run()
 
 
-def commit_info(history: UpstreamHistory, oid: str, *, undone: bool = False) -> CommitInfo:
-    def read() -> tuple[str, str, str]:
-        commit = history.repo.commit(oid)
-        return commit.subject, commit.author, commit.date
-
-    return CommitInfo(oid, *history.repo.memo.recall(("commit", oid), read), commit_link(history.url, oid), undone)
-
-
-def _step_info(history: UpstreamHistory, step: CommitStep) -> CommitInfo | None:
-    return commit_info(history, step.commit, undone=step.undoes) if step.commit else None
-
-
-def responsible_commit(
-    carried: CarriedPatch, earlier: Sequence[CarriedPatch], revisions: Revisions
-) -> CommitInfo | None:
-    """Find the commit that took the patch, that broke it, or that made it need a merge."""
-    if not revisions.history or not carried.written or carried.verdict in (Verdict.BLOCKED, Verdict.OFF):
-        return None
-    histories = revisions.histories(carried.written.base)
-    if not histories or not histories.commit_range.steps:
-        return None
-    commit_range, taken_by = histories.commit_range, carried.taken_by
-    removers = [stale.commit for stale in carried.attempt.stale_names if stale.commit]
-    if carried.verdict is not Verdict.CONFLICT and taken_by and (oid := taken_by.reverted_by or taken_by.commit):
-        return commit_info(revisions.history, oid)
-    if removers and carried.change:
-        position = commit_range.position_of(removers[0])
-    elif carried.verdict is Verdict.CLEAN:
-        return None
-    else:
-        position = responsible_position(carried, earlier, histories)
-    return _step_info(revisions.history, commit_range.step_to(position)) if position else None
-
-
 class _Surveyor:
     def __init__(
         self,
@@ -89,7 +53,7 @@ class _Surveyor:
         self._history = history
         self._histories = histories
         self._progress = progress
-        self._range = histories.commit_range
+        self._range = histories
         self._repo = history.repo
         self._written = series.rebuild(revisions)
         self._carry = partial(carry_series, series.manifest.patches, self._written, series.on)
@@ -139,13 +103,13 @@ class _Surveyor:
         if not carried.written or carried.verdict is Verdict.OFF:
             return status
         histories = self._revisions.histories(carried.written.base)
-        if not histories or not histories.commit_range.steps:
+        if not histories or not histories.steps:
             return status
         taken_by = carried.taken_by or TakenBy(None, ())
         responsible = responsible_commit(carried, earlier, self._revisions)
         commit = responsible.commit if responsible else None
         taker, reverter = (
-            commit_info(self._history, oid) if oid else None for oid in (taken_by.commit, taken_by.reverted_by)
+            self._history.commit_info(oid) if oid else None for oid in (taken_by.commit, taken_by.reverted_by)
         )
         timeline = self._timeline(carried, taken_by, commit, histories)
         return replace(
@@ -155,7 +119,7 @@ class _Surveyor:
     def _timeline(
         self, carried: CarriedPatch, taken_by: TakenBy, responsible: str | None, histories: FileHistories
     ) -> tuple[Event, ...]:
-        commit_range = histories.commit_range
+        commit_range = histories
         last = len(commit_range.steps)
         marks = {taken_by.commit: "took a part, or resembles it"}
         if carried.verdict is Verdict.UPSTREAMED:  # From then on the code is upstream's, so the timeline ends there.
@@ -172,7 +136,7 @@ class _Surveyor:
         for position, what in touches(carried.original, histories):
             if position <= last:
                 events[position].append(what)
-        commits = {at: _step_info(self._history, commit_range.step_to(at)) for at in sorted(filter(None, events))}
+        commits = {at: self._history.step_info(commit_range.step_to(at)) for at in sorted(filter(None, events))}
         return tuple(Event(commit, tuple(events[position])) for position, commit in commits.items() if commit)
 
     def _newest_carrying(self, patches: Sequence[PatchStatus]) -> CommitInfo | None:
@@ -188,7 +152,7 @@ class _Surveyor:
             except MissingObject:
                 return None
             if found is None:
-                return commit_info(self._history, commit)
+                return self._history.commit_info(commit)
             culprits = found
         return None
 

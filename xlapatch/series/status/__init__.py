@@ -1,1 +1,0 @@
-"""Finds what upstream did to each patch of a series."""
