@@ -94,10 +94,13 @@ class Internal(XlapatchError):
     cause = "internal"
 
 
-def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
-    """Return a hint that names the choice nearest to `word`."""
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str | None = None) -> str:
+    """Return a hint that names the choice nearest to `word`. If none is near, it is `otherwise`, or lists them all."""
     import difflib
 
-    if nearest := difflib.get_close_matches(word, list(choices), n=1):
+    choices = list(choices)
+    if nearest := difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean '{nearest[0]}'?"
+    if otherwise is None:
+        return f"Use one of: {', '.join(choices)}."
     return otherwise

@@ -11,6 +11,7 @@ from world import git, write
 from xlapatch.automation import steps
 from xlapatch.automation.steps import run_step
 from xlapatch.cli.main import main
+from xlapatch.system.processes import Captured
 
 
 def run_step_here(command, log, environment, stdout=None, **options):
@@ -24,7 +25,7 @@ def run_step_here(command, log, environment, stdout=None, **options):
         code = main(words)
     steps.write_log(log, err.getvalue())
     os.write(stdout, out.getvalue().encode())
-    return steps.StepResult(code, err.getvalue())
+    return Captured(code, err.getvalue().splitlines())
 
 
 @pytest.fixture

@@ -201,10 +201,12 @@ class _Trials:
         targets = "cpu" if self.options.quick == "cpu" else "cpu,gpu-compile"
         command = self._command or [*processes.XLAPATCH, "test", "--target", targets]
         environment.pop(remote.TOKEN, None)  # The command runs upstream's code, and the checkout is complete.
-        code, tail = run_step(command, log, environment, cwd=self._work.xla)
+        step = run_step(command, log, environment, cwd=self._work.xla)
+        code = step.code
+        assert code is not None
         if not self._command or os.path.basename(command[0]) == "xlapatch":
             if code == Internal.exit_code or (self.options.quick and code == BadInput.exit_code):
-                raise Unavailable(f"xlapatch could not run the command: {tail}", _GO_ON, str(log))
+                raise Unavailable(f"xlapatch could not run the command: {step.tail}", _GO_ON, str(log))
             if self.options.quick and code == Unavailable.exit_code:
                 return replace(trial, why="the command could not run on the quick build")
         if code in (126, 127):

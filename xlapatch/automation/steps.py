@@ -4,12 +4,12 @@ import json
 import os
 import signal
 import tempfile
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from xlapatch.builds import built, install
 from xlapatch.builds.python import find_python
@@ -19,6 +19,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.repo.remote import TOKEN, offer_token, own_clone
 from xlapatch.series.load import Series
 from xlapatch.system import processes
+from xlapatch.system.processes import Captured
 from xlapatch.system.secrets import hide
 from xlapatch.system.text import decode
 
@@ -96,23 +97,9 @@ def write_log(log: Path, text: str) -> None:
         print(hide(text), file=stream)
 
 
-class StepResult(NamedTuple):
-    code: int
-    tail: str
-    """The last lines that it logged."""
-
-
-def run_step(command: Sequence[str | Path], log: Path, environment: Mapping[str, str], **options: Any) -> StepResult:
-    """Run `command`, with the options of `processes.run`, and add what it prints to `log`."""
-    tail = deque[str](maxlen=12)
-
-    def on_line(line: str) -> None:
-        tail.append(line)
-        write_log(log, line)
-
-    code = processes.run(command, on_line, env=environment, tied=True, **options)
-    assert code is not None
-    return StepResult(code, "\n".join(tail))
+def run_step(command: Sequence[str | Path], log: Path, environment: Mapping[str, str], **options: Any) -> Captured:
+    """Run `command`, with the options of `processes.capture`, and add what it prints to `log`."""
+    return processes.capture(command, partial(write_log, log), env=environment, tied=True, **options)
 
 
 class NoReport(Unavailable):
@@ -133,7 +120,7 @@ def run_xlapatch(command: str, options: Sequence[str | Path], log: Path, environ
     if "exit" in report:
         errors = report.get("errors", ())
         problems = [Problem(item["message"], item["hint"], item["where"], item["cause"] == NETWORK) for item in errors]
-        _ERRORS.get(step.code, Internal).raise_for(problems)
+        _ERRORS.get(report["exit"], Internal).raise_for(problems)
     failure = report.get("failure")
     if failure and failure["cause"] == NETWORK:
         raise Unavailable(failure["text"].partition("\n")[0], network=True)

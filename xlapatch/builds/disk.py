@@ -4,8 +4,9 @@ import contextlib
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from xlapatch.builds import installed
@@ -21,68 +22,44 @@ _BAZEL_STORES = ("ac", "cas", f"{DOWNLOADS}/content_addressable")
 _FINGERPRINT = re.compile("[0-9a-f]{12}")
 
 
-@dataclass(frozen=True)
-class Part:
-    folders: tuple[CacheFolder, ...]
-    holds: str
-
-
-def _last(folder: CacheFolder) -> str:
-    return f"the last {folder.value[1]}"
-
-
 _NAMED = {
-    "builds": Part((CacheFolder.BUILDS,), f"wheels, plugins and logs of {_last(CacheFolder.BUILDS)} builds"),
-    "environments": Part(
-        (CacheFolder.ENVIRONMENTS, CacheFolder.PACKAGES, CacheFolder.CURRENT),
-        f"each manifest's installed build, and {_last(CacheFolder.ENVIRONMENTS)} that were used",
-    ),
-    "wheels": Part((CacheFolder.WHEELS, CacheFolder.SYMBOLS), f"{_last(CacheFolder.WHEELS)} TensorFlow wheels"),
-    "bazel": Part(
-        (CacheFolder.BAZEL,), f"Bazel's disk cache, cut to --cache-limit ({BAZEL_GIGABYTES} GB) by each build"
-    ),
-    "compilation": Part(
-        (CacheFolder.COMPILATION,), f"JAX's executables for {_last(CacheFolder.COMPILATION)} builds run"
-    ),
-    "clones": Part((CacheFolder.WORK, CacheFolder.JAX_CLONES), "the clones of nightly, bisect and --jax-ref"),
+    "builds": [CacheFolder.BUILDS],
+    "environments": [CacheFolder.ENVIRONMENTS, CacheFolder.PACKAGES, CacheFolder.CURRENT],
+    "wheels": [CacheFolder.WHEELS, CacheFolder.SYMBOLS],
+    "bazel": [CacheFolder.BAZEL],
+    "compilation": [CacheFolder.COMPILATION],
+    "clones": [CacheFolder.WORK, CacheFolder.JAX_CLONES],
 }
-_REST = tuple(folder for folder in CacheFolder if not any(folder in part.folders for part in _NAMED.values()))
-PARTS = {**_NAMED, "results": Part(_REST, "headers, compiled objects and the answers of status and check")}
+PARTS = {**_NAMED, "results": [folder for folder in CacheFolder if folder not in chain(*_NAMED.values())]}
+"""The folders of each part of the cache, as the user sees it."""
 
 
-@dataclass(frozen=True)
-class Usage:
-    name: str
-    bytes: int
-    holds: str
-    folders: tuple[str, ...]
-
-
-def usage() -> list[Usage]:
-    """Measure each part of the cache. A file with several hard links counts once."""
-    seen: set[tuple[int, int]] = set()
-    found = []
-    for name, part in PARTS.items():
-        size = 0
-        for _, status in (file for folder in part.folders for file in _files(folder.path)):
-            if (status.st_dev, status.st_ino) not in seen:
-                seen.add((status.st_dev, status.st_ino))
-                size += status.st_size
-        found.append(Usage(name, size, part.holds, tuple(str(folder.path) for folder in part.folders)))
+def sizes() -> Counter[str]:
+    """Measure each part of the cache in bytes. A file with several hard links counts once."""
+    seen = set()
+    found = Counter[str]()
+    for name, folders in PARTS.items():
+        for folder in folders:
+            for _, status in _files(folder.path):
+                inode = status.st_dev, status.st_ino
+                if inode not in seen:
+                    seen.add(inode)
+                    found[name] += status.st_size
     return found
 
 
 def _files(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
     for parent, _, names in os.walk(folder):
         for name in names:
+            path = Path(parent, name)
             with contextlib.suppress(FileNotFoundError):
-                yield Path(parent, name), os.lstat(os.path.join(parent, name))
+                yield path, path.lstat()
 
 
 def clear(names: Collection[str]) -> list[Path]:
     """Empty these parts of the cache, and return the entries that stay because a command or a program is using them."""
     kept: list[Path] = []
-    for folder in (folder for name in names for folder in PARTS[name].folders):
+    for folder in (folder for name in names for folder in PARTS[name]):
         spared = _foreign(folder) | _needed(folder)
         kept += [entry for entry in folder.entries() if entry not in spared and not cache.delete(entry)]
     return kept

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from xlapatch.carry.blame import owner_of, touching
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.errors import NETWORK, Unavailable
+from xlapatch.system.processes import TAIL_LINES
 from xlapatch.system.trees import Tree
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -21,7 +23,6 @@ _MOST_LINES = 30
 _IN_XLA = re.compile(r"(?:.*/)?external/xla[~+]?/(?:\./)?(.+)")
 _BAZEL_ERROR = re.compile(r"ERROR: (?:(?P<path>[^:]+):(?P<line>\d+):\d+: )?")
 _FROM_THE_ROOT = ("xla/", "third_party/tsl/")
-_TAIL = 12
 _BUILD_PY_GIVES_UP = "\nTraceback (most recent call last):"  # Bazel indents its own.
 _NETWORK_FAILED = re.compile(
     r"Error downloading|Unknown host|Could not resolve host|Connection (reset|refused|timed out)|Read timed out"
@@ -34,21 +35,17 @@ _MACHINE_LACKS = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     path: str
-    """As the compiler printed it."""
     line: int
 
 
-@dataclass(frozen=True)
-class Diagnostic:
-    place: Place
+class Diagnostic(NamedTuple):
+    places: list[Place]
+    """Where the error is, and then what led there, nearest first: instantiations, macro uses and notes, includes."""
     message: str
     text: str
     """The error with its excerpt and notes."""
-    related: tuple[Place, ...] = ()
-    """What led there, nearest first: instantiations, macro uses and notes, then includes."""
 
 
 @dataclass(frozen=True)
@@ -68,24 +65,24 @@ class Failure:
 def explain(message: str, log: Sequence[str], root: Path, patched: Tree, outcomes: Sequence[CarriedPatch]) -> Failure:
     """Find the first error in `log`. `root` is the checkout, and `patched` its files as the compiler saw them."""
     if error := first_error(log):
-        text, places = error.text, [error.place, *error.related]
+        text, places = error.text, error.places
         machine_lacks = "No space left on device" in error.message
     else:
         text, places = _bazel_error(log)
         machine_lacks = bool(_MACHINE_LACKS.search(text))
-    failure = Failure(message, text)
     if machine_lacks:
-        return replace(failure, cause=Unavailable.cause)
-    inside = [Place(path, place.line) for place in places if (path := _in_xla(place.path, root, patched))]
-    for place in inside:
-        file = patched.get(place.path)
-        if file and (patch := owner_of(outcomes, place.path, place.line, file.data)):
-            return Failure(message, text, place.path, place.line, patch, touching(outcomes, place.path))
-    if not error and _NETWORK_FAILED.search(text) and not _SERVER_ANSWERED.search(text):
-        failure = replace(failure, cause=NETWORK)
+        return Failure(message, text, cause=Unavailable.cause)
+    inside = [Place(path, line) for printed, line in places if (path := _in_xla(printed, root, patched))]
+    for path, line in inside:
+        file = patched.get(path)
+        if file and (patch := owner_of(outcomes, path, line, file.data)):
+            return Failure(message, text, path, line, patch, touching(outcomes, path))
+    failure = Failure(message, text)
     if inside:
-        first = inside[0]
-        return replace(failure, path=first.path, line=first.line, touched_by=touching(outcomes, first.path))
+        path, line = inside[0]
+        failure = Failure(message, text, path, line, touched_by=touching(outcomes, path))
+    if not error and _NETWORK_FAILED.search(text) and not _SERVER_ANSWERED.search(text):
+        return replace(failure, cause=NETWORK)
     return failure
 
 
@@ -101,7 +98,7 @@ def first_error(output: Sequence[str]) -> Diagnostic | None:
             shown = [line, *takewhile(_goes_on, lines)]
             notes = map(_place, filter(None, map(_MESSAGE.fullmatch, shown[1:])))
             text = "\n".join(line for line in shown[:_MOST_LINES] if not _INCLUDED.match(line))
-            return Diagnostic(_place(message), message["text"], text, (*notes, *reversed(leading)))
+            return Diagnostic([_place(message), *notes, *reversed(leading)], message["text"], text)
         elif message["kind"] == "warning":
             leading = []
         elif message["kind"] != "note":
@@ -130,11 +127,11 @@ def _bazel_error(log: Sequence[str]) -> tuple[str, list[Place]]:
     lines = [plain(line) for line in log]
     for index, line in enumerate(lines):
         if found := _BAZEL_ERROR.match(line):
-            text = "\n".join(lines[index : index + _TAIL]).partition(_BUILD_PY_GIVES_UP)[0]
+            text = "\n".join(lines[index : index + TAIL_LINES]).partition(_BUILD_PY_GIVES_UP)[0]
             if found["path"]:
                 return text, [Place(found["path"], int(found["line"]))]
             return text, []
-    return "\n".join(lines[-_TAIL:]), []
+    return "\n".join(lines[-TAIL_LINES:]), []
 
 
 def _in_xla(path: str, root: Path, patched: Tree) -> str | None:

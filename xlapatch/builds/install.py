@@ -1,7 +1,6 @@
 """Puts a build into a virtual environment of its own."""
 
 import shutil
-from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -33,17 +32,21 @@ def install(built: Built, python: Python, wheel: WheelSource | None = None) -> P
         raise Unavailable(f"the wheels are for {record.options.platform}, and this is {python.platform}", hint)
     folder = CacheFolder.ENVIRONMENTS.path / record.fingerprint
     with locked(CacheFolder.ENVIRONMENTS.made()):
-        environment: FullEnvironment | QuickEnvironment = FullEnvironment(folder, built, python)
+        quick = None
         if record.kind is Kind.QUICK:
-            environment = QuickEnvironment(folder, built, python, wheel)
+            quick = QuickEnvironment(folder, built, python, wheel)
         marker = folder / installed.RECORD_NAME
-        if recall_record(marker) == record and (folder / "bin/python").exists() and environment.is_whole():
+        was_installed = recall_record(marker) == record and (folder / "bin/python").exists()
+        if was_installed and (quick.is_whole() if quick else installed.of_python(folder)):
             folder.touch()
             return folder
         tell(f"Installing {record.version} into {folder}.")
         shutil.rmtree(folder, ignore_errors=True)
         try:
-            environment.fill()
+            if quick:
+                quick.fill()
+            else:
+                _install_wheels(built, python, folder)
             write_record(record, marker)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
@@ -57,27 +60,18 @@ def _machine(platform: str) -> tuple[str, str]:
     return platform.partition("-")[0], platform.rpartition("-")[2]
 
 
-@dataclass(frozen=True)
-class FullEnvironment:
-    """Installs a full build's wheels with pip, and imports them."""
-
-    folder: Path
-    built: Built
-    python: Python
-
-    def is_whole(self) -> bool:
-        return installed.of_python(self.folder) is not None
-
-    def fill(self) -> None:
-        record, inside = self.built.record, self.folder / "bin/python"
-        wheels = []
-        for wheel in record.wheels:
-            wheels.append(str(self.built.folder.absolute() / wheel.file))
-            if fnmatch(wheel.package, "jax_cuda*_plugin"):  # CUDA's libraries come as wheels too.
-                wheels[-1] += "[with-cuda]"
-        make_environment(self.python, self.folder)
-        command = pip_command("install", *wheels, python=inside)
-        install_step(command, Unavailable, "pip cannot install the wheels and what they need")
-        found = install_step([inside, "-I", "-c", _IMPORT], Refused, "the wheels install, but cannot be imported")
-        if record.version not in found:
-            raise Refused(f"pip installed jaxlib {' '.join(found[-1:])}, not {record.version}", "Check pip's settings.")
+def _install_wheels(built: Built, python: Python, folder: Path) -> None:
+    """Install a full build's wheels with pip, and import them."""
+    record, inside = built.record, folder / "bin/python"
+    wheels = []
+    for wheel in record.wheels:
+        requirement = str(built.folder.absolute() / wheel.file)
+        if fnmatch(wheel.package, "jax_cuda*_plugin"):  # CUDA's libraries come as wheels too.
+            requirement += "[with-cuda]"
+        wheels.append(requirement)
+    make_environment(python, folder)
+    command = pip_command("install", *wheels, python=inside)
+    install_step(command, Unavailable, "pip cannot install the wheels and what they need")
+    found = install_step([inside, "-I", "-c", _IMPORT], Refused, "the wheels install, but cannot be imported")
+    if record.version not in found:
+        raise Refused(f"pip installed jaxlib {' '.join(found[-1:])}, not {record.version}", "Check pip's settings.")

@@ -7,6 +7,7 @@ word is quoted here in the one way that both read alike, and a word for which th
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,10 +15,11 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from xlapatch.bazel.jax import MODULE, rc_files
+from xlapatch.bazel.jax import rc_files
 from xlapatch.bazel.pins import reader_of
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.series.jax_patches import JaxPatches, read_jax_patches
+from xlapatch.system import processes
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.text import decode
 
@@ -30,6 +32,7 @@ WHEELS = {
     "cuda": ("jaxlib", "jax-cuda-plugin", "jax-cuda-pjrt", "jax"),
     "rocm": ("jaxlib", "jax-rocm-plugin", "jax-rocm-pjrt", "jax"),
 }
+_BAZEL_SECONDS = 300  # Bazelisk may download Bazel first.
 _NEW_WHEEL_RULE = Version("0.7.1")
 _ROCM_OPTIONS = "build/rocm/rocm.bazelrc"
 _ROCM_WHEEL = "rocm_release_wheel"
@@ -65,14 +68,11 @@ _NEUTRAL = re.compile(
 class JaxCheckout:
     root: Path
     version: Version
-    bazel: str | None
+    bazel: str
+    """The version in its .bazelversion, if it has one."""
     pythons: tuple[str, ...]
     """Those that it has locked requirements for, as build.py spells them."""
     patches: JaxPatches
-
-    @property
-    def uses_bzlmod(self) -> bool:
-        return self.patches.rule_file == MODULE
 
 
 def open_jax(folder: Path, options: Sequence[str] = (), startup_options: Sequence[str] = ()) -> JaxCheckout:
@@ -84,12 +84,10 @@ def open_jax(folder: Path, options: Sequence[str] = (), startup_options: Sequenc
         raise Unavailable(f"JAX {version} is too old: xlapatch builds {OLDEST} and newer", hint, str(folder))
     if not (root / SCRIPT).is_file():
         raise Unavailable(f"{folder} has no {SCRIPT}", "Pass --jax with a full checkout of JAX's repository.")
-    bazel = _text(root / ".bazelversion").split()
+    bazel = next(iter(_text(root / ".bazelversion").split()), "")
     locks = filter(None, map(_LOCK.fullmatch, sorted(os.listdir(root / "build"))))
     pythons = tuple(lock[1].replace("_", ".", 1).replace("_", "-") for lock in locks)
-    return JaxCheckout(
-        root, version, next(iter(bazel), None), pythons, read_jax_patches(root, options, startup_options)
-    )
+    return JaxCheckout(root, version, bazel, pythons, read_jax_patches(root, options, startup_options))
 
 
 def _text(path: Path) -> str:
@@ -110,9 +108,9 @@ def _version(root: Path) -> Version:
 class FullOptions:
     jax: Path
     backend: str
-    bazel_options: tuple[str, ...]
-    startup_options: tuple[str, ...]
-    build_options: tuple[str, ...]
+    bazel_options: Sequence[str]
+    startup_options: Sequence[str]
+    build_options: Sequence[str]
     """Those for build.py."""
     disk_cache: bool
     python: str | None
@@ -128,7 +126,34 @@ class FullOptions:
         return (*rc_files, *(option for option in self.bazel_options if not _NEUTRAL.fullmatch(option)))
 
 
-def joined(words: Sequence[str]) -> tuple[str, ...]:
+def locate_bazel(given: str | None) -> str | None:
+    found = shutil.which(given or "bazelisk") or shutil.which(given or "bazel")
+    return found and os.path.abspath(found)
+
+
+def bazel_version(path: str | None, given: str | None, jax: JaxCheckout) -> str:
+    """Raise unless Bazel will do for this JAX. Left to itself, build.py would quietly download another."""
+    hint = f"Install Bazelisk or Bazel {jax.bazel or 7}, and put it on the PATH or pass --bazel FILE."
+    if given and not path:
+        raise Unavailable(f"{given} is not a program that can be run", hint)
+    if not path:
+        raise Unavailable("Bazel is not installed", hint)
+    code, lines = processes.capture([path, "--version"], cwd=jax.root, timeout=_BAZEL_SECONDS)
+    found = re.search(r"^bazel (\d+\.\d+\.\d+)", "\n".join(lines), re.MULTILINE)
+    if code != 0 or not found:
+        raise Unavailable(f"{path} does not tell a Bazel version: {' '.join(lines[-2:]) or 'it prints nothing'}", hint)
+    have, need = _numbers(found[1]), _numbers(jax.bazel)
+    if need and (have[0] != need[0] or have < need):
+        wanted = f"{jax.bazel} or a later {need[0]}.x"
+        raise Unavailable(f"{path} is Bazel {found[1]}, and JAX {jax.version} needs {wanted}", hint)
+    return found[1]
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+def joined(words: Sequence[str]) -> list[str]:
     """Write `--jobs 4` as `--jobs=4`, since build.py puts each word on a line of its own."""
     options: list[str] = []
     for word in words:
@@ -136,7 +161,7 @@ def joined(words: Sequence[str]) -> tuple[str, ...]:
             options[-1] = {"-c": "--compilation_mode", "-j": "--jobs"}.get(options[-1], options[-1]) + f"={word}"
         else:
             options.append(word)
-    return tuple(options)
+    return options
 
 
 def option_problems(choices: FullOptions) -> Iterator[Problem]:
@@ -195,7 +220,13 @@ def build_command(
     override = f"--override_module=xla={xla}"
     # build.py reads the version back out of these two options to find the wheels. Set otherwise, it copies none.
     stamp = ("--repo_env=ML_WHEEL_TYPE=release", f"--repo_env=ML_WHEEL_VERSION_SUFFIX={suffix}")
-    options = (*_defaults(choices), *choices.bazel_options, override, *stamp)
+    # These go before the user's, so that the user's can undo them.
+    defaults = ["--incompatible_strict_action_env"]  # Otherwise the PATH is part of every action's key in the cache.
+    if choices.disk_cache:
+        defaults.append(f"--disk_cache={CacheFolder.BAZEL.path}")
+    if any(re.fullmatch("--remote_executor=.+", option) for option in choices.bazel_options):
+        defaults.append("--spawn_strategy=remote,worker,local")  # JAX's `local` would leave the cluster idle.
+    options = (*defaults, *choices.bazel_options, override, *stamp)
     for_script = choices.build_options
     if jax.version < _NEW_WHEEL_RULE:
         for_script = ("--use_new_wheel_build_rule", *for_script)
@@ -210,12 +241,3 @@ def build_command(
         *(f"--bazel_startup_options={shlex.quote(option)}" for option in choices.startup_options),
         *(f"--bazel_options={shlex.quote(option)}" for option in options),
     )
-
-
-def _defaults(choices: FullOptions) -> Iterator[str]:
-    """List the options that go before the user's, so that the user's can undo them."""
-    yield "--incompatible_strict_action_env"  # Otherwise the PATH is part of every action's key in the cache.
-    if choices.disk_cache:
-        yield f"--disk_cache={CacheFolder.BAZEL.path}"
-    if any(re.fullmatch("--remote_executor=.+", option) for option in choices.bazel_options):
-        yield "--spawn_strategy=remote,worker,local"  # JAX's .bazelrc says `local`, which would leave the cluster idle.

@@ -12,7 +12,6 @@ from xlapatch.builds.toolchain.index import pip_lost_network
 from xlapatch.errors import Unavailable, XlapatchError
 from xlapatch.system import processes
 
-_TAIL = 8
 _QUESTIONS = """\
 import importlib.metadata, json, os, sys, sysconfig
 folders = [path for path in sys.path if path.endswith("-packages") and not os.path.isdir(path + "/xlapatch_quick")]
@@ -37,7 +36,7 @@ class Python:
 
 
 def find_python(given: str | None) -> Python:
-    """`given` is an interpreter, a virtual environment, or a version such as 3.12."""
+    """Ask a Python about itself. `given` is an interpreter, a virtual environment, or a version such as 3.12."""
     name = given or sys.executable
     if re.fullmatch(r"3\.\d+(-ft)?", name):
         name = "python" + name.replace("-ft", "t")
@@ -58,9 +57,8 @@ def make_environment(python: Python, folder: Path) -> None:
 
 def install_step(command: Sequence[str | Path], error: type[XlapatchError], message: str) -> list[str]:
     """Run `command` and return its output, or raise `error` with `message` and the end of that output."""
-    lines: list[str] = []
-    if processes.run(command, lines.append, env={**os.environ, "JAX_PLATFORMS": "cpu"}) != 0:
-        tail = "\n".join(lines[-_TAIL:])
+    done = processes.capture(command, env={**os.environ, "JAX_PLATFORMS": "cpu"})
+    if done.code != 0:
         hint = "The wheels are kept. Fix that, then run the command again."
-        raise error(f"{message}:\n{tail}", hint, network=pip_lost_network(lines))
-    return lines
+        raise error(f"{message}:\n{done.tail}", hint, network=pip_lost_network(done.lines))
+    return done.lines

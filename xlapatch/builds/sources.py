@@ -1,8 +1,9 @@
 """Reduces a source folder to a digest that changes whenever a file that Bazel could read does."""
 
 import hashlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 from xlapatch.bazel.jax import CONFIGURATION
@@ -24,21 +25,8 @@ class Snapshot:
     """The files that differ from the commit, by the series or by an edit."""
 
 
-def of_xla(checkout: Checkout, series: Writes, pending: Writes, commit: str | None) -> Snapshot:
-    """The checkout against `commit`, once `pending` is written. `series` tells the patches from the user's edits."""
-    return _snapshot(checkout, commit, series, pending)
-
-
-def of_jax(root: Path) -> Snapshot:
-    return _snapshot(identify(root), commit_of(root), {}, {})
-
-
-def commit_of(root: Path) -> str | None:
-    repo = identify(root).repo
-    return repo.resolve("HEAD") if repo else None
-
-
-def _snapshot(checkout: Checkout, commit: str | None, series: Writes, pending: Writes) -> Snapshot:
+def snapshot(checkout: Checkout, series: Writes, pending: Writes, commit: str | None) -> Snapshot:
+    """Compare the checkout with `commit`, as if `pending` were written. `series` tells the patches from the edits."""
     files = Overlay(FolderTree(checkout.root), pending)
     paths = {*series, *pending, _USER_OPTIONS}
     stock: CommitTree | None = None
@@ -48,19 +36,25 @@ def _snapshot(checkout: Checkout, commit: str | None, series: Writes, pending: W
     else:
         paths.update(_files_in(checkout.root))
 
-    digest, edits, changed = hashlib.sha256(f"{commit} {checkout.prefix}".encode()), [], set()
-    for path in sorted(_sources(paths)):
+    digest = hashlib.sha256(f"{commit} {checkout.prefix}".encode())
+    edits, changed = [], set()
+    for path in sorted(filterfalse(_is_output, paths)):
         found = _identity(_file_or_folder(files, path))
         original = _identity(stock.blob(path)) if stock else None
         if found != original:
             digest.update(repr((path, found)).encode())
             changed.add(path)
-        expected = original
         if path in series:
-            expected = _identity(series[path])
-        if found != expected and (stock or path in series):
+            if found != _identity(series[path]):
+                edits.append(path)
+        elif stock and found != original:
             edits.append(path)
     return Snapshot(digest.hexdigest(), commit, tuple(edits), frozenset(changed))
+
+
+def commit_of(root: Path) -> str | None:
+    repo = identify(root).repo
+    return repo.resolve("HEAD") if repo else None
 
 
 def _identity(file: File | Blob | None) -> tuple[int, str] | None:
@@ -68,7 +62,7 @@ def _identity(file: File | Blob | None) -> tuple[int, str] | None:
 
 
 def _file_or_folder(files: Tree, path: str) -> File | None:
-    """git lists a repository inside the checkout as one entry."""
+    """Read a file. A repository inside the checkout, which git lists as `name/`, is read as a list of its files."""
     if not path.endswith("/"):
         return files.get(path)
     inside = (name for name in files.files_under(path.rstrip("/")) if ".git" not in name.split("/"))
@@ -82,9 +76,8 @@ def _files_in(root: Path) -> Iterator[str]:
             yield from FolderTree(root).files_under(entry.name)
 
 
-def _sources(paths: Collection[str]) -> Iterator[str]:
-    """Without what a build itself leaves in a checkout."""
-    for path in paths:
-        is_output = path == "MODULE.bazel.lock" or (path.startswith(("bazel-", CONFIGURATION)) and "/" not in path)
-        if not is_output and "__pycache__" not in path.split("/"):
-            yield path
+def _is_output(path: str) -> bool:
+    """Return True for what a build itself leaves in a checkout."""
+    if "/" not in path and (path == "MODULE.bazel.lock" or path.startswith(("bazel-", CONFIGURATION))):
+        return True
+    return "__pycache__" in path.split("/")

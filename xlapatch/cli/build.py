@@ -11,22 +11,21 @@ import argparse
 import posixpath
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.builds import built, disk, install, installed
 from xlapatch.builds.built import LOG_NAME, Built, BuiltSource, Kind, Record, distance_text
 from xlapatch.builds.failure import Failure
-from xlapatch.builds.full.build import build
-from xlapatch.builds.full.plan import FullPlan, plan_build
-from xlapatch.builds.jax_build import FullOptions, joined
+from xlapatch.builds.full import build, plan_build
+from xlapatch.builds.jax_build import FullOptions, JaxCheckout, joined
 from xlapatch.builds.python import find_python
 from xlapatch.builds.quick.build import build_quick
 from xlapatch.builds.quick.plan import QuickOptions, QuickPlan, plan_quick
 from xlapatch.builds.quick.replacer import MOST_INCLUDERS
 from xlapatch.builds.toolchain.wheel import WheelSource, locate
 from xlapatch.carry.verdicts import CarriedPatch
-from xlapatch.cli import options, toolchain_options
+from xlapatch.cli import options
 from xlapatch.cli.apply import show_patches
 from xlapatch.cli.output.terminal import (
     count,
@@ -41,6 +40,7 @@ from xlapatch.cli.output.terminal import (
 )
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.system.secrets import hide
+from xlapatch.system.store import plain
 from xlapatch.system.text import some
 
 EXAMPLE = "xlapatch build --quick --install\n  xlapatch build --backend cuda --install -- --jobs=32"
@@ -75,7 +75,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--out", type=Path, metavar="DIR", help="copy the wheels, their record and the log here")
 
     quick = parser.add_argument_group("a quick build")
-    toolchain_options.add_toolchain(quick)
+    options.add_toolchain(quick)
     budget = f"the most files to compile for including a changed header (default: {MOST_INCLUDERS})"
     quick.add_argument("--max-includers", type=options.positive, metavar="N", help=budget)
     quick.add_argument("--no-jax", action="store_true", help="leave out JAX's own patches, and need no JAX checkout")
@@ -113,10 +113,12 @@ def run(args: argparse.Namespace) -> int:
     if args.install and not result.failure:
         environment = install.install(result, find_python(args.python), wheel)
         installed.make_current(manifest, environment)
+    log = result.folder.absolute() / LOG_NAME
     if args.json:
-        _print_json(result, environment)
+        outcome = {"log": log if log.is_file() else None, "environment": environment, "failure": result.failure}
+        print_json(_as_json(result, dry_run=False) | outcome)
     elif result.failure:
-        _show_failure(result.failure, result.folder / LOG_NAME)
+        _show_failure(result.failure, log)
     else:
         _show_build(result, environment, options.repeated(args))
     if result.failure and result.failure.cause == Unavailable.cause:
@@ -154,54 +156,55 @@ def _quick(args: argparse.Namespace) -> tuple[Built | None, WheelSource]:
     if not args.no_jax:
         jax = args.jax or series.manifest.sibling("jax")
     most_includers = args.max_includers or MOST_INCLUDERS
-    toolchain = toolchain_options.toolchain(args)
-    plan = plan_quick(
-        series,
-        options.request(args, series.manifest, may_fetch=not args.dry_run),
-        QuickOptions(jax, args.backend, most_includers, toolchain, args.python, args.nearest_wheel),
-    )
-    result = _earlier_build(args, plan.folder)
+    choices = QuickOptions(jax, args.backend, most_includers, options.toolchain(args), args.python, args.nearest_wheel)
+    plan = plan_quick(series, options.request(args, series.manifest, may_fetch=not args.dry_run), choices)
+    wheel = plan.inputs.choice.wheel
+    earlier = _earlier_build(args, plan.folder)
     if not args.json:
-        _show_quick_plan(plan, dry_run=args.dry_run, cached=bool(result))
+        _show_quick_plan(plan, dry_run=args.dry_run, cached=bool(earlier))
     elif args.dry_run:
-        _print_plan_json(plan, {"sources": sorted(plan.files.sources)}, cached=bool(result))
+        planned = Built(plan.folder, plan.record, bool(earlier))
+        print_json(_as_json(planned, dry_run=True) | {"sources": sorted(plan.files.sources)})
     if args.dry_run:
-        return None, plan.inputs.choice.wheel
+        return None, wheel
     with gauge("Compiling") as progress:
-        return result or build_quick(plan, progress, again=args.rebuild), plan.inputs.choice.wheel
+        return earlier or build_quick(plan, progress, again=args.rebuild), wheel
 
 
 def _full(args: argparse.Namespace) -> Built | None:
     series = options.series(args)
     remote = {"--remote_cache": args.remote_cache, "--remote_executor": args.remote_executor}
     bazel = (*(f"{name}={url}" for name, url in remote.items() if url), *args.bazel_option, *joined(args.passed))
-    if args.min_free is None:
-        args.min_free = MIN_FREE[args.backend]
     choices = FullOptions(
         jax=args.jax or series.manifest.sibling("jax"),
         backend=args.backend,
         bazel_options=bazel,
-        startup_options=tuple(args.bazel_startup_option),
-        build_options=tuple(args.build_option),
+        startup_options=args.bazel_startup_option,
+        build_options=args.build_option,
         disk_cache=not args.no_disk_cache,
         python=args.python,
         bazel=args.bazel,
         allow_mismatch=args.allow_mismatch,
-        min_free=args.min_free,
+        min_free=MIN_FREE[args.backend] if args.min_free is None else args.min_free,
     )
     plan = plan_build(series, options.request(args, series.manifest, may_fetch=not args.dry_run), choices)
-    result = _earlier_build(args, plan.folder)
-    if result:  # Release 1 spelt the version of the same build differently.
-        plan = replace(plan, record=replace(plan.record, version=result.record.version))
+    earlier = _earlier_build(args, plan.folder)
+    planned = Built(plan.folder, plan.record)
+    if earlier:  # Release 1 spelt the version of the same build differently.
+        planned = Built(plan.folder, replace(plan.record, version=earlier.record.version), cached=True)
     command = [hide(word) for word in plan.command]
     if not args.json:
-        _show_full_plan(plan, command, dry_run=args.dry_run, cached=bool(result))
-    elif args.dry_run:
-        _print_plan_json(plan, {"cwd": str(plan.jax.root), "command": command}, cached=bool(result))
+        _show_plan(planned.record, plan.outcomes, plan.request.xla, plan.jax)
+        _line("Wheels", tidy_path(plan.folder) + ", where they are built already" * planned.cached)
+        print()
     if args.dry_run:
+        if args.json:
+            print_json(_as_json(planned, dry_run=True) | {"cwd": plan.jax.root, "command": command})
+        else:
+            _show_command(command, plan.jax.root)
         return None
-    if result:
-        return result
+    if earlier:
+        return earlier
     try:
         with gauge("Building") as progress:
             return build(series, plan, progress, again=args.rebuild)
@@ -215,7 +218,7 @@ def _earlier_build(args: argparse.Namespace, folder: Path) -> Built | None:
     return built.find(folder)
 
 
-def _show_plan(record: Record, outcomes: Sequence[CarriedPatch], xla: Path, jax: Path | None) -> None:
+def _show_plan(record: Record, outcomes: Sequence[CarriedPatch], xla: Path, jax: JaxCheckout | None) -> None:
     if outcomes:
         show_patches(outcomes)
         print()
@@ -225,23 +228,19 @@ def _show_plan(record: Record, outcomes: Sequence[CarriedPatch], xla: Path, jax:
     if record.pin and record.xla.commit != record.pin:
         _line("", f"JAX pins {record.pin[:12]} instead")
     if jax:
-        _line("JAX", f"{tidy_path(jax)} {_source(record.jax)}")
+        _line("JAX", f"{tidy_path(jax.root)} {_source(record.jax)}")
     _line("Version", f"{record.version}, for {record.options.backend} and Python {record.options.python}")
 
 
-def _show_full_plan(plan: FullPlan, command: Sequence[str], *, dry_run: bool, cached: bool) -> None:
-    _show_plan(plan.record, plan.outcomes, plan.request.xla, plan.jax.root)
-    _line("Wheels", tidy_path(plan.folder) + ", where they are built already" * cached)
-    print()
-    if dry_run:
-        say(f"Would run, in {tidy_path(plan.jax.root)}:")
-        words = [printable(shlex.quote(word)) for word in command]
-        print(" \\\n    ".join(["  " + " ".join(words[:4]), *words[4:]]))
+def _show_command(command: Sequence[str], folder: Path) -> None:
+    say(f"Would run, in {tidy_path(folder)}:")
+    words = [printable(shlex.quote(word)) for word in command]
+    print(" \\\n    ".join(["  " + " ".join(words[:4]), *words[4:]]))
 
 
 def _show_quick_plan(plan: QuickPlan, *, dry_run: bool, cached: bool) -> None:
     inputs = plan.inputs
-    _show_plan(plan.record, plan.code.outcomes, plan.code.xla, getattr(inputs.jax, "root", None))
+    _show_plan(plan.record, plan.code.outcomes, plan.code.xla, inputs.jax)
     _line("Wheel", inputs.choice.wheel.name)
     _line("Runs on", f"JAX {inputs.release}, {inputs.why_release}")
     print()
@@ -334,21 +333,8 @@ def _show_failure(failure: Failure, log: Path) -> None:
     say(f"The full log is {tidy_path(log)}")
 
 
-def _record_json(record: Record) -> dict[str, object]:
-    """Return the record as JSON, where `patches` is the order in which they go on, as `apply --jax` lists it."""
-    fields = asdict(record)
-    return {**fields, "patches": [*fields["jax_patches"], *fields["patches"]]}
-
-
-def _print_plan_json(plan: FullPlan | QuickPlan, steps: dict[str, object], *, cached: bool) -> None:
-    state = {"dry_run": True, "built": False, "cached": cached}
-    print_json({**state, **_record_json(plan.record), "folder": str(plan.folder), **steps})
-
-
-def _print_json(result: Built, environment: Path | None) -> None:
-    report = {"dry_run": False, "built": not result.failure, "cached": result.cached, **_record_json(result.record)}
-    report |= {"folder": str(result.folder.absolute()), "log": None}
-    if (log := result.folder / LOG_NAME).is_file():
-        report["log"] = str(log.absolute())
-    report |= {"environment": environment and str(environment), "failure": result.failure and asdict(result.failure)}
-    print_json(report)
+def _as_json(result: Built, *, dry_run: bool) -> dict[str, object]:
+    """Here `patches` is the order in which they go on, as `apply --jax` lists it."""
+    record = result.record
+    state = {"dry_run": dry_run, "built": not (dry_run or result.failure), "cached": result.cached}
+    return state | plain(record) | {"patches": record.jax_patches + record.patches, "folder": result.folder.absolute()}

@@ -6,15 +6,25 @@ What a running command or program is using stays.
 """
 
 import argparse
+from collections.abc import Collection
 
 from xlapatch.builds import disk
 from xlapatch.cli import options
 from xlapatch.cli.output.tables import Row, table
 from xlapatch.cli.output.terminal import print_json, say, tidy_path
 from xlapatch.errors import BadInput, did_you_mean
-from xlapatch.system.cache import cache_root
+from xlapatch.system.cache import CacheFolder, cache_root
 
 EXAMPLE = "xlapatch cache\n  xlapatch cache --clear bazel wheels"
+_HOLDS = {
+    "builds": f"wheels, plugins and logs of the last {CacheFolder.BUILDS.most} builds",
+    "environments": f"each manifest's installed build, and the last {CacheFolder.ENVIRONMENTS.most} that were used",
+    "wheels": f"the last {CacheFolder.WHEELS.most} TensorFlow wheels",
+    "bazel": f"Bazel's disk cache, cut to --cache-limit ({disk.BAZEL_GIGABYTES} GB) by each build",
+    "compilation": f"JAX's executables for the last {CacheFolder.COMPILATION.most} builds run",
+    "clones": "the clones of nightly, bisect and --jax-ref",
+    "results": "headers, compiled objects and the answers of status and check",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,25 +35,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     names = _parts_to_clear(args)
-    parts = disk.usage()
-    total = sum(part.bytes for part in parts)
+    before = sizes = disk.sizes()
     in_use = disk.clear(names)
     freed = None
     if names:
-        parts = disk.usage()
-        freed = total - sum(part.bytes for part in parts)
-        total -= freed
+        sizes = disk.sizes()
+        freed = before.total() - sizes.total()
     if args.json:
-        sizes = {"folder": str(cache_root()), "bytes": total, "freed": freed}
-        print_json({**sizes, "parts": parts, "in_use": list(map(str, in_use))})
+        parts = [
+            {"name": name, "bytes": sizes[name], "holds": _HOLDS[name], "folders": [folder.path for folder in folders]}
+            for name, folders in disk.PARTS.items()
+        ]
+        print_json({"folder": cache_root(), "bytes": sizes.total(), "freed": freed, "parts": parts, "in_use": in_use})
         return 0
 
-    rows = [Row(part.name, _size(part.bytes).rjust(8), [part.holds]) for part in parts]
+    rows = [Row(name, _size(sizes[name]).rjust(8), [holds]) for name, holds in _HOLDS.items()]
     table(rows, Row("PART", "    SIZE", ["HOLDS"]))
     print()
     for entry in in_use:
         say(f"{tidy_path(entry)} is in use, and stays.", hang=2)
-    left = f"{_size(total)} in {tidy_path(cache_root())}."
+    left = f"{_size(sizes.total())} in {tidy_path(cache_root())}."
     if freed is None:
         say(f"{left} `xlapatch cache --clear PART` deletes a part.")
     else:
@@ -51,15 +62,14 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _parts_to_clear(args: argparse.Namespace) -> tuple[str, ...]:
+def _parts_to_clear(args: argparse.Namespace) -> Collection[str]:
     names = options.names(args.clear)
     known = [*disk.PARTS, "all"]
     for name in names:
         if name not in known:
-            hint = did_you_mean(name, known, f"Use one of: {', '.join(known)}.")
-            raise BadInput(f"the cache has no part named '{name}'", hint)
+            raise BadInput(f"the cache has no part named '{name}'", did_you_mean(name, known))
     if "all" in names:
-        return tuple(disk.PARTS)
+        return disk.PARTS
     return names
 
 

@@ -18,7 +18,7 @@ from xlapatch.builds.check.files import FileResult
 from xlapatch.builds.check.googletest import CaseResult
 from xlapatch.builds.check.run_tests import XlaTestResult
 from xlapatch.builds.check.workspace import Answer
-from xlapatch.cli import options, toolchain_options
+from xlapatch.cli import options
 from xlapatch.cli.output import junit
 from xlapatch.cli.output.junit import JunitCase
 from xlapatch.cli.output.tables import Row, table
@@ -56,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--junit", type=Path, metavar="FILE", help="also write JUnit XML")
 
     toolchain = parser.add_argument_group("the toolchain")
-    toolchain_options.add_toolchain(toolchain)
+    options.add_toolchain(toolchain)
     database_help = "take each file's flags from here; default: the one at the top of the checkout, if any"
     toolchain.add_argument("--compile-commands", type=Path, metavar="FILE", help=database_help)
 
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
         args.junit.parent.mkdir(parents=True, exist_ok=True)
         args.junit.write_bytes(b"")
     request = options.request(args, series.manifest, may_fetch=False)
-    toolchain = toolchain_options.toolchain(args)
+    toolchain = options.toolchain(args)
     wanted = CheckOptions(toolchain, args.compile_commands, not args.no_pass_tests, args.tests, args.picks)
     with gauge("Checking") as progress:
         report = check(series, request, wanted, progress)

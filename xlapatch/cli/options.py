@@ -19,6 +19,7 @@ from xlapatch.series.load import Request, Series, load_series, settle
 
 if TYPE_CHECKING:
     from xlapatch.automation.steps import WorkFolder
+    from xlapatch.builds.toolchain.recipes import ToolchainOptions
     from xlapatch.series.upstream import Upstream
 
 Options = argparse._ActionsContainer
@@ -125,6 +126,25 @@ def workspace(args: argparse.Namespace) -> "WorkFolder":
     folder.mkdir(parents=True, exist_ok=True)
     jax = getattr(args, "jax", None) or manifest.sibling("jax")
     return WorkFolder(loaded, folder.resolve(), xla_folder(args, manifest).absolute(), jax.absolute())
+
+
+def add_toolchain(parser: Options) -> None:
+    add = parser.add_argument
+    add("--wheel", metavar="SPEC", help="tf-nightly, NAME==VERSION or a .whl file; default: check.wheel")
+    include_help = "also look for headers here; adds to $XLAPATCH_INCLUDE"
+    add("--include", type=Path, action="append", default=[], metavar="DIR", help=include_help)
+    add("--cxx", metavar="PATH", help="the compiler; default: $CXX, clang++ or g++")
+    add("--jobs", "-j", type=positive, metavar="N", help="default: one for each core and each 2 GB of memory")
+
+
+def toolchain(args: argparse.Namespace) -> "ToolchainOptions":
+    from xlapatch.builds.toolchain.recipes import ToolchainOptions  # Here, since it would slow `apply`.
+
+    includes = [*args.include, *map(Path, filter(None, os.environ.get("XLAPATCH_INCLUDE", "").split(os.pathsep)))]
+    for folder in includes:
+        if not folder.is_dir():
+            raise BadInput(f"{folder} is not a folder", "Give --include and XLAPATCH_INCLUDE folders of headers.")
+    return ToolchainOptions(args.wheel, args.cxx, tuple(folder.resolve() for folder in includes), args.jobs)
 
 
 def add_program(parser: Options) -> None:

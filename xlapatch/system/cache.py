@@ -23,36 +23,41 @@ def cache_root() -> Path:
 
 
 class CacheFolder(Enum):
-    """A folder of the cache: its path, and how many entries it keeps or for how many days. None means no limit."""
+    """A folder of the cache: its path, and how many entries it keeps or for how many days, if there is a limit."""
 
-    STATUS = "status", 200, None
-    MEMOS = "memos", 20, None
-    INTERDIFFS = "interdiffs", 20, None
-    JAX_CLONES = "jax", None, None
-    WORK = "work", None, None
-    BUILDS = "builds", 10, None
-    ENVIRONMENTS = "environments", 3, None
-    CURRENT = "current", None, None
-    PACKAGES = "packages", 3, None
-    BAZEL = "bazel", None, None
-    COMPILATION = "compilation", 10, None
-    WHEELS = "check/wheels", 3, None
-    SOURCES = "check/sources", 3, None
-    SYMBOLS = "check/symbols", 3, None
-    PRECOMPILED = "check/precompiled", 4, None
-    HEADERS = "check/headers", None, None
-    BRIDGES = "check/bridges", None, None
+    STATUS = "status", 200
+    MEMOS = "memos", 20
+    INTERDIFFS = "interdiffs", 20
+    JAX_CLONES = "jax"
+    WORK = "work"
+    BUILDS = "builds", 10
+    ENVIRONMENTS = "environments", 3
+    CURRENT = "current"
+    PACKAGES = "packages", 3
+    BAZEL = "bazel"
+    COMPILATION = "compilation", 10
+    WHEELS = "check/wheels", 3
+    SOURCES = "check/sources", 3
+    SYMBOLS = "check/symbols", 3
+    PRECOMPILED = "check/precompiled", 4
+    HEADERS = "check/headers"
+    BRIDGES = "check/bridges"
     ANSWERS = "check/answers", None, 90
-    PASSES = "check/passes", None, None
+    PASSES = "check/passes"
     SCANS = "check/scans", None, 30
     COMPILED = "check/compiled", None, 30
     OBJECTS = "check/objects", None, 30
     RUNS = "check/runs", None, 30
 
+    def __init__(self, subfolder: str, most: int | None = None, days: int | None = None) -> None:
+        self._subfolder = subfolder
+        self.most = most
+        self._days = days
+
     @property
     def path(self) -> Path:
         """The folder, which may not exist yet."""
-        return cache_root() / str(self.value[0])
+        return cache_root() / self._subfolder
 
     def made(self) -> Path:
         """The folder, once it exists."""
@@ -69,11 +74,10 @@ class CacheFolder(Enum):
 
     def evict(self, spared: Collection[Path] = ()) -> None:
         """Delete the entries over the limit, but for those that are `spared` or in use."""
-        _, count, days = self.value
         for index, entry in enumerate(self.entries()):
             with contextlib.suppress(FileNotFoundError):
-                is_surplus = count and index >= count
-                is_old = days and time.time() - entry.lstat().st_mtime > days * _DAY
+                is_surplus = self.most and index >= self.most
+                is_old = self._days and time.time() - entry.lstat().st_mtime > self._days * _DAY
                 if (is_surplus or is_old) and entry not in spared:
                     delete(entry)
 

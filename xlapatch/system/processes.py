@@ -13,11 +13,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xlapatch.errors import Unavailable
 from xlapatch.system.text import decode
 
+TAIL_LINES = 12
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 5
 _PR_SET_PDEATHSIG = 1
@@ -25,9 +26,25 @@ _PR_SET_PDEATHSIG = 1
 XLAPATCH = (sys.executable, "-P", "-m", "xlapatch")
 
 
-def run(
+class Captured(NamedTuple):
+    code: int | None
+    """The exit status: negative for a signal, and None if the program was stopped."""
+    lines: list[str]
+    """The output and the errors together."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
+    @property
+    def tail(self) -> str:
+        """The last lines, for an error message."""
+        return "\n".join(self.lines[-TAIL_LINES:])
+
+
+def capture(
     command: Sequence[str | Path],
-    on_line: Callable[[str], None],
+    on_line: Callable[[str], None] | None = None,
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
@@ -35,16 +52,16 @@ def run(
     stdout: int | None = None,
     tied: bool = False,
     cancel: threading.Event | None = None,
-) -> int | None:
-    """Return the exit status, negative for a signal. Return None if `timeout` seconds pass or `cancel` is set.
+) -> Captured:
+    """Run a program until it ends, `timeout` seconds pass or `cancel` is set. `on_line` gets each line as it comes.
 
-    `on_line` gets the errors and the output, unless `stdout` is a file descriptor to send the output to. On Linux, a
-    `tied` program is told to stop even if this process is killed outright; do not ask for that from a thread.
+    `stdout` is a file descriptor that gets the output instead, which leaves only the errors. On Linux, a `tied`
+    program is told to stop even if this process is killed outright; do not ask for that from a thread.
     """
     reader, writer = os.pipe()
-    before_exec = None
-    if tied and sys.platform == "linux":
-        before_exec = _die_with_parent
+    deadline = time.monotonic() + (timeout or math.inf)
+    cancel = cancel or threading.Event()
+    lines = []
     with contextlib.ExitStack() as stack:
         stack.callback(os.close, reader)
         try:
@@ -56,7 +73,7 @@ def run(
                 cwd=cwd,
                 env=env,
                 start_new_session=True,
-                preexec_fn=before_exec,
+                preexec_fn=_die_with_parent if tied and sys.platform == "linux" else None,
             )
         except OSError as error:
             hint = "Check that it is installed, executable and on the PATH."
@@ -64,32 +81,14 @@ def run(
         finally:
             os.close(writer)
         stack.callback(stop, child)
-        deadline = time.monotonic() + (timeout or math.inf)
-        for line in _lines(reader, child, lambda: time.monotonic() >= deadline or bool(cancel and cancel.is_set())):
-            on_line(decode(line, "replace"))
-        if cancel and cancel.is_set():
-            return None
-        try:
-            return child.wait(timeout and max(0, deadline - time.monotonic()))
-        except subprocess.TimeoutExpired:
-            return None
-
-
-class Captured(NamedTuple):
-    code: int | None
-    """As `run` gives it."""
-    lines: list[str]
-    """The output and the errors together."""
-
-    @property
-    def text(self) -> str:
-        return "\n".join(self.lines)
-
-
-def capture(command: Sequence[str | Path], **options: Any) -> Captured:
-    """Run a program to its end, with the options of `run`, and return what it printed."""
-    lines: list[str] = []
-    return Captured(run(command, lines.append, **options), lines)
+        for line in _lines(reader, child, lambda: time.monotonic() >= deadline or cancel.is_set()):
+            lines.append(decode(line, "replace"))
+            if on_line:
+                on_line(lines[-1])
+        if not cancel.is_set():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return Captured(child.wait(timeout and deadline - time.monotonic()), lines)
+        return Captured(None, lines)
 
 
 def find_python(given: str) -> str:

@@ -62,7 +62,7 @@ def check_file(workspace: Workspace, path: str, recipe_for: Callable[[str], Reci
         return _unchecked(result, patched, "")
     if generator := _changed_generator(workspace, patched):
         return _unchecked(result, patched, f"it may need the header that a full build generates from {generator}")
-    if is_new and error.place.path not in workspace.touched:
+    if is_new and error.places[0].path not in workspace.touched:
         return _unchecked(result, patched, "it is new, and the error is in a header that the series leaves alone")
     return _blamed(workspace, result, error)
 
@@ -144,10 +144,10 @@ def _changed_generator(workspace: Workspace, compiled: Compiled) -> str | None:
 
 def _blamed(workspace: Workspace, result: FileResult, error: Diagnostic) -> FileResult:
     result = replace(result, answer=Answer.FAILS, why=error.message, error=error.text)
-    for place in (error.place, *error.related):
+    for place in error.places:
         path = os.path.normpath(place.path)
         if path in workspace.touched:
             patch = owner_of(workspace.outcomes, path, place.line, workspace.patched.read(path))
             if patch:
                 return replace(result, where=f"{path}:{place.line}", patch=patch)
-    return replace(result, where=f"{error.place.path}:{error.place.line}")
+    return replace(result, where=f"{error.places[0].path}:{error.places[0].line}")

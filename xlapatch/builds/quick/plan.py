@@ -188,7 +188,7 @@ def _own_edits(series: Series, request: Request, checkout: Checkout, commit: str
     assert history
     revisions = history.onto(commit)
     of_series = series_writes(series.carry(revisions, under))
-    paths = {*of_series, *sources.of_xla(checkout, of_series, writes, commit).changed}
+    paths = {*of_series, *sources.snapshot(checkout, of_series, writes, commit).changed}
     return change_between(Overlay(revisions.target, of_series), {path: patched.get(path) for path in paths})
 
 

@@ -62,7 +62,7 @@ class ChangedCode:
         assert checkout.repo
         disk = FolderTree(checkout.root)
         patched = Overlay(disk, writes)
-        source = sources.of_xla(checkout, series_writes(outcomes), writes, commit)
+        source = sources.snapshot(checkout, series_writes(outcomes), writes, commit)
         stock = checkout.repo.tree(commit, checkout.prefix)
         change = change_between(stock, {path: patched.get(path) for path in source.changed})
         untouched = change_between(disk, {path: file for path, file in writes.items() if path not in source.changed})

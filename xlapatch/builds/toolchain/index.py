@@ -79,7 +79,7 @@ def download(requirement: str, folder: Path) -> Path:
             tell(f"Downloading {requirement}: {size[1]}. It is kept in {folder.parent}. Ctrl-C stops this.")
 
     options = ("--no-deps", "--no-cache-dir", "--only-binary=:all:", "--progress-bar=off", f"--dest={folder}")
-    processes.run(pip_command("download", *options, requirement), on_line)
+    processes.capture(pip_command("download", *options, requirement), on_line)
     if wheel := next(folder.glob("*.whl"), None):
         return wheel
     hint = "Check the network. Old nightlies get deleted: pass --wheel with another version, or with a .whl file."

@@ -11,6 +11,7 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 from xlapatch.errors import Problem, XlapatchError
@@ -74,12 +75,18 @@ def count(number: int, noun: str) -> str:
 
 
 def print_json(report: Mapping[str, object]) -> None:
-    """Print a report, which may hold dataclasses. A large one is not indented, as that is done in pure Python."""
+    """Print a report, which may hold dataclasses and paths. A large one is not indented, as that is slow."""
     full = {"schema": SCHEMA, **report}
-    text = json.dumps(full, default=plain)
+    text = json.dumps(full, default=_for_json)
     if len(text) < _LARGEST_INDENTED:
-        text = json.dumps(full, indent=2, default=plain)
+        text = json.dumps(full, indent=2, default=_for_json)
     print(text)
+
+
+def _for_json(value: object) -> object:
+    if isinstance(value, Path):
+        return str(value)
+    return plain(value)
 
 
 def tell(message: str) -> None:
