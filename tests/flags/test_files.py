@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from world import write
 
-from xlapatch.flags.audit import check_file
 from xlapatch.flags.definitions import FLAGS_FILE, read_flags
+from xlapatch.flags.findings import check_file
 from xlapatch.flags.profiles import Profile, environment_after
 from xlapatch.system.trees import File, Overlay
 
@@ -120,6 +120,7 @@ def test_a_file_that_windows_saved_gives_the_same(checked, form, encoding):
         ("a.py", '\ne["XLA_FLAGS"] = "--xla_tpu_fast=1"\n', "unknown", "is unknown"),
         ("a.py", '\nflags = "--xla_other=1"\n', "foreign", "not one of XLA's"),
         ("p.env", '\nexport XLA_FLAGS="--xla_only=a --xla_only=b"\n', "duplicate", "the last value wins"),
+        ("p.env", '\nexport XLA_FLAGS="--xla_path=a --xla_path="\n', "duplicate", "the last value wins: ''"),
     ],
 )
 def test_a_slip_is_reported_once_at_its_line(checked, name, text, kind, words):
@@ -143,7 +144,7 @@ def test_a_slip_is_reported_once_at_its_line(checked, name, text, kind, words):
     ],
 )
 def test_what_only_looks_like_a_slip_is_not_reported(checked, name, text):
-    assert checked(name, text).findings == ()
+    assert checked(name, text).findings == []
 
 
 START = 'e["XLA_FLAGS"] = "--xla_fuse "\n'
@@ -165,7 +166,7 @@ APART = {
 
 @pytest.mark.parametrize("form", APART)
 def test_strings_that_no_run_need_come_to_together_are_not_added(checked, form):
-    assert checked("a.py", START + APART[form]).findings == ()
+    assert checked("a.py", START + APART[form]).findings == []
 
 
 @pytest.mark.parametrize(
@@ -235,7 +236,7 @@ def test_a_notebook_is_read_past_its_pictures_and_searched_if_it_is_damaged(chec
 
 def test_a_list_that_is_given_twice_adds_up(checked):
     profile = checked("p.env", f'export XLA_FLAGS="{PASSES}=a {PASSES}=b"\n')
-    assert (profile.findings, profile.settings) == ((), {"xla_disable_hlo_passes": "a,b"})
+    assert (profile.findings, profile.settings) == ([], {"xla_disable_hlo_passes": "a,b"})
 
 
 def test_a_dead_flag_is_found_behind_the_word_at_which_xla_stops(checked):

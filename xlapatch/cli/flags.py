@@ -10,12 +10,12 @@ from dataclasses import asdict, replace
 
 from xlapatch.checkout.open import open_checkout
 from xlapatch.cli import options
-from xlapatch.cli.output.tables import commit_line
+from xlapatch.cli.output.tables import commit_line, some
 from xlapatch.cli.output.terminal import count, print_json, printable, say, show_problems, tidy_path
 from xlapatch.errors import BadInput, Problem
-from xlapatch.flags.audit import CheckedProfile, FlagAudit, audit, flags_with, with_commits
+from xlapatch.flags.audit import FlagAudit, audit, flags_with
 from xlapatch.flags.definitions import FlagDefinition
-from xlapatch.flags.findings import FlagFinding
+from xlapatch.flags.findings import CheckedProfile, FlagFinding
 from xlapatch.flags.profiles import SUFFIX
 from xlapatch.flags.sources import find_sources
 from xlapatch.series.upstream import revisions_for
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         if args.list:
             _show_list(flags_with(series, upstream or base), json=args.json)
             return 0
-        result = with_commits(audit(series, profiles, base, upstream), base, manifest.xla.track)
+        result = audit(series, profiles, base, upstream)
     if args.json:
         print_json({**asdict(result), "needs_attention": result.needs_attention, "summary": _summary(result)})
     else:
@@ -69,10 +69,8 @@ def _show(audit: FlagAudit, in_brief: Collection[str]) -> None:
             _show_profile(profile)
         elif profile.flags:
             print(printable(f"{profile.name}: {count(len(profile.flags), 'flag')}"))
-    # A profile that sources another repeats its findings.
-    findings = dict.fromkeys(finding for profile in audit.profiles for finding in profile.findings)
-    show_problems([_problem(finding) for finding in findings if finding.is_error], "error")
-    show_problems([_problem(finding) for finding in findings if not finding.is_error], "warning")
+    show_problems([_problem(finding) for finding in audit.findings if finding.is_error], "error")
+    show_problems([_problem(finding) for finding in audit.findings if not finding.is_error], "warning")
     unknowns = dict.fromkeys(unknown for profile in audit.profiles for unknown in profile.unknowns)
     show_problems([replace(unknown, message=f"not checked: {unknown.message}") for unknown in unknowns], "warning")
     for change in audit.changes:
@@ -105,15 +103,12 @@ def _problem(finding: FlagFinding) -> Problem:
 
 
 def _summary(audit: FlagAudit) -> str:
-    findings = {finding for profile in audit.profiles for finding in profile.findings}
-    errors = sum(finding.is_error for finding in findings)
+    errors = sum(finding.is_error for finding in audit.findings)
     noun = "profile" if all(profile.path.endswith(SUFFIX) for profile in audit.profiles) else "file"
     text = f"{count(len(audit.profiles), noun)}: {count(errors, 'error')} and "
-    text += f"{count(len(findings) - errors, 'warning')} at the base."
-    if len(audit.checked_in_part) > _MOST_NAMED:
-        text += f" Checked only in part: {count(len(audit.checked_in_part), noun)}."
-    elif audit.checked_in_part:
-        text += f" Checked only in part: {', '.join(audit.checked_in_part)}."
+    text += f"{count(len(audit.findings) - errors, 'warning')} at the base."
+    if audit.checked_in_part:
+        text += f" Checked only in part: {some(audit.checked_in_part, _MOST_NAMED)}."
     if audit.upstream:
         text += f" Upstream {audit.upstream[:10]} changes {len(audit.changes) or 'none'} of their flags."
     return text
@@ -121,7 +116,7 @@ def _summary(audit: FlagAudit) -> str:
 
 def _show_list(flags: Mapping[str, FlagDefinition], *, json: bool) -> None:
     if json:
-        print_json({"flags": [asdict(flag) for flag in flags.values()]})
+        print_json({"flags": list(flags.values())})
         return
     for name, flag in sorted(flags.items()):
         state = ""

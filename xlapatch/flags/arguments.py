@@ -19,7 +19,9 @@ UNKNOWN = "\0"
 """Stands for text that is only known when a profile runs. No real variable can hold this character."""
 _BLANKS = " \t\r\n"
 _ARGUMENT = re.compile(
-    r"""(?P<start>-[-\w]*=)(?:'(?P<single>[^']*)'?|"(?P<double>(?:\\.|[^"])*+)"?)|-[^ \t\r\n]*""", re.ASCII | re.DOTALL
+    r"[ \t\r\n]*"
+    r"""(?P<argument>(?P<start>-[-\w]*=)(?:'(?P<single>[^']*)'?|"(?P<double>(?:\\.|[^"])*+)"?)|-[^ \t\r\n]*)""",
+    re.ASCII | re.DOTALL,
 )
 
 
@@ -40,13 +42,18 @@ class FlagArgument:
         _, equals, value = self.text.partition("=")
         return value if equals else None
 
+    @property
+    def items(self) -> list[str]:
+        """The value as a list."""
+        return self.text.partition("=")[2].split(",")
+
 
 @dataclass(frozen=True)
 class SplitFlags:
     """The arguments in `text`, which is the variable's value or the contents of `file`. XLA stops at `stop`."""
 
     text: str
-    arguments: tuple[FlagArgument, ...]
+    arguments: list[FlagArgument]
     stop: int
     file: str | None = None
 
@@ -74,19 +81,14 @@ def split_flags(value: str, where: str = "") -> SplitFlags:
 
 
 def split_text(text: str, file: str | None = None) -> SplitFlags:
-    arguments: list[FlagArgument] = []
-    at = 0
-    while True:
-        while at < len(text) and text[at] in _BLANKS:
-            at += 1
-        if not (found := _ARGUMENT.match(text, at)):
-            return SplitFlags(text, tuple(arguments), at, file)
-        argument = found[0]
+    arguments, at = [], 0
+    while found := _ARGUMENT.match(text, at):
+        argument, at = found["argument"], found.end()
         if found["start"]:
             unquoted = found["single"] or re.sub(r"\\(.)", r"\1", found["double"] or "", flags=re.DOTALL)
             argument = found["start"] + unquoted
-        arguments.append(FlagArgument(argument, at, found.end()))
-        at = found.end()
+        arguments.append(FlagArgument(argument, *found.span("argument")))
+    return SplitFlags(text, arguments, len(text) - len(text[at:].lstrip(_BLANKS)), file)
 
 
 def join_flags(arguments: Iterable[str]) -> str:

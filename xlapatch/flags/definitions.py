@@ -130,19 +130,22 @@ class _DefinitionReader:
         getter = re.search(r"debug_options ?->(\w+)\(\)", shown)
         field = getter[1] if getter else name
         if values := self._defaults.get(field):
-            return ",".join(_evaluate(value, self._constant) for value in values)
+            return ",".join(map(self._spelt, values))
         if not getter:
-            return _evaluate(shown, self._constant)
+            return self._spelt(shown)
         enumeration = re.search(r"(\w+)_Name\(", shown)
         if enumeration and (names := self._enumeration(enumeration[1])):
             return names[0]
         return _ZERO[kind]
 
-    def _constant(self, name: str) -> str | None:
-        for path in (FLAGS_FILE, *includes_in(self.code)):
-            if path.startswith("xla/") and (value := _value_of(self._code_of(path), name)):
-                return value
-        return None
+    def _spelt(self, expression: str, depth: int = 0) -> str:
+        """Spell a default as XLA_FLAGS would. A constant is looked up here and in the headers that are included."""
+        expression = re.sub(r"^std::string\((.*)\)$", r"\1", expression)
+        if depth < 5 and re.fullmatch(r"k[A-Z]\w*", expression):
+            for path in (FLAGS_FILE, *includes_in(self.code)):
+                if path.startswith("xla/") and (value := _value_of(self._code_of(path), expression)):
+                    return self._spelt(value, depth + 1)
+        return _evaluate(expression)
 
     def _choices(self, body: str) -> FlagChoices | None:
         """Return the names that a setter takes, if it hands the value straight to an enumeration's parser."""
@@ -201,13 +204,10 @@ def _joined_strings(text: str) -> str:
     return re.sub(r"\\(.)", lambda escape: escape[1].replace("n", " "), joined)
 
 
-def _evaluate(expression: str, constant: Callable[[str], str | None], depth: int = 0) -> str:
-    """Spell a C++ constant as XLA_FLAGS would. What only a compiler could work out is returned as it stands."""
-    expression = re.sub(r"^std::string\((.*)\)$", r"\1", expression)
+def _evaluate(expression: str) -> str:
+    """Work out C++ literals. What only a compiler could work out is returned as it stands."""
     if re.fullmatch(rf"(?:{_STRING} ?)+", expression):
         return _joined_strings(expression)
-    if depth < 5 and re.fullmatch(r"k[A-Z]\w*", expression) and (defined := constant(expression)):
-        return _evaluate(defined, constant, depth + 1)
     plain = _LIMIT.sub(lambda found: str(2 ** (int(found[1] or 32) - 1) - 1), expression)
     plain = re.sub(r"(?<=\d)(?:'(?=\d)|(?:[uU]?[lL]{1,2}|[uUf])\b)", "", re.sub(r"\bu?int\d+_t\{(\d+)\}", r"\1", plain))
     try:
@@ -225,13 +225,11 @@ def _number(node: ast.expr) -> Any:
 
 
 def absent_passes(tree: Overlay, repo: Repo | None, names: Collection[str]) -> tuple[set[str], list[str]]:
-    """Return those of `names` that the source lacks and, if there are any, the names of the passes that path has.
+    """Return those of `names` that the source lacks and, if there are any, the names of the passes that it has.
 
     A pass or a pipeline gets its name in many ways, so any string in the C++ that equals the name counts.
     """
     left, declared = set(names), set[bytes]()
-    if not left:
-        return set(), []
     for data in _sources(tree, repo, names):
         starts = tuple(start.decode(errors="replace") for start in _COMPOSED.findall(data))
         left = {name for name in left if b'"%s"' % name.encode(errors="replace") not in data}
@@ -246,7 +244,7 @@ def absent_passes(tree: Overlay, repo: Repo | None, names: Collection[str]) -> t
 
 
 def _sources(tree: Overlay, repo: Repo | None, names: Collection[str]) -> Iterator[bytes]:
-    """Read XLA's C++ files but its tests, the likeliest first: a pass is usually in a header that is named for path."""
+    """Read XLA's C++ files but its tests, the likeliest first: a pass is usually in a header that is named for it."""
     words = {word for name in names for word in re.findall("[a-z]{3,}", name.lower())}
     paths = [path for path in tree.files_under("xla") if path.endswith(PASS_SOURCES) and not path.endswith("_test.cc")]
     paths.sort(key=lambda path: (-len(words.intersection(re.findall("[a-z]+", path))), path.endswith(".cc")))

@@ -223,7 +223,7 @@ class _PythonReader:
             case ast.BinOp(left, ast.Add(), right):
                 start, end = self._text(left), self._text(right)
                 if end.text.startswith("-") and self._may_differ(right) and self._may_differ(left):
-                    start += WrittenText.at(" ", unknown.places[0])  # No run need have both.
+                    start += WrittenText.at(" ", unknown.where())  # No run need have both.
                 if len(start.text) + len(end.text) <= FILE_BYTES:
                     return start + end
             case ast.BinOp(left, ast.Mod()):
@@ -233,7 +233,7 @@ class _PythonReader:
             case ast.Call(ast.Attribute(inner, "strip"), []):
                 return self._text(inner)
             case ast.Call(ast.Attribute(ast.Constant(str(separator)), "join"), [items]):
-                between = WrittenText.at(separator, unknown.places[0])
+                between = WrittenText.at(separator, unknown.where())
                 if pieces := [piece for item in self._items(items) for piece in (between, self._text(item))]:
                     return WrittenText.joined(pieces[1:])
         return unknown

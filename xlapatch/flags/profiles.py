@@ -42,16 +42,16 @@ class Profile:
 
 def listed_profiles(manifest: Manifest) -> list[Profile]:
     """Return the manifest's profiles. Each is named after its file, with as many folders as tell it from the others."""
-    files = list(dict.fromkeys(os.path.normpath(file) for file in manifest.profiles))
+    files = dict.fromkeys(map(os.path.normpath, manifest.profiles))
     names = [file.removesuffix(SUFFIX) for file in files]
 
-    def shortest(name: str) -> str:
+    def shortest(file: str) -> str:
+        name = file.removesuffix(SUFFIX)
         parts = name.split("/")
         endings = ("/".join(parts[start:]) for start in reversed(range(len(parts))))
         return next((end for end in endings if sum(f"/{other}".endswith(f"/{end}") for other in names) == 1), name)
 
-    paths = (manifest.folder / file for file in files)
-    return [Profile(shortest(name), path, is_listed=True) for name, path in zip(names, paths, strict=True)]
+    return [Profile(shortest(file), manifest.folder / file, is_listed=True) for file in files]
 
 
 def find_profile(given: str, manifest: Manifest | None) -> Profile:
@@ -129,13 +129,14 @@ def environment_after(
     paths = [source_argument(find_profile(given, manifest).path) for given in profiles]
     if not paths:
         return dict(start)
-    if not (bash := _find_bash()):
-        raise Unavailable("there is no bash to source the profiles with", "Install bash, or put it on the PATH.")
     environment = {name: value for name, value in start.items() if name != "BASH_ENV"}
     for path in paths:
-        _check_syntax(bash, path, environment)
-    steps = _source(bash, paths, environment)
-    for warning in _discarded(paths, [step.get(VARIABLE, "") for step in steps]):
+        shown = os.path.normpath(path)
+        profile_text(path, shown)
+        if said := syntax_error(path):  # `source` would run the first part of such a file, and then go on.
+            raise BadInput(f"bash cannot parse the profile: {said}", "Correct it, and check it with `bash -n`.", shown)
+    steps = _source(paths, environment)
+    for warning in _discarded(paths, [_arguments_in(step) for step in steps]):
         warn(warning)
     before, after = steps[0], steps[-1]
     # Only the difference is taken over, since bash adds and drops some variables of its own when it starts.
@@ -144,24 +145,22 @@ def environment_after(
     return kept | {name: value for name, value in after.items() if name in changed}
 
 
-def bash_accepts(path: Path) -> bool:
-    """Tell whether bash finds no syntax error in a file. Nothing is executed."""
-    if not (bash := _find_bash()):
-        return False
-    try:
-        _check_syntax(bash, source_argument(path), {})
-    except BadInput:
-        return False
-    return True
+def syntax_error(path: str) -> str:
+    """Return what bash says of the first syntax error in a file, if it has one. Nothing is executed."""
+    checked = subprocess.run([_bash(), "--norc", "-O", "extglob", "-n", path], env={}, capture_output=True)
+    if not checked.returncode:
+        return ""
+    return decode(checked.stderr).partition("\n")[0].removeprefix(f"{path}: ")
 
 
-def _find_bash() -> str | None:
-    return shutil.which("bash") or shutil.which("bash", path=os.defpath)
+def _bash() -> str:
+    if found := shutil.which("bash") or shutil.which("bash", path=os.defpath):
+        return found
+    raise Unavailable("there is no bash to read the profiles with", "Install bash, or put it on the PATH.")
 
 
-def _discarded(paths: Sequence[str], values: Sequence[str]) -> Iterator[Problem]:
-    """Find the flags that each profile drops for good. `values` has XLA_FLAGS before the first and after each."""
-    steps = [_arguments_in(value) for value in values]
+def _discarded(paths: Sequence[str], steps: Sequence[Sequence[FlagArgument]]) -> Iterator[Problem]:
+    """Find the flags that each profile drops for good. `steps` has those before the first profile and after each."""
     setters = {argument.text: "the environment" for argument in steps[0]}
     for path, before, after in zip(map(os.path.normpath, paths), steps, steps[1:], strict=False):
         lost: dict[str, list[str]] = {}
@@ -174,9 +173,9 @@ def _discarded(paths: Sequence[str], values: Sequence[str]) -> Iterator[Problem]
         setters = {argument.text: setters.get(argument.text, path) for argument in after}
 
 
-def _arguments_in(value: str) -> Sequence[FlagArgument]:
+def _arguments_in(environment: Mapping[str, str]) -> Sequence[FlagArgument]:
     try:
-        return split_flags(value).arguments
+        return split_flags(environment.get(VARIABLE, "")).arguments
     except BadInput:
         return ()  # It names no file of flags. If it is still set at the end, the caller says so.
 
@@ -184,35 +183,20 @@ def _arguments_in(value: str) -> Sequence[FlagArgument]:
 def _stands_in_for(later: FlagArgument, earlier: FlagArgument) -> bool:
     """Tell whether XLA ends up the same with and without `earlier`. Lists of passes add up, and other values do not."""
     if later.name == earlier.name and later.name in PASS_LISTS:
-        return set((earlier.value or "").split(",")) <= set((later.value or "").split(","))
+        return set(earlier.items) <= set(later.items)
     return later.name == earlier.name
 
 
-def _check_syntax(bash: str, path: str, environment: Mapping[str, str]) -> None:
-    """Refuse a file with a syntax error, of which `source` would run the first part and then go on."""
-    shown = os.path.normpath(path)
-    profile_text(path, shown)
-    checked = subprocess.run([bash, "--norc", "-O", "extglob", "-n", path], env=environment, capture_output=True)
-    if checked.returncode:
-        said = decode(checked.stderr).partition("\n")[0].removeprefix(f"{path}: ")
-        raise BadInput(f"bash cannot parse the profile: {said}", "Correct it, and check it with `bash -n`.", shown)
-
-
-def _source(bash: str, paths: Sequence[str], environment: Mapping[str, str]) -> list[dict[str, str]]:
+def _source(paths: Sequence[str], environment: Mapping[str, str]) -> list[dict[str, str]]:
     """Return bash's environment before the first profile, and after each."""
     steps = (_SOURCE.replace("INDEX", str(index)) for index in range(1, len(paths) + 1))
     with tempfile.TemporaryDirectory(prefix="xlapatch-") as folder:
-        command = [bash, "--norc", "-c", _START + "".join(steps) + _END, "bash", folder, *paths]
+        command = [_bash(), "--norc", "-c", _START + "".join(steps) + _END, "bash", folder, *paths]
         status = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, stdout=2).returncode
-        for index, path in enumerate(paths, start=1):
-            dump = Path(folder, str(index))
+        dumps = [Path(folder, str(index)) for index in range(len(paths) + 1)]
+        for path, dump in zip(paths, dumps[1:], strict=True):
             if not dump.is_file() or not dump.stat().st_size:
                 ending = f"signal {-status}" if status < 0 else f"status {status}"
                 hint = "See what it printed above, or trace it with `bash -x`. To leave a profile early, use `return`."
                 raise BadInput(f"bash ended with {ending} in this profile", hint, os.path.normpath(path))
-        return [_read_environment(Path(folder, str(index))) for index in range(len(paths) + 1)]
-
-
-def _read_environment(dump: Path) -> dict[str, str]:
-    entries = (entry.partition("=") for entry in os.fsdecode(dump.read_bytes()).split("\0") if entry)
-    return {name: value for name, _, value in entries}
+        return [dict(re.findall(r"([^=\0]*)=([^\0]*)\0", os.fsdecode(dump.read_bytes()))) for dump in dumps]

@@ -1,25 +1,24 @@
 """Works out what sourcing a profile would set, without starting a program or writing a file.
 
 Only what is certain is evaluated. Anything else is stepped over, and each value that it may have changed gets an
-unknown piece that says why. Statements that may or may not run, such as a loop's body, are followed "in doubt": every
+UNKNOWN that says why. Statements that may or may not run, such as a loop's body, are followed "in doubt": every
 branch is taken, and whatever they assign is unknown. An exit status is True, False, or None for unknown.
 """
 
 import contextlib
-import copy
 import itertools
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 
 from tree_sitter import Node
 
 from xlapatch.errors import BadInput, Problem
 from xlapatch.flags.arguments import UNKNOWN, VARIABLE
 from xlapatch.flags.profiles import profile_text
-from xlapatch.flags.shell_syntax import ASSIGNMENT, NAME, SIMPLE_COMMANDS, ShellScript, WordPart, assigned_in
-from xlapatch.flags.shell_words import ShellValue, ValuePiece, WordExpander, bounded, negated, text_of, unknown_piece
+from xlapatch.flags.shell_syntax import ASSIGNMENT, NAME, SIMPLE_COMMANDS, ShellScript, assigned_in
+from xlapatch.flags.shell_words import ShellWord, WordExpander, negated, unknown, unquoted
+from xlapatch.flags.written import WrittenText
 
 MAY_SET_ANYTHING = "may set any variable"
 NOT_FOLLOWED = f"may set {VARIABLE} in a way that is not followed"
@@ -44,14 +43,15 @@ class ProfileReader(WordExpander):
         self._sourcing: tuple[str, ...] = ()
         self._functions: dict[str, list[tuple[ShellScript, Node]]] = {}
         self._calling: tuple[str, ...] = ()
-        self._output: list[str] | None = None  # Collected only inside $( ).
+        self._output: list[str] = []
+        self._is_substitution = False
         self._status: bool | None = True
 
     @property
-    def unknowns(self) -> tuple[Problem, ...]:
+    def unknowns(self) -> list[Problem]:
         """Everything that XLA_FLAGS depends on and that could not be known."""
-        pieces = (*self._caveats, *(self.variables.values.get(VARIABLE) or ()))
-        return tuple(dict.fromkeys(Problem(piece.reason, "", piece.where) for piece in pieces if piece.reason))
+        text = self._caveats + (self.variables.values.get(VARIABLE) or WrittenText())
+        return list(dict.fromkeys(Problem(origin.reason, "", origin.where) for origin in text.origins if origin.reason))
 
     def source(self, path: str, where: str = "") -> bool | None:
         real = os.path.realpath(os.path.join(self._folder or "", path))
@@ -71,8 +71,8 @@ class ProfileReader(WordExpander):
         finally:
             self._script, self._sourcing = outer
 
-    def _because(self, node: Node, why: str) -> ValuePiece:
-        return unknown_piece(self._script.written(node), self._script.where(node.start_byte), why)
+    def _because(self, node: Node, why: str = "is not followed") -> WrittenText:
+        return unknown(self._script.written(node), self._script.where(node.start_byte), why)
 
     # Statements
 
@@ -88,25 +88,27 @@ class ProfileReader(WordExpander):
         return None if self.variables.doubt else status
 
     def _statement(self, node: Node) -> bool | None:
-        if node.type in SIMPLE_COMMANDS or node.type == "test_command":
-            return self._command(node)
-        if node.type == "redirected_statement":
-            return self._redirected(node)
-        if node.type == "negated_command":
-            return negated(self._statements(node.children))
-        if node.type == "list":
-            return self._and_or(node)
-        if node.type == "if_statement":
-            return self._if(node.children)
-        if node.type == "compound_statement" and node.children[0].type == "{":
-            return self._statements(node.children)
-        if node.type == "function_definition":
-            self._functions.setdefault(self._script.written(node.named_children[0]), []).append((self._script, node))
-        if node.type in ("function_definition", "pipeline", "subshell"):
-            return self._step_over(node)
-        with self.variables.in_doubt(self._because(node, "is not followed")):
-            self._visit(node)
-        return self._step_over(None)
+        match node.type:
+            case kind if kind in (*SIMPLE_COMMANDS, "test_command"):
+                return self._command(node)
+            case "redirected_statement":
+                return self._redirected(node)
+            case "negated_command":
+                return negated(self._statements(node.children))
+            case "list":
+                return self._and_or(node)
+            case "if_statement":
+                return self._if(node.children)
+            case "compound_statement" if node.children[0].type == "{":
+                return self._statements(node.children)
+            case "function_definition":
+                name = self._script.written(node.named_children[0])
+                self._functions.setdefault(name, []).append((self._script, node))
+                return self._step_over(node)
+            case "pipeline" | "subshell":
+                return self._step_over(node)
+        self._visit(node)
+        return self._step_over()
 
     def _and_or(self, node: Node) -> bool | None:
         left = self._statements(node.children[:1])
@@ -134,19 +136,20 @@ class ProfileReader(WordExpander):
         return status
 
     def _visit(self, node: Node) -> None:
-        """Find whatever a loop, a `case`, a function or `(( ))` may assign. This is only called in doubt."""
-        written = self._script.written(node)
+        """Forget whatever a loop, a `case`, a function or `(( ))` may assign."""
+        written, why = self._script.written(node), self._because(node)
         names = re.findall(rf"\$\{{({NAME}):?=", written)
         if node.type == "for_statement":
             names.append(self._script.written(node.named_children[0]))
         for expression in re.findall(r"\(\((.*?)\)\)", written, re.DOTALL):
             names += assigned_in(expression)
-        self.variables.forget(names, self._because(node, "is not followed"))
-        for child in node.named_children:
-            if child.type in (*SIMPLE_COMMANDS, "pipeline", "subshell", "function_definition"):
-                self._statement(child)
-            elif child.type != "command_substitution":
-                self._visit(child)
+        self.variables.forget(names, why)
+        with self.variables.in_doubt(why):
+            for child in node.named_children:
+                if child.type in (*SIMPLE_COMMANDS, "pipeline", "subshell", "function_definition"):
+                    self._statement(child)
+                elif child.type != "command_substitution":
+                    self._visit(child)
 
     def _redirected(self, node: Node) -> bool | None:
         """Follow a statement with redirections. Its status is known only if they just hide or move its output."""
@@ -154,90 +157,92 @@ class ProfileReader(WordExpander):
         status = self._statements([body]) if body else None
         if body and _HARMLESS_REDIRECTIONS.fullmatch(self._script.text, body.end_byte, node.end_byte):
             if body.type not in (*SIMPLE_COMMANDS, "list"):  # Its commands could not tell that they are redirected.
-                self._print(UNKNOWN)
+                self._output.append(UNKNOWN)
             return status
         for child in node.children:
             if child.type == "heredoc_redirect":  # The parser puts what follows `<<END &&` in here.
-                with self.variables.in_doubt(self._because(node, "is not followed")):
-                    self._visit(child)
-        return self._step_over(None)
+                self._visit(child)
+        return self._step_over()
 
-    def _step_over(self, node: Node | None) -> bool | None:
+    def _step_over(self, node: Node | None = None) -> bool | None:
         """Pass a program or a subshell. It cannot change a variable, but it may print, write files or fail."""
         if node and re.search(rf"\b{VARIABLE} *\+?=", self._script.written(node)):
-            self._caveats.append(self._because(node, NOT_FOLLOWED))
-        self._print(UNKNOWN)
+            self._caveats += self._because(node, NOT_FOLLOWED)
+        self._output.append(UNKNOWN)
         self._files_may_differ = True
         return None
 
-    def _print(self, line: str, command: Node | None = None) -> None:
-        """Add a line to the output of `$( )`, unless the command's output is redirected."""
+    def _print(self, line: str, command: Node) -> bool:
+        """Add a line to the output, unless the command's output is redirected. The command succeeds."""
         statement = command  # The parser hangs the redirections of a list's last command on the whole list.
-        while statement and command and statement.end_byte == command.end_byte:
+        while statement.parent and statement.end_byte == command.end_byte:
             statement = statement.parent
-        if statement and command and statement.type == "redirected_statement":
+        if statement.type == "redirected_statement":
             redirections = self._script.text[command.end_byte : statement.end_byte]
             if re.search(r"(?<!2)>\s*(/dev/null|&2)", redirections):
-                return
+                return True
             if not re.fullmatch(r"(\s*2>\s*(/dev/null|&1))+", redirections):
                 line = UNKNOWN
-        if self._output is not None:
-            self._output.append(UNKNOWN if self.variables.doubt else line + "\n")
+        self._output.append(UNKNOWN if self.variables.doubt else line)
+        return True
 
-    def _substitute(self, part: WordPart) -> str | None:
+    def _substitute(self, node: Node) -> str | None:
         self._status = None
-        if not part.statements:
+        if node.children[0].type != "$(":
             return None
-        subshell = copy.copy(self)
-        subshell.variables, subshell._functions, subshell._output = self.variables.copy(), {**self._functions}, []
+        subshell = self._subshell()
+        subshell._functions, subshell._output, subshell._is_substitution = {**self._functions}, [], True
         with contextlib.suppress(_Returned):
-            self._status = subshell._statements(part.statements.children)
-        self._files_may_differ = subshell._files_may_differ
-        output = "".join(subshell._output)
+            self._status = subshell._statements(node.children)
+        self._files_may_differ, self._caveats = subshell._files_may_differ, subshell._caveats
+        output = "\n".join(subshell._output)
         return None if UNKNOWN in output else output.rstrip("\n")
 
     # Commands
 
     def _command(self, node: Node) -> bool | None:
-        words, where = self._script.words(node), self._script.where(node.start_byte)
-        self._spend(where)
+        where, before = self._script.where(node.start_byte), self._status
+        self._status = True  # Unless a $( ) in an assignment fails.
+        if node.type == "variable_assignments":  # Each is expanded after the one before it is carried out.
+            return self._assign_all(self._words(node))
+        words = list(self._words(node))
         command = list(itertools.dropwhile(lambda word: ASSIGNMENT.match(word.written), words))
         if not command:
-            self._status = True  # Unless a $( ) in it fails.
-            for word in words:
-                self._assign(self._expand(word.parts), word.where)
-            return self._status
-        if command[0].written == "[[":
-            if any(part.text in "<>&|" and not part.quoted for word in command for part in word.parts):
+            return self._assign_all(words)
+        first = command[0].written
+        if first == "[[":
+            values = [word.value for word in command[1:-1]]
+            if re.search("[<>&|]", unquoted(WrittenText.joined(values))):
                 return None
-            return self._test([self._expand(word.parts) for word in command[1:-1]], where, is_double=True)
-        if command[0].written.startswith("--xla"):
+            return self._test(values, where, is_double=True)
+        if first.startswith("--xla"):
             hint = 'Put flags in a variable, with quotes, as in export XLA_FLAGS="--one --two".'
-            raise BadInput(f"bash would run `{command[0].written[:60]}` as a command", hint, where)
-        before, is_declaration = self._status, command[0].written in ("export", *_DECLARING)
-        values = [value for word in command for value in self._fields(word, where, is_declaration)]
-        name, *arguments = [text_of(value) for value in values] or [":"]
+            raise BadInput(f"bash would run `{first[:60]}` as a command", hint, where)
+        values = [value for word in command for value in self._fields(word, first in ("export", *_DECLARING))]
+        name, *arguments = [value.text for value in values] or [":"]
         if name in self._functions:
             return self._call(name, node)
         if name in ("return", "exit"):
             return self._leave(node, name, arguments, before)
         if name in _FOLLOWED and (len(command) < len(words) or _has_words_after_redirection(node)):
             return self._other_command(node, name, arguments)
-        return self._builtin(node, name, values[1:])
+        return self._builtin(node, where, name, values[1:])
 
-    def _builtin(self, node: Node, name: str, values: Sequence[ShellValue]) -> bool | None:
+    def _builtin(self, node: Node, where: str, name: str, values: Sequence[WrittenText]) -> bool | None:
         """Carry out a command if it is used in a way that is followed, and step over it otherwise."""
-        where, arguments = self._script.where(node.start_byte), [text_of(value) for value in values]
+        arguments = [value.text for value in values]
+        line = " ".join(arguments)
         match name:
             case ":" | "true" | "false":
                 return name != "false"
             case "export" if not any(re.match(rf"-[fp]|[^=]*{UNKNOWN}", word) for word in arguments):
-                return self._export(values, where)
+                return self._export(values, where, undo="-n" in arguments)
             case "unset" if all(re.fullmatch(f"-v|{NAME}", word) for word in arguments):
                 return self._unset(arguments, where)
-            case "set" if not (self.variables.doubt and "a" in "".join(arguments).replace("pipefail", "")):
-                return self._set(arguments)
-            case "source" | "." if arguments and (path := self._find_sourced(arguments[0], node)):
+            case "set" if not (self.variables.doubt and "a" in _options_in(line)):
+                self.variables.options |= _options_in(line)
+                return True
+            case "source" | "." if arguments and (path := self._find_sourced(arguments[0], node, where)):
                 return self.source(path, where)
             case "test":
                 return self._test(values, where, is_double=False)
@@ -245,15 +250,10 @@ class ProfileReader(WordExpander):
                 return self._test(values[:-1], where, is_double=False)
             case "cd" | "pushd" | "popd" | "pwd" | "dirname" | "basename" | "realpath" | "readlink":
                 return self._path_command(node, name, arguments)
-        if name == "echo" or (name == "printf" and "-v" not in arguments):
-            return self._echo(node, name, " ".join(arguments))
+            case "echo" | "printf" if name == "echo" or "-v" not in arguments:
+                is_plain = name == "echo" and not re.match(r"-[neE]+( |$)", line)
+                return self._print(line if is_plain else UNKNOWN, node)
         return self._other_command(node, name, arguments)
-
-    def _echo(self, node: Node, name: str, line: str) -> bool:
-        if name == "printf" or re.match(r"-[neE]+( |$)", line):
-            line = UNKNOWN
-        self._print(line, node)
-        return True
 
     def _unset(self, arguments: Sequence[str], where: str) -> bool:
         for name in arguments:
@@ -265,12 +265,12 @@ class ProfileReader(WordExpander):
         """Step over a command, and forget the variables that it may set."""
         is_indirect = "-n" in arguments or any(word.startswith(UNKNOWN) for word in arguments)
         if name in _SETTING_THEIR_ARGUMENTS and not (is_indirect and name in _DECLARING):
-            why = self._because(node, "is not followed")
+            why = self._because(node)
             names = [found[0] for word in arguments if (found := re.match(NAME, word))]
             self.variables.forget([*names, "REPLY", "MAPFILE", "OPTARG"], why)
             if name in _DECLARING:
                 self.variables.declared |= dict.fromkeys(names, why)
-            return self._step_over(None)
+            return self._step_over()
         is_look_up = name == "command" and "-v" in arguments[:1]
         if (name in _SETTING_ANYTHING and not is_look_up) or (UNKNOWN in name and "/" not in name):
             self.variables.lose_track(self._because(node, MAY_SET_ANYTHING))
@@ -290,33 +290,34 @@ class ProfileReader(WordExpander):
 
     def _leave(self, node: Node, name: str, arguments: Sequence[str], before: bool | None) -> bool | None:
         """Follow a `return` that is certain. After any other way out, the rest of the file is still worth reading."""
-        if self._calling or self._output is not None or (name == "exit" and self.variables.doubt):
-            return self._step_over(None)
+        if self._calling or self._is_substitution or (name == "exit" and self.variables.doubt):
+            return self._step_over()
         if name == "exit" or self.variables.doubt:
-            self._caveats.append(self._because(node, "may end the profile, and what follows is read as if it did not"))
+            self._caveats += self._because(node, "may end the profile, and what follows is read as if it did not")
             return None
         self._status = before
         if arguments:
             self._status = int(arguments[0]) % 256 == 0 if re.fullmatch("[0-9]{1,9}", arguments[0]) else None
         raise _Returned
 
-    def _assign(self, assignment: ShellValue, where: str) -> str:
+    def _assign_all(self, words: Iterable[ShellWord]) -> bool | None:
+        for word in words:
+            self._assign(word.value, word.where)
+        return self._status
+
+    def _assign(self, assignment: WrittenText, where: str) -> str:
         """Carry out an expanded `NAME=VALUE` or `NAME+=VALUE`, and return the name."""
-        target, _, _ = text_of(assignment).partition("=")
-        name, value, skipped = target.removesuffix("+"), [], len(target) + 1
-        for piece in assignment:
-            if len(piece.text) > skipped:
-                value.append(replace(piece, text=piece.text[skipped:]))
-            skipped = max(0, skipped - len(piece.text))
-        if target.endswith("+"):
-            value[:0] = self.variables.get(name, where) or ()
-        self.variables.assign(name, bounded(tuple(value), where), where)
+        target, _, _ = assignment.text.partition("=")
+        name, value = target.removesuffix("+"), assignment[len(target) + 1 :]
+        if name != target and (old := self.variables.get(name, where)):
+            value = old + value
+        self.variables.assign(name, value, where)
         return name
 
-    def _export(self, values: Sequence[ShellValue], where: str) -> bool:
-        variables, undo = self.variables, "-n" in map(text_of, values)
+    def _export(self, values: Sequence[WrittenText], where: str, *, undo: bool) -> bool:
+        variables = self.variables
         for value in values:
-            name = text_of(value)
+            name = value.text
             if name in ("-n", "--"):
                 continue
             if ASSIGNMENT.match(name):
@@ -333,23 +334,10 @@ class ProfileReader(WordExpander):
                 variables.exported.add(name)
         return True
 
-    def _set(self, arguments: Sequence[str]) -> bool:
-        """Follow the two options that bear on variables."""
-        for word, following in itertools.pairwise([*arguments, ""]):
-            if word == "--":
-                break
-            for letter, option in (("a", "allexport"), ("u", "nounset")):
-                is_named = letter in word or (word.endswith("o") and following == option)
-                if is_named and word.startswith("-"):
-                    self.variables.options.add(option)
-                elif is_named and word.startswith("+"):
-                    self.variables.options.discard(option)
-        return True
-
-    def _find_sourced(self, given: str, node: Node) -> str | None:
+    def _find_sourced(self, given: str, node: Node, where: str) -> str | None:
         """Look on PATH for a bare name, and then in the current folder. Return None if the file is not known."""
-        where = self._script.where(node.start_byte)
-        folders = [] if "/" in given else text_of(self.variables.get("PATH", where) or ()).split(":")
+        search = self.variables.get("PATH", where)
+        folders = search.text.split(":") if search and "/" not in given else []
         if UNKNOWN in given or not (self._folder or os.path.isabs(given)):
             return None
         for folder in (*folders, ""):
@@ -358,9 +346,7 @@ class ProfileReader(WordExpander):
                 if self.variables.doubt and os.path.realpath(full) in self._sourcing:
                     return None  # The unknown condition may be a guard against sourcing it twice.
                 return path
-        if self.variables.doubt or self._files_may_differ or node.parent != self._script.root:
-            return None
-        if self._is_launch_script:
+        if self.variables.doubt or self._files_may_differ or node.parent != self._script.root or self._is_launch_script:
             return None
         hint = 'For a file beside this one, write source "$(dirname -- "${BASH_SOURCE[0]}")/NAME.env".'
         raise BadInput(f"there is no file {given} to source", hint, where)
@@ -385,8 +371,13 @@ class ProfileReader(WordExpander):
                 return False
         if (output := _printed_path(options, operands, folder)) is None:
             return self._step_over(node)
-        self._print(output, node)
-        return True
+        return self._print(output, node)
+
+
+def _options_in(arguments: str) -> dict[str, bool]:
+    """Return the options that `set` turns on or off, by their letters. Only two long names bear on variables."""
+    short = arguments.partition("--")[0].replace("o allexport", "a").replace("o nounset", "u")
+    return {letter: sign == "-" for sign, letters in re.findall(r"(?<!\S)([-+])(\w+)", short) for letter in letters}
 
 
 def _printed_path(command: str, operands: Sequence[str], folder: str) -> str | None:

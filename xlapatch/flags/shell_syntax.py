@@ -9,10 +9,9 @@ import itertools
 import operator
 import re
 from collections import deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -20,7 +19,7 @@ from tree_sitter import Language, Node, Parser
 from xlapatch.errors import BadInput
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-ASSIGNMENT = re.compile(rf"({NAME})(\+?)=")
+ASSIGNMENT = re.compile(rf"{NAME}\+?=")
 SIMPLE_COMMANDS = ("command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments")
 _PARSER = Parser(Language(tree_sitter_bash.language()))
 _MASKED = re.compile(
@@ -33,37 +32,11 @@ _MASKED = re.compile(
     re.ASCII | re.VERBOSE,
 )
 # Inside `${ }`, the parser takes `$((` for a subshell. This matches arithmetic with up to four levels of brackets.
-_PLAIN_ARITHMETIC = re.compile(r"\$\(\(" + r"(?:[^()'\"`\n]|(?<!\$)\(" * 4 + r"[^()'\"`\n]*" + r"\))*+" * 4 + r"\)\)")
-_PARAMETER = re.compile(
-    rf"\$(?:({NAME}|[-0-9#?@*!$])|\{{({NAME})(?:(?<=BASH_SOURCE)\[0\])?(:?[-=+?]|##?|%%?|//?|(?=\}})))"
-)
-_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
-_TEXT = re.compile(r"\w+|.", re.DOTALL)
+PLAIN_ARITHMETIC = re.compile(r"\$\(\(" + r"(?:[^()'\"`\n]|(?<!\$)\(" * 4 + r"[^()'\"`\n]*" + r"\))*+" * 4 + r"\)\)")
 
 
 class UnparsedScript(BadInput):
     """A shell file has a syntax error, or syntax that the parser lacks."""
-
-
-@dataclass(frozen=True)
-class WordPart:
-    """A run of text or one expansion. `text` is the text itself, a parameter's name, or else the part as written."""
-
-    kind: Literal["text", "parameter", "arithmetic", "substitution", "unknown"]
-    text: str
-    where: str
-    quoted: bool
-    operator: str = ""
-    operand: tuple["WordPart", ...] = ()
-    replacement: tuple["WordPart", ...] = ()
-    statements: Node | None = None
-
-
-@dataclass(frozen=True)
-class ShellWord:
-    written: str
-    where: str
-    parts: tuple[WordPart, ...]
 
 
 class ShellScript:
@@ -76,7 +49,9 @@ class ShellScript:
         while self._join_continued_lines() or self._separate_statements():
             self._parse()
         if self.root.has_error:
-            raise self._syntax_error(_first_error(self.root).start_byte)
+            where = self.where(_first_error(self.root).start_byte)
+            hint = "Check it with `bash -n`. If bash takes it, write this statement in a plainer way."
+            raise UnparsedScript("the profile cannot be parsed from here on", hint, where)
 
     def where(self, offset: int) -> str:
         return f"{self._shown}:{bisect.bisect_right(self._line_starts, offset)}"
@@ -84,38 +59,21 @@ class ShellScript:
     def written(self, node: Node) -> str:
         return self.text[node.start_byte : node.end_byte]
 
-    def words(self, command: Node) -> list[ShellWord]:
-        """Return the words of a simple command or a test, without its redirections."""
-        skipped = {child.start_byte: child.end_byte for child in command.children if child.type.endswith("redirect")}
-        words, at = [], command.start_byte
-        while at < command.end_byte:
-            if at in skipped or self.text[at] in " \t\n":
-                at = skipped.get(at, at + 1)
-                continue
-            parts, end = self._parts(at, command.end_byte, " \t\n")
-            words.append(ShellWord(self.text[at:end], self.where(at), parts))
-            at = end
-        return words
+    def node_at(self, offset: int) -> Node:
+        return self.root.descendant_for_byte_range(offset, offset + 1) or self.root
 
     def _parse(self) -> None:
         # The parser looks for no expansion in a pattern, and wants an operand after `==` even in `echo ==`.
         masked = re.sub(r"(\$\{\w+(?:\[\w*\])?)[#%/]", r"\1-", self.text).replace(" ==", " !=")
-        masked = _PLAIN_ARITHMETIC.sub(lambda found: "0" * len(found[0]), masked)
+        masked = PLAIN_ARITHMETIC.sub(lambda found: "0" * len(found[0]), masked)
         masked = _MASKED.sub(lambda found: found["kept"] or "0" * len(found[0]), masked)
         self.root = _PARSER.parse(masked.encode("ascii")).root_node
-
-    def _syntax_error(self, offset: int) -> BadInput:
-        hint = "Check it with `bash -n`. If bash takes it, write this statement in a plainer way."
-        return UnparsedScript("the profile cannot be parsed from here on", hint, self.where(offset))
-
-    def _node_at(self, offset: int) -> Node:
-        return self.root.descendant_for_byte_range(offset, offset + 1) or self.root
 
     def _join_continued_lines(self) -> bool:
         """Remove each backslash and line end that bash removes, and tell whether there were any."""
         verbatim = ("comment", "raw_string", "ansi_c_string", "heredoc_body", "heredoc_content")
         found = (escape.start() for escape in re.finditer(r"\\.", self.text, re.DOTALL) if escape[0] == "\\\n")
-        cuts = [at for at in found if self._node_at(at).type not in verbatim]
+        cuts = [at for at in found if self.node_at(at).type not in verbatim]
         kept = zip([0, *(at + 2 for at in cuts)], [*cuts, len(self.text)], strict=True)
         self.text = "".join(self.text[start:end] for start, end in kept)
         self._line_starts = [start - 2 * bisect.bisect_left(cuts, start) for start in self._line_starts]
@@ -132,88 +90,24 @@ class ShellScript:
                     self.text = f"{self.text[: word.end_byte]};{self.text[word.end_byte + 1 :]}"
         return self.text != before
 
-    def _parts(self, start: int, limit: int, ends: str, *, quoted: bool = False) -> tuple[tuple[WordPart, ...], int]:
-        """Read up to `limit` or one of the characters in `ends`. Return the parts and the offset after them."""
-        text, at = self.text, start
-        parts: list[WordPart] = []
-        assignment = ASSIGNMENT.match(text, start)
-        while at < limit and text[at] not in ends:
-            where, character = self.where(at), text[at]
-            starts_path = at == start or (assignment and (at == assignment.end() or text[at - 1] == ":"))
-            if character == '"':
-                inner, end = self._parts(at + 1, limit, '"', quoted=True)
-                parts += [WordPart("text", "", where, True), *inner]
-                at = end + 1
-            elif character == "'" and not quoted:
-                if (end := text.find("'", at + 1, limit)) < 0:
-                    raise self._syntax_error(at)
-                parts.append(WordPart("text", "", where, True))
-                runs = _TEXT.finditer(text, at + 1, end)
-                parts += [WordPart("text", run[0], self.where(run.start()), True) for run in runs]
-                at = end + 1
-            elif character == "\\" and (not quoted or text[at + 1] in '$`"\\' + ends):
-                parts.append(WordPart("text", text[at + 1], where, True))
-                at += 2
-            elif character == "~" and starts_path and not quoted:
-                if at + 1 == limit or text[at + 1] in "/:" + ends:
-                    parts.append(WordPart("parameter", "HOME", where, True))
-                else:
-                    parts.append(WordPart("unknown", "~", where, True))
-                at += 1
-            else:
-                part, at = self._part(at, limit, quoted)
-                parts.append(part)
-        return tuple(parts), at
 
-    def _part(self, at: int, limit: int, quoted: bool) -> tuple[WordPart, int]:
-        """Read one expansion or run of text. Return it and the offset after it."""
-        text, where = self.text, self.where(at)
-        if found := _PARAMETER.match(text, at):
-            return self._parameter(found, limit, quoted)
-        if text.startswith("${", at):
-            end = self._parts(at + 2, limit, "}")[1] + 1
-            return WordPart("unknown", text[at:end], where, quoted), end
-        if text.startswith(("$(", "`"), at) or (not quoted and text.startswith(("<(", ">("), at)):
-            return self._substitution(at, limit, quoted)
-        if not quoted and (found := re.match(r"\$'((?:[^'\\]|\\.)*)'", text[at:limit], re.DOTALL)):
-            if set(re.findall(r"\\(.)", found[1], re.DOTALL)) <= _ESCAPES.keys():
-                value = re.sub(r"\\(.)", lambda escape: _ESCAPES[escape[1]], found[1])
-                return WordPart("text", value, where, True), at + found.end()
-            return WordPart("unknown", found[0], where, True), at + found.end()
-        if text.startswith("$[", at) or (not quoted and text.startswith(('$"', "("), at)):
-            return WordPart("unknown", text[at:limit], where, quoted), limit
-        run = next(_TEXT.finditer(text, at, limit))
-        return WordPart("text", run[0], where, quoted), run.end()
+@dataclass
+class Cursor:
+    """Reads a script's text from the offset `at` up to `limit`."""
 
-    def _parameter(self, start: re.Match[str], limit: int, quoted: bool) -> tuple[WordPart, int]:
-        """Read `$NAME`, or the rest of `${NAME...}`."""
-        bare_name, name, sign = start.groups()
-        where = self.where(start.start())
-        if bare_name:
-            return WordPart("parameter", bare_name, where, quoted), start.end()
-        is_pattern = sign.startswith(("#", "%", "/"))
-        ends = "/}" if "/" in sign else "}"
-        operand, end = self._parts(start.end(), limit, ends, quoted=quoted and not is_pattern)
-        replacement: tuple[WordPart, ...] = ()
-        if self.text[end] == "/":
-            replacement, end = self._parts(end + 1, limit, "}")
-        return WordPart("parameter", name, where, quoted, sign, operand, replacement), end + 1
+    script: ShellScript
+    at: int
+    limit: int
 
-    def _substitution(self, at: int, limit: int, quoted: bool) -> tuple[WordPart, int]:
-        """Read `$(( ))`, `$( )`, backquotes or `<( )`."""
-        text, where = self.text, self.where(at)
-        node = self._node_at(at).parent or self.root
-        end = node.end_byte
-        if plain := _PLAIN_ARITHMETIC.match(text, at):  # The parser saw it masked.
-            end = plain.end()
-        if plain or node.type == "arithmetic_expansion":
-            expression = self._parts(at + 3, end - 2, "", quoted=True)[0]
-            return WordPart("arithmetic", text[at:end], where, quoted, operand=expression), end
-        if node.type == "command_substitution" and text[at] == "$":
-            return WordPart("substitution", text[at:end], where, quoted, statements=node), end
-        if not node.type.endswith("substitution"):
-            end = limit
-        return WordPart("unknown", text[at:end], where, quoted), end
+    @property
+    def where(self) -> str:
+        return self.script.where(self.at)
+
+    def take(self, pattern: str) -> re.Match[str] | None:
+        """Move past `pattern`, if it comes next."""
+        if found := re.compile(pattern, re.DOTALL).match(self.script.text, self.at, self.limit):
+            self.at = found.end()
+        return found
 
 
 def _first_error(node: Node) -> Node:
@@ -226,12 +120,11 @@ def _first_error(node: Node) -> Node:
     return node
 
 
-def _descendants(root: Node) -> Iterator[Node]:
-    pending = [root]
-    while pending:
-        node = pending.pop()
-        yield node
-        pending += reversed(node.children)
+def _descendants(root: Node) -> list[Node]:
+    nodes = [root]
+    for node in nodes:
+        nodes += node.children
+    return nodes
 
 
 def _quotient(a: int, b: int) -> int:
@@ -257,7 +150,7 @@ _BINARY: tuple[dict[str, Callable[[int, int], int]], ...] = (
 )
 
 
-def calculate(expression: str, variable: Callable[[str], str]) -> int | None:
+def calculate(expression: str, variable: Callable[[str], int | None]) -> int | None:
     """Work out `$((expression))` on 64-bit integers. Return None if it has an assignment, an unknown or an error.
 
     The text is read here because it is only complete after expansion, and tree-sitter-bash ranks `^` below `|`.
@@ -274,7 +167,7 @@ def calculate(expression: str, variable: Callable[[str], str]) -> int | None:
 class _Arithmetic:
     """A recursive descent over one expression. Each method takes its tokens, and gives None for an unknown value."""
 
-    def __init__(self, expression: str, variable: Callable[[str], str]) -> None:
+    def __init__(self, expression: str, variable: Callable[[str], int | None]) -> None:
         self.tokens = deque(_ARITHMETIC_TOKEN.findall(expression))
         self._variable = variable
 
@@ -316,7 +209,7 @@ class _Arithmetic:
             value = self.conditional()
             return value if self._take([")"]) else None
         if re.fullmatch(NAME, token):
-            return calculate(self._variable(token), self._variable)
+            return self._variable(token)
         for pattern, base in (("0[0-7]*", 8), ("0[xX][0-9a-fA-F]+", 16), ("[1-9][0-9]{0,99}", 10)):
             if re.fullmatch(pattern, token):
                 return _wrap(int(token, base))

@@ -11,10 +11,9 @@ import yaml
 from xlapatch.errors import BadInput, Problem
 from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN, VARIABLE
 from xlapatch.flags.in_python import flags_in_notebook, flags_in_python, flags_in_starlark
-from xlapatch.flags.profiles import SUFFIX, Profile, bash_accepts, find_profile, listed_profiles, source_argument
+from xlapatch.flags.profiles import SUFFIX, Profile, find_profile, listed_profiles, source_argument, syntax_error
 from xlapatch.flags.shell_reader import MAY_SET_ANYTHING, NOT_FOLLOWED, ProfileReader
 from xlapatch.flags.shell_syntax import UnparsedScript
-from xlapatch.flags.shell_words import ShellValue
 from xlapatch.flags.written import (
     FLAG_START,
     SourceLines,
@@ -40,13 +39,13 @@ _NOT_OURS = (".git", ".hg", "node_modules", "site-packages", "__pycache__", ".ip
 _HANDED_TO_LIBTPU = re.compile(rf"LIBTPU\w*=\S*\$\{{?{VARIABLE}")
 
 
-@dataclass(frozen=True)
+@dataclass
 class FlagSource:
     """What one file has to say of XLA's flags."""
 
     written: Sequence[WrittenFlags]
     """Every run of flags in it, those that surely reach XLA first. One flag may be in several."""
-    unknowns: Sequence[Problem] = ()
+    unknowns: list[Problem]
     sourced: WrittenFlags | None = None
     """The value that XLA_FLAGS has once a shell file is sourced."""
     is_exported: bool = True
@@ -102,7 +101,7 @@ def read_source(profile: Profile) -> FlagSource:
     elif not parser and path.name.lower().endswith(_OTHER_TEXT):
         parser = flags_in_text
     if profile.is_listed or not parser:
-        return _read_shell(profile, text)
+        return _read_shell(profile, text, shown)
     if path.stat().st_size > _limit(path):
         return _searched(text, shown, Problem(f"it is larger than the limit of {_limit(path) // MIB} MiB", "", shown))
     try:
@@ -189,35 +188,35 @@ def _with_gaps(written: Sequence[WrittenFlags]) -> FlagSource:
     return FlagSource(sorted(written, key=lambda flags: not flags.assigned_at), unknowns)
 
 
-def _read_shell(profile: Profile, text: str) -> FlagSource:
+def _read_shell(profile: Profile, text: str, shown: str) -> FlagSource:
     """Follow a shell file as bash would source it, and search it for the flags that this does not come to."""
-    shown = os.path.normpath(profile.path)
+    path = source_argument(profile.path)
     is_launch_script = not profile.is_listed and profile.path.suffix != SUFFIX
     start = {name: value for name, value in os.environ.items() if name != VARIABLE}
     reader = ProfileReader(start, is_launch_script=is_launch_script)
     try:
-        reader.source(source_argument(profile.path))
+        reader.source(path)
     except BadInput as error:
-        # Valid bash may be more than the parser takes, and a folder may hold `.env` files that are no shell's.
-        is_beyond_us = is_launch_script and isinstance(error, UnparsedScript) and bash_accepts(profile.path)
-        if not (profile.is_found or is_beyond_us):
-            raise
-        return _searched(text, shown, error.problems[0])
+        # A folder may hold `.env` files that are no shell's, and valid bash may be more than the parser takes.
+        if profile.is_found or (is_launch_script and isinstance(error, UnparsedScript) and not syntax_error(path)):
+            return _searched(text, shown, error.problems[0])
+        raise
 
-    written = _with_gaps(flags_in_text(text, shown)).written
+    source = _with_gaps(flags_in_text(text, shown))
     environment, touched = reader.variables.environment, reader.variables.touched
-    pieces = reader.variables.values.get(VARIABLE)
-    unknowns = _hiding_flags(pieces or ()) if profile.is_found else _not_searched(reader.unknowns, written)
-    exported = environment.keys() | start.keys()
-    variables = {name: environment.get(name) for name in touched if name in exported and name != VARIABLE}
-    found = FlagSource(written, unknowns, variables=variables)
-    if pieces is None:
-        return found
-    if is_launch_script and _is_handed_on(text, is_exported=VARIABLE in environment):
-        return _as_another_programs(found)
-    value = WrittenText.joined([WrittenText.at(piece.text, piece.where or shown) for piece in pieces])
-    sourced = WrittenFlags(value, touched.get(VARIABLE, shown))
-    return replace(found, sourced=sourced, is_exported=VARIABLE in environment or UNKNOWN in value.text)
+    value = reader.variables.values.get(VARIABLE)
+    exported = (environment | start).keys() - {VARIABLE}
+    source.variables = {name: environment.get(name) for name in touched if name in exported}
+    if profile.is_found:
+        source.unknowns = _hiding_flags(value or WrittenText())
+    else:
+        source.unknowns = _not_searched(reader.unknowns, source.written)
+    if value and is_launch_script and _is_handed_on(text, is_exported=VARIABLE in environment):
+        _take_for_another_programs(source)
+    elif value:
+        source.sourced = WrittenFlags(value, touched.get(VARIABLE, shown))
+        source.is_exported = VARIABLE in environment or UNKNOWN in value.text
+    return source
 
 
 def _not_searched(unknowns: Sequence[Problem], written: Sequence[WrittenFlags]) -> list[Problem]:
@@ -226,25 +225,17 @@ def _not_searched(unknowns: Sequence[Problem], written: Sequence[WrittenFlags]) 
     return [gap for gap in unknowns if not (gap.message.endswith(NOT_FOLLOWED) and gap.where in searched_at)]
 
 
-def _as_another_programs(source: FlagSource) -> FlagSource:
+def _take_for_another_programs(source: FlagSource) -> None:
     """Take a script's XLA_FLAGS for an ordinary variable, which it gives to a program that runs elsewhere."""
-    kept, notes = [], []
-    for flags in source.written:
-        if is_libtpus(flags.value.text):
-            notes.append(Problem("these flags are handed on to libtpu", "", flags.assigned_at))
-        else:
-            kept.append(replace(flags, assigned_at=""))
-    return replace(source, written=kept, unknowns=notes or source.unknowns)
+    if libtpus := [flags for flags in source.written if is_libtpus(flags.value.text)]:
+        source.unknowns = [Problem("these flags are handed on to libtpu", "", flags.assigned_at) for flags in libtpus]
+    source.written = [replace(flags, assigned_at="") for flags in source.written if flags not in libtpus]
 
 
-def _hiding_flags(value: ShellValue) -> list[Problem]:
-    """List the unknown pieces that may be whole flags. In a folder of scripts, the others would drown the findings."""
-    problems, before = [], " "
-    for piece in value:
-        if piece.reason and before.isspace() and not piece.reason.endswith(MAY_SET_ANYTHING):
-            problems.append(Problem(piece.reason, "", piece.where))
-        before = piece.text[-1:] or before
-    return list(dict.fromkeys(problems))
+def _hiding_flags(value: WrittenText) -> list[Problem]:
+    """List the unknowns that may be whole flags. In a folder of scripts, the others would drown the findings."""
+    origins = dict.fromkeys(value.origins[word.start()] for word in re.finditer(rf"(?<!\S){UNKNOWN}", value.text))
+    return [Problem(one.reason, "", one.where) for one in origins if not one.reason.endswith(MAY_SET_ANYTHING)]
 
 
 def _is_handed_on(text: str, *, is_exported: bool) -> bool:

@@ -7,6 +7,7 @@ import bisect
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xlapatch.flags.arguments import PASS_LISTS, UNKNOWN, VARIABLE
 
@@ -33,22 +34,32 @@ _DEFAULT = re.compile(rf"\$\{{\w+:?[-=+]([^{{}}]*{FLAG_START}[^{{}}]*)\}}")
 _OWN_VALUE = re.compile(rf"\$(?:{VARIABLE}\b|\{{{VARIABLE}(?::?-)?\}}|\({VARIABLE}\))")
 
 
+class Origin(NamedTuple):
+    """Where a character of a value was written, as `file:line`."""
+
+    where: str
+    reason: str = ""
+    """If the character is UNKNOWN, why that is."""
+    quoted: bool = True
+    """If it is not, a shell may split a word at it, or take it for a wildcard."""
+
+
 @dataclass(frozen=True)
 class WrittenText:
-    """A text, and for each of its characters the `file:line` that wrote it."""
+    """A text, with the origin of each of its characters."""
 
     text: str = ""
-    places: Sequence[str] = ()
+    origins: tuple[Origin, ...] = ()
 
     def __getitem__(self, part: slice) -> "WrittenText":
-        return WrittenText(self.text[part], self.places[part])
+        return WrittenText(self.text[part], self.origins[part])
 
     def __add__(self, other: "WrittenText") -> "WrittenText":
-        return WrittenText(self.text + other.text, (*self.places, *other.places))
+        return WrittenText(self.text + other.text, self.origins + other.origins)
 
     @classmethod
-    def at(cls, text: str, place: str) -> "WrittenText":
-        return cls(text, (place,) * len(text))
+    def at(cls, text: str, where: str, reason: str = "", *, quoted: bool = True) -> "WrittenText":
+        return cls(text, (Origin(where, reason, quoted),) * len(text))
 
     @classmethod
     def of_file(cls, text: str, shown: str) -> "WrittenText":
@@ -56,7 +67,10 @@ class WrittenText:
 
     @classmethod
     def joined(cls, parts: Sequence["WrittenText"]) -> "WrittenText":
-        return cls("".join(part.text for part in parts), [place for part in parts for place in part.places])
+        return cls("".join(part.text for part in parts), tuple(origin for part in parts for origin in part.origins))
+
+    def where(self, offset: int = 0) -> str:
+        return self.origins[offset].where
 
     def replacing(self, pattern: str | re.Pattern[str], new: str | int) -> "WrittenText":
         """Replace each match by a text, or by the group with that number."""
@@ -66,7 +80,7 @@ class WrittenText:
             if isinstance(new, int):
                 parts.append(self[found.start(new) : found.end(new)])
             else:
-                parts.append(self.at(new, self.places[found.start()]))
+                parts.append(self.at(new, self.where(found.start())))
             done = found.end()
         return self.joined([*parts, self[done:]])
 
@@ -168,7 +182,7 @@ def flags_in_commands(written: WrittenText) -> Iterator[WrittenFlags]:
             earlier = SPACED if leaves_a_space else None
         done = at
         if name == VARIABLE:
-            place, own = written.places[found.start()], _OWN_VALUE.match(value.text)
+            place, own = written.where(found.start()), _OWN_VALUE.match(value.text)
             if own:
                 value = value[own.end() :]
             flags = WrittenFlags(with_unknowns(value), place)
