@@ -19,8 +19,9 @@ from xlapatch.carry.history import CommitRange
 from xlapatch.errors import Unavailable
 from xlapatch.manifest.load import load_manifest
 from xlapatch.repo.objects import Repo
+from xlapatch.suite.job import Case, Environment, Outcome, ProbeResult, Run
 from xlapatch.suite.probes import Shows
-from xlapatch.suite.results import Case, Environment, Outcome, ProbeResult, Run, SuiteReport
+from xlapatch.suite.runner import SuiteReport
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.trees import File
 

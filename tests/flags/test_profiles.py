@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from world import write
 
 from xlapatch.errors import BadInput
-from xlapatch.flags.arguments import UNKNOWN, join_flags, split_text
+from xlapatch.flags import UNKNOWN, join_flags, split_text
 from xlapatch.flags.profiles import environment_after, find_profile, listed_profiles, source_argument
 from xlapatch.flags.shell_reader import ProfileReader
 from xlapatch.manifest.load import load_manifest

@@ -26,7 +26,7 @@ from xlapatch.builds.built import (
     write_record,
 )
 from xlapatch.builds.installed import RECORD_NAME
-from xlapatch.run.environment import Guest, prepare
+from xlapatch.run import Guest, prepare
 from xlapatch.system.processes import XLAPATCH
 
 SHARDED = """

@@ -7,9 +7,8 @@ from world import write, xlapatch
 
 from xlapatch.builds.installed import Installed
 from xlapatch.suite import runner, supervisor
-from xlapatch.suite.job import GPU_TIMEOUT, TIMEOUT, Devices, Job
+from xlapatch.suite.job import GPU_TIMEOUT, TIMEOUT, Case, Devices, Environment, Job, Outcome, ProbeResult, Run
 from xlapatch.suite.probes import Shows
-from xlapatch.suite.results import Case, Environment, Outcome, ProbeResult, Run
 
 SPEC = "xla/xla/backends/gpu/target_config/specs/h100_sxm.txtpb"
 

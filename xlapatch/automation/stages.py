@@ -27,7 +27,7 @@ from xlapatch.rebase.session import BumpOptions, Session
 from xlapatch.repo import remote, worktree
 from xlapatch.series.jax_patches import PREFIX as JAX_PREFIX
 from xlapatch.series.upstream import pin_in
-from xlapatch.suite import gpus
+from xlapatch.suite.plan import default_gpu, gpu_description
 from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import read_file, replace_file
 from xlapatch.system.remarks import tell
@@ -436,7 +436,7 @@ def _judge_build(run: StageRun, report: Json, commit: str) -> Stage:
     backend = report["options"]["backend"]
     if backend != "cpu":  # The machine that tests it may have no checkout to read XLA's description of a GPU from.
         with contextlib.suppress(XlapatchError):  # The suite says so if it needs one.
-            description = gpus.description(gpus.default_for(backend), run.work.xla, run.manifest, commit)
+            description = gpu_description(default_gpu(backend), run.work.xla, run.manifest, commit)
             replace_file(run.folder / names.GPU, description.encode())
     summary = f"{'Had built' if report['cached'] else 'Built'} {report['version']}"
     if report["tensorflow"]:

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 
 from xlapatch.checkout.open import open_checkout
 from xlapatch.cli import options
-from xlapatch.cli.output.tables import commit_line, some
+from xlapatch.cli.output.tables import commit_line
 from xlapatch.cli.output.terminal import count, print_json, printable, say, show_problems, tidy_path
 from xlapatch.errors import BadInput, Problem
 from xlapatch.flags.audit import FlagAudit, audit, flags_with
@@ -19,6 +19,7 @@ from xlapatch.flags.findings import CheckedProfile, FlagFinding
 from xlapatch.flags.profiles import SUFFIX
 from xlapatch.flags.sources import find_sources
 from xlapatch.series.upstream import revisions_for
+from xlapatch.system.text import some
 
 EXAMPLE = "xlapatch flags\n  xlapatch flags transformer --upstream main\n  xlapatch flags launch.sh ../models"
 _MOST_NAMED = 5

@@ -14,11 +14,10 @@ from xlapatch.cli import options
 from xlapatch.cli.output.tables import table_line
 from xlapatch.cli.output.terminal import SCHEMA, printable, say, show_problems, tell, tidy_path
 from xlapatch.errors import BadInput, Problem
-from xlapatch.flags.arguments import VARIABLE, split_flags
+from xlapatch.flags import VARIABLE, split_flags
 from xlapatch.flags.profiles import environment_after
 from xlapatch.manifest.schema import RunSection
-from xlapatch.run import program, shardings
-from xlapatch.run.environment import Guest, activated, dumping, prepare
+from xlapatch.run import Guest, activated, become, dumping, end_as, prepare, shardings, wait_for
 from xlapatch.system.processes import find_python
 from xlapatch.system.store import plain
 
@@ -83,12 +82,12 @@ def run(args: argparse.Namespace) -> int:
     environment = prepare(environment, _guest(args, manifest.run if manifest else RunSection(), build), warn)
 
     if not args.dump_sharding:
-        program.become(command, environment)
+        become(command, environment)
     args.dump_sharding.mkdir(parents=True, exist_ok=True)
     earlier = shardings.dumps_in(args.dump_sharding)
-    status = program.wait_for(command, environment)
+    status = wait_for(command, environment)
     report_shardings(shardings.functions_in(args.dump_sharding, earlier), args.dump_sharding)
-    return program.end_as(status)
+    return end_as(status)
 
 
 def _guest(args: argparse.Namespace, settings: RunSection, build: installed.Installed | None) -> Guest:

@@ -36,12 +36,21 @@ from xlapatch.errors import BadInput
 from xlapatch.flags.profiles import environment_after
 from xlapatch.manifest.breaks import Breaks
 from xlapatch.manifest.schema import Manifest
-from xlapatch.suite import gpus
-from xlapatch.suite.job import GPU_TIMEOUT, REPRODUCE, TARGETS, TIMEOUT, Devices
-from xlapatch.suite.plan import SuitePlan, probes_for, slurm_tasks, tests_for
+from xlapatch.suite.job import (
+    GPU_TIMEOUT,
+    REPRODUCE,
+    TARGETS,
+    TIMEOUT,
+    Case,
+    Devices,
+    Environment,
+    Measures,
+    Outcome,
+    Run,
+)
+from xlapatch.suite.plan import SuitePlan, default_gpu, gpu_description, probes_for, slurm_tasks, tests_for
 from xlapatch.suite.probes import Shows
-from xlapatch.suite.results import NOISE, Case, Environment, Measures, Outcome, Pair, Run, SuiteReport, pairs
-from xlapatch.suite.runner import Progress, dump_failures, run_suite
+from xlapatch.suite.runner import NOISE, Pair, Progress, SuiteReport, dump_failures, pairs, run_suite
 
 EXAMPLE = "xlapatch test -k mlp --baseline\n  xlapatch test --python patched-venv --patched --baseline stock-venv"
 _IN_FULL = 10
@@ -135,8 +144,8 @@ def _plan(args: argparse.Namespace, manifest: Manifest | None, environment: dict
         raise BadInput("--gpu names a GPU to compile for", "Add --target gpu-compile, or drop --gpu.")
 
     def describe_gpu() -> str:
-        gpu = args.gpu or gpus.default_for(tested.backend)
-        return gpus.description(gpu, options.given_xla(args), manifest, tested.commit)
+        gpu = args.gpu or default_gpu(tested.backend)
+        return gpu_description(gpu, options.given_xla(args), manifest, tested.commit)
 
     devices, *also = (
         Devices(target, args.devices, processes, args.slurm, describe_gpu() if target == "gpu-compile" else "")

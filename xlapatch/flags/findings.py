@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from xlapatch.carry.revisions import CommitInfo
 from xlapatch.errors import BadInput, Problem, did_you_mean
-from xlapatch.flags.arguments import PASS_LISTS, UNKNOWN, VARIABLE, FlagArgument, SplitFlags, split_flags, split_text
+from xlapatch.flags import PASS_LISTS, UNKNOWN, VARIABLE, FlagArgument, SplitFlags, split_flags, split_text
 from xlapatch.flags.definitions import FlagChoices, FlagDefinition
 from xlapatch.flags.profiles import Profile
 from xlapatch.flags.sources import read_source

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from xlapatch.errors import BadInput
-from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN, VARIABLE
+from xlapatch.flags import FILE_BYTES, UNKNOWN, VARIABLE
 from xlapatch.flags.written import (
     SPACED,
     SourceLines,

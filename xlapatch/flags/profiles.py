@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.errors import BadInput, Problem, Unavailable, did_you_mean
-from xlapatch.flags.arguments import FILE_BYTES, PASS_LISTS, VARIABLE, FlagArgument, split_flags
+from xlapatch.flags import FILE_BYTES, PASS_LISTS, VARIABLE, FlagArgument, split_flags
 from xlapatch.manifest.schema import Manifest
 from xlapatch.system.text import decode
 

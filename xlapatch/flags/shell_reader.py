@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from tree_sitter import Node
 
 from xlapatch.errors import BadInput, Problem
-from xlapatch.flags.arguments import UNKNOWN, VARIABLE
+from xlapatch.flags import UNKNOWN, VARIABLE
 from xlapatch.flags.profiles import profile_text
 from xlapatch.flags.shell_syntax import ASSIGNMENT, NAME, SIMPLE_COMMANDS, ShellScript, assigned_in
 from xlapatch.flags.shell_words import ShellWord, WordExpander, negated, unknown, unquoted

@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 from tree_sitter import Node
 
 from xlapatch.errors import BadInput
-from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN, VARIABLE
+from xlapatch.flags import FILE_BYTES, UNKNOWN, VARIABLE
 from xlapatch.flags.shell_syntax import ASSIGNMENT, NAME, PLAIN_ARITHMETIC, Cursor, ShellScript, assigned_in, calculate
 from xlapatch.flags.written import Origin, WrittenText
 

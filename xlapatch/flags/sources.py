@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from xlapatch.errors import BadInput, Problem
-from xlapatch.flags.arguments import FILE_BYTES, UNKNOWN, VARIABLE
+from xlapatch.flags import FILE_BYTES, UNKNOWN, VARIABLE
 from xlapatch.flags.in_python import flags_in_notebook, flags_in_python, flags_in_starlark
 from xlapatch.flags.profiles import SUFFIX, Profile, find_profile, listed_profiles, source_argument, syntax_error
 from xlapatch.flags.shell_reader import MAY_SET_ANYTHING, NOT_FOLLOWED, ProfileReader

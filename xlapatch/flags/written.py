@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from xlapatch.flags.arguments import PASS_LISTS, UNKNOWN, VARIABLE
+from xlapatch.flags import PASS_LISTS, UNKNOWN, VARIABLE
 
 FLAG_START = "--xla_"
 _LIBTPUS = re.compile(r"--xla_(tpu|sc|jf)_")

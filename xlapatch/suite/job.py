@@ -1,4 +1,7 @@
-"""What a worker is told, and the files through which it answers. All of it travels as JSON."""
+"""What a worker is told, and what it answers. All of it travels as JSON, in files.
+
+The field names of the answers are those of `xlapatch test --json`.
+"""
 
 import hashlib
 import json
@@ -6,7 +9,10 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from pathlib import Path
+
+from xlapatch.suite.probes import Shows
 
 TARGETS = ("cpu", "gpu", "gpu-compile")
 VIRTUAL_DEVICES = 8
@@ -105,3 +111,104 @@ def file_name(case: str) -> str:
     if tidy == case:
         return case
     return f"{tidy}-{hashlib.sha256(case.encode()).hexdigest()[:8]}"
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """All of a program's collectives of one kind, inside loops or outside them."""
+
+    kind: str
+    in_loop: bool
+    count: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Measures:
+    collectives: tuple[Traffic, ...]
+    peak_bytes: int | None
+    compile_seconds: float
+    step_seconds: float | None
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    patch: str
+    shows: Shows
+    expected: Shows
+    evidence: str
+
+    @property
+    def missing(self) -> bool:
+        return (self.expected, self.shows) == (Shows.PATCHED, Shows.STOCK)
+
+    @property
+    def may_retire(self) -> bool:
+        return (self.expected, self.shows) == (Shows.STOCK, Shows.PATCHED)
+
+
+@dataclass
+class Case:
+    name: str
+    outcome: Outcome
+    message: str = ""
+    """The diagnosis, or why it was skipped."""
+    seconds: float = 0.0
+    measures: Measures | None = None
+    differences: tuple[str, ...] = ()
+    """The known ways in which the program differs from its formula, or from NumPy."""
+    hlo: str | None = None
+    probe: ProbeResult | None = None
+    broken_by: str | None = None
+    """The patch whose `breaks` lets this case fail. It did fail, and counts as skipped."""
+    hlo_diff: str | None = None
+    """The file that shows how the optimised HLO differs from the baseline's, if it does."""
+
+
+@dataclass(frozen=True)
+class Environment:
+    python: str
+    jax: str
+    jaxlib: str
+    plugins: dict[str, str]
+    """The versions of the GPU plugin's packages, which hold the GPU compiler."""
+    target: str
+    device_kind: str
+    devices: int
+    processes: int
+    xla_flags: str
+    build: str | None = None
+    """The version of the quick build whose plugin does the compiling, if there is one."""
+    wheel: str | None = None
+    """The TensorFlow wheel that it runs on."""
+    commit: str | None = None
+    """The commit of XLA that the build was made from, if it has a record."""
+    distance: int = 0
+    """How many commits that is after the series' base. It is negative for one before the base."""
+
+
+@dataclass(frozen=True)
+class Run:
+    environment: Environment
+    cases: tuple[Case, ...]
+
+    def having(self, outcome: Outcome) -> list[Case]:
+        return [case for case in self.cases if case.outcome == outcome]
+
+    @property
+    def probes(self) -> list[ProbeResult]:
+        return [case.probe for case in self.cases if case.probe]
+
+    @property
+    def shows_something(self) -> bool:
+        return any(case.outcome != Outcome.SKIPPED or case.broken_by for case in self.cases)
+
+    @property
+    def tally(self) -> dict[Outcome, int]:
+        return {outcome: len(self.having(outcome)) for outcome in Outcome}

@@ -7,20 +7,21 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from xlapatch.errors import BadInput, XlapatchError
+from xlapatch.errors import BadInput, Refused, Unavailable, XlapatchError
 from xlapatch.manifest.breaks import Breaks
-from xlapatch.run import shardings
-from xlapatch.run.environment import dumping
-from xlapatch.suite.job import Devices, Job, file_name
+from xlapatch.run import dumping, shardings
+from xlapatch.suite.job import Case, Devices, Job, Outcome, ProbeResult, Run, file_name
 from xlapatch.suite.plan import SuitePlan, check_devices
-from xlapatch.suite.results import Case, Outcome, Pair, Run, SuiteReport, pairs
+from xlapatch.suite.probes import Shows
 from xlapatch.suite.supervisor import Launcher, supervise
 from xlapatch.system import remarks
 from xlapatch.system.processes import find_python
 
+NOISE = 1.5
+"""Steps this small are timed roughly. A time has changed only if it grew or shrank by more than this factor."""
 _SOURCE_LOCATIONS = re.compile(
     r"^(?:FileNames|FunctionNames|FileLocations|StackFrames)\n(?:\d+ .*\n)*"
     r'| ?(?:stack_frame_id|source_\w+)=(?:\d+|"(?:[^"\\]|\\.)*")',
@@ -33,6 +34,96 @@ Progress = Callable[[str, Case, int], None]
 
 The run is "tested" or "baseline", after the target's name for all targets but the first.
 """
+
+
+@dataclass(frozen=True)
+class SuiteReport:
+    run: Run
+    baseline: Run | None
+    seconds: float
+    folder: Path | None
+    """Holds the HLO and the logs, if they were kept."""
+    devices: Devices = field(default_factory=Devices)
+    also: tuple["SuiteReport", ...] = ()
+    """The reports on further targets."""
+    untried: tuple[str, ...] = ()
+    """Why each target that should have stood in for more GPUs did not."""
+    stale_breaks: tuple[str, ...] = ()
+    """A sentence for each pattern of `breaks` that broke nothing."""
+
+    @property
+    def parts(self) -> tuple["SuiteReport", ...]:
+        return (self, *self.also)
+
+    @property
+    def probes(self) -> list[ProbeResult]:
+        return [probe for part in self.parts for probe in part.run.probes]
+
+    @property
+    def exit_code(self) -> int:
+        if any(part.run.having(Outcome.FAILED) for part in self.parts):
+            return Refused.exit_code
+        if any(part.run.shows_something for part in self.parts):
+            return 0
+        return Unavailable.exit_code
+
+    @property
+    def unproven(self) -> list[str]:
+        """Say what the run could not show. A probe that can tell on one target need not on the others."""
+        alone = (part.run.environment for part in self.parts if part.run.environment.devices == 1)
+        lines = [f"On {one.target}, one device shards nothing: the models only compile and run." for one in alone]
+        told = {probe.patch for probe in self.probes if probe.shows is not Shows.UNKNOWN}
+        built = {probe.patch: probe.evidence for probe in self.probes if probe.expected is Shows.PATCHED}
+        for patch, why in built.items():
+            if patch not in told:
+                lines.append(f"The probe of {patch} cannot tell whether it has its effect: {why}.")
+        return [*lines, *self.untried]
+
+    @property
+    def state(self) -> str:
+        """One of passed, partial, failed and unavailable, as for a stage of the nightly job."""
+        if self.exit_code == Refused.exit_code:
+            return "failed"
+        if self.exit_code:
+            return "unavailable"
+        if self.unproven:
+            return "partial"
+        return "passed"
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One case, on the baseline and on the jaxlib under test."""
+
+    before: Case
+    after: Case
+
+    @property
+    def changed(self) -> list[str]:
+        """The names of the fields that differ."""
+        return list(self._changes())
+
+    def _changes(self) -> Iterator[str]:
+        before, after = self.before, self.after
+        if before.outcome != after.outcome:
+            yield "outcome"
+        if before.probe and after.probe and before.probe.shows != after.probe.shows:
+            yield "probe"
+        if before.measures and after.measures:
+            for name in ("collectives", "peak_bytes"):
+                if getattr(before.measures, name) != getattr(after.measures, name):
+                    yield name
+            for name in ("compile_seconds", "step_seconds"):
+                times = getattr(before.measures, name), getattr(after.measures, name)
+                if all(times) and max(times) > NOISE * min(times):
+                    yield name
+        if after.hlo_diff:
+            yield "hlo"
+
+
+def pairs(baseline: Run, tested: Run) -> list[Pair]:
+    earlier = {case.name: case for case in baseline.cases}
+    return [Pair(earlier[case.name], case) for case in tested.cases if case.name in earlier]
 
 
 def run_suite(plan: SuitePlan, progress: Progress = lambda run, case, left: None) -> SuiteReport:

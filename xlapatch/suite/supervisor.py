@@ -19,8 +19,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from xlapatch.errors import BadInput, Unavailable, XlapatchError
-from xlapatch.suite.job import CASE_MARK, GPU_TIMEOUT, TIMEOUT, Job
-from xlapatch.suite.results import Case, Environment, Outcome, Run
+from xlapatch.suite.job import CASE_MARK, GPU_TIMEOUT, TIMEOUT, Case, Environment, Job, Outcome, Run
 from xlapatch.system.processes import find_python, stop
 from xlapatch.system.store import from_json
 from xlapatch.system.text import decode

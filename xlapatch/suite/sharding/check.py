@@ -14,7 +14,7 @@ from jax.sharding import Mesh, Sharding
 from numpy.typing import NDArray
 
 from xlapatch.suite import hlo
-from xlapatch.suite.results import Measures
+from xlapatch.suite.job import Measures
 from xlapatch.suite.sharding import formula
 from xlapatch.suite.sharding.step import BOTH, DATA, MODEL, Setting, Spec, Step, Target, Tensor, Values, sharding
 

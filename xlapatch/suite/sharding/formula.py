@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from xlapatch.suite.hlo import Collective
-from xlapatch.suite.results import Traffic
+from xlapatch.suite.job import Traffic
 
 _LISTED = 8
 _Group = tuple[str, bool]

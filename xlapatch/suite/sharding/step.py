@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xlapatch.flags.arguments import VARIABLE, split_flags
+from xlapatch.flags import VARIABLE, split_flags
 from xlapatch.suite.sharding.formula import Difference, Term
 
 DATA = "data"

@@ -9,10 +9,8 @@ import faulthandler
 import importlib
 import json
 import os
-import signal
 import sys
 import threading
-from dataclasses import asdict
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
@@ -59,13 +57,9 @@ def _work(job_file: Path, rank: int) -> None:
                 importlib.import_module(package)
             except (ImportError, RuntimeError) as error:  # JAX raises the second for a jaxlib of the wrong version.
                 raise Unavailable(f"{sys.executable} cannot import {package}: {error}", hint) from None
-        from xlapatch.suite.worker import backend, session
+        from xlapatch.suite.worker import session
 
-        target = backend.connect(job, rank)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # jax.distributed takes it for a notice, and carries on.
-        faulthandler.register(signal.SIGTERM, chain=True)
-        job.emit(rank, "environment", asdict(backend.describe(target)))
-        session.run(job, rank, target)
+        session.run(job, rank)
     except XlapatchError as error:
         job.emit(rank, "error", {"exit": error.exit_code, "message": str(error), "hint": error.problems[0].hint})
 

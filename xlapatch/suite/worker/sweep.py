@@ -22,8 +22,7 @@ import pytest
 from numpy.typing import NDArray
 
 from xlapatch.suite import hlo
-from xlapatch.suite.job import VIRTUAL_DEVICES
-from xlapatch.suite.results import Measures
+from xlapatch.suite.job import VIRTUAL_DEVICES, Measures
 from xlapatch.suite.sharding import check, formula
 from xlapatch.suite.sharding.step import Target
 from xlapatch.suite.worker.session import Recorder
