@@ -12,7 +12,7 @@ import json
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from xlapatch.bazel.checksums import spell
@@ -270,7 +270,7 @@ def merged(listed: Iterable[_T], before: Iterable[_T], after: Iterable[_T]) -> l
     """Make to `listed` the removals, moves and additions that turn `before` into `after`. Nothing comes twice."""
     old, new, present = dict.fromkeys(before), dict.fromkeys(after), dict.fromkeys(listed)
     kept = [item for item in present if item in new or item not in old]
-    if [item for item in old if item in new] != [item for item in new if item in old]:
+    if is_reordered(old, new):
         in_order = (item for item in new if item in present)
         kept = [next(in_order) if item in new else item for item in kept]
     leading, waiting = {}, list[_T]()  # An addition goes in front of the next item that is there.
@@ -280,6 +280,12 @@ def merged(listed: Iterable[_T], before: Iterable[_T], after: Iterable[_T]) -> l
         elif item not in old:
             waiting.append(item)
     return [each for item in kept for each in (*leading.get(item, ()), item)] + waiting
+
+
+def is_reordered(one: Collection[object], other: Collection[object]) -> bool:
+    """Tell whether the items that both have stand in different orders."""
+    common = {*one} & {*other}
+    return [item for item in one if item in common] != [item for item in other if item in common]
 
 
 def _in_both_orders(old: Mapping[str, int], new: Sequence[str]) -> list[str]:

@@ -108,11 +108,5 @@ def pinned_commit(jax: Tree) -> str | None:
     return None
 
 
-def commit_in_lines(text: str) -> str | None:
-    """Find XLA's commit in some lines of JAX's rule, such as a diff shows, which cannot be parsed."""
-    found = re.search(r"""(?:XLA_COMMIT *= *["']|/xla/archive/|["']xla-)([0-9a-f]{40})""", text)
-    return found and found[1]
-
-
 def tree_reader(tree: Tree) -> Read:
     return lambda path: file.data if (file := tree.get(path)) else None

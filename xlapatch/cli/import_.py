@@ -18,7 +18,8 @@ import argparse
 
 from xlapatch.cli import options
 from xlapatch.cli.output.terminal import count, print_json, say, suggest
-from xlapatch.project.importing.enter import Import, ImportOptions, manifest_so_far
+from xlapatch.project.importing import Import, manifest_so_far
+from xlapatch.project.importing.sources import ImportOptions
 
 EXAMPLE = "xlapatch import WORKSPACE\n  xlapatch import 0be9bbf396 --revert --reason 'It slows our all-gathers.'"
 _JSON_KEYS = ("name", "file", "reason", "kind", "strip", "upstream", "base")

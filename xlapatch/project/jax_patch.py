@@ -4,24 +4,20 @@ A packager cannot patch XLA directly, because JAX's build downloads it. So conda
 they add patch files to it, and add those to its rule for XLA.
 """
 
-import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from xlapatch.bazel.edit import RuleEditor
-from xlapatch.bazel.jax import MODULE, REVISION, WORKSPACE_RULE, commit_in_lines, rule_file, tree_reader
+from xlapatch.bazel.jax import MODULE, REVISION, WORKSPACE_RULE, rule_file, tree_reader
 from xlapatch.bazel.starlark import path_of
 from xlapatch.carry.rebuild import rebuild
 from xlapatch.diffs.mail import Origin, origin_of, write_mail
 from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, Patch
 from xlapatch.diffs.paths import detect_strip, strip_paths
-from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput, Refused
-from xlapatch.manifest.schema import NO_REASON
-from xlapatch.project.importing.incoming import Source, described
 from xlapatch.repo.commits import OWN_ADDRESS, OWN_NAME
 from xlapatch.series.rewrite import plain_prose
 from xlapatch.system.text import decode
@@ -35,6 +31,7 @@ _PATCH_LABEL = re.compile(r"""["']((?:@\w*)?//[^"'\s]+\.(?:patch|diff))["']""")
 _LISTS_PATCHES = re.compile(
     rb"""\s*(["'].*\.(patch|diff)["'],?|(patch_file|patches) = \[.*|\],?|patch_strip = 1,)?\s*(#.*)?\s*"""
 )
+_PIN = re.compile(rb"""(?:XLA_COMMIT *= *["']|/xla/archive/|["']xla-)([0-9a-f]{40})""")
 _OWN_MESSAGE = Origin("Patch XLA", "Add our patches to the XLA that JAX builds with.", OWN_NAME, OWN_ADDRESS)
 
 
@@ -55,32 +52,26 @@ def relative_to_jax(patch: Patch) -> Patch | None:
     return None
 
 
-def unwrap(outer: Patch, *, has_base: bool) -> Source:
-    """Read a patch to JAX, whose paths are stripped, as a source."""
+def unwrap(outer: Patch) -> tuple[dict[str, bytes], list[str]]:
+    """Take the patch files out of a patch to JAX, whose paths are stripped. Return them with notes for the user."""
     files, listed = _inner_files(outer), _listed(outer)
     if not files:
         hint = f"Only a patch that adds patch files under {_FOLDER} can be imported."
         raise BadInput("is a patch to JAX itself, and it adds no patch to XLA", hint, outer.source)
-    patches = []
-    for path, data in files.items():
-        incoming = described(parse_patch(data, f"{outer.source}, {path}"), posixpath.basename(path))
-        if incoming.reason == NO_REASON and len(files) == 1:
-            incoming = replace(incoming, reason=described(outer, None).reason)
-        patches.append(replace(incoming, strip=1))
     notes = [f"Left out, as it is a change to JAX itself: {path}" for path in _other_paths(outer)]
-    notes += [
-        f"Imported, although the patch does not add it to JAX's rule: {path}" for path in files if path not in listed
-    ]
-    notes += [f"Left out, as the patch lists it but does not hold it: {path}" for path in listed if path not in files]
-    pin = None
-    if not has_base:
-        lines = (line for _, line in _lines_in(outer, (*_RULE_FILES, REVISION)) if line[0] != REMOVED)
-        pin = commit_in_lines(decode(b"".join(lines), "replace"))
-        if not pin:
-            notes.append(
-                "The patch does not say which XLA it is for. If it is not the base below, pass --jax-ref or --base."
-            )
-    return Source(f"the patch to JAX {outer.source}", patches, pin, notes=notes)
+    for path in dict.fromkeys((*files, *listed)):
+        if path not in listed:
+            notes.append(f"Imported, although the patch does not add it to JAX's rule: {path}")
+        elif path not in files:
+            notes.append(f"Left out, as the patch lists it but does not hold it: {path}")
+    return files, notes
+
+
+def pin_shown_by(outer: Patch) -> str | None:
+    """Find XLA's commit in the lines that a patch shows of JAX's rule, which are too few to parse."""
+    lines = (line for _, line in _lines_in(outer, (*_RULE_FILES, REVISION)) if line[0] != REMOVED)
+    found = _PIN.search(b"".join(lines))
+    return found[1].decode() if found else None
 
 
 def wrap(patches: Mapping[str, bytes], jax: Tree, earlier: Patch | None) -> tuple[bytes, list[str]]:
@@ -151,7 +142,7 @@ def _other_paths(outer: Patch) -> list[str]:
 
 def _listed(outer: Patch) -> list[str]:
     """List the patch files whose labels `outer` adds to the rule for XLA."""
-    labels = {ADDED: Counter[str](), REMOVED: Counter[str](), CONTEXT: Counter[str]()}
+    labels = defaultdict[int, Counter[str]](Counter)
     for file, line in _lines_in(outer, _RULE_FILES):
         for label in _PATCH_LABEL.findall(decode(line, "replace").partition("#")[0]):
             path = path_of(label, "", ("jax", "__main__"))

@@ -4,7 +4,7 @@ A patch file records the commit that it was imported from, and keeps that line t
 rewritten its branch, a commit is known by its subject and its author's date, together with the lines that it changes.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -24,11 +24,12 @@ from xlapatch.series.write import backups_of
 class Recognised:
     """Each patch of the source is given by its position."""
 
-    entries: dict[int, Entry] = field(default_factory=dict)
+    names: dict[int, str] = field(default_factory=dict)
+    """The entry that each one is."""
     differing: set[int] = field(default_factory=set)
-    """Those of `entries` that are another version of their entry."""
+    """Those that are another version of their entry."""
     removed: set[int] = field(default_factory=set)
-    """The commits that were imported once, and then dropped or squashed."""
+    """The commits that were imported once. Those without an entry have been dropped or squashed."""
 
 
 class _Traits(NamedTuple):
@@ -44,17 +45,17 @@ def recognise(manifest: Manifest, patches: Sequence[Incoming]) -> Recognised:
     for index, traits in enumerate(new):
         if entry := next((entry for entry in old if _is_same_commit(old[entry], traits)), None):
             by_hash[index] = entry
-    found, differing = dict(by_hash), set()
+    names, differing = {index: entry.name for index, entry in by_hash.items()}, set()
     for index, traits in enumerate(new):
-        entry = by_hash.get(index) or _rewritten(manifest, old, found, new[: index + 1])
+        entry = by_hash.get(index) or _rewritten(manifest, old, names.values(), traits, new[:index])
         if not entry:
             continue
-        found[index] = entry
+        names[index] = entry.name
         # The very commit that was imported has no news, whatever has become of its patch. An mbox may have grown.
         may_differ = index not in by_hash or len(patches[index].patch.parts) > 1
         if may_differ and entry in old and old[entry].edits != traits.edits:
             differing.add(index)
-    return Recognised(found, differing, _removed(manifest, new, by_hash) - found.keys())
+    return Recognised(names, differing, _removed(manifest, new, by_hash))
 
 
 def _traits(name: str, patch: Patch) -> _Traits:
@@ -70,10 +71,13 @@ def _patches_of(manifest: Manifest) -> Iterator[tuple[Entry, Patch]]:
 
 
 def _rewritten(
-    manifest: Manifest, old: Mapping[Entry, _Traits], taken: Mapping[int, Entry], new: Sequence[_Traits]
+    manifest: Manifest,
+    old: Mapping[Entry, _Traits],
+    taken: Collection[str],
+    traits: _Traits,
+    earlier: Sequence[_Traits],
 ) -> Entry | None:
-    """Find the entry that the last of the `new` patches is another form of, among those that are not `taken`."""
-    *earlier, traits = new
+    """Find the entry that a patch is another form of. `earlier` are those before it in the source."""
     for position, entry in enumerate(manifest.patches):
         if entry not in old:  # A retired entry may have nothing left but its words.
             is_same = bool(entry.retired) and (entry.reason, entry.name) == (traits.origin.subject, traits.name)
@@ -82,7 +86,7 @@ def _rewritten(
             # If the entry was reverted since, this patch brings it back.
             others = [other.edits for other in (*later[1:], *earlier) if other.edits != traits.edits]
             is_same = reverse(traits.edits) not in others
-        if is_same and entry not in taken.values():
+        if is_same and entry.name not in taken:
             return entry
     return None
 

@@ -1,27 +1,43 @@
-"""The patches of a source before they have a place in the manifest: how each is described, and how it is split."""
+"""A source's patches before they have entries: how each is named, moved to XLA's layout and split."""
 
+import os
 import posixpath
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
+from xlapatch.carry.verdicts import RebuiltPatch
 from xlapatch.diffs.mail import origin_of, write_mail
 from xlapatch.diffs.model import FileDiff, Patch
 from xlapatch.diffs.paths import strip_paths
 from xlapatch.diffs.read import parse_patch
 from xlapatch.diffs.write import write_file_diff
-from xlapatch.manifest.schema import NO_REASON, Entry
+from xlapatch.errors import BadInput
+from xlapatch.manifest.schema import NO_REASON, Entry, Manifest
+from xlapatch.project.jax_patch import relative_to_jax
 from xlapatch.series.entries import name_from_file, name_from_subject
 from xlapatch.series.rewrite import plain_prose
 from xlapatch.system.text import decode
-from xlapatch.system.trees import parents
+from xlapatch.system.trees import Tree, parents
 
 LONGEST_NAME = 190
 _LONGEST_REASON = 300
 _COMMENT_MARKS = "#*/-= \t"
+_OF_JAX = ("jax/", "jaxlib/", "jax_plugins/", "build/build.py", "setup.py")
+_VENDORED, _OLD = "third_party/xla/", "tensorflow/compiler/xla/"
+_TSL_PARTS = {"tensorflow/tsl/": "", "tensorflow/core/platform/": "platform/"}
+_TSL_HOMES = ("xla/tsl/", "third_party/tsl/tsl/")
+_WORDS = {
+    b"//tensorflow/compiler/xla": b"//xla",
+    b"TENSORFLOW_COMPILER_XLA_": b"XLA_",
+    b"//tensorflow/tsl": b"@tsl//tsl",
+    b"@local_tsl//": b"@tsl//",
+    b"@local_xla//": b"@xla//",
+}
+_MENTION = re.compile(rb"(?<![\w/])tensorflow/(?:compiler/xla|tsl|core/platform)/[\w./+-]*")
 _DIFF_START = re.compile(r"^(?:---\s*$|diff -|Index: )", re.MULTILINE)
 _HEADER = re.compile(
     r"commit [0-9a-f]{7,}|(Author|From|Date|Merge|Signed-off-by|Origin|Forwarded|Last-Update): |Only in "
@@ -35,6 +51,10 @@ class Incoming(Entry):
     patch: Patch
     listed_at: Path | None = None
     """The file that holds just this patch, if there is one. Inside the project, it is used where it lies."""
+    rebuilt: RebuiltPatch | None = None
+    """A patch of another series as whole files, if a clone has that series' base."""
+    needs: Sequence[str] = ()
+    """The patches of that series which were not asked for, if this one cannot stand without them."""
 
     @property
     def entry(self) -> Entry:
@@ -45,7 +65,7 @@ class Incoming(Entry):
         return strip_paths(self.patch, self.strip_for(self.patch))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     what: str
     """In words."""
@@ -56,8 +76,10 @@ class Source:
     notes: list[str] = field(default_factory=list)
     rule: Path | None = None
     """The Bazel file or quilt series that lists the patches."""
-    commands: Sequence[str] = ()
+    commands: list[str] = field(default_factory=list)
     """The rule's `patch_cmds`, which have not been run."""
+    series: Manifest | None = None
+    """The other series that the patches are from."""
 
 
 def described(patch: Patch, file_name: str | None) -> Incoming:
@@ -81,6 +103,74 @@ def _opening_sentence(prose: str) -> str:
     return textwrap.shorten(sentence, _LONGEST_REASON, placeholder=" ...")
 
 
+def to_xla(incoming: Incoming, base: Callable[[], Tree]) -> tuple[Incoming | None, list[str]]:
+    """Move a patch from TensorFlow's layout. Return what is left of it, and the files that XLA does not have."""
+    source = incoming.patch.source
+    if relative_to_jax(incoming.patch):
+        raise BadInput("is a patch to JAX", "Import it alone, as a file, to get the patches to XLA in it.", source)
+    stripped = incoming.stripped
+    paths = [file.path for file in stripped.files]
+    of_jax = [file.path for file in (*stripped.files, *incoming.patch.files) if file.path.startswith(_OF_JAX)]
+    if of_jax and not any(path.startswith("xla/") for path in paths):
+        message = f"is a patch to JAX itself, and not to XLA: it changes {of_jax[0]}"
+        raise BadInput(message, "Apply it to JAX with git. A series holds only patches to XLA.", source)
+    if not any(path.startswith((_VENDORED, "tensorflow/")) for path in paths):
+        return incoming, []
+    layout, data, left_out = _Layout(base), b"", []
+    for part in stripped.parts:
+        data += part.prose
+        for file in part.files:
+            if moved := layout.move(file, source):
+                data += write_file_diff(moved)
+            else:
+                left_out.append(file.path)
+    if len(left_out) == len(paths):
+        return None, left_out
+    return replace(incoming, patch=parse_patch(data, source), strip=1, listed_at=None), left_out
+
+
+@dataclass(frozen=True)
+class _Layout:
+    base: Callable[[], Tree]
+
+    def move(self, file: FileDiff, source: str) -> FileDiff | None:
+        old, new = (path and self._path(path, is_new=path != file.old_path) for path in (file.old_path, file.new_path))
+        if not old and not new:
+            return None
+        if bool(old) != bool(file.old_path) or bool(new) != bool(file.new_path):
+            hint = "Write the patch again with `git diff --no-renames`."
+            raise BadInput(f"{file.old_path} moves to {file.new_path}, and only one is in XLA", hint, source)
+        hunks = tuple(replace(hunk, body=tuple(map(self._line, hunk.body))) for hunk in file.hunks)
+        moved = replace(file, old_path=old, new_path=new, hunks=hunks)
+        # The `index` line names TensorFlow's copy, which is XLA's only in the new layout, and not always then.
+        if hunks == file.hunks and file.path.startswith(_VENDORED):
+            return moved
+        return replace(moved, old_oid="", new_oid="")
+
+    def _path(self, path: str, *, is_new: bool = False) -> str | None:
+        if path.startswith(_VENDORED):
+            return path.removeprefix(_VENDORED)
+        if path.startswith(_OLD):
+            return "xla/" + path.removeprefix(_OLD)
+        for prefix, folder in _TSL_PARTS.items():
+            if path.startswith(prefix):
+                homes = [home + folder + path.removeprefix(prefix) for home in _TSL_HOMES]
+                found = [home for home in homes if self.base().get(home)]
+                if is_new and not folder:  # A new file of TSL goes where its folder is.
+                    found += [home for home in homes if any(self.base().files_under(posixpath.dirname(home)))]
+                return next(iter(found), None)
+        return None
+
+    def _line(self, line: bytes) -> bytes:
+        def mention(found: re.Match[bytes]) -> bytes:
+            path = self._path(os.fsdecode(found[0]))
+            return os.fsencode(path.removeprefix("third_party/tsl/")) if path else found[0]
+
+        for old, new in _WORDS.items():
+            line = line.replace(old, new)
+        return line[:1] + _MENTION.sub(mention, line[1:])
+
+
 def split(incoming: Incoming, by: str, depth: int | None) -> list[Incoming]:
     """Split by `file` or by `folder`. With `depth`, a folder takes in everything more than that many levels down."""
     patch = incoming.stripped
@@ -99,7 +189,7 @@ def split(incoming: Incoming, by: str, depth: int | None) -> list[Incoming]:
         suffix = re.sub(r"[^A-Za-z0-9._+]+", "-", place.removeprefix(common)).strip("-.") or "top"
         reason = incoming.reason if incoming.reason == NO_REASON else f"{incoming.reason} ({label})"
         name, piece = f"{incoming.name}-{suffix}"[:LONGEST_NAME], _piece(patch, files, label)
-        result.append(replace(incoming, patch=piece, name=name, reason=reason, strip=1, listed_at=None))
+        result.append(replace(incoming, patch=piece, name=name, reason=reason, strip=1, listed_at=None, rebuilt=None))
     return result
 
 

@@ -8,7 +8,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,23 +19,27 @@ from xlapatch.carry.rebuild import rebuild_series
 from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.series import carry_series
 from xlapatch.carry.verdicts import RebuiltPatch
+from xlapatch.checkout.open import identify
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.paths import detect_strip
 from xlapatch.diffs.read import parse_patch, read_patch, split_messages
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.manifest.load import PATCH_SUFFIXES, has_git_prefixes, load_manifest, read_patches
-from xlapatch.manifest.schema import Entry, Xla
+from xlapatch.manifest.schema import NO_REASON, Entry, Manifest, Xla
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.project.importing.commits import Commits
 from xlapatch.project.importing.incoming import Incoming, Source, described
-from xlapatch.project.jax_patch import relative_to_jax, unwrap
+from xlapatch.project.jax_patch import pin_shown_by, relative_to_jax, unwrap
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.series.entries import name_from_subject
+from xlapatch.series.init import fixed_revision
 from xlapatch.series.load import Request
 from xlapatch.series.rewrite import refit
 from xlapatch.series.rule.files import BazelRule, QuiltRule, Rule, is_series_file
+from xlapatch.series.rule.mentions import xla_submodule
+from xlapatch.series.upstream import Upstream, jax_tree, pin_in
 from xlapatch.system import limits
 from xlapatch.system.download import download
 from xlapatch.system.secrets import public
@@ -49,54 +53,104 @@ _LISTS = ("series", "patches/series", "series.mbox", *ROOT_MARKS[:3])
 
 
 @dataclass(frozen=True)
-class Reader:
-    request: Request
-    xla: Xla
-    """Its base is empty while there is no manifest."""
+class ImportOptions:
+    name: str | None
+    """The patch's name; or, for several, the start of theirs."""
+    reason: str | None
+    base: str | None
     remote: str | None
     """A fork to fetch a commit from."""
+    revert: bool
+    only: tuple[str, ...]
+    split: str | None
+    depth: int | None
+    jax: Upstream
+    run_commands: bool
+
+
+def read_source(words: Sequence[str], manifest: Manifest, request: Request, options: ImportOptions) -> Source:
+    """Read a source. Its base is the command line's, its own, or for a new manifest that of XLA's submodule."""
+    base, jax = options.base, options.jax
+    if jax.jax_ref:
+        if base:
+            raise BadInput("--base and --jax-ref both give the base", "Leave one of them out.")
+        base = pin_in(jax_tree(jax, manifest, request.fetch), jax.jax_ref)
+    has_base = bool(base or manifest.raw)
+    submodule = None if has_base else xla_submodule(manifest.folder)
+    try:
+        source = _Reader(request, options, manifest.xla, has_base or bool(submodule)).read(*words)
+    except NoRule:
+        if not submodule:
+            raise
+        source = Source("the project's submodule", [], notes=["Import your patch files next, or their folder."])
+    if base and (source.base or any(incoming.base for incoming in source.patches)):
+        raise BadInput(f"{source.what} says what its patches were written against", "Leave out --base and --jax-ref.")
+    if base := base or source.base:
+        source.base = fixed_revision(base, request.xla)
+    elif submodule:
+        source.base, folder = submodule.commit, submodule.path
+        source.notes.insert(0, f"The base is the commit of the submodule {folder}. To patch it, pass --xla {folder}.")
+        if not submodule.url.startswith("."):  # A relative one starts from the project's own remote.
+            source.url = submodule.url
+    return source
+
+
+def revisions_at(xla: Xla, request: Request) -> Revisions:
+    return identify(request.xla, may_fetch=request.fetch).at_base(xla)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    request: Request
+    options: ImportOptions
+    xla: Xla
+    """Its base is empty while there is no manifest."""
     has_base: bool
     """Whether the base is known without the source."""
 
-    def read(self, text: str, *, revert: bool) -> Source:
+    def read(self, text: str, *more: str) -> Source:
         """Tell what kind of source this is, and read it."""
-        is_url = text.startswith(("http://", "https://"))
-        page = _PAGE.fullmatch(public(text))
+        revert, page = self.options.revert, _PAGE.fullmatch(public(text))
         if page and worktree.is_repository(self.request.xla) and remote.same_project(page["project"], self.xla.url):
-            text, is_url = page["commit"] or f"#{page['pull']}", False
-        path, is_number = Path(text), _NUMBER.fullmatch(text)
-        if revert and (is_url or is_number or text == "-" or path.is_file() or ".." in text):
-            raise BadInput("--revert takes one commit", "Give the hash of the upstream commit to undo.")
+            text = page["commit"] or f"#{page['pull']}"
+        path, is_url = Path(text), text.startswith(("http://", "https://"))
+        if revert and (more or is_url or _NUMBER.fullmatch(text) or text == "-" or path.is_file() or ".." in text):
+            raise BadInput("--revert takes one commit", "Give the hash of one upstream commit to undo.")
+        if more:
+            return self._files(map(Path, (text, *more)), f"{len(more) + 1} files")
         if is_url:
             return self._download(text, page)
         if text == "-":
             return self._patch(parse_patch(sys.stdin.buffer.read(limits.PATCH_BYTES + 1), "standard input"), None)
+        if text.endswith((".yaml", ".yml")):
+            return _other_series(path, self.options.only, self.request)
         if not revert and _names_files(text):
             return self._folder(path) if path.is_dir() else self._file(path)
         if _FILE_NAME.search(text):
             raise BadInput(f"{text} does not exist", "Give a patch, an mbox, a quilt series or a Bazel file.")
-        return self._commits(text, revert=revert)
+        return self._commits(text)
 
-    def files(self, paths: Sequence[Path], what: str) -> Source:
+    def _files(self, paths: Iterable[Path], what: str) -> Source:
         """Read several patch files as one source, in their order."""
-        sources = []
+        whole = Source(what, [])
         for path in dict.fromkeys(paths):
             if not path.is_file() or is_bazel_file(path.name) or is_series_file(path.name):
                 raise BadInput("is not a patch file", "Import it by itself. Only patch files go together.", str(path))
-            sources.append(self._file(path))
-        patches = [incoming for source in sources for incoming in source.patches]
-        notes = list(dict.fromkeys(note for source in sources for note in source.notes))
-        return Source(what, patches, next((source.base for source in sources if source.base), None), notes=notes)
+            source = self._file(path)
+            whole.patches += source.patches
+            whole.notes += [note for note in source.notes if note not in whole.notes]
+            whole.base = whole.base or source.base
+        return whole
 
-    def _commits(self, text: str, *, revert: bool) -> Source:
+    def _commits(self, text: str) -> Source:
         folder = self.request.xla
         if not worktree.is_repository(folder):
             hint = "If it is a file, check its path. For a commit, a branch or a pull request, pass --xla with a clone."
             raise Unavailable(f"{text} is not a file, and there is no clone of XLA at {folder}", hint)
-        commits = Commits(Repo(folder, may_fetch=self.request.fetch), self.xla, self.remote)
+        commits = Commits(Repo(folder, may_fetch=self.request.fetch), self.xla, self.options.remote)
         if _NUMBER.fullmatch(text):
             return commits.pull_request(text.lstrip("#"))
-        return commits.read(text, revert=revert)
+        return commits.read(text, revert=self.options.revert)
 
     def _download(self, url: str, page: re.Match[str] | None) -> Source:
         """Download a patch. GitHub serves a page of a commit or a pull request as an mbox, which stays one patch."""
@@ -105,7 +159,7 @@ class Reader:
         link = f"{page['project']}/pull/{page['pull']}" if page["pull"] else page[0].rstrip("/")
         patch = _downloaded(f"{link}.patch")
         if outer := relative_to_jax(patch):
-            return unwrap(outer, has_base=self.has_base)
+            return self._inside(outer)
         name = name_from_subject(origin_of(patch).subject)
         return Source(link, [replace(described(split_messages(patch)[0], None), patch=patch, name=name, upstream=link)])
 
@@ -121,7 +175,7 @@ class Reader:
                 problems += error.problems
         NoRule.raise_for(problems)
         if paths := _patches_in(folder):
-            return self.files(paths, f"the folder {folder}")
+            return self._files(paths, f"the folder {folder}")
         below = [str(path) for depth in ("*/", "*/*/") for name in _LISTS for path in sorted(folder.glob(depth + name))]
         hint = f"Name the file to import, such as {below[0]}." if below else "Name the file to import."
         raise NoRule(f"has no patch files, and none of {', '.join(_LISTS)}", hint, str(folder))
@@ -135,21 +189,40 @@ class Reader:
             return self._bazel(path)
         if is_series_file(path.name):
             source = _listed(f"the quilt series {path}", path, QuiltRule(path, {}), "Delete `-p0` from its line.")
-            return source if source.patches else replace(source, notes=[f"{path} names no patch."])
+            if not source.patches:
+                source.notes.append(f"{path} names no patch.")
+            return source
         patch = read_patch(path, str(path))
         source = self._patch(patch, path.name)
-        if path.is_file() and [incoming.patch.raw for incoming in source.patches] == [patch.raw]:
-            return replace(source, patches=[replace(source.patches[0], listed_at=path)])
+        if path.is_file() and source.patches[0].patch is patch:  # It is neither a pipe nor an mbox of several.
+            source.patches = [replace(source.patches[0], listed_at=path)]
         return source
 
     def _patch(self, patch: Patch, file_name: str | None) -> Source:
         """Read a patch file as a source. An mbox gives a patch for each mail."""
         if outer := relative_to_jax(patch):
-            return unwrap(outer, has_base=self.has_base)
+            return self._inside(outer)
         messages = split_messages(patch)
         if len(messages) > 1:
             file_name = None
         return Source(patch.source, [described(message, file_name) for message in messages])
+
+    def _inside(self, outer: Patch) -> Source:
+        """Read the patches to XLA inside a patch to JAX."""
+        files, notes = unwrap(outer)
+        source = Source(f"the patch to JAX {outer.source}", [], notes=notes)
+        for path, data in files.items():
+            incoming = described(parse_patch(data, f"{outer.source}, {path}"), os.path.basename(path))
+            if incoming.reason == NO_REASON and len(files) == 1:
+                incoming = replace(incoming, reason=described(outer, None).reason)
+            source.patches.append(replace(incoming, strip=1))
+        if not self.has_base:
+            source.base = pin_shown_by(outer)
+            if not source.base:
+                notes.append(
+                    "The patch does not say which XLA it is for. If it is not the base below, pass --jax-ref or --base."
+                )
+        return source
 
     def _bazel(self, path: Path) -> Source:
         """Read the rule that fetches XLA. One whose pin cannot be read will do if the base is known otherwise."""
@@ -159,13 +232,14 @@ class Reader:
             hint = "Give the commit as --base; or as --jax-ref, if the rule takes it from JAX."
             raise BadInput(f"cannot tell which commit this {call.function} fetches", hint, rule.where)
         source = _listed(f"the {call.function} at {pin.where}", path, rule, f"Add `{strip_argument(call, 1)}` to it.")
-        notes, commands = [f"Not imported: the edits that {name} makes." for name in pin.other_edits], []
+        source.base, source.url = pin.revision or None, pin.url
+        source.notes += [f"Not imported: the edits that {name} makes." for name in pin.other_edits]
         for command in pin.patch_cmds:
             if isinstance(command, Unknown):
-                notes.append(f"Not imported: any patch_cmds in `{command.text}`, which only Bazel can work out.")
+                source.notes.append(f"Not imported: any patch_cmds in `{command.text}`, which only Bazel can work out.")
             else:
-                commands.append(str(command))
-        return replace(source, base=pin.revision or None, url=pin.url, notes=notes + source.notes, commands=commands)
+                source.commands.append(str(command))
+        return source
 
 
 def _names_files(text: str) -> bool:
@@ -212,78 +286,46 @@ def _downloaded(url: str) -> Patch:
     return parse_patch(data.getvalue(), public(url))
 
 
-def names_manifest(source: str) -> bool:
-    return source.endswith((".yaml", ".yml")) and "://" not in source
-
-
-class OtherSeries:
-    """Another xlapatch manifest as a source, so that one fix can go to two release lines."""
-
-    def __init__(self, path: Path, only: Sequence[str], at_base: Callable[[Xla], Revisions]) -> None:
-        """Read the patches `only` and those that they require, or else all that are not retired."""
-        if not path.is_file():
-            raise BadInput(f"there is no manifest at {path}", "Give the manifest.yaml of the other series.")
-        self._manifest = manifest = load_manifest(path)
-        names: Collection[str] = {entry.name for entry in manifest.patches if not entry.retired}
-        if only:
-            names = select(manifest, Selection(tuple(only)))
-        self._patches, notes = read_patches(manifest, names), []
-        self.rebuilt: dict[str, RebuiltPatch] = {}
-        """Each patch as whole files, with the commit that it is written against. Empty without a clone that has it."""
-        self.blocked: set[str] = set()
-        """The patches that cannot stand alone, even at their own base."""
-        self.needs: list[str] = []
-        """The patches that were not asked for, but that those build on."""
-        self.copies: dict[Path, bytes] = {}
-        """The test files that `with_links` has found to copy."""
-        try:
-            self._rebuild(at_base(manifest.xla), names, alone=bool(only))
-        except Unavailable as error:
-            notes.append(f"The patches were copied as they are, and not fitted to this series: {error}")
-        chosen = (entry for entry in manifest.patches if entry.name in names)
-        patches = [Incoming(**vars(entry), patch=self._patches[entry.name]) for entry in chosen]
-        self.source = Source(str(path), patches, manifest.xla.base, manifest.xla.url, notes)
-
-    def _rebuild(self, revisions: Revisions, names: Collection[str], *, alone: bool) -> None:
-        if not revisions.history:
-            return
-        entries = self._manifest.patches
-        rebuilt = rebuild_series(entries, self._patches, names, revisions)
-        self.rebuilt = {name: replace(each, base=each.base or revisions.base_commit) for name, each in rebuilt.items()}
-        while True:
-            outcomes = carry_series(entries, rebuilt, {*names, *self.needs}, revisions)
-            self.blocked.update(outcome.entry.name for outcome in outcomes if outcome.blocked_by)
-            wanted = {*self.needs, *(outcome.blocked_by for outcome in outcomes)}.difference(names)
-            needs = [entry.name for entry in entries if entry.name in wanted]
-            if needs == self.needs:
-                break
-            self.needs = needs
-        if alone:  # A patch's context may hold lines of one that stays behind.
-            chosen = [replace(entry, enabled=True) for entry in entries if entry.name in names]
-            stale = [entry.name for entry in chosen if not entry.base]
-            self._patches = refit(chosen, self._patches, rebuilt, revisions, stale, accept_review=True).patches
-
-    def with_links(self, entry: Entry, folder: Path, names: Mapping[str, str], notes: list[str]) -> Entry:
-        """Make an entry's links and tests hold in the series in `folder`. `names` maps this one's names to its."""
-
-        def if_copied(key: str, value: str | None, file: str | None) -> str | None:
-            if not file:
-                return value
-            original, target = self._manifest.folder / file, folder / file
-            is_inside = not os.path.isabs(file) and not os.path.normpath(file).startswith("..")
-            if original.is_file() and is_inside and not os.path.lexists(target):
-                self.copies[target] = original.read_bytes()
-            elif not (original.is_file() and target.is_file() and original.read_bytes() == target.read_bytes()):
-                notes.append(f"{entry.name} has no {key} here, as {file} could not be copied to the same path.")
-                return None
-            return value
-
-        if not entry.enabled:
-            notes.append(f"{entry.name} is disabled, as it is in {self._manifest.path}.")
-        return replace(
-            entry,
-            requires=tuple(filter(None, map(names.get, entry.requires))),
-            conflicts=tuple(filter(None, map(names.get, entry.conflicts))),
-            probe=if_copied("probe", entry.probe, (entry.probe or "").rpartition(":")[0]),
-            pass_test=if_copied("pass_test", entry.pass_test, entry.pass_test),
+def _other_series(path: Path, only: Sequence[str], request: Request) -> Source:
+    """Read the patches `only` of another manifest and those that they require, or else all that are not retired."""
+    if not path.is_file():
+        raise BadInput(f"there is no manifest at {path}", "Give the manifest.yaml of the other series.")
+    other = load_manifest(path)
+    names = select(other, Selection(tuple(only))) if only else {entry.name for entry in other.patches}
+    patches = read_patches(other, names)
+    chosen = [entry for entry in other.patches if entry.name in names and not entry.retired]
+    source = Source(str(path), [], other.xla.base, other.xla.url, series=other)
+    rebuilt, needs = {}, {}
+    try:
+        revisions = revisions_at(other.xla, request)
+        if revisions.history:
+            rebuilt = rebuild_series(other.patches, patches, names, revisions)
+            needs = _needs(other.patches, rebuilt, {entry.name for entry in chosen}, revisions)
+            if only:  # A patch's context may hold lines of one that stays behind.
+                enabled = [replace(entry, enabled=True) for entry in chosen]
+                stale = [entry.name for entry in chosen if not entry.base]
+                patches = refit(enabled, patches, rebuilt, revisions, stale, accept_review=True).patches
+            rebuilt = {name: replace(each, base=each.base or revisions.base_commit) for name, each in rebuilt.items()}
+    except Unavailable as error:
+        rebuilt = {}
+        source.notes.append(f"The patches were copied as they are, and not fitted to this series: {error}")
+    for entry in chosen:
+        name = entry.name
+        source.patches.append(
+            Incoming(**vars(entry), patch=patches[name], rebuilt=rebuilt.get(name), needs=needs.get(name, ()))
         )
+    return source
+
+
+def _needs(
+    entries: Sequence[Entry], rebuilt: Mapping[str, RebuiltPatch], names: set[str], revisions: Revisions
+) -> dict[str, tuple[str, ...]]:
+    """For each of `names` that cannot stand alone, list all the other patches that `names` build on."""
+    on, blocked = set(names), set[str]()
+    while True:
+        outcomes = carry_series(entries, rebuilt, on, revisions)
+        blockers = {outcome.entry.name: outcome.blocked_by for outcome in outcomes if outcome.blocked_by}
+        blocked.update(blockers)
+        if on.issuperset(blockers.values()):
+            return dict.fromkeys(blocked, tuple(entry.name for entry in entries if entry.name in on - names))
+        on.update(blockers.values())

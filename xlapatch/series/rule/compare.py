@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from xlapatch.bazel.checksums import digest_in
-from xlapatch.bazel.edit import same_hash
+from xlapatch.bazel.edit import is_reordered, same_hash
 from xlapatch.bazel.jax import tree_reader
 from xlapatch.bazel.pins import ADDRESS_KEYS, CHECKSUM_KEYS, read_pin
 from xlapatch.bazel.starlark import Call, literals_in
@@ -190,10 +190,6 @@ def differ(pin: str, base: str) -> bool:
     return bool(pin) and not any(hashes) and pin != base
 
 
-def is_reordered(one: Mapping[Path, object], other: Mapping[Path, object]) -> bool:
-    return [path for path in one if path in other] != [path for path in other if path in one]
-
-
 def files_of(manifest: Manifest) -> dict[Path, Entry]:
     """Map the resolved path of each patch file to its entry, in the manifest's order."""
     return {(manifest.folder / entry.file).resolve(): entry for entry in manifest.patches if entry.file}
@@ -227,13 +223,14 @@ def prose_for(command: str) -> str:
     return "This patch does what this command of patch_cmds does:\n\n" + "\n".join(lines) + "\n\n"
 
 
-def is_made_from(patch: Patch | None, command: str) -> bool:
-    return patch is not None and prose_for(command) in decode(patch.parts[0].prose, "replace").replace("\r\n", "\n")
+def commands_of(patch: Patch | None, commands: Iterable[str]) -> list[int]:
+    """Find the positions of the commands that a patch was made from."""
+    prose = decode(patch.parts[0].prose, "replace").replace("\r\n", "\n") if patch else ""
+    return [position for position, command in enumerate(commands) if prose_for(command) in prose]
 
 
 def is_run_by(rule: Rule, path: Path, coming: Mapping[Path, bytes]) -> bool:
     """Tell whether the patch at `path` was made from one of the rule's `patch_cmds`, so that it need not be listed."""
-    if not isinstance(rule, BazelRule) or not rule.editor.pin.patch_cmds:
-        return False
-    patch = patch_at(path, coming)
-    return any(is_made_from(patch, command) for command in rule.editor.pin.call.texts("patch_cmds"))
+    return isinstance(rule, BazelRule) and bool(
+        commands_of(patch_at(path, coming), rule.editor.pin.call.texts("patch_cmds"))
+    )

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from xlapatch.bazel.checksums import ALGORITHMS, checksums_of, digest_in, parse_checksum
-from xlapatch.bazel.edit import merged
+from xlapatch.bazel.edit import is_reordered, merged
 from xlapatch.bazel.pins import ADDRESS_KEYS, CHECKSUM_KEYS
 from xlapatch.bazel.starlark import Call
 from xlapatch.errors import Problem, Unavailable
@@ -18,7 +18,6 @@ from xlapatch.series.rule.compare import (
     compare,
     differ,
     files_on,
-    is_reordered,
     is_run_by,
     new_checksum_hint,
     patch_at,
