@@ -10,8 +10,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from xlapatch.carry.verdicts import CarriedPatch
+from xlapatch.checkout.head_move import HeadMove
 from xlapatch.checkout.open import Checkout
-from xlapatch.checkout.state import AppliedSeries, Branch, CheckoutState, HeadMove, Touched
+from xlapatch.checkout.state import AppliedSeries, Branch, CheckoutState, Touched
 from xlapatch.diffs.model import Patch
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
 from xlapatch.manifest.schema import NO_REASON, Entry
@@ -134,7 +135,7 @@ def adopt(
     if tip != recorded.tip:
         worktree.swap_ref(repo, synced, repo.resolve(synced), tip)
     changed = {path: file for path, file in writes.items() if file != stock.get(path)}
-    sparse = worktree.outside_sparse_checkout(repo, changed)
+    sparse = checkout.outside_sparse(changed)
     permissions = {path: touched.permissions for path, touched in checkout.state.files.items()}
     files = {
         path: Touched(stock.get(path), file, permissions.get(path), path in sparse) for path, file in changed.items()

@@ -5,14 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from xlapatch.checkout.contents import PatchedFile, Presence, as_stored, same_content
 from xlapatch.checkout.open import Checkout
-from xlapatch.checkout.state import STATE_FILE
+from xlapatch.checkout.state import STATE_FILE, PatchedFile, same_content
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
 from xlapatch.repo import worktree
-from xlapatch.repo.worktree import as_added
 from xlapatch.system.folder import FolderTree, is_leftover
-from xlapatch.system.trees import Change, File, Overlay, Tree, change_between, writes_of
+from xlapatch.system.trees import Change, File, Overlay, Tree, Writes, change_between, writes_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,8 @@ def find_edits(checkout: Checkout, only: Sequence[str], is_foreign: Callable[[st
     _refuse_partly_reset(checkout, patched.values(), named)
     reset = _reset_files(checkout, patched, named, {file.oid for file in new.values()}, amending=amending)
     before = Overlay(stock, {path: file.expected for path, file in patched.items() if path not in reset})
-    writes = _as_git_sees(checkout, {path: file for path, file in found.items() if path not in leftovers}, before)
+    meant = {path: file for path, file in found.items() if path not in leftovers}
+    writes = checkout.as_git_sees(meant, {path: [before.get(path)] for path in meant})
     change = change_between(before, writes, _renames(before, writes))
     _refuse_no_edits(checkout, change, named, reset)
     return Edits(change, before, reset, leftovers)
@@ -64,7 +63,7 @@ def _read_candidates(
         hint = "Resolve it, and run `git add` on it. Nothing was saved."
         unmerged = sorted(worktree.unmerged(repo).intersection(found))
         Refused.raise_for([Problem("has a conflict that git is waiting on", hint, path) for path in unmerged])
-        for path in worktree.outside_sparse_checkout(repo, [path for path, file in found.items() if not file]):
+        for path in checkout.outside_sparse([path for path, file in found.items() if not file]):
             del found[path]
     return found
 
@@ -101,7 +100,7 @@ def _reset_files(
     """
     if not checkout.repo:
         return ()
-    without = [file for file in patched.values() if file.presence in (Presence.NONE, Presence.UNCLEAR)]
+    without = [file for file in patched.values() if not file.presence.is_some]
     by_git, by_hand = _who_wrote(checkout, without)
     is_all_off = all(file.is_missing for file in patched.values())
 
@@ -141,16 +140,6 @@ def _who_wrote(checkout: Checkout, files: Sequence[PatchedFile]) -> tuple[set[st
     return by_git, by_hand
 
 
-def _as_git_sees(checkout: Checkout, found: dict[str, File | None], before: Tree) -> dict[str, File | None]:
-    earlier = {path: before.get(path) for path in found}
-    changed = {path: file for path, file in found.items() if file and file != earlier[path]}
-    if checkout.repo:
-        return found | as_added(checkout.repo, checkout.prefix, changed, earlier)
-    for path, file in changed.items():
-        found[path] = File(as_stored(file.data, earlier[path] or file), file.mode)
-    return found
-
-
 def _inside(root: Path, given: str) -> str:
     """Spell a path from the command line as a path from `root`."""
     path = Path(os.path.abspath(given))
@@ -167,6 +156,6 @@ def _is_chosen(path: str, named: Sequence[str]) -> bool:
     return not named or any(given in (".", path) or path.startswith(f"{given}/") for given in named)
 
 
-def _renames(before: Tree, writes: dict[str, File | None]) -> dict[str, str]:
+def _renames(before: Tree, writes: Writes) -> dict[str, str]:
     gone = {old.oid: path for path, file in writes.items() if not file and (old := before.get(path)) and old.data}
     return {path: gone[file.oid] for path, file in writes.items() if file and file.oid in gone}

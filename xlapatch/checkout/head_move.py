@@ -1,39 +1,71 @@
-"""Carries out a `HeadMove`, at once or after an interruption.
+"""Moves HEAD and the index onto or off xlapatch's branch, once the files have been changed.
+
+git cannot make the move part of the file transaction. So the transaction writes it down, and it is then carried out by
+steps that can all be repeated. If the process dies, the next command that writes finishes them.
 
 The user may have done anything with git since the move was written down. So it is carried out only while HEAD, the
 branches and the index are where it left them or where it takes them. Otherwise it is forgotten, and they stay as they
 are. Each branch is changed by a compare-and-swap.
 """
 
-from dataclasses import replace
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xlapatch.checkout.state import HEAD_MOVE, HEAD_MOVE_FILE, HeadMove
+from xlapatch.checkout.state import are_well_formed
 from xlapatch.errors import Problem, Refused, Unavailable
 from xlapatch.repo import worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import GitFailed
 from xlapatch.system.folder import FolderTree
+from xlapatch.system.store import Format
+from xlapatch.system.trees import File
 
+HEAD_MOVE_FILE = "head.json"
 DETACHED = "HEAD"
+_INDEX_ENTRIES = re.compile(r"([0-7]+ [0-9a-f]{40}\t[^\0\ud800-\udc7f\udd00-\udfff]+\0)*")
 
 
-def starting_here(repo: Repo, move: HeadMove) -> HeadMove:
-    """Add to `move` where the refs are now. Raise if another git would stop the move halfway."""
+@dataclass(frozen=True)
+class HeadMove:
+    leaves: str
+    commit: str
+    ref: str | None
+    """The branch to be on, which is made or moved to `commit`. None detaches HEAD."""
+    index_entries: str
+    deletes: str | None = None
+    """A branch to delete, if it is still at `leaves`."""
+    leaves_ref: str | None = None
+    """The branch that HEAD was on, or `HEAD` if it was detached. Release 1 recorded neither this nor `replaces`."""
+    replaces: str | None = None
+    """Where `ref` was, if it existed."""
+
+
+_HEAD_MOVE = Format(
+    HeadMove,
+    key="version",
+    damage="the record of an interrupted change of branch is damaged",
+    remedy="Delete it, and look at `git status` in the checkout: you may have to switch branches yourself.",
+)
+
+
+def record_of(repo: Repo, move: HeadMove) -> File:
+    """Write down `move`, with where the refs are now. Raise if another git would stop the move halfway."""
     hint = "Wait for the other git command to end. If none is running, delete that file. Nothing was changed."
     Unavailable.raise_for([Problem("locks the repository", hint, str(lock)) for lock in worktree.locks(repo)])
     replaces = move.ref and repo.resolve(move.ref)
-    return replace(move, leaves_ref=worktree.current_branch(repo) or DETACHED, replaces=replaces)
+    return File(_HEAD_MOVE.dump(replace(move, leaves_ref=worktree.current_branch(repo) or DETACHED, replaces=replaces)))
 
 
 def finish_head_move(repo: Repo, prefix: str, own_folder: Path) -> str | None:
     """Carry out the move that is written down, if there is one, and return a sentence on what became of it."""
     record = own_folder / HEAD_MOVE_FILE
-    move = HEAD_MOVE.read(record)
+    move = _HEAD_MOVE.read(record)
     if not move:
         return None
-    if not move.is_well_formed:
-        raise HEAD_MOVE.damaged(record)
+    names_fit = are_well_formed((move.leaves, move.commit), (move.ref, move.deletes))
+    if not names_fit or not _INDEX_ENTRIES.fullmatch(move.index_entries):
+        raise _HEAD_MOVE.damaged(record)
     head, on = repo.resolve("HEAD"), worktree.current_branch(repo)
     arrived = head == move.commit and on == move.ref
     if not arrived and not (_refs_are_as_left(repo, move, head, on) and _files_are_as_left(repo, prefix, move)):

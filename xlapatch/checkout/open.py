@@ -4,23 +4,25 @@ That may be a clone, a bare repository, XLA inside another repository, or a plai
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 
 from xlapatch.carry.revisions import Revisions, UpstreamHistory
-from xlapatch.checkout.contents import PatchedFile, Presence, moved_to, same_content
-from xlapatch.checkout.head_move import finish_head_move
+from xlapatch.checkout.head_move import HEAD_MOVE_FILE, finish_head_move
 from xlapatch.checkout.state import (
     EARLIER_STATE_FILE,
-    HEAD_MOVE_FILE,
     STATE_FILE,
     Branch,
     CheckoutState,
+    PatchedFile,
+    Presence,
     Touched,
+    as_stored,
     load_state,
+    moved_to,
 )
 from xlapatch.errors import Unavailable
 from xlapatch.manifest.schema import Xla
@@ -30,7 +32,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.system.folder import FolderTree, is_leftover, locked
 from xlapatch.system.remarks import tell
 from xlapatch.system.transaction import Transaction
-from xlapatch.system.trees import File, Overlay, Tree
+from xlapatch.system.trees import File, Overlay, Tree, Writes
 
 _INSIDE_TENSORFLOW = "third_party/xla"
 
@@ -85,22 +87,31 @@ class Checkout:
             return self.repo.tree(commit, self.prefix)
         return Overlay(FolderTree(self.root), {path: touched.stock for path, touched in self.state.files.items()})
 
-    def as_git_sees(
-        self, files: Mapping[str, File | None], known: Mapping[str, Sequence[File | None]]
-    ) -> dict[str, File | None]:
-        """Undo what git's settings and attributes did to the work tree's `files`.
+    def as_git_sees(self, files: Writes, known: Mapping[str, Sequence[File | None]]) -> Writes:
+        """Undo what git's settings and attributes, or in a plain folder CRLF line ends, did to these files on the disk.
 
         `known` gives versions of each, the likeliest first. git is asked only about a file that is none of them.
         """
-        if not self.repo:
-            return dict(files)
-        unknown = {
-            path: file
-            for path, file in files.items()
-            if file and not any(one and one.mode == file.mode and same_content(file, one) for one in known[path])
-        }
+        unknown = {path: file for path, file in files.items() if file and file not in known[path]}
         before = {path: next(filter(None, known[path]), None) for path in unknown}
-        return {**files, **worktree.as_added(self.repo, self.prefix, unknown, before)}
+        if self.repo:
+            return {**files, **worktree.as_added(self.repo, self.prefix, unknown, before)}
+        seen = {path: File(as_stored(file.data, before[path] or file), file.mode) for path, file in unknown.items()}
+        return {**files, **seen}
+
+    def as_checked_out(self, path: str, file: File | None) -> File | None:
+        """Put a file through git's filters."""
+        if file and file.mergeable and self.repo:
+            return File(worktree.as_checked_out(self.repo, self.prefix, path, file), file.mode)
+        return file
+
+    def outside_sparse(self, paths: Collection[str]) -> set[str]:
+        """Return those of `paths` that a sparse checkout leaves off the disk."""
+        return worktree.outside_sparse_checkout(self.repo, paths) if self.repo else set()
+
+    def with_files(self, files: dict[str, Touched]) -> "Checkout":
+        """Return this checkout with another record of its files."""
+        return replace(self, state=CheckoutState(self.state.applied, files))
 
     def patched_files(self) -> dict[str, PatchedFile]:
         """Compare each file of the record with the work tree and with HEAD."""
@@ -120,7 +131,7 @@ class Checkout:
         head = self.repo.tree(self.head, self.prefix)
         # A later `apply` may have put some of the branch's files back to stock.
         files = {path: Touched(stock.get(path), stock.get(path)) for path in branch.paths} | self.state.files
-        patched = replace(self, state=replace(self.state, files=files)).patched_files()
+        patched = self.with_files(files).patched_files()
         return head, {
             path: replace(file, recorded=replace(file.recorded, stock=committed), stock=committed)
             for path, file in patched.items()
@@ -147,13 +158,18 @@ class Checkout:
                 return then
         return self
 
-    def find_moved(self, paths: Iterable[str]) -> dict[str, str]:
-        """For each of these recorded files that is gone, find the file that has its part of the series now.
+    @property
+    def gone(self) -> list[str]:
+        """The files that the series made or changed, and that are not on the disk."""
+        files = self.state.files.items()
+        return [path for path, touched in files if touched.patched and not os.path.lexists(f"{self.root}/{path}")]
+
+    def find_moved(self, gone: Collection[str]) -> dict[str, str]:
+        """For each of these files that are gone, find the file that has its part of the series now.
 
         That file has most of its lines, as git asks of a rename. It is changed in the work tree or by a local commit.
         """
         files = self.state.files
-        gone = [path for path in paths if files[path].patched and not os.path.lexists(f"{self.root}/{path}")]
         if not gone or not self.repo or not self.head:
             return {}
         local = ("--max-count=50", "--min-parents=1", "HEAD", "--not", "--remotes", "--")
@@ -166,10 +182,8 @@ class Checkout:
     def following_moves(self) -> "Checkout":
         """Move the record of each file that HEAD has at another path, where git has taken the series' change along."""
         files = self.state.files
-        absent = [path for path in files if files[path].stock and not os.path.lexists(f"{self.root}/{path}")]
-        moves = self.find_moved(path for path in absent if not self.stock().get(path))
-        moved = {moves.get(path, path): touched for path, touched in files.items()}
-        return replace(self, state=replace(self.state, files=moved))
+        moves = self.find_moved([path for path in self.gone if files[path].stock and not self.stock().get(path)])
+        return self.with_files({moves.get(path, path): touched for path, touched in files.items()})
 
     def history(self, xla: Xla, objects: Repo | None = None) -> UpstreamHistory | None:
         """XLA's history: from `objects` if given, else from this repository if it is XLA's own."""

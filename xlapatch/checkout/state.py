@@ -1,7 +1,8 @@
-"""The records that xlapatch keeps of a checkout. docs/checkout.md gives their format.
+"""The record of the series that a checkout was given, and how each of its files compares with that record today.
 
-The state holds each touched file as it was and as it was patched, so `unapply` needs neither the manifest nor git's
-objects.
+The record holds each touched file as it was and as it was patched, so `unapply` needs neither the manifest nor git's
+objects. docs/checkout.md gives its format. The user may since have stashed, reset, committed, switched or pulled, so
+whether a file has the series' change is always read from the file.
 """
 
 import io
@@ -9,10 +10,15 @@ import re
 import struct
 import zipfile
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from xlapatch.carry.merge import merge
+from xlapatch.diffs.lines import line_edits, lines_of
 from xlapatch.diffs.paths import refusal
 from xlapatch.manifest.selection import Selection
 from xlapatch.system.store import Format
@@ -21,7 +27,6 @@ from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File
 STATE_FILE = "state.zip"
 EARLIER_STATE_FILE = "unapplied.zip"
 """The state that `unapply` last ended. A stash or a branch may still bring that series back."""
-HEAD_MOVE_FILE = "head.json"
 _INDEX_FILE = "state.json"
 _BAD_ARCHIVE = (
     zipfile.BadZipFile,
@@ -35,7 +40,7 @@ _BAD_ARCHIVE = (
 )
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _BRANCH = re.compile(r"refs/heads/[^\0- \ud800-\udc7f\udd00-\udfff]+")
-_INDEX_ENTRIES = re.compile(r"([0-7]+ [0-9a-f]{40}\t[^\0\ud800-\udc7f\udd00-\udfff]+\0)*")
+_WORD = re.compile(rb"\w")
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class Branch:
 
     @property
     def is_well_formed(self) -> bool:
-        names_fit = _are_well_formed((self.tip, self.origin), (self.ref, self.origin_ref))
+        names_fit = are_well_formed((self.tip, self.origin), (self.ref, self.origin_ref))
         return names_fit and not any(map(refusal, self.paths))
 
 
@@ -90,33 +95,7 @@ class CheckoutState:
         return self.applied.branch if self.applied else None
 
 
-@dataclass(frozen=True)
-class HeadMove:
-    """A move of HEAD and the index onto or off xlapatch's branch, which follows the change of the files.
-
-    git cannot make the move part of the file transaction. So the transaction writes it down, and it is then carried out
-    by steps that can all be repeated. If the process dies, the next command that writes finishes them.
-    """
-
-    leaves: str
-    commit: str
-    ref: str | None
-    """The branch to be on, which is made or moved to `commit`. None detaches HEAD."""
-    index_entries: str
-    deletes: str | None = None
-    """A branch to delete, if it is still at `leaves`."""
-    leaves_ref: str | None = None
-    """The branch that HEAD was on, or `HEAD` if it was detached. Release 1 recorded neither this nor `replaces`."""
-    replaces: str | None = None
-    """Where `ref` was, if it existed."""
-
-    @property
-    def is_well_formed(self) -> bool:
-        names_fit = _are_well_formed((self.leaves, self.commit), (self.ref, self.deletes))
-        return names_fit and bool(_INDEX_ENTRIES.fullmatch(self.index_entries))
-
-
-def _are_well_formed(commits: tuple[str, ...], branches: tuple[str | None, ...]) -> bool:
+def are_well_formed(commits: tuple[str, ...], branches: tuple[str | None, ...]) -> bool:
     return all(map(_COMMIT.fullmatch, commits)) and all(name is None or _BRANCH.fullmatch(name) for name in branches)
 
 
@@ -137,12 +116,6 @@ class _Index:
     files: dict[str, _IndexedFile]
 
 
-HEAD_MOVE = Format(
-    HeadMove,
-    key="version",
-    damage="the record of an interrupted change of branch is damaged",
-    remedy="Delete it, and look at `git status` in the checkout: you may have to switch branches yourself.",
-)
 _INDEX = Format(
     _Index,
     key="version",
@@ -198,3 +171,182 @@ def load_state(path: Path) -> CheckoutState:
     if any(map(refusal, files)) or (state.branch and not state.branch.is_well_formed):
         raise _INDEX.damaged(path)
     return state
+
+
+class Presence(Enum):
+    """How much of the series' change a version of a file has."""
+
+    WHOLE = auto()
+    PART = auto()
+    NONE = auto()
+    UNCLEAR = auto()
+    """The lines in question are neither the stock ones nor the patched ones."""
+
+    @property
+    def is_some(self) -> bool:
+        return self in (Presence.WHOLE, Presence.PART)
+
+
+@dataclass(frozen=True)
+class PatchedFile:
+    """A file that xlapatch recorded patching, as it is today."""
+
+    path: str
+    recorded: Touched
+    stock: File | None
+    """The version in the commit that the series goes on top of."""
+    present: File | None
+    """The version in the work tree, as git sees it."""
+
+    @cached_property
+    def presence(self) -> Presence:
+        return presence(self.recorded, self.present)
+
+    @property
+    def is_missing(self) -> bool:
+        """Whether the work tree lacks all of the series' change."""
+        if self.presence is Presence.UNCLEAR:
+            return same_content(self.present, self.stock)
+        return self.presence is Presence.NONE
+
+    @property
+    def lacks_a_hunk(self) -> bool:
+        """Whether the work tree has a part of the series' change, and the stock lines in place of another part."""
+        stock, patched, present = self.recorded.stock, self.recorded.patched, self.present
+        if not (stock and patched and present) or self.presence is not Presence.PART:
+            return False
+        return Presence.NONE in _presence_of_hunks(stock.data, patched.data, as_stored(present.data, patched))
+
+    @property
+    def is_in_head(self) -> bool:
+        """Whether the series' change is there because a commit has it, so that taking the series off leaves it."""
+        if self.stock == self.recorded.stock or self.is_missing:
+            return False
+        return presence(self.recorded, self.stock).is_some
+
+    @property
+    def expected(self) -> File | None:
+        """What the file would be with the series and no edit of the user's."""
+        if moved := on_stock(self.path, self.recorded, self.stock):
+            return moved.patched
+        if self.is_in_head:
+            return self.stock
+        return self.recorded.patched
+
+    @property
+    def is_edited(self) -> bool:
+        return not same_content(self.present, self.expected)
+
+
+def presence(touched: Touched, file: File | None) -> Presence:
+    """Tell how much of the change from `touched.stock` to `touched.patched` is in `file`."""
+    stock, patched = touched.stock, touched.patched
+    if file and stock and patched and stock.data == patched.data:  # The series changes only the mode.
+        return Presence.WHOLE if file.mode == patched.mode else Presence.NONE
+    if same_content(file, patched):
+        return Presence.WHOLE
+    if same_content(file, stock) or not patched:
+        return Presence.NONE
+    if not file or not are_mergeable(file, stock or file, patched):
+        return Presence.UNCLEAR
+    data = as_stored(file.data, patched)
+    if not stock:
+        return _presence_of_lines(patched.data, data)
+    hunks = _presence_of_hunks(stock.data, patched.data, data)
+    if len(hunks) == 1:
+        return hunks.pop()
+    return Presence.UNCLEAR if hunks <= {Presence.NONE, Presence.UNCLEAR} else Presence.PART
+
+
+def _presence_of_lines(made: bytes, data: bytes) -> Presence:
+    """Tell how much of a file that the series made is in `data`."""
+    lines = set(filter(bytes.strip, made.splitlines()))
+    kept = lines.intersection(data.splitlines())
+    if not kept:
+        return Presence.UNCLEAR
+    return Presence.WHOLE if kept == lines else Presence.PART
+
+
+def _presence_of_hunks(stock: bytes, patched: bytes, data: bytes) -> set[Presence]:
+    """Look at the place of each hunk, and see whether `data` agrees there with the patched text or the stock one."""
+    from_stock, from_patched = _Differences(stock, data), _Differences(patched, data)
+    lines, found = lines_of(patched), set()
+    for hunk in line_edits(stock, patched):
+        added = range(hunk.new_start, hunk.new_end)
+        is_patched, is_stock = from_patched.spares(added), from_stock.spares(range(hunk.start, hunk.end))
+        if is_patched and is_stock:  # Among repeated lines both can seem so. The nearer text decides.
+            is_patched = from_patched.size < from_stock.size
+        if is_patched:
+            found.add(Presence.WHOLE)
+        elif is_stock:
+            found.add(Presence.NONE)
+        elif any(index not in from_patched.changed and _WORD.search(lines[index]) for index in added):
+            found.add(Presence.PART)
+        else:
+            found.add(Presence.UNCLEAR)
+    return found
+
+
+class _Differences:
+    """The lines of one text that another changes, and the gaps between lines where it adds some."""
+
+    def __init__(self, old: bytes, new: bytes) -> None:
+        edits = line_edits(old, new)
+        growing = [edit for edit in edits if edit.added > edit.end - edit.start]
+        self.changed = {index for edit in edits for index in range(edit.start, edit.end)}
+        self.filled = {gap for edit in growing for gap in range(edit.start, edit.end + 1)}
+        self.size = sum(edit.end - edit.start + edit.added for edit in edits)
+
+    def spares(self, lines: range) -> bool:
+        """Tell whether `lines` are all still there. For an empty range, tell whether that gap is still empty."""
+        if not lines:
+            return lines.start not in self.filled
+        return self.changed.isdisjoint(lines)
+
+
+def moved_to(touched: Touched, candidates: Mapping[str, File]) -> str | None:
+    """Find the candidate that is most like the patched file, if that is at least half alike and has its change."""
+    assert touched.patched
+    lines = set(touched.patched.data.splitlines())
+    likeness = {}
+    for path, file in candidates.items():
+        other = set(file.data.splitlines())
+        common = len(lines & other)
+        if 2 * common >= max(len(lines), len(other), 1) and presence(touched, file).is_some:
+            likeness[path] = common
+    return max(likeness, key=likeness.__getitem__, default=None)
+
+
+def on_stock(path: str, touched: Touched, stock: File | None) -> Touched | None:
+    """Carry a record over to another stock version of its file, or return None if the series' change does not fit."""
+    old, patched = touched.stock, touched.patched
+    if stock == old:
+        return touched
+    if presence(touched, stock) is Presence.WHOLE:
+        return replace(touched, stock=stock, patched=stock)
+    if not (old and patched and stock and are_mergeable(old, patched, stock)):
+        return None
+    merged = merge(path, old.data, patched.data, stock.data)
+    if merged.conflicts:
+        return None
+    mode = stock.mode if patched.mode == old.mode else patched.mode
+    return replace(touched, stock=stock, patched=File(merged.data, mode))
+
+
+def are_mergeable(*files: File) -> bool:
+    return all(file.mergeable for file in files)
+
+
+def same_content(present: File | None, expected: File | None) -> bool:
+    """Whether a file on disk is `expected`, but for what git or the file system does to modes and line ends."""
+    if not present or not expected:
+        return present == expected
+    return as_stored(present.data, expected) == expected.data
+
+
+def as_stored(data: bytes, like: File) -> bytes:
+    """Return `data` without the CRLF line ends that `core.autocrlf` gives a checked-out file."""
+    has_only_crlf = b"\r" in data and data.count(b"\r\n") == data.count(b"\n")
+    if has_only_crlf and like.mergeable and b"\r\n" not in like.data:
+        return data.replace(b"\r\n", b"\n")
+    return data

@@ -186,7 +186,7 @@ def _show_json(application: Application, *, dry_run: bool) -> None:
             "applied": application.done is not None and not dry_run,
             "dry_run": dry_run,
             "patches": patches_json(application.outcomes),
-            **asdict(application.done or Done((), (), ())),
+            **asdict(application.done or Done()),
             "errors": Refused.json_for(application.problems),
         }
     )

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.carry.merge import END_MARK
-from xlapatch.checkout.contents import as_stored
+from xlapatch.checkout.state import as_stored
 from xlapatch.diffs.paths import refusal
 from xlapatch.rebase.resolutions import Objects, RememberedResolutions, Resolution, ResolvedFile
 from xlapatch.rebase.session import FOLDER, RECORD, SESSION, ConflictFiles, Session, stored, without

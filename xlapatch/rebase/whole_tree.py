@@ -13,9 +13,8 @@ from pathlib import Path
 import yaml
 
 from xlapatch.carry.merge import merge
-from xlapatch.checkout.apply import open_work_tree, write_checkout
+from xlapatch.checkout.apply import CheckoutPlan, open_work_tree, reconcile, write_checkout
 from xlapatch.checkout.open import Checkout, is_absent
-from xlapatch.checkout.reconcile import CheckoutPlan, reconcile
 from xlapatch.checkout.state import AppliedSeries, CheckoutState, Touched
 from xlapatch.diffs.paths import refusal
 from xlapatch.diffs.write import write_diff
@@ -97,7 +96,7 @@ def _edits_in(checkout: Checkout, onto: str) -> Change:
     touched = checkout.state.files
     before = Overlay(checkout.stock(), {path: file.patched for path, file in touched.items()})
     paths = {path for path in (*worktree.maybe_changed(checkout.repo, onto), *touched) if not refusal(path)}
-    paths -= worktree.outside_sparse_checkout(checkout.repo, [path for path in paths if not disk.get(path)])
+    paths -= checkout.outside_sparse([path for path in paths if not disk.get(path)])
     are_stock = {disk.get(path) == file.stock for path, file in touched.items() if file.stock}
     if are_stock == {True}:  # `git stash` or `git reset --hard` has taken the series off, which resolves nothing.
         paths -= touched.keys()

@@ -8,9 +8,8 @@ from pathlib import Path
 from xlapatch.carry.revisions import Revisions, UpstreamHistory
 from xlapatch.carry.verdicts import CarriedPatch, Verdict
 from xlapatch.checkout import branch
-from xlapatch.checkout.apply import Done, open_work_tree, series_writes, write_checkout
+from xlapatch.checkout.apply import CheckoutPlan, Done, open_work_tree, reconcile, series_writes, write_checkout
 from xlapatch.checkout.open import Checkout, is_absent
-from xlapatch.checkout.reconcile import CheckoutPlan, reconcile
 from xlapatch.checkout.state import AppliedSeries, CheckoutState, Touched
 from xlapatch.errors import Problem, Refused, Unavailable, XlapatchError
 from xlapatch.repo import remote
@@ -84,7 +83,7 @@ def apply(
             names = tuple(each.entry.name for each in outcomes if each.verdict.carries or each.entry.name in held)
             applied = AppliedSeries(series.digest, names, series.selection, made)
             write_checkout(checkout, plan, CheckoutState(applied, files | plan.files), move)
-    done = Done.of(plan, onto_branch if move or dry_run else None)
+    done = plan.done(onto_branch if move or dry_run else None)
     return Application(checkout.root, revisions.base_commit, revisions.commit, outcomes, done)
 
 
