@@ -16,6 +16,7 @@ from xlapatch.checkout.head_move import HEAD_MOVE_FILE, HeadMove, finish_head_mo
 from xlapatch.checkout.open import Checkout, interruption_in, open_checkout
 from xlapatch.checkout.state import (
     EARLIER_STATE_FILE,
+    NOTHING_APPLIED,
     STATE_FILE,
     CheckoutState,
     Presence,
@@ -30,8 +31,8 @@ from xlapatch.checkout.state import (
 from xlapatch.errors import Problem, Refused, Unavailable
 from xlapatch.repo import worktree
 from xlapatch.system.folder import FolderTree
-from xlapatch.system.transaction import Transaction
 from xlapatch.system.text import some
+from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import SYMLINK, File, Overlay, Writes, obstacle, writes_of
 
 
@@ -107,7 +108,7 @@ def unapply_series(checkout: Checkout, *, dry_run: bool) -> Unapplied:
     Refused.raise_for(plan.problems)
     move = branch.leave_branch(checkout)
     if not dry_run:
-        write_checkout(checkout, plan, CheckoutState(), move)
+        write_checkout(checkout, plan, NOTHING_APPLIED, move)
 
     message = "keeps the series' change, since HEAD has it too"
     warnings = [Problem(message, "", file.path) for file in files if file.is_in_head]

@@ -14,7 +14,7 @@ from xlapatch.checkout.head_move import HeadMove
 from xlapatch.checkout.open import Checkout
 from xlapatch.checkout.state import AppliedSeries, Branch, CheckoutState, Touched
 from xlapatch.diffs.model import Patch
-from xlapatch.errors import BadInput, Problem, Refused, Unavailable
+from xlapatch.errors import BadInput, Refused, Unavailable
 from xlapatch.manifest.schema import NO_REASON, Entry
 from xlapatch.manifest.selection import Selection
 from xlapatch.repo import worktree
@@ -147,9 +147,7 @@ def adopt(
 def _refuse_staged(repo: Repo, paths: Iterable[str]) -> None:
     hint = "Commit it, or unstage it with `git restore --staged`."
     staged = sorted(worktree.staged(repo).intersection(paths))
-    Refused.raise_for(
-        [Problem("has staged changes, which a change of branch would lose", hint, path) for path in staged]
-    )
+    Refused.raise_at(staged, "has staged changes, which a change of branch would lose", hint)
 
 
 def origin_in(patch: Patch | None) -> "Origin":

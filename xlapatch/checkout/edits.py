@@ -62,7 +62,7 @@ def _read_candidates(
     if repo:
         hint = "Resolve it, and run `git add` on it. Nothing was saved."
         unmerged = sorted(worktree.unmerged(repo).intersection(found))
-        Refused.raise_for([Problem("has a conflict that git is waiting on", hint, path) for path in unmerged])
+        Refused.raise_at(unmerged, "has a conflict that git is waiting on", hint)
         for path in checkout.outside_sparse([path for path, file in found.items() if not file]):
             del found[path]
     return found
@@ -87,7 +87,7 @@ def _refuse_partly_reset(checkout: Checkout, patched: Iterable[PatchedFile], nam
     _, by_hand = _who_wrote(checkout, partial)
     message = "lacks a part of the series' change, which git may have taken off"
     hint = "To save that removal, name the file. Otherwise put the lines back. Nothing was saved."
-    Refused.raise_for([Problem(message, hint, file.path) for file in partial if file.path not in by_hand])
+    Refused.raise_at((file.path for file in partial if file.path not in by_hand), message, hint)
 
 
 def _reset_files(

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xlapatch.checkout.state import are_well_formed
-from xlapatch.errors import Problem, Refused, Unavailable
+from xlapatch.errors import Refused, Unavailable
 from xlapatch.repo import worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.process import GitFailed
@@ -52,7 +52,7 @@ _HEAD_MOVE = Format(
 def record_of(repo: Repo, move: HeadMove) -> File:
     """Write down `move`, with where the refs are now. Raise if another git would stop the move halfway."""
     hint = "Wait for the other git command to end. If none is running, delete that file. Nothing was changed."
-    Unavailable.raise_for([Problem("locks the repository", hint, str(lock)) for lock in worktree.locks(repo)])
+    Unavailable.raise_at(map(str, worktree.locks(repo)), "locks the repository", hint)
     replaces = move.ref and repo.resolve(move.ref)
     return File(_HEAD_MOVE.dump(replace(move, leaves_ref=worktree.current_branch(repo) or DETACHED, replaces=replaces)))
 
@@ -124,7 +124,7 @@ def _switch(repo: Repo, prefix: str, move: HeadMove) -> None:
     index = {path: entry.oid for path, entry in worktree.read_index(repo, staged).items()}
     message = "has staged changes, which finishing an interrupted change of branch would lose"
     hint = "Commit it, or unstage it with `git restore --staged`."
-    Refused.raise_for([Problem(message, hint, path) for path in staged if index.get(path) != goal[path]])
+    Refused.raise_at((path for path in staged if index.get(path) != goal[path]), message, hint)
 
     worktree.set_index(repo, move.index_entries)
     ref = move.ref or "HEAD"

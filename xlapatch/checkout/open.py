@@ -14,6 +14,7 @@ from xlapatch.carry.revisions import Revisions, UpstreamHistory
 from xlapatch.checkout.head_move import HEAD_MOVE_FILE, finish_head_move
 from xlapatch.checkout.state import (
     EARLIER_STATE_FILE,
+    NOTHING_APPLIED,
     STATE_FILE,
     Branch,
     CheckoutState,
@@ -47,7 +48,7 @@ class Checkout:
     own_folder: str | None
     """Where xlapatch keeps its state, from `root`. None when there is no work tree."""
     head: str | None = None
-    state: CheckoutState = CheckoutState()  # noqa: RUF009  (frozen)
+    state: CheckoutState = NOTHING_APPLIED
     interrupted: bool = False
     """Whether a command stopped halfway, and none that writes has run since. `state` may then be wrong."""
 

@@ -11,11 +11,10 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from xlapatch.carry.merge import merge
 from xlapatch.diffs.lines import line_edits, lines_of
@@ -82,8 +81,10 @@ class AppliedSeries:
 
 @dataclass(frozen=True)
 class CheckoutState:
-    applied: AppliedSeries | None = None
-    files: dict[str, Touched] = field(default_factory=dict)
+    """The fields are those of `state.json`, and have no defaults, so that a record which lacks one is damaged."""
+
+    applied: AppliedSeries | None
+    files: dict[str, Touched]
 
     @property
     def patches(self) -> tuple[str, ...]:
@@ -95,29 +96,15 @@ class CheckoutState:
         return self.applied.branch if self.applied else None
 
 
+NOTHING_APPLIED = CheckoutState(None, {})
+
+
 def are_well_formed(commits: tuple[str, ...], branches: tuple[str | None, ...]) -> bool:
     return all(map(_COMMIT.fullmatch, commits)) and all(name is None or _BRANCH.fullmatch(name) for name in branches)
 
 
-@dataclass(frozen=True)
-class _IndexedFile:
-    """A `Touched` as it is stored, with `[blob id, mode]` in place of each file."""
-
-    stock: list[Any] | None
-    patched: list[Any] | None
-    permissions: int | None
-    sparse: bool
-    reset: bool = False
-
-
-@dataclass(frozen=True)
-class _Index:
-    applied: AppliedSeries | None
-    files: dict[str, _IndexedFile]
-
-
 _INDEX = Format(
-    _Index,
+    CheckoutState,
     key="version",
     damage="the record of the applied series is damaged",
     remedy="Move it away. In a git checkout, `xlapatch apply` then takes over the files that are already patched.",
@@ -126,49 +113,35 @@ _INDEX = Format(
 
 
 def dump_state(state: CheckoutState) -> File:
-    contents: dict[str, bytes] = {}
+    contents = {}
 
-    def store(file: File | None) -> list[Any] | None:
-        if not file:
-            return None
+    def store(file: File) -> tuple[str, int]:
         contents[file.oid] = file.data
-        return [file.oid, file.mode]
+        return file.oid, file.mode
 
-    files = {}
-    for path, touched in sorted(state.files.items()):
-        stock, patched = store(touched.stock), store(touched.patched)
-        files[path] = _IndexedFile(stock, patched, touched.permissions, touched.sparse, touched.reset)
+    index = _INDEX.dump(replace(state, files=dict(sorted(state.files.items()))), store)
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for name, data in {_INDEX_FILE: _INDEX.dump(_Index(state.applied, files)), **contents}.items():
+        for name, data in {_INDEX_FILE: index, **contents}.items():
             archive.writestr(zipfile.ZipInfo(name), data)
     return File(buffer.getvalue())
 
 
 def load_state(path: Path) -> CheckoutState:
+    def fetch(stored: tuple[str, int]) -> File:
+        oid, mode = stored
+        if mode not in (REGULAR, EXECUTABLE, SYMLINK):
+            raise _INDEX.damaged(path)
+        return File(archive.read(oid), int(mode))
+
     if not path.exists():
-        return CheckoutState()
-    stream = io.BytesIO(path.read_bytes())
+        return NOTHING_APPLIED
     try:
-        with zipfile.ZipFile(stream) as archive:
-            index = _INDEX.parse(archive.read(_INDEX_FILE), path)
-
-            def fetch(stored: list[Any] | None) -> File | None:
-                if not stored:
-                    return None
-                oid, mode = stored
-                if mode not in (REGULAR, EXECUTABLE, SYMLINK):
-                    raise _INDEX.damaged(path)
-                return File(archive.read(oid), int(mode))
-
-            files = {}
-            for name, indexed in index.files.items():
-                stock, patched = fetch(indexed.stock), fetch(indexed.patched)
-                files[name] = Touched(stock, patched, indexed.permissions, indexed.sparse, indexed.reset)
+        with zipfile.ZipFile(io.BytesIO(path.read_bytes())) as archive:
+            state = _INDEX.parse(archive.read(_INDEX_FILE), path, fetch)
     except _BAD_ARCHIVE:
         raise _INDEX.damaged(path) from None
-    state = CheckoutState(index.applied, files)
-    if any(map(refusal, files)) or (state.branch and not state.branch.is_well_formed):
+    if any(map(refusal, state.files)) or (state.branch and not state.branch.is_well_formed):
         raise _INDEX.damaged(path)
     return state
 

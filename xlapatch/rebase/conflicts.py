@@ -12,19 +12,25 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from xlapatch.carry.merge import BASE_MARK, END_MARK, OURS_MARK, THEIRS_MARK, markers
-from xlapatch.diffs.lines import lines_of, splice
+from xlapatch.carry.merge import OURS_MARK, THEIRS_MARK, markers
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.repo import worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.system import processes
 from xlapatch.system.trees import File
 
-_MARKS = (OURS_MARK, BASE_MARK, THEIRS_MARK, END_MARK)
+_SIDE = rb"(?:(?!<{7} patch\r*\n).*\n)*?"  # Any lines, short of the start of another conflict.
+_CONFLICT = re.compile(
+    rb"^<{7} patch\r*\n(?P<patch>%s)"
+    rb"\|{7} base\r*\n(?P<base>%s)"
+    rb"={7}\r*\n(?P<upstream>%s)"
+    rb">{7} upstream\r*$\n?" % (_SIDE, _SIDE, _SIDE),
+    re.MULTILINE,
+)
+_CONFLICT_OR_LINE = re.compile(_CONFLICT.pattern + rb"|.*\n|.+", re.MULTILINE)
 # Ours wherever they stand, even once a formatter has spaced them out; then any other tool's.
 _MARKER = re.compile(
     rb"(?:< ?){7} ?patch|(?:\| ?){7} ?base|(?:> ?){7} ?upstream"
@@ -37,7 +43,7 @@ _NOT_RUN = (126, 127)  # What the shell exits with when it cannot start the prog
 
 
 class ConflictSide(StrEnum):
-    """In the order of git's stages in a rebase. Each names a field of `Sides` and of `MarkedConflict`."""
+    """In the order of git's stages in a rebase. Each names a field of `Sides` and a group of `_CONFLICT`."""
 
     BASE = "base"
     UPSTREAM = "upstream"
@@ -65,10 +71,8 @@ class Sides(NamedTuple):
 
 @dataclass(frozen=True)
 class MarkedConflict:
-    """The lines from `start` up to `end` of a file, which are one conflict with its markers."""
-
-    start: int
-    end: int
+    line: int
+    """The number of its first marker's line."""
     patch: bytes
     base: bytes
     upstream: bytes
@@ -92,20 +96,17 @@ def conflicts_in(file: File | None) -> list[MarkedConflict]:
     """List the conflicts that still have all four of their markers."""
     if not file or OURS_MARK not in file.data:
         return []
-    lines = lines_of(file.data)
-    conflicts = []
-    marks: list[int] = []
-    for number, line in enumerate(lines):
-        text = line.rstrip(b"\r\n")
-        if text == OURS_MARK:
-            marks = [number]
-        elif text == _MARKS[len(marks)]:
-            marks.append(number)
-        if len(marks) == len(_MARKS):
-            sides = (b"".join(lines[above + 1 : below]) for above, below in pairwise(marks))
-            conflicts.append(MarkedConflict(marks[0], number + 1, *sides))
-            marks = []
-    return conflicts
+    matches = _CONFLICT.finditer(file.data)
+    return [MarkedConflict(_line_of(match), **match.groupdict()) for match in matches]
+
+
+def _line_of(match: re.Match[bytes]) -> int:
+    return match.string.count(b"\n", 0, match.start()) + 1
+
+
+def lines_and_conflicts(file: File) -> list[bytes]:
+    """Split a file into lines, but keep each conflict with its markers in one piece."""
+    return [match[0] for match in _CONFLICT_OR_LINE.finditer(file.data)]
 
 
 def keys_in(*files: File | None) -> set[str]:
@@ -114,14 +115,14 @@ def keys_in(*files: File | None) -> set[str]:
 
 def with_side(file: File, side: ConflictSide, sides: Sides) -> File:
     """Put one side in place of each conflict."""
-    lines = lines_of(file.data)
-    parts = [(conflict.start, conflict.end, [getattr(conflict, side)]) for conflict in conflicts_in(file)]
-    data = b"".join(splice(lines, parts))
-    _, end, [text] = parts[-1]
     whole_side = getattr(sides, side)
-    if end == len(lines) and text and whole_side and not whole_side.data.endswith(b"\n"):
-        data = data.removesuffix(b"\n")  # It was there only for the marker below it.
-    return replace(file, data=data)
+
+    def text_of(conflict: re.Match[bytes]) -> bytes:
+        if conflict.end() == len(file.data) and whole_side and not whole_side.data.endswith(b"\n"):
+            return conflict[side].removesuffix(b"\n")  # It was there only for the marker below it.
+        return conflict[side]
+
+    return File(_CONFLICT.sub(text_of, file.data), file.mode)
 
 
 def first_marker(file: File | None, sides: Sides) -> int | None:
@@ -131,10 +132,7 @@ def first_marker(file: File | None, sides: Sides) -> int | None:
     found, in_base, in_patch, in_upstream = (Counter(_MARKER.findall(data_of(side))) for side in (file, *sides))
     innocent = (in_patch + in_upstream - in_base) | in_patch | in_upstream
     excess = found - innocent
-    for match in _MARKER.finditer(file.data):
-        if match[0] in excess:
-            return file.data.count(b"\n", 0, match.start()) + 1
-    return None
+    return next((_line_of(match) for match in _MARKER.finditer(file.data) if match[0] in excess), None)
 
 
 class MergeDriver:

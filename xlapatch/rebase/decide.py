@@ -23,7 +23,7 @@ from xlapatch.rebase.conflicts import MergeDriver, data_of
 from xlapatch.rebase.fixups import Fixups
 from xlapatch.rebase.resolutions import RememberedResolutions, Resolution
 from xlapatch.rebase.scratch import ScratchFolder
-from xlapatch.rebase.session import Doubts, Names, plus, without
+from xlapatch.rebase.session import Doubts, Names
 from xlapatch.rebase.stop import (
     Stop,
     changed_lines,
@@ -200,7 +200,7 @@ class Decider:
         needed = [other for other in patch.entry.requires if self._has_result(other, Result.LEFT_BEHIND)]
         if not patch.entry.on:
             needed = []
-        if carried.blocked_by in self._skipped and name not in session.to_edit + session.kept:
+        if carried.blocked_by in self._skipped and name not in session.to_edit | session.kept:
             needed.append(str(carried.blocked_by))
         if name in session.skipped or (needed and carried.verdict is not Verdict.UPSTREAMED):
             self._skipped.add(name)
@@ -217,7 +217,7 @@ class Decider:
             patch.carried = carried.kept
             return None
         if self._is_accepted(name) and carried.leftover.paths:
-            session.trimmed = plus(session.trimmed, name)
+            session.trimmed.add(name)
             patch.carried = carried.accepted
             return None
         patch.commit = self._taking_commit(carried)
@@ -380,7 +380,7 @@ class Decider:
         contents = (self._series.manifest.raw, *(patch.raw for patch in self._series.patches.values()))
         digest = hashlib.sha256(b"".join(hashlib.sha256(content).digest() for content in contents))
         if not still_fits or session.series != digest.hexdigest():
-            session.confirmed = without(session.confirmed, stop.name)
+            session.confirmed.discard(stop.name)
         self.resolutions = self._scratch.resolutions(self._revisions.target)
 
     def _has_result(self, name: str | None, result: Result) -> bool:

@@ -12,7 +12,7 @@ from xlapatch.manifest.schema import Entry, Manifest, Retired
 from xlapatch.rebase.decide import NOT_CARRIED, UNSETTLED, Decider, RebasedPatch, Result
 from xlapatch.rebase.fixups import Fixup, Fixups
 from xlapatch.rebase.scratch import ScratchFolder
-from xlapatch.rebase.session import Names, Session, plus
+from xlapatch.rebase.session import Session
 from xlapatch.rebase.stop import Stop, digest_of_edits
 from xlapatch.series.entries import absorbing, relinked
 from xlapatch.series.load import Series
@@ -56,7 +56,7 @@ class Rebase:
     def having(self, *results: Result) -> list[RebasedPatch]:
         return [patch for patch in self.patches if patch.result in results]
 
-    def squash(self, names: Names) -> None:
+    def squash(self, names: set[str]) -> None:
         """Choose to fold these reverts or fix-ups into the patches that they are for."""
         session = self.session
         fixups = Fixups(self.series.rebuild(self.revisions), self.revisions.base)
@@ -72,7 +72,7 @@ class Rebase:
         """Bring the files of the current stop up to date, without going on."""
         session = self.session
         name, to_edit = session.current_stop(), session.to_edit
-        session.to_edit = plus(to_edit, name)
+        session.to_edit = to_edit | {name}
         decider = Decider(self.series, self.revisions, self.scratch)
         for entry in self.manifest.patches:
             if not decider.stop:

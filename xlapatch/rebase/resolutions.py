@@ -8,7 +8,6 @@ and the lines next to it are the same, and each conflict of a file stands alone.
 import contextlib
 import os
 import time
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,12 +16,13 @@ from posixpath import basename
 
 from xlapatch.carry.merge import markers
 from xlapatch.carry.regions import Region, Side
-from xlapatch.diffs.lines import diff, join_lines, lines_of, splice, split_lines
-from xlapatch.rebase.conflicts import Sides, conflicts_in, keys_in
-from xlapatch.rebase.session import Doubts, Names, StoredFile, stored
+from xlapatch.diffs.lines import diff, join_lines, splice, split_lines
+from xlapatch.errors import Unavailable
+from xlapatch.rebase.conflicts import Sides, conflicts_in, keys_in, lines_and_conflicts
+from xlapatch.rebase.session import Doubts, Names, Objects
 from xlapatch.repo.objects import Repo
 from xlapatch.system.cache import key
-from xlapatch.system.folder import FolderTree, replace_file
+from xlapatch.system.folder import replace_file
 from xlapatch.system.store import Format
 from xlapatch.system.trees import File, Tree, Writes
 
@@ -39,7 +39,7 @@ class ResolvedFile:
 
 @dataclass(frozen=True)
 class Resolution:
-    """What the user made of one stop."""
+    """What the user made of one stop. It is remembered with these fields, so none can be renamed."""
 
     patch: str
     edits: str
@@ -52,6 +52,8 @@ class Resolution:
     """The doubts about the merge that this resolution settles."""
     confirmed: bool
     """Whether `--continue` took it. Otherwise it may be half done, and is never used without a stop."""
+    time: float = field(default=0, compare=False)
+    """When it was remembered."""
 
     @cached_property
     def edited(self) -> dict[str, ResolvedFile]:
@@ -127,8 +129,7 @@ def _replay_file(file: ResolvedFile, present: File | None) -> tuple[File | None,
             return present, False
         return sides.as_one_conflict(), False
 
-    conflicts: dict[bytes, bytes] = {}
-    base, ours, theirs = (_lines_with_whole_conflicts(side, conflicts) for side in (before, after, present))
+    base, ours, theirs = map(lines_and_conflicts, (before, after, present))
     everything = Region(base, 0, len(base), Side(ours, diff(base, ours)), Side(theirs, diff(base, theirs)))
     parts = []
     whole = True
@@ -138,71 +139,25 @@ def _replay_file(file: ResolvedFile, present: File | None) -> tuple[File | None,
             lines = mine
         elif region.ours.edits and mine != lines:
             whole = False
-            if conflicts.keys().isdisjoint((*region.old, *mine, *lines)):
-                lines = [markers(*map(b"".join, (region.old, mine, lines)))]
+            texts = list(map(b"".join, (region.old, mine, lines)))
+            if not keys_in(*map(File, texts)):
+                lines = [markers(*texts)]
         parts.append((region.start, region.end, lines))
-    merged = [line for item in splice(base, parts) for line in split_lines(conflicts.get(item, item))]
+    merged = [line for item in splice(base, parts) for line in split_lines(item)]
     mode = present.mode if after.mode == before.mode else after.mode
     return File(join_lines(merged), mode), whole
 
 
-def _lines_with_whole_conflicts(file: File, conflicts: dict[bytes, bytes]) -> list[bytes]:
-    """Split a file into lines, with one line standing for each conflict. `conflicts` gets the text of those."""
-    lines = lines_of(file.data)
-    parts = []
-    for conflict in conflicts_in(file):
-        stand_in = b"\0%s\n" % conflict.key.encode()
-        conflicts[stand_in] = b"".join(lines[conflict.start : conflict.end])
-        parts.append((conflict.start, conflict.end, [stand_in]))
-    return splice(lines, parts)
-
-
 @dataclass(frozen=True)
-class Objects:
-    """A folder of `tree` that holds file contents, each compressed and named by its id."""
+class _Heading:
+    """The fields of a remembered resolution that tell whether its files are worth reading."""
 
-    tree: Tree
-    folder: str
-
-    def get(self, wanted: StoredFile | None) -> File | None:
-        """Read a file back. Raises ValueError if it is missing or damaged."""
-        if not wanted:
-            return None
-        with contextlib.suppress(OSError, zlib.error):
-            if packed := self.tree.get(f"{self.folder}/{wanted.oid}"):
-                file = File(zlib.decompress(packed.data), wanted.mode)
-                if file.oid == wanted.oid:
-                    return file
-        raise ValueError(wanted.oid)
-
-    def writes_for(self, *files: File | None) -> dict[str, File]:
-        """Return what has to be written to `tree` for the folder to hold these files."""
-        places = {f"{self.folder}/{file.oid}": file.data for file in files if file}
-        return {path: File(zlib.compress(data, 1)) for path, data in places.items() if not self.tree.get(path)}
-
-
-@dataclass(frozen=True)
-class _RecordedFile:
-    preimage: StoredFile | None
-    postimage: StoredFile | None
-    extra: bool
-
-
-@dataclass(frozen=True)
-class _Record:
-    """A `Resolution` as it is stored, with only the files that were edited."""
-
-    patch: str
-    edits: str
-    onto: str
     keys: Names
-    files: dict[str, _RecordedFile]
-    seen: Doubts
-    confirmed: bool
-    time: float = field(default=0, compare=False)
+    time: float = 0
 
 
-_RECORD = Format(_Record, key="version")
+_RESOLUTION = Format(Resolution, key="version")
+_HEADING = Format(_Heading, key="version")
 
 
 def default_folder(repo: Repo, manifest_folder: Path) -> Path:
@@ -222,43 +177,36 @@ class RememberedResolutions:
 
     def __init__(self, folder: str) -> None:
         self._folder = Path(folder)
-        self._objects = Objects(FolderTree(self._folder), "objects")
+        self._objects = Objects(self._folder / "objects")
 
     @cached_property
-    def _records(self) -> list[_Record]:
-        records = filter(None, map(_RECORD.recall, sorted(self._folder.glob("*.json"))))
-        return sorted(records, key=lambda record: -record.time)
+    def _headings(self) -> list[tuple[Path, _Heading]]:
+        found = [(path, heading) for path in sorted(self._folder.glob("*.json")) if (heading := _HEADING.recall(path))]
+        return sorted(found, key=lambda pair: -pair[1].time)
+
+    def _read(self, path: Path) -> Resolution | None:
+        with contextlib.suppress(OSError, Unavailable):
+            return _RESOLUTION.parse(path.read_bytes(), path, self._objects.fetch)
+        return None
 
     def recall(self, keys: Names) -> Iterator[Resolution]:
         """List the resolutions that have one of `keys`, newest first. One that is damaged is passed over."""
-        read = self._objects.get
-        for record in self._records:
-            if set(record.keys).isdisjoint(keys):
-                continue
-            try:
-                files = {
-                    path: ResolvedFile(read(file.preimage), read(file.postimage), file.extra)
-                    for path, file in record.files.items()
-                }
-            except ValueError:
-                continue
-            yield Resolution(record.patch, record.edits, record.onto, record.keys, files, record.seen, record.confirmed)
+        for path, heading in self._headings:
+            if set(keys).intersection(heading.keys) and (resolution := self._read(path)):
+                yield resolution
 
     def remember(self, resolution: Resolution) -> None:
-        """Store a resolution. One that is not confirmed is a draft, and leaves the last confirmed one in place."""
+        """Store a resolution's edited files. One that is not confirmed is a draft, and replaces no confirmed one."""
         if not resolution.edited and not resolution.confirmed:
             return
-        files = {}
-        for path, file in resolution.edited.items():
-            files[path] = _RecordedFile(stored(file.preimage), stored(file.postimage), file.extra)
-            for place, packed in self._objects.writes_for(file.preimage, file.postimage).items():
-                replace_file(self._folder / place, packed.data)
-        patch, onto, keys = resolution.patch, resolution.onto, resolution.keys
-        record = _Record(patch, resolution.edits, onto, keys, files, resolution.seen, resolution.confirmed, time.time())
-        final = self._folder / f"{key(patch, onto, keys)}.json"
+        record = replace(resolution, files=resolution.edited, time=time.time())
+        final = self._folder / f"{key(record.patch, record.onto, record.keys)}.json"
         draft = final.with_stem(f"{final.stem}-draft")
         destination = final if record.confirmed else draft
-        if _RECORD.recall(final) != replace(record, confirmed=True) and _RECORD.recall(destination) != record:
-            _RECORD.write(destination, record)
+        if self._read(final) != replace(record, confirmed=True) and self._read(destination) != record:
+            data = _RESOLUTION.dump(record, self._objects.store)
+            for name, file in self._objects.to_write.items():
+                replace_file(self._folder / "objects" / name, file.data)
+            replace_file(destination, data)
         if record.confirmed:
             draft.unlink(missing_ok=True)

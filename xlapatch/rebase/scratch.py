@@ -13,8 +13,8 @@ from pathlib import Path
 from xlapatch.carry.merge import END_MARK
 from xlapatch.checkout.state import as_stored
 from xlapatch.diffs.paths import refusal
-from xlapatch.rebase.resolutions import Objects, RememberedResolutions, Resolution, ResolvedFile
-from xlapatch.rebase.session import FOLDER, RECORD, SESSION, ConflictFiles, Session, stored, without
+from xlapatch.rebase.resolutions import RememberedResolutions, Resolution, ResolvedFile
+from xlapatch.rebase.session import FOLDER, OBJECTS, RECORD, SESSION, ConflictFiles, Objects, Session
 from xlapatch.rebase.stop import Stop
 from xlapatch.series.write import IGNORE_ALL, IGNORE_FILE, next_backup
 from xlapatch.system.folder import FolderTree, is_leftover, replace_file
@@ -23,7 +23,6 @@ from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import File, Overlay, Tree, Writes
 
 SERIES_SO_FAR = ".series"
-_OBJECTS = ".objects"
 _IGNORE = ".gitignore"
 
 
@@ -39,7 +38,6 @@ class ScratchFolder:
         self._folder = folder
         self._disk = FolderTree(self.root)
         self._files = Overlay(self._disk)
-        self._objects = Objects(self._files, _OBJECTS)
         self._to_keep: set[str] = set()
         self._backup = next_backup(folder)
 
@@ -56,19 +54,14 @@ class ScratchFolder:
             if self.get(name, path, file) != file:
                 self._files.write({f"{name}/{path}": file})
 
-    def store(self, *files: File | None) -> None:
-        """Keep the contents that the session names."""
-        self._files.write(self._objects.writes_for(*files))
-
     def record(self, stop: Stop, paths: Collection[str]) -> None:
         """Note in the session that the user has these files of a stop."""
-        self.store(*map(stop.preimage, paths), *stop.below.writes.values())
         self.session.handouts[stop.name] = ConflictFiles(
             edits=stop.edits,
             keys=stop.keys,
-            preimages={path: stored(stop.preimage(path)) for path in paths},
-            extra=without(tuple(paths), *stop.preimages),
-            below={path: stored(file) for path, file in stop.below.writes.items()},
+            preimages={path: stop.preimage(path) for path in paths},
+            extra=set(paths) - stop.preimages.keys(),
+            below=stop.below.writes,
             doubts=stop.doubts,
             conflicted=bool(stop.attempt.conflicts),
         )
@@ -87,8 +80,8 @@ class ScratchFolder:
         self.write(name, dict.fromkeys(replaced) | dict(stop.files))
         self.record(stop, stop.files)
         session.stopped_at = name
-        session.confirmed = without(session.confirmed, name)
-        session.to_redo = without(session.to_redo, name)
+        session.confirmed.discard(name)
+        session.to_redo.discard(name)
 
     def resolutions(self, target: Tree) -> dict[str, Resolution]:
         """Read what the user has made of each stop. One whose whole folder was deleted counts as never made."""
@@ -113,16 +106,10 @@ class ScratchFolder:
 
     def _preimages(self, name: str, given: ConflictFiles, target: Tree) -> Writes:
         """Return the files as the user got them, and those that they brought in as the target has them."""
-        try:
-            preimages = {path: self._objects.get(file) for path, file in given.preimages.items()}
-            for path in self.paths(name):
-                if path in preimages or refusal(path):
-                    continue
-                below = self._objects.get(given.below[path]) if path in given.below else target.get(path)
-                if below or not is_leftover(path):
-                    preimages[path] = below
-        except ValueError:
-            raise SESSION.damaged(self.root / _OBJECTS) from None
+        preimages, below = dict(given.preimages), Overlay(target, given.below)
+        for path in self.paths(name):
+            if path not in preimages and not refusal(path) and (below.get(path) or not is_leftover(path)):
+                preimages[path] = below.get(path)
         return preimages
 
     def _postimage(self, name: str, path: str, preimage: File | None, target: Tree) -> File | None:
@@ -139,7 +126,9 @@ class ScratchFolder:
 
     def commit(self) -> None:
         """Write the session and the changed files, all or nothing."""
-        self._files.write({RECORD: File(SESSION.dump(self.session)), _IGNORE: File(IGNORE_ALL)})
+        objects = Objects(self.root / OBJECTS)
+        self._files.write({RECORD: File(SESSION.dump(self.session, objects.store)), _IGNORE: File(IGNORE_ALL)})
+        self._files.write({f"{OBJECTS}/{name}": file for name, file in objects.to_write.items()})
         changed = {path: file for path, file in self._files.writes.items() if file != self._disk.get(path)}
         for path in sorted(self._to_keep.intersection(changed)):
             if file := self._disk.get(path):
@@ -157,7 +146,7 @@ class ScratchFolder:
         self._backup = next_backup(self._folder, writes)  # The series' own backup may be among them.
         for name in sorted(os.listdir(self.root)):
             paths = [name] if self._disk.get(name) else list(self._disk.files_under(name))
-            is_ours = name in (RECORD, _IGNORE, _OBJECTS, SERIES_SO_FAR)
+            is_ours = name in (RECORD, _IGNORE, OBJECTS, SERIES_SO_FAR)
             if paths and not is_ours and name not in remembered:
                 # A stop that cannot be read goes in one step, as a file that is missing from it would be a deletion.
                 (self.root / name).rename(self._place_to_keep(name))

@@ -1,20 +1,24 @@
 """The record of a rebase that has stopped: its target, the user's choices, and the files of each stop."""
 
+import contextlib
 import re
-from collections import Counter
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from xlapatch.diffs.paths import refusal
 from xlapatch.errors import BadInput, Refused, Unavailable
 from xlapatch.manifest.schema import NAME_PATTERN, Manifest
 from xlapatch.manifest.selection import check_names
 from xlapatch.series.load import Series
+from xlapatch.system.folder import read_file
 from xlapatch.system.store import Format
 from xlapatch.system.trees import File
 
 FOLDER = ".xlapatch-rebase"
 RECORD = ".session.json"
+OBJECTS = ".objects"
 _HOW_TO_STOP = "To stop at any patch, use `xlapatch rebase --edit NAME`."
 
 Names = tuple[str, ...]
@@ -22,16 +26,35 @@ Doubts = dict[str, tuple[str, ...]]
 """The reasons to review a result, by the path of each file. Those about the whole patch are under the empty path."""
 
 
-@dataclass(frozen=True)
-class StoredFile:
-    """Names a file whose content is kept in a folder of objects."""
+class Objects:
+    """A folder that holds the files which a record names. Each is compressed, and named by its id."""
 
-    oid: str
-    mode: int
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._contents: dict[str, bytes] = {}
+        self.to_write: dict[str, File] = {}
+        """The files, by their names, that the folder lacks. They must be written no later than the record."""
 
+    def _read(self, oid: str) -> bytes | None:
+        if oid not in self._contents:
+            with contextlib.suppress(OSError, zlib.error):
+                packed = read_file(self._folder / oid)
+                if packed and File(data := zlib.decompress(packed.data)).oid == oid:
+                    self._contents[oid] = data
+        return self._contents.get(oid)
 
-def stored(file: File | None) -> StoredFile | None:
-    return StoredFile(file.oid, file.mode) if file else None
+    def fetch(self, stored: dict[str, Any]) -> File:
+        """Read back what `store` returned this for. Raises ValueError if it is missing or damaged."""
+        data = self._read(stored["oid"])
+        if data is None:
+            raise ValueError(stored)
+        return File(data, int(stored["mode"]))
+
+    def store(self, file: File) -> dict[str, Any]:
+        if self._read(file.oid) is None:
+            self._contents[file.oid] = file.data
+            self.to_write[file.oid] = File(zlib.compress(file.data, 1))
+        return {"oid": file.oid, "mode": file.mode}
 
 
 @dataclass
@@ -40,10 +63,10 @@ class ConflictFiles:
 
     edits: str
     keys: Names
-    preimages: dict[str, StoredFile | None]
-    extra: Names
+    preimages: dict[str, File | None]
+    extra: set[str]
     """The paths that the patch does not touch, and that the user brought in."""
-    below: dict[str, StoredFile | None]
+    below: dict[str, File | None]
     """What the earlier patches made of the target, which is the preimage of any file that the user brings in."""
     doubts: Doubts
     conflicted: bool
@@ -53,14 +76,14 @@ class ConflictFiles:
 class Choices:
     """The patches that one command names, under each of its options."""
 
-    accept: Names
-    edit: Names
-    redo: Names
-    keep: Names
-    skip: Names
-    drop: Names
-    retire: Names
-    squash: Names
+    accept: set[str]
+    edit: set[str]
+    redo: set[str]
+    keep: set[str]
+    skip: set[str]
+    drop: set[str]
+    retire: set[str]
+    squash: set[str]
 
 
 @dataclass
@@ -84,21 +107,21 @@ class Session:
     xla: str = ""
     jax_ref: str | None = None
     accept_all: bool = False
-    accepted: Names = ()
-    to_edit: Names = ()
+    accepted: set[str] = field(default_factory=set)
+    to_edit: set[str] = field(default_factory=set)
     """The patches to stop at in any case."""
-    skipped: Names = ()
+    skipped: set[str] = field(default_factory=set)
     stopped_at: str | None = None
     opened: dict[str, dict[str, str | None]] = field(default_factory=dict)
     """The stops of version 1 that are not in `handouts` yet: each one's files, and the content they were made from."""
     handouts: dict[str, ConflictFiles] = field(default_factory=dict)
     """The files of each stop so far, by the patch's name."""
-    confirmed: Names = ()
+    confirmed: set[str] = field(default_factory=set)
     """The stops whose files `--continue` has taken."""
-    to_redo: Names = ()
-    kept: Names = ()
-    retired: Names = ()
-    dropped: Names = ()
+    to_redo: set[str] = field(default_factory=set)
+    kept: set[str] = field(default_factory=set)
+    retired: set[str] = field(default_factory=set)
+    dropped: set[str] = field(default_factory=set)
     squashed: dict[str, str] = field(default_factory=dict)
     """For each revert or fix-up, the patch that it goes into."""
     shown: dict[str, str] = field(default_factory=dict)
@@ -108,7 +131,7 @@ class Session:
     resolutions: str | None = None
     """The folder that resolutions are remembered in."""
     bump: BumpOptions = field(default_factory=BumpOptions)
-    trimmed: Names = ()
+    trimmed: set[str] = field(default_factory=set)
     """The patches that upstream took in part, and that are carried as only the rest."""
     manifest: str = ""
     """The manifest's file name. A session of an earlier release lacks this and the next two."""
@@ -151,32 +174,32 @@ class Session:
 
     def choose(self, choices: Choices, series: Series) -> None:
         """Record the choices of one command. They replace any earlier choice for the same patch."""
-        edit = plus(choices.edit, *choices.redo)
-        wanted = plus(edit, *choices.keep)
-        unwanted = choices.drop + choices.retire + choices.squash
-        check_names(series.manifest, choices.accept + wanted + unwanted)
-        unwanted += choices.skip
-        named = wanted + unwanted
-        for name, times in Counter(named).items():
-            if times > 1:
+        edit = choices.edit | choices.redo
+        wanted = edit | choices.keep
+        groups = (wanted, choices.drop, choices.retire, choices.squash, choices.skip)
+        named = set().union(*groups)
+        check_names(series.manifest, sorted((named | choices.accept) - choices.skip))
+        for name in sorted(named):
+            if sum(name in group for group in groups) > 1:
                 raise BadInput(f"two options say different things about {name}", "Name it in one of them.")
             if name in edit and name not in series.patches:
                 hint = "Delete `retired` from its entry, or correct what `xlapatch lint` reports."
                 raise BadInput(f"{name} is retired, or its file cannot be read", hint)
             self.squashed.pop(name, None)
-        self.accepted = plus(self.accepted, *choices.accept)
-        self.to_edit = without(plus(self.to_edit, *edit), *unwanted)
-        self.to_redo = without(plus(self.to_redo, *choices.redo), *unwanted)
-        self.kept = without(plus(self.kept, *wanted), *unwanted)
-        self.trimmed = without(self.trimmed, *choices.keep)
-        self.skipped = without(self.skipped, *named) + choices.skip
-        self.dropped = without(self.dropped, *named) + choices.drop
-        self.retired = without(self.retired, *named) + choices.retire
+        unwanted = named - wanted
+        self.accepted |= choices.accept
+        self.to_edit = (self.to_edit - unwanted) | edit
+        self.to_redo = (self.to_redo - unwanted) | choices.redo
+        self.kept = (self.kept - unwanted) | wanted
+        self.trimmed -= choices.keep
+        self.skipped = (self.skipped - named) | choices.skip
+        self.dropped = (self.dropped - named) | choices.drop
+        self.retired = (self.retired - named) | choices.retire
 
     def confirm(self, name: str) -> None:
         """Record that the files of a stop are to be taken as they are."""
-        self.confirmed = plus(self.confirmed, name)
-        self.to_edit = without(self.to_edit, name)
+        self.confirmed.add(name)
+        self.to_edit.discard(name)
 
 
 SESSION = Format(
@@ -191,9 +214,9 @@ SESSION = Format(
 def read_session(folder: Path) -> Session | None:
     """Read the session beside the manifest in `folder`, if there is one. Raises Unavailable if it is damaged."""
     record = folder / FOLDER / RECORD
-    session = SESSION.read(record)
-    if not session:
+    if not record.is_file():
         return None
+    session = SESSION.parse(record.read_bytes(), record, Objects(folder / FOLDER / OBJECTS).fetch)
     if not re.fullmatch("[0-9a-f]{40}", session.onto):
         raise SESSION.damaged(record)
     stops = session.opened | {name: files.preimages for name, files in session.handouts.items()}
@@ -211,11 +234,3 @@ def under_way(folder: Path) -> Session | None:
         return read_session(folder)
     except (Unavailable, OSError):
         return Session("")
-
-
-def plus(names: Names, *more: str) -> Names:
-    return tuple(dict.fromkeys(names + more))
-
-
-def without(names: Names, *others: str) -> Names:
-    return tuple(name for name in names if name not in others)

@@ -119,10 +119,8 @@ class Stop:
     @property
     def certain_change(self) -> Change:
         """The change without the patch's side of the conflicts that are left."""
-        files = dict(self.files)
-        for path, file in self.files.items():
-            if file and conflicts_in(file):
-                files[path] = with_side(file, ConflictSide.UPSTREAM, self._sides_of(path))
+        side = ConflictSide.UPSTREAM
+        files = {path: file and with_side(file, side, self._sides_of(path)) for path, file in self.files.items()}
         return change_between(self.below, files, self._old_paths)
 
     @cached_property

@@ -23,7 +23,6 @@ from xlapatch.manifest.schema import FILE_NAME
 from xlapatch.manifest.selection import Selection
 from xlapatch.rebase.move import Rebase
 from xlapatch.rebase.scratch import SERIES_SO_FAR, ScratchFolder, as_meant
-from xlapatch.rebase.session import stored
 from xlapatch.repo import worktree
 from xlapatch.system.folder import FolderTree, is_leftover, read_file
 from xlapatch.system.remarks import tell
@@ -78,9 +77,8 @@ def _copy_edit(edit: FileChange, scratch: ScratchFolder, name: str) -> None:
     present = scratch.get(name, path, old)
     if path not in given.preimages:
         present = present or old
-        scratch.store(old)
-        given.preimages[path] = stored(old)
-        given.extra += (path,)
+        given.preimages[path] = old
+        given.extra.add(path)
     if present not in (old, new):
         texts = [file.data for file in (old, new, present) if file and file.mergeable]
         if not (new and len(texts) == 3 and (merged := merge(path, *texts)).safe):
@@ -119,9 +117,8 @@ def refresh(rebase: Rebase, tree: str) -> None:
         # --force, since git may still list a tree that the user deleted.
         repo = rebase.repo
         repo.git.run("worktree", "add", "--force", "--detach", "--", tree, rebase.onto, online=repo.may_fetch)
-    writes = {path: file for change in changes.values() for path, file in writes_of(change).items()}
     with _opened(tree, rebase.onto) as checkout:
-        plan = reconcile(checkout, writes)
+        plan = reconcile(checkout, writes_of(*changes.values()))
         if plan.problems:
             tell(f"The tree was not brought up to date: {plan.problems[0]}.")
         else:

@@ -202,7 +202,7 @@ def _go_on(rebase: Rebase, args: argparse.Namespace) -> None:
         scratch.write(stop.name, stop.taking(ConflictSide(side), paths))
     elif args.mergetool is not None:
         rebase.reopen().open_mergetool(scratch.root, rebase.repo, args.mergetool)
-    settled_otherwise = choices.edit + choices.redo + choices.retire + choices.squash + choices.drop
+    settled_otherwise = choices.edit | choices.redo | choices.retire | choices.squash | choices.drop
     if args.resume and session.stopped_at and session.stopped_at not in settled_otherwise:
         session.confirm(session.stopped_at)
 
@@ -226,15 +226,15 @@ def _write(rebase: Rebase, flags: Sequence[str], args: argparse.Namespace) -> No
 def _choices(rebase: Rebase, args: argparse.Namespace) -> Choices:
     """Collect the patches that the options name, or that they mean by the stop."""
     session = rebase.session
-    names = {option: options.names(getattr(args, option) or []) for option in (*_NAMING, "drop")}
-    names["skip"] = ()
+    names = {option: set(options.names(getattr(args, option) or [])) for option in (*_NAMING, "drop")}
+    choices = Choices(**names, skip=set())
     if args.skip:
-        names["skip"] = (session.current_stop(),)
+        choices.skip.add(session.current_stop())
     if args.drop == []:
-        names["drop"] = (session.current_stop(),)
+        choices.drop.add(session.current_stop())
     if args.back:
-        names["edit"] += (session.previous_stop(rebase.series),)
-    return Choices(**names)
+        choices.edit.add(session.previous_stop(rebase.series))
+    return choices
 
 
 def _compile(rebase: Rebase, args: argparse.Namespace) -> int:

@@ -163,12 +163,12 @@ class StopReport:
                 _file_line(Verdict.CONFLICT, f"{place}:{line}: still has a marker")
             shown = conflicts if self._full else conflicts[: max(room, 1)]
             for conflict in shown:
-                _file_line(Verdict.CONFLICT, f"{place}:{conflict.start + 1}")
+                _file_line(Verdict.CONFLICT, f"{place}:{conflict.line}")
                 say(_why(conflict, path, patch.carried.attempt.conflicts), indent=4, hang=2)
                 self._show_sides(conflict, _LINES_A_SIDE if room > 0 else 1)
                 room -= 1
             if rest := conflicts[len(shown) :]:
-                say(f"and {count(len(rest), 'more conflict')}, from line {rest[0].start + 1}", indent=4)
+                say(f"and {count(len(rest), 'more conflict')}, from line {rest[0].line}", indent=4)
                 self._is_cut = True
 
     def _show_sides(self, conflict: MarkedConflict, most: int) -> None:
