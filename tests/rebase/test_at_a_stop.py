@@ -166,6 +166,15 @@ def test_back_returns_to_the_stop_before_and_keeps_the_work_at_both(world):
     assert "First();" in world.carried(A) and "Second();" in world.read(B)
 
 
+def test_an_option_for_the_end_is_kept_when_it_is_given_alone(world):
+    two_conflicts(world)
+    begin(world, "--drop", "second")
+    resolve(world, "first", A, "First();")
+    rebase(world, "--pr-text", world.root / "pr.md")
+    rebase(world, "--continue", code=0)
+    assert "| `first` | rewritten | **Resolved by hand.** |" in (world.root / "pr.md").read_text()
+
+
 def test_options_that_contradict_each_other_or_name_no_patch_are_refused(world):
     two_conflicts(world)
     assert "different things about first" in begin(world, "--keep", "first", "--retire", "first", code=2).err

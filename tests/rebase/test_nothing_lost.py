@@ -6,7 +6,7 @@ import pytest
 from rebase.stops import A, B, C, begin, edit, rebase, resolve, results, scratch, start, two_conflicts
 from world import snapshot, source, write, xlapatch
 
-from xlapatch.cli.rebase import pull_request
+from xlapatch.cli.rebase import summary
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ class TestThePullRequestsText:
 
         before = snapshot(world.fork)
         with monkeypatch.context() as patch:
-            patch.setattr(pull_request, "replace_file", full_disk)
+            patch.setattr(summary, "replace_file", full_disk)
             assert "No space left" in rebase(world, "--continue", code=3).err
         assert snapshot(world.fork) == before
         rebase(world, "--continue", code=0)

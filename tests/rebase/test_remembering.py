@@ -181,6 +181,10 @@ def test_a_team_can_share_resolutions_through_a_folder_and_a_damaged_one_is_pass
     assert begin(world, "--dry-run", "--json", *shared).json["stopped_at"] == "second"
     next((world.root / "shared/objects").iterdir()).write_bytes(b"damaged")
     assert begin(world, "--dry-run", "--json", *shared).json["stopped_at"] == "first"
+    begin(world, *shared)
+    rebase(world, "--take", "patch", "--continue")
+    rebase(world, "--abort", code=0)
+    assert begin(world, "--dry-run", "--json", *shared).json["stopped_at"] == "second"
 
 
 class TestScratchFolder:

@@ -80,6 +80,19 @@ def test_any_patch_can_be_retired_by_name_and_the_next_command_repeats_that(worl
     assert world.verdicts() == {"conflicts": "off", "doubtful": "clean"}
 
 
+def test_the_next_command_still_has_the_folder_of_resolutions(world):
+    world.patch("conflicts", {A: edit("run_4", "Ours")})
+    world.patch("doubtful", {B: edit("other_4", "Ours")})
+    world.upstream("Clash", {A: edit("run_4", "Theirs"), B: edit("other_5", "Theirs")})
+    shared = "--resolutions", world.root / "shared"
+    begin(world, *shared)
+    rebase(world, "--take", "patch", "--continue")
+    rebase(world, "--abort", code=0)
+    words = begin(world, *shared).text.partition("Next: xlapatch rebase")[2].replace("\\", "").split()
+    rebase(world, *words, code=0)
+    assert "run_4 = Ours" in world.carried(A)
+
+
 def test_a_patch_that_upstream_took_and_reverted_is_named_with_both_commits(world):
     world.patch("p", guarded())
     taken, reverted = world.upstream("Import", guarded()), world.upstream("Revert", {A: (GUARD, "")})

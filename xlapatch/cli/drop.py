@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
         request = options.request(args, manifest, may_fetch=args.fetch)
         dropped = drop(manifest, request, options.names(args.names), with_dependents=args.with_dependents)
     if args.json:
-        dependents = [{"name": dependent.name, "why": dependent.why} for dependent in dropped.dependents]
+        dependents = [{"name": name, "why": need.why} for name, need in dropped.dependents.items()]
         report = {"dropped": dropped.names, "dependents": dependents, "rewritten": dropped.rewritten}
         print_json(report | edit_json(dropped.edit, dropped.notes, dry_run=args.dry_run))
         return 0
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show(dropped: Dropped, *, dry_run: bool) -> None:
-    why = {dependent.name: f"it {dependent.why}" for dependent in dropped.dependents}
+    why = {name: f"it {need.why}" for name, need in dropped.dependents.items()}
     for name in dropped.names:
         show_row("dropped", name, why.get(name))
     for name in dropped.rewritten:

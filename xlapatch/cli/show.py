@@ -5,7 +5,7 @@ The diff is made anew at the base, so it has context even if the file has none.
 
 import argparse
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
 from xlapatch.carry.rebuild import rebuild_series
@@ -13,7 +13,7 @@ from xlapatch.checkout.open import identify
 from xlapatch.cli import options
 from xlapatch.cli.output.terminal import count, paint, print_json, printable, say, tell
 from xlapatch.diffs.mail import Origin, origin_of
-from xlapatch.diffs.model import ADDED, REMOVED, FileDiff, Patch
+from xlapatch.diffs.model import ADDED, REMOVED, FileDiff
 from xlapatch.diffs.paths import strip_paths
 from xlapatch.diffs.read import parse_patch, read_patch
 from xlapatch.diffs.write import FULL_CONTEXT, write_diff, write_file_diff
@@ -21,7 +21,7 @@ from xlapatch.errors import Unavailable
 from xlapatch.manifest.load import load_manifest, read_patches
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import check_names
-from xlapatch.series.drop import Dependent, dependents_of, requiring
+from xlapatch.series.drop import dependents_of, requiring
 from xlapatch.series.load import Request
 from xlapatch.system.text import spelt_out
 
@@ -46,7 +46,7 @@ class _FileSummary:
 class _Shown:
     entry: Entry
     base: str
-    dependents: Sequence[Dependent]
+    needed_by: Collection[str]
     origin: Origin = field(default_factory=Origin)
     files: Sequence[_FileSummary] = ()
     diff: bytes = b""
@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> int:
         files = strip_paths(patch, entry.strip_for(patch)).files
         shown.files, shown.diff = list(map(_summary, files)), b"".join(map(write_file_diff, files))
         try:
-            shown.as_written = _rebuild(shown, manifest, patch, request, args.context)
+            shown.as_written = _rebuild(shown, manifest, request, args.context)
         except Unavailable as error:
             shown.as_written = error.problems[0].message
     if args.json:
@@ -94,7 +94,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _rebuild(shown: _Shown, manifest: Manifest, patch: Patch, request: Request, context: int) -> str | None:
+def _rebuild(shown: _Shown, manifest: Manifest, request: Request, context: int) -> str | None:
     """Give `shown` the diff and the dependents that the patch has at its base, or return why that cannot be done."""
     name = shown.entry.name
     if shown.entry.retired:
@@ -105,9 +105,9 @@ def _rebuild(shown: _Shown, manifest: Manifest, patch: Patch, request: Request, 
     if rebuilt.misfits:
         path, misfit = rebuilt.misfits[0]
         return f"it does not fit {path} at its base: {misfit}"
-    shown.dependents = dependents_of(manifest.patches, series, revisions, [name], accept_review=True)
+    shown.needed_by = dependents_of(manifest.patches, series, revisions, [name], accept_review=True)
     shown.diff = write_diff(rebuilt.change, context=context)
-    shown.files = list(map(_summary, strip_paths(parse_patch(shown.diff, patch.source), 1).files))
+    shown.files = list(map(_summary, strip_paths(parse_patch(shown.diff, name), 1).files))
     return None
 
 
@@ -161,7 +161,7 @@ def _facts(shown: _Shown) -> Iterator[tuple[str, str | None]]:
         yield "Breaks", count(len(entry.breaks), "test pattern")
     yield "Requires", ", ".join(entry.requires)
     yield "Conflicts", ", ".join(entry.conflicts)
-    yield "Needed by", ", ".join(dependent.name for dependent in shown.dependents)
+    yield "Needed by", ", ".join(shown.needed_by)
 
 
 def _remark(file: _FileSummary) -> str:
@@ -198,7 +198,7 @@ def _show_json(shown: _Shown) -> None:
             "body": origin.body,
             "author": origin.author,
             "address": origin.address,
-            "needed_by": [dependent.name for dependent in shown.dependents],
+            "needed_by": list(shown.needed_by),
             "files": shown.files,
             "diff": spelt_out(shown.diff),
             "as_written": shown.as_written,

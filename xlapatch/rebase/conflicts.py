@@ -61,6 +61,11 @@ class Sides(NamedTuple):
     def have_only_text(self) -> bool:
         return all(file.mergeable for file in self if file)
 
+    @property
+    def texts(self) -> list[bytes]:
+        """The patch's content and upstream's, where they have the file."""
+        return [file.data for file in (self.patch, self.upstream) if file]
+
     def as_one_conflict(self) -> File:
         """Mark the whole file as one conflict. A binary file or a link is described, since it cannot hold markers."""
         if self.have_only_text:

@@ -197,9 +197,9 @@ class Decider:
         if name in session.retired:
             patch.commit = self._taking_commit(carried)
             return Result.RETIRED
-        needed = [other for other in patch.entry.requires if self._has_result(other, Result.LEFT_BEHIND)]
-        if not patch.entry.on:
-            needed = []
+        needed = []
+        if patch.entry.on:
+            needed = [other for other in patch.entry.requires if self._has_result(other, Result.LEFT_BEHIND)]
         if carried.blocked_by in self._skipped and name not in session.to_edit | session.kept:
             needed.append(str(carried.blocked_by))
         if name in session.skipped or (needed and carried.verdict is not Verdict.UPSTREAMED):
@@ -322,7 +322,7 @@ class Decider:
         assert patch.carried.written
         found = clashes_in(carrier.check(patch.carried.written, MergeResult(stop.certain_change), may_rewrite=False))
         if not stop.is_resolved:  # A name may be declared inside a conflict, but what is there twice stays so.
-            as_merged = [note for note in patch.clashes if note.path in stop.files and not stop.is_edited(note.path)]
+            as_merged = [note for note in patch.clashes if note.path in stop.files and note.path not in stop.edited]
             told = {note.path for note in as_merged if note.method is Method.DUPLICATE}
             found = as_merged + [note for note in found if note.method is Method.DUPLICATE and note.path not in told]
         patch.clashes = found
@@ -342,7 +342,7 @@ class Decider:
         verdict = Verdict.REVIEW if stop.change or patch.doubts else Verdict.UPSTREAMED
         patch.carried = replace(patch.carried, verdict=verdict, attempt=attempt)
         patch.by_hand = True
-        patch.edited = set(filter(stop.is_edited, stop.files))
+        patch.edited = set(stop.edited)
 
     def _replayed(self, patch: RebasedPatch, target: TargetTree) -> Stop:
         stop = Stop(patch.carried, target, self._session.onto)
@@ -458,8 +458,7 @@ class Decider:
         with contextlib.suppress(BadInput):
             if entry.retired and entry.file:
                 patch = read_patch(self._series.manifest.folder / entry.file, entry.file)
-                strip = entry.strip_for(patch, tree)
-                rebuilt = rebuild(strip_paths(patch, strip), [tree], lambda oid: None)
+                rebuilt = rebuild(strip_paths(patch, entry.strip_for(patch, tree)), [tree], lambda oid: None)
                 if not rebuilt.misfits:
                     return rebuilt.change
         return ()

@@ -4,7 +4,6 @@ The lines suggest the pair. It is offered only if the series gives the same tree
 """
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -13,13 +12,11 @@ from functools import lru_cache
 from xlapatch.carry.change import carry_change
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import Method, RebuiltPatch
-from xlapatch.diffs.lines import texts_of
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Part
-from xlapatch.rebase.stop import changed_lines
+from xlapatch.series.likeness import Edits, edits_of_change, only_lines, reverse, shared
 from xlapatch.system.trees import Change, Overlay, Tree, change_between, writes_of
 
-_Lines = Counter[tuple[str, bytes]]
 _OVERLAPS = (Method.TOKENS, Method.ALREADY_THERE)  # A merge of two edits to the same line.
 
 
@@ -68,7 +65,7 @@ class Fixups:
             after = frozenset(file.new_path for file in change if file.new)
             candidates = unpaired.get((after, before), [])
             for target in reversed(candidates):
-                if _lines_of(self._change(target)) == _lines_of(change)[::-1] and self._squashed(target, name) == ():
+                if _lines_of(self._change(target)) == reverse(_lines_of(change)) and self._squashed(target, name) == ():
                     found.append(Fixup(name, Relation.REVERTS, target))
                     candidates.remove(target)
                     break
@@ -152,17 +149,10 @@ class Fixups:
 
 def _mostly_undoes(first: Change, second: Change) -> bool:
     """Return True if at least half of the lines that `second` changes go back to what they were before `first`."""
-    removed, added = _lines_of(first)
-    later_removed, later_added = _lines_of(second)
-    undone = (later_removed & added).total() + (later_added & removed).total()
-    return undone > 0 and 2 * undone >= later_removed.total() + later_added.total()
+    undone = shared(reverse(_lines_of(first)), _lines_of(second))
+    return undone > 0 and 2 * undone >= _lines_of(second).total()
 
 
 @lru_cache(maxsize=256)
-def _lines_of(change: Change) -> tuple[_Lines, _Lines]:
-    """Count the lines that a change removes and adds. Blank ones and bare brackets say nothing."""
-    counters = _Lines(), _Lines()
-    for file in change:
-        for counter, lines in zip(counters, changed_lines(*texts_of(file)), strict=True):
-            counter.update((file.new_path, line) for line in lines if line.strip(b" \t\r\n{}()[];,"))
-    return counters
+def _lines_of(change: Change) -> Edits:
+    return only_lines(edits_of_change(change))

@@ -14,10 +14,9 @@ from xlapatch.rebase.fixups import Fixup, Fixups
 from xlapatch.rebase.scratch import ScratchFolder
 from xlapatch.rebase.session import Session
 from xlapatch.rebase.stop import Stop, digest_of_edits
-from xlapatch.series.entries import absorbing, relinked
 from xlapatch.series.load import Series
 from xlapatch.series.rule import NewPin, NightlyOf, RuleUpdate, move_wheel
-from xlapatch.series.write import SeriesEdit, plan_edit
+from xlapatch.series.write import SeriesEdit, absorbing, plan_edit, relinked
 
 
 class Rebase:

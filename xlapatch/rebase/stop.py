@@ -67,8 +67,10 @@ class Stop:
     def preimage(self, path: str) -> File | None:
         return self.preimages.get(path, self.below.get(path))
 
-    def is_edited(self, path: str) -> bool:
-        return self.files[path] != self.preimage(path)
+    @property
+    def edited(self) -> list[str]:
+        """The files that the resolutions changed."""
+        return [path for path, file in self.files.items() if file != self.preimage(path)]
 
     def resolve(self, own: Resolution | None, remembered: Iterable[Resolution], series: Container[str]) -> None:
         """Replay the user's resolution of this very stop, and then the newest of the others for each conflict left.
@@ -140,9 +142,9 @@ class Stop:
     def emptied(self) -> list[str]:
         """The files that had text on every side and now have none, as after a save on a full disk."""
         found = []
-        for path, file in self.files.items():
-            sides = [side.data.strip(_BLANK) for side in self._sides_of(path)[1:] if side]
-            if file and self.is_edited(path) and not file.data.strip(_BLANK) and sides and all(sides):
+        for path in self.edited:
+            file, sides = self.files[path], [side.strip(_BLANK) for side in self._sides_of(path).texts]
+            if file and not file.data.strip(_BLANK) and sides and all(sides):
                 found.append(path)
         return found
 
@@ -168,7 +170,7 @@ class Stop:
         """The doubts that no resolution settles, and those about the resolution itself."""
         seen = self.replay.seen
         doubts = {path: texts for path, texts in self.doubts.items() if set(texts).difference(seen.get(path, ()))}
-        for path in filter(self.is_edited, self.files):
+        for path in self.edited:
             if self._undoes_earlier_patches(path):
                 doubts[path] = (_UNDOES,)
             elif self._ends_early(path):
@@ -178,14 +180,15 @@ class Stop:
     def _ends_early(self, path: str) -> bool:
         """Return True if the user's file lacks the last lines of both sides, and has fewer in their place."""
         file = self.files[path]
-        sides = [side.data for side in self._sides_of(path)[1:] if side]
+        sides = self._sides_of(path).texts
         if not (file and file.mergeable and sides):
             return False
         for side in sides:
             edits = line_edits(side.rstrip() + b"\n", file.data.rstrip() + b"\n")
-            if not edits or edits[-1].end <= side.rstrip().count(b"\n"):
+            if not edits:
                 return False
-            if edits[-1].added >= edits[-1].end - edits[-1].start:
+            last = edits[-1]
+            if last.end <= side.rstrip().count(b"\n") or last.added >= last.end - last.start:
                 return False
         return True
 
@@ -212,7 +215,7 @@ class Stop:
     def _taking(self, side: ConflictSide, path: str) -> Writes:
         file = self.files[path]
         sides = self._sides_of(path)
-        untouched = not self.is_edited(path)
+        untouched = path not in self.edited
         whole_files = {conflict.path for conflict in self.attempt.conflicts if not conflict.line}
         if untouched and path in whole_files and path in self.attempt.marked:
             return {path: getattr(sides, side)}
@@ -244,8 +247,8 @@ class Stop:
         """Open the conflicts in the scratch folder, `root`. If `tool` is empty, git chooses."""
         files = {}
         for path, file in self.files.items():
-            _, patch, upstream = self._sides_of(path)
-            both_are_text = patch and patch.mergeable and upstream and upstream.mergeable
+            sides = self._sides_of(path)
+            both_are_text = sides.patch and sides.upstream and sides.have_only_text
             if both_are_text and file and conflicts_in(file) and not _is_ambiguous(file):
                 files[path] = file
         if not files:
@@ -259,8 +262,7 @@ class Stop:
         merged = {}
         for path, marked in attempt.marked.items():
             sides = self.sides[path]
-            untouched = marked and keys_in(marked) <= keys_in(self.files[path])
-            suits = untouched and all(sides) and sides.have_only_text
+            suits = all(sides) and sides.have_only_text and keys_in(marked) <= keys_in(self.files[path])
             if marked and suits and (file := driver.merge(path, sides, marked.mode)):
                 merged[path] = file
         if not merged:

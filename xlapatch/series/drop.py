@@ -19,10 +19,9 @@ from xlapatch.manifest.load import read_patches
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import check_names
 from xlapatch.repo.objects import is_used
-from xlapatch.series.entries import relinked
 from xlapatch.series.load import Request
 from xlapatch.series.rewrite import later_in_same_files, refit
-from xlapatch.series.write import SeriesEdit, plan_edit
+from xlapatch.series.write import SeriesEdit, plan_edit, relinked
 from xlapatch.source.languages import SUFFIXES, Language
 from xlapatch.source.tokens import ANY_COMMENT
 
@@ -33,10 +32,11 @@ _MOST_SEARCHES = 6
 
 
 @dataclass(frozen=True)
-class Dependent:
-    name: str
+class Need:
+    """Why a patch cannot do without one that is to go."""
+
     why: str
-    """The end of a sentence that starts with the name."""
+    """The end of a sentence that starts with its name."""
     can_be_merged: bool = False
     """Whether a merge that needs review would keep it."""
 
@@ -44,7 +44,7 @@ class Dependent:
 @dataclass(frozen=True)
 class Dropped:
     names: Sequence[str]
-    dependents: Sequence[Dependent]
+    dependents: Mapping[str, Need]
     """Those of `names` that went because another did."""
     rewritten: Sequence[str]
     notes: Sequence[str]
@@ -57,14 +57,14 @@ def drop(manifest: Manifest, request: Request, names: Collection[str], *, with_d
     patches = read_patches(manifest)  # A patch that cannot be read can still be dropped.
     dependents = requiring(manifest.patches, names)
     revisions = None
-    if _may_share_files(patches, {*names, *(dependent.name for dependent in dependents)}):
+    if _may_share_files(patches, {*names, *dependents}):
         revisions = identify(request.xla, may_fetch=request.fetch).at_base(manifest.xla, request.objects)
         rebuilt = rebuild_series(manifest.patches, patches, (), revisions)
         dependents = dependents_of(manifest.patches, rebuilt, revisions, names, accept_review=request.accept_review)
     if dependents and not with_dependents:
         _refuse(dependents)
 
-    going = {*names, *(dependent.name for dependent in dependents)}
+    going = {*names, *dependents}
     gone = [entry for entry in manifest.patches if entry.name in going]
     entries, _ = relinked([entry for entry in manifest.patches if entry.name not in going], {})
     rewritten = {}
@@ -94,24 +94,24 @@ def _may_share_files(patches: Mapping[str, Patch], going: Collection[str]) -> bo
     return False
 
 
-def _refuse(dependents: Sequence[Dependent]) -> None:
+def _refuse(dependents: Mapping[str, Need]) -> None:
     hint = "Nothing was changed. To drop these too, add --with-dependents."
-    if any(dependent.can_be_merged for dependent in dependents):
+    if any(need.can_be_merged for need in dependents.values()):
         hint += " To take such a merge, add --accept-review."
     hint += "\nTo keep them, edit the series in git: `xlapatch apply --commit`, `git rebase -i`, `xlapatch sync`."
-    *first, last = (f"{dependent.name} {dependent.why}" for dependent in dependents)
+    *first, last = (f"{name} {need.why}" for name, need in dependents.items())
     Refused.raise_for([*map(Problem, first), Problem(last, hint)])
 
 
-def requiring(entries: Sequence[Entry], names: Collection[str]) -> list[Dependent]:
+def requiring(entries: Sequence[Entry], names: Collection[str]) -> dict[str, Need]:
     """Find the entries whose `requires` names one of `names`, or another entry that is found."""
     live = [entry for entry in entries if not entry.retired]
     gone = {entry.name for entry in live if entry.name in names}
-    found = []
+    found = {}
     for entry in live:
         needed = [name for name in entry.requires if name in gone]
         if needed and entry.name not in names:
-            found.append(Dependent(entry.name, f"requires {needed[0]}"))
+            found[entry.name] = Need(f"requires {needed[0]}")
             gone.add(entry.name)
     return found
 
@@ -123,7 +123,7 @@ def dependents_of(
     names: Collection[str],
     *,
     accept_review: bool,
-) -> list[Dependent]:
+) -> dict[str, Need]:
     """Find the patches that would have to go with `names`, by carrying the series at its base without those.
 
     An enabled patch is judged among the enabled ones. A disabled one is judged with all the others on.
@@ -135,21 +135,21 @@ def dependents_of(
     def carried(on: frozenset[str]) -> dict[str, CarriedPatch]:
         return {outcome.entry.name: outcome for outcome in carry_series(entries, rebuilt, on, revisions)}
 
-    def harmed(going: frozenset[str]) -> dict[str, Dependent]:
-        found = {dependent.name: dependent for dependent in requiring(entries, going)}
+    def harmed(going: frozenset[str]) -> dict[str, Need]:
+        found = requiring(entries, going)
         for on, judged in ((enabled, enabled), (everything, everything - enabled)):
             remaining = on - going
             for name in judged - going - found.keys():
                 before, after = carried(on)[name].verdict, carried(remaining)[name]
                 is_kept = after.verdict.safe or after.verdict is before or (accept_review and after.verdict.carries)
                 if before.carries and not is_kept:
-                    found[name] = Dependent(name, _why(after), after.verdict.carries)
+                    found[name] = Need(_why(after), after.verdict.carries)
         return found
 
-    dependents: dict[str, Dependent] = {}
+    dependents: dict[str, Need] = {}
     while more := harmed(frozenset((*names, *dependents))):
         dependents |= more
-    return [dependents[entry.name] for entry in entries if entry.name in dependents]
+    return {entry.name: dependents[entry.name] for entry in entries if entry.name in dependents}
 
 
 def _why(outcome: CarriedPatch) -> str:

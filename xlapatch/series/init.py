@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import xlapatch
-from xlapatch.errors import Problem, Refused, Unavailable
+from xlapatch.errors import Refused, Unavailable
 from xlapatch.manifest import schema
 from xlapatch.manifest.load import load_manifest
 from xlapatch.manifest.schema import Manifest
@@ -69,8 +69,6 @@ def fixed_revision(revision: str | None, checkout: Path) -> str:
 def write_new(folder: Path, files: dict[str, bytes]) -> None:
     settle(folder)
     hint = "Nothing was written. Use another folder, or move that file away."
-    Refused.raise_for(
-        [Problem("exists already", hint, str(folder / name)) for name in files if os.path.lexists(folder / name)]
-    )
+    Refused.raise_at((str(folder / name) for name in files if os.path.lexists(folder / name)), "exists already", hint)
     (folder / "patches").mkdir(parents=True, exist_ok=True)
     Transaction(folder.resolve()).commit({name: File(data) for name, data in files.items()})

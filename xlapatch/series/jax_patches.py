@@ -12,7 +12,7 @@ from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch
 from xlapatch.checkout.open import is_absent
 from xlapatch.diffs.model import Patch
-from xlapatch.diffs.read import parse_patch, read_patch
+from xlapatch.diffs.read import parse_patch
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.repo import remote
@@ -69,23 +69,19 @@ def read_jax_patches(folder: Path, options: Sequence[str] = (), startup_options:
     if read(rule) is None:
         message = f"{folder} is not a checkout of JAX: it has neither {jax.MODULE} nor {jax.WORKSPACE_RULE}"
         raise Unavailable(message, "Pass --jax with a JAX checkout.")
-    return _listed_in(rule, read, lambda path: read_patch(folder / path, str(folder / path)))
+    return _listed_in(rule, read, folder)
 
 
 def jax_patches_in(tree: Tree) -> JaxPatches:
     """Read the pin and the patches from a revision of JAX."""
     from xlapatch.bazel import jax
 
-    def patch_at(path: str) -> Patch:
-        if not (file := tree.get(path)):
-            raise BadInput("is a patch that this JAX lists and does not have", "Use another revision of JAX.", path)
-        return parse_patch(file.data, path)
-
     read = jax.tree_reader(tree)
-    return _listed_in(jax.rule_file(read), read, patch_at)
+    return _listed_in(jax.rule_file(read), read, Path())
 
 
-def _listed_in(rule: str, read: Callable[[str], bytes | None], patch_at: Callable[[str], Patch]) -> JaxPatches:
+def _listed_in(rule: str, read: Callable[[str], bytes | None], root: Path) -> JaxPatches:
+    """Read the rule and its patches. Messages name those as lying under `root`."""
     from xlapatch.bazel.pins import read_pin
 
     pin = read_pin(rule, read)
@@ -101,5 +97,8 @@ def _listed_in(rule: str, read: Callable[[str], bytes | None], patch_at: Callabl
         if name in patches:
             name = PREFIX + path
         entries.append(Entry(name, "JAX applies this patch to the XLA that it pins.", file=path, strip=pin.strip))
-        patches[name] = patch_at(path)
+        source = str(root / path)
+        if (data := read(path)) is None:
+            raise BadInput("is a patch that this JAX lists and does not have", "Use another revision of JAX.", source)
+        patches[name] = parse_patch(data, source)
     return JaxPatches(pin.revision, tuple(entries), patches, rule)

@@ -42,17 +42,17 @@ def edits_of_change(change: Change) -> Edits:
 def _net(path: str, old: Iterable[bytes], new: Iterable[bytes]) -> Iterator[tuple[str, int, bytes]]:
     """Count the net gain of each line, which is the same however a diff pairs the lines up."""
     name = posixpath.basename(path)  # A file may have moved to another folder.
-    before, after = (Counter(line.strip() for line in lines if _WORD.search(line)) for lines in (old, new))
+    before, after = Counter(map(bytes.strip, old)), Counter(map(bytes.strip, new))
     yield name, 0, b""
-    yield from ((name, 1, line) for line in (after - before).elements())
-    yield from ((name, -1, line) for line in (before - after).elements())
+    for sign, lines in (1, after - before), (-1, before - after):
+        yield from ((name, sign, line) for line in lines.elements() if _WORD.search(line))
 
 
 def _files(edits: Edits) -> set[str]:
     return {name for name, _, _ in edits}
 
 
-def _lines(edits: Edits) -> Edits:
+def only_lines(edits: Edits) -> Edits:
     return Counter({(name, sign, line): count for (name, sign, line), count in edits.items() if sign})
 
 
@@ -138,13 +138,13 @@ class Pairing:
         for index, commit in enumerate(self._commits):
             gain = self._new[index]
             if own := self.entries.get(index):  # What its own patch did all along is no sign that it took in another.
-                gain = gain - _lines(self._old[own.name])
+                gain = gain - only_lines(self._old[own.name])
             for name in commit.names:
                 if name in self._free and not self._free[name].retired:
                     named.setdefault(name, index)
             for entry in self._free_near(index):
                 edits = self._old[entry.name]
-                is_whole = _lines(edits) and edits <= gain
+                is_whole = only_lines(edits) and edits <= gain
                 if entry.on and (is_whole or (entry.name not in unseen and is_mostly_in(edits, gain))):
                     found.setdefault(entry.name, index)
         return found | named

@@ -128,7 +128,7 @@ def refit(
 
 def _fitted(entry: Entry, patch: Patch, change: Change, tree: Overlay) -> Patch:
     """Return `patch` if it makes `change` on `tree`, or else a patch with its prose and context width that does."""
-    strip = _strip_of(entry, patch, tree)
+    strip = entry.strip_for(patch, tree)
     if patch.context:  # It must match the tree itself. One that only merges onto it would fail in Bazel and in quilt.
         tree = Overlay(tree)
     data = rewrite(RebuiltPatch(entry, patch, strip, RebuiltChange(change)), change, tree)
@@ -205,12 +205,8 @@ def _note(text: bytes) -> bytes:
     return b"\n" + text.lstrip(b"\n") if text.strip() else b""
 
 
-def _strip_of(entry: Entry, patch: Patch, tree: Overlay) -> int:
-    return entry.strip_for(patch, tree)
-
-
 def _makes(patch: Patch, written: RebuiltPatch, change: Change, stack: Overlay) -> bool:
-    strip = _strip_of(written.entry, patch, stack)
+    strip = written.entry.strip_for(patch, stack)
     try:
         rebuilt = rebuild(strip_paths(patch, strip), [stack, stack.below], lambda oid: None)
     except BadInput:

@@ -25,10 +25,9 @@ from xlapatch.errors import BadInput, Refused, did_you_mean
 from xlapatch.manifest.schema import Entry, Manifest
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.series import rule
-from xlapatch.series.entries import check_name
 from xlapatch.series.load import Request, Series
 from xlapatch.series.rewrite import later_in_same_files, plain_prose, refit
-from xlapatch.series.write import SeriesEdit, plan_edit
+from xlapatch.series.write import SeriesEdit, check_name, plan_edit
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.trees import Change, FileChange, Overlay, change_between, parents, writes_of
 
@@ -145,7 +144,7 @@ def _amended(
     tree = Overlay(base.target, series_writes(below))
     more = _merged_back(edits, Overlay(tree, writes_of(outcome.change)), way_back, name)
     renames = {file.new_path: file.old_path for file in (*outcome.change, *more) if file.new_path != file.old_path}
-    change = change_between(tree, writes_of(outcome.change) | writes_of(more), renames)
+    change = change_between(tree, writes_of(outcome.change, more), renames)
     if not change:
         raise Refused(f"the edits undo all of {name}", f"{_NOTHING_SAVED} Retire or delete its entry instead.")
 

@@ -22,12 +22,19 @@ from xlapatch.manifest.schema import NO_REASON, Entry, Manifest, Retired
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.repo.objects import Commit
 from xlapatch.series.commits import BranchCommit, BranchRange, earlier_commits, read_branch, reworded
-from xlapatch.series.entries import absorbing, name_from_file, name_from_subject, new_entry, relinked
 from xlapatch.series.likeness import Pairing, edits_of_change, edits_of_patch
 from xlapatch.series.load import Request, Series
 from xlapatch.series.rewrite import carry_readable, refit
 from xlapatch.series.rule import RuleUpdate, move_wheel, stale_jax_ref, strip_level
-from xlapatch.series.write import SeriesEdit, plan_edit
+from xlapatch.series.write import (
+    SeriesEdit,
+    absorbing,
+    name_from_file,
+    name_from_subject,
+    new_entry,
+    plan_edit,
+    relinked,
+)
 from xlapatch.system.trees import Change, Writes, writes_of
 
 
@@ -102,7 +109,7 @@ def sync(manifest: Manifest, request: Request, revision: str, base: str | None) 
             )
         if recorded and not request.dry_run:
             new = Series(wanted, plan.patches, Selection(), select(wanted, Selection()))
-            writes = {path: file for change in plan.changes.values() for path, file in writes_of(change).items()}
+            writes = writes_of(*plan.changes.values())
             state = branch.adopt(checkout, found.base, found.tip, writes, new.digest, tuple(plan.changes))
             write_with_state(checkout, manifest.folder, edit.writes, state)
         elif not request.dry_run:
@@ -162,7 +169,7 @@ class _Plan:
         entries = self._settle_disabled(self._fit(entries))
         self._mark_moves()
         self.notes += lost_links
-        if self._base == self._history.base:
+        if self._base == self._history.base:  # The manifest may spell it as an abbreviation or a tag.
             return replace(self._old, patches=entries)
         return replace(self._old, patches=entries, xla=replace(self._old.xla, base=self._base))
 

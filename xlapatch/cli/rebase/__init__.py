@@ -16,7 +16,7 @@ from xlapatch.checkout.open import identify
 from xlapatch.cli import options
 from xlapatch.cli.main import main
 from xlapatch.cli.output.terminal import meter, print_json, tell, tidy_path
-from xlapatch.cli.rebase import pull_request, summary
+from xlapatch.cli.rebase import summary
 from xlapatch.cli.rebase.stop import StopReport
 from xlapatch.errors import BadInput, Refused, XlapatchError
 from xlapatch.flags.audit import drift_lines
@@ -39,7 +39,8 @@ EXAMPLE = (
 )
 _NO_REBASE = ("no rebase is under way", "Start one with `xlapatch rebase --onto REV`.")
 _NAMING = ("accept", "edit", "redo", "keep", "retire", "squash")
-_ACTIONS = (*_NAMING, "resume", "skip", "back", "take", "accept_review", "tree", "merge_driver")
+_SETTINGS = ("accept_review", "tree", "merge_driver", "resolutions", "checksum", "pr_text", "delete_retired")
+_ACTIONS = (*_NAMING, *_SETTINGS, "resume", "skip", "back", "take")
 _ACTIONS_THAT_MAY_BE_EMPTY = ("onto", "jax_ref", "drop", "mergetool", "check")
 
 
@@ -216,7 +217,7 @@ def _write(rebase: Rebase, flags: Sequence[str], args: argparse.Namespace) -> No
     if rebase.edit and session.bump.pr_text:  # Even in a dry run, as it is no part of the project.
         path = Path(session.bump.pr_text)
         options.check_outputs(args, {"--pr-text": path})  # An earlier command may have given it.
-        pull_request.write(path, rebase, rebase.edit, flags)
+        summary.write_pull_request(path, rebase, rebase.edit, flags)
     if not rebase.dry_run:
         rebase.commit()
         if session.tree and (rebase.is_under_way or not args.starts):

@@ -4,6 +4,7 @@ import argparse
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from posixpath import basename
 from typing import AnyStr
 
@@ -32,6 +33,8 @@ _LINES_OF_A_FILE = 10
 _FILES_OF_A_MERGE = 4
 _LINES_OF_A_DIFFERENCE = 8
 _NEAR = 2
+# What a rebase without a session has to be told again, besides its target.
+_TO_REPEAT = "jax keep retire drop squash merge-driver resolutions checksum pr-text fetch delete-retired"
 _STYLES = {"both": "dim", "patch": "green", "upstream": "magenta"}
 
 
@@ -44,6 +47,7 @@ class StopReport:
         self._earlier = earlier
         self._root = tidy_path(rebase.scratch.root)
         self._repeated = options.repeated(args)
+        self._restart = [] if rebase.is_under_way else _to_restart(rebase, args)
         self._full = args.full
         self._again = rebase.dry_run or args.full or args.redo
         self._is_at_same_patch = earlier and earlier.stopped_at == rebase.session.stopped_at
@@ -240,7 +244,7 @@ class StopReport:
         self._show_context(patch)
         show_clashes(patch)
         for path, texts in patch.doubts.items():
-            if reasons := "; ".join(_less(list(texts), [note.text for note in patch.clashes])):
+            if reasons := "; ".join(_less(texts, [note.text for note in patch.clashes])):
                 _say_below(f"{basename(path)}: {reasons}" if path else reasons)
         self._show_change(patch)
 
@@ -266,7 +270,7 @@ class StopReport:
         for pair in self._rebase.fixups:
             later, earlier = words.get(pair.name, pair.name), words.get(pair.target, pair.target)
             say(f"To make one patch of two, since {later} {pair.relation} {earlier}:")
-            print(" ", command_line("rebase", *self._restart(), "--squash", pair.name, *self._repeated))
+            print(" ", command_line("rebase", *self._restart, "--squash", pair.name, *self._repeated))
 
     def _advise(self, stop: Stop) -> None:
         self._mention_tree(", where edits count too")
@@ -291,38 +295,26 @@ class StopReport:
         if any(patch.carried.suggestion for patch in self._rebase.having(Result.NEEDS_REVIEW)):
             advice += " --keep NAME carries a patch instead of retiring it."
         say(advice)
-        suggest("rebase", *(self._restart() or ["--continue"]), "--accept-review", *self._repeated)
+        suggest("rebase", *(self._restart or ["--continue"]), "--accept-review", *self._repeated)
 
     def _mention_tree(self, remark: str) -> None:
         tree = self._session.tree
         if tree and (self._again or not self._earlier or self._earlier.tree != tree):
             say(f"The whole tree is in {tidy_path(tree)}{remark}. --check compiles it.")
 
-    def _restart(self) -> list[str]:
-        """List the options that repeat the target and the choices, for a rebase that has no session to hold them."""
-        if self._rebase.is_under_way:
-            return []
-        session, bump = self._session, self._session.bump
-        values = {
-            "--onto": not session.jax_ref and session.onto[:12],
-            "--jax-ref": session.jax_ref,
-            "--keep": ",".join(session.kept),
-            "--retire": ",".join(session.retired),
-            "--drop": ",".join(session.dropped),
-            "--squash": ",".join(session.squashed),
-            "--merge-driver": session.merge_driver,
-            "--checksum": bump.checksum,
-            "--pr-text": bump.pr_text and tidy_path(bump.pr_text),
-            "--fetch": bump.fetch,
-            "--delete-retired": bump.delete_retired,
-        }
-        words = []
-        for option, value in values.items():
-            if value is True:
-                words.append(option)
-            elif value:
-                words += [option, value]
-        return words
+
+def _to_restart(rebase: Rebase, args: argparse.Namespace) -> list[str]:
+    """List the options that repeat the target and the choices, for a rebase that has no session to hold them."""
+    words = ["--jax-ref", args.jax_ref] if args.jax_ref else ["--onto", rebase.onto[:12]]
+    for option in _TO_REPEAT.split():
+        value = getattr(args, option.replace("-", "_"))
+        if value:
+            words.append(f"--{option}")
+        if isinstance(value, list):
+            words += value
+        elif isinstance(value, str | Path):
+            words.append(str(value))
+    return words
 
 
 def _say_below(text: str, style: str = "") -> None:
@@ -342,7 +334,7 @@ def _show_unmarked_and_edited(stop: Stop) -> list[str]:
         _file_line(Verdict.CONFLICT, conflict.path)
         say(conflict.why, indent=4)
         shown.append(conflict.path)
-    for path in filter(stop.is_edited, stop.files):
+    for path in stop.edited:
         if path not in shown and path not in stop.markers:
             _file_line("resolved" if path in stop.attempt.marked else "edited", path)
             shown.append(path)
@@ -359,7 +351,7 @@ def _why(marked: MarkedConflict, path: str, conflicts: Sequence[Conflict]) -> st
     return "your edit here overlaps a change since you made it"
 
 
-def _less(lines: list[AnyStr], others: list[AnyStr]) -> list[AnyStr]:
+def _less(lines: Sequence[AnyStr], others: list[AnyStr]) -> list[AnyStr]:
     """Return `lines` in their order, without one for each of `others` that is like it."""
     to_leave_out = Counter(others)
     rest = []

@@ -1,4 +1,4 @@
-"""Prints what became of each patch: as a summary that fits a screen, as interdiffs, or as JSON."""
+"""Reports what became of each patch: in a summary that fits a screen, interdiffs, JSON, or a pull request's text."""
 
 import argparse
 import contextlib
@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from posixpath import basename
 
+from xlapatch.carry.verdicts import Note
 from xlapatch.cli import options
+from xlapatch.cli.output import markup
 from xlapatch.cli.output.tables import Row, colour_of, commit_line, show_diff, table
 from xlapatch.cli.output.terminal import (
     command_line,
@@ -26,20 +28,24 @@ from xlapatch.cli.output.terminal import (
     tidy_path,
     width,
 )
-from xlapatch.errors import BadInput
+from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.rebase.decide import RebasedPatch, Result
 from xlapatch.rebase.move import Rebase
 from xlapatch.rebase.scratch import ScratchFolder
 from xlapatch.rebase.stop import diff_lines
-from xlapatch.series.rule import stale_jax_ref
+from xlapatch.repo.history import is_shallow
+from xlapatch.repo.remote import web_page
+from xlapatch.series.rule import NEW_CHECKSUM, OLD_CHECKSUM, stale_jax_ref
 from xlapatch.series.status import describe, summary_of
 from xlapatch.series.write import SeriesEdit
 from xlapatch.system.cache import CacheFolder, name_for
+from xlapatch.system.folder import replace_file
 from xlapatch.system.store import Format
-from xlapatch.system.text import some, spelt_out
+from xlapatch.system.text import decode, some, spelt_out
 from xlapatch.system.trees import Change
 
 _ROOM = 18  # A screen's 24 lines, less those that every summary has.
+_LEFT_TO_DO = "## Left to do"
 _AS_IN_STATUS = "name verdict suggestion difference stale_names file_verdicts conflicts diff"
 
 
@@ -166,11 +172,18 @@ def show_results(rebase: Rebase, *, full: bool) -> None:
     """Print one line for each result, or a row for each patch if all was asked for."""
     patches = _not_retired(rebase)
     if full:
-        table([Row(patch.name, patch.result, _explain(patch)) for patch in patches])
+        table(list(map(_row, patches)))
         return
     for result in Result:
         if names := [patch.name for patch in patches if patch.result is result]:
             print(f"{len(names):>4} {paint(f'{result:<13}', colour_of(result))} {_some_within(names, width() - 19)}")
+
+
+def _row(patch: RebasedPatch) -> Row:
+    lines = [_explain(patch)]
+    if patch.commit:
+        lines.append(commit_line(patch.commit))
+    return Row(patch.name, patch.result, lines)
 
 
 def _not_retired(rebase: Rebase) -> list[RebasedPatch]:
@@ -188,24 +201,22 @@ def _some_within(names: Sequence[str], room: int) -> str:
     return text
 
 
-def _explain(patch: RebasedPatch) -> list[str]:
+def _explain(patch: RebasedPatch) -> str:
+    """Say in a few words how a patch came by its result."""
     if patch.reused or patch.by_hand:
-        return [reuse_of(patch) or "resolved by hand"]
-    summary = summary_of(patch.carried)
-    match patch.result:
-        case Result.LEFT_BEHIND if patch.follows:
-            return [f"disabled, and still on its old base with {patch.follows}"]
-        case Result.LEFT_BEHIND:
-            return ["disabled, and still on its old base", summary]
-        case Result.SQUASHED:
-            return [f"into {patch.follows}"]
-        case _ if patch.follows:
-            return [f"with {patch.follows}"]
-        case Result.REWRITTEN:
-            return [summary or "new line numbers"]
-        case Result.UNCHANGED | Result.DROPPED:
-            return []
-    return [summary, commit_line(patch.commit)] if patch.commit else [summary]
+        return reuse_of(patch) or "resolved by hand"
+    if patch.result is Result.SQUASHED:
+        return f"into {patch.follows}"
+    why = summary_of(patch.carried)
+    if patch.follows:
+        why = f"goes with {patch.follows}"
+    elif patch.result in (Result.UNCHANGED, Result.DROPPED):
+        why = ""
+    if patch.result is Result.LEFT_BEHIND:
+        return f"disabled, and still on its old base; {why}".removesuffix("; ")
+    if patch.result is Result.REWRITTEN:
+        return why or "new line numbers"
+    return why
 
 
 def show_clashes(patch: RebasedPatch, lead: str = "") -> None:
@@ -318,3 +329,91 @@ def _patch_json(patch: RebasedPatch) -> dict[str, object]:
         "rewrites": patch.rewrites,
         "interdiff": _interdiff(patch),
     }
+
+
+# The text of a pin bump's pull request, in Markdown.
+
+
+def write_pull_request(path: Path, rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> None:
+    title = f"Update XLA to {rebase.onto[:12]}"
+    try:
+        text = title + _render(rebase, edit, flags)
+        if rebase.base == rebase.onto and path.is_file():
+            present = decode(path.read_bytes(), "replace")
+            if present.startswith(title):
+                text = _followed_up(present, edit)
+        replace_file(path.resolve(), text.encode(errors="replace"))
+    except OSError as error:
+        hint = "The series is as it was. Run the command again once that is mended, or give --pr-text another file."
+        raise Unavailable(f"cannot write the pull request's text: {error.strerror}", hint, str(path)) from None
+
+
+def _followed_up(text: str, edit: SeriesEdit) -> str:
+    """Keep the text of the bump that a rebase onto the same base follows up, less a checksum that is now mended."""
+    if not any(line.endswith(NEW_CHECKSUM) for line in edit.rule.done):
+        return text
+    still_to_do = list(map(_task, edit.rule.left))
+    lines = [line for line in text.splitlines() if OLD_CHECKSUM not in line or line in still_to_do]
+    return "\n".join(lines).rstrip().removesuffix(_LEFT_TO_DO).rstrip() + "\n"
+
+
+def _task(problem: Problem) -> str:
+    return f"- [ ] {markup.text(str(problem))}."
+
+
+def _render(rebase: Rebase, edit: SeriesEdit, flags: Sequence[str]) -> str:
+    parts = [_commits(rebase), "## Patches", _table(rebase)]
+    carried = [patch for patch in rebase.patches if patch.data]
+    if rewrites := [_item(patch, note) for patch in carried for note in patch.rewrites]:
+        parts += ["## Names that were rewritten", "\n".join(rewrites)]
+    if clashes := [_item(patch, note) for patch in carried for note in patch.clashes]:
+        parts += ["## Clashes that were accepted", "\n".join(clashes)]
+    parts.append("## Flags")
+    if flags:
+        parts.append("\n".join(f"- {markup.text(line)}" for line in flags))
+    elif rebase.manifest.profiles:
+        parts.append("Upstream removes none of the flags that the profiles set, and changes no default of theirs.")
+    else:
+        parts.append("The manifest lists no profiles, so no flags were compared.")
+    if edit.rule.left:
+        parts += [_LEFT_TO_DO, "\n".join(map(_task, edit.rule.left))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _item(patch: RebasedPatch, note: Note) -> str:
+    return f"- `{patch.name}`, in {markup.text(f'{note.path}: {note.text}')}."
+
+
+def _commits(rebase: Rebase) -> str:
+    """Write the end of the title, and the paragraph on the two bases."""
+    repo, old, new = rebase.repo, rebase.base, rebase.onto
+    day = repo.commit(new).date
+    text = f" ({day})\n\nThis moves XLA from `{old}` ({repo.commit(old).date}) to `{new}` ({day})"
+    if not is_shallow(repo) and (counts := repo.git.ask("rev-list", "--count", "--left-right", f"{old}...{new}")):
+        lost, gained = map(int, counts.split())
+        text += f". It brings in {count(gained, 'commit')}"
+        if lost:
+            text += f", and leaves out {count(lost, 'commit')} that the old pin had"
+    if page := web_page(rebase.manifest.xla.url):
+        text += f". [Compare the two]({page}/compare/{old}...{new})"
+    return f"{text}."
+
+
+def _table(rebase: Rebase) -> str:
+    rows = [f"| `{patch.name}` | {patch.result} | {_notes(patch)} |" for patch in _not_retired(rebase)]
+    if not rows:
+        return "The series has no patches."
+    return "\n".join(["| Patch | Result | Notes |", "|---|---|---|", *rows])
+
+
+def _notes(patch: RebasedPatch) -> str:
+    notes = markup.text(_explain(patch))
+    if patch.by_hand:
+        notes = "**Resolved by hand.**"
+    elif patch.result is Result.RETIRED and patch.carried.suggestion:
+        notes = "**Upstream seems to have taken it, which is not proved.**"
+    elif patch.data and patch.carried.verdict.wants_reading:
+        notes = f"**A doubtful merge was accepted:** {markup.text(summary_of(patch.carried))}"
+    if patch.commit:
+        notes += f" {markup.commit(patch.commit)}"
+    return notes.strip()

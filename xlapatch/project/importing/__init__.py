@@ -25,12 +25,11 @@ from xlapatch.project.importing.sources import ImportOptions, read_source, revis
 from xlapatch.repo import history, worktree
 from xlapatch.repo.objects import Repo
 from xlapatch.series import rule
-from xlapatch.series.entries import check_name, new_entry
 from xlapatch.series.init import empty_manifest
 from xlapatch.series.load import Request
 from xlapatch.series.rewrite import refit
 from xlapatch.series.rule.compare import differ, files_of
-from xlapatch.series.write import plan_edit
+from xlapatch.series.write import check_name, new_entry, plan_edit
 from xlapatch.system.folder import locked
 from xlapatch.system.text import some
 

@@ -22,8 +22,8 @@ from xlapatch.manifest.load import read_patches
 from xlapatch.manifest.schema import NO_REASON, Manifest
 from xlapatch.project.importing.incoming import Incoming, Source
 from xlapatch.repo.objects import MissingObject, Repo
-from xlapatch.series.entries import name_from_subject
 from xlapatch.series.rule.compare import commands_of, prose_for
+from xlapatch.series.write import name_from_subject
 from xlapatch.system import processes
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.remarks import tell

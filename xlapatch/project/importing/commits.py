@@ -11,7 +11,7 @@ from xlapatch.manifest.schema import NO_REASON, Xla
 from xlapatch.project.importing.incoming import Incoming, Source
 from xlapatch.repo import history, remote
 from xlapatch.repo.objects import Repo, check_revision
-from xlapatch.series.entries import name_from_subject
+from xlapatch.series.write import name_from_subject
 from xlapatch.system.trees import Change
 
 _IMPORTED = re.compile(r"^Imported from GitHub PR (\S+)/pull/\d+", re.MULTILINE)

@@ -18,8 +18,8 @@ from xlapatch.diffs.write import write_file_diff
 from xlapatch.errors import BadInput
 from xlapatch.manifest.schema import NO_REASON, Entry, Manifest
 from xlapatch.project.jax_patch import relative_to_jax
-from xlapatch.series.entries import name_from_file, name_from_subject
 from xlapatch.series.rewrite import plain_prose
+from xlapatch.series.write import name_from_file, name_from_subject
 from xlapatch.system.text import decode
 from xlapatch.system.trees import Tree, parents
 

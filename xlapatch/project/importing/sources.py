@@ -33,13 +33,13 @@ from xlapatch.project.importing.incoming import Incoming, Source, described
 from xlapatch.project.jax_patch import pin_shown_by, relative_to_jax, unwrap
 from xlapatch.repo import remote, worktree
 from xlapatch.repo.objects import Repo
-from xlapatch.series.entries import name_from_subject
 from xlapatch.series.init import fixed_revision
 from xlapatch.series.load import Request
 from xlapatch.series.rewrite import refit
 from xlapatch.series.rule.files import BazelRule, QuiltRule, Rule, is_series_file
 from xlapatch.series.rule.mentions import xla_submodule
 from xlapatch.series.upstream import Upstream, jax_tree, pin_in
+from xlapatch.series.write import name_from_subject
 from xlapatch.system import limits
 from xlapatch.system.download import download
 from xlapatch.system.secrets import public
