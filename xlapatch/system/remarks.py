@@ -1,37 +1,28 @@
 """Remarks on the progress of a command, which are no part of its result.
 
-They go to the logger named `xlapatch`. The command line prints them on standard error.
+The command line prints them on standard error. A program that uses `xlapatch.api` gets them from a logger.
 """
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_LOGGER = logging.getLogger("xlapatch")
+_printers: list[Callable[[str], None]] = []
 
 
 def tell(message: str) -> None:
-    _LOGGER.info(message)
+    for show in _printers:
+        show(message)
+    if not _printers:
+        import logging  # Here, since it would slow every command.
 
-
-class _Handler(logging.Handler):
-    def __init__(self, show: Callable[[str], None]) -> None:
-        super().__init__()
-        self._show = show
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._show(record.getMessage())
+        logging.getLogger("xlapatch").info(message)
 
 
 @contextmanager
 def shown_by(show: Callable[[str], None]) -> Iterator[None]:
     """Pass every remark to `show` while the block runs."""
-    handler = _Handler(show)
-    level = _LOGGER.level
-    _LOGGER.setLevel(logging.INFO)
-    _LOGGER.addHandler(handler)
+    _printers.append(show)
     try:
         yield
     finally:
-        _LOGGER.removeHandler(handler)
-        _LOGGER.setLevel(level)
+        _printers.pop()
