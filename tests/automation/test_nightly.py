@@ -297,6 +297,9 @@ def test_one_of_xlas_tests_that_the_series_breaks_fails_the_check_stage_by_name(
     assert report["failed_xla_tests"] == ["A.Adds"] and report["stages"]["check"]["output"] == "Expected 2."
     assert "The test A.Adds of XLA's now fails" in (nights.out / "summary.md").read_text()
 
+    monkeypatch.setitem(RUNNERS, "check", lambda run: Stage(StageState.UNAVAILABLE))
+    assert nights.run("check", code=3)["failed_xla_tests"] == []  # They were those of the earlier try.
+
 
 RELEASE_1 = """{"schema": 1, "nights": [{"id": "20260701-021700", "started": "2026-07-01T02:17:00+00:00", "series": "s",
  "follows": "jax", "base": "b", "jax": null, "pending": [], "failed_tests": [],

@@ -12,7 +12,16 @@ from enum import StrEnum
 from itertools import groupby
 from pathlib import Path
 
-from xlapatch.automation.steps import NoReport, OutOfTime, WorkFolder, install_build, run_step, run_xlapatch, time_limit
+from xlapatch.automation.steps import (
+    NoReport,
+    OutOfTime,
+    WorkFolder,
+    install_build,
+    run_step,
+    run_xlapatch,
+    suite_targets,
+    time_limit,
+)
 from xlapatch.builds import installed
 from xlapatch.builds.toolchain import matching
 from xlapatch.carry.history import CommitRange
@@ -183,8 +192,6 @@ class _Trials:
         options = ["--quick", "--no-jax", "--accept-review", f"--backend={self.options.quick}", "--wheel", wheel]
         try:
             report = run_xlapatch("build", options, log, environment)
-            if "built" not in report:
-                return "the series does not apply"
             if report["failure"]:
                 return str(report["failure"]["message"])
             folder = install_build(Path(report["folder"]), wheel)
@@ -198,8 +205,7 @@ class _Trials:
 
     def _run_command(self, trial: Trial, log: Path, environment: dict[str, str]) -> Trial:
         """Judge a trial as `git bisect run` does, except that a crash is a failure like any other."""
-        targets = "cpu" if self.options.quick == "cpu" else "cpu,gpu-compile"
-        command = self._command or [*processes.XLAPATCH, "test", "--target", targets]
+        command = self._command or [*processes.XLAPATCH, "test", "--target", suite_targets(str(self.options.quick))]
         environment.pop(remote.TOKEN, None)  # The command runs upstream's code, and the checkout is complete.
         step = run_step(command, log, environment, cwd=self._work.xla)
         code = step.code
@@ -221,8 +227,6 @@ class _Trials:
         """Judge a trial by `check`. A file that cannot be checked matters only if it failed at another commit."""
         try:
             report = run_xlapatch("check", ["--accept-review"], log, environment)
-            if "files" not in report:
-                raise Refused("the series does not apply")
         except XlapatchError as error:
             first = error.problems[0]
             message = f"`xlapatch check` cannot run: {first.message}"

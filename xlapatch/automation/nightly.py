@@ -116,8 +116,9 @@ def _expect(night: Night, names: set[str]) -> None:
 
 
 def _begin(night: Night, name: str) -> None:
-    """Mark a stage as begun, in case the job dies in it. What was said of an earlier build no longer holds."""
+    """Mark a stage as begun, in case the job dies in it. Its earlier result is void, as are the tests of a build."""
     night.stages[name] = Stage(StageState.INTERRUPTED, "It began, and has not ended.")
+    night.set_failures(name, ())
     for later, earlier in _BUILDS_ON.items():
         if earlier == name and name in _BUILDS and night.stages[later] != Stage():
             night.stages[later] = AWAITED

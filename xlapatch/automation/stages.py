@@ -11,9 +11,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xlapatch.automation import night as names
-from xlapatch.automation.night import QUICK_BUILD, QUICK_TEST, NightlyFolder, NightPatch, Stage, StageState
-from xlapatch.automation.steps import Json, NoReport, WorkFolder, install_build, run_xlapatch
+from xlapatch.automation.night import (
+    GPU,
+    LOGS,
+    PLUGIN,
+    QUICK_BUILD,
+    QUICK_TEST,
+    REBASE_DIFF,
+    STATUS_PAGE,
+    TEST_FOLDERS,
+    WHEELS,
+    NightlyFolder,
+    NightPatch,
+    Stage,
+    StageState,
+)
+from xlapatch.automation.steps import Json, NoReport, NotCarried, WorkFolder, install_build, run_xlapatch, suite_targets
 from xlapatch.builds.built import FILE_NAME, Record, recall_record
 from xlapatch.builds.disk import DOWNLOADS
 from xlapatch.builds.toolchain import index, matching
@@ -69,7 +82,7 @@ class StageRun:
         self.manifest = work.series.manifest
         *self.earlier, self.night = history.nights
         self.folder = history.of(self.night)
-        self.log = self.folder / names.LOGS / f"{name}.log"
+        self.log = self.folder / LOGS / f"{name}.log"
 
     @property
     def commit(self) -> str:
@@ -87,7 +100,7 @@ class StageRun:
     def command(self, *words: str | Path) -> Json:
         """Run the stage's command, with the user's options last, and return its report."""
         environment = self.work.environment(self.work.series.on)
-        if self.name in names.TEST_FOLDERS:  # It runs upstream's newest code, and fetches nothing.
+        if self.name in TEST_FOLDERS:  # It runs upstream's newest code, and fetches nothing.
             environment.pop(remote.TOKEN, None)
         options = [*words, *self.options.more.get(self.name, ())]
         return run_xlapatch(COMMANDS[self.name], options, self.log, environment)
@@ -115,13 +128,13 @@ class StageRun:
         return recall_record(self.folder / build / FILE_NAME)
 
     def install(self, build: str) -> Path:
-        if build == names.PLUGIN:
-            return install_build(self.folder / build, self.night.wheel)
-        return install_build(self.folder / build, None)
+        return install_build(self.folder / build, self.night.wheel)
 
 
 def stage_for(error: XlapatchError) -> Stage:
     """Return the result of a stage that ended in `error`."""
+    if isinstance(error, NotCarried):
+        return Stage(StageState.FAILED, "The patches do not apply.", tuple(error.findings))
     if isinstance(error, NoReport):
         return Stage(StageState.UNAVAILABLE, f"{error}.", output=error.problems[0].hint)
     said = tuple(map(_sentence, error.problems))
@@ -138,33 +151,24 @@ def _sentence(problem: Problem) -> str:
     return f"{problem.where} {problem.message}. {problem.hint}".strip()
 
 
-def _not_carried(report: Json) -> Stage:
-    """Return the result of a stage whose command found that the series does not apply."""
-    findings = [
-        f"{patch['name']}: {patch['summary']}." for patch in report["patches"] if Verdict(patch["verdict"]).fails
-    ]
-    findings += [error["message"] for error in report["errors"]]
-    return Stage(StageState.FAILED, "The patches do not apply.", tuple(findings))
-
-
 # What upstream did to the series
 
 
 def _fetch(run: StageRun) -> Stage:
     """Choose the night's commits of XLA and JAX, and the wheel if that is what the night follows."""
-    night, manifest = run.night, run.manifest
+    night, xla, jax_url = run.night, run.manifest.xla, run.manifest.jax.url
     repo = run.work.open_xla()
-    if night.follows != "base" or not repo.resolve(manifest.xla.base):
-        target = remote.fetch(repo, manifest.xla.url, manifest.xla.track)
-    history = UpstreamHistory.open(repo, manifest.xla.url, manifest.xla.base)
+    if night.follows != "base" or not repo.resolve(xla.base):
+        target = remote.fetch(repo, xla.url, xla.track)
+    history = UpstreamHistory.open(repo, xla.url, xla.base)
     details = ""
     if jax_ref := _jax_ref(run):
         jax = run.work.open_jax()
-        commit = remote.fetch(jax, manifest.jax.url, jax_ref)
-        night.jax = UpstreamHistory(jax, manifest.jax.url, commit).commit_info(commit)
+        commit = remote.fetch(jax, jax_url, jax_ref)
+        night.jax = UpstreamHistory(jax, jax_url, commit).commit_info(commit)
         details = f", and JAX at {commit[:10]}"
         if night.follows == "jax":
-            target = remote.require(repo, manifest.xla.url, pin_in(jax.tree(commit), jax_ref))
+            target = remote.require(repo, xla.url, pin_in(jax.tree(commit), jax_ref))
     if night.follows == "base":
         target = history.base
     elif night.follows == "wheel":
@@ -197,7 +201,7 @@ def _choose_wheel(run: StageRun, end: str) -> CommitInfo:
 def _status(run: StageRun) -> Stage:
     night = run.night
     history = run.download(run.commit)
-    report = run.command("--upstream", run.commit, "--fetch", "--html", run.folder / names.STATUS_PAGE)
+    report = run.command("--upstream", run.commit, "--fetch", "--html", run.folder / STATUS_PAGE)
     patches = tuple(from_json(NightPatch, patch) for patch in report["patches"])
     verdicts = Counter(patch.verdict for patch in patches)
     needs_attention = any(verdict.needs_attention for verdict in verdicts)
@@ -207,7 +211,7 @@ def _status(run: StageRun) -> Stage:
     night.patches = patches
     tally = ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in Verdict if verdicts[verdict])
     findings = [doubt for patch in patches for doubt in _doubts(patch)]
-    (run.folder / names.REBASE_DIFF).unlink(missing_ok=True)
+    (run.folder / REBASE_DIFF).unlink(missing_ok=True)
     if any(verdict.fails for verdict in verdicts):
         state = StageState.FAILED
         night.carries_to = report["newest_carrying"] and from_json(CommitInfo, report["newest_carrying"])
@@ -215,14 +219,14 @@ def _status(run: StageRun) -> Stage:
         state = StageState.ATTENTION if needs_attention else StageState.PASSED
         night.carries_to = night.xla
         for problem in _write_rebase_diff(run, history):
-            findings.append(f"After {names.REBASE_DIFF}, this is left to do: {_sentence(problem)}")
+            findings.append(f"After {REBASE_DIFF}, this is left to do: {_sentence(problem)}")
     return Stage(state, f"{tally or 'No patches'}.", tuple(findings))
 
 
 def _doubts(patch: NightPatch) -> Iterator[str]:
     """Say what a person must know of a patch before committing the night's diff, which takes every doubtful result."""
     if patch.suggestion:
-        yield f"{patch.name}: upstream seems to have taken it, so {names.REBASE_DIFF} retires it. Check that first."
+        yield f"{patch.name}: upstream seems to have taken it, so {REBASE_DIFF} retires it. Check that first."
     for stale in patch.stale_names:
         doubt = f"{patch.name}: {stale.path} uses {stale.name}, which is gone."
         if stale.replacement:
@@ -262,7 +266,7 @@ def _write_rebase_diff(run: StageRun, history: UpstreamHistory) -> list[Problem]
         else:
             change.append(FileChange(name, name, old, new))
     if change:
-        replace_file(run.folder / names.REBASE_DIFF, write_diff(tuple(change)))
+        replace_file(run.folder / REBASE_DIFF, write_diff(tuple(change)))
     return left
 
 
@@ -282,8 +286,6 @@ def _flags(run: StageRun) -> Stage:
 def _apply(run: StageRun) -> Stage:
     run.check_out(run.commit)
     report = run.command("--accept-review", *run.check_out_jax())
-    if not report["applied"]:
-        return _not_carried(report)
     carried = [patch["name"] for patch in report["patches"] if Verdict(patch["verdict"]).carries]
     of_jax = sum(name.startswith(JAX_PREFIX) for name in carried)
     summary = f"Patches applied: {len(carried) - of_jax}"
@@ -301,8 +303,6 @@ def _check(run: StageRun) -> Stage:
     elif dated and not run.commit.startswith(run.night.base):
         words += ["--wheel", dated[1]]  # Upstream has long left the base's nightly behind, so take tonight's.
     report = run.command(*words)
-    if "files" not in report:
-        return _not_carried(report)
 
     findings, errors = [], []
     for file in sorted(report["files"], key=lambda file: file["answer"] != "fails"):
@@ -387,7 +387,7 @@ def _older_wheels(run: StageRun) -> Iterator[tuple[str, CommitInfo]]:
 
 def _build_plugin(run: StageRun) -> Stage:
     """Build on the night's wheel, and load the result in JAX. `unavailable` means that the series is not at fault."""
-    night, out = run.night, run.folder / names.PLUGIN
+    night, out = run.night, run.folder / PLUGIN
     assert night.wheel and night.wheel_xla
     shutil.rmtree(out, ignore_errors=True)
     run.check_out(night.wheel_xla.commit)
@@ -396,11 +396,11 @@ def _build_plugin(run: StageRun) -> Stage:
     try:
         report = run.command("--quick", "--backend=cuda", "--wheel", night.wheel, *jax, "--accept-review", "--out", out)
         stage = _judge_build(run, report, night.wheel_xla.commit)
-        if report.get("built"):
-            run.install(names.PLUGIN)
-    except Unavailable as error:
-        if isinstance(error, NoReport):
-            raise
+        if report["built"]:
+            run.install(PLUGIN)
+    except NoReport:
+        raise
+    except (Unavailable, NotCarried) as error:
         shutil.rmtree(out, ignore_errors=True)  # So that no later stage tests a build that does not load.
         return stage_for(error)
     return stage
@@ -411,7 +411,7 @@ def _build(run: StageRun) -> Stage:
         summary = "The night has no JAX. Pass --jax-ref when it begins, or for the base set `jax.ref` in the manifest."
         return Stage(StageState.UNAVAILABLE, summary)
     run.check_out(run.commit)
-    out = run.folder / names.WHEELS
+    out = run.folder / WHEELS
     shutil.rmtree(out, ignore_errors=True)
     # Each night may download another LLVM. In this folder, those archives are pruned with the rest of Bazel's cache.
     words = [f"--bazel-option=--repository_cache={CacheFolder.BAZEL.path / DOWNLOADS}"]
@@ -423,8 +423,6 @@ def _build(run: StageRun) -> Stage:
 
 def _judge_build(run: StageRun, report: Json, commit: str) -> Stage:
     """Judge the report of either kind of build."""
-    if "built" not in report:
-        return _not_carried(report)
     if failure := report["failure"]:
         blame = []
         if failure["patch"]:
@@ -437,7 +435,7 @@ def _judge_build(run: StageRun, report: Json, commit: str) -> Stage:
     if backend != "cpu":  # The machine that tests it may have no checkout to read XLA's description of a GPU from.
         with contextlib.suppress(XlapatchError):  # The suite says so if it needs one.
             description = gpu_description(default_gpu(backend), run.work.xla, run.manifest, commit)
-            replace_file(run.folder / names.GPU, description.encode())
+            replace_file(run.folder / GPU, description.encode())
     summary = f"{'Had built' if report['cached'] else 'Built'} {report['version']}"
     if report["tensorflow"]:
         summary += f" on {report['tensorflow']}"
@@ -451,9 +449,8 @@ def _judge_build(run: StageRun, report: Json, commit: str) -> Stage:
 
 
 def _quick_test(run: StageRun) -> Stage:
-    if record := run.record_of(names.PLUGIN):
-        targets = "cpu" if record.options.backend == "cpu" else "cpu,gpu-compile"
-        return _suite(run, names.PLUGIN, "--target", targets)
+    if record := run.record_of(PLUGIN):
+        return _suite(run, PLUGIN, "--target", suite_targets(record.options.backend))
     build = run.night.stages[QUICK_BUILD]
     if build.state is StageState.UNAVAILABLE or build.summary == _EXCUSED:
         return Stage(StageState.NOT_RUN, "There is no quick build to test.")
@@ -475,7 +472,7 @@ def _test(run: StageRun) -> Stage:
         is_on_gpus = "gpu" in targets
     else:
         is_on_gpus = bool(record and record.options.backend != "cpu")
-    gpu = run.folder / names.GPU
+    gpu = run.folder / GPU
     if is_on_gpus and gpu.is_file():
         return _suite(run, build, "--gpu", gpu)
     return _suite(run, build)
@@ -490,16 +487,16 @@ def _targets_given(run: StageRun) -> str:
 def _build_to_test(run: StageRun) -> str | None:
     """Name the folder of the full build. Without one, the quick build serves on a target that the user has named."""
     if run.night.stages["build"].state in (StageState.PASSED, StageState.PARTIAL):
-        return names.WHEELS
-    if _targets_given(run) and run.record_of(names.PLUGIN):
-        return names.PLUGIN
+        return WHEELS
+    if _targets_given(run) and run.record_of(PLUGIN):
+        return PLUGIN
     return None
 
 
 def _suite(run: StageRun, build: str | None, *options: str | Path) -> Stage:
     """Run the suite on the build in that folder, or else on stock jaxlib, and judge its report."""
     python = str(run.install(build)) if build else sys.executable
-    out = run.folder / names.TEST_FOLDERS[run.name]
+    out = run.folder / TEST_FOLDERS[run.name]
     report = run.command("--python", python, "--junit", f"{out}.xml", "--out", out, *options)
 
     tallies, failed = [], {}

@@ -11,9 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from xlapatch.builds import built, install
+from xlapatch.builds.built import Kind, read_copy
+from xlapatch.builds.install import install
 from xlapatch.builds.python import find_python
 from xlapatch.builds.toolchain.wheel import locate
+from xlapatch.carry.verdicts import Verdict
 from xlapatch.errors import NETWORK, BadInput, Internal, Problem, Refused, Unavailable
 from xlapatch.repo.objects import Repo
 from xlapatch.repo.remote import TOKEN, offer_token, own_clone
@@ -106,6 +108,16 @@ class NoReport(Unavailable):
     """A command of xlapatch's died, or did not take its options. The hint is the last that it printed."""
 
 
+class NotCarried(Refused):
+    """A command of xlapatch's found that the series does not apply. `findings` say why."""
+
+    def __init__(self, report: Json) -> None:
+        super().__init__("the series does not apply")
+        failing = (patch for patch in report["patches"] if Verdict(patch["verdict"]).fails)
+        self.findings = [f"{patch['name']}: {patch['summary']}." for patch in failing]
+        self.findings += [error["message"] for error in report["errors"]]
+
+
 def run_xlapatch(command: str, options: Sequence[str | Path], log: Path, environment: Mapping[str, str]) -> Json:
     """Run a command of xlapatch's as a process, and return its JSON. If it ends in an error, raise that error."""
     with tempfile.TemporaryFile() as output:
@@ -117,6 +129,8 @@ def run_xlapatch(command: str, options: Sequence[str | Path], log: Path, environ
         report = dict(json.loads(text))
     except ValueError:
         raise NoReport(f"`xlapatch {command}` ended with status {step.code}, and no result", step.tail) from None
+    if report.get("applied") is False:
+        raise NotCarried(report)
     if "exit" in report:
         errors = report.get("errors", ())
         problems = [Problem(item["message"], item["hint"], item["where"], item["cause"] == NETWORK) for item in errors]
@@ -129,10 +143,17 @@ def run_xlapatch(command: str, options: Sequence[str | Path], log: Path, environ
 
 def install_build(folder: Path, wheel: str | None) -> Path:
     """Install a build, and return its environment. The build that the user's own `test` and `run` use stays."""
-    build = built.read_copy(folder)
+    build = read_copy(folder)
     python = find_python(None)
     if python.version != build.record.options.python:
         python = find_python(build.record.options.python)
-    if wheel:
-        return install.install(build, python, locate(wheel, Path(), None))
-    return install.install(build, python, None)
+    if wheel and build.record.kind is Kind.QUICK:
+        return install(build, python, locate(wheel, Path(), None))
+    return install(build, python)
+
+
+def suite_targets(backend: str) -> str:
+    """Return the value of `test --target` that tries all of a quick build without needing a GPU."""
+    if backend == "cpu":
+        return "cpu"
+    return "cpu,gpu-compile"

@@ -10,20 +10,20 @@ import argparse
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
-from xlapatch.builds.check.check import CheckOptions, CheckReport, check
+from xlapatch.builds.check import CheckOptions, CheckReport, check
 from xlapatch.builds.check.files import FileResult
 from xlapatch.builds.check.googletest import CaseResult
 from xlapatch.builds.check.run_tests import XlaTestResult
-from xlapatch.builds.check.workspace import Answer
+from xlapatch.builds.check.workspace import Answer, Library
 from xlapatch.cli import options
 from xlapatch.cli.output import junit
 from xlapatch.cli.output.junit import JunitCase
 from xlapatch.cli.output.tables import Row, table
 from xlapatch.cli.output.terminal import count, gauge, print_json, quote, say, show_problems, tidy_path
 from xlapatch.errors import BadInput, Problem
+from xlapatch.system.store import plain
 from xlapatch.system.text import some
 
 EXAMPLE = "xlapatch check --tests\n  xlapatch check --only disable-dot-merger --tests xla/service/hlo_cse.cc -k Dot"
@@ -78,24 +78,24 @@ def run(args: argparse.Namespace) -> int:
     if args.junit:
         args.junit.write_bytes(_as_junit(report))
     if args.json:
-        _print_json(report)
+        print_json(_as_json(report))
     else:
-        _show_source(report)
+        _show_source(report.compile_commands, report.wheel)
         _show_tables(report)
         _show_errors(report)
         _show_warnings(report)
         say(_summary(report), style="bold")
-    return report.exit_code
+    return report.exit
 
 
-def _show_source(report: CheckReport) -> None:
-    if report.database:
-        say(f"The flags are from {tidy_path(report.database)}.")
-    if report.library:
-        match = report.library.match
+def _show_source(database: Path | None, library: Library | None) -> None:
+    if database:
+        say(f"The flags are from {tidy_path(database)}.")
+    if library:
+        match = library.match
         same = match.compared - len(match.differing)
-        say(f"{report.library.wheel.name}: {same:,} of its {match.compared:,} XLA headers match.")
-    if report.database or report.library:
+        say(f"{library.wheel.name}: {same:,} of its {match.compared:,} XLA headers match.")
+    if database or library:
         print()
 
 
@@ -103,7 +103,7 @@ def _show_tables(report: CheckReport) -> None:
     tables = {
         "File": [Row(file.path, file.answer, [_remark(file)]) for file in report.files],
         "Pass test": [Row(test.patch, test.answer, [test.why]) for test in report.pass_tests],
-        "XLA's tests": [Row(test.path, test.answer, [test.why or _counts(test.cases)]) for test in report.tests.files],
+        "XLA's tests": [Row(test.path, test.answer, [test.why or _counts(test.cases)]) for test in report.tests],
     }
     for title, rows in tables.items():
         brief = [row._replace(name=posixpath.basename(row.name)) for row in rows]
@@ -137,13 +137,13 @@ def _show_errors(report: CheckReport) -> None:
     for pass_test in report.pass_tests:
         if not pass_test.missing:
             headings.setdefault(pass_test.output, f"The pass test of {pass_test.patch}:")
-    for test in report.tests.files:
+    for test in report.tests:
         headings.setdefault(test.output, f"{test.path}:")
     for text, heading in headings.items():
         if text:
             say(heading, style="bold")
             quote(text)
-    for test in report.tests.files:
+    for test in report.tests:
         _show_failures(test)
 
 
@@ -159,7 +159,7 @@ def _show_failures(test: XlaTestResult) -> None:
     failed = [case for case in test.cases if case.answer is Answer.FAILS]
     for case in failed[:_MOST_FAILURES]:
         say(f"{case.name} fails with the series:", style="bold")
-        quote("\n".join(case.output.split("\n")[:_MOST_LINES]))
+        quote(case.output, _MOST_LINES)
     if rest := [case.name for case in failed[_MOST_FAILURES:]]:
         say(f"Also failing in {test.path}: {some(rest, _MOST_LINES)}. See why with -k NAME, --json or --junit.")
     if failed:
@@ -168,17 +168,17 @@ def _show_failures(test: XlaTestResult) -> None:
     if on_stock := [case for case in test.cases if case.answer is Answer.FAILS_ON_STOCK]:
         say(f"Failing without the series too, in {test.path}: {some([case.name for case in on_stock])}.")
         if test.answer is Answer.UNCHECKED:
-            quote("\n".join(on_stock[0].output.split("\n")[:_MOST_LINES]))
+            quote(on_stock[0].output, _MOST_LINES)
 
 
 def _show_warnings(report: CheckReport) -> None:
-    problems = [Problem(line, "Take the pattern out of `breaks`, or mend it.") for line in report.tests.stale_breaks]
+    problems = [Problem(line, "Take the pattern out of `breaks`, or mend it.") for line in report.stale_breaks]
     for lack in report.warnings:
         message = f"{lack.patch} includes {lack.include}, which {lack.target} has no dependency for"
         problems.append(Problem(message, f"Add {lack.wanted} to its deps.", lack.path))
     show_problems(problems, "warning")
-    if report.library and report.library.lacking:
-        show_problems(report.library.lacking, "warning")
+    if report.wheel and report.wheel.lacking:
+        show_problems(report.wheel.lacking, "warning")
     elif any(result.missing for results in (report.files, report.pass_tests) for result in results):
         say("Pass --include with a folder that has the missing header, or use a compile_commands.json.")
 
@@ -192,40 +192,24 @@ def _summary(report: CheckReport) -> str:
     text += "."
     if report.other_files:
         text += f" {count(len(report.other_files), 'other file')}: deleted, or not C++."
-    if report.tests.files:
-        text += f" XLA's tests: {_counts([case for test in report.tests.files for case in test.cases]) or 'none ran'}."
+    if report.tests:
+        text += f" XLA's tests: {_counts([case for test in report.tests for case in test.cases]) or 'none ran'}."
     return text
 
 
-def _print_json(report: CheckReport) -> None:
-    wheel = None
-    if report.library:
-        wheel = {"name": report.library.wheel.name, **asdict(report.library.match)}
-    print_json(
-        {
-            "path": str(report.root),
-            "exit": report.exit_code,
-            "summary": _summary(report),
-            "compile_commands": report.database and str(report.database),
-            "wheel": wheel,
-            "cached": report.cached,
-            "files": [asdict(file) for file in report.files],
-            "pass_tests": [asdict(test) for test in report.pass_tests],
-            "tests": [asdict(test) for test in report.tests.files],
-            "stale_breaks": report.tests.stale_breaks,
-            "warnings": [asdict(warning) for warning in report.warnings],
-            "other_files": report.other_files,
-        }
-    )
+def _as_json(report: CheckReport) -> dict[str, object]:
+    library = report.wheel
+    wheel = library and {"name": library.wheel.name, **plain(library.match)}
+    return plain(report) | {"summary": _summary(report), "wheel": wheel}
 
 
 def _as_junit(report: CheckReport) -> bytes:
     suites = {
         "files": [_junit_case(file.path, file.answer, file.why, file.error) for file in report.files],
         "pass-tests": [_junit_case(test.patch, test.answer, test.why, test.output) for test in report.pass_tests],
-        "breaks": [JunitCase(line, "skipped", line) for line in report.tests.stale_breaks],
+        "breaks": [JunitCase(line, "skipped", line) for line in report.stale_breaks],
     }
-    for test in report.tests.files:
+    for test in report.tests:
         cases = [_junit_case(case.name, case.answer, case.broken_by, case.output, case.seconds) for case in test.cases]
         suites[test.path] = cases or [_junit_case(test.path, test.answer, test.why, test.output)]
     return junit.render(*(junit.suite(f"xlapatch.check.{name}", cases, {}) for name, cases in suites.items() if cases))

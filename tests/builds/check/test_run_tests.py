@@ -185,6 +185,18 @@ def test_no_test_passes_on_stock_code_when_the_series_cannot_replace_it(world, c
     assert test["why"].startswith("option cannot be linked in: xla/xla.proto")
 
 
+def test_a_header_with_too_many_includers_is_refused_without_naming_an_option_that_check_lacks(world, check):
+    users = {f"xla/user{number}.cc": '#include "xla/wide.h"\nint width = kWidth;\n' for number in range(21)}
+    write(world.xla, {"xla/wide.h": "constexpr int kWidth = 1;\n", **users})
+    git(world.xla, "add", "-A")
+    git(world.xla, "commit", "-qm", "Add a header that is widely used")
+    world.base = git(world.xla, "rev-parse", "HEAD").decode().strip()
+    world.save()
+    write(world.xla, {"xla/wide.h": ("= 1", "= 2")})
+    (test,) = check(TEST, "--json", code=3).json["tests"]
+    assert test["why"].endswith("21 would be compiled again, and the limit for tests is 20")
+
+
 def test_a_named_test_that_needs_a_device_or_cannot_be_linked_is_unchecked(world, check):
     stop_folding(world)
     device, unlinked = check("xla/hlo/pass/on_gpu_test.cc", "xla/hlo/pass/other_test.cc", "--json", code=3).json[

@@ -1,22 +1,31 @@
-"""Compiles each file that the series touches. A patch is blamed only for what compiles without it."""
+"""Compiles each file that the series touches, with the wheel's flags or those of a compile_commands.json.
 
+A patch is blamed only for what compiles without it.
+"""
+
+import json
 import os
 import re
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from xlapatch.builds.check.workspace import Answer, Workspace
-from xlapatch.builds.failure import Diagnostic, first_error
+from xlapatch.builds.failure import Place, first_error
 from xlapatch.builds.toolchain.compiler import GENERATED, Compiled, would_be_here
-from xlapatch.builds.toolchain.recipes import Recipe
+from xlapatch.builds.toolchain.recipes import INCLUDE_FLAGS, ROOT, Recipe, ToolchainOptions, find_compiler, identify
 from xlapatch.builds.toolchain.views import TSL, View
 from xlapatch.carry.blame import owner_of, touching
+from xlapatch.errors import BadInput
 from xlapatch.source.includes import includes_in
 from xlapatch.source.languages import DEVICE_CODE, GENERATORS, HEADERS, SOURCES
 
 CODE = (*SOURCES, *HEADERS, *DEVICE_CODE, *GENERATORS, ".c")
 _TEST_OR_BENCHMARK = re.compile(r"(^|_)(test|benchmark)s?[_.]")
 _TAIL = 600
+_OUTPUTS = ("-o", "-MF", "-MT", "-MQ", "-MJ", "--serialize-diagnostics")
+_DROPPED = re.compile(r"-c|-MM?D|-MP|-o.+|-M[FTQJ].+|-f(diagnostics-color.*|color-diagnostics)|-save-temps.*")
 
 
 @dataclass(frozen=True)
@@ -36,12 +45,13 @@ class FileResult:
     """The one that wrote the line in error."""
 
 
-def check_file(workspace: Workspace, path: str, recipe_for: Callable[[str], Recipe]) -> FileResult:
+def check_file(workspace: Workspace, path: str, recipe_of: Callable[[str], Recipe]) -> FileResult:
+    """Compile one file. If that fails, decide whether the series is at fault."""
     result = FileResult(path, Answer.UNCHECKED, touching(workspace.outcomes, path))
     if why := obstacle(path):
         return replace(result, why=why)
     unit = unit_for(workspace, path)
-    recipe = recipe_for(unit)
+    recipe = recipe_of(unit)
     patched = workspace.compiler.compile(recipe, workspace.patched, unit)
     if patched.ok and path not in patched.read:  # It is included only under an #if.
         unit = path
@@ -64,7 +74,8 @@ def check_file(workspace: Workspace, path: str, recipe_for: Callable[[str], Reci
         return _unchecked(result, patched, f"it may need the header that a full build generates from {generator}")
     if is_new and error.places[0].path not in workspace.touched:
         return _unchecked(result, patched, "it is new, and the error is in a header that the series leaves alone")
-    return _blamed(workspace, result, error)
+    where, patch = _blame(workspace, error.places)
+    return replace(result, answer=Answer.FAILS, why=error.message, error=error.text, where=where, patch=patch)
 
 
 def obstacle(path: str) -> str | None:
@@ -88,7 +99,7 @@ def unit_for(workspace: Workspace, path: str) -> str:
     view = workspace.patched
     for candidates in (sources_of(path), sorted(workspace.touched), _outwards(view, os.path.dirname(path))):
         for source in candidates:
-            if source.endswith(SOURCES) and not obstacle(source) and _includes(view, source, path):
+            if source.endswith(SOURCES) and not source.endswith(DEVICE_CODE) and _includes(view, source, path):
                 return source
     return path
 
@@ -142,12 +153,75 @@ def _changed_generator(workspace: Workspace, compiled: Compiled) -> str | None:
     return None
 
 
-def _blamed(workspace: Workspace, result: FileResult, error: Diagnostic) -> FileResult:
-    result = replace(result, answer=Answer.FAILS, why=error.message, error=error.text)
-    for place in error.places:
-        path = os.path.normpath(place.path)
-        if path in workspace.touched:
-            patch = owner_of(workspace.outcomes, path, place.line, workspace.patched.read(path))
-            if patch:
-                return replace(result, where=f"{path}:{place.line}", patch=patch)
-    return replace(result, where=f"{error.places[0].path}:{error.places[0].line}")
+def _blame(workspace: Workspace, places: Sequence[Place]) -> tuple[str, str | None]:
+    """Find the first of `places` that a patch wrote, and that patch. If there is none, give the error's own place."""
+    for printed, line in places:
+        path = os.path.normpath(printed)
+        if patch := owner_of(workspace.outcomes, path, line, workspace.patched.read(path)):
+            return f"{path}:{line}", patch
+    path, line = places[0]
+    return f"{path}:{line}", None
+
+
+class Database:
+    """A compile_commands.json."""
+
+    def __init__(self, path: Path, checkout: Path, options: ToolchainOptions) -> None:
+        self._checkout = checkout
+        self._options = options
+        self._entries: dict[str, tuple[Path, str | list[str]]] = {}
+        """The folder and the command of each file, by its path in the checkout."""
+        try:
+            for entry in json.loads(path.read_bytes()):
+                folder = path.parent.absolute() / entry["directory"]
+                inside = self._inside(folder / entry["file"])
+                if inside and inside not in self._entries:
+                    self._entries[inside] = (folder, entry.get("arguments") or entry["command"])
+        except (ValueError, LookupError, TypeError) as error:
+            hint = "It must be a list of entries with directory, file, and arguments or command. Generate it again."
+            raise BadInput(f"is not a compilation database: {error!r}", hint, str(path)) from None
+        if not self._entries:
+            raise BadInput(f"has no file under {checkout}", "Generate it in this checkout, or use --wheel.", str(path))
+
+    def _inside(self, path: Path) -> str | None:
+        real = Path(os.path.realpath(path))
+        if real.is_relative_to(self._checkout):
+            return str(real.relative_to(self._checkout))
+        return None
+
+    def recipe_of(self, path: str) -> Recipe:
+        """Return the flags of a file. One that is not listed, such as a new one, gets its nearest neighbour's."""
+        nearest = max(self._entries, key=lambda known: len(os.path.commonpath([known, path])))
+        folder, command = self._entries[nearest]
+        try:
+            if isinstance(command, str):
+                command = shlex.split(command)
+            compiler, *words = command
+        except ValueError as error:
+            message = f"the command for {nearest} cannot be read: {error}"
+            raise BadInput(message, "Generate the database again.") from None
+        if os.path.basename(compiler) in ("ccache", "sccache"):
+            compiler, *words = words
+        if "/" in compiler:
+            compiler = str(folder / compiler)
+        compiler = find_compiler(self._options.compiler or compiler)
+        flags = self._flags(iter(words), folder, nearest)
+        includes = (f"-idirafter{include}" for include in self._options.includes)
+        return Recipe((compiler, f"-iquote{ROOT}", *flags, *includes), folder, identify(compiler))
+
+    def _flags(self, words: Iterator[str], folder: Path, source: str) -> Iterator[str]:
+        """Drop the source file and the options that write something, and point the rest at the view."""
+        for word in words:
+            if word in _OUTPUTS:
+                next(words, None)
+            elif word == "-include":
+                yield from (word, self._in_view(folder / next(words, "")))
+            elif flag := next((flag for flag in INCLUDE_FLAGS if word.startswith(flag)), None):
+                yield flag + self._in_view(folder / (word.removeprefix(flag) or next(words, "")))
+            elif not _DROPPED.fullmatch(word) and (word.startswith("-") or self._inside(folder / word) != source):
+                yield word
+
+    def _in_view(self, path: Path) -> str:
+        if inside := self._inside(path):
+            return os.path.normpath(f"{ROOT}/{inside}")
+        return str(path)

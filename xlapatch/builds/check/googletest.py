@@ -1,18 +1,29 @@
-"""Finds or fetches googletest and LLVM's FileCheck, and runs a program that was linked with googletest.
+"""Makes a program of one of XLA's tests, and runs it.
 
-googletest is compiled from its source, since a packaged library may have another standard library than the wheel.
+The program is three libraries deep. First comes the series' code, which is a quick build's plugin without its glue.
+Next comes the wheel, and last the test, which keeps its own functions but shares the wheel's variables. googletest is
+compiled from its source, since a packaged library may have another standard library than the wheel.
 """
 
+import functools
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 
-from xlapatch.builds.check.workspace import Answer
-from xlapatch.builds.toolchain import packages, recipes
-from xlapatch.builds.toolchain.compiler import Compiler
+from xlapatch.builds.check.files import error_text, sources_of, why_failed
+from xlapatch.builds.check.workspace import Answer, Workspace
+from xlapatch.builds.quick import spelling
+from xlapatch.builds.quick.guest import elf
+from xlapatch.builds.quick.libraries import OF_THE_SYSTEM, Libraries
+from xlapatch.builds.quick.link import Linker
+from xlapatch.builds.quick.objects import demangle
+from xlapatch.builds.toolchain import llvm, packages, recipes
+from xlapatch.builds.toolchain.compiler import Compiled, Compiler
+from xlapatch.builds.toolchain.headers import recipe_for
 from xlapatch.builds.toolchain.packages import Package
 from xlapatch.builds.toolchain.recipes import ToolchainOptions
 from xlapatch.builds.toolchain.views import View
@@ -32,9 +43,11 @@ _ENDINGS = {"FAILED": Answer.FAILS, "SKIPPED": Answer.SKIPPED}
 _SUMMARY = re.compile(r"^\[=+\] \d+ tests? from .* ran\.", re.MULTILINE)
 _RUN_SECONDS = 1800
 _MOST_OUTPUT = 4000
+_MOST_SOURCES = 40
+_WORD = re.compile(r"\w+")
 
 
-@dataclass(frozen=True)
+@dataclass
 class CaseResult:
     """One `TEST`, by the name that googletest gives it."""
 
@@ -45,26 +58,25 @@ class CaseResult:
     broken_by: str | None = None
 
 
-class Googletest:
-    """A copy of googletest's source, with the headers that XLA's build adds to it. `given` are the user's folders."""
+class CannotLink(Unavailable):
+    """One test cannot be made into a program. The hint is what the compiler or the linker printed."""
 
-    def __init__(self, view: View, given: Sequence[Path]) -> None:
-        source = _find_source(given)
-        patches = sorted(view.root.glob("third_party/googletest/*.patch"))
-        key = cache.key(source, cache.stamp(source), [patch.read_bytes() for patch in patches])
-        root = CacheFolder.HEADERS.made() / f"googletest-{key}"
-        if not root.is_dir():
-            with drafting(root) as draft:
-                for part in _PARTS:
-                    shutil.copytree(source / part, draft / part)
-                for patch in patches:
-                    _patch_headers(draft, patch)
-        self._includes = (*(root / part / folder for part in _PARTS for folder in ("include", "")), DRIVER)
-        self.sources = [str(DRIVER / "test_main.cc"), *(str(root / part / file) for part, file in _PARTS.items())]
-        """What every test is linked with."""
 
-    def added_to(self, options: ToolchainOptions) -> ToolchainOptions:
-        return replace(options, includes=(*options.includes, *self._includes))
+def with_googletest(options: ToolchainOptions, view: View) -> tuple[ToolchainOptions, list[str]]:
+    """Add googletest's headers, as XLA's build patches them. Also list the sources that every test is linked with."""
+    source = _find_source(options.includes)
+    patches = sorted(view.root.glob("third_party/googletest/*.patch"))
+    key = cache.key(source, cache.stamp(source), [patch.read_bytes() for patch in patches])
+    root = CacheFolder.HEADERS.made() / f"googletest-{key}"
+    if not root.is_dir():
+        with drafting(root) as draft:
+            for part in _PARTS:
+                shutil.copytree(source / part, draft / part)
+            for patch in patches:
+                _patch_headers(draft, patch)
+    includes = (root / part / folder for part in _PARTS for folder in ("include", ""))
+    sources = [str(DRIVER / "test_main.cc"), *(str(root / part / file) for part, file in _PARTS.items())]
+    return replace(options, includes=(*options.includes, *includes, DRIVER)), sources
 
 
 def _find_source(given: Sequence[Path]) -> Path:
@@ -105,17 +117,127 @@ def find_file_check(wheel: Wheel) -> str:
     return str(program)
 
 
+class ObjectFinder:
+    """Compiles a test, and then the sources that define what it still needs, until nothing is missing."""
+
+    def __init__(self, workspace: Workspace, wheel: Wheel, libraries: Libraries, common: Sequence[str]) -> None:
+        self._workspace, self._wheel, self._libraries, self._common = workspace, wheel, libraries, common
+        self._in_wheel = libraries.source_names()
+
+    def objects(
+        self, view: View, test: str, exported: Collection[str] = (), edited: Collection[str] = ()
+    ) -> dict[str, str]:
+        """Give the object of each source to link.
+
+        `exported` are the symbols of the series' library, and `edited` the changed sources that it does not hold.
+        """
+        linked = self._compile(view, [test, *self._common])
+        tried = set(linked)
+        while True:
+            missing = self._missing(linked.values(), exported)
+            headers = {path for result in linked.values() for path in result.read if not os.path.isabs(path)}
+            candidates = {
+                source: header for header in sorted(headers) for source in sources_of(header) if source not in tried
+            }
+            wanted = self._likely_definers(view, missing, candidates) | (candidates.keys() & edited)
+            if not wanted or len(tried) > _MOST_SOURCES:
+                break
+            tried |= wanted
+            for source, result in self._compile(view, sorted(wanted)).items():
+                if source in edited or missing & _symbols(result.object)[0]:
+                    linked[source] = result
+        if missing:
+            name = spelling.brief(min(demangle(missing).values()))
+            raise CannotLink(f"it cannot be linked: it uses {name}, which the wheel does not export")
+        if wanted:
+            raise CannotLink(f"it needs over {_MOST_SOURCES} source files that the wheel lacks")
+        return {source: str(result.object) for source, result in linked.items()}
+
+    def _compile(self, view: View, sources: Sequence[str]) -> dict[str, Compiled]:
+        workspace = self._workspace
+        recipe, _ = recipe_for(sources, view, self._wheel, workspace.options, workspace.compiler)
+        with workspace.jobs() as submit:
+            jobs = {source: submit(source, workspace.compiler.compile, recipe, view, source) for source in sources}
+        results = {source: job.result() for source, job in jobs.items()}
+        for source, result in results.items():
+            if not result.object:
+                raise CannotLink(f"it needs {source}, and {why_failed(result, 'that fails')}", error_text(result))
+            if recipe.bridged and llvm.uses_bridge(Path(result.object)):
+                raise CannotLink(f"{source} uses LLVM's containers, and these LLVM headers are too old to run")
+        return results
+
+    def _missing(self, linked: Collection[Compiled], exported: Collection[str]) -> set[str]:
+        """Find the symbols that these objects need, and that neither they, the series nor the wheel give."""
+        defined, needed = set(exported), set()
+        for result in linked:
+            gives, needs = _symbols(result.object)
+            defined |= gives
+            needed |= needs
+        foreign = filterfalse(OF_THE_SYSTEM.fullmatch, needed - defined)
+        return {symbol for symbol in foreign if not self._libraries.symbol(symbol).is_exported}
+
+    def _likely_definers(self, view: View, symbols: Collection[str], candidates: Mapping[str, str]) -> set[str]:
+        """Guess a source for each symbol: one that has every word of its name, as its header does."""
+        if not symbols:
+            return set()
+        words = {
+            source: _words(text) & _words(view.read(header) or b"")
+            for source, header in candidates.items()
+            if (text := view.read(source))
+        }
+        ranked = sorted(words, key=lambda source: os.path.basename(source) in self._in_wheel)
+        guesses = set()
+        for signature in demangle(symbols).values():
+            name = set(_WORD.findall(spelling.brief(signature).rpartition(" for ")[2]))
+            guesses.update([source for source in ranked if name <= words[source]][:1])
+        return guesses
+
+
+@functools.cache
+def _words(text: bytes) -> frozenset[str]:
+    return frozenset(_WORD.findall(text.decode("latin-1")))
+
+
+@functools.cache
+def _symbols(path: str) -> tuple[set[str], set[str]]:
+    """Return the symbols that an object gives to others, and those that it must have from them."""
+    shared = [symbol for symbol in elf.Elf(path).symbols() if symbol.binding != elf.LOCAL]
+    defined = {symbol.name for symbol in shared if symbol.section != elf.UNDEF}
+    return defined, {symbol.name for symbol in shared if symbol.binding == elf.GLOBAL} - defined
+
+
+def link_program(linker: Linker, objects: Collection[str], series: Path | None) -> Path:
+    """Link a test's objects in the linker's folder, behind the library of the series' code if there is one."""
+    test, program = linker.folder / "test.so", linker.folder / "test"
+    options, *libraries = linker.with_wheel
+    if series:
+        libraries.insert(0, str(series))
+    try:
+        linker.run("-shared", "-Wl,-Bsymbolic-functions", *objects, *linker.with_wheel, "-o", str(test))
+        linker.run("-Wl,--allow-shlib-undefined", options, *libraries, str(test), "-o", str(program))
+    except Unavailable as error:
+        raise CannotLink("it cannot be linked", error.problems[0].message.partition("\n")[2]) from None
+    return program
+
+
 class Program:
     """A linked test. It runs at the root of `view`, with the variables that Bazel would set."""
 
     def __init__(self, compiler: Compiler, view: View, path: Path, file_check: str) -> None:
-        self._compiler, self._view, self._path = compiler, view, path
-        self._settings = {
-            "TEST_TMPDIR": path.parent,
-            "TEST_SRCDIR": view.root.parent,
-            "TEST_WORKSPACE": view.root.name,
-            "XLAPATCH_FILECHECK": file_check,
-        }
+        self._compiler, self._root = compiler, view.root
+        self._flag_file = path.with_name("flags")
+        self._command = [
+            "env",
+            *(f"--unset={name}" for name in _OWN_VARIABLES),
+            f"TEST_TMPDIR={path.parent}",
+            f"TEST_SRCDIR={view.root.parent}",
+            f"TEST_WORKSPACE={view.root.name}",
+            f"XLAPATCH_FILECHECK={file_check}",
+            str(path),
+            "--gtest_color=no",
+            "--gtest_brief=0",
+            "--gtest_print_time=1",
+        ]
         self.was_killed = False
 
     def run(self, is_wanted: Callable[[str], bool]) -> tuple[CaseResult, ...]:
@@ -126,9 +248,8 @@ class Program:
         pending = _shard(list(filter(is_wanted, _names_in(listing))))
         results: dict[str, CaseResult] = {}
         while pending:
-            flags = self._path.with_name("flags")
-            flags.write_text(f"--gtest_filter={':'.join(pending)}\n", encoding="utf-8")
-            code, output = self._start(f"--gtest_flagfile={flags}")
+            self._flag_file.write_text(f"--gtest_filter={':'.join(pending)}\n", encoding="utf-8")
+            code, output = self._start(f"--gtest_flagfile={self._flag_file}")
             cases = list(_read_cases(output))
             has_ended = _SUMMARY.search(output)
             if (code != 0 or not has_ended) and not any(case.answer is Answer.FAILS for case in cases):
@@ -143,10 +264,7 @@ class Program:
         return tuple(results.values())
 
     def _start(self, option: str) -> tuple[int | None, str]:
-        command = ["env", *(f"--unset={name}" for name in _OWN_VARIABLES)]
-        command += [f"{name}={value}" for name, value in self._settings.items()]
-        command += [str(self._path), "--gtest_color=no", "--gtest_brief=0", "--gtest_print_time=1", option]
-        code, output = self._compiler.run(command, self._view.root, _RUN_SECONDS)
+        code, output = self._compiler.run([*self._command, option], self._root, _RUN_SECONDS)
         self.was_killed |= code in (None, -9)
         return code, output
 

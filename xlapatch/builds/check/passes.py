@@ -13,7 +13,7 @@ from pathlib import Path
 
 from xlapatch.builds.check.files import error_text, why_failed
 from xlapatch.builds.check.googletest import DRIVER
-from xlapatch.builds.check.workspace import Answer, Library, Workspace, why_not_linkable
+from xlapatch.builds.check.workspace import Answer, Library, Workspace, kept_run, why_not_linkable
 from xlapatch.builds.quick.reach import is_test
 from xlapatch.builds.toolchain import llvm
 from xlapatch.builds.toolchain.views import View
@@ -38,8 +38,9 @@ class PassResult:
     patch: str
     answer: Answer
     why: str = ""
-    missing: str | None = None
     output: str = ""
+    missing: str | None = None
+    """A header that is not at hand."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,10 @@ class PassRun:
                 return f"{path}, in `link`, is not in the checkout"
         return None
 
-    def run(self, library: Library) -> PassResult:
+    def run(self, library: Library | None) -> PassResult:
+        if why := self.refusal(library):
+            return PassResult(self.name, Answer.REFUSED, why)
+        assert library
         try:
             before = [self._object(library, self._workspace.stock, path) for path in self.stock_sources]
             after = [self._object(library, self._workspace.patched, path) for path in self.patched_sources]
@@ -117,7 +121,7 @@ class PassRun:
             name, answer = f"the patched {path}", Answer.FAILS
         if not compiled.object:
             why = why_failed(compiled, f"{name} does not compile")
-            raise _Answered(answer, why, compiled.missing, error_text(compiled))
+            raise _Answered(answer, why, error_text(compiled), compiled.missing)
         for header in sorted(workspace.touched.intersection(compiled.read) - {path}):
             if is_patched and not self._is_new(header):
                 raise _Answered(Answer.REFUSED, f"{name} includes {header}, which the series changes")
@@ -131,27 +135,26 @@ class PassRun:
         stock = self._outputs(library, before, [(case.module, case.executes(case.stock)) for case in cases])
         for output in stock:
             if not output.finished:
-                raise _Answered(Answer.REFUSED, "stock code crashes with this wheel", None, output.shown[-_TAIL:])
+                raise _Answered(Answer.REFUSED, "stock code crashes with this wheel", output.shown[-_TAIL:])
         patched = self._outputs(library, after, [(case.module, case.executes(case.patched)) for case in cases])
         for case, old, new in zip(cases, stock, patched, strict=True):
             if why := shortfall(old, case.stock):
                 if not shortfall(old, case.patched):
                     why += ", so the patch may no longer be needed"
-                raise _Answered(Answer.FAILS, f"{case.name}: with stock XLA {why}", None, old.shown)
+                raise _Answered(Answer.FAILS, f"{case.name}: with stock XLA {why}", old.shown)
             if why := shortfall(new, case.patched):
-                raise _Answered(Answer.FAILS, f"{case.name}: with the patch {why}", None, new.shown)
+                raise _Answered(Answer.FAILS, f"{case.name}: with the patch {why}", new.shown)
             old_numbers, new_numbers = old.sections("device"), new.sections("device")
             if case.same_numbers and (not old_numbers or old_numbers != new_numbers):
                 numbers = f"Stock: {old_numbers}\nPatched: {new_numbers}"
-                raise _Answered(Answer.FAILS, f"{case.name}: the patch changes the numbers", None, numbers)
+                raise _Answered(Answer.FAILS, f"{case.name}: the patch changes the numbers", numbers)
         if not any(shortfall(old, case.patched) for case, old in zip(cases, stock, strict=True)):
             raise _Answered(Answer.FAILS, "stock XLA also does all that the test expects of the patch")
 
     def _outputs(self, library: Library, objects: list[str], calls: list[tuple[str, bool]]) -> list[DriverOutput]:
         """Link a driver of `objects`, and run it for each call: a module, and whether to execute it."""
         wheel, compiler, partitions = library.wheel, self._workspace.compiler, str(self._test.partitions)
-        inputs = (objects, [(path, cache.stamp(path)) for path in wheel.libraries], partitions)
-        kept = [CacheFolder.RUNS.made() / cache.key(inputs, call) for call in calls]
+        kept = [kept_run(wheel, objects, partitions, call) for call in calls]
         if all(path.is_file() for path in kept):
             return [DriverOutput(path.read_text(encoding="utf-8")) for path in kept]
         link = [*library.recipe.linker, *objects, *map(str, wheel.libraries), "-Xlinker", f"-rpath={wheel.root}"]
@@ -162,7 +165,7 @@ class PassRun:
             folder = Path(scratch)
             code, text = compiler.run([*link, "-o", "driver"], folder)
             if code:
-                raise _Answered(Answer.REFUSED, "it does not link with the wheel", None, text[-_TAIL:])
+                raise _Answered(Answer.REFUSED, "it does not link with the wheel", text[-_TAIL:])
             for (module, executes), path in zip(calls, kept, strict=True):
                 (folder / "module.hlo").write_text(module, encoding="utf-8")
                 command = ["env", "-u", "XLA_FLAGS", "./driver", "module.hlo", partitions]

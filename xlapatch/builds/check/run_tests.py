@@ -3,10 +3,10 @@
 The series' code replaces the wheel's by the rules of a quick build. Where those refuse a file, no test is run.
 """
 
+import contextlib
 import hashlib
 import os
 import tempfile
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -14,9 +14,17 @@ from pathlib import Path
 
 from xlapatch.builds.check import build_files
 from xlapatch.builds.check.files import check_file
-from xlapatch.builds.check.googletest import OUTSIDE, CaseResult, Googletest, Program, find_file_check
-from xlapatch.builds.check.link_tests import CannotLink, ObjectFinder, link_program
-from xlapatch.builds.check.workspace import Answer, Library, Workspace, why_not_linkable
+from xlapatch.builds.check.googletest import (
+    OUTSIDE,
+    CannotLink,
+    CaseResult,
+    ObjectFinder,
+    Program,
+    find_file_check,
+    link_program,
+    with_googletest,
+)
+from xlapatch.builds.check.workspace import Answer, Library, Workspace, kept_run, why_not_linkable
 from xlapatch.builds.failure import Failure
 from xlapatch.builds.quick.libraries import Libraries
 from xlapatch.builds.quick.link import PATCHED, Linker
@@ -31,14 +39,12 @@ from xlapatch.carry.blame import touching
 from xlapatch.errors import BadInput, Unavailable
 from xlapatch.manifest.breaks import Breaks
 from xlapatch.source.languages import HEADERS, SOURCES
-from xlapatch.system import cache
-from xlapatch.system.cache import CacheFolder
 from xlapatch.system.folder import FolderTree
 from xlapatch.system.remarks import tell
 from xlapatch.system.store import Format
 
 
-@dataclass(frozen=True)
+@dataclass
 class XlaTestResult:
     """One file of tests."""
 
@@ -47,15 +53,6 @@ class XlaTestResult:
     why: str = ""
     output: str = ""
     cases: tuple[CaseResult, ...] = ()
-
-
-@dataclass(frozen=True)
-class XlaTests:
-    files: Sequence[XlaTestResult]
-    stale_breaks: Sequence[str]
-    """A sentence for each pattern of `breaks` that breaks nothing."""
-    picked_nothing: bool
-    """Whether tests were named or filtered, and none of them ran."""
 
 
 _RESULT = Format(XlaTestResult)
@@ -95,7 +92,7 @@ def _named_files(name: str, view: View) -> list[str]:
     return files
 
 
-def run_tests(
+def run_chosen(
     workspace: Workspace, code: ChangedCode, library: Library | None, tests: dict[str, bool], picks: Sequence[str]
 ) -> list[XlaTestResult]:
     """Run the files that `choose_tests` gave. `picks` are the patterns of -k."""
@@ -115,27 +112,31 @@ def run_tests(
     try:
         library = library and replace(library, match=compare(library.wheel, stock))
         if why := why_not_linkable(library):
-            raise Unavailable(why, "")
+            raise Unavailable(why)
         assert library
         return results + _Runner(workspace, code, library, picks).run(runnable)
     except Unavailable as error:
-        problem = error.problems[0]
-        return results + [XlaTestResult(test, Answer.UNCHECKED, problem.message, problem.hint) for test in runnable]
+        return results + [_unchecked(test, error) for test in runnable]
+
+
+def _unchecked(test: str, error: Unavailable) -> XlaTestResult:
+    problem = error.problems[0]
+    return XlaTestResult(test, Answer.UNCHECKED, problem.message, problem.hint)
 
 
 class _Runner:
     def __init__(self, workspace: Workspace, code: ChangedCode, library: Library, picks: Sequence[str]) -> None:
-        googletest = Googletest(workspace.patched, workspace.options.includes)
+        options, common = with_googletest(workspace.options, workspace.patched)
         self._scratch = workspace.patched.root.parent
-        self._code, self._library, self._picks = code, library, picks
-        self._workspace = replace(workspace, options=googletest.added_to(workspace.options))
+        self._code, self._wheel, self._recipe, self._picks = code, library.wheel, library.recipe, picks
+        self._workspace = replace(workspace, options=options)
         self._libraries = Libraries(library.wheel.libraries)
-        self._finder = ObjectFinder(self._workspace, library.wheel, self._libraries, googletest.sources)
+        self._finder = ObjectFinder(self._workspace, library.wheel, self._libraries, common)
         self._file_check = ""
 
     def run(self, tests: Sequence[str]) -> list[XlaTestResult]:
         workspace, view = self._workspace, self._workspace.patched
-        recipe, _ = recipe_for(tests, view, self._library.wheel, workspace.options, workspace.compiler)
+        recipe, _ = recipe_for(tests, view, self._wheel, workspace.options, workspace.compiler)
         read = {path for test in tests for path in workspace.compiler.scan(recipe, view, test).read}
         replacements = self._replace(read)
         if isinstance(replacements, Failure):
@@ -154,12 +155,15 @@ class _Runner:
             try:
                 programs[file.path] = self._finder.objects(view, file.path, exported, edited)
             except CannotLink as error:
-                results.append(XlaTestResult(file.path, Answer.UNCHECKED, error.why, error.output))
+                results.append(_unchecked(file.path, error))
         if any(source.endswith("/filecheck.cc") for objects in programs.values() for source in objects):
-            self._file_check = find_file_check(self._library.wheel)
+            self._file_check = find_file_check(self._wheel)
         with workspace.jobs() as submit:
             runs = [submit(test, self._run_one, test, view, objects, series) for test, objects in programs.items()]
-        return results + [self._against_stock(run.result()) for run in runs]
+        for run in runs:
+            results.append(run.result())
+            self._excuse_stock_failures(run.result())
+        return results
 
     def _replace(self, read: Collection[str]) -> dict[str, Replacement] | Failure:
         """Compile the series' files as a quick build does. Raises Unavailable if that would refuse one."""
@@ -175,12 +179,13 @@ class _Runner:
         try:
             if files.refused:
                 raise Unbuildable(files.refused)
-            replacer = Replacer(code, files, self._library.wheel, workspace.options, self._scratch, workspace.compiler)
+            replacer = Replacer(code, files, self._wheel, workspace.options, self._scratch, workspace.compiler)
             replaced = replacer.run(workspace.progress)
         except Unbuildable as refusal:
             path, why = min(refusal.reasons.items())
+            why = why.replace("--max-includers is", "the limit for tests is")  # Only `build` has that option.
             whose = ", ".join(touching(code.outcomes, path)) or "the series"
-            raise Unavailable(f"{whose} cannot be linked in: {path} {why}", "") from None
+            raise Unavailable(f"{whose} cannot be linked in: {path} {why}") from None
         if isinstance(replaced, Failure):
             return replaced
         return replaced.replacements
@@ -192,44 +197,35 @@ class _Runner:
         return [(name, os.environ[name]) for name in sorted(names)]
 
     def _linker(self) -> Linker:
-        return Linker(self._library.recipe, self._library.wheel, Path(tempfile.mkdtemp(dir=self._scratch)))
+        return Linker(self._recipe, self._wheel, Path(tempfile.mkdtemp(dir=self._scratch)))
 
-    def _against_stock(self, result: XlaTestResult) -> XlaTestResult:
+    def _excuse_stock_failures(self, result: XlaTestResult) -> None:
         """Run the failures again, from the stock file on stock code. So a test that the series adds must pass."""
-        failed = [case.name for case in result.cases if case.answer is Answer.FAILS]
+        failed = {case.name: case for case in result.cases if case.answer is Answer.FAILS}
         stock = self._workspace.stock
-        if not failed or stock.read(result.path) is None:
-            return result
-        try:
-            again = self._run_one(result.path, stock, self._finder.objects(stock, result.path), None, failed)
-        except CannotLink:
-            return result
-        excused = {case.name for case in again.cases if case.answer is Answer.FAILS}.intersection(failed)
-        cases = {case.name: case for case in result.cases}
-        cases |= {name: replace(cases[name], answer=Answer.FAILS_ON_STOCK) for name in excused}
-        return replace(result, cases=tuple(cases.values()))
+        if failed and stock.read(result.path) is not None:
+            with contextlib.suppress(CannotLink):
+                objects = self._finder.objects(stock, result.path)
+                for case in self._run_one(result.path, stock, objects, None, list(failed)).cases:
+                    if case.answer is Answer.FAILS and case.name in failed:
+                        failed[case.name].answer = Answer.FAILS_ON_STOCK
 
     def _run_one(
         self, test: str, view: View, objects: dict[str, str], series: Path | None, only: Collection[str] = (OUTSIDE,)
     ) -> XlaTestResult:
-        """Link and run a file's tests, or recall their results. `only` names the tests, unless it has OUTSIDE."""
-        inputs = [
-            *objects.values(),
-            self._file_check,
-            self._code.source.commit,
-        ]  # A test may read any file of the checkout.
+        """Link and run a file's tests, or recall their results. `only` names the tests; with OUTSIDE, all are run."""
+        source = self._code.source  # A test may read any file of the checkout.
+        inputs = [*objects.values(), self._file_check, source.commit]
         if series:
-            inputs += [self._code.source.digest, hashlib.sha256(series.read_bytes()).hexdigest()]
-        stamps = [(path, cache.stamp(path)) for path in self._library.wheel.libraries]
-        kept = CacheFolder.RUNS.made() / f"{cache.key(inputs, stamps, self._variables(), self._picks, only)}.json"
+            inputs += [source.digest, hashlib.sha256(series.read_bytes()).hexdigest()]
+        kept = kept_run(self._wheel, inputs, self._variables(), self._picks, only)
         if known := _RESULT.recall(kept):
             return known
         try:
-            program = Program(
-                self._workspace.compiler, view, link_program(self._linker(), objects.values(), series), self._file_check
-            )
+            linked = link_program(self._linker(), objects.values(), series)
         except CannotLink as error:
-            return XlaTestResult(test, Answer.UNCHECKED, error.why, error.output)
+            return _unchecked(test, error)
+        program = Program(self._workspace.compiler, view, linked, self._file_check)
         cases = program.run(lambda name: _is_picked(name, self._picks) and (OUTSIDE in only or name in only))
         result = XlaTestResult(test, Answer.PASSES, cases=cases)
         if not program.was_killed:
@@ -241,33 +237,31 @@ def _is_picked(name: str, picks: Sequence[str]) -> bool:
     return not picks or any(fnmatchcase(name, f"*{pick}*") for pick in picks)
 
 
-def judge(results: Sequence[XlaTestResult], breaks: Breaks, *, is_narrowed: bool) -> XlaTests:
-    """Hold the results to `breaks`. `is_narrowed` says that paths or patterns chose the tests."""
-    files = sorted((_judged(result, breaks) for result in results), key=lambda file: file.path)
-    cases = (
-        case for file in files for case in file.cases if case.answer not in (Answer.SKIPPED, Answer.FAILS_ON_STOCK)
-    )
-    failed = {case.name: case.answer is not Answer.PASSES for case in cases}
-    is_narrowed = is_narrowed or bool(os.environ.get("GTEST_FILTER") or os.environ.get("GTEST_TOTAL_SHARDS"))
-    ran_all = not is_narrowed and all(file.cases or file.answer is Answer.SKIPPED for file in files)
-    return XlaTests(files, breaks.stale(failed, ran_all=ran_all), is_narrowed and not failed)
+def judge(results: Sequence[XlaTestResult], breaks: Breaks, *, is_narrowed: bool) -> tuple[list[str], bool]:
+    """Give each file that was run its answer. A failure that a patch is meant to cause does not count against it.
+
+    `is_narrowed` says that paths or patterns chose the tests. Return a sentence for each pattern of `breaks` that
+    breaks nothing, and whether such a choice left no test to run.
+    """
+    failed = {}
+    for result in results:
+        for case in result.cases:
+            if case.answer in (Answer.PASSES, Answer.FAILS):
+                failed[case.name] = case.answer is Answer.FAILS
+            if case.answer is Answer.FAILS and (patch := breaks.patch_for(case.name)):
+                case.answer, case.broken_by = Answer.BROKEN, patch
+        if result.answer is Answer.PASSES:
+            result.answer, result.why = _answer_for({case.answer for case in result.cases})
+    is_narrowed = is_narrowed or any(map(os.environ.get, ("GTEST_FILTER", "GTEST_TOTAL_SHARDS")))
+    ran_all = not is_narrowed and all(result.cases or result.answer is Answer.SKIPPED for result in results)
+    return breaks.stale(failed, ran_all=ran_all), is_narrowed and not failed
 
 
-def _judged(result: XlaTestResult, breaks: Breaks) -> XlaTestResult:
-    """Give a file that was run its answer. A failure that a patch is meant to cause does not count against it."""
-    if result.answer is not Answer.PASSES:
-        return result
-    cases = []
-    for case in result.cases:
-        if case.answer is Answer.FAILS and (patch := breaks.patch_for(case.name)):
-            case = replace(case, answer=Answer.BROKEN, broken_by=patch)
-        cases.append(case)
-    counts = Counter(case.answer for case in cases)
-    result = replace(result, cases=tuple(cases))
-    if counts[Answer.FAILS]:
-        return replace(result, answer=Answer.FAILS)
-    if counts[Answer.PASSES] or counts[Answer.BROKEN]:
-        return result
-    if counts[Answer.FAILS_ON_STOCK]:
-        return replace(result, answer=Answer.UNCHECKED, why="it fails on stock code too")
-    return replace(result, answer=Answer.SKIPPED, why="none of its tests ran")
+def _answer_for(cases: set[Answer]) -> tuple[Answer, str]:
+    if Answer.FAILS in cases:
+        return Answer.FAILS, ""
+    if cases & {Answer.PASSES, Answer.BROKEN}:
+        return Answer.PASSES, ""
+    if Answer.FAILS_ON_STOCK in cases:
+        return Answer.UNCHECKED, "it fails on stock code too"
+    return Answer.SKIPPED, "none of its tests ran"

@@ -6,6 +6,7 @@ from concurrent.futures import Future, as_completed
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import Any
 
 from xlapatch.builds.toolchain.compiler import Compiler, Progress, workers
@@ -14,6 +15,8 @@ from xlapatch.builds.toolchain.views import View
 from xlapatch.builds.toolchain.wheel import Match, Wheel
 from xlapatch.carry.verdicts import CarriedPatch
 from xlapatch.errors import Problem
+from xlapatch.system import cache
+from xlapatch.system.cache import CacheFolder
 
 
 class Answer(StrEnum):
@@ -39,6 +42,8 @@ class Workspace:
     outcomes: Sequence[CarriedPatch]
     touched: frozenset[str]
     """The files that the series writes or deletes."""
+    day: str | None
+    """The date of the checkout's commit, by which a nightly wheel is chosen."""
 
     @contextmanager
     def jobs(self) -> Iterator[Callable[..., "Future[Any]"]]:
@@ -67,6 +72,10 @@ class Library:
     lacking: Sequence[Problem]
     """The headers that could not be downloaded."""
 
+    def recipe_of(self, path: str) -> Recipe:
+        """All files get the same flags, unlike those of a compile_commands.json."""
+        return self.recipe
+
 
 def why_not_linkable(library: Library | None) -> str | None:
     """Say why no code of the checkout's may be linked with the wheel."""
@@ -77,3 +86,8 @@ def why_not_linkable(library: Library | None) -> str | None:
     if not library.match.compared:
         return "the wheel has none of the checkout's headers"
     return None
+
+
+def kept_run(wheel: Wheel, *inputs: object) -> Path:
+    """Name the cache's file for the result of a program that is linked with `wheel`, and depends on `inputs`."""
+    return CacheFolder.RUNS.path / cache.key([(path, cache.stamp(path)) for path in wheel.libraries], inputs)

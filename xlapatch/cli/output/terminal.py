@@ -60,9 +60,12 @@ def heading(text: str) -> None:
     say(text, style="bold")
 
 
-def quote(text: str) -> None:
+def quote(text: str, most_lines: int | None = None) -> None:
     """Print another program's output, indented and unwrapped, between blank lines."""
-    print("", *(f"  {printable(line)}".rstrip() for line in text.strip("\n").split("\n")), "", sep="\n")
+    print()
+    for line in text.strip("\n").split("\n")[:most_lines]:
+        print(f"  {printable(line)}".rstrip())
+    print()
 
 
 def count(number: int, noun: str) -> str:
