@@ -193,5 +193,6 @@ def _unexpected(error: Exception) -> Internal:
 def _fail(args: argparse.Namespace, error: XlapatchError) -> int:
     terminal.show_problems(error.problems, "error")
     if getattr(args, "json", False):
-        terminal.show_error_json(error)
+        items = [{key: secrets.hide(text) for key, text in item.items()} for item in error.json_for(error.problems)]
+        terminal.print_json({"exit": error.exit_code, "errors": items})
     return error.exit_code

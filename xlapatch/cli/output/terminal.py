@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO
 
-from xlapatch.errors import Problem, XlapatchError
+from xlapatch.errors import Problem
 from xlapatch.system.secrets import hide
 from xlapatch.system.store import plain
 
@@ -146,11 +146,6 @@ def show_rule_update(update: "RuleUpdate", *, dry_run: bool) -> None:
     for problem in update.left:
         say(f"{problem}.", indent=2, hang=2, style="yellow")
         say(problem.hint, indent=4)
-
-
-def show_error_json(error: XlapatchError) -> None:
-    items = error.json_for(error.problems)
-    print_json({"exit": error.exit_code, "errors": [{key: hide(text) for key, text in item.items()} for item in items]})
 
 
 def can_draw_bar() -> bool:

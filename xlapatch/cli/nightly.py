@@ -1,38 +1,66 @@
-"""The night's report: what it says, and that as JSON, Markdown, JUnit XML and a page.
+"""Try the series on today's upstream, test it, and write a report.
 
-It is read in the morning, so it opens with the night's state, the next command, and how far the series carries.
+The stages are fetch, status, flags, apply, check, quick-build, quick-test,
+build, install, test and report. It works in checkouts of its own, and changes
+none of your files. A call without `fetch` takes up the last run in DIR, perhaps
+from another machine; a run that was killed goes on where it stopped.
 """
 
+import argparse
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-from xlapatch.automation import night as names
-from xlapatch.automation.night import QUICK_BUILD, QUICK_TEST, STAGES, Night, NightlyFolder, StageState
+from xlapatch.automation.night import (
+    JUNIT,
+    LOGS,
+    PAGE,
+    PLUGIN,
+    QUICK_BUILD,
+    QUICK_TEST,
+    QUICK_TESTS,
+    REBASE_DIFF,
+    REPORT,
+    STAGES,
+    STATUS_PAGE,
+    SUMMARY,
+    TEST_FOLDERS,
+    TESTS,
+    WHEELS,
+    Night,
+    NightlyFolder,
+    StageState,
+)
+from xlapatch.automation.nightly import run_night
+from xlapatch.automation.stages import COMMANDS, NightlyOptions
 from xlapatch.carry.revisions import CommitInfo
 from xlapatch.carry.verdicts import Verdict
+from xlapatch.cli import options
 from xlapatch.cli.output import junit, markup
-from xlapatch.cli.output.tables import commit_line
-from xlapatch.cli.output.terminal import SCHEMA, command_line, tidy_path
+from xlapatch.cli.output.tables import Row, colour_of, commit_line, table
+from xlapatch.cli.output.terminal import SCHEMA, command_line, print_json, say, suggest, tidy_path
+from xlapatch.errors import BadInput, did_you_mean
 from xlapatch.system.folder import replace_file
 from xlapatch.system.store import plain
 
-Repeated = Callable[[str], list[str]]
-"""Gives the options of this call that a suggested command needs too."""
+EXAMPLE = """xlapatch nightly --out night --follow wheel
+  xlapatch nightly --out night --stages build --with build='--backend cuda'"""
 _MOST_FINDINGS = 10
 _NIGHTS_SHOWN = 14
 _FOLLOWS = {"jax": "the XLA that JAX pins", "wheel": "the newest wheel", "xla": "XLA's tip", "base": "the series' base"}
 _FILES = {
-    names.STATUS_PAGE: "Each patch in full, with both sides of any conflict",
-    names.REBASE_DIFF: "The rebased manifest and patches, for git apply",
-    names.WHEELS: "The wheels, their record and Bazel's log",
-    names.TESTS: "The HLO and the logs of the tests",
-    names.PLUGIN: "The quick build, its record and its log",
-    names.QUICK_TESTS: "The HLO and the logs of the tests on the quick build",
+    STATUS_PAGE: "Each patch in full, with both sides of any conflict",
+    REBASE_DIFF: "The rebased manifest and patches, for git apply",
+    WHEELS: "The wheels, their record and Bazel's log",
+    TESTS: "The HLO and the logs of the tests",
+    PLUGIN: "The quick build, its record and its log",
+    QUICK_TESTS: "The HLO and the logs of the tests on the quick build",
 }
 _BISECTED = {"check": [], QUICK_TEST: ["--quick", "--backend", "cuda"]}
 """The options of `bisect` that repeat a stage. It does not run XLA's own tests."""
@@ -46,6 +74,87 @@ _TROUBLES = {
     StageState.ATTENTION: "The {} stage needs a person",
     StageState.UNAVAILABLE: "The {} stage cannot run here",
 }
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="for the reports, logs, wheels and history")
+    follow_help = "the XLA that JAX pins, the newest wheel's, XLA's tracked branch, or the series' base (default: jax)"
+    add("--follow", choices=_FOLLOWS, default="jax", help=follow_help)
+    add("--stages", default=",".join(STAGES), metavar="A,B", help="run only these (default: all)")
+    with_help = "more options for that stage's command"
+    add("--with", dest="more", metavar="STAGE=ARGS", help=with_help, action="append", default=[])
+    options.add_json(parser)
+
+    add = parser.add_argument_group("what the night is built on").add_argument
+    add("--wheel", metavar="SPEC", help="the TensorFlow wheel, or the package of nightlies; default: check.wheel's")
+    add("--jax-ref", metavar="REF", help="default: JAX's main branch; with --follow base, the manifest's jax.ref")
+
+    add = parser.add_argument_group("running unattended").add_argument
+    add("--expect", metavar="A,B", help="stages that other calls will run; the report fails if one has not begun")
+    add("--time-limit", metavar="STAGE=T", help="such as build=5h", action="append", default=[])
+    add("--retries", type=int, choices=range(10), default=3, metavar="N", help="when the network fails (default: 3)")
+    add("--retry-wait", type=options.duration, default=30, metavar="T", help="doubled each time (default: 30s)")
+    add("--keep", type=options.positive, default=7, metavar="N", help="runs whose logs and wheels stay (default: 7)")
+    add("--restart", action="store_true", help="begin a new run even if the last one is unfinished or damaged")
+
+    options.add_selection(parser)
+    places = parser.add_argument_group(options.PLACES)
+    options.add_workspace(places)
+    places.add_argument("--jax", type=Path, metavar="DIR", help="a clone of JAX to borrow from; default: ../jax")
+
+
+def run(args: argparse.Namespace) -> int:
+    chosen = _options(args)
+    out = args.out.resolve()
+    folder, code = run_night(options.workspace(args), out, chosen, partial(_publish, args))
+    report = NightReport(folder, out, args)
+    if args.json:
+        print_json(report.as_json() | {"exit": code})
+        return code
+    _show(report)
+    if "report" in chosen.stages:
+        say(f"The report is {tidy_path(out / PAGE)}")
+    else:
+        say(f"The logs are in {tidy_path(folder.of(report.night))}")
+    return code
+
+
+def _options(args: argparse.Namespace) -> NightlyOptions:
+    more: dict[str, list[str]] = {}
+    limits = {}
+    try:
+        for given in args.more:
+            name, _, words = given.partition("=")
+            more.setdefault(_stage(name, COMMANDS), []).extend(shlex.split(words))
+        for given in args.time_limit:
+            name, _, time = given.partition("=")
+            limits[_stage(name, STAGES[:-1])] = options.duration(time)
+    except (ValueError, argparse.ArgumentTypeError) as error:
+        raise BadInput(str(error), "Write them as --with build='--backend cuda' and --time-limit build=5h.") from None
+    return NightlyOptions(
+        stages=_stages(args.stages),
+        follows=args.follow,
+        jax_ref=args.jax_ref,
+        more=more,
+        limits=limits,
+        retries=args.retries,
+        retry_wait=args.retry_wait,
+        keep=args.keep,
+        restart=args.restart,
+        expected=_stages(args.expect or "fetch"),
+        wheel=args.wheel,
+    )
+
+
+def _stages(text: str) -> list[str]:
+    return [_stage(name.strip(), STAGES) for name in text.split(",")]
+
+
+def _stage(name: str, known: Collection[str]) -> str:
+    if name not in known:
+        raise BadInput(f"'{name}' is no stage here", did_you_mean(name, known))
+    return name
 
 
 @dataclass(frozen=True)
@@ -73,9 +182,12 @@ class NightChange:
 
 
 class NightReport:
-    """The report on the last night in `folder`. Its links are relative to `at`, where it will lie."""
+    """The report on the last night in `folder`. Its links are relative to `at`, where it will lie.
 
-    def __init__(self, folder: NightlyFolder, at: Path, repeated: Repeated) -> None:
+    It is read in the morning, so it opens with the night's state, the next command, and how far the series carries.
+    """
+
+    def __init__(self, folder: NightlyFolder, at: Path, args: argparse.Namespace) -> None:
         self.folder = folder
         self._at = at
         *self._earlier, night = folder.nights
@@ -91,7 +203,7 @@ class NightReport:
         self.headline = self._headline(worst)
         self.next_command = self._next_command(worst)
         if self.next_command:
-            self.next_command += repeated(self.next_command[0])
+            self.next_command += _repeated(args, self.next_command[0])
         self.files = {link: what for name, what in _FILES.items() if (link := self.link(name))}
 
     def _judge(self) -> tuple[StageState, list[str]]:
@@ -143,8 +255,10 @@ class NightReport:
         if self.state is StageState.ATTENTION:
             return ["flags", "--upstream", commit, "--fetch"]
         if self.state is StageState.FAILED and worst[0] in _BISECTED and not night.failed_xla_tests:
-            passed = [old.xla for old in self._earlier if old.stages[worst[0]].state is StageState.PASSED]
-            good = passed[-1].commit if passed and passed[-1] else night.base
+            good = night.base
+            for old in self._earlier:
+                if old.xla and old.stages[worst[0]].state is StageState.PASSED:
+                    good = old.xla.commit
             if not commit.startswith(good):
                 return ["bisect", "--good", good[:12], "--bad", commit[:12], *_BISECTED[worst[0]]]
         unproven = (name for name in night.expected if night.stages[name].state is not StageState.PASSED)
@@ -194,8 +308,9 @@ class NightReport:
                 yield NightChange("patch", name, verdict, None)
         for last in self._earlier[-1:]:
             for name in STAGES[:-1]:
-                if last.stages[name].state != night.stages[name].state:
-                    yield NightChange("stage", name, last.stages[name].state, night.stages[name].state)
+                was, state = last.stages[name].state, night.stages[name].state
+                if was != state:
+                    yield NightChange("stage", name, was, state)
         for stage, suffix in (("check", " of XLA's"), (QUICK_TEST, " of the quick build"), ("test", "")):
             if last := self._last_answer(stage):
                 failed, fails = last.failures(stage), night.failures(stage)
@@ -213,7 +328,7 @@ class NightReport:
     def as_json(self) -> dict[str, object]:
         stages = {}
         for name, stage in self.night.stages.items():
-            stages[name] = {**plain(stage), "log": self.link(f"{names.LOGS}/{name}.log")}
+            stages[name] = {**plain(stage), "log": self.link(f"{LOGS}/{name}.log")}
         return {
             "schema": SCHEMA,
             "state": self.state,
@@ -227,18 +342,49 @@ class NightReport:
         }
 
 
-def publish(folder: NightlyFolder, repeated: Repeated) -> None:
+def _repeated(args: argparse.Namespace, command: str) -> list[str]:
+    """List the options that `command` needs to mean the same series. Those of --with may hold secrets, and stay out."""
+    words = options.repeated(args)
+    if command in ("nightly", "bisect"):
+        for name in ("only", "skip", "enable"):
+            if patches := getattr(args, name):
+                words += [f"--{name}", ",".join(patches)]
+    return words
+
+
+def _show(report: NightReport) -> None:
+    say(report.headline, style=colour_of(report.state))
+    if report.next_command:
+        suggest(*report.next_command)
+    if report.reach:
+        say(report.reach)
+    print()
+    for change in report.news:
+        if change.responsible:
+            say(f"{change.line}: {commit_line(change.responsible)}", hang=2)
+        else:
+            say(f"{change.line}.", hang=2)
+    if report.news:
+        print()
+    rows = [Row(name, stage.state, [stage.summary, *stage.findings[:3]]) for name, stage in report.ran.items()]
+    table(rows, Row("STAGE", "STATE", ["RESULT"]))
+    if report.not_run:
+        say(report.not_run)
+    print()
+
+
+def _publish(args: argparse.Namespace, folder: NightlyFolder) -> None:
     """Write the reports at the top of `folder`, and again in the run's own folder, where they outlast the night."""
     for place in (folder.of(folder.nights[-1]), folder.path):
-        report = NightReport(folder, place, repeated)
+        report = NightReport(folder, place, args)
         texts = {
-            names.PAGE: _page(report),
-            names.SUMMARY: "\n".join([*_markdown_opening(report), *_markdown_stages(report)]),
-            names.REPORT: json.dumps(report.as_json(), indent=2, default=plain),
+            PAGE: _page(report),
+            SUMMARY: "\n".join([*_markdown_opening(report), *_markdown_stages(report)]),
+            REPORT: json.dumps(report.as_json(), indent=2, default=plain),
         }
         for name, text in texts.items():
             replace_file(place / name, f"{text}\n".encode(errors="backslashreplace"))
-        replace_file(place / names.JUNIT, _junit(report))
+        replace_file(place / JUNIT, _junit(report))
 
 
 def _page(report: NightReport) -> str:
@@ -246,8 +392,10 @@ def _page(report: NightReport) -> str:
     verdicts = [{patch.name: patch.verdict for patch in night.patches} for night in nights]
     latest = next(filter(None, reversed(verdicts)), {})
     history = {name: [known.get(name, StageState.NOT_RUN) for known in verdicts] for name in latest}
-    values = {"report": report, "night": report.night, "nights": nights, "history": history}
-    return markup.page("nightly/page.html", next_command=command_line(*report.next_command), **values)
+    command = command_line(*report.next_command)
+    return markup.page(
+        "output/nightly.html", report=report, night=report.night, nights=nights, history=history, next_command=command
+    )
 
 
 def _markdown_opening(report: NightReport) -> Iterator[str]:
@@ -324,7 +472,7 @@ def _junit(report: NightReport) -> bytes:
         patches.append(junit.JunitCase(patch.name, tag, text))
     changes = {"since the last run": "; ".join(change.line for change in report.changes)}
     suites = [junit.suite("xlapatch.stages", stages, changes), junit.suite("xlapatch.patches", patches, {})]
-    for name, tests in names.TEST_FOLDERS.items():
+    for name, tests in TEST_FOLDERS.items():
         if night.stages[name].state.is_answer:
             with contextlib.suppress(OSError, ElementTree.ParseError):
                 root = ElementTree.parse(report.folder.of(night) / f"{tests}.xml").getroot()
