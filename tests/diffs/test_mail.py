@@ -92,6 +92,8 @@ def test_rewording_keeps_the_bytes_of_the_lines_that_did_not_change():
     [
         write_mail(Origin("[XLA] Zoë's tiles", "Why.\n\nAcked-by: B <b@invalid>", *PEOPLE[1], "1700000000 +0100")),
         b"From: <r@invalid>\nSubject: [PATCH] A long\n title\n\nFrom: Ada <ada@invalid>\n\nWhy.\n---\nv2\n---\n",
+        b"From: A <a@invalid>\nSubject: T\nContent-Type: text/plain; charset=ISO-8859-1\n"
+        b"Content-Transfer-Encoding: quoted-printable\n\nCaf=E9\n---\n",
         b"From: a@invalid (Ada)\nSubject: T\nContent-Type: text/plain; charset=ISO-8859-1\n\nCaf\xe9\n> --- a/f\n---\n",
     ],
 )

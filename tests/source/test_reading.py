@@ -69,6 +69,11 @@ def test_a_type_before_a_name_in_capitals_is_not_itself_declared():
     assert [len(source.declarations(name)) for name in (b"Count", b"LIMIT", b"value")] == [0, 1, 1]
 
 
+@pytest.mark.parametrize("pointer", [b"Shape* shape", b"Shape *shape", b"const Shape &shape"])
+def test_a_pointer_is_declared_on_whichever_side_its_sign_stands(pointer):
+    assert source_of(pointer + b";\nint size = count * shape;\n").identities(b"shape").total() == 1
+
+
 PIECES = (
     *(b"namespace a {\n", b"\n}", b"class ", b"enum ", b"message ", b"reserved ", b"case ", b"#define ", b"using "),
     *(b"template <", b"load(", b'R"(', b"/*", b"\n#if ", b"\n#else", b"int ", b"->", b"::", b" = ", b"\r\n", b"\xff"),
@@ -80,6 +85,10 @@ PIECES = (
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map(b"".join), st.sampled_from(["a.cc", "a.proto", "BUILD"]))
 def test_any_text_is_read_and_all_that_is_found_is_on_one_of_its_lines(text, path):
     source, lines = source_of(text, Language.of(path)), range(text.count(b"\n") + 1)
-    found = [*definitions(source, path, [lines]), *source.references({b"a"}, [lines]), *source.cpp.declarations(b"a")]
+    found = [
+        *definitions(source, path, (lines,)),
+        *source.references(frozenset([b"a"]), (lines,)),
+        *source.cpp.declarations(b"a"),
+    ]
     assert all(item.line in lines for item in found)
     assert len(address_of(text, lines[-1], 2)) <= len(text)

@@ -25,7 +25,7 @@ from xlapatch.source.languages import Language
 from xlapatch.source.namesakes import doubt_about
 from xlapatch.source.outline import Address, address_of, heads_like, indent_of, is_surrounding, script_addresses
 from xlapatch.source.statements import Statement, statements
-from xlapatch.source.tokens import WORD, certain_words, opening_before
+from xlapatch.source.tokens import WORD, certain_words, is_in_prose
 from xlapatch.system.memo import remembered, remembered_within
 
 Statements = Sequence[Statement]
@@ -102,7 +102,7 @@ class EditProof:
 
     def _is_code(self, text: bytes, index: int) -> bool:
         """Return True unless line `index` starts inside a comment or a string."""
-        return opening_before(self._language, text, _offsets(text)[index]) is None
+        return not is_in_prose(self._language, text, _offsets(text)[index])
 
     def _widen(self, text: bytes, start: int, end: int) -> tuple[int, int]:
         """Widen a range of lines to whole definitions: at each end, to a blank line above one that is not indented."""

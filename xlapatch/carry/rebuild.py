@@ -12,10 +12,9 @@ from xlapatch.carry.merge import merge
 from xlapatch.carry.revisions import Revisions
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import RebuiltChange, RebuiltPatch
-from xlapatch.diffs.binary import apply_payload
 from xlapatch.diffs.model import REMOVED, FileDiff, Leniency, Patch
 from xlapatch.diffs.paths import strip_paths
-from xlapatch.diffs.place import Misfit, Placed, place, place_checked
+from xlapatch.diffs.place import Misfit, Placed, apply_payload, place, place_checked
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.manifest.schema import Entry
 from xlapatch.repo.objects import CommitTree

@@ -64,6 +64,8 @@ class Carrier:
         """The earlier patches that are off or did not carry."""
         self._left_out: list[RebuiltPatch] = []
         """The earlier patches that are meant not to be in the target: those that are off, or that upstream took."""
+        self._carried: list[RebuiltPatch] = []
+        """The earlier patches that the target has been given."""
         self._at_base = TargetTree(revisions.base, None)
         self._unstacked: list[Change] = []
         """The earlier patches that are on, and that `_at_base` does not have yet. Only a conflict needs them there."""
@@ -101,7 +103,9 @@ class Carrier:
             return result
         from xlapatch.carry.checks.result import check_result  # Here, since it would slow `apply` at the base.
 
-        return check_result(written, result, target_tree, self._revisions.base, self._left_out, may_rewrite=may_rewrite)
+        return check_result(
+            written, result, target_tree, self._revisions.base, self._left_out, self._carried, may_rewrite=may_rewrite
+        )
 
     def _is_base(self, target_tree: TargetTree) -> bool:
         if histories := target_tree.histories:
@@ -129,6 +133,7 @@ class Carrier:
         if verdict is not Verdict.OFF:
             self._unstacked.append(carried.original)
         if verdict.carries:
+            self._carried.append(carried.written)
             self._target_tree_for(carried.written).accept(carried.original, carried.change)
         elif verdict is not Verdict.UPSTREAMED:
             self._absent.append(carried)

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from operator import itemgetter
 
 from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, FileDiff, Hunk, Leniency
 from xlapatch.diffs.unwrap import FROM_THE_SOURCE, NO_BREAK_SPACE
@@ -12,7 +11,6 @@ from xlapatch.system import limits
 _HEADER = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _BLANK = (b"\n", b"\r\n")
 _NO_NEWLINE = ord("\\")
-_LONGEST_REGULAR = 2000  # So that many hunks with huge counts cannot take quadratic time.
 _TAB = ord("\t")
 # What diff programs, `git log` and Markdown put straight after a hunk. Any other line there may be the rest of one.
 _AFTER_A_HUNK = re.compile(
@@ -92,12 +90,7 @@ def _read_hunk(cursor: Cursor, diff: FileDiff) -> Hunk:
     line_number = cursor.line_number
     heading = cursor.take()[header.end() :].strip()
     old_start, old_count, new_start, new_count = (int(number or 1) for number in header.groups())
-    old_short = new_short = 0  # How many lines the header counts and the body lacks.
-    body = _take_regular_body(cursor, old_count, new_count)
-    if not body:
-        body = _read_body(cursor, old_count, new_count, diff.from_git)
-        old_short = old_count - sum(line[0] != ADDED for line in body)
-        new_short = new_count - sum(line[0] != REMOVED for line in body)
+    body, old_short, new_short = _read_body(cursor, old_count, new_count, diff.from_git)
 
     is_short = max(old_short, new_short) > 0
     stray = 0
@@ -117,24 +110,8 @@ def _read_hunk(cursor: Cursor, diff: FileDiff) -> Hunk:
     return hunk
 
 
-def _take_regular_body(cursor: Cursor, old_count: int, new_count: int) -> list[bytes]:
-    """Take a hunk's lines at once if they are just as a diff program writes them. Otherwise take none."""
-    ahead = cursor.lines[cursor.index : cursor.index + min(old_count + new_count + 1, _LONGEST_REGULAR)]
-    tags = bytes(map(itemgetter(0), ahead))
-    size = len(tags) - len(tags.lstrip(b" +-"))
-    if size and ahead[size - 1] == b"-- \n" and tags[size : size + 1].isdigit():  # git's signature and version.
-        size -= 1
-    elif tags[size : size + 1] not in (b"@", b"d"):
-        return []
-    body, counts = ahead[:size], (size - tags.count(b"+", 0, size), size - tags.count(b"-", 0, size))
-    if counts != (old_count, new_count) or b"\n--" in b"".join([b"\n", *body]):
-        return []
-    cursor.index += size
-    return body
-
-
-def _read_body(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> list[bytes]:
-    """Read a hunk's lines, which may be more or fewer than its header counts."""
+def _read_body(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> tuple[list[bytes], int, int]:
+    """Read a hunk's lines. Return too how many more old and new lines its header counts, which may be negative."""
     body: list[bytes] = []
     needed = 0  # Context past both the counts and the last change is padding, and is dropped.
     bare = []  # Where a context line lacks its space.
@@ -142,27 +119,26 @@ def _read_body(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> 
         tag, counted = line[0], old_left > 0 or new_left > 0
         if tag == _NO_NEWLINE and body:
             body[-1] = body[-1].removesuffix(b"\n")
-            cursor.take()
+            cursor.index += 1
             continue
-        if line in _BLANK or (tag == _TAB and counted):
+        if tag not in b" +-":
+            if line not in _BLANK and not (tag == _TAB and counted):
+                break
             bare.append(len(body))
             line, tag = b" " + line, CONTEXT
-        if tag not in (CONTEXT, ADDED, REMOVED):
+        elif tag == REMOVED and line.startswith(b"--") and _ends_hunk(cursor, old_left, new_left, from_git):
             break
-        if line.startswith(b"--") and _ends_hunk(cursor, old_left, new_left, from_git):
-            break
-        # Text straight after the last added line may be the wrapped rest of it, so it has to match the source.
-        follows_addition = bool(body) and body[-1][0] == ADDED and not line.isspace()
         body.append(line)
         old_left -= tag != ADDED
         new_left -= tag != REMOVED
-        if counted or tag != CONTEXT or follows_addition:
+        # Text straight after the last added line may be the wrapped rest of it, so it has to match the source.
+        if counted or tag != CONTEXT or (len(body) > 1 and body[-2][0] == ADDED and not line.isspace()):
             needed = len(body)
-        cursor.take()
+        cursor.index += 1
     if bare and bare[0] < needed:
         cursor.leniencies.add(Leniency.BARE_CONTEXT)
-    del body[needed:]
-    return body
+    padding = len(body) - needed
+    return body[:needed], old_left + padding, new_left + padding
 
 
 def _ends_hunk(cursor: Cursor, old_left: int, new_left: int, from_git: bool) -> bool:

@@ -27,6 +27,14 @@ class Edit(NamedTuple):
     def added(self) -> int:
         return self.new_end - self.new_start
 
+    def removed_from(self, old: bytes) -> Sequence[bytes]:
+        """Return the lines that this takes out of the text `old`."""
+        return lines_of(old)[self.start : self.end]
+
+    def added_in(self, new: bytes) -> Sequence[bytes]:
+        """Return the lines that this put into the text `new`."""
+        return lines_of(new)[self.new_start : self.new_end]
+
 
 def split_lines(data: bytes) -> list[bytes]:
     """Split into lines with their ends. Unlike `bytes.splitlines`, only LF ends a line, as in git."""
@@ -115,21 +123,11 @@ def _slide_down(old: Sequence[bytes], new: Sequence[bytes], edits: list[Edit]) -
     for (start, end, new_start, new_end), next_start in zip(edits, next_starts, strict=False):
         if slid and slid[-1].end == start:  # The previous edit has slid up against this one.
             start, _, new_start, _ = slid.pop()
-        steps = 0
-        if start == end:
-            steps = _repeats(new, new_start, new_end, next_start - end)
-        elif new_start == new_end:
-            steps = _repeats(old, start, end, next_start - end)
+        steps, room = 0, next_start - end
+        if start == end or new_start == new_end:
+            steps = _common_start(old[start : start + room], new[new_start : new_start + room], room)
         slid.append(Edit(start + steps, end + steps, new_start + steps, new_end + steps))
     return slid
-
-
-def _repeats(items: Sequence[bytes], start: int, end: int, most: int) -> int:
-    """Count how many items from `end` on are the same as those from `start` on."""
-    steps = 0
-    while steps < most and items[start + steps] == items[end + steps]:
-        steps += 1
-    return steps
 
 
 def edits_meeting(edits: Sequence[Edit], start: int, end: int) -> Sequence[Edit]:
@@ -156,8 +154,7 @@ def map_range(edits: Sequence[Edit], start: int, end: int) -> tuple[int, int]:
 
 def keep_edits(old: bytes, new: bytes, edits: Sequence[Edit]) -> bytes:
     """Make in `old` only `edits`, which are some of those that lead to `new`."""
-    added = lines_of(new)
-    parts = ((edit.start, edit.end, added[edit.new_start : edit.new_end]) for edit in edits)
+    parts = ((edit.start, edit.end, edit.added_in(new)) for edit in edits)
     return join_lines(splice(lines_of(old), parts))
 
 

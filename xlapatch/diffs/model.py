@@ -3,10 +3,14 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from operator import itemgetter
+from string import ascii_lowercase, ascii_uppercase
 
 from xlapatch.errors import BadInput
 
 CONTEXT, ADDED, REMOVED = b" +-"
+LINE_LENGTHS = (ascii_uppercase + ascii_lowercase).encode()
+"""A line of a binary payload starts with one of these, which says how many bytes it holds in base 85."""
 
 
 class Leniency(StrEnum):
@@ -67,8 +71,8 @@ class Hunk:
     @property
     def margins(self) -> tuple[int, int]:
         """How many context lines lead and trail."""
-        changed = [index for index, line in enumerate(self.body) if line[0] != CONTEXT]
-        return changed[0], len(self.body) - 1 - changed[-1]
+        tags = bytes(map(itemgetter(0), self.body))
+        return len(tags) - len(tags.lstrip()), len(tags) - len(tags.rstrip())
 
     def reversed(self) -> "Hunk":
         tags = {ADDED: b"-", REMOVED: b"+", CONTEXT: b" "}

@@ -1,4 +1,4 @@
-"""Finds where a file's hunks belong in the text that they were written for, and applies them there.
+"""Applies a file's section: finds where its hunks belong in the text that they were written for, or runs its delta.
 
 The leniency here is for patch files that were typed or saved badly. Following upstream is the job of `carry`. Some
 damage to a patch shows only beside the source, and is found here too: a lost ending, and a result with the wrong
@@ -6,28 +6,26 @@ hash.
 """
 
 import re
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import compress, count, product
+from itertools import product
 from operator import itemgetter
 
 from xlapatch.diffs.hunks import stray_line
 from xlapatch.diffs.lines import join_lines, splice, split_lines
-from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, FileDiff, Hunk, Leniency, Patch
+from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, BinaryPayload, FileDiff, Hunk, Leniency, Patch
 from xlapatch.errors import BadInput
+from xlapatch.system import limits
 from xlapatch.system.trees import File
 
 _MOST_STALE_LINES = 2  # At each end of a hunk, as in GNU patch.
-_MOST_NAMESAKES = 16
 _SHORTEST_HASH = 6  # A shorter one, if it was made up, could name the real file by chance.
 _MOST_BLANK_LINES = 100
 _AGAIN = "Fetch or write the patch again."
 _LONGEST_BRACKETS = 4  # A line no longer than this, such as `});`, is in every function.
-_HEADING_STARTS = frozenset(bytes([byte]) for byte in range(128) if chr(byte).isalpha() or chr(byte) in "_$")
-_IS_HEADING_START = bytes(bytes([byte]) in _HEADING_STARTS for byte in range(256))
+_HEADING = re.compile(rb"\n[A-Za-z_$]")
+_STARTS_HEADING = bytes(bool(_HEADING.match(b"\n%c" % byte)) for byte in range(256))
 
 
 def _squeezed(line: bytes) -> bytes:
@@ -58,9 +56,7 @@ class Placed:
 
 def place(data: bytes, hunks: Sequence[Hunk]) -> Placed:
     """Apply `hunks` to `data`. The caller vouches that a hunk with no old lines was written for exactly this text."""
-    text = _Text(split_lines(data))
-    if (exact := _place_exactly(text, hunks)) is not None:
-        return Placed(exact)
+    text = _Text(data)
     edits: list[tuple[int, int, list[bytes]]] = []
     leniencies: set[Leniency] = set()
     offset = 0
@@ -75,34 +71,15 @@ def place(data: bytes, hunks: Sequence[Hunk]) -> Placed:
     return Placed(join_lines(splice(text.lines, edits)), frozenset(leniencies))
 
 
-def _place_exactly(text: "_Text", hunks: Sequence[Hunk]) -> bytes | None:
-    """Apply hunks that are in order and exactly at their line numbers, as most are. Otherwise return None."""
-    lines = text.lines
-    if lines and not lines[-1].endswith(b"\n"):
-        return None
-    pieces, done = [], 0
-    for hunk in hunks:
-        old, new = hunk.side(REMOVED), hunk.side(ADDED)
-        start, end, added = hunk.old_start, hunk.old_start + len(old), b"".join(new)
-        is_anchored = hunk.body[-1][0] == CONTEXT or end == len(lines)
-        if start < done or not is_anchored or lines[start:end] != old or added.count(b"\n") != len(new):
-            return None
-        if text.is_under_another_heading(hunk, start, old):
-            return None
-        pieces += lines[done:start]
-        pieces.append(added)
-        done = end
-    pieces += lines[done:]
-    return b"".join(pieces)
-
-
 class _Text:
     """A file's lines, and which of them the hunks that were placed so far have changed."""
 
-    def __init__(self, lines: list[bytes]) -> None:
-        self.lines = lines
-        self._views: dict[Leniency | None, list[bytes]] = {None: lines}
-        self._indexes: dict[Leniency | None, defaultdict[bytes, list[int]]] = {}
+    def __init__(self, data: bytes) -> None:
+        self._data = b"\n" + data
+        self.lines = split_lines(data)
+        self._is_heading = bytes(map(itemgetter(0), self.lines)).translate(_STARTS_HEADING)  # A byte for each line.
+        self._indexes: dict[Leniency | None, tuple[list[bytes], defaultdict[bytes, list[int]]]] = {}
+        self._bodies: dict[bytes, set[bytes]] = {}
         self._claimed: set[int] = set()  # 2n + 1 is line n, and 2n is the gap above it.
 
     def find(self, hunk: Hunk, expected: int) -> tuple[int, set[Leniency]]:
@@ -113,19 +90,21 @@ class _Text:
                 raise Misfit(hunk.line, "the hunk is past the end of the file")
             return hunk.old_start, set()
         lead, trail = hunk.margins
+        stated = self.lines[expected : expected + len(old)]
         for stale, leniency in product(range(_MOST_STALE_LINES + 1), _COMPARISONS):
             # One context line always stays on each side that has any: it is all that anchors an insertion.
             head = min(stale, max(lead - 1, 0))
             tail = min(stale, max(trail - 1, 0))
-            wanted = list(map(_COMPARISONS[leniency], old[head : len(old) - tail]))
+            compared = _COMPARISONS[leniency]
+            wanted = list(map(compared, old[head : len(old) - tail]))
             needed: set[Leniency] = set()
             if leniency:
                 needed.add(leniency)
             if stale:
                 needed.add(Leniency.STALE_CONTEXT)
 
-            is_stated = needed.isdisjoint(_LOOSE) and self._has(leniency, wanted, expected)
-            if is_stated and not self.is_under_another_heading(hunk, expected, wanted):
+            is_stated = needed.isdisjoint(_LOOSE) and expected >= 0 and list(map(compared, stated)) == wanted
+            if is_stated and not self._is_under_another_heading(hunk, expected, wanted):
                 starts = [expected]
             else:
                 starts = [start - head for start in self._matches(leniency, wanted)]
@@ -136,63 +115,37 @@ class _Text:
                 return start, needed
         raise Misfit(hunk.line, "the hunk's lines are not in the file")
 
-    def _view(self, leniency: Leniency | None) -> list[bytes]:
-        """Return the lines in the form in which they are compared under `leniency`."""
-        if leniency not in self._views:
-            self._views[leniency] = list(map(_COMPARISONS[leniency], self.lines))
-        return self._views[leniency]
-
-    def _has(self, leniency: Leniency | None, wanted: list[bytes], start: int) -> bool:
-        return start >= 0 and self._view(leniency)[start : start + len(wanted)] == wanted
-
     def _matches(self, leniency: Leniency | None, wanted: list[bytes]) -> list[int]:
-        """Find every place where the text has `wanted`, starting from the rarest of its lines."""
-        lines = self._view(leniency)
+        """Find every place where the text has `wanted` under `leniency`, starting from the rarest of its lines."""
         if leniency not in self._indexes:
-            self._indexes[leniency] = defaultdict(list)
+            lines, places = self._indexes[leniency] = list(map(_COMPARISONS[leniency], self.lines)), defaultdict(list)
             for index, line in enumerate(lines):
-                self._indexes[leniency][line].append(index)
-        places = [self._indexes[leniency].get(line, []) for line in wanted]
-        rarest = min(range(len(wanted)), key=lambda offset: len(places[offset]))
-        starts = (index - rarest for index in places[rarest] if index >= rarest)
-        return [start for start in starts if lines[start : start + len(wanted)] == wanted]
+                places[line].append(index)
+        lines, places = self._indexes[leniency]
+        rarest = min(wanted, key=lambda line: len(places[line]))
+        starts = (index - wanted.index(rarest) for index in places[rarest])
+        return [start for start in starts if start >= 0 and lines[start : start + len(wanted)] == wanted]
 
-    def is_under_another_heading(self, hunk: Hunk, start: int, matched: list[bytes]) -> bool:
+    def _is_under_another_heading(self, hunk: Hunk, start: int, matched: list[bytes]) -> bool:
         """Tell whether the hunk's header names another function than `start` is in, and one with a `matched` line.
 
         diff quotes the nearest line above a hunk that is not indented, which is usually its function's first. That says
         nothing of a hunk whose `matched` lines hold such a line themselves.
         """
-        if not hunk.heading:
+        above = self._is_heading.rfind(1, 0, max(start, 0))
+        if not hunk.heading or (above >= 0 and self.lines[above].startswith(hunk.heading)):
             return False
-        above = self._heading_starts.rfind(1, 0, max(start, 0))
-        if above >= 0 and self.lines[above].startswith(hunk.heading):
+        if _HEADING.search(b"\n".join([b"", *matched])):
             return False
-        if any(line[:1] in _HEADING_STARTS for line in matched):
-            return False
-        first = bisect_left(self._headings, (hunk.heading, 0))
-        own = [at for line, at in self._headings[first : first + _MOST_NAMESAKES] if line.startswith(hunk.heading)]
-        telling = {text for line in matched if len(text := _squeezed(line)) > _LONGEST_BRACKETS}
-        return any(not telling.isdisjoint(map(_squeezed, self._under(at))) for at in own)
-
-    def _under(self, heading: int) -> list[bytes]:
-        end = self._heading_starts.find(1, heading + 1)
-        if end < 0:
-            return self.lines[heading:]
-        return self.lines[heading:end]
-
-    @cached_property
-    def _heading_starts(self) -> bytes:
-        """A byte for each line, which is 1 if diff may quote that line."""
-        return bytes(map(itemgetter(0), self.lines)).translate(_IS_HEADING_START)
-
-    @cached_property
-    def _headings(self) -> list[tuple[bytes, int]]:
-        return sorted(compress(zip(self.lines, count()), self._heading_starts))
+        if hunk.heading not in self._bodies:
+            bodies = (_HEADING.split(rest, 1)[0] for rest in self._data.split(b"\n" + hunk.heading)[1:])
+            lines = map(_squeezed, b"\n".join(bodies).split(b"\n"))
+            self._bodies[hunk.heading] = {line for line in lines if len(line) > _LONGEST_BRACKETS}
+        return not self._bodies[hunk.heading].isdisjoint(map(_squeezed, matched))
 
     def _choose(self, hunk: Hunk, starts: list[int], wanted: list[bytes], expected: int, needed: set[Leniency]) -> int:
         """Take the nearest of `starts` in the hunk's own function, and add to `needed` how doubtful that choice is."""
-        own = [start for start in starts if not self.is_under_another_heading(hunk, start, wanted)]
+        own = [start for start in starts if not self._is_under_another_heading(hunk, start, wanted)]
         nearest, *others = sorted(own or starts, key=lambda start: abs(start - expected))
         if (len(own) != 1 and not needed.isdisjoint(_LOOSE)) or (not own and nearest != hunk.old_start):
             needed.add(Leniency.UNCERTAIN_PLACE)
@@ -308,3 +261,38 @@ def _ends_mid_line(patch: Patch, diff: FileDiff, old: bytes, placed: Placed) -> 
         return False
     ending = last.body[-2][1:] + last.body[-1][1:]
     return ending not in old and ending.rstrip(b"\n") in old
+
+
+def apply_payload(payload: BinaryPayload, old: bytes) -> bytes | None:
+    """Return the new content of a binary file, or None when a delta does not fit `old`."""
+    if not payload.is_delta:
+        return payload.data
+    stream, new = iter(payload.data), bytearray()
+    try:
+        old_size, new_size = _varint(stream), _varint(stream)
+        if old_size != len(old) or new_size > limits.BINARY_FILE_BYTES:
+            return None
+        for opcode in stream:
+            if opcode & 0x80:  # Copy. Each low bit says whether one byte of the offset or the length follows.
+                fields = sum([next(stream) << 8 * bit for bit in range(7) if opcode >> bit & 1])
+                length, offset = divmod(fields, 1 << 32)
+                new += old[offset : offset + (length or 0x10000)]
+            else:
+                new += bytes([next(stream) for _ in range(opcode)])
+            if len(new) > new_size:
+                return None
+    except StopIteration:
+        return None
+    if len(new) != new_size:
+        return None
+    return bytes(new)
+
+
+def _varint(stream: Iterator[int]) -> int:
+    value = 0
+    for shift in range(0, 70, 7):
+        byte = next(stream)
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            break
+    return value

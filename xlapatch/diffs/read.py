@@ -4,17 +4,18 @@ unidiff is not used here. It accepts a hunk count that is too small, loses binar
 empty patch; each of those would apply part of a file in silence.
 """
 
+import base64
 import contextlib
 import hashlib
 import re
 import unicodedata
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
-from xlapatch.diffs.binary import inflate
 from xlapatch.diffs.hunks import Cursor, read_hunks
 from xlapatch.diffs.lines import split_lines
-from xlapatch.diffs.model import ADDED, REMOVED, BinaryPayload, FileDiff, Leniency, Part, Patch
+from xlapatch.diffs.model import ADDED, LINE_LENGTHS, REMOVED, BinaryPayload, FileDiff, Leniency, Part, Patch
 from xlapatch.diffs.paths import QUOTED, unquote
 from xlapatch.diffs.unwrap import FROM_THE_SOURCE, MAIL_START, REGENERATE, no_change_in, split_mails, unwrap
 from xlapatch.errors import BadInput, Problem
@@ -336,7 +337,12 @@ def _read_payload(cursor: Cursor, *, already_kept: int) -> BinaryPayload:
         message = f"this binary file takes the patch past the limit of {limits.BINARY_FILE_BYTES // limits.MIB} MiB"
         raise cursor.error(message, "Keep it outside the series.")
     cursor.take()
-    data = inflate(iter(lambda: cursor.take().rstrip(), b""), size)
-    if data is None:
+    lines, inflater = iter(lambda: cursor.take().rstrip(), b""), zlib.decompressobj()
+    try:
+        chunks = [base64.b85decode(line[1:])[: LINE_LENGTHS.index(line[0]) + 1] for line in lines]
+        data = inflater.decompress(b"".join(chunks), size + 1)
+    except (ValueError, zlib.error):
+        raise damaged from None
+    if len(data) != size or not inflater.eof:
         raise damaged
     return BinaryPayload(header[1] == b"delta", data)

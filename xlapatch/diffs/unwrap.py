@@ -265,7 +265,8 @@ def _decode_mail(mail: bytes, source: str, unpack: Callable[[bytes], bytes]) -> 
         raise BadInput("is a mail whose parts cannot be read", _DAMAGED_MAIL, source) from None
     fields = _CONTENT_FIELDS.sub(b"", header[0])
     if not body.isascii():
-        fields += b"Content-Type: text/plain; charset=UTF-8\n"
+        charset = next(filter(None, message.get_charsets()), "UTF-8")
+        fields += f"Content-Type: text/plain; charset={charset}\n".encode(errors="replace")
     return fields + b"\n" + body
 
 

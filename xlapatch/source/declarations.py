@@ -26,7 +26,7 @@ _HIDDEN = b"\x01"
 _QUALIFIERS = re.compile(rb"\b(?:\w++\x01*::)*(\w++)\x01*::\Z")
 # A type starts its statement, or follows a bracket, a comma or a label. `a * b` and `a && b` are no types.
 _TYPE = re.compile(
-    rb"(?:\A|[(),\]]|(?<!:):(?!:))\s*+(template \x01+\s*)?((?:[\w\s\x01]|::|\.\.\.|(?<!\s)[*&]| [*&]+\Z)*+)\Z"
+    rb"(?:\A|[(),\]]|(?<!:):(?!:))\s*+(template \x01+\s*)?((?: [*&]+\Z|[\w\s\x01]|::|\.\.\.|(?<!\s)[*&])*+)\Z"
 )
 _TYPE_HEAD = re.compile(
     rb"\b(enum(?: class| struct)?|class|struct|union|message|oneof)\b\s*(?:[A-Z_]{4,}\s+)?(?:\w+::)*(\w*)"
@@ -74,6 +74,11 @@ class Declaration(NamedTuple):
     def identity(self) -> tuple[bytes, ...]:
         """What stays the same when a declaration only moves within its file."""
         return self.owner, self.text, *self.template
+
+    @property
+    def is_visible(self) -> bool:
+        """Whether it brings the name to code outside its own function."""
+        return self.block is None and not self.is_qualified
 
     @property
     def overrides(self) -> bool:

@@ -4,14 +4,15 @@ import ast
 import contextlib
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from operator import itemgetter
+from operator import eq, itemgetter
 from typing import NamedTuple
 
 from xlapatch.errors import BadInput
 from xlapatch.source.declarations import Code, Declaration, Kind, parameter_type
 from xlapatch.source.languages import Language, is_build_file
-from xlapatch.source.names import Source
+from xlapatch.source.names import Runs, Source, recalled
 from xlapatch.source.outline import line_numbers, scope_at, squeezed, surroundings_at, text_of
 from xlapatch.source.targets import Label, labels_in, loads_in, parse_starlark
 from xlapatch.source.tokens import split_arguments, without_comments
@@ -43,12 +44,25 @@ class Definition(NamedTuple):
     free_numbers: Sequence[int] = ()
     """For a number in a proto, the next ones that its message or enum has not taken."""
 
-    def clashes_with(self, other: "Definition") -> bool:
-        """Two under different conditions may never meet, so one must hold wherever the other does."""
-        return self[:2] == other[:2] and all(one == two for one, two in zip(self.branch, other.branch, strict=False))
+
+@recalled
+def doubled(source: Source, path: str, runs: Runs) -> list[tuple[Definition, Definition]]:
+    """Pair each definition on these lines with another that it clashes with."""
+    lines = set().union(*runs)
+    alike = defaultdict(list)
+    for definition in definitions(source, path, runs):
+        alike[definition.what, definition.place].append(definition)
+    pairs = {}
+    for group in alike.values():
+        for ours in (definition for definition in group if definition.line in lines):
+            # Two under different conditions may never meet, so one must hold wherever the other does.
+            others = (other for other in group if other.line != ours.line and all(map(eq, ours.branch, other.branch)))
+            if other := next(others, None):
+                pairs[ours.what, frozenset((ours.line, other.line))] = ours, other
+    return sorted(pairs.values(), key=lambda pair: (pair[0].line, pair[0].what))
 
 
-def definitions(source: Source, path: str, runs: Sequence[range]) -> list[Definition]:
+def definitions(source: Source, path: str, runs: Runs) -> list[Definition]:
     """List the definitions on these lines, and at least all the others that they could clash with."""
     if source.language is Language.PROTO:
         return list(_proto_definitions(Code(without_comments(source.data, Language.PROTO)), source.data))
@@ -108,7 +122,7 @@ def _proto_entries(code: Code) -> Iterator[tuple[int, bytes, Sequence[int]]]:
             yield reserved.start(), name, range(int(first or end), end)
 
 
-def _declared(source: Source, runs: Sequence[range]) -> Iterator[Definition]:
+def _declared(source: Source, runs: Runs) -> Iterator[Definition]:
     for name in sorted(source.declared_in(runs)):
         for declaration in source.declarations(name):
             if what := _unique_part(name, declaration):
@@ -152,7 +166,7 @@ def _enumerator_values(code: Code) -> Iterator[Definition]:
                 yield Definition(f"the value {value} of {owner}", enum.end(), code.line_at(offset), name)
 
 
-def _starlark_definitions(data: bytes, path: str, runs: Sequence[range]) -> Iterator[Definition]:
+def _starlark_definitions(data: bytes, path: str, runs: Runs) -> Iterator[Definition]:
     for load in loads_in(data):
         yield Definition(f"the load of {load.alias}", "", load.line)
     if is_build_file(path):

@@ -7,6 +7,7 @@ blocks. They are two if the old head is still there elsewhere, or the new one wa
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import filterfalse, takewhile, zip_longest
 from typing import NamedTuple
 
@@ -69,6 +70,7 @@ def _are_two_blocks(base: bytes, before: Address, theirs: bytes, after: Address)
     return False
 
 
+@lru_cache(maxsize=64)
 def _count(text: bytes, address: Address) -> int:
     return len(list(heads_like(text, address)))
 

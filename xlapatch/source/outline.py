@@ -14,11 +14,11 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain
 from operator import itemgetter
 
 from xlapatch.source.languages import Language
-from xlapatch.source.tokens import ANY_COMMENT, STRING, code_of, raw_strings
+from xlapatch.source.tokens import ANY_COMMENT, RAW_STRING, STRING, code_of
 from xlapatch.system.text import decode
 
 Address = tuple[bytes, ...]
@@ -30,6 +30,7 @@ _KINDS = b"".join(
     next(kind for pattern, kind in _KIND_OF.items() if re.match(pattern, bytes([byte]))) for byte in range(256)
 )
 _BOUNDARY = re.compile(b"[%b%b]" % (_OPEN, _CLOSE))
+_RAW_STRING = re.compile(b"R" + RAW_STRING, re.DOTALL)
 _STATIC = re.compile(rb"\n/\* ?static ?\*/")
 _GOTO_LABEL = re.compile(rb"\s*\w+:\s*(//.*)?$")
 _MEMBER_INDENT = 2
@@ -218,7 +219,8 @@ class _Outline:
     @cached_property
     def _quoted(self) -> set[int]:
         """The lines that begin inside a raw string. HLO in a test is written there from the first column."""
-        numbers = list(line_numbers(self._data, (offset for span in raw_strings(self._data) for offset in span)))
+        closed = (match.span() for match in _RAW_STRING.finditer(self._data) if match[0].endswith(b'"'))
+        numbers = list(line_numbers(self._data, chain.from_iterable(closed)))
         spans = zip(numbers[::2], numbers[1::2], strict=True)
         return set().union(*(range(first + 1, last + 1) for first, last in spans))
 
@@ -307,8 +309,7 @@ class _Outline:
             if not self.head(head).endswith(b";"):  # That is no block, but a statement of several lines.
                 heads.append(self.head(head))
             outermost, head = head, self.parent(head)
-        lines, surroundings = self.surroundings
-        outer, inner = (surroundings[bisect_left(lines, at)] for at in (outermost, index))
+        outer, inner = surroundings_at(self._data, outermost), surroundings_at(self._data, index)
         return (*outer, *reversed(heads), *(condition for condition in inner if condition not in outer))
 
     def parent(self, index: int) -> int | None:

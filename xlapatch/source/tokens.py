@@ -4,7 +4,7 @@ Source is bytes throughout, since a patch must keep whatever encoding a file has
 """
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -16,14 +16,14 @@ STRING = rb'"[^"\\\n]*+(?:\\\r?.[^"\\\n]*+)*+"?'
 CHARACTER = STRING.replace(b'"', b"'")
 RAW_STRING = rb'"(?<=R")(?P<delimiter>\w{0,16})\(.*?(?:\)(?P=delimiter)"|\Z)'
 LONG_STRING = rb'"""(?:[^\\]|\\.)*?(?:"""|\Z)' + rb"|'''(?:[^\\]|\\.)*?(?:'''|\Z)"
-CPP_COMMENT = rb"//[^\n]*+(?:(?:(?<=\\)|(?<=\\\r))\n[^\n]*+)*+|/\*.*?(?:\*/|\Z)"
+# A run of line comments is one match, which saves most of the time that a header takes.
+CPP_COMMENT = rb"//[^\n]*+(?:(?:(?<=\\)|(?<=\\\r))\n[^\n]*+|\n *+//[^\n]*+)*+|/\*.*?(?:\*/|\Z)"
 _DIRECTIVE = rb"#[ \t]*(?:include|if|el|endif|pragma|undef|error|warning)[^\n]*"
 _CPP_CHARACTER = rb"'(?<!\w')" + CHARACTER[1:]  # After a digit, an apostrophe only groups the number.
 
 _CPP_PROSE = re.compile(b"|".join((CPP_COMMENT, RAW_STRING, STRING, _CPP_CHARACTER, _DIRECTIVE)), re.DOTALL)
 _PYTHON_PROSE = re.compile(b"|".join((rb"#[^\n]*", LONG_STRING, STRING, CHARACTER)), re.DOTALL)
 _POSSIBLE_PROSE = re.compile(rb"""/\*.*?(?:\*/|\Z)|"{3}.*|'{3}.*|R".*|(?://|#|["'])[^\n]*""", re.DOTALL)
-_RAW_STRING = re.compile(RAW_STRING, re.DOTALL)
 _PUNCTUATION = re.compile(rb"%b|%b|[(){}\[\],;]" % (STRING, _CPP_CHARACTER), re.DOTALL)
 ANY_COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/|\s#\s[^\n]*")
 """A comment within one line, for a reader that does not know the language."""
@@ -81,41 +81,21 @@ def certain_words(fragment: bytes) -> set[bytes]:
     return set(WORD.findall(_POSSIBLE_PROSE.sub(b"", fragment)))
 
 
-def raw_strings(text: bytes) -> Iterator[tuple[int, int]]:
-    """Find the offsets at which each closed raw string of C++ starts and ends."""
-    end = 0
-    while (start := text.find(b'R"', end)) >= 0:
-        end = start + 2
-        match = _RAW_STRING.match(text, start + 1)
-        if match and match[0].endswith(b'"'):
-            end = match.end()
-            yield start, end
-
-
-def opening_before(language: Language, text: bytes, offset: int) -> int | None:
-    """Find where a comment or string starts that may still be open at `offset`."""
-
-    def earlier(mark: bytes) -> list[int]:
-        offsets = _offsets_of(text, mark)
-        return offsets[: bisect_right(offsets, offset - len(mark))]
-
-    if language.is_like_c:
-        for comment in earlier(b"/*")[-1:]:
-            if text.find(b"*/", comment, offset) < 0:
-                return comment
-        for raw in earlier(b'R"')[-1:]:
-            if (string := _RAW_STRING.match(text, raw + 1)) and string.end() > offset:
-                return raw
-    elif language in (Language.PYTHON, Language.STARLARK):
-        for quotes in map(earlier, (b'"""', b"'''")):
-            if len(quotes) % 2:
-                return quotes[-1]
-    return None
+def is_in_prose(language: Language, text: bytes, offset: int) -> bool:
+    """Tell whether the line that starts at `offset` does so inside a comment or a string."""
+    return bisect_left(_long_prose(language, text), offset) % 2 == 1
 
 
 @lru_cache(maxsize=32)
-def _offsets_of(text: bytes, mark: bytes) -> list[int]:
-    return list(map(re.Match.start, re.finditer(re.escape(mark), text)))
+def _long_prose(language: Language, text: bytes) -> list[int]:
+    """List the offsets at which each comment or string that may take several lines starts and ends."""
+    if language.is_like_c:
+        pattern = rb"/\*.*?(?:\*/|\Z)|R" + RAW_STRING
+    elif language in (Language.PYTHON, Language.STARLARK):
+        pattern = LONG_STRING
+    else:
+        return []
+    return [offset for match in re.finditer(pattern, text, re.DOTALL) for offset in match.span()]
 
 
 def split_arguments(code: bytes, start: int) -> tuple[list[bytes], int]:

@@ -297,6 +297,13 @@ class TestChangedDeclarations:
             f" {HEADER}:1 has `void Copy(Stream* on, Buffer from, Buffer to)`",
         )
 
+    def test_a_call_is_compared_with_the_declaration_that_an_earlier_patch_gave_it(self, world):
+        world.start({HEADER: self.COPY + "\n", USER: INCLUDE + "void Run() {\n}\n"})
+        world.patch("first", {HEADER: ("Buffer to", "Buffer* to")})
+        world.patch("second", {USER: ("}", "  Copy(a, &b);\n}")})
+        world.upstream("Elsewhere", {OTHER: "int n;\n"})
+        assert world.verdicts() == {"first": "clean", "second": "clean"}
+
 
 def notes(world, *args):
     patch = world.status(*args)["patches"][-1]

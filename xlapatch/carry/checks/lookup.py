@@ -78,10 +78,10 @@ class Lookup:
                 self.is_blind = True
             elif name in source.words and is_likely(source):
                 declarations = source.declarations(name)
-                yield from (Meaning(header, one) for one in declarations if one.block is None and not one.is_qualified)
+                yield from (Meaning(header, one) for one in declarations if one.is_visible)
 
     def _find_type(self, name: bytes) -> Declaration | None:
-        declared = self._declared(name, lambda source: name in source.type_words)
+        declared = self._declared(name, lambda source: name in source.type_heads())
         return next((found for _, found in declared if found.kind in _TYPES), None)
 
     def meanings(self, reference: Reference, ruled_out: Collection[bytes] = ()) -> Iterator[Meaning] | None:
@@ -131,7 +131,7 @@ class Lookup:
     def cannot_read(self, name: bytes) -> bool:
         """Tell whether upstream's own lines, which compile, refer to a name for which no declaration is found."""
         stock = self.tree.stock.source(self.path)
-        references = stock.references({name}, [range(len(stock.code_lines))])
+        references = stock.references(frozenset([name]), (range(len(stock.code_lines)),))
         plain = (reference for reference in references if not reference.access)
         return any(not any(self.meanings(reference, self.owners(reference)) or ()) for reference in plain)
 
@@ -179,8 +179,8 @@ def _mismatch(reference: Reference, before: Lookup, after: Lookup) -> Mismatch |
     nearest = next(fitting, None)
     if not nearest:
         return None
-    known = _identities(before, nearest.path, reference.name)
-    if known and known == _identities(after, nearest.path, reference.name):
+    known = before.tree.source(nearest.path).identities(reference.name)
+    if known and known == after.tree.source(nearest.path).identities(reference.name):
         return None  # That spares nearly every name the search through all the headers.
     owners = before.owners(reference)
     candidates = after.meanings(reference, owners if nearest.declaration.owner in owners else ())
@@ -194,10 +194,6 @@ def _mismatch(reference: Reference, before: Lookup, after: Lookup) -> Mismatch |
     if not news and new_count > old_count:
         return None  # It is probably still declared there, in some way that cannot be read.
     return Mismatch(reference, olds[0], min(news, key=lambda new: new.declaration.identity in known, default=None))
-
-
-def _identities(lookup: Lookup, path: str, name: bytes) -> set[tuple[bytes, ...]]:
-    return {found.identity for found in lookup.tree.source(path).declarations(name) if found.block is None}
 
 
 def _relevant(meanings: Iterable[Meaning], reference: Reference) -> list[Meaning]:

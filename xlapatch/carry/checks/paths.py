@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from xlapatch.carry.checks.comparison import Comparison, MissingName, PatchedFile, StockTree
-from xlapatch.carry.checks.history import History, Removal, step_of, try_removal
+from xlapatch.carry.checks.history import History, Removal
 from xlapatch.carry.verdicts import NameKind
 from xlapatch.repo.history import CommitStep
-from xlapatch.repo.objects import MissingObject, files_using
+from xlapatch.repo.objects import MissingObject
 from xlapatch.source.includes import IncludeGraph, as_included, includes_in
-from xlapatch.source.languages import BUILD_FILES, SUFFIXES, Language
+from xlapatch.source.languages import BUILD_FILES, Language
 from xlapatch.source.names import Source
 from xlapatch.source.targets import (
     Label,
@@ -31,52 +31,60 @@ _MOST_ALIASES = 8
 
 def stale_includes(file: PatchedFile, comparison: Comparison) -> Iterator[MissingName]:
     """Find the includes that name a file of the base and none of the target. Any other is external or generated."""
-    target = comparison.target
-    for include in dict.fromkeys(includes_in(file.added_text, with_angles=True)):
+    base, target = comparison.base, comparison.target
+    for include in includes_in(file.added_text, with_angles=True):
         name = os.fsencode(include)
         if target.resolve(include, file.path) or not (origin := comparison.origin(file, name)):
             continue
-        header = comparison.base.stock.resolve(include, origin.path)
-        if not header or header in target.writes or include in target.stock.source(file.path).includes:
+        header = base.resolve(include, origin.path)
+        if not header or header in target.writes or include in target.stock.source(file.path).includes():
             continue
-        root = "/".join(header.split("/")[: -len(include.split("/"))])
+        if not base.stock.has(header):
+            if patch := comparison.left_out_with(header):
+                yield MissingName(name, kind=NameKind.INCLUDE, only_in=patch)
+            continue
+        root = header.rsplit("/", include.count("/") + 1)[0]
         if root.startswith("third_party/") and not target.has_folder(root):
             continue  # The library is no longer copied into XLA, so the include is now an external one.
         step = moved = None
         if comparison.history:
             step, moved = comparison.history.follow_file(header)
-        yield MissingName(name, NameKind.INCLUDE, step, os.fsencode(as_included(moved, include)) if moved else None)
+        yield MissingName(name, step, os.fsencode(as_included(moved, include)) if moved else None, NameKind.INCLUDE)
 
 
 def stale_loads(file: PatchedFile, comparison: Comparison) -> Iterator[MissingName]:
     """Find the symbols that a patch loads from a `.bzl` file which no longer defines them."""
     for load in loads_in(file.text):
         name = os.fsencode(load.symbol)
-        label = _locate(load.label, posixpath.join(posixpath.dirname(file.path), "BUILD"))
+        label = locate(load.label, posixpath.join(posixpath.dirname(file.path), "BUILD"))
         if name not in file.added_names or not label or not comparison.target.has(label.path):
             continue
         mentions = partial(Source.mentions, name=name)
-        with contextlib.suppress(MissingObject):
-            if not mentions(comparison.target.source(label.path)) and comparison.base.stock.source(label.path).exports(
-                name
-            ):
-                removal = try_removal(comparison.history, label.path, ("mentions", name), mentions)
-                yield MissingName(name, step=step_of(removal))
+        if not mentions(comparison.target.source(label.path)) and comparison.base.stock.source(label.path).exports(
+            name
+        ):
+            removal = comparison.removal(label.path, mentions)
+            yield MissingName(name, removal and removal.step)
 
 
 def stale_labels(file: PatchedFile, comparison: Comparison) -> Iterator[MissingName]:
     """Find the labels that name a target or a file of the base, and neither in the target."""
-    target = comparison.target
+    base, target = comparison.base, comparison.target
     for name in labels_in(file.added_text):
         text, origin = os.fsdecode(name), comparison.origin(file, name)
-        label = _locate(text, file.path)
+        label = locate(text, file.path)
         if not label or not origin or b'"%b"' % name in target.stock.text(file.path) or label.path in target.writes:
             continue
-        old_label = _locate(text, origin.path) or label
+        old_label = locate(text, origin.path) or label
         try:
-            if _exists(label, target) or not _exists(old_label, comparison.base.stock):
+            if exists(label, target) or not exists(old_label, base):
                 continue
         except MissingObject:
+            continue
+        if not exists(old_label, base.stock):
+            build, quoted = build_file_of(old_label.package, base.has), b'"%b"' % os.fsencode(label.name)
+            if patch := comparison.left_out_with(old_label.path) or comparison.left_out_with(build, quoted):
+                yield MissingName(name, kind=NameKind.LABEL, only_in=patch)
             continue
         root = _copy_of(label.repository)
         if root and not target.has_folder(root):
@@ -84,9 +92,7 @@ def stale_labels(file: PatchedFile, comparison: Comparison) -> Iterator[MissingN
         step = successor = None
         if comparison.history:
             step, successor = _follow(old_label, comparison, comparison.history)
-        yield MissingName(
-            name, NameKind.LABEL, step, os.fsencode(_spell(successor, text, file.path)) if successor else None
-        )
+        yield MissingName(name, step, successor and os.fsencode(_spell(successor, text, file.path)), NameKind.LABEL)
 
 
 def stale_repositories(file: PatchedFile, comparison: Comparison) -> Iterator[MissingName]:
@@ -100,14 +106,13 @@ def stale_repositories(file: PatchedFile, comparison: Comparison) -> Iterator[Mi
             continue
         if any(b'name = "%b"' % name[1:] in target.text(path) for path in target.writes):
             continue  # The series defines it.
-        commits, suffixes = history.commits, SUFFIXES[Language.STARLARK]
-        if files_using(commits.repo, commits.end, spellings, suffixes):
+        if history.files_using(history.commits.end, spellings, Language.STARLARK):
             continue
-        users = (
-            path for path in files_using(commits.repo, commits.start, spellings, suffixes) if has(base.source(path))
-        )
-        if user := next(users, None):
-            yield MissingName(name, NameKind.LABEL, step_of(try_removal(history, user, ("has repository", name), has)))
+        for user in history.files_using(history.commits.start, spellings, Language.STARLARK):
+            if has(base.source(user)):
+                removal = comparison.removal(user, has)
+                yield MissingName(name, removal and removal.step, kind=NameKind.LABEL)
+                break
 
 
 def _has_repository(name: bytes, source: Source) -> bool:
@@ -122,7 +127,7 @@ def _copy_of(repository: str) -> str:
     return "third_party/" + repository.removeprefix("local_")
 
 
-def _locate(text: str, written_in: str) -> Label | None:
+def locate(text: str, written_in: str) -> Label | None:
     """Read a label, and give its package from XLA's root. Return None if that cannot be told."""
     label = Label.parse(text, posixpath.dirname(written_in))
     if not label or ".." in text:
@@ -156,7 +161,7 @@ def _build_text(package: str, tree: IncludeGraph) -> bytes:
     return b""
 
 
-def _exists(label: Label, tree: IncludeGraph) -> bool:
+def exists(label: Label, tree: IncludeGraph) -> bool:
     if not build_file_of(label.package, tree.has):
         return False
     return tree.has(label.path) or bool(_declared_as(label.name, _build_text(label.package, tree)))
@@ -169,7 +174,7 @@ def _declared_as(name: str, build: bytes) -> str | None:
 
 
 def _has_target(name: str, build: Source) -> bool:
-    return b'name = "%b"' % os.fsencode(name) in build.data
+    return name in target_names(build.data)
 
 
 def _follow(label: Label, comparison: Comparison, history: History) -> tuple[CommitStep | None, Label | None]:
@@ -184,11 +189,14 @@ def _follow(label: Label, comparison: Comparison, history: History) -> tuple[Com
         suffix, current = label.name.removeprefix(declared), Label(label.package, declared)
         start = history.at_base(build_file_of(label.package, base.has) or "")
         for _ in range(_MOST_ALIASES):
-            removal = history.find_removal(start, ("has target", current.name), partial(_has_target, current.name))
-            step = step or step_of(removal)
-            if not removal or not (successor := _successor(current, removal, history, target)):
+            versions = [start, *history.commits.versions_after(start)]
+            removal = history.removal_among(versions, partial(_has_target, current.name))
+            if not removal:
                 break
-            if _exists(successor, target):
+            step = step or removal.step
+            if not (successor := _successor(current, removal, history, target)):
+                break
+            if exists(successor, target):
                 return step, successor._replace(name=successor.name + suffix)
             current = successor
             start = history.commits.version_at(posixpath.join(successor.package, "BUILD"), removal.after.position)
@@ -201,18 +209,14 @@ def _successor(label: Label, removal: Removal, history: History, target: StockTr
         if removed.texts("name") != [label.name]:
             continue
         for actual in removed.texts("actual"):
-            return _locate(actual, removal.before.path)
+            return locate(actual, removal.before.path)
         headers = [name for name in removed.texts(*removed.arguments) if name.endswith((".h", ".proto"))]
-        path = headers and history.path_in_target(posixpath.join(label.package, headers[0]))
+        path = headers and history.follow_file(posixpath.join(label.package, headers[0]))[1]
         if path and (owner := _owner(path, label.name, target)):
             return owner
-    namesakes = [
-        Label(posixpath.dirname(after.path), label.name)
-        for before, after in history.changed_with(removal, BUILD_FILES)
-        if _has_target(label.name, history.source(after)) and not _has_target(label.name, history.source(before))
-    ]
+    namesakes = list(history.gainers(removal, BUILD_FILES, partial(_has_target, label.name)))
     if len(namesakes) == 1:
-        return namesakes[0]
+        return Label(posixpath.dirname(namesakes[0].path), label.name)
     return None
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from xlapatch.carry.checks.clashes import changed_references, duplicates, moved_dependencies, taken_numbers
+from xlapatch.carry.checks.clashes import duplicates, moved_dependencies, still_used, taken_numbers
 from xlapatch.carry.checks.comparison import (
     Comparison,
     MissingName,
@@ -15,11 +15,14 @@ from xlapatch.carry.checks.comparison import (
     stock_tree,
 )
 from xlapatch.carry.checks.history import History
-from xlapatch.carry.checks.identifiers import stale_identifiers, stale_variables
-from xlapatch.carry.checks.left_out import needs_left_out
+from xlapatch.carry.checks.identifiers import (
+    changed_references,
+    left_out_identifiers,
+    stale_identifiers,
+    stale_variables,
+)
 from xlapatch.carry.checks.paths import stale_includes, stale_labels, stale_loads, stale_repositories
 from xlapatch.carry.checks.rewrite import replace_identifiers, replace_paths
-from xlapatch.carry.checks.still_used import StillUsed
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import MergeResult, Method, NameKind, Note, RebuiltPatch, StaleName
 from xlapatch.repo.objects import MissingObject
@@ -27,18 +30,16 @@ from xlapatch.source.languages import Language
 from xlapatch.system.trees import Tree, writes_of
 
 Finding = Note | MissingName
-_Check = Callable[[PatchedFile, Comparison], Iterator[Finding]]
-_Checks = Mapping[Language, Sequence[_Check]]
+_Checks = Mapping[Language, Sequence[Callable[[PatchedFile, Comparison], Iterator[Finding]]]]
 
 # Includes are mended first, because the identifiers that a file can see depend on them.
-_OF_PATHS: _Checks = {Language.CPP: [stale_includes], Language.STARLARK: [stale_labels, stale_repositories]}
+_OF_PATHS: _Checks = {Language.CPP: [stale_includes], Language.STARLARK: [stale_labels]}
 _OF_NAMES: _Checks = {
-    Language.CPP: [needs_left_out, stale_identifiers, stale_variables, changed_references],
-    Language.STARLARK: [needs_left_out, stale_identifiers, stale_loads],
-    Language.PYTHON: [needs_left_out, stale_identifiers],
+    Language.CPP: [left_out_identifiers, stale_identifiers, stale_variables, changed_references],
+    Language.STARLARK: [left_out_identifiers, stale_identifiers, stale_loads, stale_repositories],
+    Language.PYTHON: [left_out_identifiers, stale_identifiers],
 }
-_OF_DEFINITIONS: _Checks = {language: [duplicates] for language in (Language.CPP, Language.PROTO, Language.STARLARK)}
-_AT_BASE: _Checks = {language: [needs_left_out] for language in _OF_NAMES}
+_OF_LEFT_OUT: _Checks = {language: [left_out_identifiers] for language in _OF_NAMES}
 
 
 def check_result(
@@ -47,48 +48,49 @@ def check_result(
     target_tree: TargetTree,
     base: Tree,
     left_out: Sequence[RebuiltPatch] = (),
+    carried: Sequence[RebuiltPatch] = (),
     *,
     may_rewrite: bool = True,
 ) -> MergeResult:
     """Return `result` with a note for each finding, its stale names, and the known replacements made in its change.
 
-    `left_out` has the earlier patches that are retired or off. `base` is needed only where there is no history. Names
-    are then found, but no commits and no replacements.
+    Of the earlier patches, `left_out` has those that are retired or off, and `carried` those that `target_tree` has.
+    `base` is needed only where there is no history. Names are then found, but no commits and no replacements.
     """
     history = repo = None
     is_at_base = base is target_tree.tree.below
     if target_tree.histories:
         history = History(target_tree.histories)
-        repo, base = history.commits.repo, history.commits.start_tree
+        repo, base = history.repo, history.commits.start_tree
         is_at_base = history.commits.start == history.commits.end
-    as_written = {
-        path: file for patch in (*left_out, written) for path, file in writes_of(patch.rebuilt.change).items()
-    }
+    series = (*(patch for patch in carried if patch.base == written.base), *left_out, written)
+    as_written = {path: file for patch in series for path, file in writes_of(patch.rebuilt.change).items()}
     unpatched = PatchedTree(stock_tree(target_tree.tree.below, repo), target_tree.tree.writes)
     comparison = Comparison(
         PatchedTree(stock_tree(base, repo), as_written),
+        unpatched,
         unpatched.with_change(result.change),
-        patched_files(written.rebuilt.change),
+        {file.path: file for file in patched_files(written.rebuilt.change)},
         [(patch.entry.name, file) for patch in left_out for file in patched_files(patch.rebuilt.change)],
         history,
     )
-    if is_at_base:
-        return _checked(result, comparison, _AT_BASE, may_rewrite=False)
-    for checks in (_OF_PATHS, _OF_NAMES, _OF_DEFINITIONS):
+    for checks in (_OF_PATHS, _OF_LEFT_OUT if is_at_base else _OF_NAMES):
         change, result = result.change, _checked(result, comparison, checks, may_rewrite=may_rewrite)
         if result.change != change:
             comparison = replace(comparison, target=unpatched.with_change(result.change))
-    notes = [*moved_dependencies(result.change, comparison), *taken_numbers(result.marked, unpatched)]
-    if not result.conflicts:  # The files that conflict may be the very ones that stop using a name.
+    if is_at_base:
+        return result
+    notes = [*result.notes]
+    for check in (duplicates, moved_dependencies, taken_numbers, still_used):
         with contextlib.suppress(MissingObject, RecursionError):
-            notes += StillUsed(result.change, unpatched, comparison).notes()
-    return replace(result, notes=(*result.notes, *notes))
+            notes += check(result, comparison)
+    return replace(result, notes=tuple(notes))
 
 
 def _checked(result: MergeResult, comparison: Comparison, checks: _Checks, *, may_rewrite: bool) -> MergeResult:
     notes, stale_names, rewritten = list(result.notes), list(result.stale_names), {}
     for file in patched_files(result.change):
-        findings = _findings(file, comparison, checks, result)
+        findings = list(_findings(file, comparison, checks, result))
         missing_names = [finding for finding in findings if isinstance(finding, MissingName)]
         if not may_rewrite:
             missing_names = [replace(missing, replacement=None) for missing in missing_names]
@@ -108,24 +110,22 @@ def _checked(result: MergeResult, comparison: Comparison, checks: _Checks, *, ma
     )
 
 
-def _findings(file: PatchedFile, comparison: Comparison, checks: _Checks, result: MergeResult) -> list[Finding]:
+def _findings(file: PatchedFile, comparison: Comparison, checks: _Checks, result: MergeResult) -> Iterator[Finding]:
     """Run the checks on one file. Where two find the same name, the first explains it."""
-    if not file.added:
-        return []
     # A missing header, or one that conflicts, may be what declares or includes the rest.
     lacks_header = any(stale.path == file.path and not stale.replacement for stale in result.stale_names)
-    is_partial = lacks_header or bool(result.conflicts)
-    findings: dict[object, Finding] = {}
+    is_partial = lacks_header or result.conflicts
+    explained = set()
     for check in checks.get(file.language, ()):
-        if is_partial and check is changed_references:
+        if not file.added or (is_partial and check is changed_references):
             continue
         with contextlib.suppress(MissingObject, RecursionError):  # A chain of calls or of lists may be any length.
             for finding in check(file, comparison):
                 if isinstance(finding, Note):
-                    findings[finding] = finding
-                elif not (is_partial and finding.declared_in):
-                    findings.setdefault((finding.name, finding.lines and finding.lines[0]), finding)
-    return list(findings.values())
+                    yield finding
+                elif (finding.name, finding.lines) not in explained and not (is_partial and finding.declared_in):
+                    explained.add((finding.name, finding.lines))
+                    yield finding
 
 
 def _rewritten(file: PatchedFile, found: Sequence[MissingName]) -> bytes:

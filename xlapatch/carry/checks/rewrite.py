@@ -9,21 +9,21 @@ import contextlib
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from xlapatch.carry.change import carry_change
 from xlapatch.carry.checks.comparison import PatchedTree, stock_tree
-from xlapatch.carry.checks.history import History, Removal
-from xlapatch.carry.checks.renames import Vote, agreed, substitutions
+from xlapatch.carry.checks.history import History, Removal, Vote, agreed, substitutions
 from xlapatch.carry.merge import merge
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import MergeResult, Method, Note, RebuiltPatch
-from xlapatch.diffs.lines import lines_of, split_lines
+from xlapatch.diffs.lines import lines_of, splice, split_lines, texts_of
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.includes import includes_in
 from xlapatch.source.languages import Language
-from xlapatch.source.names import source_of
+from xlapatch.source.names import Runs, source_of
 from xlapatch.source.targets import labels_in
 from xlapatch.source.tokens import IDENTIFIER, item_order, list_item, prose_pattern, words_of
 from xlapatch.system.trees import FileChange
@@ -32,55 +32,40 @@ Renames = Mapping[bytes, bytes]
 _MOST_NAMES = 20
 
 
-def replace_identifiers(text: bytes, language: Language, runs: Iterable[range], renames: Renames) -> bytes:
+def replace_identifiers(text: bytes, language: Language, runs: Runs, renames: Renames) -> bytes:
     """Rename identifiers in the code of these lines. Comments and strings stay as they are."""
-    if not renames:
-        return text
-    any_name = rb"\b(?:%b)\b" % b"|".join(map(re.escape, renames))
-    name_or_prose = re.compile(prose_pattern(language).pattern + b"|" + any_name, re.DOTALL)
-    renamed = split_lines(name_or_prose.sub(lambda match: renames.get(match[0], match[0]), text))
-    lines = split_lines(text)
-    for run in runs:
-        lines[run.start : run.stop] = renamed[run.start : run.stop]
-    return b"".join(lines)
+    return b"".join(_substituted(text, runs, prose_pattern(language).pattern + rb"|\w+", renames))
 
 
-def replace_paths(text: bytes, runs: Iterable[range], renames: Renames) -> bytes:
+def replace_paths(text: bytes, runs: Runs, renames: Renames) -> bytes:
     """Replace includes or labels in these lines. A list that was sorted stays so, and gets no item twice."""
-    if not renames:
-        return text
-    lines = split_lines(text)
-    quoted = re.compile(rb'(?<=["<])(?:%b)(?=[">])' % b"|".join(map(re.escape, renames)))
-    changed = {}
-    for index in (index for run in runs for index in run):
-        if (line := quoted.sub(lambda match: renames[match[0]], lines[index])) != lines[index]:
-            changed[index] = line
-    for block in reversed(dict.fromkeys(_list_around(lines, index) for index in changed)):
-        lines[block.start : block.stop] = _relisted(lines, block, changed)
+    pairs = zip(lines_of(text), _substituted(text, runs, rb'(?<=["<])[^"<>\s]+(?=[">])', renames), strict=True)
+    lines: list[bytes] = []
+    for is_list, group in groupby(pairs, key=lambda pair: _is_listed(pair[0])):
+        old, new = zip(*group, strict=True)
+        lines += _relisted(old, new) if is_list else new
     return b"".join(lines)
 
 
-def _list_around(lines: list[bytes], index: int) -> range:
-    """Find the run of list items that a line is in, or else that line alone."""
-    start, end = index, index + 1
-    if list_item(lines[index]):
-        while start > 0 and list_item(lines[start - 1]):
-            start -= 1
-        while end < len(lines) and list_item(lines[end]):
-            end += 1
-    return range(start, end)
+def _substituted(text: bytes, runs: Runs, pattern: bytes, renames: Renames) -> list[bytes]:
+    """Return the lines of `text`. In those of `runs`, each match of `pattern` that is an old name becomes the new."""
+    renamed = split_lines(re.sub(pattern, lambda match: renames.get(match[0], match[0]), text, flags=re.DOTALL))
+    return splice(lines_of(text), ((run.start, run.stop, renamed[run.start : run.stop]) for run in runs))
 
 
-def _relisted(lines: list[bytes], block: range, changed: Mapping[int, bytes]) -> list[bytes]:
+def _is_listed(line: bytes) -> bool:
+    return line.endswith(b"\n") and bool(list_item(line))
+
+
+def _relisted(old: Sequence[bytes], new: Sequence[bytes]) -> list[bytes]:
     """Return the items of a list with each changed one in its place."""
-    items = [lines[index] for index in block if index not in changed]
-    for index in filter(changed.__contains__, block):
-        line, place = changed[index], index - block.start
-        if list_item(line) in map(list_item, items):
+    items = [line for line, was in zip(new, old, strict=True) if line == was]
+    for place, line in enumerate(new):
+        if line == old[place] or list_item(line) in map(list_item, items):
             continue
-        was_in_order = index == block.start or _order(lines[index - 1]) <= _order(lines[index])
+        was_in_order = not place or _order(old[place - 1]) <= _order(old[place])
         peers = [at for at, item in enumerate(items) if _are_sorted_together(item, line)]
-        if peers and was_in_order and lines[block.stop - 1].endswith(b"\n"):
+        if peers and was_in_order:
             place = max((at + 1 for at in peers if _order(items[at]) <= _order(line)), default=peers[0])
         items.insert(place, line)
     return items
@@ -125,14 +110,14 @@ def _replay(file: FileChange, result: MergeResult, target_tree: TargetTree) -> t
     if language is Language.TEXT or not lost or not all(lost):
         return None
     disputed = "".join(conflict.base for conflict in conflicts).encode()
-    paths = _moved_paths(base, ours, theirs, language, disputed)
-    candidates = _substituted(base, ours, theirs, language, frozenset().union(*lost))
-    identifiers = {name: new for name, new in candidates if _proven_name(name, file.old_path, target_tree) == new}
+    paths, identifiers = _moved_paths(base, ours, theirs, language, disputed), {}
+    if target_tree.histories:
+        identifiers = dict(_renamed_identifiers(file, theirs, frozenset().union(*lost), History(target_tree.histories)))
     if not paths and not identifiers:
         return None
 
     def renamed(text: bytes) -> bytes:
-        whole = [range(len(lines_of(text)))]
+        whole = (range(len(lines_of(text))),)
         return replace_paths(replace_identifiers(text, language, whole, identifiers), whole, paths)
 
     base, ours = renamed(base), renamed(ours)
@@ -153,14 +138,11 @@ def _moved_paths(base: bytes, ours: bytes, theirs: bytes, language: Language, di
             return list(map(os.fsencode, includes_in(text, with_angles=True)))
         return [label for label in labels_in(text) if b":" in label or b"//" in label]
 
-    suspects = [name for name in paths_in(disputed) if b'"%b"' % name not in theirs]
-    if not suspects:
-        return {}
     gained, own = (set(paths_in(side)).difference(paths_in(base)) for side in (theirs, ours))
     moved = {}
-    for name in suspects:
+    for name in paths_in(disputed):
         namesakes = [other for other in gained if _last_name(other) == _last_name(name)]
-        if len(namesakes) == 1 and _last_name(name) not in map(_last_name, own):
+        if b'"%b"' % name not in theirs and len(namesakes) == 1 and _last_name(name) not in map(_last_name, own):
             moved[name] = namesakes[0]
     return moved
 
@@ -169,34 +151,31 @@ def _last_name(path: bytes) -> bytes:
     return posixpath.basename(path).rpartition(b":")[2]
 
 
-def _substituted(
-    base: bytes, ours: bytes, theirs: bytes, language: Language, names: frozenset[bytes]
+def _renamed_identifiers(
+    file: FileChange, theirs: bytes, names: frozenset[bytes], history: History
 ) -> Iterator[tuple[bytes, bytes]]:
-    """List those of `names` that upstream's file lost to one other name, each with that name.
+    """List those of `names` that upstream's file lost to a proven rename, each with its new name.
 
     A name that the patch replaces too is left out, since the two sides disagree about it.
     """
+    (base, ours), language = texts_of(file), Language.of(file.old_path)
     lost = (names - source_of(theirs, language).words) & source_of(base, language).words
     if len(lost) > _MOST_NAMES:
         return
     for name in filter(IDENTIFIER.fullmatch, sorted(lost)):
         new = agreed(substitutions(base, theirs, name))
-        if new and set(substitutions(base, ours, name)) <= {Vote.REWRITTEN}:
+        if not new or set(substitutions(base, ours, name)) - {Vote.REWRITTEN}:
+            continue
+        if new == _proven_name(name, file.old_path, history):
             yield name, new
 
 
-def _proven_name(name: bytes, path: str, target_tree: TargetTree) -> bytes | None:
+def _proven_name(name: bytes, path: str, history: History) -> bytes | None:
     """Return what history shows that a name in the base's file at `path` was renamed to."""
-    if not target_tree.histories:
-        return None
-    history = History(target_tree.histories)
-    base = PatchedTree(stock_tree(history.commits.start_tree, history.commits.repo), {})
+    base = PatchedTree(stock_tree(history.commits.start_tree, history.repo), {})
     with contextlib.suppress(MissingObject):
-        header = base.declaring_files(path, {name}).get(name, path)
-        removals = (
-            history.follow_declaration(history.at_base(header), name),
-            history.find_last_mention(history.at_base(path), name),
-        )
-        proven = (history.replacement(removal, name) for removal in removals if isinstance(removal, Removal))
-        return next(filter(None, proven), None)
+        header = history.at_base(base.declaring_file(path, name) or path)
+        for removal in (history.follow_declaration(header, name), history.last_mention(history.at_base(path), name)):
+            if isinstance(removal, Removal) and (new := history.replacement(removal, name)):
+                return new
     return None
