@@ -113,6 +113,7 @@ def profile(tmp_path, monkeypatch):
     [
         # tree-sitter-bash misreads these by itself.
         "X=$A:$A/$A.$A=$A,",
+        "B=1 X=$B",
         "B=1 C=2\nD=3 E=4 # Note.\nX=$B$E",
         'X=a\\\nb"c"\\\n$A\\ d',
         "export B=a\\\n X=c",
@@ -150,6 +151,8 @@ def test_what_is_certain_is_read_as_bash_reads_it(text, profile):
         "X=`touch ran`",
         "X=$RANDOM",
         "X=$(<ran)",
+        "X=$1`touch ran`$((1))",
+        "cd -; X=$PWD",
         "X=$({ echo a; } >/dev/null)",
         "X=${A:1:2}",
         "X=$1",
@@ -202,7 +205,8 @@ def test_flags_stay_known_when_more_may_be_added(profile):
 
 
 @pytest.mark.parametrize(
-    "line", ["X='", "source absent.env", "X=1\r", "# Why.\rX=1", "X=--xla_a --xla_b", "export X = 1"]
+    "line",
+    ["X='", "source absent.env", "X=1\r", "# Why.\rX=1", "X=--xla_a --xla_b", "X=--xla_a --xla_b=1", "export X = 1"],
 )
 def test_a_mistake_is_an_error_with_its_line(line, profile):
     with pytest.raises(BadInput, match=r"p\.env:2"):

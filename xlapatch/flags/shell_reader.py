@@ -203,8 +203,8 @@ class ProfileReader(WordExpander):
     def _command(self, node: Node) -> bool | None:
         where, before = self._script.where(node.start_byte), self._status
         self._status = True  # Unless a $( ) in an assignment fails.
-        if node.type == "variable_assignments":  # Each is expanded after the one before it is carried out.
-            return self._assign_all(self._words(node))
+        if all(ASSIGNMENT.match(self._script.written(child)) for child in node.children):
+            return self._assign_all(self._words(node))  # Each is expanded after the one before it is carried out.
         words = list(self._words(node))
         command = list(itertools.dropwhile(lambda word: ASSIGNMENT.match(word.written), words))
         if not command:
@@ -346,30 +346,30 @@ class ProfileReader(WordExpander):
                 if self.variables.doubt and os.path.realpath(full) in self._sourcing:
                     return None  # The unknown condition may be a guard against sourcing it twice.
                 return path
-        if self.variables.doubt or self._files_may_differ or node.parent != self._script.root or self._is_launch_script:
+        is_certain = node.parent == self._script.root and not (self.variables.doubt or self._files_may_differ)
+        if self._is_launch_script or not is_certain:
             return None
         hint = 'For a file beside this one, write source "$(dirname -- "${BASH_SOURCE[0]}")/NAME.env".'
         raise BadInput(f"there is no file {given} to source", hint, where)
 
     def _path_command(self, node: Node, name: str, arguments: Sequence[str]) -> bool | None:
         """Follow the commands with which a file finds its own folder."""
-        leading = list(itertools.takewhile(lambda word: word.startswith("-") and word != "--", arguments))
-        options = " ".join([name, *leading])
-        operands = [word for word in arguments[len(leading) :] if word != "--"]
         folder = self._folder
         if name in ("cd", "pushd", "popd"):
             self._folder = None
         if not folder or UNKNOWN in "".join(arguments):
             return self._step_over(node)
-        if options in ("cd", "cd -P") and len(operands) == 1 and not self.variables.doubt:
-            target = os.path.join(folder, operands[0])
-            if os.path.isdir(target):
-                self._folder = os.path.normpath(target) if options == "cd" else os.path.realpath(target)
-                return True
-            if not self._files_may_differ:
-                self._folder = folder
-                return False
-        if (output := _printed_path(options, operands, folder)) is None:
+        command = [word for word in (name, *arguments) if word != "--"]
+        match command:
+            case ["cd", path] | ["cd", "-P", path] if not (self.variables.doubt or path.startswith("-")):
+                target = os.path.join(folder, path)
+                if os.path.isdir(target):
+                    self._folder = os.path.realpath(target) if "-P" in command else os.path.normpath(target)
+                    return True
+                if not self._files_may_differ:
+                    self._folder = folder
+                    return False
+        if (output := _printed_path(command, folder)) is None:
             return self._step_over(node)
         return self._print(output, node)
 
@@ -380,18 +380,18 @@ def _options_in(arguments: str) -> dict[str, bool]:
     return {letter: sign == "-" for sign, letters in re.findall(r"(?<!\S)([-+])(\w+)", short) for letter in letters}
 
 
-def _printed_path(command: str, operands: Sequence[str], folder: str) -> str | None:
+def _printed_path(command: Sequence[str], folder: str) -> str | None:
     """Return what a command such as `dirname` or `pwd -P` prints in `folder`, if that is known."""
-    match command, operands:
-        case "pwd" | "pwd -L", []:
+    match command:
+        case ["pwd"] | ["pwd", "-L"]:
             return folder
-        case "pwd -P", []:
+        case ["pwd", "-P"]:
             return os.path.realpath(folder)
-        case "dirname", [path]:
+        case ["dirname", path]:
             return os.path.dirname(path.rstrip("/")).rstrip("/") or ("/" if path.startswith("/") else ".")
-        case "basename", [path]:
+        case ["basename", path]:
             return os.path.basename(path.rstrip("/")) or path[:1]
-        case "realpath" | "readlink -f", [path] if path:
+        case ["realpath", path] | ["readlink", "-f", path] if path:
             full = os.path.join(folder, path)
             if os.path.isdir(os.path.dirname(full.rstrip("/")) or "/"):
                 return os.path.realpath(full)
