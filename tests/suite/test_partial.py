@@ -7,7 +7,7 @@ from world import write, xlapatch
 
 from xlapatch.builds.installed import Installed
 from xlapatch.suite import runner, supervisor
-from xlapatch.suite.job import GPU_TIMEOUT, TIMEOUT, Case, Devices, Environment, Job, Outcome, ProbeResult, Run
+from xlapatch.suite.job import GPU_TIMEOUT, TIMEOUT, Case, Devices, Environment, Outcome, ProbeResult, Run
 from xlapatch.suite.probes import Shows
 
 SPEC = "xla/xla/backends/gpu/target_config/specs/h100_sxm.txtpb"
@@ -22,7 +22,7 @@ def machine(world, monkeypatch):
     """Runs `test` on a build for `backend`, with this many GPUs. The probe can tell only with several of them."""
 
     def run(backend, gpus, *options, code=0, patches=("replicate-rng",), failing=None, distance=0):
-        def supervise(job, launcher, timeout, tell):
+        def supervise(job, plan, tell):
             target = job.devices.target or "cpu"
             devices = job.devices.count or (gpus if target == "gpu" else 8)
             shows = Shows.PATCHED if target != "cpu" and devices > 1 else Shows.UNKNOWN
@@ -111,11 +111,8 @@ def test_a_pattern_that_breaks_nothing_on_any_target_is_reported(machine, world)
 @pytest.mark.parametrize(
     ("target", "given", "allowed"), [("gpu", None, GPU_TIMEOUT), ("cpu", None, TIMEOUT), ("gpu", 5, 5)]
 )
-def test_a_case_on_a_gpu_has_time_for_autotuning(tmp_path, target, given, allowed):
-    (tmp_path / "log.txt").touch()
-    attempt = supervisor._Attempt(Job(str(tmp_path), Devices(), "", (), (), ""), given)
-    attempt._feeds[0].environment = environment(target, 1)
-    assert attempt._timeout == allowed
+def test_a_case_on_a_gpu_has_time_for_autotuning(target, given, allowed):
+    assert supervisor.seconds_for_a_case(given, environment(target, 1)) == allowed
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
 import json
 
 FAILING = """
-    import jax, numpy as np
+    import jax, numpy as np, pytest
     from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-    def test_wrong_sum():
+    @pytest.mark.parametrize("name", ["this or that and"])  # No -k expression could be made of these words.
+    def test_wrong_sum(name):
         rows = NamedSharding(Mesh(np.array(jax.devices()), ("rows",)), PartitionSpec("rows"))
         assert jax.jit(lambda batch: batch + 1, in_shardings=rows)(np.ones(8))[0] == 3
 

@@ -9,7 +9,7 @@ import argparse
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -50,7 +50,7 @@ from xlapatch.suite.job import (
 )
 from xlapatch.suite.plan import SuitePlan, default_gpu, gpu_description, probes_for, slurm_tasks, tests_for
 from xlapatch.suite.probes import Shows
-from xlapatch.suite.runner import NOISE, Pair, Progress, SuiteReport, dump_failures, pairs, run_suite
+from xlapatch.suite.runner import NOISE, Pair, Progress, SuiteReport, dump_failures, run_suite
 
 EXAMPLE = "xlapatch test -k mlp --baseline\n  xlapatch test --python patched-venv --patched --baseline stock-venv"
 _IN_FULL = 10
@@ -58,12 +58,12 @@ _IN_FULL = 10
 _NAMED = 4
 _TAGS = {Outcome.FAILED: "failure", Outcome.SKIPPED: "skipped"}
 _COLUMNS = ("<40", ">14", ">14", ">10")
-_FIGURES: dict[str, tuple[str, Callable[[Measures], float | None], Callable[[float], str]]] = {
-    "count": ("collectives", lambda one: sum(kind.count for kind in one.collectives), "{:,}".format),
-    "bytes": ("bytes in collectives", lambda one: sum(kind.bytes for kind in one.collectives), "{:,}".format),
-    "peak_bytes": ("peak memory, bytes", lambda one: one.peak_bytes, "{:,}".format),
-    "compile_seconds": ("compile time", lambda one: one.compile_seconds, "{:.2f} s".format),
-    "step_seconds": ("step time", lambda one: one.step_seconds, lambda seconds: f"{seconds * 1000:.2f} ms"),
+_FIGURES = {
+    "count": "collectives",
+    "bytes": "bytes in collectives",
+    "peak_bytes": "peak memory, bytes",
+    "compile_seconds": "compile time",
+    "step_seconds": "step time",
 }
 _Cells = tuple[str, str, str, str]
 
@@ -161,7 +161,7 @@ def _plan(args: argparse.Namespace, manifest: Manifest | None, environment: dict
         baseline=baseline,
         plugins=installed.plugins_in(filter(None, (python, baseline)), processes, on_cpu="cpu" in targets),
         devices=devices,
-        also=tuple(also),
+        also=also,
         describe_gpu=None if args.devices else describe_gpu,
         keyword=args.k,
         probes=probes,
@@ -181,13 +181,12 @@ def _progress() -> Iterator[Progress]:
     """Show a bar on a terminal, and a line for each failed case. A log gets a line for every case."""
     done, draws = Counter[str](), can_draw_bar()
 
-    def on_case(run: str, case: Case, left: int) -> None:
-        done[run] += 1
-        total = done[run] + left
-        label = run.removesuffix("tested").strip()
-        text = f"[{done[run]}/{total}] " + f"{label}: {case.name} {case.outcome}".removeprefix(": ")
+    def on_case(label: str, case: Case, left: int) -> None:
+        done[label] += 1
+        total = done[label] + left
+        text = f"[{done[label]}/{total}] " + f"{label}: {case.name} {case.outcome}".removeprefix(": ")
         if draws:
-            show_bar(done[run], total, text)
+            show_bar(done[label], total, text)
         if case.outcome == Outcome.FAILED or not draws:
             tell(text)
 
@@ -225,7 +224,7 @@ def _show_target(report: SuiteReport, state: str) -> None:
     )
     _probes(run)
     if report.baseline:
-        _show_baseline(report.baseline, run)
+        _show_baseline(report.pairs)
     _failures(run.having(Outcome.FAILED))
     _summary(report, state)
 
@@ -306,25 +305,23 @@ def _summary(report: SuiteReport, state: str) -> None:
     print(paint(f"{tally} in {report.seconds:.0f} s", colour_of(state)))
 
 
-def _show_baseline(baseline: Run, tested: Run) -> None:
-    both = pairs(baseline, tested)
-    measured = [(one.before.measures, one.after.measures) for one in both if one.before.measures and one.after.measures]
+def _show_baseline(both: Sequence[Pair]) -> None:
     changed = [pair for pair in both if pair.changed]
     print()
     print(paint(table_line(("Against the baseline", "baseline", "tested", "change"), _COLUMNS, gap=""), "bold"))
     for pair in changed:
-        _block(pair.after.name, list(_rows(pair)))
+        _block(pair.after.name, _rows(pair))
         if pair.after.hlo_diff:
             say(f"the HLO differs: {tidy_path(pair.after.hlo_diff)}", indent=4)
-    if measured:
-        sums = [row for name in _FIGURES for row in _figure(name, measured)]
+    if measured := [pair for pair in both if pair.before.measures and pair.after.measures]:
+        sums = [row for name in _FIGURES for row in _sum_of(name, measured)]
         _block(f"Sum over {count(len(measured), 'case')}", sums)
     say(f"{len(changed)} of {len(both)} changed. Times within a factor of {NOISE} count as noise.", indent=2)
     if failed := [pair.after.name for pair in both if pair.before.outcome == pair.after.outcome == Outcome.FAILED]:
         say(f"Failing on the baseline too: {', '.join(failed)}", indent=2, hang=2)
 
 
-def _block(title: str, rows: Sequence[_Cells]) -> None:
+def _block(title: str, rows: Iterable[_Cells]) -> None:
     say(title, indent=2)
     for label, *figures in rows:
         print(table_line((f"    {label}", *figures), _COLUMNS, gap=""))
@@ -337,36 +334,40 @@ def _rows(pair: Pair) -> Iterator[_Cells]:
             yield name, before.outcome, after.outcome, ""
         elif before.probe and after.probe:
             yield "shows", before.probe.shows, after.probe.shows, ""
-        elif before.measures and after.measures:
-            sides = before.measures, after.measures
-            if name == "collectives":
-                yield from _collectives(*sides)
-            elif name in _FIGURES:
-                yield from _figure(name, [sides])
+        elif name in _FIGURES:
+            yield from _sum_of(name, [pair])
+        elif name == "collectives" and before.measures and after.measures:
+            old, new = _traffic(before.measures), _traffic(after.measures)
+            yield from (_row(label, old[label], new[label]) for label in sorted(old | new) if old[label] != new[label])
 
 
-def _collectives(*sides: Measures) -> Iterator[_Cells]:
-    before, after = ({(one.kind, one.in_loop): (one.count, one.bytes) for one in side.collectives} for side in sides)
-    for key in sorted({*before, *after}):
-        label, in_loop = key
-        if in_loop:
+def _traffic(measures: Measures) -> Counter[str]:
+    """Give the count and the bytes of each kind of collective, by their labels."""
+    figures = Counter[str]()
+    for one in measures.collectives:
+        label = one.kind
+        if one.in_loop:
             label += " in a loop"
-        for unit, old, new in zip(("", ", bytes"), before.get(key, (0, 0)), after.get(key, (0, 0)), strict=True):
-            if old != new:
-                yield label + unit, f"{old:,}", f"{new:,}", _change(old, new)
+        figures[label], figures[f"{label}, bytes"] = one.count, one.bytes
+    return figures
 
 
-def _figure(name: str, measured: Sequence[tuple[Measures, Measures]]) -> Iterator[_Cells]:
-    label, read, write = _FIGURES[name]
-    if known := [sides for sides in measured if None not in map(read, sides)]:
-        old, new = (sum(read(one) or 0 for one in column) for column in zip(*known, strict=True))
-        yield label, write(old), write(new), _change(old, new)
+def _sum_of(name: str, measured: Sequence[Pair]) -> Iterator[_Cells]:
+    """Add up one of the measures on each side, over the cases for which both have it."""
+    figures = ((getattr(pair.before.measures, name), getattr(pair.after.measures, name)) for pair in measured)
+    if known := [sides for sides in figures if None not in sides]:
+        yield _row(_FIGURES[name], *map(sum, zip(*known, strict=True)))
 
 
-def _change(old: float, new: float) -> str:
-    if old in (0, new):
-        return ""
-    return f"{new / old - 1:+.1%}"
+def _row(label: str, old: float, new: float) -> _Cells:
+    change = ""
+    if old not in (0, new):
+        change = f"{new / old - 1:+.1%}"
+    if label == "step time":
+        return label, f"{old * 1000:.2f} ms", f"{new * 1000:.2f} ms", change
+    if label == "compile time":
+        return label, f"{old:.2f} s", f"{new:.2f} s", change
+    return label, f"{old:,}", f"{new:,}", change
 
 
 def _as_json(report: SuiteReport) -> dict[str, object]:
@@ -384,7 +385,7 @@ def _as_json(report: SuiteReport) -> dict[str, object]:
 def _target_json(report: SuiteReport) -> dict[str, object]:
     baseline = None
     if report.baseline:
-        changed = {pair.after.name: pair.changed for pair in pairs(report.baseline, report.run) if pair.changed}
+        changed = {pair.after.name: pair.changed for pair in report.pairs if pair.changed}
         baseline = _run_json(report.baseline) | {"changed": changed}
     return {
         "seconds": report.seconds,

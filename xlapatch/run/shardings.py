@@ -4,8 +4,8 @@ The MLIR that Shardy dumps after propagation is read into a graph of values, lin
 another. It is read as text, so that the report needs no jaxlib, let alone the one that wrote the dump.
 """
 
+import functools
 import re
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,7 +95,7 @@ def _input_names(hlo: Path) -> dict[int, str]:
 
 def _explain(values: Sequence[Value]) -> Iterator[Sharded]:
     sources = {value.source_name: value for value in values}
-    searches: dict[tuple[Value, str], dict[Value, Value]] = {}
+    ways_from = functools.cache(_ways_from)
 
     def origin(value: Value, axis: str) -> ShardingOrigin:
         name = value.origins.get(axis, "an origin that Shardy does not record")
@@ -104,12 +104,7 @@ def _explain(values: Sequence[Value]) -> Iterator[Sharded]:
             return ShardingOrigin(axis, None, ())
         if not source:
             return ShardingOrigin(axis, re.sub(r"^mc_(\d+)_(\w+):", r"shard_map \1's \2", name), ())
-        if (source, axis) not in searches:
-            searches[source, axis] = _givers(source, axis)
-        steps = []
-        while (value := searches[source, axis].get(value, source)) is not source:
-            steps.append(value.label)
-        return ShardingOrigin(axis, source.label, tuple(reversed(steps)))
+        return ShardingOrigin(axis, source.label, ways_from(source, axis).get(value, ())[:-1])
 
     for value in sorted(values, key=lambda value: value.label.startswith("output")):
         axes = dict.fromkeys(axis for dimension in value.dimensions for axis in dimension)
@@ -128,18 +123,17 @@ def _spell(axes: Sequence[str]) -> str:
     return text or "None"
 
 
-def _givers(source: Value, axis: str) -> dict[Value, Value]:
-    """Map each value that took `axis` from `source` to the one that handed it on."""
+def _ways_from(source: Value, axis: str) -> dict[Value, tuple[str, ...]]:
+    """Map each value that took `axis` from `source` to the labels on the shortest way there, with its own the last."""
     name = source.source_name
-    givers = {source: source}
-    queue = deque([source])
-    while queue:
-        giver = queue.popleft()
+    ways: dict[Value, tuple[str, ...]] = {source: ()}
+    reached = [source]
+    for giver in reached:
         for along, taker in giver.links:
-            if along in (None, axis) and taker not in givers and taker.origins.get(axis, name) == name:
-                givers[taker] = giver
-                queue.append(taker)
-    return givers
+            if along in (None, axis) and taker not in ways and taker.origins.get(axis, name) == name:
+                ways[taker] = (*ways[giver], taker.label)
+                reached.append(taker)
+    return ways
 
 
 class _Graph:

@@ -24,6 +24,7 @@ _COMPUTATION = re.compile(r"(ENTRY )?%?([\w.-]+) .*\{(, execution_thread=.*)?")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%?([\w.-]+) = (.+?) ([a-z][a-z0-9-]*)\((.*)")
 _CALLS = re.compile(r"\b(?:calls|body|condition|to_apply|\w+_computations?)=(\{[^}]*\}|%?[\w.-]+)")
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+)\w*)\[([^\]]*)\]")
+_TUPLE_ELEMENT = re.compile(r"\([^()]*\)|\w+\[[^\]]*\]")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _SOURCE = re.compile(r'op_name="((?:[^"\\]|\\.)*)"')
 _Devices = NDArray[Any]
@@ -52,6 +53,8 @@ class Collective:
     """The instruction in brief, with the JAX operation that it came from."""
     attributes: str = ""
     """Its operands and attributes, without any quoted text."""
+    count: int = 1
+    """So that it can be added up like a formula's terms."""
 
 
 def instructions(text: str) -> Iterator[Instruction]:
@@ -91,23 +94,12 @@ def collectives(text: str) -> list[Collective]:
         shape = re.sub(r"\{[^}]*\}|/\*.*?\*/", "", instruction.shape)
         # A start's shape is (operands, result, scratch). Only the older form of all-reduce has just its result.
         if kind != opcode and (kind != ALL_REDUCE or shape.startswith("((")):
-            shape = _tuple_elements(shape)[1]
+            shape = _TUPLE_ELEMENT.findall(shape, 1)[1]
         brief = f"%{instruction.name} = {shape}"
         if source := _SOURCE.search(instruction.rest):
             brief += f" from {source[1]}"
         found.append(Collective(kind, _bytes(shape), instruction.in_loop, brief, _STRING.sub("", instruction.rest)))
     return found
-
-
-def _tuple_elements(shape: str) -> list[str]:
-    elements, depth = [""], 0
-    for character in shape[1:-1]:
-        depth += (character in "([") - (character in ")]")
-        if character == "," and not depth:
-            elements.append("")
-        else:
-            elements[-1] += character
-    return [element.strip() for element in elements]
 
 
 def _bytes(shape: str) -> int:
@@ -150,15 +142,12 @@ def _along_axes(axes: str, order: str | None, chosen: str) -> _Devices:
     """List the groups of a mesh's `chosen` axes. `'x':(2)4` is the part of size 4 of `x`, below one of size 2."""
     sizes = {name: int(size) for name, size in re.findall(r"'([^']*)'=(\d+)", axes)}
     count = math.prod(sizes.values())
-    offsets = np.zeros(1, int)
+    offsets = np.zeros(1, int)  # Of a group's places in the mesh, from its first.
+    firsts = np.arange(count)
     for name, major, size in re.findall(r"'([^']*)'(?::\((\d+)\)(\d+))?", chosen):
         length = int(size or sizes[name])
         before = math.prod(list(sizes.values())[: list(sizes).index(name)]) * int(major or 1)
-        offsets = np.add.outer(offsets, np.arange(length) * (count // before // length)).ravel()
-    starts, taken = [], set[int]()
-    for place in range(count):
-        if place not in taken:
-            starts.append(place)
-            taken.update((place + offsets).tolist())
-    devices = _device_order(order or f"[{count}]")
-    return np.asarray(devices[np.add.outer(starts, offsets)])
+        stride = count // before // length
+        offsets = np.add.outer(offsets, np.arange(length) * stride).ravel()
+        firsts = firsts[firsts // stride % length == 0]
+    return np.asarray(_device_order(order or f"[{count}]")[np.add.outer(firsts, offsets)])

@@ -71,7 +71,7 @@ class Job:
     """The user's tests. A job that has none runs the shipped cases."""
     root: str
     done: tuple[str, ...] = ()
-    """The cases that an earlier worker got through."""
+    """The cases to leave out, such as those that an earlier worker got through."""
     coordinator: str | None = None
     plugin: str | None = None
     """The fingerprint that the plugin must report, if the Python is said to hold a quick build."""
@@ -80,13 +80,17 @@ class Job:
         """Return the file to which a process appends what happens, as a JSON object a line."""
         return Path(self.folder, f"events-{rank}.jsonl")
 
+    def said(self, rank: int) -> list[bytes]:
+        """Return the whole lines of that file. It is opened anew, so that a network disk shows what is new."""
+        return self.events(rank).read_bytes().split(b"\n")[:-1]
+
     def emit(self, rank: int, event: str, data: object) -> None:
         """Report, and wait until every process has. One that ran ahead would mix up two cases' collectives."""
         with self.events(rank).open("a") as stream:
             stream.write(json.dumps({"event": event, "data": data}) + "\n")
-        said = self.events(rank).read_bytes().count(b"\n")
+        count = len(self.said(rank))
         for other in range(self.devices.processes):
-            while self.events(other).read_bytes().count(b"\n") < said:
+            while len(self.said(other)) < count:
                 time.sleep(0.01)
 
     def script(self, rank: int) -> Path:
@@ -136,6 +140,14 @@ class Measures:
     compile_seconds: float
     step_seconds: float | None
 
+    @property
+    def count(self) -> int:
+        return sum(kind.count for kind in self.collectives)
+
+    @property
+    def bytes(self) -> int:
+        return sum(kind.bytes for kind in self.collectives)
+
 
 @dataclass(frozen=True)
 class ProbeResult:
@@ -169,6 +181,10 @@ class Case:
     """The patch whose `breaks` lets this case fail. It did fail, and counts as skipped."""
     hlo_diff: str | None = None
     """The file that shows how the optimised HLO differs from the baseline's, if it does."""
+
+    @property
+    def has_run(self) -> bool:
+        return self.outcome != Outcome.SKIPPED or bool(self.broken_by)
 
 
 @dataclass(frozen=True)
@@ -207,7 +223,7 @@ class Run:
 
     @property
     def shows_something(self) -> bool:
-        return any(case.outcome != Outcome.SKIPPED or case.broken_by for case in self.cases)
+        return any(case.has_run for case in self.cases)
 
     @property
     def tally(self) -> dict[Outcome, int]:

@@ -2,9 +2,8 @@
 
 import os
 import shutil
-import sys
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from xlapatch.checkout.open import identify
@@ -25,32 +24,32 @@ _FOLDERS = ("xla/backends/gpu/target_config/specs", "xla/tools/hlo_opt/gpu_specs
 
 @dataclass(frozen=True)
 class SuitePlan:
-    python: str = sys.executable
-    baseline: str | None = None
+    python: str
+    baseline: str | None
     """A second Python, whose jaxlib is taken to be stock. Its results are shown, and never fail the run."""
-    plugins: Mapping[str, str] = field(default_factory=dict)
+    plugins: Mapping[str, str]
     """For each of those two that holds a quick build, the fingerprint that its plugin must report."""
-    devices: Devices = field(default_factory=Devices)
-    also: tuple[Devices, ...] = ()
+    devices: Devices
+    also: Sequence[Devices]
     """More targets, which are run in turn."""
-    describe_gpu: Callable[[], str] | None = None
+    describe_gpu: Callable[[], str] | None
     """If it is given and a single GPU is found, `cpu` is run too, and `gpu-compile` for the GPU that this describes."""
-    keyword: str = ""
-    probes: tuple[Probe, ...] = ()
-    breaks: Breaks = field(default_factory=Breaks)
+    keyword: str
+    probes: tuple[Probe, ...]
+    breaks: Breaks
     """The cases that the jaxlib's patches are meant to break."""
-    commit: str | None = None
-    distance: int = 0
+    commit: str | None
+    distance: int
     """The commit of XLA that the jaxlib's record names, and how many commits that is after the series' base."""
-    tests: tuple[Path, ...] = ()
-    """The user's pytest files and folders."""
-    root: Path = Path()
+    tests: tuple[str, ...]
+    """The absolute paths of the user's pytest files and folders."""
+    root: Path
     """The folder from which the user's tests are named."""
-    variables: Mapping[str, str] = field(default_factory=os.environ.copy)
+    variables: Mapping[str, str]
     """The workers' environment."""
-    timeout: float | None = None
+    timeout: float | None
     """For one case. By default it depends on the target."""
-    out: Path | None = None
+    out: Path | None
     """Where the HLO and the logs go. By default a new folder, which is kept only if something fails."""
 
 
@@ -81,13 +80,13 @@ def probes_for(manifest: Manifest | None, built: Collection[str], *, has_series:
     return tuple(probes)
 
 
-def tests_for(manifest: Manifest | None) -> tuple[Path, ...]:
+def tests_for(manifest: Manifest | None) -> tuple[str, ...]:
     if manifest is None:
         return ()
     hint = "Give a pytest file or folder, relative to the manifest."
     missing = [test for test in manifest.tests if not (manifest.folder / test).exists()]
     BadInput.raise_for([Problem(f"{test}, in 'tests', does not exist", hint, str(manifest.path)) for test in missing])
-    return tuple(manifest.folder / test for test in manifest.tests)
+    return tuple(os.path.abspath(manifest.folder / test) for test in manifest.tests)
 
 
 def slurm_tasks(wanted: int | None) -> int:

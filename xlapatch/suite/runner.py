@@ -6,8 +6,9 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from xlapatch.errors import BadInput, Refused, Unavailable, XlapatchError
@@ -16,7 +17,7 @@ from xlapatch.run import dumping, shardings
 from xlapatch.suite.job import Case, Devices, Job, Outcome, ProbeResult, Run, file_name
 from xlapatch.suite.plan import SuitePlan, check_devices
 from xlapatch.suite.probes import Shows
-from xlapatch.suite.supervisor import Launcher, supervise
+from xlapatch.suite.supervisor import supervise
 from xlapatch.system import remarks
 from xlapatch.system.processes import find_python
 
@@ -30,13 +31,37 @@ _SOURCE_LOCATIONS = re.compile(
 """These differ between two environments whose compilers do the same."""
 
 Progress = Callable[[str, Case, int], None]
-"""Hears of each case as it ends: the run, the case, and how many are known to be left.
+"""Gets each case as it ends: the run's label, the case, and how many are known to be left.
 
-The run is "tested" or "baseline", after the target's name for all targets but the first.
+The label names any target but the first, and the baseline.
 """
 
 
 @dataclass(frozen=True)
+class Pair:
+    """One case, on the baseline and on the jaxlib under test."""
+
+    before: Case
+    after: Case
+
+    @property
+    def changed(self) -> list[str]:
+        """The names of the fields that differ."""
+        before, after = self.before, self.after
+        differs = {"outcome": before.outcome != after.outcome}
+        if before.probe and after.probe:
+            differs["probe"] = before.probe.shows != after.probe.shows
+        if before.measures and after.measures:
+            for name, old in vars(before.measures).items():
+                new = getattr(after.measures, name)
+                differs[name] = old != new
+                if name.endswith("seconds"):
+                    differs[name] = old and new and not 1 / NOISE <= new / old <= NOISE
+        differs["hlo"] = bool(after.hlo_diff)
+        return [name for name in differs if differs[name]]
+
+
+@dataclass
 class SuiteReport:
     run: Run
     baseline: Run | None
@@ -44,11 +69,11 @@ class SuiteReport:
     folder: Path | None
     """Holds the HLO and the logs, if they were kept."""
     devices: Devices = field(default_factory=Devices)
-    also: tuple["SuiteReport", ...] = ()
+    also: Sequence["SuiteReport"] = ()
     """The reports on further targets."""
-    untried: tuple[str, ...] = ()
+    untried: Sequence[str] = ()
     """Why each target that should have stood in for more GPUs did not."""
-    stale_breaks: tuple[str, ...] = ()
+    stale_breaks: Sequence[str] = ()
     """A sentence for each pattern of `breaks` that broke nothing."""
 
     @property
@@ -56,16 +81,19 @@ class SuiteReport:
         return (self, *self.also)
 
     @property
+    def pairs(self) -> list[Pair]:
+        if not self.baseline:
+            return []
+        earlier = {case.name: case for case in self.baseline.cases}
+        return [Pair(earlier[case.name], case) for case in self.run.cases if case.name in earlier]
+
+    @property
     def probes(self) -> list[ProbeResult]:
         return [probe for part in self.parts for probe in part.run.probes]
 
     @property
     def exit_code(self) -> int:
-        if any(part.run.having(Outcome.FAILED) for part in self.parts):
-            return Refused.exit_code
-        if any(part.run.shows_something for part in self.parts):
-            return 0
-        return Unavailable.exit_code
+        return {"failed": Refused.exit_code, "unavailable": Unavailable.exit_code}.get(self.state, 0)
 
     @property
     def unproven(self) -> list[str]:
@@ -82,62 +110,26 @@ class SuiteReport:
     @property
     def state(self) -> str:
         """One of passed, partial, failed and unavailable, as for a stage of the nightly job."""
-        if self.exit_code == Refused.exit_code:
+        if any(part.run.having(Outcome.FAILED) for part in self.parts):
             return "failed"
-        if self.exit_code:
+        if not any(part.run.shows_something for part in self.parts):
             return "unavailable"
         if self.unproven:
             return "partial"
         return "passed"
 
 
-@dataclass(frozen=True)
-class Pair:
-    """One case, on the baseline and on the jaxlib under test."""
-
-    before: Case
-    after: Case
-
-    @property
-    def changed(self) -> list[str]:
-        """The names of the fields that differ."""
-        return list(self._changes())
-
-    def _changes(self) -> Iterator[str]:
-        before, after = self.before, self.after
-        if before.outcome != after.outcome:
-            yield "outcome"
-        if before.probe and after.probe and before.probe.shows != after.probe.shows:
-            yield "probe"
-        if before.measures and after.measures:
-            for name in ("collectives", "peak_bytes"):
-                if getattr(before.measures, name) != getattr(after.measures, name):
-                    yield name
-            for name in ("compile_seconds", "step_seconds"):
-                times = getattr(before.measures, name), getattr(after.measures, name)
-                if all(times) and max(times) > NOISE * min(times):
-                    yield name
-        if after.hlo_diff:
-            yield "hlo"
-
-
-def pairs(baseline: Run, tested: Run) -> list[Pair]:
-    earlier = {case.name: case for case in baseline.cases}
-    return [Pair(earlier[case.name], case) for case in tested.cases if case.name in earlier]
-
-
-def run_suite(plan: SuitePlan, progress: Progress = lambda run, case, left: None) -> SuiteReport:
+def run_suite(plan: SuitePlan, progress: Progress) -> SuiteReport:
     """Run the plan on each of its targets."""
 
     def on(devices: Devices) -> SuiteReport:
-        def tell(run: str, case: Case, left: int) -> None:
-            progress(f"{devices.target} {run}", case, left)
-
-        return _on_one_target(replace(plan, devices=devices, out=plan.out and plan.out / str(devices.target)), tell)
+        target = str(devices.target)
+        return _on_one_target(replace(plan, devices=devices, out=plan.out and plan.out / target), progress, target)
 
     for devices in (plan.devices, *plan.also):
         check_devices(devices)
-    first = _on_one_target(plan, progress)
+    find_python(plan.python)  # A wrong path shows now, and not after the baseline's run.
+    first = _on_one_target(plan, progress, "")
     also = [on(devices) for devices in plan.also]
     untried = []
     found = first.run.environment
@@ -147,17 +139,14 @@ def run_suite(plan: SuitePlan, progress: Progress = lambda run, case, left: None
                 also.append(on(Devices(target, gpu_config=plan.describe_gpu() if target == "gpu-compile" else "")))
             except XlapatchError as error:  # The results on the GPU are worth more than the error.
                 untried.append(f"{target} could not be run too: {error}. {error.problems[0].hint}")
-    failed: dict[str, bool] = {}
-    for case in (case for part in (first, *also) for case in part.run.cases):
-        if case.outcome != Outcome.SKIPPED or case.broken_by:
-            failed[case.name] = failed.get(case.name) or case.outcome != Outcome.PASSED
-    stale = plan.breaks.stale(failed, ran_all=not plan.keyword)
-    return replace(first, also=tuple(also), untried=tuple(untried), stale_breaks=tuple(stale))
+    ran = [case for part in (first, *also) for case in part.run.cases if case.has_run]
+    failed = {case.name for case in ran if case.outcome != Outcome.PASSED}
+    stale = plan.breaks.stale({case.name: case.name in failed for case in ran}, ran_all=not plan.keyword)
+    return replace(first, also=also, untried=untried, stale_breaks=stale)
 
 
-def _on_one_target(plan: SuitePlan, progress: Progress) -> SuiteReport:
+def _on_one_target(plan: SuitePlan, progress: Progress, label: str) -> SuiteReport:
     start = time.monotonic()
-    find_python(plan.python)  # A wrong path shows now, and not after the baseline's run.
     # Other hosts cannot see this one's temporary folder.
     made = plan.out or tempfile.mkdtemp(prefix="xlapatch-test-", dir="." if plan.devices.slurm else None)
     folder = Path(os.path.abspath(made))
@@ -167,43 +156,41 @@ def _on_one_target(plan: SuitePlan, progress: Progress) -> SuiteReport:
         if plan.baseline:
             probes = tuple(replace(probe, patched=False) for probe in plan.probes)
             stock = replace(plan, python=plan.baseline, probes=probes, breaks=Breaks(), commit=None, distance=0)
-            baseline = _run(stock, folder / "baseline", progress)
-        run = _run(plan, folder / "tested", progress)
-        if baseline:
-            for pair in pairs(baseline, run):
-                pair.after.hlo_diff = _write_diff(pair, folder / "diffs")
+            baseline = _run(stock, folder / "baseline", partial(progress, f"{label} baseline".strip()))
+        run = _run(plan, folder / "tested", partial(progress, label))
+        report = SuiteReport(run, baseline, time.monotonic() - start, folder, plan.devices)
+        for pair in report.pairs:
+            pair.after.hlo_diff = _write_diff(pair, folder / "diffs")
         cases = [case for side in (run, baseline) if side for case in side.cases]
         keep = keep or any(case.outcome == Outcome.FAILED or case.hlo_diff for case in cases)
     finally:
         if not keep:
             shutil.rmtree(folder, ignore_errors=True)
-    report = SuiteReport(run, baseline, time.monotonic() - start, folder, plan.devices)
-    if keep:
-        return report
-    for case in cases:
-        case.hlo = None
-    return replace(report, folder=None)
+    if not keep:
+        report.folder = None
+        for case in cases:
+            case.hlo = None
+    return report
 
 
-def _run(plan: SuitePlan, folder: Path, progress: Progress) -> Run:
+def _run(plan: SuitePlan, folder: Path, progress: Callable[[Case, int], None], skip: tuple[str, ...] = ()) -> Run:
     def tell(case: Case, left: int) -> None:
         # A probe that fails has found stock code, which no patch is meant to bring about.
         if case.outcome == Outcome.FAILED and not case.probe and (patch := plan.breaks.patch_for(case.name)):
             case.outcome, case.broken_by = Outcome.SKIPPED, patch
             case.message = f"expected to fail: {patch} is meant to break it\n{case.message}"
-        progress(folder.name, case, left)
+        progress(case, left)
 
-    launcher = Launcher(plan.python, plan.variables)
-    root = os.path.abspath(plan.root)
-    job = Job(str(folder), plan.devices, plan.keyword, plan.probes, (), root, plugin=plan.plugins.get(plan.python))
-    run = supervise(job, launcher, plan.timeout, tell)
+    root, plugin = os.path.abspath(plan.root), plan.plugins.get(plan.python)
+    job = Job(str(folder), plan.devices, plan.keyword, plan.probes, (), root, skip, plugin=plugin)
+    shipped = supervise(job, plan, tell)
+    cases = shipped.cases
     if plan.tests:  # In workers of their own, so that their conftest.py cannot change the shipped cases.
-        job = replace(job, folder=str(folder / "own"), tests=tuple(map(os.path.abspath, plan.tests)))
-        run = replace(run, cases=run.cases + supervise(job, launcher, plan.timeout, tell).cases)
-    if not run.cases:
+        cases += supervise(replace(job, folder=str(folder / "own"), tests=plan.tests), plan, tell).cases
+    if not cases and not skip:
         hint = "Cases are named like mlp-2d-shardy, sweep-gather-gspmd or probe-replicate-rng. Try -k mlp."
         raise BadInput(f"no case matches -k '{plan.keyword}'", hint)
-    return replace(run, environment=replace(run.environment, commit=plan.commit, distance=plan.distance))
+    return Run(replace(shipped.environment, commit=plan.commit, distance=plan.distance), cases)
 
 
 def _write_diff(pair: Pair, folder: Path) -> str | None:
@@ -230,13 +217,12 @@ def dump_failures(
         name = case.name
         if part is not report:
             name += f" on {part.devices.target}"
-        own = folder / re.sub(r"[^\w.-]+", "_", name)
+        own = folder / file_name(name)
         own.mkdir(parents=True, exist_ok=True)
         remarks.tell(f"Running {name} again, to dump its shardings in {own}.")
         earlier = shardings.dumps_in(own)
-        variables = {**plan.variables, **dumping(plan.variables, own)}
-        keyword = " and ".join(re.findall(r"[\w.-]+", case.name.rpartition("::")[2]))
+        again = replace(plan, devices=part.devices, variables={**plan.variables, **dumping(plan.variables, own)})
+        others = tuple(other.name for other in part.run.cases if other is not case)
         with tempfile.TemporaryDirectory(dir=own) as logs:
-            again = replace(plan, devices=part.devices, baseline=None, keyword=keyword, variables=variables)
-            _on_one_target(replace(again, out=Path(logs)), lambda run, case, left: None)
+            _run(again, Path(logs).absolute(), lambda case, left: None, skip=others)
         yield own, shardings.functions_in(own, earlier)

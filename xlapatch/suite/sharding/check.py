@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import time
+import timeit
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,13 +32,37 @@ Arrays = dict[str, NDArray[Any]]
 
 @dataclass
 class Findings:
+    """What a case finds out about the programs that it compiles."""
+
     text: str = ""
     """The optimised HLO."""
-    measures: Measures | None = None
+    collectives: list[hlo.Collective] = field(default_factory=list)
+    compile_seconds: float = 0
+    step_seconds: float | None = None
+    peak_bytes: int | None = None
+    """What XLA's buffer assignment reserves on one device."""
     differences: list[str] = field(default_factory=list)
-    """The known differences from the formula that the program has."""
+    """The known differences from the formula, or from NumPy, that the programs have."""
     faults: list[str] = field(default_factory=list)
     """The lines of the diagnosis. A good program has none."""
+
+    @property
+    def measures(self) -> Measures:
+        return Measures(formula.traffic(self.collectives), self.peak_bytes, self.compile_seconds, self.step_seconds)
+
+    def compile(self, target: Target, function: Any, *inputs: Any, gspmd: bool, **options: Any) -> jax.stages.Compiled:
+        """Compile with GSPMD or Shardy, in full precision, and note the program's text, collectives and time."""
+        with _partitioner(gspmd=gspmd), jax.default_matmul_precision(PRECISION):
+            lowered = jax.jit(function).lower(*inputs)
+            if gspmd and "sdy." in lowered.as_text():  # Such a JAX may accept the setting, and ignore it.
+                pytest.skip("this JAX has no GSPMD: it always partitions with Shardy")
+            start = time.perf_counter()
+            compiled = target.compile(lowered, options)
+            self.compile_seconds += time.perf_counter() - start
+        text = compiled.as_text() or ""
+        self.text += text
+        self.collectives += hlo.collectives(text)
+        return compiled
 
 
 @dataclass(frozen=True)
@@ -50,20 +75,12 @@ class WrongValue:
 
 
 @contextlib.contextmanager
-def compiler(*, gspmd: bool) -> Iterator[None]:
-    """Partition with GSPMD or Shardy inside the block, and multiply in full precision."""
+def _partitioner(*, gspmd: bool) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if hasattr(jax.config, _SHARDY):
             stack.callback(jax.config.update, _SHARDY, getattr(jax.config, _SHARDY))
             jax.config.update(_SHARDY, not gspmd)
-        stack.enter_context(jax.default_matmul_precision(PRECISION))
         yield
-
-
-def require_gspmd(lowered: jax.stages.Lowered) -> None:
-    """Skip the case on a JAX that accepts the setting which picks GSPMD, and ignores it."""
-    if "sdy." in lowered.as_text():
-        pytest.skip("this JAX has no GSPMD: it always partitions with Shardy")
 
 
 def xla_failure(error: jax.errors.JaxRuntimeError) -> str:
@@ -75,33 +92,7 @@ def check(step: Step, setting: Setting, target: Target, reference: Arrays | None
     """Hold a step to its formula. `reference` is what `on_one_device(step)` gives, for a caller that has it."""
     mesh = target.mesh(setting.data, setting.model)
     inputs = _random_inputs(step.inputs)
-    with compiler(gspmd=setting.gspmd):
-        lowered = _lower(step, inputs, mesh)
-        if setting.gspmd:
-            require_gspmd(lowered)
-        start = time.perf_counter()
-        compiled = target.compile(lowered)
-        compile_seconds = time.perf_counter() - start
 
-    findings = Findings(compiled.as_text() or "")
-    collectives = hlo.collectives(findings.text)
-    _check_collectives(step, setting, collectives, findings)
-    chosen = compiled.input_shardings[0][0]
-    step_seconds = None
-    if not all(isinstance(one, Sharding) for one in (*chosen.values(), *compiled.output_shardings.values())):
-        findings.faults.append("the compiler reports no shardings: it did not partition the program")
-    else:
-        _check_shardings(step, setting, mesh, compiled, findings)
-        if target.runs:
-            placed = {name: place(array, chosen[name]) for name, array in inputs.items()}
-            results = jax.block_until_ready(compiled(placed))
-            step_seconds = statistics.median(_time_steps(compiled, placed))
-            findings.faults += compare(results, reference or on_one_device(step))
-    findings.measures = Measures(formula.traffic(collectives), _peak_bytes(compiled), compile_seconds, step_seconds)
-    return findings
-
-
-def _lower(step: Step, inputs: Arrays, mesh: Mesh) -> jax.stages.Lowered:
     def train(values: Values) -> Values:  # New each time, so that none of JAX's caches has it.
         return step.function(values, lambda x, spec: jax.lax.with_sharding_constraint(x, sharding(mesh, spec)))
 
@@ -109,10 +100,28 @@ def _lower(step: Step, inputs: Arrays, mesh: Mesh) -> jax.stages.Lowered:
     shapes = {
         name: jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=given.get(name)) for name, one in inputs.items()
     }
-    return jax.jit(train).lower(shapes)
+    findings = Findings()
+    compiled = findings.compile(target, train, shapes, gspmd=setting.gspmd)
+    if memory := compiled.memory_analysis():
+        held = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
+        findings.peak_bytes = held - memory.alias_size_in_bytes
+    _check_collectives(step, setting, findings)
+    chosen = compiled.input_shardings[0][0]
+    if not all(isinstance(one, Sharding) for one in (*chosen.values(), *compiled.output_shardings.values())):
+        findings.faults.append("the compiler reports no shardings: it did not partition the program")
+        return findings
+    _check_shardings(step, setting, mesh, compiled, findings)
+    if target.runs:
+        placed = {name: place(array, chosen[name]) for name, array in inputs.items()}
+        results = jax.block_until_ready(compiled(placed))
+        times = timeit.repeat(lambda: jax.block_until_ready(compiled(placed)), number=1, repeat=TIMED_STEPS)
+        findings.step_seconds = statistics.median(times)
+        findings.faults += compare(results, reference or on_one_device(step))
+    return findings
 
 
-def _check_collectives(step: Step, setting: Setting, collectives: list[hlo.Collective], findings: Findings) -> None:
+def _check_collectives(step: Step, setting: Setting, findings: Findings) -> None:
+    collectives = findings.collectives
     differences = formula.match(collectives, step.formula, step.known)
     if differences is None:
         findings.faults += formula.explain(collectives, step.formula, step.known)
@@ -160,22 +169,6 @@ def _check_shardings(step: Step, setting: Setting, mesh: Mesh, compiled: Any, fi
             expect(f"input {name}", found, tensor.spec, len(tensor.shape))
     for name, found in compiled.output_shardings.items():
         expect(f"result {name}", found, step.outputs[name], len(compiled.out_info[name].shape))
-
-
-def _peak_bytes(compiled: jax.stages.Compiled) -> int | None:
-    """Return what XLA's buffer assignment reserves on one device."""
-    memory = compiled.memory_analysis()
-    if memory is None:
-        return None
-    held = memory.argument_size_in_bytes + memory.output_size_in_bytes + memory.temp_size_in_bytes
-    return int(held - memory.alias_size_in_bytes)
-
-
-def _time_steps(compiled: jax.stages.Compiled, inputs: Values) -> Iterator[float]:
-    for _ in range(TIMED_STEPS):
-        start = time.perf_counter()
-        jax.block_until_ready(compiled(inputs))
-        yield time.perf_counter() - start
 
 
 def _random_inputs(tensors: Mapping[str, Tensor]) -> Arrays:

@@ -1,9 +1,10 @@
 """The collectives that a model calls for, and how a compiled program is held to them."""
 
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from xlapatch.suite.hlo import Collective
 from xlapatch.suite.job import Traffic
@@ -40,38 +41,32 @@ class Difference:
     terms: Sequence[Term]
 
 
-def traffic(found: Iterable[Collective]) -> tuple[Traffic, ...]:
-    return tuple(Traffic(*key, *total) for key, total in sorted(_totals(_as_terms(found)).items()))
+_Item = TypeVar("_Item", Term, Collective)
+
+
+def traffic(found: Sequence[Collective]) -> tuple[Traffic, ...]:
+    return tuple(Traffic(*group, *_sum(_among(found, group))) for group in _groups(found))
 
 
 def match(found: Sequence[Collective], formula: Sequence[Term], known: Sequence[Difference]) -> list[Difference] | None:
     """Return the fewest known differences that make `formula` equal what was found, or None when none do."""
-    totals = _totals(_as_terms(found))
     for chosen in _subsets(known):
-        if _totals(adjusted(formula, chosen)) == totals:
+        if not _wrong_groups(found, adjusted(formula, chosen)):
             return list(chosen)
     return None
 
 
 def explain(found: Sequence[Collective], formula: Sequence[Term], known: Sequence[Difference]) -> list[str]:
     """Return the lines of a diagnosis, against whichever of the allowed programs is nearest."""
-    totals = _totals(_as_terms(found))
-
-    def wrong_groups(terms: Sequence[Term]) -> list[_Group]:
-        return sorted({group for group, _ in _totals(terms).items() ^ totals.items()})
-
     # Among equals the one with the most differences wins, since that is what a stock compiler emits.
-    terms = min(
-        (adjusted(formula, chosen) for chosen in reversed(_subsets(known))), key=lambda terms: len(wrong_groups(terms))
-    )
+    allowed = (adjusted(formula, chosen) for chosen in reversed(_subsets(known)))
+    terms = min(allowed, key=lambda terms: len(_wrong_groups(found, terms)))
     lines = []
-    for group in wrong_groups(terms):
-        wanted = [term for term in terms if _group(term) == group]
-        there = [one for one in found if _group(one) == group]
-        lines.append(_title(*group))
-        lines.append(f"  expected {_sum(wanted)}")
+    for group in _wrong_groups(found, terms):
+        wanted, there = _among(terms, group), _among(found, group)
+        lines += [_title(*group), f"  expected {_total(wanted)}"]
         lines += [f"    {term.count:+}, {term.bytes:+,} bytes: {term.why}" for term in wanted]
-        lines.append(f"  found {_sum(_as_terms(there))}")
+        lines.append(f"  found {_total(there)}")
         odd = _unaccounted(there, wanted) or there
         lines += [f"    {one.text}" for one in odd[:_LISTED]]
         if len(odd) > _LISTED:
@@ -84,17 +79,16 @@ def misplaced(found: Sequence[Collective], axes: Sequence[str], terms: Sequence[
 
     `axes` tells along which axis each of `found` lies.
     """
+    placed = [Term(one.kind, 1, one.bytes, one.text, one.in_loop, axis) for one, axis in zip(found, axes, strict=True)]
     lines = []
-    for group in _totals(terms):
-        wanted = [term for term in terms if _group(term) == group]
-        there = [(one, axis) for one, axis in zip(found, axes, strict=True) if _group(one) == group]
-        expected = _by_axis(wanted)
-        seen = _by_axis(Term(one.kind, 1, one.bytes, axis=axis) for one, axis in there)
+    for group in _groups(placed):
+        wanted, there = _among(terms, group), _among(placed, group)
+        expected, seen = _by_axis(wanted), _by_axis(there)
         if expected != seen and all(term.axis for term in wanted):
             lines.append(f"the devices of {_title(*group)}")
             lines += [f"  expected {total} over {axis}" for axis, total in expected.items()]
             lines += [f"  found {total} over {axis}" for axis, total in seen.items()]
-            odd = [f"    {one.text}, over {axis}" for one, axis in there if seen[axis] != expected.get(axis)]
+            odd = [f"    {one.why}, over {one.axis}" for one in there if seen[one.axis] != expected.get(one.axis)]
             lines += odd[:_LISTED]
     return lines
 
@@ -104,8 +98,20 @@ def adjusted(formula: Sequence[Term], chosen: Sequence[Difference]) -> list[Term
     return [*formula, *(replace(term, why=difference.why) for difference in chosen for term in difference.terms)]
 
 
-def _group(one: Term | Collective) -> _Group:
-    return one.kind, one.in_loop
+def _subsets(known: Sequence[Difference]) -> list[Sequence[Difference]]:
+    return [chosen for size in range(len(known) + 1) for chosen in itertools.combinations(known, size)]
+
+
+def _groups(items: Sequence[Term | Collective]) -> list[_Group]:
+    return sorted({(item.kind, item.in_loop) for item in items})
+
+
+def _among(items: Sequence[_Item], group: _Group) -> list[_Item]:
+    return [item for item in items if (item.kind, item.in_loop) == group]
+
+
+def _wrong_groups(found: Sequence[Collective], terms: Sequence[Term]) -> list[_Group]:
+    return [group for group in _groups([*found, *terms]) if _sum(_among(found, group)) != _sum(_among(terms, group))]
 
 
 def _title(kind: str, in_loop: bool) -> str:
@@ -114,33 +120,17 @@ def _title(kind: str, in_loop: bool) -> str:
     return kind
 
 
-def _by_axis(terms: Iterable[Term]) -> dict[str | None, str]:
-    groups = defaultdict(list)
-    for term in terms:
-        groups[term.axis].append(term)
-    return {axis: total for axis, group in groups.items() if (total := _sum(group)) != "none"}
+def _by_axis(terms: Sequence[Term]) -> dict[str | None, str]:
+    totals = {term.axis: _total([other for other in terms if other.axis == term.axis]) for term in terms}
+    return {axis: total for axis, total in totals.items() if total != "none"}
 
 
-def _subsets(known: Sequence[Difference]) -> list[Sequence[Difference]]:
-    return [chosen for size in range(len(known) + 1) for chosen in itertools.combinations(known, size)]
+def _sum(items: Sequence[_Item]) -> tuple[int, int]:
+    return sum(item.count for item in items), sum(item.bytes for item in items)
 
 
-def _as_terms(found: Iterable[Collective]) -> list[Term]:
-    return [Term(one.kind, 1, one.bytes, in_loop=one.in_loop) for one in found]
-
-
-def _totals(terms: Iterable[Term]) -> dict[_Group, tuple[int, int]]:
-    """Add up the count and the bytes of each group."""
-    totals: dict[_Group, tuple[int, int]] = {}
-    for term in terms:
-        count, size = totals.get(_group(term), (0, 0))
-        totals[_group(term)] = (count + term.count, size + term.bytes)
-    return {group: total for group, total in totals.items() if any(total)}
-
-
-def _sum(terms: Sequence[Term]) -> str:
-    count = sum(term.count for term in terms)
-    size = sum(term.bytes for term in terms)
+def _total(items: Sequence[_Item]) -> str:
+    count, size = _sum(items)
     if count or size:
         return f"{count}, of {size:,} bytes"
     return "none"

@@ -61,7 +61,7 @@ def _work(job_file: Path, rank: int) -> None:
 
         session.run(job, rank)
     except XlapatchError as error:
-        job.emit(rank, "error", {"exit": error.exit_code, "message": str(error), "hint": error.problems[0].hint})
+        job.emit(rank, "error", [error.exit_code, str(error), error.problems[0].hint])
 
 
 def _end_with_supervisor() -> None:

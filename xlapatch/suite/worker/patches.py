@@ -69,20 +69,27 @@ def _load(source: str) -> Any:
     return names[function]
 
 
-def _compile(target: Target, lowered: jax.stages.Lowered, options: dict[str, Any] | None = None) -> str:
+def _split(target: Target, *spec: str | None) -> jax.sharding.Sharding:
+    """Return a sharding over all the devices, which lie along DATA. With no `spec`, each has the whole array."""
+    return sharding(target.mesh(len(target.devices)), spec)
+
+
+def _floats(split: jax.sharding.Sharding, *shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.float32, sharding=split)
+
+
+def _compile(target: Target, jitted: Any, *inputs: jax.ShapeDtypeStruct, **options: Any) -> str:
     """Return the optimised HLO."""
-    return target.compile(lowered, options).as_text() or ""
+    return target.compile(jitted.lower(*inputs), options).as_text() or ""
 
 
 def dot_merger(target: Target) -> Observation:
     """DotMerger turns `x @ a` and `x @ b` into one product with `a` and `b` side by side."""
     if not target.gpu:
         return cannot_tell("only the GPU pipeline runs DotMerger")
-    whole = _whole(target)
-    shapes = [jax.ShapeDtypeStruct((128, width), jnp.float32, sharding=whole) for width in (128, 64, 256)]
+    inputs = [_floats(_split(target), 128, width) for width in (128, 64, 256)]
     # Without Triton, each product that is left is one call into the BLAS library.
-    options = {"xla_gpu_enable_triton_gemm": False}
-    text = _compile(target, jax.jit(lambda x, a, b: (x @ a, x @ b)).lower(*shapes), options)
+    text = _compile(target, jax.jit(lambda x, a, b: (x @ a, x @ b)), *inputs, xla_gpu_enable_triton_gemm=False)
     products = sum(one.opcode == "dot" or 'custom_call_target="__cublas' in one.rest for one in hlo.instructions(text))
     if products == 1:
         return stock("two products that share an operand became one")
@@ -111,11 +118,10 @@ def windowed_dot(target: Target) -> Observation:
 
 
 def _product_collectives(target: Target, columns_per_device: int, options: dict[str, int]) -> set[str]:
-    mesh = target.mesh(len(target.devices))
-    side = columns_per_device * mesh.size
-    x = jax.ShapeDtypeStruct((8 * mesh.size, side), jnp.float32, sharding=sharding(mesh, (DATA,)))
-    w = jax.ShapeDtypeStruct((side, side), jnp.float32, sharding=sharding(mesh, (None, DATA)))
-    text = _compile(target, jax.jit(jnp.matmul, out_shardings=x.sharding).lower(x, w), options)
+    side = columns_per_device * len(target.devices)
+    x = _floats(_split(target, DATA), 8 * len(target.devices), side)
+    w = _floats(_split(target, None, DATA), side, side)
+    text = _compile(target, jax.jit(jnp.matmul, out_shardings=x.sharding), x, w, **options)
     return {one.kind for one in hlo.collectives(text)}
 
 
@@ -125,8 +131,7 @@ def draw() -> jax.Array:
 
 
 def compile_replicated(function: Callable[[], jax.Array], target: Target) -> jax.stages.Compiled:
-    whole = _whole(target)
-    return target.compile(jax.jit(function, out_shardings=whole).lower())
+    return target.compile(jax.jit(function, out_shardings=_split(target)).lower())
 
 
 def replicated_rng(target: Target) -> Observation:
@@ -152,15 +157,11 @@ def barrier_bitcast(target: Target) -> Observation:
     """See what is left where an optimization barrier was."""
     if not target.gpu:
         return cannot_tell("only the GPU pipeline removes barriers from a scheduled module")
-    x = jax.ShapeDtypeStruct((128,), jnp.float32, sharding=_whole(target))
-    text = _compile(target, jax.jit(lambda x: jnp.cos(jax.lax.optimization_barrier(jnp.sin(x)))).lower(x))
+    x = _floats(_split(target), 128)
+    text = _compile(target, jax.jit(lambda x: jnp.cos(jax.lax.optimization_barrier(jnp.sin(x)))), x)
     if any(one.opcode == "bitcast" for one in hlo.instructions(text)):
         return patched("a bitcast stands where the barrier was")
     return stock("nothing stands where the barrier was")
-
-
-def _whole(target: Target) -> jax.sharding.Sharding:
-    return sharding(target.mesh(len(target.devices)), ())
 
 
 def _cpus() -> Target:
@@ -172,9 +173,8 @@ def leading_gather(target: Target) -> Observation:
     cpus = _cpus()
     if len(cpus.devices) == 1:
         return cannot_tell(_ALONE)
-    mesh = cpus.mesh(len(cpus.devices))
-    columns = jax.ShapeDtypeStruct((3, 2 * mesh.size), jnp.float32, sharding=sharding(mesh, (None, DATA)))
-    text = _compile(cpus, jax.jit(lambda x: x, out_shardings=sharding(mesh, ())).lower(columns))
+    columns = _floats(_split(cpus, None, DATA), 3, 2 * len(cpus.devices))
+    text = _compile(cpus, jax.jit(lambda x: x, out_shardings=_split(cpus)), columns)
     gathers = [one for one in hlo.collectives(text) if one.kind == hlo.ALL_GATHER]
     along = [dimension for one in gathers for dimension in re.findall(r"\bdimensions=\{(\d+)\}", one.attributes)]
     if along == ["1"]:
@@ -189,13 +189,12 @@ def tiled_all_reduce(target: Target) -> Observation:
     cpus = _cpus()
     if len(cpus.devices) == 1:
         return cannot_tell(_ALONE)
-    tiles = sharding(cpus.mesh(len(cpus.devices)), (DATA,))
+    tiles = _split(cpus, DATA)
     all_reduce = Primitive("xlapatch_all_reduce")
     all_reduce.def_abstract_eval(lambda x: x)
     mlir.register_lowering(all_reduce, lambda context, x: _lower_all_reduce(x, len(cpus.devices)))
-    x = jax.ShapeDtypeStruct((2 * len(cpus.devices),), jnp.float32, sharding=tiles)
     try:
-        text = _compile(cpus, jax.jit(all_reduce.bind, out_shardings=tiles).lower(x))
+        text = _compile(cpus, jax.jit(all_reduce.bind, out_shardings=tiles), _floats(tiles, 2 * len(cpus.devices)))
     except jax.errors.JaxRuntimeError as error:
         if "manual partitioning" in str(error):
             return stock("the partitioner refuses an all-reduce of a sharded array")
@@ -245,7 +244,7 @@ def verifier_error(callee: str, extra: str = "") -> str:
     hooks = importlib.import_module("jax.extend.xla")
     module = importlib.import_module("jaxlib._hlo").hlo_module_from_text(_FUSIONS.format(callee=callee, extra=extra))
     cpu = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
-    lowered = jax.jit(lambda x: -x).lower(jax.ShapeDtypeStruct((4,), jnp.float32, sharding=cpu))
+    lowered = jax.jit(lambda x: -x).lower(_floats(cpu, 4))
     proto = module.as_serialized_hlo_module_proto()
     hooks.register_hlo_module_transformation(lambda _: proto, name=_TRANSFORMATION, platforms="cpu")
     try:

@@ -4,11 +4,11 @@ Each program is written out as a short script, and that script is what runs. So 
 that reproduce it. The operations are in operations.toml. The shardings are drawn from fixed seeds.
 """
 
+import contextlib
 import functools
 import itertools
 import math
 import random
-import time
 import tomllib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,9 +21,8 @@ import numpy as np
 import pytest
 from numpy.typing import NDArray
 
-from xlapatch.suite import hlo
-from xlapatch.suite.job import VIRTUAL_DEVICES, Measures
-from xlapatch.suite.sharding import check, formula
+from xlapatch.suite.job import VIRTUAL_DEVICES
+from xlapatch.suite.sharding import check
 from xlapatch.suite.sharding.step import Target
 from xlapatch.suite.worker.session import Recorder
 
@@ -237,21 +236,14 @@ def sweep(programs: Sequence[Program], target: Target, recorder: Recorder, *, gs
     """Run every program, and fail the case with the first that is wrong."""
     preamble = _PREAMBLE.format(shardy=not gspmd, devices=len(target.devices), platform=target.devices[0].platform)
     findings = check.Findings()
-    collectives = []
     failures = []
-    seconds = 0.0
     for program in programs:
         names: dict[str, Any] = {**_IMPORTS, "devices": target.devices}
         exec(program.script, names)
         script = f"{preamble}{program.script}\n"
         recorder.script.write_text(script + _PRINT_ALL)
         try:
-            start = time.perf_counter()
-            compiled = _compile(names, target, gspmd=gspmd)
-            seconds += time.perf_counter() - start
-            text = compiled.as_text() or ""
-            findings.text += text
-            collectives += hlo.collectives(text)
+            compiled = findings.compile(target, names["f"], *names["inputs"], gspmd=gspmd, **_options(target))
             fault, ending = _first_wrong(program, compiled, names)
         except jax.errors.JaxRuntimeError as error:
             fault, ending = check.xla_failure(error), _PRINT_ALL
@@ -259,20 +251,11 @@ def sweep(programs: Sequence[Program], target: Target, recorder: Recorder, *, gs
             findings.differences.append(program.operation.known)
         elif fault:
             failures.append((f"program {program.name}: {fault}", script + ending))
-    findings.measures = Measures(formula.traffic(collectives), None, seconds, None)
     if failures:
         fault, script = failures[0]
         recorder.script.write_text(script)
         findings.faults += [fault, f"{len(failures)} of {len(programs)} programs are wrong"]
     recorder.record(findings)
-
-
-def _compile(names: dict[str, Any], target: Target, *, gspmd: bool) -> jax.stages.Compiled:
-    with check.compiler(gspmd=gspmd):
-        lowered = jax.jit(names["f"]).lower(*names["inputs"])
-        if gspmd:
-            check.require_gspmd(lowered)
-        return target.compile(lowered, _options(target))
 
 
 def _first_wrong(program: Program, compiled: Any, names: dict[str, Any]) -> tuple[str, str]:
@@ -299,15 +282,13 @@ def _first_wrong(program: Program, compiled: Any, names: dict[str, Any]) -> tupl
 @functools.cache
 def _options(target: Target) -> dict[str, Any]:
     """Return those of `_QUICK_CODE` that this JAX has."""
+    if target.gpu:
+        return {}
     options = {}
-    lowered = jax.jit(jnp.negative).lower(1.0)
     for name, value in _QUICK_CODE.items():
-        try:
-            if not target.gpu:
-                lowered.compile({name: value})
-                options[name] = value
-        except jax.errors.JaxRuntimeError:
-            continue
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(jnp.negative).lower(1.0).compile({name: value})
+            options[name] = value
     return options
 
 
