@@ -90,3 +90,9 @@ def test_an_entry_is_added_after_a_stray_cr_and_refused_after_another_line_break
     assert extended(parse((text % "\r").encode()), new).raw == plain.replace(b"patches:\n", b"patches:\r")
     with pytest.raises(Refused, match="cannot be edited in place"):
         extended(parse((text % "\u2028").encode()), new)
+
+
+@pytest.mark.parametrize("reason", ["Fix \U0001f468\u200d\U0001f4bb", "\U0001f680\xa0" + "fast " * 40 + "now", "a\nb"])
+def test_a_reason_with_characters_that_do_not_print_is_written_on_one_line(parse, reason):
+    new = extended(parse(b"version: 1\nxla: {base: x}\npatches:\n"), [Entry("a", reason, file="a")])
+    assert new.patches[0].reason == reason and new.raw.count(b"\n") == 6

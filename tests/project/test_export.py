@@ -107,3 +107,10 @@ def test_a_placeholder_reason_is_never_a_mails_subject(world):
     world.run("export", "--format", "mbox", "--out", "out")
     mbox = (world.root / "out/series.mbox").read_text()
     assert "Subject: [PATCH] bare\n" in mbox and "TODO" not in mbox
+
+
+def test_a_sha_512_is_refused_for_the_rule_that_takes_only_a_sha_256(world):
+    export = ["export", "--format", "bazel", "--out", "out", "--checksum", "ab" * 64]
+    assert "but a SHA-256" in world.run(*export, "--rule", "tf_http_archive", code=2).text
+    world.run(*export)
+    assert 'integrity = "sha512-' in (world.root / "out/xla.bzl").read_text()

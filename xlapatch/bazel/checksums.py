@@ -5,11 +5,12 @@ import contextlib
 import hashlib
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from xlapatch.errors import BadInput, Unavailable
 
-ALGORITHMS = {32: "sha256", 48: "sha384", 64: "sha512"}
+SHA256 = 32
+ALGORITHMS = {SHA256: "sha256", 48: "sha384", 64: "sha512"}
 _HEX = re.compile(r"(?:sha\d+[:=])?([0-9a-f]+)(?:\s.*)?", re.IGNORECASE)
 _HINT = "Download the archive yourself, and pass its checksum as --checksum."
 
@@ -39,8 +40,8 @@ def spell(digest: bytes, key: str) -> str:
     return f"{ALGORITHMS[len(digest)]}-{base64.b64encode(digest).decode()}"
 
 
-def checksums_of(addresses: Sequence[str]) -> dict[int, bytes]:
-    """Download an archive from the first address that serves one. Return each of its digests, by its length."""
+def checksum_of(addresses: Iterable[str], size: int = SHA256) -> bytes:
+    """Download an archive from the first address that serves one, and return its digest of this size."""
     import tarfile  # These would slow `status`.
     import zipfile
 
@@ -58,7 +59,6 @@ def checksums_of(addresses: Sequence[str]) -> dict[int, bytes]:
             file.seek(0)
             if address.endswith("zst") or tarfile.is_tarfile(file) or zipfile.is_zipfile(file):  # Python has no zstd.
                 file.seek(0)
-                data = file.read()
-                return {size: hashlib.new(name, data).digest() for size, name in ALGORITHMS.items()}
+                return hashlib.file_digest(file, ALGORITHMS[size]).digest()
             failure = Unavailable(f"what {public(address)} serves is not an archive", _HINT)
     raise failure

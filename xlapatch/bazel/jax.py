@@ -24,7 +24,10 @@ _COMMANDS = ("always", "common", "build")
 
 
 class RcFiles:
-    """The workspace's `.bazelrc`, the files that `startup_options` name, and those that any of them import."""
+    """The workspace's `.bazelrc`, the files that `startup_options` name, and those that any of them import.
+
+    What an earlier run of build.py left is not read.
+    """
 
     def __init__(self, read: Read, startup_options: Sequence[str] = ()) -> None:
         self._read = read
@@ -34,7 +37,7 @@ class RcFiles:
             self._add(path, ())
 
     def _add(self, path: str, importers: tuple[str, ...]) -> None:
-        text = "" if path in importers else decode(self._read(path) or b"", "replace")
+        text = "" if path in (*importers, CONFIGURATION) else decode(self._read(path) or b"", "replace")
         for line in text.replace("\r\n", "\n").replace("\\\n", "").split("\n"):
             try:
                 words = shlex.split(line, comments=True)
@@ -67,11 +70,6 @@ class RcFiles:
                 yield from self._expanded(self._of(f":{config}"), (*within, config))
 
 
-def rc_files(read: Read, startup_options: Sequence[str] = ()) -> RcFiles:
-    """Read JAX's rc files, without what an earlier run of build.py left."""
-    return RcFiles(lambda path: None if path == CONFIGURATION else read(path), startup_options)
-
-
 def rule_file(read: Read, options: Sequence[str] = (), startup_options: Sequence[str] = ()) -> str:
     """Name the file whose rule fetches XLA when Bazel is given these options."""
     if read(MODULE) is None:
@@ -80,7 +78,7 @@ def rule_file(read: Read, options: Sequence[str] = (), startup_options: Sequence
         return MODULE
     # With Bzlmod, a module hides a repository of the same name.
     has_module = any(call.named.get("name") == "xla" for call in BazelWorkspace(read).source(MODULE).calls)
-    if has_module and _uses_bzlmod(rc_files(read, startup_options).build_options(options)):
+    if has_module and _uses_bzlmod(RcFiles(read, startup_options).build_options(options)):
         return MODULE
     return WORKSPACE_RULE
 

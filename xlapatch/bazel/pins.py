@@ -103,6 +103,10 @@ def fetches_xla(call: Call) -> bool:
     return any(map(_XLA_URL.search, call.texts(*_PLACE_KEYS)))
 
 
+def have_one_archive(one: Call, other: Call) -> bool:
+    return one is other or not set(one.texts(*ADDRESS_KEYS)).isdisjoint(other.texts(*ADDRESS_KEYS))
+
+
 def pin_of(call: Call, workspace: BazelWorkspace) -> Pin:
     """Read one rule. Raises BadInput if reading alone cannot tell its patches."""
     _texts(call, "")

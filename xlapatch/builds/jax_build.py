@@ -15,7 +15,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from xlapatch.bazel.jax import rc_files
+from xlapatch.bazel.jax import RcFiles
 from xlapatch.bazel.pins import reader_of
 from xlapatch.errors import BadInput, Problem, Unavailable
 from xlapatch.series.jax_patches import JaxPatches, read_jax_patches
@@ -204,10 +204,10 @@ def with_rocm_options(choices: FullOptions, jax: JaxCheckout) -> FullOptions:
     """Add what JAX's own CI passes for ROCm, whose settings left .bazelrc for a file of their own in JAX 0.9.2."""
     read = reader_of(jax.root)
     startup, options = choices.startup_options, choices.bazel_options
-    if choices.backend != "rocm" or read(_ROCM_OPTIONS) is None or rc_files(read, startup).defines("rocm"):
+    if choices.backend != "rocm" or read(_ROCM_OPTIONS) is None or RcFiles(read, startup).defines("rocm"):
         return choices
     startup = (f"--bazelrc={_ROCM_OPTIONS}", *startup)
-    if rc_files(read, startup).defines(_ROCM_WHEEL):
+    if RcFiles(read, startup).defines(_ROCM_WHEEL):
         options = (f"--config={_ROCM_WHEEL}", *options)
     return replace(choices, startup_options=startup, bazel_options=options)
 

@@ -14,8 +14,7 @@ from pathlib import Path
 from xlapatch.cli import apply, options
 from xlapatch.cli.output.terminal import count, print_json, say
 from xlapatch.errors import BadInput
-from xlapatch.project.export import FORMATS, Export, ExportOptions, export_series
-from xlapatch.project.formats import MBOX_FILE, RULES, SNIPPET_FILE
+from xlapatch.project.export import FORMATS, MBOX_FILE, RULES, SNIPPET_FILE, Export, ExportOptions, export_series
 
 EXAMPLE = "xlapatch export --out ../xla-patches\n  xlapatch export --format bazel --out third_party/xla --check"
 

@@ -8,10 +8,13 @@ import bisect
 import contextlib
 import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
+
+import yaml
 
 from xlapatch.errors import BadInput, Refused
 from xlapatch.manifest import nodes
@@ -222,8 +225,10 @@ def _flow(value: object, style: str = "") -> str:
         return f"[{', '.join(map(_flow, value))}]"
     if not isinstance(value, str):
         return f"{{{', '.join(_pairs(value))}}}"
+    if not value.isprintable():  # JSON would escape an emoji as two halves, which YAML refuses.
+        return yaml.safe_dump(value, default_style='"', width=sys.maxsize).strip()
     if style == '"' or not _PLAIN.fullmatch(value):
-        return json.dumps(value, ensure_ascii=not value.isprintable())
+        return json.dumps(value, ensure_ascii=False)
     if style == "'" and "'" not in value:
         return f"'{value}'"
     return value

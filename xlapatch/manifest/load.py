@@ -39,18 +39,18 @@ class Key(NamedTuple):
     json: dict[str, Any]
     example: str = ""
     """A key that has one is required, and the hint for its absence shows it."""
-    unless: str = ""
-    """Another key, which lifts that requirement."""
 
 
 def _read_keys(fields: Fields, table: dict[str, Key]) -> dict[str, Any]:
     """Check a mapping and return the values that it gives. A required one that is absent or wrong is empty."""
-    required = {name: key for name, key in table.items() if key.example}
-    for name, key in required.items():
-        if not (key.unless and table[key.unless].read(fields, key.unless)):
+    values = {}
+    for name, key in table.items():
+        if key.example:
             fields.require(name, key.example)
-    values = {name: value for name, key in table.items() if (value := key.read(fields, name)) is not None}
-    return {name: "" for name, key in required.items() if not key.unless} | values
+            values[name] = ""
+        if (value := key.read(fields, name)) is not None:
+            values[name] = value
+    return values
 
 
 def json_schema() -> dict[str, Any]:
@@ -58,17 +58,13 @@ def json_schema() -> dict[str, Any]:
 
 
 def _object(table: dict[str, Key]) -> dict[str, Any]:
-    required = [name for name, key in table.items() if key.example and not key.unless]
-    result: dict[str, Any] = {
+    required = [name for name, key in table.items() if key.example]
+    return {
         "type": "object" if required else ["object", "null"],
         "properties": {name: key.json for name, key in table.items()},
         "required": required,
         "additionalProperties": False,
     }
-    for name, key in table.items():
-        if key.unless:
-            result["anyOf"] = [{"required": [name]}, {"required": [key.unless]}]
-    return result
 
 
 def _key(read: Callable[[Fields, str], Any], description: str, example: str = "", **json: object) -> Key:
@@ -131,7 +127,7 @@ _RETIRED = _section(
 ENTRY_KEYS = {
     "name": _text("Unique, whatever the case.", _NAME, "NAME", pattern=f"^{NAME_PATTERN}$"),
     "reason": _text("Why the patch exists.", example="WHY THE PATCH EXISTS"),
-    "file": _text("The patch file, relative to the manifest.", _PATH, "patches/NAME.patch")._replace(unless="retired"),
+    "file": _text("The patch file, relative to the manifest.", _PATH),
     "kind": _choice("For readers only.", schema.KINDS),
     "strip": _key(Fields.number, "Leading folders to drop, as in patch -p.", type=["integer", "string", "null"]),
     "enabled": _key(Fields.flag, "--enable turns a disabled patch on for one run.", type=["boolean", "string"]),
@@ -146,6 +142,7 @@ ENTRY_KEYS = {
     "base": _text("The commit that this one patch is written against.", _REVISION),
     "retired": _key(_read_retired, "It no longer applies.", anyOf=[_RETIRED.json, {"type": ["string", "boolean"]}]),
 }
+_ENTRY = _object(ENTRY_KEYS) | {"anyOf": [{"required": ["file"]}, {"required": ["retired"]}]}
 TOP_KEYS = {
     "version": _key(_read_version, "The format.", str(schema.VERSION), enum=[schema.VERSION, str(schema.VERSION)]),
     "xla": _section(
@@ -159,7 +156,7 @@ TOP_KEYS = {
     "jax": _section(
         schema.Jax, url=_url("Where to clone JAX from.", schema.JAX_URL), ref=_text("The JAX for the base.", _REVISION)
     ),
-    "patches": _key(Fields.node, "In the order that they apply.", type=["array", "null"], items=_object(ENTRY_KEYS)),
+    "patches": _key(Fields.node, "In the order that they apply.", type=["array", "null"], items=_ENTRY),
     "strict": _key(Fields.flag, "Refuse a patch in which anything has to be forgiven.", type=["boolean", "string"]),
     "tests": _texts("Your own pytest files or folders."),
     "profiles": _texts("Shell files that set XLA_FLAGS."),
@@ -262,8 +259,10 @@ def _read_entries(top: Fields, rule: str | None, *, needs_files: bool) -> tuple[
     for item in node.items:
         fields = top.within(item, "this patch", ENTRY_KEYS)
         entry = Entry(line=fields.line, **_read_keys(fields, ENTRY_KEYS))
-        if entry.file and not entry.retired and needs_files:
-            _require_file(fields, entry.file, rule)
+        if not entry.retired:
+            fields.require("file", "patches/NAME.patch")
+            if entry.file and needs_files:
+                _require_file(fields, entry.file, rule)
         # Names become file names, which some file systems compare without case.
         for key, value in (("name", entry.name.lower()), ("file", entry.file and os.path.normpath(entry.file))):
             if value and (key, value) in first_lines:
@@ -287,14 +286,7 @@ def _require_file(fields: Fields, file: str, rule: str | None) -> None:
 
 def read_patches(manifest: Manifest, needed: Collection[str] = ()) -> dict[str, Patch]:
     """Read every patch that is not retired, by its name. One that cannot be read is an error only if it is `needed`."""
-    patches, problems = try_patches(manifest)
-    BadInput.raise_for([problem for name, problem in problems if name in needed])
-    return patches
-
-
-def try_patches(manifest: Manifest) -> tuple[dict[str, Patch], list[tuple[str, Problem]]]:
-    """Return the patches that can be read, and the problems of the others, each with its patch's name."""
-    patches, problems = {}, []
+    patches, problems = {}, list[Problem]()
     for entry in manifest.patches:
         if entry.retired or not entry.file:
             continue
@@ -304,8 +296,10 @@ def try_patches(manifest: Manifest) -> tuple[dict[str, Patch], list[tuple[str, P
             strip_paths(patch, entry.strip_for(patch))
             patches[entry.name] = patch
         except BadInput as error:
-            problems += [(entry.name, problem) for problem in error.problems]
-    return patches, problems
+            if entry.name in needed:
+                problems += error.problems
+    BadInput.raise_for(problems)
+    return patches
 
 
 def has_git_prefixes(patch: Patch) -> bool:

@@ -1,39 +1,61 @@
 """Carries out `export`: carries the series, makes the files of the chosen format, and writes or checks them.
 
+Every patch has full context, because git and Bazel alike misplace a hunk without it.
+
 An earlier export in the folder is replaced, but never a file that holds anything of the user's. Each file that is
 written ends with a stamp, which is a hash of the rest. A file whose stamp fits is ours, also in another clone, and
 every other file is the user's. `series` cannot hold a stamp, so it is ours if it lists such patches and nothing else.
 """
 
 import hashlib
+import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from xlapatch.bazel.checksums import checksums_of, parse_checksum
+from xlapatch.bazel.checksums import SHA256, checksum_of, digest_in, parse_checksum, spell
+from xlapatch.bazel.starlark import workspace_root
 from xlapatch.carry.verdicts import CarriedPatch
+from xlapatch.checkout.branch import message_of
 from xlapatch.checkout.open import open_checkout
+from xlapatch.diffs.mail import origin_of, quoted, write_mail
 from xlapatch.diffs.read import read_patch
+from xlapatch.diffs.write import write_diff
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable
 from xlapatch.manifest.schema import Manifest
-from xlapatch.project import formats
-from xlapatch.project.formats import JAX_FILE, MBOX_FILE, SERIES_FILE, SNIPPET_FILE
 from xlapatch.project.jax_patch import wrap
 from xlapatch.repo import remote
+from xlapatch.repo.commits import OWN_ADDRESS, OWN_NAME
 from xlapatch.repo.objects import Repo
 from xlapatch.series.apply import stops
 from xlapatch.series.jax_patches import is_jaxs, jax_patches_in
 from xlapatch.series.load import Request, Series
-from xlapatch.series.rule.compare import files_of
+from xlapatch.series.rewrite import prose_of
+from xlapatch.series.rule.compare import files_of, patcher_troubles
 from xlapatch.series.upstream import Upstream, jax_tree
 from xlapatch.source.languages import BUILD_FILES
 from xlapatch.system.folder import locked, read_file
+from xlapatch.system.secrets import public
 from xlapatch.system.text import decode
 from xlapatch.system.transaction import Transaction
 from xlapatch.system.trees import SYMLINK, File, Tree
 
 FORMATS = ("quilt", "mbox", "bazel", "jax")
+SERIES_FILE = "series"
+MBOX_FILE = "series.mbox"
+JAX_FILE = "xla-patches.patch"
+SNIPPET_FILE = "xla.bzl"
+# For each rule: the arguments for XLA's name, the checksum and the patches, and the line that gives the strip level.
+RULES = {
+    "http_archive": ("name", "sha256", "patches", '    patch_args = ["-p1"],\n'),
+    "tf_http_archive": ("name", "sha256", "patch_file", ""),
+    "archive_override": ("module_name", "integrity", "patches", "    patch_strip = 1,\n"),
+}
+_HEAD = "# Written by `xlapatch export`. Copy this rule, or just its patches, to where you fetch XLA.\n"
+_ADD_CHECKSUM = "# Add the archive's checksum, which Bazel prints when it first downloads it.\n"
+_CHECKSUM = re.compile(r' *(?:sha256|integrity) = "(.*)",\n')
+_WEB = ("http://", "https://")
 _STAMP = re.compile(rb"(?:^-- \r?\n|^# )xlapatch export ([0-9a-f]{16})\r?\n\Z", re.MULTILINE)
 
 
@@ -69,19 +91,21 @@ def export_series(series: Series, request: Request, options: ExportOptions) -> E
         return export
     export.outcomes = [outcome for outcome in export.outcomes if not is_jaxs(outcome)]
     changing = [outcome for outcome in export.outcomes if outcome.change]
-    if jax:
-        formats.check_for_bazel(changing)
+    if options.format in ("bazel", "jax"):
+        _check_for_bazel(changing)
+    if options.format == "mbox":
+        export.files[MBOX_FILE] = b"".join(map(_mail, changing))
+    elif jax:
         earlier = read_patch(options.outer, str(options.outer)) if options.outer else None
-        data, notes = wrap(formats.numbered_patches(changing), jax, earlier)
-        export.files[Path(options.outer or JAX_FILE).name] = data
-        export.notes += notes
-    elif options.format == "mbox":
-        export.files = formats.mbox_files(changing)
+        export.files[Path(options.outer or JAX_FILE).name] = wrap(_numbered(changing), jax, earlier, export.notes)
     else:
-        export.files = formats.quilt_files(changing)
-    if options.format == "bazel":
-        formats.check_for_bazel(changing)
-        export.files[SNIPPET_FILE] = _rule(export, formats.archive_of(manifest.xla.url, base), request, options)
+        patches = _numbered(changing)
+        export.files = patches | {SERIES_FILE: "".join(f"{name}\n" for name in patches).encode()}
+        if options.format == "bazel":
+            project = _project_page(manifest.xla.url)
+            archive = f"{project}/archive/{base}.tar.gz"  # GitHub and Gitea share this form.
+            digest = _checksum(archive, request, options, export.notes)
+            export.files[SNIPPET_FILE] = _snippet(options, archive, f"{Path(project).name}-{base}", patches, digest)
 
     folder = _Folder(out)
     if request.dry_run:
@@ -124,27 +148,101 @@ def _carry(series: Series, request: Request, jax: Tree | None, notes: list[str])
         return base, series.carry(revisions, under)
 
 
-def _rule(export: Export, archive: str, request: Request, options: ExportOptions) -> bytes:
-    package = formats.package_for(options.out, options.package)
-    if not archive.startswith(("http://", "https://")):
-        export.notes.append(
-            "xla.url is not on the web, so the rule's `urls` will not work. Give it an archive's address."
-        )
-    digest = b""
+def _numbered(outcomes: Sequence[CarriedPatch]) -> dict[str, bytes]:
+    files = {}
+    for number, outcome in enumerate(outcomes, 1):
+        assert outcome.written  # Only a patch that changes something is exported.
+        prose = prose_of(outcome.written.patch, outcome.change)
+        if not prose.strip():
+            prose = outcome.entry.reason.encode(errors="replace") + b"\n\n"
+        files[f"{number:04}-{outcome.entry.name}.patch"] = quoted(prose, is_mail=True) + write_diff(outcome.change)
+    return files
+
+
+def _mail(outcome: CarriedPatch) -> bytes:
+    """Make a mail of a patch. `git am` wants an author and a subject, which default to xlapatch and the reason."""
+    assert outcome.written
+    entry, patch = outcome.entry, outcome.written.patch
+    origin = message_of(entry, patch) if entry.lacks_reason else origin_of(patch)  # A placeholder is no subject.
+    if not origin.address:
+        origin = replace(origin, author=origin.author or OWN_NAME, address=OWN_ADDRESS)
+    origin = replace(origin, subject=origin.subject or entry.reason, name=entry.name)
+    return write_mail(origin) + write_diff(outcome.change) + b"\n"
+
+
+def _check_for_bazel(outcomes: Sequence[CarriedPatch]) -> None:
+    """Refuse the patches that Bazel's own patcher would get wrong."""
+    hint = "Export with --format quilt, and have the rule apply it with GNU patch or git; or change the patch."
+    problems = []
+    for outcome in outcomes:
+        for file in outcome.change:
+            for trouble in patcher_troubles((file.old_path, file.new_path), list(filter(None, (file.old, file.new)))):
+                message = f"Bazel's patcher {trouble}, as {outcome.entry.name} does"
+                problems.append(Problem(message, hint, file.new_path))
+    Refused.raise_for(problems)
+
+
+def _project_page(url: str) -> str:
+    page = public(url) if url.startswith(_WEB) else remote.web_page(url)
+    return (page or url).rstrip("/").removesuffix(".git")
+
+
+def _checksum(archive: str, request: Request, options: ExportOptions, notes: list[str]) -> bytes:
+    """Find the archive's checksum: the given one, the earlier export's, or by a download. It may stay empty."""
+    if not archive.startswith(_WEB):
+        notes.append("xla.url is not on the web, so the rule's `urls` will not work. Give it an archive's address.")
     if options.checksum:
-        digest = parse_checksum(options.checksum)
-    elif earlier := read_file(options.out / SNIPPET_FILE):
-        digest = formats.checksum_in(earlier.data, archive)
-    if not digest and not request.dry_run:
+        return parse_checksum(options.checksum)
+    earlier = _snippet_text((read_file(options.out / SNIPPET_FILE) or File(b"")).data)
+    digest = digest_in("".join(_CHECKSUM.findall(earlier))) if json.dumps(archive) in earlier else b""
+    if digest or request.dry_run:
+        return digest
+    if request.fetch:
         try:
-            if request.fetch:
-                digest = checksums_of([archive])[hashlib.sha256().digest_size]
+            return checksum_of([archive])
         except Unavailable as error:
-            export.notes.append(f"The checksum was not computed: {error}.")
-        if not digest:
-            export.notes.append("The rule has no checksum. --fetch computes it, and --checksum gives it.")
-    labels = [f"{package}:{name}" for name in export.files if name != SERIES_FILE]
-    return formats.snippet(options.rule, archive, labels, digest)
+            notes.append(f"The checksum was not computed: {error}.")
+    notes.append("The rule has no checksum. --fetch computes it, and --checksum gives it.")
+    return b""
+
+
+def _snippet(options: ExportOptions, archive: str, prefix: str, patches: Iterable[str], digest: bytes) -> bytes:
+    """Write the rule that fetches and patches XLA. It has no checksum if `digest` is empty."""
+    name_key, checksum_key, list_key, strip = RULES[options.rule]
+    head, checksum, urls = _HEAD + _ADD_CHECKSUM, "", json.dumps([archive])
+    if options.rule == "tf_http_archive":
+        if len(digest) > SHA256:
+            raise BadInput("tf_http_archive takes no checksum but a SHA-256", "Pass that as --checksum.")
+        checksum = '    sha256 = "",\n'  # It must be given one, though an empty one will do.
+        urls = f"tf_mirror_urls({json.dumps(archive)})"
+        if not archive.startswith("https://"):  # That has no mirror, yet the rule wants a mirror's name first.
+            urls = json.dumps([f"{archive}#mirror.tensorflow.org", archive])
+    if len(digest) > SHA256:
+        checksum_key = "integrity"
+    if digest:
+        head, checksum = _HEAD, f'    {checksum_key} = "{spell(digest, checksum_key)}",\n'
+    package = _package(options)
+    listing = "".join(f'        "{package}:{name}",\n' for name in patches)
+    return (
+        f'{head}{options.rule}(\n    {name_key} = "xla",\n{checksum}'
+        f"    urls = {urls},\n"
+        f"    strip_prefix = {json.dumps(prefix)},\n"
+        f"    {list_key} = [\n{listing}    ],\n{strip})\n"
+    ).encode()
+
+
+def _package(options: ExportOptions) -> str:
+    """Return the label of the package that the patches will be in: by default, their folder's."""
+    folder = options.out.resolve()
+    inside = folder.relative_to(workspace_root(folder / SNIPPET_FILE) or folder)
+    package = options.package or "//" + "/".join(inside.parts)
+    if not re.fullmatch(r"(@@?[\w.+~-]*)?//[\w./+-]*", package):
+        raise BadInput(f"'{package}' is not the label of a package", "Pass --package, as in //third_party/xla.")
+    return package
+
+
+def _snippet_text(data: bytes) -> str:
+    return decode(data, "replace").replace("\r\n", "\n")
 
 
 class _Folder:
@@ -215,5 +313,7 @@ def _stamped(name: str, data: bytes | None) -> File | None:
 
 def _hash(name: str, data: bytes) -> bytes:
     """Hash a file, but for what git does to its line ends and for the checksum that a snippet asks for."""
-    content = formats.without_checksum(data).encode() if name == SNIPPET_FILE else data.replace(b"\r\n", b"\n")
+    content = data.replace(b"\r\n", b"\n")
+    if name == SNIPPET_FILE:
+        content = _CHECKSUM.sub("", _snippet_text(data).replace(_ADD_CHECKSUM, "")).encode()
     return hashlib.sha256(content).hexdigest()[:16].encode()

@@ -74,14 +74,16 @@ def pin_shown_by(outer: Patch) -> str | None:
     return found[1].decode() if found else None
 
 
-def wrap(patches: Mapping[str, bytes], jax: Tree, earlier: Patch | None) -> tuple[bytes, list[str]]:
-    """Write the patch that adds these files to `jax`, after its own patches. Return it with notes for the user.
+def wrap(patches: Mapping[str, bytes], jax: Tree, earlier: Patch | None, notes: list[str]) -> bytes:
+    """Write the patch that adds these files to `jax`, after its own patches.
 
-    `earlier` is the patch to JAX that it replaces. Its message and its other changes to JAX are kept.
+    `earlier` is the patch to JAX that it replaces. Its message and its other changes to JAX are kept, and `notes`
+    gets a line for each edit that is not.
     """
-    tree, notes, origin = Overlay(jax), [], Origin()
+    tree, origin = Overlay(jax), Origin()
     if earlier:
-        notes, origin = _keep_other_changes(earlier, tree), origin_of(earlier)
+        notes += _keep_other_changes(earlier, tree)
+        origin = origin_of(earlier)
     files = {f"{_FOLDER}/{name}": File(data) for name, data in patches.items()}
     if taken := next((path for path in files if tree.get(path)), None):
         raise Refused(f"this JAX has a file {taken} already", "Give that patch another name in the manifest.")
@@ -100,7 +102,7 @@ def wrap(patches: Mapping[str, bytes], jax: Tree, earlier: Patch | None) -> tupl
         message = write_mail(replace(origin, commit=""))
     else:
         message = plain_prose(origin.subject, origin.body)
-    return message + write_diff(change), notes
+    return message + write_diff(change)
 
 
 def _keep_other_changes(earlier: Patch, tree: Overlay) -> list[str]:

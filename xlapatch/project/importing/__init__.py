@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from xlapatch.carry.rebuild import rebuild_series
 from xlapatch.diffs.mail import origin_of
 from xlapatch.diffs.model import Patch
 from xlapatch.diffs.read import invisible_characters
-from xlapatch.diffs.unwrap import decompressed, stored_as
+from xlapatch.diffs.unwrap import decompressed
 from xlapatch.errors import BadInput, Problem, Refused, Unavailable, did_you_mean
 from xlapatch.manifest.load import load_manifest, parse_manifest, read_patches
 from xlapatch.manifest.schema import Entry, Manifest, Xla
@@ -59,7 +59,9 @@ class Import:
         self._options = options
         self._at_base = functools.cache(lambda xla: revisions_at(xla, request))
         self._patches: dict[str, Patch] = {}
-        self._copies: dict[Path, bytes] = {}
+        self._copied: list[str] = []
+        """The new patch files that are copies of the user's."""
+        self._tests: dict[Path, bytes] = {}
         """The test files of another series' patches."""
         self._names: dict[str, str] = {}
         """For each of the source's patches that the series has or gets, its name there."""
@@ -194,6 +196,8 @@ class Import:
         entry = new_entry(manifest, self.entries, wanted, piece.patch, in_place=in_place, must_keep_name=is_given)
         self.entries.append(entry)
         self._patches[entry.name] = piece.patch
+        if piece.listed_at and entry.file != in_place:
+            self._copied.append(str(entry.file))
         return entry.name
 
     def _with_links(self, entry: Entry, other: Manifest) -> Entry:
@@ -215,7 +219,7 @@ class Import:
             return False
         if os.path.lexists(target) or os.path.isabs(file) or os.path.normpath(file).startswith(".."):
             return target.is_file() and target.read_bytes() == original.read_bytes()
-        self._copies[target] = original.read_bytes()
+        self._tests[target] = original.read_bytes()
         return True
 
     def _refit(self) -> None:
@@ -270,42 +274,31 @@ class Import:
         if self._options.jax.jax_ref and not differ(str(source.base), new.xla.base):
             new = replace(new, jax=replace(new.jax, ref=self._options.jax.jax_ref))
         patches = {name: patch.raw for name, patch in self._patches.items()}
-        coming = {
-            path: stored_as(path.name, patches[entry.name])
-            for path, entry in files_of(new).items()
-            if entry.name in patches
-        }
+        coming = {path: patches[entry.name] for path, entry in files_of(new).items() if entry.name in patches}
         if recorded := rule_to_record(new, source):
             new = CatchUp(source, recorded, self._patches).manifest(new)
         if not all(entry.retired or path in coming or path.is_file() for path, entry in files_of(new).items()):
             load_manifest(old.path)  # Nothing has explained the missing file, so it is reported as usual.
-        edit = plan_edit(old, new, patches, others=self._copies, updates_rule=not recorded)
+        edit = plan_edit(old, new, patches, others=self._tests, updates_rule=not recorded)
         self.manifest = edit.manifest
         self.entries = [entry for entry in edit.manifest.patches if entry.name in patches]
-        self._note_files(coming)
+        self._note_files()
         notes += [f"{line}." for line in edit.rule.done]
         left = rule.disagreements(edit.manifest, coming) if recorded else edit.rule.left
         notes += [f"{problem}. {problem.hint}" for problem in left]
         if not self._request.dry_run:
             edit.commit()
 
-    def _note_files(self, coming: Mapping[Path, bytes]) -> None:
+    def _note_files(self) -> None:
         """Say what the new patches lack, and which were copied: their originals will not follow a rebase."""
         self.notes += [str(problem) for patch in self._patches.values() for problem in invisible_characters(patch)]
         if lacking := some([entry.name for entry in self.entries if entry.lacks_reason]):
             self.notes.append(
                 f"No reason is known for {lacking}. Replace each TODO in the manifest; `lint` lists them."
             )
-        used = files_of(self.manifest)
-        copied = {
-            each.patch.raw for each in self.source.patches if each.listed_at and each.listed_at.resolve() not in used
-        }
-        targets = [os.path.relpath(path) for path, data in coming.items() if data in copied]
-        if len(targets) == 1:
-            self.notes.append(
-                f"The patch was copied to {targets[0]}. xlapatch changes that copy, and not the original."
-            )
-        elif targets:
-            self.notes.append(
-                f"{len(targets)} patches were copied. xlapatch changes the copies, and not the originals."
-            )
+        if len(self._copied) == 1:
+            target = os.path.relpath(self.manifest.folder / self._copied[0])
+            self.notes.append(f"The patch was copied to {target}. xlapatch changes that copy, and not the original.")
+        elif self._copied:
+            count = len(self._copied)
+            self.notes.append(f"{count} patches were copied. xlapatch changes the copies, and not the originals.")

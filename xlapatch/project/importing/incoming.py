@@ -5,7 +5,7 @@ import posixpath
 import re
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 
@@ -174,56 +174,53 @@ class _Layout:
 def split(incoming: Incoming, by: str, depth: int | None) -> list[Incoming]:
     """Split by `file` or by `folder`. With `depth`, a folder takes in everything more than that many levels down."""
     patch = incoming.stripped
-    pieces = defaultdict[str, list[FileDiff]](list)
-    for group in _inseparable(patch.files):
-        place = group[0].path
-        if by == "folder":
-            place = "/".join(place.split("/")[:-1][:depth])
-        pieces[place] += group
+    leaders = _leaders(patch.files)
+    pieces = defaultdict[str, dict[int, bytes]](dict)  # For each place, its sections in each mail of the patch.
+    for index, part in enumerate(patch.parts):
+        for file in part.files:
+            place = leaders[file.path]
+            if by == "folder":
+                place = "/".join(place.split("/")[:-1][:depth])
+            pieces[place][index] = pieces[place].get(index, b"") + _section(file)
     if len(pieces) == 1:
         return [incoming]
     common = posixpath.commonpath(list(map(posixpath.dirname, pieces)))
     result = []
-    for place, files in pieces.items():
+    for place, sections in pieces.items():
         label = place or "the top folder"
         suffix = re.sub(r"[^A-Za-z0-9._+]+", "-", place.removeprefix(common)).strip("-.") or "top"
         reason = incoming.reason if incoming.reason == NO_REASON else f"{incoming.reason} ({label})"
-        name, piece = f"{incoming.name}-{suffix}"[:LONGEST_NAME], _piece(patch, files, label)
+        name, piece = f"{incoming.name}-{suffix}"[:LONGEST_NAME], _piece(patch, sections, label)
         result.append(replace(incoming, patch=piece, name=name, reason=reason, strip=1, listed_at=None, rebuilt=None))
     return result
 
 
-def _inseparable(files: Sequence[FileDiff]) -> list[list[FileDiff]]:
-    """Group the sections that name one path, as a rename and an edit may, or a file and the folder that replaces it."""
-    leaders: dict[str, str] = {path: path for file in files for path in (file.old_path, file.new_path) if path}
+def _leaders(files: Sequence[FileDiff]) -> dict[str, str]:
+    """Map each section's path to that of the first section which it cannot be parted from.
 
-    def leader(path: str) -> str:
-        while leaders[path] != path:
-            path = leaders[path]
-        return path
-
+    Sections go together if they name one path, as a rename and an edit may, or a file and the folder that replaces it.
+    """
+    groups = {path: {path} for file in files for path in (file.old_path or file.path, file.path)}
     for file in files:
-        paths = [path for path in (file.old_path, file.new_path) if path]
-        for other in (*paths, *(folder for path in paths for folder in parents(path) if folder in leaders)):
-            leaders[leader(other)] = leader(file.path)
-    groups: dict[str, list[FileDiff]] = {}
-    for file in files:
-        groups.setdefault(leader(file.path), []).append(file)
-    return list(groups.values())
+        old = file.old_path or file.path
+        tied = (old, file.path, *parents(old), *parents(file.path))
+        group = set[str]().union(*(groups.get(path, ()) for path in tied))
+        groups |= dict.fromkeys(group, group)
+    first: dict[str, str] = {}
+    return {file.path: first.setdefault(min(groups[file.path]), file.path) for file in files}
 
 
-def _piece(patch: Patch, files: Sequence[FileDiff], label: str) -> Patch:
+def _piece(patch: Patch, sections: Mapping[int, bytes], label: str) -> Patch:
     """Write some of a patch's sections under its prose. Those of each mail of an mbox stay a mail of their own."""
     data = b""
-    for part in patch.parts:
-        if sections := b"".join(_section(file) for file in part.files if file in files):
-            origin = origin_of(replace(patch, parts=(part,)))
-            subject = origin.subject and f"{origin.subject} ({label})"
-            if origin.address or data:
-                data += write_mail(replace(origin, subject=subject, name=""))
-            else:
-                data += plain_prose(subject, origin.body)
-            data += sections
+    for index, text in sections.items():
+        origin = origin_of(replace(patch, parts=(patch.parts[index],)))
+        subject = origin.subject and f"{origin.subject} ({label})"
+        if origin.address or data:
+            data += write_mail(replace(origin, subject=subject, name=""))
+        else:
+            data += plain_prose(subject, origin.body)
+        data += text
     return parse_patch(data, patch.source)
 
 

@@ -227,7 +227,7 @@ class _Reader:
     def _bazel(self, path: Path) -> Source:
         """Read the rule that fetches XLA. One whose pin cannot be read will do if the base is known otherwise."""
         rule = BazelRule(Path(os.path.abspath(path)), {})
-        pin, call = rule.editor.pin, rule.editor.pin.call
+        pin, call = rule.pin, rule.pin.call
         if not pin.revision and not self.has_base:
             hint = "Give the commit as --base; or as --jax-ref, if the rule takes it from JAX."
             raise BadInput(f"cannot tell which commit this {call.function} fetches", hint, rule.where)

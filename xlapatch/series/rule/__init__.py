@@ -54,17 +54,15 @@ class NewPin:
     fetch: bool = False
 
 
-def keep_in_step(
-    old: Manifest, new: Manifest, coming: Mapping[Path, bytes] | None = None, pin: NewPin | None = None
-) -> RuleUpdate:
+def keep_in_step(old: Manifest, new: Manifest, coming: Mapping[Path, bytes], pin: NewPin | None) -> RuleUpdate:
     """Plan the edits that do to the project what turned `old` into `new`. `coming` holds the new patch files."""
-    from xlapatch.series.rule.edit import edit_rule
+    from xlapatch.series.rule.edit import RuleEdit
     from xlapatch.series.rule.mentions import Project
 
     try:
         if new.xla.rule:
-            return edit_rule(old, new, coming or {}, pin)
-        return RuleUpdate(left=tuple(Project(new, {}, None).leftovers(old)))
+            return RuleEdit(old, new, coming, pin).run()
+        return RuleUpdate(left=tuple(Project(new, {}, None).leftovers(old, [old.xla.base])))
     except (XlapatchError, OSError) as error:
         problem = _problem(error)
         return RuleUpdate(left=(replace(problem, message=f"{problem.message}, so the rule was not updated"),))
@@ -83,7 +81,7 @@ def release(manifest: Manifest, update: RuleUpdate, paths: Collection[Path]) -> 
             return Project(manifest, {}, None).release(paths, {})
         written = {(manifest.folder / path).resolve(): new.data for path, new in update.writes.items() if new}
         rule = open_rule(manifest, written)
-        return Project(manifest, update.writes, rule.root).release(paths, rule.users)
+        return Project(manifest, written, rule.root).release(paths, rule.users)
     except (XlapatchError, OSError):
         message, hint = "was not deleted, as the rule may still list it", "Repair the rule, and then delete the file."
         return set(), RuleUpdate(left=tuple(Problem(message, hint, os.path.relpath(path)) for path in paths))
@@ -97,9 +95,8 @@ def disagreements(manifest: Manifest, coming: Mapping[Path, bytes] | None = None
     from xlapatch.series.rule.files import BazelRule, open_rule
 
     try:
-        resolved = {path.resolve(): data for path, data in (coming or {}).items()}
-        rule = open_rule(manifest, resolved)
-        problems = compare(manifest, rule, resolved)
+        rule = open_rule(manifest, coming or {})
+        problems = compare(manifest, rule)
         if isinstance(rule, BazelRule):
             problems += stale_checksums(rule)
     except (XlapatchError, OSError) as error:
@@ -143,7 +140,7 @@ def move_wheel(manifest: Manifest, repo: Repo, nightly_of: NightlyOf | None) -> 
             new, meaning = nightly_of(new, day), ""
     except XlapatchError as error:
         hint = "`xlapatch check` names the version that it takes. Put that in check.wheel."
-        left.append(Problem(f"check.wheel has no version: {error}", hint, where, error.problems[0].network))
+        left.append(Problem(f"check.wheel has no version: {error}", hint, where, error.is_network))
     if new == old:
         return manifest, RuleUpdate()
     moved = replace(manifest, check=replace(manifest.check, wheel=new))

@@ -5,6 +5,7 @@ and with the project's history, which shows the pin that a checksum was written 
 """
 
 import contextlib
+import itertools
 import os
 import textwrap
 from collections import Counter
@@ -14,10 +15,10 @@ from pathlib import Path
 from xlapatch.bazel.checksums import digest_in
 from xlapatch.bazel.edit import is_reordered, same_hash
 from xlapatch.bazel.jax import tree_reader
-from xlapatch.bazel.pins import ADDRESS_KEYS, CHECKSUM_KEYS, read_pin
+from xlapatch.bazel.pins import CHECKSUM_KEYS, have_one_archive, read_pin
 from xlapatch.bazel.starlark import Call, literals_in
 from xlapatch.diffs.model import ADDED, REMOVED, FileDiff, Patch
-from xlapatch.diffs.paths import detect_strip, quote
+from xlapatch.diffs.paths import quote
 from xlapatch.diffs.read import parse_patch, read_patch
 from xlapatch.diffs.unwrap import COMPRESSED_SUFFIXES
 from xlapatch.errors import BadInput, Problem, XlapatchError
@@ -31,65 +32,63 @@ from xlapatch.system.text import decode
 from xlapatch.system.trees import SYMLINK, File
 
 
-def compare(manifest: Manifest, rule: Rule, coming: Mapping[Path, bytes]) -> list[Problem]:
-    """List the disagreements. `coming` holds patch files that are about to be written, by their resolved paths."""
+def compare(manifest: Manifest, rule: Rule) -> list[Problem]:
     again = f"`xlapatch import {os.path.relpath(manifest.folder / str(manifest.xla.rule))}`"
     hint = f"If the rule is right, {again} brings the manifest up to date. If not, correct the rule."
-    entries = files_of(manifest)
-    problems = [Problem(message, hint, rule.where) for message in _differences(manifest, rule, entries, coming)]
+    found, on = [(message, hint) for message in _differences(manifest, rule)], files_on(manifest)
     for path, strip in rule.patches:
-        if path in entries and entries[path].on and (patch := patch_at(path, coming)):
-            problems += _misapplied(manifest, rule, entries[path], patch, strip)
+        if path in on and (patch := patch_at(path, rule.coming)):
+            found += _misapplied(manifest.xla.base, on[path], patch, strip)
+            if isinstance(rule, BazelRule):
+                found += _misapplied_by_bazel(rule.pin.call, on[path].name, patch)
+    problems = [Problem(message, hint, rule.where) for message, hint in found]
     if isinstance(rule, BazelRule):
         problems += [*_other_rules(rule), *_other_checksums(rule)]
     return problems
 
 
-def _differences(
-    manifest: Manifest, rule: Rule, entries: Mapping[Path, Entry], coming: Mapping[Path, bytes]
-) -> Iterator[str]:
-    if isinstance(rule, BazelRule) and differ(pin := rule.editor.pin.revision, manifest.xla.base):
-        yield f"pins {pin[:12]}, but the manifest's base is {manifest.xla.base[:12]}"
-    listed = Counter(path for path, _ in rule.patches)
+def _differences(manifest: Manifest, rule: Rule) -> Iterator[str]:
+    if isinstance(rule, BazelRule) and differ(rule.pin.revision, manifest.xla.base):
+        yield f"pins {rule.pin.revision[:12]}, but the manifest's base is {manifest.xla.base[:12]}"
+    entries, listed = files_of(manifest), Counter(path for path, _ in rule.patches)
     for path, times in listed.items():
-        if path not in entries:
+        if not (entry := entries.get(path)):
             yield f"lists {os.path.relpath(path)}, which the manifest does not have"
-        elif entries[path].retired:
-            yield f"lists {entries[path].name}, which is retired"
-        elif not entries[path].enabled:
-            yield f"lists {entries[path].name}, which is disabled"
+        elif not entry.on:
+            yield f"lists {entry.name}, which is {'retired' if entry.retired else 'disabled'}"
         if times > 1:
             yield f"lists {os.path.relpath(path)} more than once"
     on = files_on(manifest)
     for path, entry in on.items():
-        if path not in listed and not is_run_by(rule, path, coming):
+        if path not in listed and not is_run_by(rule, path):
             yield f"does not list {entry.name}, which is on"
     if is_reordered(listed, on):
         yield "lists the patches in another order than the manifest"
 
 
-def _misapplied(manifest: Manifest, rule: Rule, entry: Entry, patch: Patch, strip: int) -> Iterator[Problem]:
-    """Find the reasons why the rule's own patcher would not do with a patch what xlapatch does."""
-    if (entry.strip is not None or shows_its_level(patch)) and (needed := strip_of(entry, patch)) != strip:
+def _misapplied(base: str, entry: Entry, patch: Patch, strip: int) -> Iterator[tuple[str, str]]:
+    """Say why no patcher would do with a patch what xlapatch does. Each reason comes with a hint."""
+    shows_level = all(file.from_git or file.path.startswith(("a/", "b/")) for file in patch.files)
+    if (entry.strip is not None or shows_level) and (needed := entry.strip_for(patch)) != strip:
         hint = "Change the rule's strip level, or the paths in the patch and its entry's `strip`."
-        yield Problem(f"applies {entry.name} with -p{strip}, but it needs -p{needed}", hint, rule.where)
-    if entry.base and differ(entry.base, manifest.xla.base):
-        hint = f"`xlapatch rebase --onto {manifest.xla.base[:12]}` writes it anew for the base."
-        yield Problem(f"may fail on {entry.name}, which is written against {entry.base[:12]}", hint, rule.where)
-    if not isinstance(rule, BazelRule):
-        return
+        yield f"applies {entry.name} with -p{strip}, but it needs -p{needed}", hint
+    if entry.base and differ(entry.base, base):
+        hint = f"`xlapatch rebase --onto {base[:12]}` writes it anew for the base."
+        yield f"may fail on {entry.name}, which is written against {entry.base[:12]}", hint
+
+
+def _misapplied_by_bazel(call: Call, name: str, patch: Patch) -> Iterator[tuple[str, str]]:
     as_exported = "Replace the file with the plain, full-context copy that `xlapatch export` writes."
     if patch.source.endswith(COMPRESSED_SUFFIXES):
-        yield Problem(f"Bazel cannot read {entry.name}, as it is compressed", as_exported, rule.where)
-    call = rule.editor.pin.call
+        yield f"Bazel cannot read {name}, as it is compressed", as_exported
     if call.named.get("patch_tool") or not all(word.startswith("-p") for word in call.texts("patch_args")):
         return  # Bazel then runs a program such as GNU patch.
     hint = 'Take that change out of the patch, or give the rule a `patch_tool`, such as "patch".'
     for file in patch.files:
         for trouble in _troubles_of(file):
-            yield Problem(f"Bazel's patcher {trouble}, as {entry.name} does with {file.path}", hint, rule.where)
+            yield f"Bazel's patcher {trouble}, as {name} does with {file.path}", hint
     if any(file.unanchored and any(hunk.old_start for hunk in file.hunks) for file in patch.files):
-        yield Problem(f"Bazel misplaces the hunks of {entry.name}, as they have no context", as_exported, rule.where)
+        yield f"Bazel misplaces the hunks of {name}, as they have no context", as_exported
 
 
 def _troubles_of(file: FileDiff) -> Iterator[str]:
@@ -126,7 +125,7 @@ def patcher_troubles(paths: Iterable[str], sides: Sequence[File]) -> Iterator[st
 
 def _other_rules(rule: BazelRule) -> Iterator[Problem]:
     """Find the workspace's other rules that would give another XLA than this one."""
-    pin = rule.editor.pin
+    pin = rule.pin
     for other in rule.editor.other_pins():
         where = rule.shown(other.where)
         hint = f"Make it agree with {rule.where}, or the two builds get different compilers."
@@ -142,20 +141,16 @@ def _other_rules(rule: BazelRule) -> Iterator[Problem]:
 
 def _other_checksums(rule: BazelRule) -> Iterator[Problem]:
     """Find the rules that download one archive, and expect different digests of it."""
-    first: dict[tuple[str, int], tuple[bytes, Call]] = {}  # By an address and an algorithm.
-    for call in rule.editor.calls():
-        earlier = []
-        for digest in filter(None, map(digest_in, call.texts(*CHECKSUM_KEYS))):
-            known = (first.setdefault((url, len(digest)), (digest, call)) for url in call.texts(*ADDRESS_KEYS))
-            earlier += [other for other_digest, other in known if other_digest != digest]
-        if earlier:
-            message = f"has another checksum than {rule.shown(earlier[0].where)} has for the same archive"
-            yield Problem(message, new_checksum_hint(rule.editor.pin.revision), rule.shown(call.where))
+    for earlier, call in itertools.combinations(rule.editor.calls(), 2):
+        digests = {digest_in(text) for each in (earlier, call) for text in each.texts(*CHECKSUM_KEYS)} - {b""}
+        if have_one_archive(earlier, call) and len(digests) > len(set(map(len, digests))):  # Two of one algorithm.
+            message = f"has another checksum than {rule.shown(earlier.where)} has for the same archive"
+            yield Problem(message, new_checksum_hint(rule.pin.revision), rule.shown(call.where))
 
 
 def stale_checksums(rule: BazelRule) -> Iterator[Problem]:
     """Find each checksum that was committed with another pin than today's, and so is an older archive's."""
-    revision = rule.editor.pin.revision
+    revision = rule.pin.revision
     with contextlib.suppress(XlapatchError):
         for call in rule.editor.calls():
             for text in filter(digest_in, call.texts(*CHECKSUM_KEYS)):
@@ -207,16 +202,6 @@ def patch_at(path: Path, coming: Mapping[Path, bytes]) -> Patch | None:
         return None
 
 
-def strip_of(entry: Entry, patch: Patch | None) -> int:
-    if entry.strip is not None:
-        return entry.strip
-    return detect_strip(patch) if patch else 1
-
-
-def shows_its_level(patch: Patch) -> bool:
-    return all(file.from_git or file.path.startswith(("a/", "b/")) for file in patch.files)
-
-
 def prose_for(command: str) -> str:
     """Quote a command of `patch_cmds` for the prose of the patch that is made from it, which ties the two together."""
     lines = (f"> {line}".rstrip() for line in textwrap.dedent(command).strip().splitlines())
@@ -229,8 +214,6 @@ def commands_of(patch: Patch | None, commands: Iterable[str]) -> list[int]:
     return [position for position, command in enumerate(commands) if prose_for(command) in prose]
 
 
-def is_run_by(rule: Rule, path: Path, coming: Mapping[Path, bytes]) -> bool:
+def is_run_by(rule: Rule, path: Path) -> bool:
     """Tell whether the patch at `path` was made from one of the rule's `patch_cmds`, so that it need not be listed."""
-    return isinstance(rule, BazelRule) and bool(
-        commands_of(patch_at(path, coming), rule.editor.pin.call.texts("patch_cmds"))
-    )
+    return bool(rule.commands and commands_of(patch_at(path, rule.coming), rule.commands))

@@ -1,17 +1,16 @@
 """Does to a rule what a command did to the manifest. What the user changed in the rule by hand stays."""
 
+import functools
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from xlapatch.bazel.checksums import ALGORITHMS, checksums_of, digest_in, parse_checksum
-from xlapatch.bazel.edit import is_reordered, merged
-from xlapatch.bazel.pins import ADDRESS_KEYS, CHECKSUM_KEYS
-from xlapatch.bazel.starlark import Call
+from xlapatch.bazel.checksums import ALGORITHMS, SHA256, checksum_of, digest_in, parse_checksum
+from xlapatch.bazel.edit import HASH, is_reordered, merged
+from xlapatch.bazel.pins import ADDRESS_KEYS, CHECKSUM_KEYS, have_one_archive
 from xlapatch.errors import Problem, Unavailable
 from xlapatch.manifest.schema import Entry, Manifest
-from xlapatch.repo.remote import ABBREVIATED_HASH
 from xlapatch.series.load import writes_in
 from xlapatch.series.rule import NEW_CHECKSUM, OLD_CHECKSUM, NewPin, RuleUpdate
 from xlapatch.series.rule.compare import (
@@ -21,163 +20,146 @@ from xlapatch.series.rule.compare import (
     is_run_by,
     new_checksum_hint,
     patch_at,
-    strip_of,
 )
 from xlapatch.series.rule.files import BazelRule, open_rule
-from xlapatch.series.rule.mentions import Project
-from xlapatch.system.text import decode, some
+from xlapatch.series.rule.mentions import Project, lines_of
+from xlapatch.system.text import some
 
 _DATE_IN_COMMENT = re.compile(r"#.*?\b(20\d\d[-/.]\d\d?[-/.]\d\d?)\b")
 
 
-def edit_rule(old: Manifest, new: Manifest, coming: Mapping[Path, bytes], pin: NewPin | None) -> RuleUpdate:
-    absent = {path: b"" for path in files_on(new) if not path.exists()}
-    edit = _Edit(new, absent | {path.resolve(): data for path, data in coming.items()})
-    rule, has_moved = edit.rule, old.xla.base != new.xla.base
-    edit.update_list(files_on(old), files_on(new))
-    if isinstance(rule, BazelRule) and (pin or has_moved):
-        edit.update_pin(rule, pin or NewPin(), has_moved=has_moved)
-    elif has_moved:
-        hint = f"Set it to {new.xla.base} wherever the project fetches XLA."
-        edit.leave("a quilt series holds no pin, so the pin was not moved", hint)
-    writes = writes_in(new, rule.files)
-    edit.left += compare(new, rule, edit.coming)
-    edit.left += Project(new, writes, rule.root).leftovers(old, edit.old_pins, edit.old_digests)
-    return RuleUpdate(writes, tuple(dict.fromkeys(edit.done)), tuple(edit.left))
+class RuleEdit:
+    """Edits a rule in memory, and collects what was done and what is left for the user."""
 
-
-class _Edit:
-    def __init__(self, manifest: Manifest, coming: Mapping[Path, bytes]) -> None:
-        self.coming = coming
-        self.rule = open_rule(manifest, coming)
-        self.done: list[str] = []
-        self.left: list[Problem] = []
-        self.old_pins: list[str] = []
-        self.old_digests: list[bytes] = []
-        self._base = manifest.xla.base
+    def __init__(self, old: Manifest, new: Manifest, coming: Mapping[Path, bytes], pin: NewPin | None) -> None:
+        self._old, self._new, self._request = old, new, pin or NewPin()
+        self._has_moved = old.xla.base != new.xla.base
+        self._wants_pin = bool(pin) or self._has_moved
+        self._download = functools.cache(checksum_of)
+        absent = {path: b"" for path in files_on(new) if not path.exists()}
+        self._rule = open_rule(new, {**absent, **coming})
+        self._done: list[str] = []
+        self._left: list[Problem] = []
+        self._old_pins = [old.xla.base]
+        self._old_digests: list[bytes] = []
         self._recorded: dict[Path, bytes] = {}
-        self._digests: dict[str, dict[int, bytes]] = {}
-        """For an archive's address, its digests by their lengths."""
 
-    def leave(self, message: str, hint: str) -> None:
-        self.left.append(Problem(message, hint, self.rule.where))
+    def run(self) -> RuleUpdate:
+        rule, new = self._rule, self._new
+        self._update_list(files_on(self._old), files_on(new))
+        if isinstance(rule, BazelRule) and self._wants_pin:
+            self._update_pin(rule)
+        elif self._has_moved:
+            hint = f"Set it to {new.xla.base} wherever the project fetches XLA."
+            self._leave("a quilt series holds no pin, so the pin was not moved", hint)
+        leftovers = Project(new, rule.files, rule.root).leftovers(self._old, self._old_pins, self._old_digests)
+        left = (*self._left, *compare(new, rule), *leftovers)
+        return RuleUpdate(writes_in(new, rule.files), tuple(dict.fromkeys(self._done)), left)
+
+    def _leave(self, message: str, hint: str, where: str = "") -> None:
+        self._left.append(Problem(message, hint, where or self._rule.where))
 
     def _record(self, *phrases: str) -> None:
         """Say what was done to each file that has changed since the last call."""
-        for path, data in self.rule.files.items():
-            if not path.exists() and path not in self._recorded:
-                self.done.append(f"{os.path.relpath(path)}: made, since a label needs a package")
+        for path, data in self._rule.files.items():
+            if not path.exists():
+                self._done.append(f"{os.path.relpath(path)}: made, since a label needs a package")
             elif data != self._recorded.get(path):
-                self.done += [f"{os.path.relpath(path)}: {phrase}" for phrase in phrases]
-        self._recorded = dict(self.rule.files)
+                self._done += [f"{os.path.relpath(path)}: {phrase}" for phrase in phrases]
+            self._recorded[path] = data
 
-    def update_list(self, before: Mapping[Path, Entry], after: Mapping[Path, Entry]) -> None:
-        rule, listed = self.rule, dict(self.rule.patches)
-        run = {path for path in {*before, *after} - {*listed} if is_run_by(rule, path, self.coming)}
+    def _update_list(self, before: Mapping[Path, Entry], after: Mapping[Path, Entry]) -> None:
+        rule, listed = self._rule, dict(self._rule.patches)
+        run = {path for path in {*before, *after} - {*listed} if is_run_by(rule, path)}
         for path in sorted(run - {*after}):
-            self.leave(f"still runs the command of patch_cmds that {before[path].name} was made from", "Delete it.")
+            self._leave(f"still runs the command of patch_cmds that {before[path].name} was made from", "Delete it.")
         wanted, added = {}, []
         for path in merged(listed, before, (path for path in after if path not in run)):
             if path in listed:
                 wanted[path] = listed[path]
             else:
-                wanted[path] = strip_of(after[path], patch_at(path, self.coming))
+                patch = patch_at(path, rule.coming)
+                wanted[path] = after[path].strip_for(patch) if patch else rule.strip
                 added.append(after[path].name)
-        below_comment = rule.below_opening_comment
         if not rule.set_patches(wanted):
             hint = "Edit it by hand. A plain list of patches that lie inside the project can be kept up to date."
-            self.leave("its list of patches could not be edited", hint)
+            self._leave("its list of patches could not be edited", hint)
             return
         phrases = []
         if gone := [before[path].name for path in listed if path not in wanted]:
             phrases.append(f"no longer lists {some(gone)}")
-        if below_comment and below_comment not in wanted:
-            phrases.append(f"keeps the comment that stood above {before[below_comment].name}, as it opens the file")
+            if rule.opens_with_comment and next(iter(listed)) not in wanted:
+                phrases.append(f"keeps the comment that stood above {gone[0]}, as it opens the file")
         if added:
             phrases.append(f"now lists {some(added)}")
         if is_reordered(wanted, listed):
             phrases.append("lists the patches in their new order")
         self._record(*phrases)
 
-    def update_pin(self, rule: BazelRule, request: NewPin, *, has_moved: bool) -> None:
-        editor, base, old = rule.editor, self._base, rule.editor.pin.revision
-        if not ABBREVIATED_HASH.fullmatch(old) or not ABBREVIATED_HASH.fullmatch(base):
-            if has_moved:
+    def _update_pin(self, rule: BazelRule) -> None:
+        base, old = self._new.xla.base, rule.pin.revision
+        if not HASH.fullmatch(old) or not HASH.fullmatch(base):
+            if self._has_moved:
                 why = f"it follows {old}" if old else "its pin is not written in this project"
                 hint = f"Make it fetch {base}, and give it that archive's checksum if it has one."
-                self.leave(f"the pin was not moved, as {why}", hint)
+                self._leave(f"the pin was not moved, as {why}", hint)
             return
         if differ(old, base):
-            if not editor.move_pin(base):
+            if not rule.editor.move_pin(base):
                 hint = f"Set it to {base} by hand, and its checksum too if it has one."
-                self.leave("the pin is not written as one plain text, so it was not moved", hint)
+                self._leave("the pin is not written as one plain text, so it was not moved", hint)
                 return
-            has_moved = True
-            self.old_pins.append(old)
+            self._has_moved = True
+            self._old_pins.append(old)
             self._record(f"now pins {base[:12]}")
             self._find_dates(rule)
-        self._update_checksums(rule, request, has_moved=has_moved)
-        if has_moved and editor.pin.patch_cmds:
+        self._update_checksums(rule)
+        if self._has_moved and rule.pin.patch_cmds:
             hint = "Build once to try them. `xlapatch import --run-commands` turns them into patches."
-            self.leave("its patch_cmds were not tried on the new pin", hint)
+            self._leave("its patch_cmds were not tried on the new pin", hint)
 
     def _find_dates(self, rule: BazelRule) -> None:
         """Point out a comment beside the new pin that has a date, which is likely the old commit's."""
+        hint = "Correct it if it was the old commit's date."
         for path, data in rule.files.items():
-            for number, line in enumerate(decode(data, "replace").splitlines(), 1):
-                if rule.editor.pin.revision in line and (date := _DATE_IN_COMMENT.search(line)):
-                    message = f"the comment beside the pin still says {date[1]}"
-                    hint = "Correct it if it was the old commit's date."
-                    self.left.append(Problem(message, hint, f"{os.path.relpath(path)}:{number}"))
+            for line in lines_of(path, data):
+                if rule.pin.revision in line.text and (date := _DATE_IN_COMMENT.search(line.text)):
+                    self._leave(f"the comment beside the pin still says {date[1]}", hint, line.where)
 
-    def _update_checksums(self, rule: BazelRule, request: NewPin, *, has_moved: bool) -> None:
+    def _update_checksums(self, rule: BazelRule) -> None:
         """Update each checksum of each rule that fetches the pin. One that is given is for the main rule's archive."""
-        calls = rule.editor.calls()
+        calls, checksum = rule.editor.calls(), self._request.checksum
         keys = [list(filter(call.named.get, CHECKSUM_KEYS)) for call in calls]
-        if request.checksum:
-            given = parse_checksum(request.checksum)
-            self._digests = {address: {len(given): given} for address in _addresses_of(calls[0])}
-            keys[0] = keys[0] or [key for key in CHECKSUM_KEYS if key in calls[0].named][:1]  # It may be empty so far.
+        if checksum and not keys[0]:
+            keys[0] = [key for key in CHECKSUM_KEYS if key in calls[0].named][:1]  # It may be empty so far.
             if not keys[0]:
-                self.leave("has no checksum, so the given one was not used", "Add `sha256` or `integrity` to the rule.")
-        stale = OLD_CHECKSUM if has_moved else "the checksum was not checked"
+                self._leave("has no checksum, so the given one was not used", "Add `sha256` or `integrity` to it.")
         for index, call in enumerate(calls):
+            given = parse_checksum(checksum) if checksum and have_one_archive(call, calls[0]) else b""
             for key in keys[index]:
-                where, old = rule.shown(call.where), digest_in("".join(call.texts(key)))
-                size = len(old) or min(ALGORITHMS)  # The algorithm stays.
-                try:
-                    digests = self._digests_of(call, size, may_fetch=request.fetch)
-                except Unavailable as error:
-                    self.left.append(
-                        Problem(f"{stale}: {error}", new_checksum_hint(self._base), where, error.problems[0].network)
-                    )
-                    continue
-                if size in digests and rule.editor.set_checksum(index, key, digests[size]):
-                    self.old_digests += {old} - {b"", digests[size]}
-                    self._record(NEW_CHECKSUM)
-                elif digests or has_moved:
-                    self.left.append(self._why_stale(stale, size, digests, where))
+                self._update_checksum(rule, index, key, given)
 
-    def _digests_of(self, call: Call, size: int, *, may_fetch: bool) -> dict[int, bytes]:
-        """Return what is known of a rule's archive. Download it if allowed, unless the digest of this size is known."""
-        addresses = _addresses_of(call)
-        digests = next(filter(None, map(self._digests.get, addresses)), {})
-        if may_fetch and size not in digests:
-            digests = checksums_of(call.texts(*ADDRESS_KEYS))
-            self._digests |= dict.fromkeys(addresses, digests)
-        return digests
-
-    def _why_stale(self, stale: str, size: int, digests: Mapping[int, bytes], where: str) -> Problem:
-        algorithm = ALGORITHMS[size]
-        hint = new_checksum_hint(self._base).replace("SHA256", algorithm.upper())
-        if size in digests:
-            hint = f"Set it by hand. The archive's {algorithm} is {digests[size].hex()}."
-            return Problem(f"{stale}, as it is not written as one plain text", hint, where)
-        if digests:
-            return Problem(f"{stale}, as the rule has a {algorithm} and the given one is not", hint, where)
-        return Problem(stale, hint, where)
-
-
-def _addresses_of(call: Call) -> Collection[str]:
-    """List the addresses of a rule's archive. If none can be read, the rule's place stands for it."""
-    return call.texts(*ADDRESS_KEYS) or [call.where]
+    def _update_checksum(self, rule: BazelRule, index: int, key: str, new: bytes) -> None:
+        call = rule.editor.calls()[index]
+        where, old = rule.shown(call.where), digest_in("".join(call.texts(key)))
+        size = len(old) or SHA256
+        algorithm = ALGORITHMS[size]  # It stays.
+        stale = OLD_CHECKSUM if self._has_moved else "the checksum was not checked"
+        hint = new_checksum_hint(self._new.xla.base).replace("SHA256", algorithm.upper())
+        if self._request.fetch and len(new) != size:
+            try:
+                new = self._download(tuple(call.texts(*ADDRESS_KEYS)), size)
+            except Unavailable as error:
+                self._left.append(Problem(f"{stale}: {error}", hint, where, error.is_network))
+                return
+        if not new:
+            if self._has_moved:
+                self._leave(stale, hint, where)
+        elif len(new) != size:
+            self._leave(f"{stale}, as the rule has a {algorithm} and the given one is not", hint, where)
+        elif rule.editor.set_checksum(index, key, new):
+            self._old_digests += {old} - {b"", new}
+            self._record(NEW_CHECKSUM)
+        else:
+            hint = f"Set it by hand. The archive's {algorithm} is {new.hex()}."
+            self._leave(f"{stale}, as it is not written as one plain text", hint, where)

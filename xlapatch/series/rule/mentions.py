@@ -15,21 +15,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xlapatch.bazel.checksums import spell
-from xlapatch.bazel.edit import HASH, same_hash
+from xlapatch.bazel.edit import HASH, same_hash, with_items
 from xlapatch.bazel.pins import CHECKSUM_KEYS
 from xlapatch.bazel.starlark import Brackets, workspace_root
-from xlapatch.bazel.syntax import removals
 from xlapatch.errors import BadInput, Problem
 from xlapatch.manifest.schema import Manifest
 from xlapatch.repo.process import Git
-from xlapatch.repo.remote import ABBREVIATED_HASH
 from xlapatch.series.load import writes_in
 from xlapatch.series.rule import RuleUpdate
 from xlapatch.series.rule.compare import files_of, files_on
 from xlapatch.source.languages import is_build_file
 from xlapatch.source.targets import parse_starlark
-from xlapatch.system.text import LINE_END, decode, some, spliced
-from xlapatch.system.trees import Writes
+from xlapatch.system.text import LINE_END, decode, some
 
 _GREP = ("grep", "--files-with-matches", "--fixed-strings", "-I", "-z", "--no-color", "--no-full-name")
 _PATH = re.compile(r"[\w./:@+-]*[\w+-]")
@@ -55,6 +52,11 @@ class _Line(NamedTuple):
         return f"{os.path.relpath(self.path)}:{self.number}"
 
 
+def lines_of(path: Path, data: bytes) -> Iterator[_Line]:
+    for number, text in enumerate(LINE_END.split(decode(data, "replace")), 1):
+        yield _Line(path, number, text)
+
+
 def top_of(folder: Path) -> Path | None:
     """Find the top of the git work tree that `folder` is, or will be, in."""
     folder = folder.resolve()
@@ -77,46 +79,33 @@ def xla_submodule(folder: Path) -> Submodule | None:
 
 
 class Project:
-    """The project's files as they will be once `writes`, which start from the manifest's folder, are made."""
+    """The project's files as they will be once those in `written`, by their resolved paths, are written."""
 
-    def __init__(self, manifest: Manifest, writes: Writes, rule_folder: Path | None) -> None:
+    def __init__(self, manifest: Manifest, written: Mapping[Path, bytes], rule_folder: Path | None) -> None:
         self._manifest = manifest
+        self._written = written
         self._rule_folder = rule_folder
         self._top = top_of(manifest.folder)
-        self._written = {(manifest.folder / path).resolve(): new.data for path, new in writes.items() if new}
 
-    def leftovers(self, old: Manifest, pins: Sequence[str] = (), digests: Sequence[bytes] = ()) -> Iterator[Problem]:
-        """Name each file that still has the old base, these other pins and checksums, or a patch that is now off."""
+    def leftovers(self, old: Manifest, pins: Sequence[str], digests: Sequence[bytes] = ()) -> Iterator[Problem]:
+        """Name each file that still has one of these old pins and checksums, or a patch that is now off."""
         base, own = self._manifest.xla.base, files_of(old)
-        pins = [pin for pin in (old.xla.base, *pins) if ABBREVIATED_HASH.fullmatch(pin) and not same_hash(pin, base)]
+        pins = [pin for pin in pins if HASH.fullmatch(pin) and not same_hash(pin, base)]
         found = defaultdict[Path, dict[str, _Line]](dict)
-        for line, what in self._old_values(pins, digests, own):
-            found[line.path].setdefault(what, line)
+        for line in self._lines([pin[:7] for pin in pins], own):
+            if any(same_hash(pin, word) for word in HASH.findall(line.text) for pin in pins):
+                found[line.path].setdefault("the old pin", line)
+        for line in self._lines([spell(digest, key) for digest in digests for key in CHECKSUM_KEYS], own):
+            found[line.path].setdefault("the old checksum", line)
         for line, patch, _ in self._mentions(files_on(old).keys() - files_on(self._manifest).keys(), own):
             if not is_build_file(line.path.name):  # A filegroup is right for as long as the file is there.
                 found[line.path].setdefault(patch.name, line)
         if any(path.suffix == ".bzl" for path in self._written):  # A lock file holds a hash of each extension's files.
             found |= {line.path: {} for line in self._lines([base], own) if line.path.name == _LOCK_FILE}
 
-        for path, lines in found.items():
-            if path.name == _LOCK_FILE:
-                hint = "Run `bazel mod deps --lockfile_mode=update`."
-                yield Problem("still records the old rule", hint, os.path.relpath(path))
-            else:
-                hint = "Change that if it should follow the series."
-                yield Problem(f"still mentions {some(list(lines))}", hint, min(lines.values()).where)
-        if pins and (submodule := xla_submodule(old.folder)) and not same_hash(submodule.commit, base):
-            hint = f"Check out {base[:12]} there, and run `git add {submodule.path}`."
-            yield Problem(f"this submodule is still at {submodule.commit[:12]}", hint, submodule.path)
-
-    def _old_values(
-        self, pins: Sequence[str], digests: Sequence[bytes], own: Collection[Path]
-    ) -> Iterator[tuple[_Line, str]]:
-        for line in self._lines([pin[:7] for pin in pins], own):
-            if any(same_hash(pin, found) for found in HASH.findall(line.text) for pin in pins):
-                yield line, "the old pin"
-        for line in self._lines([spell(digest, key) for digest in digests for key in CHECKSUM_KEYS], own):
-            yield line, "the old checksum"
+        yield from map(_leftover, found, found.values())
+        if pins:
+            yield from _lagging_submodule(old.folder, base)
 
     def release(self, paths: Collection[Path], listed: Mapping[Path, str]) -> tuple[set[Path], RuleUpdate]:
         """Choose the files that may be deleted, and take them out of filegroups. `listed` says which rule has which."""
@@ -133,8 +122,8 @@ class Project:
             Problem(f"was not deleted, as {where} still lists it", hint, os.path.relpath(resolved[patch]))
             for patch, where in users.items()
         )
-        cuts = removals((place for patch, place in items if patch not in users), self._read)
-        files = {Path(path): spliced(self._read(path), splices) for path, splices in cuts.items()}
+        edited = with_items({place: () for patch, place in items if patch not in users}, self._read)
+        files = {Path(path): data for path, data in edited.items()}
         done = tuple(f"{os.path.relpath(path)}: no longer lists what is deleted" for path in files)
         deletable = {path for patch, path in resolved.items() if patch not in users}
         return deletable, RuleUpdate(writes_in(self._manifest, files), done, left)
@@ -185,14 +174,28 @@ class Project:
                 paths.update((folder / name).resolve() for name in found.split("\0")[:-1])
         for path in sorted(paths - {*own, self._manifest.path.resolve()}):
             if ".xlapatch" not in os.path.relpath(path, self._manifest.folder.resolve()):
-                for number, text in enumerate(LINE_END.split(decode(self._read(path), "replace")), 1):
-                    if any(word in text for word in words):
-                        yield _Line(path, number, text)
+                lines = lines_of(path, self._read(path))
+                yield from (line for line in lines if any(word in line.text for word in words))
 
     def _read(self, path: Path | str) -> bytes:
         if Path(path) in self._written:
             return self._written[Path(path)]
         return Path(path).read_bytes() if os.path.isfile(path) else b""
+
+
+def _leftover(path: Path, lines: Mapping[str, _Line]) -> Problem:
+    """Describe a file that is out of date. `lines` has the first line on which it mentions each thing."""
+    if path.name == _LOCK_FILE:
+        hint = "Run `bazel mod deps --lockfile_mode=update`."
+        return Problem("still records the old rule", hint, os.path.relpath(path))
+    hint = "Change that if it should follow the series."
+    return Problem(f"still mentions {some(list(lines))}", hint, min(lines.values()).where)
+
+
+def _lagging_submodule(folder: Path, base: str) -> Iterator[Problem]:
+    if (submodule := xla_submodule(folder)) and not same_hash(submodule.commit, base):
+        hint = f"Check out {base[:12]} there, and run `git add {submodule.path}`."
+        yield Problem(f"this submodule is still at {submodule.commit[:12]}", hint, submodule.path)
 
 
 def _name_of(word: str) -> str:
