@@ -207,3 +207,13 @@ def test_a_revert_is_named_beside_the_commit_that_took_the_patch(world):
         assert f"Reverted in{reverted[:10]}" in form.replace("in ", "in").replace("`", "")
     git(world.xla, "checkout", "-q", "--detach", "main")
     assert f"reverted in {reverted[:10]}" in world.run("apply").text
+
+
+def test_the_leftover_of_an_offer_is_called_that_and_its_path_stays_text(world):
+    lines, other = "".join(f"  Guard{n}(input, {n});\n" for n in range(8)), "<b>.cc"
+    subject = "Guard every step of the run against overflow"
+    world.start({"a.cc": source("Run"), other: source("Stop")})
+    world.patch("p", {"a.cc": ("  int run_5", lines + "  int run_5"), other: ("Step4", "Ours")}, subject=subject)
+    world.upstream(f"PR #1: {subject}", {"a.cc": ("  int run_5", lines + "  int run_5")})
+    assert all("What is left if the suggestion is accepted" in form for form in every_form(world, "p"))
+    assert "its edits in &lt;b&gt;.cc" in world.run("status", "--markdown", code=1).out

@@ -27,7 +27,6 @@ from xlapatch.cli.output.terminal import (
 from xlapatch.cli.status import report
 from xlapatch.cli.status.documents import render_markdown, render_page
 from xlapatch.cli.status.report import Group, RebaseUnderWay, Status
-from xlapatch.diffs.model import Leniency
 from xlapatch.errors import BadInput
 from xlapatch.flags.audit import drift_lines
 from xlapatch.manifest.selection import check_names
@@ -194,17 +193,8 @@ def show_one(status: Status) -> None:
     print()
     for label, text in status.facts:
         _field(label, text)
-    _field("Reason", patch.reason)
-    _field("Caveat", patch.caveat)
-    _field("Alternative", patch.alternative)
-    _field("Finding", *report.overall_findings(patch))
-    if patch.verdict is Verdict.MERGED:
-        _field("Meaning", "A three-way merge carries it. That does not mean merged upstream.")
-    _field("Forgiven", *(leniency for leniency in patch.leniencies if leniency != Leniency.OFFSET))
-    for role, commit in report.commits_of(patch):
-        _commit(role, commit)
-    _field("Evidence", *patch.evidence)
-    _field("Suggestion", report.suggestion_for(patch))
+    for label, values in report.fields_of(patch).items():
+        _field(label, *values)
     if patch.difference:
         heading("What upstream did differently")
         show_diff(patch.difference)
@@ -215,7 +205,7 @@ def show_one(status: Status) -> None:
     for conflict in patch.conflicts:
         show_conflict(conflict)
     if patch.diff:
-        heading("What is left if the suggestion is accepted" if patch.suggestion else "As it would be carried")
+        heading(report.title_of_diff(patch))
         show_diff(patch.diff)
     if patch.timeline:
         heading("Upstream commits that touched it")
@@ -245,16 +235,15 @@ def _show_files(patch: PatchStatus, title: str) -> None:
             say(note, indent=4, hang=2, style="yellow")
 
 
-def _field(label: str, *texts: str | None) -> None:
-    for text in filter(None, texts):
-        say(f"{label:<{_LABEL}} {text}", hang=_LABEL + 1)
+def _field(label: str, *values: str | CommitInfo) -> None:
+    for value in values:
+        if isinstance(value, str):
+            say(f"{label:<{_LABEL}} {value}", hang=_LABEL + 1)
+        else:
+            _field(label, commit_line(value), f"by {value.author}")
+            if value.link:
+                print(printable(value.link).rjust(min(width(), _LABEL + 1 + len(value.link))))
         label = ""
-
-
-def _commit(label: str, commit: CommitInfo) -> None:
-    _field(label, commit_line(commit), f"by {commit.author}")
-    if commit.link:
-        print(printable(commit.link).rjust(min(width(), _LABEL + 1 + len(commit.link))))
 
 
 def _finish(status: Status, *, detailed: bool) -> None:

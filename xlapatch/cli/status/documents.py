@@ -55,12 +55,9 @@ def _table(patches: Sequence[PatchStatus]) -> Iterator[str]:
 
 def _findings(patch: PatchStatus) -> Iterator[str]:
     yield f"\n## `{patch.name}`: {patch.verdict}\n"
-    yield f"Reason: {markup.text(patch.reason)}\n"
-    yield from (f"- Finding: {markup.text(text)}" for text in report.overall_findings(patch))
-    yield from (f"- {role} {markup.commit(commit)}" for role, commit in report.commits_of(patch))
-    yield from (f"- Evidence: {markup.text(text)}" for text in patch.evidence)
-    if suggestion := report.suggestion_for(patch):
-        yield f"- Suggestion: {suggestion}"
+    for label, values in report.fields_of(patch).items():
+        for value in values:
+            yield f"- {label}: {markup.text(value)}" if isinstance(value, str) else f"- {label} {markup.commit(value)}"
     if patch.difference:
         yield f"\nWhat upstream did differently:\n\n{markup.block(patch.difference, 'diff')}"
 
@@ -88,7 +85,7 @@ def _changes(patch: PatchStatus) -> Iterator[str]:
             if text:
                 yield f"{label}:\n\n{markup.block(text)}"
     if patch.diff and patch.verdict.wants_reading:
-        yield f"\nAs it would be carried:\n\n{markup.block(patch.diff, 'diff')}"
+        yield f"\n{report.title_of_diff(patch)}:\n\n{markup.block(patch.diff, 'diff')}"
     if patch.timeline:
         yield "\nUpstream commits that touched it:\n"
         for event in patch.timeline:

@@ -9,6 +9,7 @@ from xlapatch.carry.revisions import CommitInfo
 from xlapatch.carry.verdicts import Method, Verdict
 from xlapatch.checkout.open import Condition, Holds
 from xlapatch.cli.output.terminal import count, tidy_path
+from xlapatch.diffs.model import Leniency
 from xlapatch.errors import Problem
 from xlapatch.series.status import PatchStatus, Survey
 from xlapatch.series.upstream import Upstream
@@ -190,14 +191,33 @@ def remarks_on(patch: PatchStatus) -> list[str]:
     return remarks
 
 
-def overall_findings(patch: PatchStatus) -> list[str]:
-    """List what is said of the patch as a whole, and not of one file."""
+def fields_of(patch: PatchStatus) -> dict[str, list[str | CommitInfo]]:
+    """Give all that is said of the patch as a whole, and not of one file, under its labels."""
     findings = [note.text for note in patch.notes if not note.path]
-    if patch.summary and all(note.text != patch.summary for note in patch.notes):
+    if all(note.text != patch.summary for note in patch.notes):
         findings.insert(0, patch.summary)
     if doubtful := _other_files_to_read(patch):
         findings.append(f"apart from the conflicts, read the result in {some(doubtful)}")
-    return findings
+    fields: dict[str, Sequence[str | CommitInfo | None]] = {
+        "Reason": [patch.reason],
+        "Caveat": [patch.caveat],
+        "Alternative": [patch.alternative],
+        "Finding": findings,
+    }
+    if patch.verdict is Verdict.MERGED:
+        fields["Meaning"] = ["A three-way merge carries it. That does not mean merged upstream."]
+    fields["Forgiven"] = [leniency for leniency in patch.leniencies if leniency != Leniency.OFFSET]
+    is_taken = patch.reverted_by or patch.verdict is Verdict.UPSTREAMED
+    fields["Taken in" if is_taken else "Compare with"] = [patch.taken_by]
+    fields["Reverted in"] = [patch.reverted_by]
+    if patch.responsible and patch.commit not in (info and info.commit for info in (patch.taken_by, patch.reverted_by)):
+        fields[_ROLES.get(patch.verdict, "Since")] = [patch.responsible]
+    fields |= {"Evidence": patch.evidence, "Suggestion": [_suggestion_for(patch)]}
+    return {label: list(filter(None, values)) for label, values in fields.items()}
+
+
+def title_of_diff(patch: PatchStatus) -> str:
+    return "What is left if the suggestion is accepted" if patch.suggestion else "As it would be carried"
 
 
 def _other_files_to_read(patch: PatchStatus) -> list[str]:
@@ -206,7 +226,7 @@ def _other_files_to_read(patch: PatchStatus) -> list[str]:
     return [path for path, verdict in patch.file_verdicts.items() if verdict.wants_reading]
 
 
-def suggestion_for(patch: PatchStatus) -> str | None:
+def _suggestion_for(patch: PatchStatus) -> str | None:
     if not patch.suggestion:
         return None
     text = "Retire it if upstream's version will do. Otherwise it can be kept with `rebase --keep`"
@@ -233,17 +253,3 @@ def stale_names_of(patch: PatchStatus) -> dict[str, list[str]]:
         if note.method is Method.STALE_NAME:
             found[note.path].append(note.text)
     return found
-
-
-def commits_of(patch: PatchStatus) -> list[tuple[str, CommitInfo]]:
-    """List the commits that explain the verdict, each with what it did."""
-    roles: dict[str, tuple[str, CommitInfo]] = {}
-    taken = patch.reverted_by or patch.verdict is Verdict.UPSTREAMED
-    for role, commit in (
-        ("Taken in" if taken else "Compare with", patch.taken_by),
-        ("Reverted in", patch.reverted_by),
-        (_ROLES.get(patch.verdict, "Since"), patch.responsible),
-    ):
-        if commit:
-            roles.setdefault(commit.commit, (role, commit))
-    return list(roles.values())
