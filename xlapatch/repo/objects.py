@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import posixpath
 import re
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable, Iterator
@@ -95,19 +96,16 @@ class Repo:
 
     def commit(self, oid: str) -> Commit:
         if oid not in self._parsed:
-            self._parsed[oid] = self._parse_commit(oid)
+            head, _, message = decode(self.read(oid, f"commit {oid}"), "replace").partition("\n\n")
+            people = {role: fields for role, *fields in _PERSON.findall(head)}
+            author, address, _ = people.get("author", _NOBODY)
+            _, committer, time = people.get("committer", _NOBODY)
+            self._parsed[oid] = Commit(oid, head.split()[1], author, address, committer, int(time), message)
         return self._parsed[oid]
 
     def want_commits(self, oids: Iterable[str]) -> None:
         """Announce commits that are about to be read. Even a partial clone has them."""
         self._reader.expect(oid for oid in oids if oid not in self._parsed)
-
-    def _parse_commit(self, oid: str) -> Commit:
-        head, _, message = self.read(oid, f"commit {oid}").partition(b"\n\n")
-        people = {role: fields for role, *fields in _PERSON.findall(decode(head, "replace"))}
-        author, address, _ = people.get("author", _NOBODY)
-        _, committer, time = people.get("committer", _NOBODY)
-        return Commit(oid, head.split()[1].decode(), author, address, committer, int(time), decode(message, "replace"))
 
     def tree(self, commit: str, prefix: str = "") -> "CommitTree":
         return CommitTree(self, self.commit(commit).tree, prefix)
@@ -142,6 +140,7 @@ class Repo:
                 self.want([oid])
                 found = self._reader.get(oid)
             if found:
+                self._present.add(oid)
                 return found[1]
         self.lacked.add(oid)
         raise MissingObject(what, self.folder, network=oid in self._lost_to_network)
@@ -158,7 +157,7 @@ class Repo:
         """Announce objects that are about to be read, so that git can start on them."""
         # A partial clone gets, or is found to lack, all of them at once: one at a time costs a process each.
         if (self.may_fetch or self.lacked) and self.promisor:
-            self._obtain({oid for oid in oids if not self._reader.has_cached(oid)} - self._present - self.lacked)
+            self._obtain(set(oids) - self._present - self.lacked)
         self._reader.expect(oid for oid in oids if oid not in self.lacked)
 
     def _obtain(self, oids: set[str]) -> None:
@@ -225,29 +224,20 @@ class CommitTree:
         self._repo = repo
         self._root = root
         self._prefix = prefix
-        self._folders: dict[str, Blob | None] = {}
+        self._folders: dict[str, dict[str, Blob]] = {}
 
-    def _entry(self, path: str) -> Blob | None:
-        folder, _, name = f"{self._prefix}/{path}".rpartition("/")
+    def _listing(self, folder: str) -> dict[str, Blob]:
         if folder not in self._folders:
-            entry: Blob | None = Blob(self._root, FOLDER)
-            for part in filter(None, folder.split("/")):
-                entry = self._child(entry, part)
-            self._folders[folder] = entry
-        if not name:
-            return self._folders[folder]
-        return self._child(self._folders[folder], name)
-
-    def _child(self, entry: Blob | None, name: str) -> Blob | None:
-        return self._children(entry).get(name)
-
-    def _children(self, entry: Blob | None) -> dict[str, Blob]:
-        if entry and entry.mode == FOLDER:
-            return self._repo.listing(entry.oid)
-        return {}
+            listing = self._repo.listing(self._root)
+            for name in filter(None, f"{self._prefix}/{folder}".split("/")):
+                entry = listing.get(name)
+                listing = self._repo.listing(entry.oid) if entry and entry.mode == FOLDER else {}
+            self._folders[folder] = listing
+        return self._folders[folder]
 
     def blob(self, path: str) -> Blob | None:
-        entry = self._entry(path)
+        folder, _, name = path.rpartition("/")
+        entry = self._listing(folder).get(name)
         if entry and entry.mode not in (FOLDER, SUBMODULE):
             return entry
         return None
@@ -257,8 +247,8 @@ class CommitTree:
         return blob and self._repo.file(blob, path)
 
     def files_under(self, folder: str) -> Iterator[str]:
-        for name, child in self._children(self._entry(folder)).items():
-            path = f"{folder}/{name}".removeprefix("/")
+        for name, child in self._listing(folder).items():
+            path = posixpath.join(folder, name)
             if child.mode == FOLDER:
                 yield from self.files_under(path)
             else:
@@ -281,9 +271,6 @@ class _ObjectReader:
         if self._pid != os.getpid():
             self._pid, self._process = os.getpid(), None
             self._pending.clear()
-
-    def has_cached(self, name: str) -> bool:
-        return name in self._cache
 
     def get(self, name: str) -> tuple[bytes, bytes] | None:
         """Return an object's type and content."""

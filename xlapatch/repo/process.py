@@ -16,7 +16,6 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -99,9 +98,10 @@ def _end(popen: "subprocess.Popen[bytes]", parent: int) -> None:
 
 
 class Git:
-    def __init__(self, folder: Path, variables: Mapping[str, str] | None = None) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self._variables = {**_ALWAYS, **(variables or {})}
+        self.variables = dict(_ALWAYS)
+        self.settings: tuple[str, ...] = _SETTINGS
 
     @property
     def is_bare(self) -> bool:
@@ -113,19 +113,19 @@ class Git:
         if self.is_bare:
             settings += ("safe.bareRepository=all",)
         command = [_program(), "-C", str(self.folder), "--no-replace-objects", "--literal-pathspecs"]
-        command += [*(word for setting in _SETTINGS + settings for word in ("-c", setting)), *args]
+        command += [*(word for setting in self.settings + settings for word in ("-c", setting)), *args]
         dropped = [name for name in os.environ if name.startswith("GIT_") and not _KEPT.fullmatch(name)]
         if online:
             import git
 
             # GitPython can add variables to the environment but not remove them, so env(1) does that.
             words = ["env", *(word for name in dropped for word in ("-u", name))]
-            words += [f"{name}={value}" for name, value in self._variables.items()]
+            words += [f"{name}={value}" for name, value in self.variables.items()]
             runner: Any = git.Git()
             handle = runner.execute([*words, *command], as_process=True, istream=subprocess.PIPE)
             return Process(handle.proc, handle)
         environment = {name: value for name, value in os.environ.items() if name not in dropped}
-        environment |= _OFFLINE | self._variables
+        environment |= _OFFLINE | self.variables
         pipe = subprocess.PIPE
         return Process(subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment))
 

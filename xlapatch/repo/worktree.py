@@ -1,9 +1,9 @@
 """What git knows of a work tree: where it is, its HEAD, its index, its refs, and how it converts its files."""
 
-import io
 import os
 import posixpath
 import re
+import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from xlapatch.system.trees import File, Writes
 _PUBLISHED = ("refs/tags/", "refs/remotes/", "refs/xlapatch/upstream/")
 _LOCKS = ("index.lock", "HEAD.lock", "reftable/tables.list.lock")
 _CHANGED_PATHS = ("diff-index", "--name-only", "--no-renames", "--relative", "-z")
+_ADD = ("update-index", "--add", "--replace", "-z")
 _INDEX_ENTRY = re.compile(r"\d{6} (\w{40}) 0\t([^\0]+)\0(?:\s*ctime: \S+\s+mtime: (\d+):(\d+))?")
 _SCRATCH_SETTINGS = (
     "core.safecrlf=false",
@@ -174,7 +175,7 @@ def index_entries(prefix: str, writes: Writes) -> str:
 
 
 def set_index(repo: Repo, entries: str) -> None:
-    repo.git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=os.fsencode(entries))
+    repo.git.run(*_ADD, "--index-info", stdin=os.fsencode(entries))
     repo.git.ask("update-index", "-q", "--refresh")
 
 
@@ -226,48 +227,39 @@ def as_added(repo: Repo, prefix: str, files: Mapping[str, File], before: Writes)
     """
     if not files:
         return {}
-    with _scratch(repo) as git:
+    with _scratch(repo) as scratch:
         earlier = {path: file for path in files if (file := before.get(path))}
         for file in earlier.values():
             if b"\r" in file.data:  # git keeps the line ends of a file that was committed with CRLF.
-                _store(git, file)
-        entries = os.fsencode(index_entries(prefix, earlier))
-        git.run("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries, settings=_SCRATCH_SETTINGS)
-        names = os.fsencode("".join(f"{path}\0" for path in files))
-        git.run("update-index", "--add", "--replace", "-z", "--stdin", stdin=names, settings=_SCRATCH_SETTINGS)
+                _store(scratch, file)
+        scratch.git.run(*_ADD, "--index-info", stdin=os.fsencode(index_entries(prefix, earlier)))
+        scratch.git.run(*_ADD, "--stdin", stdin=os.fsencode("".join(f"{path}\0" for path in files)))
 
-        added, converted = dict(files), {}
-        for entry in git.entries("ls-files", "--stage", "-z", settings=_SCRATCH_SETTINGS):
+        added = dict(files)
+        for entry in scratch.git.entries("ls-files", "--stage", "-z"):
             fields, _, path = entry.partition("\t")
             mode, oid, _ = fields.split()
-            added[path] = File(files[path].data, int(mode, 8))
-            if oid != files[path].oid:
-                converted[path] = oid
-        if converted:
-            request = "".join(f"{oid}\n" for oid in converted.values()).encode()
-            answers = io.BytesIO(git.run("cat-file", "--batch=%(objectsize)", stdin=request))
-            for path in converted:
-                added[path] = File(answers.read(int(answers.readline())), added[path].mode)
-                answers.readline()
+            data = files[path].data if oid == files[path].oid else scratch.read(oid, path)
+            added[path] = File(data, int(mode, 8))
     return added
 
 
 def as_checked_out(repo: Repo, prefix: str, path: str, file: File) -> bytes:
     """Return the bytes that `git checkout` would write for `file` at `path`."""
-    with _scratch(repo) as git:
-        _store(git, file)
-        return git.run(
-            "cat-file", "--filters", "--path", posixpath.join(prefix, path), file.oid, settings=_SCRATCH_SETTINGS
-        )
+    with _scratch(repo) as scratch:
+        _store(scratch, file)
+        return scratch.git.run("cat-file", "--filters", "--path", posixpath.join(prefix, path), file.oid)
 
 
 @contextmanager
-def _scratch(repo: Repo) -> Iterator[Git]:
-    import tempfile  # Here, since only a checkout with edits needs it.
-
+def _scratch(repo: Repo) -> Iterator[Repo]:
+    """Give the same work tree with an empty index and an empty folder of objects."""
     with tempfile.TemporaryDirectory(prefix="xlapatch-index-") as folder:
-        yield Git(repo.folder, {"GIT_INDEX_FILE": str(Path(folder, "index")), "GIT_OBJECT_DIRECTORY": folder})
+        scratch = Repo(repo.folder)
+        scratch.git.variables |= {"GIT_INDEX_FILE": f"{folder}/index", "GIT_OBJECT_DIRECTORY": folder}
+        scratch.git.settings += _SCRATCH_SETTINGS
+        yield scratch
 
 
-def _store(git: Git, file: File) -> None:
-    git.run("hash-object", "-w", "--no-filters", "--stdin", stdin=file.data, settings=_SCRATCH_SETTINGS)
+def _store(repo: Repo, file: File) -> None:
+    repo.git.run("hash-object", "-w", "--no-filters", "--stdin", stdin=file.data)
