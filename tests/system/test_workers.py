@@ -5,7 +5,7 @@ import time
 import pytest
 
 from xlapatch.errors import Unavailable
-from xlapatch.system.memo import Memo, remembered, remembered_within, remembering
+from xlapatch.system.memo import Memo, remembered, remembering
 from xlapatch.system.workers import Workers
 
 NAMES = range(12)
@@ -68,10 +68,9 @@ def test_an_error_in_a_job_is_left_for_the_real_work(tmp_path):
     assert len(list(tmp_path.iterdir())) == len(NAMES)
 
 
-@pytest.mark.parametrize(("keep", "runs"), [(remembered, 2), (remembered_within, 1)])
-def test_only_an_answer_about_a_part_outlasts_the_answer_about_the_whole(keep, runs):
+def test_an_answer_about_a_part_outlasts_the_answer_about_the_whole():
     asked = []
-    inner = keep(lambda part: asked.append(part))
+    inner = remembered(lambda part: asked.append(part))
 
     @remembered
     def outer(text):
@@ -79,4 +78,4 @@ def test_only_an_answer_about_a_part_outlasts_the_answer_about_the_whole(keep, r
 
     with remembering(Memo()):
         outer(b"ab"), outer(b"ac")
-    assert len(asked) == runs
+    assert asked == [b"a"]

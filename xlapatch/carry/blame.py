@@ -1,75 +1,65 @@
-"""Finds who is responsible: the upstream commit for a patch's verdict, and the patch for a line of the source.
+"""Finds who is responsible: upstream's commits for what became of a patch, and a patch for a line of the source.
 
-To find the commit, the patch is merged onto commits between the base and the target, by bisection, until the one is
-found at which the result changes. Those that changed the patch's own files are tried first, since it is nearly always
-one of them.
+To find the commit behind a verdict, the patch is merged onto commits between the base and the target, by bisection,
+until the one is found at which the result changes. Those that changed the patch's own files are tried first, since it
+is nearly always one of them.
+
+A merge can be clean and still wrong, so the reader is also shown a timeline. Each function that the patch edits is
+followed from one version of its file to the next, and a commit is listed when the function's text differs.
 """
 
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from xlapatch.carry.change import carry_change, stack
 from xlapatch.carry.history import FileHistories, FileVersion
 from xlapatch.carry.revisions import CommitInfo, Revisions
 from xlapatch.carry.target import TargetTree
-from xlapatch.carry.verdicts import CarriedPatch, Method, Verdict
+from xlapatch.carry.verdicts import CarriedPatch, Method, TakenBy, Verdict
 from xlapatch.diffs.lines import key_of, line_edits, lines_of, map_range, texts_of
 from xlapatch.diffs.write import FULL_CONTEXT
 from xlapatch.repo.history import first_true
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.outline import scope_at, scope_of, scopes_named, text_of
-from xlapatch.system.memo import hash_of, remembering
+from xlapatch.system.memo import remembering
 from xlapatch.system.trees import Change, FileChange, writes_of
 
-Touch = tuple[int, str]  # A position, and what the commit there did.
 _MOST_EXCERPTS = 200  # Each is looked for in the whole file, so more than these are followed as one.
 
 
 def responsible_commit(
     carried: CarriedPatch, earlier: Sequence[CarriedPatch], revisions: Revisions
 ) -> CommitInfo | None:
-    """Find the commit that took the patch, that broke it, or that made it need a merge."""
-    if not revisions.history or not carried.written or carried.verdict in (Verdict.BLOCKED, Verdict.OFF):
+    """Find the commit that took the patch, that broke it, or that made it need a merge, if that can be known."""
+    history, verdict, taken_by = revisions.history, carried.verdict, carried.taken_by
+    histories = carried.written and revisions.histories(carried.written.base)
+    if not history or verdict in (Verdict.BLOCKED, Verdict.OFF) or not histories or not histories.steps:
         return None
-    histories = revisions.histories(carried.written.base)
-    if not histories or not histories.steps:
-        return None
-    commit_range, taken_by = histories, carried.taken_by
+    if verdict is not Verdict.CONFLICT and taken_by and (oid := taken_by.reverted_by or taken_by.commit):
+        return history.commit_info(oid)
     removers = [stale.commit for stale in carried.attempt.stale_names if stale.commit]
-    if carried.verdict is not Verdict.CONFLICT and taken_by and (oid := taken_by.reverted_by or taken_by.commit):
-        return revisions.history.commit_info(oid)
-    if removers and carried.change:
-        position = commit_range.position_of(removers[0])
-    elif carried.verdict is Verdict.CLEAN:
-        return None
-    else:
-        position = responsible_position(carried, earlier, histories)
-    return revisions.history.step_info(commit_range.step_to(position)) if position else None
-
-
-def responsible_position(
-    carried: CarriedPatch, earlier: Sequence[CarriedPatch], histories: FileHistories
-) -> int | None:
-    """Find where a patch came to have its verdict. Return None if upstream is not to blame, or that is unknown."""
-    try:
-        if carried.verdict is Verdict.CONFLICT:
-            return _breaking_position(carried, earlier, histories)
-        return _turning_position(carried, earlier, histories)
-    except MissingObject:
-        return None
+    position = None
+    with contextlib.suppress(MissingObject):
+        if removers and carried.change:
+            position = histories.position_of(removers[0])
+        elif verdict is Verdict.CONFLICT:
+            position = _breaking_position(carried, earlier, histories)
+        elif verdict is not Verdict.CLEAN:
+            position = _turning_position(carried, earlier, histories)
+    return history.step_info(histories.step_to(position)) if position else None
 
 
 def _breaking_position(carried: CarriedPatch, earlier: Sequence[CarriedPatch], histories: FileHistories) -> int | None:
     steps, paths = histories.steps, sorted(carried.attempt.unmerged)
-    trials = [_TrialMerge(carried, earlier, histories, {path}) for path in paths]
 
     def conflicts(position: int) -> bool:
-        for trial in trials:
-            if trial.at(position)[0] is Verdict.CONFLICT:
-                trials.remove(trial)
-                trials.insert(0, trial)  # This file is likely to conflict at the next position too.
+        for path in paths:
+            verdict, _ = _trial_merge(carried, earlier, histories, {path}, position)
+            if verdict is Verdict.CONFLICT:
+                paths.remove(path)
+                paths.insert(0, path)  # This file is likely to conflict at the next position too.
                 return True
         return False
 
@@ -101,10 +91,9 @@ def _turning_position(carried: CarriedPatch, earlier: Sequence[CarriedPatch], hi
     noted = {note.path for note in carried.attempt.notes if cause and note.method is cause.method}
     paths = [file.old_path for file in carried.original]
     paths = [path for path in paths if histories.at(path, end).path in noted] or paths
-    trial = _TrialMerge(carried, earlier, histories, paths)
 
     def reached(position: int) -> bool:
-        verdict, methods = trial.at(position)
+        verdict, methods = _trial_merge(carried, earlier, histories, paths, position)
         if cause:
             return verdict is Verdict.CONFLICT or cause.method in methods
         return verdict is carried.verdict
@@ -127,39 +116,28 @@ def _first(histories: FileHistories, paths: Collection[str], holds: Callable[[in
     return low + 1 + first_true(range(low + 1, high), holds)
 
 
-class _TrialMerge:
-    """Merges some files of one patch onto any position, on top of what earlier patches do to those files."""
+def _trial_merge(
+    carried: CarriedPatch, earlier: Sequence[CarriedPatch], histories: FileHistories, paths: Collection[str], at: int
+) -> tuple[Verdict, set[Method]]:
+    """Merge some files of a patch onto a position, above the earlier patches that upstream has not taken by then."""
+    change, below = _only(carried, paths), []
+    for other in earlier:
+        if (other.verdict.carries or other.verdict is Verdict.UPSTREAMED) and (files := _only(other, paths)):
+            taken_at = other.taken_by and not other.change and histories.position_of(other.taken_by.commit)
+            if not taken_at or at < taken_at:
+                below.append(files)
 
-    def __init__(
-        self, carried: CarriedPatch, earlier: Sequence[CarriedPatch], histories: FileHistories, paths: Collection[str]
-    ) -> None:
-        self._histories = histories
-        self._change = _only(carried, paths)
-        self._below: list[tuple[Change, int | None]] = []
-        """Each earlier change, with the position from which it is left out because upstream has it."""
-        for other in earlier:
-            if (other.verdict.carries or other.verdict is Verdict.UPSTREAMED) and (change := _only(other, paths)):
-                taken_at = None
-                if other.taken_by and not other.change:
-                    taken_at = histories.position_of(other.taken_by.commit)
-                self._below.append((change, taken_at))
-
-    def at(self, position: int) -> tuple[Verdict, set[Method]]:
-        commit_range = self._histories
-        memo = commit_range.repo.memo
-        below = [change for change, taken_at in self._below if taken_at is None or position < taken_at]
-        changes = tuple(tuple(map(key_of, change)) for change in (*below, self._change))
-        question = "trial", commit_range.start, commit_range.commit_at(position), changes
-        # The merges at the range's end serve again tomorrow, for the files that have not changed by then.
-        with remembering(memo if position == len(commit_range.steps) else None):
-            return memo.recall(question, lambda: self._merge(below, position))
-
-    def _merge(self, below: Sequence[Change], position: int) -> tuple[Verdict, set[Method]]:
-        target_tree = TargetTree.at_position(self._histories, position)
-        for change in below:
-            stack(change, target_tree)
-        result = carry_change(self._change, target_tree)
+    def merge() -> tuple[Verdict, set[Method]]:
+        target_tree = TargetTree.at_position(histories, at)
+        for files in below:
+            stack(files, target_tree)
+        result = carry_change(change, target_tree)
         return result.verdict, {note.method for note in result.notes}
+
+    memo, keys = histories.repo.memo, (tuple(map(key_of, files)) for files in (*below, change))
+    # The merges at the range's end serve again tomorrow, for the files that have not changed by then.
+    with remembering(memo if at == len(histories.steps) else None):
+        return memo.recall(("trial", histories.start, histories.commit_at(at), *keys), merge)
 
 
 def _only(carried: CarriedPatch, paths: Collection[str]) -> Change:
@@ -216,9 +194,30 @@ class _Progress(NamedTuple):
     changed: list[tuple[int, str | None]]
 
 
-def touches(change: Change, histories: FileHistories) -> list[Touch]:
+def timeline(carried: CarriedPatch, responsible: str | None, histories: FileHistories) -> list[tuple[int, list[str]]]:
+    """List the positions at which upstream touched a patch, in order, each with what the commit there did."""
+    taken_by, last = carried.taken_by or TakenBy(), len(histories.steps)
+    marks = {taken_by.commit: "took a part, or resembles it"}
+    if carried.verdict is Verdict.UPSTREAMED:  # From then on the code is upstream's, so the timeline ends there.
+        last = histories.position_of(responsible) or last
+        marks[taken_by.commit] = "took the patch"
+    elif taken_by.reverted_by:
+        marks = {taken_by.commit: "took the patch", taken_by.reverted_by: "took the patch out again"}
+    elif carried.suggestion:
+        marks[taken_by.commit] = "probably took the patch"
+    if carried.verdict.fails:
+        marks[responsible] = "broke the patch"
+
+    events = {position: [what] for oid, what in marks.items() if (position := histories.position_of(oid))}
+    for position, what in touches(carried.original, histories):
+        if position <= last:
+            events.setdefault(position, []).append(what)
+    return sorted(events.items())
+
+
+def touches(change: Change, histories: FileHistories) -> list[tuple[int, str]]:
     """List what upstream's commits did to the files of a change, and to the functions that it edits."""
-    found: list[Touch] = []
+    found = []
     for file in change:
         versions = histories.of(file.old_path)
         for before, after in pairwise(versions):
@@ -229,34 +228,31 @@ def touches(change: Change, histories: FileHistories) -> list[Touch]:
             elif not before.blob:
                 found.append((after.position, f"added {after.path}"))
         if len(versions) > 1 and file.old and file.new and file.old.mergeable and file.new.mergeable:
-            with contextlib.suppress(MissingObject), remembering(None):
+            with contextlib.suppress(MissingObject):
                 found += _edits(file, [version for version in versions if version.blob], histories)
     return list(dict.fromkeys(found))
 
 
-def _edits(file: FileChange, versions: Sequence[FileVersion], histories: FileHistories) -> Iterator[Touch]:
+def _edits(file: FileChange, versions: Sequence[FileVersion], histories: FileHistories) -> Iterator[tuple[int, str]]:
     """List the changes to the file's functions, going on from the last version that an earlier run got to."""
-    memo, read = histories.repo.memo, histories.text
-    oids = (f"{version.oid}".encode() for version in versions)
-    digests = accumulate(oids, lambda earlier, oid: hash_of(earlier + oid), initial=b"")
-    questions = [("timeline", key_of(file), digest) for digest in digests]
-    done = next((count for count in range(len(versions), 0, -1) if memo.knows(questions[count])), 0)
+    memo, key, oids = histories.repo.memo, key_of(file), tuple(version.oid for version in versions)
 
     def go_on() -> _Progress:
         previous, new = texts_of(file)
-        excerpts, changed = memo.recall(questions[done], lambda: _Progress(_excerpts(previous, new), []))
+        done = next((count for count in range(len(oids), 0, -1) if memo.knows(("timeline", key, oids[:count]))), 0)
+        excerpts, changed = memo.recall(("timeline", key, oids[:done]), lambda: _Progress(_excerpts(previous, new), []))
         if done and excerpts:
-            previous = read(versions[done - 1])
-        for index in range(done, len(versions)):
+            previous = histories.text(versions[done - 1])
+        for index, version in enumerate(versions[done:], done):
             if not excerpts:
                 break
-            text = read(versions[index])
+            text = histories.text(version)
             followed = [_follow(excerpt, previous, text) for excerpt in excerpts]
             changed = changed + [(index, old.name) for old, now in zip(excerpts, followed, strict=True) if now != old]
             previous, excerpts = text, [excerpt for excerpt in followed if excerpt.text.strip()]
         return _Progress(excerpts, changed)
 
-    for index, name in memo.recall(questions[-1], go_on).changed:
+    for index, name in memo.recall(("timeline", key, oids), go_on).changed:
         position, path, _, _ = versions[index]
         if position:  # The first version differs from `file.old` by earlier patches alone.
             yield position, "changed " + (name or f"nearby lines of {path.rpartition('/')[2]}")
@@ -301,20 +297,26 @@ def _between_same_ends(definition: bytes, new: bytes) -> bytes | None:
     head, end = b"\n%b\n" % lines[0], b"\n%b\n" % lines[-2]
     if end.strip() not in (b"}", b"};", b")") or definition.find(end) != len(definition) - len(end):
         return None
-    if new.count(head) > 1:  # A BUILD target is named on its second line.
-        head += lines[1] + b"\n"
-    start = new.find(head)
-    if new.count(head) != 1 or (past := new.find(end, start)) < 0:
-        return None
-    text = new[start + 1 : past + len(end)]
-    return text if text.count(b'R"(') == text.count(b')"') else None
+    for start in (head, head + lines[1] + b"\n"):  # A BUILD target is named on its second line.
+        at = _only_place(start, new)
+        if at is not None and (past := new.find(end, at)) >= 0:
+            text = new[at + 1 : past + len(end)]
+            return text if text.count(b'R"(') == text.count(b')"') else None
+    return None
 
 
 def _between_same_lines(excerpt: bytes, new: bytes) -> bytes | None:
     """Find some lines in `new` by the first and the last of them, if each is there once."""
     lines = excerpt.strip().split(b"\n")
     first, last = b"\n" + excerpt[: excerpt.find(lines[0])] + lines[0] + b"\n", b"\n" + lines[-1] + b"\n"
-    start, end = new.find(first), new.find(last)
-    if 0 <= start < end < start + 4 * len(excerpt) and new.count(first) == new.count(last) == 1:
+    start, end = _only_place(first, new), _only_place(last, new)
+    if start is not None and end and start < end < start + 4 * len(excerpt):
         return new[start + 1 : end + len(last)]
+    return None
+
+
+def _only_place(part: bytes, text: bytes) -> int | None:
+    start = text.find(part)
+    if start >= 0 and text.find(part, start + len(part)) < 0:
+        return start
     return None

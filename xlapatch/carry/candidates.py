@@ -1,5 +1,9 @@
 """Finds the upstream commits that brought in some of a patch, by their content and by what their messages say.
 
+A patch is cut into hunks, usually one for each edit. A hunk is the features that it gains and loses: its tokens, and
+pairs of tokens. A version holds a hunk to the degree that it has gained and lost the same ones in the same function,
+whatever its layout and comments. These shares find candidates and make suggestions. They prove nothing.
+
 The source is measured just before and just after each likely commit. Measuring the newest source alone would miss a
 patch that upstream has edited since.
 """
@@ -7,14 +11,15 @@ patch that upstream has edited since.
 import contextlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import chain, filterfalse, pairwise, repeat
 from typing import NamedTuple
 
-from xlapatch.carry.history import Delta, FileHistories, FileVersion
+from xlapatch.carry.history import Delta, FileHistories
 from xlapatch.carry.regions import are_items
+from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import RebuiltPatch
 from xlapatch.diffs.lines import edits_meeting, key_of, line_edits, lines_of, texts_of
 from xlapatch.diffs.mail import origin_of
@@ -23,7 +28,7 @@ from xlapatch.source.outline import Scope, scope_of
 from xlapatch.source.tokens import WORD, tokens, words_of
 from xlapatch.system import limits
 from xlapatch.system.memo import hash_of, remembered
-from xlapatch.system.trees import Change
+from xlapatch.system.trees import File, FileChange
 
 Features = Counter[bytes]
 _COMMENT = (b"//", b"# ", b"#\t")
@@ -78,40 +83,6 @@ class Presence(NamedTuple):
     @property
     def whole(self) -> bool:
         return bool(self.hunks) and all(hunk.whole for hunk in self.hunks)
-
-
-class FileHunks(NamedTuple):
-    """A patch's change to one file. With `comments`, those are features too."""
-
-    old: bytes
-    new: bytes
-    comments: bool
-
-    def shares_in(self, version: bytes, *, anywhere: bool = False) -> list[HunkShare]:
-        """Measure how much of each hunk is in a version of the file; with `anywhere`, even in another function."""
-        return _measure(*self, version, anywhere)
-
-    def overlap(self, delta: Delta) -> float:
-        """Add up the weights of the words and whole lines that a commit added or removed just as this change does."""
-        total = 0.0
-        for weights, text in zip(_terms(*self), delta, strict=True):
-            terms = *map(bytes.strip, text.splitlines()), *WORD.findall(text)
-            total += sum(map(weights.__getitem__, weights.keys() & terms))
-        return total
-
-    @property
-    def whole_overlap(self) -> float:
-        return _whole_overlap(*self)
-
-
-def hunks_of(change: Change) -> list[FileHunks]:
-    """Cut each file of a change into hunks. Comments count only in a patch that changes nothing else."""
-    texts = []
-    for file in change:
-        is_text = all(side.mergeable and len(side.data) <= limits.SOURCE_BYTES for side in (file.old, file.new) if side)
-        texts.append(texts_of(file) if is_text else (b"", b""))
-    comments = not any(_changes_code(*pair) for pair in texts)
-    return [FileHunks(*pair, comments) for pair in texts]
 
 
 @dataclass
@@ -196,7 +167,7 @@ class _Hunk:
 def _cut(old: bytes, new: bytes, comments: bool) -> list[_Hunk]:
     by_scope: defaultdict[Scope | None, list[_Hunk]] = defaultdict(list)
     for edit in line_edits(old, new):
-        removed, added = list(lines_of(old)[edit.start : edit.end]), list(lines_of(new)[edit.new_start : edit.new_end])
+        removed, added = list(edit.removed_from(old)), list(edit.added_in(new))
         before, after = _features(b"".join(removed), comments), _features(b"".join(added), comments)
         if before == after:
             continue
@@ -215,16 +186,6 @@ def _changes_code(old: bytes, new: bytes) -> bool:
 
 
 @remembered
-def _measure(old: bytes, new: bytes, comments: bool, version: bytes, anywhere: bool) -> list[HunkShare]:
-    return [hunk.share_in(version, anywhere) for hunk in _cut(old, new, comments)]
-
-
-@remembered
-def _whole_overlap(old: bytes, new: bytes, comments: bool) -> float:
-    return sum(sum(weights.values()) for weights in _terms(old, new, comments))
-
-
-@lru_cache(maxsize=64)
 def _terms(old: bytes, new: bytes, comments: bool) -> tuple[dict[bytes, float], dict[bytes, float]]:
     """Weigh the words and whole lines that a file gains, and those that it loses. A word new to the file tells most."""
     gained: dict[bytes, float] = {}
@@ -247,6 +208,22 @@ def _statement_features(text: bytes, comments: bool) -> tuple[bytes, ...]:
     words = [token for token in tokens(text) if comments or not token.startswith(_COMMENT)]
     pairs = [left + _JOIN + right for left, right in pairwise(words) if left not in _BREAKS and right != b"#"]
     return *filterfalse(_BRACKETS.__contains__, words), *pairs
+
+
+def _overlap(terms: Sequence[dict[bytes, float]], delta: Delta) -> float:
+    """Add up the weights of the words and whole lines that a commit added or removed just as a patch does."""
+    total = 0.0
+    for weights, text in zip(terms, delta, strict=True):
+        if weights:
+            shared = weights.keys() & (*map(bytes.strip, text.splitlines()), *words_of(text))
+            total += sum(weights[term] for term in shared)
+    return total
+
+
+def _source_texts(file: FileChange) -> tuple[bytes, bytes]:
+    if all(side.mergeable and len(side.data) <= limits.SOURCE_BYTES for side in (file.old, file.new) if side):
+        return texts_of(file)
+    return b"", b""
 
 
 def _mostly_shared(one: Features, other: Features) -> bool:
@@ -285,17 +262,16 @@ class Search:
         self.change = written.rebuilt.change
         self.histories = histories
         self._written = written
-        self._commit_range = histories
-        self._repo = histories.repo
+        self._memo = histories.repo.memo
 
     @cached_property
-    def hunks(self) -> list[FileHunks]:
-        """The hunks of each file in `change`."""
-        return hunks_of(self.change)
+    def _comments(self) -> bool:
+        """Whether comments count, which they do only in a patch that changes nothing else."""
+        return not any(_changes_code(*_source_texts(file)) for file in self.change)
 
     def candidates(self) -> list[Candidate]:
         """List the commits that brought in some of the patch, the likeliest first."""
-        overlaps, links = self._overlaps, self._links
+        overlaps, links = self.overlaps(), self._links
         ranked = sorted(links, key=lambda position: (overlaps[position], position), reverse=True)
         chosen = [position for position in ranked if links[position]][:_MOST_CANDIDATES]
         chosen += [position for position in ranked[:_MOST_CANDIDATES] if overlaps[position] >= _LEAST_OVERLAP]
@@ -327,20 +303,31 @@ class Search:
     def presence(self, position: int, *, anywhere: bool = False) -> Presence:
         """Measure how much of the patch the source holds at `position`; with `anywhere`, even in other functions."""
         shares = []
-        for file, hunks in zip(self.change, self.hunks, strict=True):
+        for file in self.change:
             version = self.histories.at(file.old_path, position)
             if not version.blob:
                 version = self.histories.at(file.new_path, position)
-            question = "shares", key_of(file), hunks.comments, version.oid, anywhere
-            shares += self._repo.memo.recall(question, partial(self._shares, hunks, version, anywhere))
+            shares += self._shares(file, version.oid, partial(self.histories.text, version), anywhere)
         return Presence(shares)
 
-    def _shares(self, hunks: FileHunks, version: FileVersion, anywhere: bool) -> list[HunkShare]:
-        return hunks.shares_in(self._commit_range.text(version), anywhere=anywhere)
+    def presence_in(self, target_tree: TargetTree) -> Presence:
+        shares = []
+        for file in self.change:
+            version = target_tree.find(file.old_path)
+            present = target_tree.tree.get(version.path if version else file.new_path) or File(b"")
+            shares += self._shares(file, present.oid, partial(bytes, present.data), False)
+        return Presence(shares)
+
+    def _shares(self, file: FileChange, oid: str | None, read: Callable[[], bytes], anywhere: bool) -> list[HunkShare]:
+        def measure() -> list[HunkShare]:
+            text = read()
+            return [hunk.share_in(text, anywhere) for hunk in _cut(*_source_texts(file), self._comments)]
+
+        return self._memo.recall(("shares", key_of(file), self._comments, oid, anywhere), measure)
 
     def commit_at(self, position: int) -> Commit | None:
-        oid = self._commit_range.step_to(position).commit
-        return self._repo.commit(oid) if oid else None
+        oid = self.histories.step_to(position).commit
+        return self.histories.repo.commit(oid) if oid else None
 
     @cached_property
     def _origin(self) -> "_Origin":
@@ -349,44 +336,41 @@ class Search:
     @cached_property
     def _links(self) -> dict[int, str | None]:
         """For each commit that changed one of the patch's files, what ties it to the patch."""
-        entry, memo = self._written.entry, self._repo.memo
+        entry, repo = self._written.entry, self.histories.repo
         patch = hash_of(repr((self._written.patch.parts[0].prose, entry.upstream, entry.reason)).encode())
-        steps = ((position, self._commit_range.step_to(position)) for position in self._overlaps)
-        commits = {position: step.commit for position, step in steps if not step.undoes}
-        self._repo.want_commits(oid for oid in commits.values() if oid and not memo.knows(("link", patch, oid)))
-        return {at: oid and memo.recall(("link", patch, oid), partial(self._link, oid)) for at, oid in commits.items()}
+        steps = {at: self.histories.step_to(at) for file in self.change for at in self.histories.changes(file.old_path)}
+        commits = {position: step.commit for position, step in steps.items() if not step.undoes}
 
-    def _link(self, oid: str) -> str | None:
-        return self._origin.link_to(self._repo.commit(oid))
+        def link(oid: str) -> str | None:
+            return self._memo.recall(("link", patch, oid), lambda: self._origin.link_to(repo.commit(oid)))
 
-    @cached_property
-    def _overlaps(self) -> dict[int, float]:
-        return self.overlaps()
+        repo.want_commits(oid for oid in commits.values() if oid and not self._memo.knows(("link", patch, oid)))
+        return {position: oid and link(oid) for position, oid in commits.items()}
 
     def overlaps(self, *, undoing_after: int = 0) -> dict[int, float]:
         """Map each position where one of the patch's files changed to the share of the patch's words in the change.
 
         With `undoing_after`, measure instead how much of the patch each change after that position takes out.
         """
-        undoing = bool(undoing_after)
-        overlaps: defaultdict[int, float] = defaultdict(float)
-        for number, file in enumerate(self.change):
-            key = key_of(file)
+        if not any(self.histories.changes(file.old_path) for file in self.change):
+            return {}
+
+        def measure() -> float:
+            delta = self.histories.delta(file.old_path, position)
+            return _overlap(terms, delta.inverse if undoing_after else delta)
+
+        overlaps: dict[int, float] = {}
+        whole = 0.0
+        for file in self.change:
+            terms = _terms(*_source_texts(file), self._comments)
+            whole += sum(sum(weights.values()) for weights in terms)
+            question = "overlap", key_of(file), self._comments, bool(undoing_after)
             for position, (before, after) in self.histories.changes(file.old_path).items():
                 if position > undoing_after:
-                    question = "overlap", key, self.hunks[number].comments, undoing, before.oid, after.oid
-                    answer = partial(self._overlap, number, position, undoing)
-                    overlaps[position] += 0
+                    overlaps.setdefault(position, 0)
                     with contextlib.suppress(MissingObject):
-                        overlaps[position] += self._repo.memo.recall(question, answer)
-        if not overlaps:
-            return {}
-        whole = sum(hunks.whole_overlap for hunks in self.hunks) or 1
-        return {position: overlap / whole for position, overlap in overlaps.items()}
-
-    def _overlap(self, number: int, position: int, undoing: bool) -> float:
-        delta = self.histories.delta(self.change[number].old_path, position)
-        return self.hunks[number].overlap(delta.inverse if undoing else delta)
+                        overlaps[position] += self._memo.recall((question, before.oid, after.oid), measure)
+        return {position: overlap / (whole or 1) for position, overlap in overlaps.items()}
 
 
 class _Origin:

@@ -101,6 +101,9 @@ class CommitRange:
     def text(self, version: FileVersion) -> bytes:
         return self.repo.file(version.blob, version.path).data if version.blob else b""
 
+    def similarity(self, one: FileVersion, other: FileVersion) -> float:
+        return similarity(self.text(one), self.text(other))
+
 
 class TreeAt(NamedTuple):
     """The tree at a position in a commit range."""
@@ -217,11 +220,8 @@ class FileHistories(CommitRange):
         deletion = later[alive]
         return [*lifetime[1:], self._successor(lifetime[-1], deletion) or deletion]
 
-    def _similarity(self, one: FileVersion, other: FileVersion) -> float:
-        return similarity(self.text(one), self.text(other))
-
     def _alike(self, one: FileVersion, other: FileVersion) -> bool:
-        return one.blob == other.blob or self._similarity(one, other) >= ALIKE
+        return one.blob == other.blob or self.similarity(one, other) >= ALIKE
 
     def _kept(self, before: FileVersion, after: FileVersion) -> float:
         return self.repo.memo.recall(("kept", before.oid, after.oid), lambda: kept(self.text(before), self.text(after)))
@@ -270,13 +270,13 @@ class FileHistories(CommitRange):
         """Choose among `paths` the one whose content is most like that of `before`."""
         candidates = self._nearest(before.path, paths, after.position, _MOST_CANDIDATES)
         self.prefetch((before, *candidates))
-        floor = max(_FAINTLY_ALIKE, self._similarity(before, after))
+        floor = max(_FAINTLY_ALIKE, self.similarity(before, after))
         scores = {}
         for version in candidates:
-            score = self._similarity(before, version)
+            score = self.similarity(before, version)
             previous = self.version_at(version.path, after.position - 1)
             # A file that was already this much like ours is a look-alike, and not where ours went.
-            if score >= floor and score > 2 * self._similarity(before, previous):
+            if score >= floor and score > 2 * self.similarity(before, previous):
                 scores[version] = score
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)[:_MOST_RIVALS]
         ranked = [version for version in ranked if not self._has_rival(before, version, scores[version])]
@@ -292,7 +292,7 @@ class FileHistories(CommitRange):
         deleted = [path for path, (_, new) in changes.items() if not new and path != before.path]
         rivals = self._nearest(candidate.path, deleted, candidate.position - 1)
         self.prefetch(rivals)
-        return any(self._similarity(rival, candidate) > score for rival in rivals)
+        return any(self.similarity(rival, candidate) > score for rival in rivals)
 
     def _forwarded_to(self, before: FileVersion, stub: FileVersion) -> FileVersion | None:
         """Find the copy that a forwarding header includes, since a large move is often made in two commits."""

@@ -5,7 +5,6 @@ has, and whether each of ours is still in the function that it was written for. 
 and leaves a note of the method that it took.
 """
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -116,32 +115,39 @@ class _Merger:
                 last = region.theirs.edits[-1]
                 shift = last.new_end - last.end
             if region.ours.edits:
-                parts.append((start, region.end + shift, self._merge(region)))
+                parts.append((start, region.end + shift, self._merge(region, start + 1)))
         is_plain = not self._conflicts and all(note.method is Method.THREE_WAY for note in self._notes)
         if is_plain and self._lacks_anchor(regions) and self._differs_from_the_end(splice(self._theirs.items, parts)):
             why = "both sides edit among repeated lines, which can be paired in several ways"
             self._note(Method.REPEATED_LINES, why)
         return parts, MergedText(b"", tuple(self._notes), tuple(self._conflicts), tuple(self._unmerged))
 
-    def _merge(self, region: Region) -> list[bytes]:
+    def _merge(self, region: Region, line: int) -> list[bytes]:
+        """Merge a region that starts at `line` of upstream's text, or else mark it as a conflict."""
         first = region.ours.edits[0]
         scope = scope_of(self._base_text, first)
         merged = resolve(region) if region.theirs.edits else self._ours_alone(region)
         if not merged:
             verb = "changed" if b"".join(region.text(region.theirs)).strip() else "deleted"
-            return self._conflict(region, scope, f"upstream {verb} the same lines")
-        if namesake := self._wrong_place(first, scope):
-            return self._conflict(region, scope, f"these lines match only {namesake}")
-        if doubled := self._defined_twice(region, merged.lines):
-            return self._conflict(region, scope, f"upstream defines {doubled} too")
-        if not self._unproven.isdisjoint(region.ours.edits):
-            return self._conflict(region, scope, "upstream made a similar edit, but not the same")
-        if Method.ALREADY_THERE in merged.methods and not self._is_plainly_there(region, merged.lines, scope):
-            self.left_to_upstream += region.ours.edits
-        where = f" in {scope.name}" if scope else ""
-        for method in sorted(merged.methods):
-            self._note(method, _DESCRIPTIONS[method] + where)
-        return merged.lines
+            why = f"upstream {verb} the same lines"
+        elif namesake := self._wrong_place(first, scope):
+            why = f"these lines match only {namesake}"
+        elif doubled := self._defined_twice(region, merged.lines):
+            why = f"upstream defines {doubled} too"
+        elif not self._unproven.isdisjoint(region.ours.edits):
+            why = "upstream made a similar edit, but not the same"
+        else:
+            if Method.ALREADY_THERE in merged.methods and not self._is_plainly_there(region, merged.lines, scope):
+                self.left_to_upstream += region.ours.edits
+            where = f" in {scope.name}" if scope else ""
+            for method in sorted(merged.methods):
+                self._note(method, _DESCRIPTIONS[method] + where)
+            return merged.lines
+
+        sides = [b"".join(lines) for lines in (region.old, *region.texts)]
+        self._conflicts.append(Conflict(self._path, why, line, scope.name if scope else "", *map(side_text, sides)))
+        self._unmerged += region.ours.edits
+        return split_lines(markers(*sides))
 
     def _is_plainly_there(self, region: Region, lines: list[bytes], scope: Scope | None) -> bool:
         """Return True if `lines` are ours to the letter, and upstream has not put what we remove elsewhere nearby."""
@@ -198,7 +204,7 @@ class _Merger:
 
     def _wrong_block(self, edit: Edit) -> str | None:
         """Say in which namesake `edit` would wrongly end up, if in any. Note a head that may be one."""
-        lines = (*self._base[edit.start : edit.end], *self._ours.added(edit))
+        lines = *edit.removed_from(self._base_text), *self._ours.added(edit)
         indent = next((indent for indent in map(indent_of, lines) if indent is not None), None)
         start, _ = map_range(self._theirs.edits, edit.start, edit.end)
         for other in edits_meeting(self._theirs.edits, edit.start, edit.start):
@@ -266,16 +272,6 @@ class _Merger:
 
     def _note(self, method: Method, text: str) -> None:
         self._notes[Note(method, self._path, text)] = None
-
-    def _conflict(self, region: Region, scope: Scope | None, why: str) -> list[bytes]:
-        sides = [b"".join(lines) for lines in (region.old, *region.texts)]
-        line = region.start + 1
-        if count := bisect_left(self._theirs.edits, region.start, key=lambda edit: edit.start):
-            earlier = self._theirs.edits[count - 1]
-            line += earlier.new_end - earlier.end
-        self._conflicts.append(Conflict(self._path, why, line, scope.name if scope else "", *map(side_text, sides)))
-        self._unmerged += region.ours.edits
-        return split_lines(markers(*sides))
 
 
 def _within(one: str, other: str) -> bool:

@@ -15,6 +15,7 @@ Includes, a BUILD target's deps and whole definitions may be anywhere among thei
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
@@ -26,7 +27,7 @@ from xlapatch.source.namesakes import doubt_about
 from xlapatch.source.outline import Address, address_of, heads_like, indent_of, is_surrounding, script_addresses
 from xlapatch.source.statements import Statement, statements
 from xlapatch.source.tokens import WORD, certain_words, is_in_prose
-from xlapatch.system.memo import remembered, remembered_within
+from xlapatch.system.memo import remembered
 
 Statements = Sequence[Statement]
 _MOST_WORDS = 8
@@ -57,31 +58,33 @@ def states_of(language: Language, old: bytes, new: bytes, version: bytes) -> dic
     return {edit: proof.state(edit) for edit in line_edits(old, new)}
 
 
+@dataclass
 class EditProof:
     """Looks in `version` for the edits that lead from `old` to `new`."""
 
-    def __init__(self, language: Language, old: bytes, new: bytes, version: bytes) -> None:
-        self._language = language
-        self._old, self._new, self._version = old, new, version
+    language: Language
+    old: bytes
+    new: bytes
+    version: bytes
 
     def state(self, edit: Edit) -> State:
-        lines = lines_of(self._new)
-        removed, added = lines_of(self._old)[edit.start : edit.end], lines[edit.new_start : edit.new_end]
+        lines = lines_of(self.new)
+        removed, added = edit.removed_from(self.old), edit.added_in(self.new)
 
         # Where an edit plainly changes code, two quick tests spare reading most definitions.
         old_words, new_words = certain_words(b"".join(removed)), certain_words(b"".join(added))
-        changes_code = old_words != new_words and self._is_code(self._new, edit.new_start)
+        changes_code = old_words != new_words and self._is_code(self.new, edit.new_start)
         longest = sorted(new_words - old_words, key=lambda word: (-len(word), word))[:_MOST_WORDS]
-        if changes_code and not all(word in self._version for word in longest):
+        if changes_code and not all(word in self.version for word in longest):
             return State.MISSING
-        start, end = self._widen(self._new, edit.new_start, edit.new_end)
+        start, end = self._widen(self.new, edit.new_start, edit.new_end)
         is_untouched = not edits_meeting(self._since, start, end)
-        if changes_code and is_untouched and self._is_code(self._version, self._place_of(start, end)):
+        if changes_code and is_untouched and self._is_code(self.version, self._place_of(start, end)):
             return State.MISSING if self._is_namesake(edit) else State.PROVEN
 
         undone = b"".join((*lines[start : edit.new_start], *removed, *lines[edit.new_end : end]))
-        found = _text(self._version, *self._widen(self._version, *map_range(self._since, start, end)))
-        comparison = _compare(self._language, undone, _text(self._new, start, end), found)
+        found = _text(self.version, *self._widen(self.version, *map_range(self._since, start, end)))
+        comparison = _compare(self.language, undone, _text(self.new, start, end), found)
         if not comparison:
             return State.COSMETIC
         if comparison.is_in_place and not self._is_namesake(edit):
@@ -95,14 +98,14 @@ class EditProof:
     @cached_property
     def _since(self) -> Sequence[Edit]:
         """The edits that lead from the patched text to the version."""
-        return line_edits(self._new, self._version)
+        return line_edits(self.new, self.version)
 
     def _place_of(self, start: int, end: int) -> int:
         return map_range(self._since, start, end)[0]
 
     def _is_code(self, text: bytes, index: int) -> bool:
         """Return True unless line `index` starts inside a comment or a string."""
-        return not is_in_prose(self._language, text, _offsets(text)[index])
+        return not is_in_prose(self.language, text, _offsets(text)[index])
 
     def _widen(self, text: bytes, start: int, end: int) -> tuple[int, int]:
         """Widen a range of lines to whole definitions: at each end, to a blank line above one that is not indented."""
@@ -122,26 +125,26 @@ class EditProof:
         return start, end
 
     def _statements(self, text: bytes, start: int, end: int) -> Statements:
-        return statements(self._language, _text(text, start, end))
+        return statements(self.language, _text(text, start, end))
 
     def _is_namesake(self, edit: Edit) -> bool:
-        if self._language is Language.TEXT:
-            ours, theirs = script_addresses(self._new), script_addresses(self._version)
+        if self.language is Language.TEXT:
+            ours, theirs = script_addresses(self.new), script_addresses(self.version)
             if any(ours[at] != theirs[self._place_of(at, at + 1)] for at in range(edit.new_start, edit.new_end)):
                 return True
-        lines = *lines_of(self._new)[edit.new_start : edit.new_end], *lines_of(self._old)[edit.start : edit.end]
+        lines = *edit.added_in(self.new), *edit.removed_from(self.old)
         indent = next((indent for indent in map(indent_of, lines) if indent is not None), 0)
-        before = address_of(self._new, edit.new_start, indent)
-        after = address_of(self._version, self._place_of(edit.new_start, edit.new_end), indent)
+        before = address_of(self.new, edit.new_start, indent)
+        after = address_of(self.version, self._place_of(edit.new_start, edit.new_end), indent)
         if list(filter(is_surrounding, before)) != list(filter(is_surrounding, after)):
             return True
-        doubt = doubt_about(self._new, before, self._version, after)
+        doubt = doubt_about(self.new, before, self.version, after)
         return doubt is not None and doubt.is_namesake
 
     @cached_property
     def _has_includes(self) -> bool:
         """Whether the version has the includes that the patch adds, and lacks those that it removes."""
-        old, wanted, present = map(self._includes, (self._old, self._new, self._version))
+        old, wanted, present = map(self._includes, (self.old, self.new, self.version))
         extra_names = {_last_name(include) for include, _ in present - wanted}
         has_moved = any(_last_name(include) in extra_names for include, _ in old - wanted)
         return old != wanted and (old ^ wanted).isdisjoint(wanted ^ present) and not has_moved
@@ -156,24 +159,23 @@ class EditProof:
 
     def _has_definitions(self, edit: Edit) -> bool:
         """Return True if the edit only adds whole definitions, and the version has each in the same namespace."""
-        lines = lines_of(self._new)
-        heads = (index for index in range(edit.new_start, edit.new_end) if lines[index][:1].isalpha())
-        spans = sorted({self._widen(self._new, head, head + 1) for head in heads})
-        whole = [statement for span in spans for statement in self._statements(self._new, *span)]
-        if edit.start < edit.end or not whole or whole != self._statements(self._new, edit.new_start, edit.new_end):
+        heads = (index for index, line in enumerate(edit.added_in(self.new), edit.new_start) if line[:1].isalpha())
+        spans = sorted({self._widen(self.new, head, head + 1) for head in heads})
+        whole = [statement for span in spans for statement in self._statements(self.new, *span)]
+        if edit.start < edit.end or not whole or whole != self._statements(self.new, edit.new_start, edit.new_end):
             return False
         return all(self._has_definition(*span) for span in spans)
 
     def _has_definition(self, start: int, end: int) -> bool:
-        own = self._statements(self._new, start, end)
-        body = next((index for index in range(start, end) if indent_of(lines_of(self._new)[index])), None)
+        own = self._statements(self.new, start, end)
+        body = next((index for index in range(start, end) if indent_of(lines_of(self.new)[index])), None)
         if not body or not own or not own[-1].text.startswith((b"}", b")", b">", b";")):
             return False
-        address = address_of(self._new, body)
-        if not address or any(heads_like(self._old, address)):
+        address = address_of(self.new, body)
+        if not address or any(heads_like(self.old, address)):
             return False  # If the patch moves it, its place is the point.
-        spans = (self._widen(self._version, head, head + 1) for head in heads_like(self._version, address))
-        return any(_has([], own, self._statements(self._version, *span)) for span in spans)
+        spans = (self._widen(self.version, head, head + 1) for head in heads_like(self.version, address))
+        return any(_has([], own, self._statements(self.version, *span)) for span in spans)
 
 
 def _text(text: bytes, start: int, end: int) -> bytes:
@@ -193,7 +195,7 @@ class _Comparison(NamedTuple):
     only_adds: bool
 
 
-@remembered_within
+@remembered
 def _compare(language: Language, *texts: bytes) -> _Comparison | None:
     """Compare some definitions without an edit, with it, and as a version has them. None if it changes no statement."""
     undone, patched, found = (statements(language, text) for text in texts)

@@ -5,7 +5,7 @@ Each of these is a guess at what they meant, so the method is returned too, and 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from xlapatch.source.outline import scope_at
 from xlapatch.source.tokens import is_statement, item_order, list_item, spaced_tokens, tokens
 
 _LEAST_KEPT = 0.5  # Of the base's tokens. Below that, upstream rewrote the code, and matching brackets mean nothing.
+_tokens = lru_cache(maxsize=4)(tokens)  # Each way to merge a region asks about the same three texts.
 
 
 class Side(NamedTuple):
@@ -95,13 +96,13 @@ def resolve(region: Region) -> MergedRegion | None:
 
 
 def _words(lines: Sequence[bytes]) -> list[bytes]:
-    return tokens(b"".join(lines))
+    return _tokens(b"".join(lines))
 
 
 def _holds(outer: Sequence[bytes], inner: Sequence[bytes]) -> bool:
     """Return True if the lines `inner` are somewhere in `outer`, give or take their indentation."""
     wanted, found = (b"\n%s\n" % b"\n".join(filter(None, map(bytes.strip, side))) for side in (inner, outer))
-    return any(map(bytes.isalnum, _words(inner))) and wanted in found
+    return wanted in found and any(map(bytes.isalnum, _words(inner)))
 
 
 def _same_edit(region: Region) -> MergedRegion | None:
@@ -200,7 +201,7 @@ class _Tokens:
 
     def __init__(self, lines: Sequence[bytes]) -> None:
         self.text = b"".join(lines)
-        self.items = tokens(self.text)
+        self.items = _tokens(self.text)
 
     @cached_property
     def gaps(self) -> list[bytes]:

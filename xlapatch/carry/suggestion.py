@@ -1,28 +1,30 @@
 """Decides whether upstream took a patch: provably, in part, probably in another form, or not at all.
 
 This is asked before a merge is believed, since a patch that upstream took in another form often still applies. Only
-the proof can make a patch `upstreamed`, or leave an edit out. The shares that are measured here choose the commit to
-name, and whether to suggest retiring the patch, which a person then decides. An edit that has no counterpart
-upstream is the patch's leftover, and is carried even if the suggestion is accepted.
+the proof can make a patch `upstreamed`, or leave an edit out. The shares that `candidates` measures choose the commit
+to name, and whether to suggest retiring the patch, which a person then decides.
+
+That suggestion rests on a likeness of the whole, so each edit is then looked at. One that has no counterpart upstream,
+however worded, is the patch's leftover, and is carried even if the suggestion is accepted. In doubt there is none.
 """
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
-from functools import cached_property, lru_cache
 
 from xlapatch.carry.candidates import Candidate, Presence, Search, is_revert
 from xlapatch.carry.change import carry_change
 from xlapatch.carry.proof import State
 from xlapatch.carry.target import TargetTree
-from xlapatch.carry.upstreamed import FileEdit, FileProof, PatchProof, amendments_of
+from xlapatch.carry.upstreamed import FileEdit, FileProof, PatchProof, amendments_of, contradicted
 from xlapatch.carry.verdicts import CarriedPatch, MergeResult, Method, RebuiltPatch, Suggestion, TakenBy, Verdict
 from xlapatch.diffs.lines import Edit, edits_meeting, line_edits, lines_of, map_range
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.languages import Language
 from xlapatch.source.outline import address_of, indent_of, scope_of, script_addresses
 from xlapatch.source.tokens import is_statement, words_of
+from xlapatch.system.memo import remembered
 
 # How much of a patch a commit must leave in the source, to be thought to have taken it.
 _NAMED = 0.6
@@ -65,10 +67,10 @@ def judge(written: RebuiltPatch, target_tree: TargetTree, later: Sequence[Rebuil
         return carried
 
     if taker:
-        return _after_taking(carried, search, taker, proof, _presence_in(target_tree, search))
+        return _after_taking(carried, search, taker, proof, search.presence_in(target_tree))
     if _has_some(result):
         return replace(carried, taken_by=_taken_by(best))
-    if _resembles(best) and _presence_in(target_tree, search).share >= _RESEMBLES * best.after.share:
+    if _resembles(best) and search.presence_in(target_tree).share >= _RESEMBLES * best.after.share:
         return CarriedPatch.of(written, result.noting(Method.RESEMBLANCE, _RESEMBLANCE), _taken_by(best))
     return carried
 
@@ -147,8 +149,8 @@ def _never_taken(search: Search, taker: Candidate, file: FileProof, then: FilePr
     if not (missing := file.edits(State.MISSING)):
         return set()
     before = search.histories.text(search.histories.at(file.file.old_path, taker.start))
-    counterparts = Counterparts(then, before)
-    doubtful = (edit for edit in missing if not counterparts.exist_for(edit) or then.moved_to(edit))
+    matched = _with_counterparts(Language.of(then.path), file.old, file.new, tuple(missing), before, then.text or b"")
+    doubtful = (edit for edit in missing if edit not in matched or then.moved_to(edit))
     return {(file, edit) for edit in doubtful if then.states.get(edit) is not State.PROVEN}
 
 
@@ -158,7 +160,7 @@ def _taken_out(search: Search, taker: Candidate, file: FileProof, result: MergeR
     if not missing or not file.text:
         return set()
     undone = missing & {*file.moved, *file.contradicted}
-    if left_out := {edit for edit in missing if is_left_out(file, edit)}:
+    if left_out := missing & _left_out(file.old, file.new, file.text):
         own_lines = set(file.new.splitlines())
         later = (search.histories.delta(path, at) for at in search.histories.changes(path) if at > taker.position)
         reverts = (delta for delta in later if delta.removed and not delta.added)
@@ -169,15 +171,6 @@ def _taken_out(search: Search, taker: Candidate, file: FileProof, result: MergeR
 
 def _proof_at(search: Search, position: int) -> PatchProof:
     return PatchProof(search.change, TargetTree.at_position(search.histories, position))
-
-
-def _presence_in(target_tree: TargetTree, search: Search) -> Presence:
-    shares = []
-    for file, hunks in zip(search.change, search.hunks, strict=True):
-        version = target_tree.find(file.old_path)
-        present = target_tree.tree.get(version.path if version else file.new_path)
-        shares += hunks.shares_in(present.data if present else b"")
-    return Presence(shares)
 
 
 def _find_undoing(search: Search, taker: Candidate) -> int | None:
@@ -215,7 +208,7 @@ def _is_revert(search: Search, taker: Candidate, position: int) -> bool:
 
 def _taken_by(candidate: Candidate | None, *more: str) -> TakenBy:
     if not candidate:
-        return TakenBy(None, more)
+        return TakenBy(evidence=more)
     after, before = candidate.after.share, candidate.before.share
     evidence = [f"the source holds {after:.0%} of the patch after it, and {before:.0%} before"]
     if candidate.link:
@@ -225,87 +218,69 @@ def _taken_by(candidate: Candidate | None, *more: str) -> TakenBy:
     return TakenBy(candidate.commit.oid if candidate.commit else None, (*evidence, *more))
 
 
-class Counterparts:
-    """Upstream's edits to one file, from the text `before` to the one that `file` was compared with."""
+@remembered
+def _with_counterparts(
+    language: Language, old: bytes, new: bytes, edits: tuple[Edit, ...], before: bytes, after: bytes
+) -> set[Edit]:
+    """Pick those `edits` from `old` to `new` that upstream made in some form, in going from `before` to `after`."""
+    theirs = line_edits(before, after)
+    places = {edit: map_range(line_edits(old, before), edit.start, edit.end) for edit in line_edits(old, new)}
+    # One of upstream's edits that is in the place of none of the patch's may be one of those, made nearby.
+    spare = defaultdict(list)
+    for other in set(theirs).difference(*(edits_meeting(theirs, *place) for place in places.values())):
+        spare[_function_of(before, other)].append(other)
 
-    def __init__(self, file: FileProof, before: bytes) -> None:
-        self._file = file
-        self._language = Language.of(file.path)
-        self._before = before
-        self._after = file.text or b""
-        self._edits = line_edits(before, self._after)
+    def words_added(other: Edit) -> frozenset[bytes]:
+        return words_of(b"".join(other.added_in(after)))
 
-    def _place_of(self, edit: Edit) -> tuple[int, int]:
-        return map_range(line_edits(self._file.old, self._before), edit.start, edit.end)
-
-    def exist_for(self, edit: Edit) -> bool:
-        """Return True if upstream changed the lines that `edit` removes, or else added the like of what it adds."""
-        start, end = self._place_of(edit)
-        if not self._file.old:
-            return bool(self._after)
-        if edit.start < edit.end and edits_meeting(self._edits, start + 1, end - 1):
-            return True
-        if not edit.added or edit in self._file.contradicted:
-            return False
-
-        words = words_of(b"".join(self._file.lines(edit)[1]))
-        in_place = edits_meeting(self._edits, start, end)
-        if any(self._words_added(other) & _JUMPS - words for other in in_place):
-            return False
-        nearby = self._spare[_function_of(self._file.old, edit)]
-        elsewhere = ([other] for other in nearby if _mostly(words, self._words_added(other)))
-        return any(self._add_the_like(others, edit, words) for others in (in_place, *elsewhere))
-
-    def _words_added(self, edit: Edit) -> frozenset[bytes]:
-        return words_of(b"".join(lines_of(self._after)[edit.new_start : edit.new_end]))
-
-    def _add_the_like(self, others: Sequence[Edit], edit: Edit, words: frozenset[bytes]) -> bool:
+    def add_the_like(others: Sequence[Edit], edit: Edit, words: frozenset[bytes]) -> bool:
         """Return True if `others` add most of an edit's `words`, under its conditions or ones that it makes itself."""
-        lines = lines_of(self._file.new)
-        first = next((at for at in range(edit.new_start, edit.new_end) if indent_of(lines[at])), edit.new_start)
-        conditions, found = self._conditions(self._file.new, first), set[bytes]()
+        indented = (at for at, line in enumerate(edit.added_in(new), edit.new_start) if indent_of(line))
+        conditions, found = _conditions(language, new, next(indented, edit.new_start)), set[bytes]()
         for other in others:
-            for index in range(other.new_start, other.new_end):
-                differing = self._conditions(self._after, index) ^ conditions
-                if all(_mostly(words_of(head), words) for head in differing):
-                    found |= words_of(lines_of(self._after)[index])
+            for index, line in enumerate(other.added_in(after), other.new_start):
+                if all(_mostly(words_of(head), words) for head in _conditions(language, after, index) ^ conditions):
+                    found |= words_of(line)
         return _mostly(words, found)
 
-    @cached_property
-    def _spare(self) -> Mapping[str | None, list[Edit]]:
-        """Upstream's edits that are in the place of none of the patch's, by function. One may be ours, made nearby."""
-        own_edits = line_edits(self._file.old, self._file.new)
-        spoken_for = {other for edit in own_edits for other in edits_meeting(self._edits, *self._place_of(edit))}
-        spare = defaultdict(list)
-        for other in self._edits:
-            if other not in spoken_for:
-                spare[_function_of(self._before, other)].append(other)
-        return spare
+    def has_counterpart(edit: Edit) -> bool:
+        """Return True if upstream changed the lines that `edit` removes, or else added the like of what it adds."""
+        start, end = places[edit]
+        if not old:
+            return bool(after)
+        if edit.start < edit.end and edits_meeting(theirs, start + 1, end - 1):
+            return True
+        words, in_place = words_of(b"".join(edit.added_in(new))), edits_meeting(theirs, start, end)
+        if any(words_added(other) & _JUMPS - words for other in in_place):
+            return False
+        elsewhere = ([other] for other in spare[_function_of(old, edit)] if _mostly(words, words_added(other)))
+        is_added = any(add_the_like(others, edit, words) for others in (in_place, *elsewhere))
+        return is_added and edit not in contradicted(language, old, new, after)
 
-    def _conditions(self, text: bytes, index: int) -> set[bytes]:
-        """List what must hold for a line to count: each `#if`, `if` and `case`, or its target and `select`."""
-        if self._language is Language.TEXT:
-            return set(filter(None, script_addresses(text)[index]))
-        heads = address_of(text, index, indent_of(lines_of(text)[index]) or 0)
-        return {head for head in heads if self._language is Language.STARLARK or head.startswith(_CONDITIONS)}
+    return set(filter(has_counterpart, edits))
 
 
-def is_left_out(file: FileProof, edit: Edit) -> bool:
-    """Return True if the target has nothing in the place of an added statement, and its lines are nowhere else."""
-    _, added = file.lines(edit)
-    text = file.text or b""
-    since = line_edits(file.old, text)
-    if edits_meeting(since, edit.start + 1, edit.end - 1) or not any(map(is_statement, added)):
-        return False
-    if any(other.added > other.end - other.start for other in edits_meeting(since, edit.start, edit.end)):
-        return False
-    return not _mostly(set(filter(None, map(words_of, added))), _added_lines(file.old, text))
+def _conditions(language: Language, text: bytes, index: int) -> set[bytes]:
+    """List what must hold for a line to count: each `#if`, `if` and `case`, or its target and `select`."""
+    if language is Language.TEXT:
+        return set(filter(None, script_addresses(text)[index]))
+    heads = address_of(text, index, indent_of(lines_of(text)[index]) or 0)
+    return {head for head in heads if language is Language.STARLARK or head.startswith(_CONDITIONS)}
 
 
-@lru_cache(maxsize=1)
-def _added_lines(old: bytes, new: bytes) -> set[frozenset[bytes]]:
-    """Give the words of each line that `new` adds."""
-    return {words_of(line) for edit in line_edits(old, new) for line in lines_of(new)[edit.new_start : edit.new_end]}
+@remembered
+def _left_out(old: bytes, new: bytes, version: bytes) -> set[Edit]:
+    """Find the added statements in whose place `version` has nothing, and whose lines it has nowhere else."""
+    since, found = line_edits(old, version), set()
+    their_lines = {words_of(line) for other in since for line in other.added_in(version)}
+    for edit in line_edits(old, new):
+        added = edit.added_in(new)
+        if edits_meeting(since, edit.start + 1, edit.end - 1) or not any(map(is_statement, added)):
+            continue
+        has_grown = any(other.added > other.end - other.start for other in edits_meeting(since, edit.start, edit.end))
+        if not has_grown and not _mostly(set(filter(None, map(words_of, added))), their_lines):
+            found.add(edit)
+    return found
 
 
 def _function_of(text: bytes, edit: Edit) -> str | None:

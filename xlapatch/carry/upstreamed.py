@@ -3,9 +3,10 @@
 Nothing else can make a patch `upstreamed`, or leave one of its edits out.
 """
 
+import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import chain, islice
 
@@ -101,22 +102,16 @@ class FileProof:
         return states
 
     def _only_deletes(self, edit: Edit) -> bool:
-        return edit.start < edit.end and not statements(self._language, b"".join(self.lines(edit)[1]))
+        return edit.start < edit.end and not statements(self._language, b"".join(edit.added_in(self.new)))
 
     def moved_to(self, edit: Edit) -> str | None:
         """Name a file in which upstream still has one of the more telling lines that `edit` removes."""
-        removed = b"".join(self.lines(edit)[0])
-        target_tree, counts = self._patch.target_tree, _word_counts(self.old)
-        lines = set()
-        for line in filter(is_statement, substance(removed)):
-            if (words := words_of(line)) and not line.startswith((b"return", b"break", b"continue")):
-                lines.add(Line(min(words, key=lambda word: (counts[word], -len(word), word)), words))
-        for sought in sorted(lines, key=lambda line: (counts[line.key], line.key))[:_MOST_LINES_FOLLOWED]:
+        for sought in _telling_lines(self.old, b"".join(edit.removed_from(self.old))):
             if sought.copies_in(self._patch.added_text):
                 continue  # The patch itself moves it.
             others = sought.copies_in(self.new)
             try:
-                for path in target_tree.files_that_have(sought, self.file.old_path, others):
+                for path in self._patch.target_tree.files_that_have(sought, self.file.old_path, others):
                     if path != self.path or self._only_deletes(edit):  # Otherwise it may be upstream's replacement.
                         return path
             except MissingObject:
@@ -126,20 +121,10 @@ class FileProof:
     def edits(self, *wanted: State) -> list[Edit]:
         return [edit for edit, state in self.states.items() if state in wanted]
 
-    def lines(self, edit: Edit) -> tuple[Sequence[bytes], Sequence[bytes]]:
-        """Return the lines that `edit` removes, and those that it adds."""
-        return lines_of(self.old)[edit.start : edit.end], lines_of(self.new)[edit.new_start : edit.new_end]
-
     @cached_property
     def contradicted(self) -> list[Edit]:
         """The edits whose old statements the target has, in the place where the new ones should be."""
-        return _contradicted(Language.of(self.path), self.old, self.new, self.text) if self.text else []
-
-    def hides(self, edit: Edit) -> bool:
-        """Return True if upstream moved the lines that `edit` deletes, and a merge would take the edit for done."""
-        if edit not in self.moved:
-            return False
-        return not merge(self.path, self.old, keep_edits(self.old, self.new, [edit]), self.text or b"").conflicts
+        return contradicted(Language.of(self.path), self.old, self.new, self.text) if self.text else []
 
     def with_only(self, edits: Sequence[Edit]) -> FileChange | None:
         """Return the file's change with just those edits, or None if nothing is left of it."""
@@ -153,58 +138,51 @@ class FileProof:
 
     def difference(self) -> Iterator[bytes]:
         """Write a diff from the patch's lines to the target's, for the edits that are not proven."""
-        missing, path = self.edits(State.MISSING), self.path.encode(errors="surrogateescape")
+        missing, path = self.edits(State.MISSING), os.fsencode(self.path)
         if not missing:
             return
         if self.text is None:
             yield b"upstream has no such file: " + path
             return
-        ours, theirs, since = lines_of(self.new), lines_of(self.text), line_edits(self.new, self.text)
-        added = {line.strip() for edit in missing for line in ours[edit.new_start : edit.new_end]}
+        since = line_edits(self.new, self.text)
+        added = {line.strip() for edit in missing for line in edit.added_in(self.new)}
         telling = {line for line in added if len(line) >= _SHORTEST_TELLING_LINE}
         shown = [edit for own in missing for edit in edits_meeting(since, own.new_start, own.new_end)]
-        shown += [
-            edit for edit in since if telling.intersection(map(bytes.strip, theirs[edit.new_start : edit.new_end]))
-        ]
+        shown += [edit for edit in since if telling.intersection(map(bytes.strip, edit.added_in(self.text)))]
         for edit in dict.fromkeys(shown):
             yield b"@@ %s:%d" % (path, edit.new_start + 1)
-            yield from (b"-" + line for line in ours[edit.start : edit.end])
-            yield from (b"+" + line for line in theirs[edit.new_start : edit.new_end])
+            yield from (b"-" + line for line in edit.removed_from(self.new))
+            yield from (b"+" + line for line in edit.added_in(self.text))
 
 
 FileEdit = tuple[FileProof, Edit]
 
 
+@dataclass
 class PatchProof:
     """What a tree is proven to have of a patch's change.
 
     With `was_taken`, an edit that a later patch takes out again is not missed either.
     """
 
-    def __init__(
-        self, change: Change, target_tree: TargetTree, amendments: Amendments | None = None, *, was_taken: bool = False
-    ) -> None:
-        self._change = change
-        self.target_tree = target_tree
-        self.amendments = amendments or {}
-        self.was_taken = was_taken
+    change: Change
+    target_tree: TargetTree
+    amendments: Amendments = field(default_factory=dict)
+    was_taken: bool = False
 
     @cached_property
     def files(self) -> list[FileProof]:
         """Read the files as code. If the patch changes none, its comments are the point, or else its layout."""
         for language in (None, Language.COMMENTS, Language.TEXT):
-            files = [FileProof(file, self, language or Language.of(file.new_path)) for file in self._change]
+            files = [FileProof(file, self, language or Language.of(file.new_path)) for file in self.change]
             if any(file.edits(State.PROVEN, State.MISSING) for file in files):
                 break
         return files
 
     @cached_property
     def added_text(self) -> bytes:
-        added = list[bytes]()
-        for old, new in map(texts_of, self._change):
-            for edit in line_edits(old, new):
-                added += lines_of(new)[edit.new_start : edit.new_end]
-        return b"".join(added)
+        lines = (edit.added_in(new) for old, new in map(texts_of, self.change) for edit in line_edits(old, new))
+        return b"".join(chain.from_iterable(lines))
 
     def edits(self, *wanted: State) -> set[FileEdit]:
         return {(file, edit) for file in self.files for edit in file.edits(*wanted)}
@@ -215,7 +193,10 @@ class PatchProof:
         result = carry_change(tuple(filter(None, change)), self.target_tree)
         for file in self.files:
             for edit, path in file.moved.items():
-                if (file, edit) in edits and file.hides(edit):
+                if (file, edit) not in edits:
+                    continue
+                alone = merge(file.path, file.old, keep_edits(file.old, file.new, [edit]), file.text or b"")
+                if not alone.conflicts:  # The merge takes the deletion for done.
                     why = f"upstream moved the lines that the patch deletes, and has them in {path}"
                     result = self._with_conflict(result, file, path, why)
         return result
@@ -238,7 +219,12 @@ class PatchProof:
     @property
     def has_a_part(self) -> bool:
         """Whether the target has more of the patch than an include or a dep, which anyone might have added."""
-        return any(any(map(is_statement, chain(*file.lines(edit)))) for file, edit in self.edits(State.PROVEN))
+        proven = self.edits(State.PROVEN)
+        return any(
+            is_statement(line)
+            for file, edit in proven
+            for line in (*edit.removed_from(file.old), *edit.added_in(file.new))
+        )
 
     @property
     def is_contradicted(self) -> bool:
@@ -272,6 +258,16 @@ class PatchProof:
         return spelt_out(b"".join(line.rstrip(b"\r\n") + b"\n" for line in lines))
 
 
+@remembered
+def _telling_lines(text: bytes, part: bytes) -> list[Line]:
+    """Pick the statements of `part` that are easiest to follow, which are those with the rarest words of `text`."""
+    lines = set()
+    for line in filter(is_statement, substance(part)):
+        if (words := words_of(line)) and not line.startswith((b"return", b"break", b"continue")):
+            lines.add(Line(min(words, key=lambda word: (_word_counts(text)[word], -len(word), word)), words))
+    return sorted(lines, key=lambda line: (_word_counts(text)[line.key], line.key))[:_MOST_LINES_FOLLOWED]
+
+
 @lru_cache(maxsize=8)
 def _word_counts(text: bytes) -> Counter[bytes]:
     return Counter(WORD.findall(text))
@@ -285,30 +281,26 @@ def _there_as_amended(
     proof, joint_edits = EditProof(language, old, amended, version), line_edits(old, amended)
     found = []
     for edit in edits:
-        if edits_meeting(line_edits(new, amended), edit.new_start, edit.new_end):
-            own_lines = substance(b"".join(lines_of(new)[edit.new_start : edit.new_end]))
-            together = (
-                list(edits_meeting(joint_edits, edit.start, edit.end))
-                or [
-                    other  # The later patch has moved the lines, or else taken them out.
-                    for other in joint_edits
-                    if own_lines.intersection(map(bytes.strip, lines_of(amended)[other.new_start : other.new_end]))
-                ]
-            )
-            states = set(map(proof.state, together))
-            if State.MISSING not in states and (State.PROVEN in states or was_taken):
-                found.append(edit)
+        if not edits_meeting(line_edits(new, amended), edit.new_start, edit.new_end):
+            continue
+        together = edits_meeting(joint_edits, edit.start, edit.end)
+        if not together:  # The later patch has moved the lines, or else taken them out.
+            lines = substance(b"".join(edit.added_in(new)))
+            together = [other for other in joint_edits if lines.intersection(map(bytes.strip, other.added_in(amended)))]
+        states = set(map(proof.state, together))
+        if State.MISSING not in states and (State.PROVEN in states or was_taken):
+            found.append(edit)
     return found
 
 
 @remembered
-def _contradicted(language: Language, old: bytes, new: bytes, version: bytes) -> list[Edit]:
+def contradicted(language: Language, old: bytes, new: bytes, version: bytes) -> list[Edit]:
     """List the edits that remove a statement, and whose undoing `version` is proven to have."""
     theirs, undoing = line_edits(old, version), EditProof(language, new, old, version)
     found = []
     for edit in line_edits(old, new):
         start, end, new_start, new_end = edit
-        is_intact = any(map(is_statement, lines_of(old)[start:end])) and not edits_meeting(theirs, start + 1, end - 1)
+        is_intact = any(map(is_statement, edit.removed_from(old))) and not edits_meeting(theirs, start + 1, end - 1)
         if is_intact and undoing.state(Edit(new_start, new_end, start, end)) is State.PROVEN:
             found.append(edit)
     return found

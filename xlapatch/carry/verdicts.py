@@ -218,8 +218,8 @@ def _worst(notes: Iterable[Note]) -> Verdict:
 class TakenBy:
     """The evidence that an upstream commit took a patch, or some of it."""
 
-    commit: str | None
-    evidence: tuple[str, ...]
+    commit: str | None = None
+    evidence: tuple[str, ...] = ()
     reverted_by: str | None = None
     difference: str = ""
     """A short diff from the patch's edits to upstream's, where the two are not the same."""

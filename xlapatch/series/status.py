@@ -85,7 +85,7 @@ class Survey:
 def describe(carried: CarriedPatch) -> PatchStatus:
     """Report all that can be said of a patch without reading history."""
     entry, result = carried.entry, carried.attempt
-    taken_by = carried.taken_by or TakenBy(None, ())
+    taken_by = carried.taken_by or TakenBy()
     commit, diff, leniencies = None, "", []
     if entry.retired and len(entry.retired.commit or "") == 40:
         commit = entry.retired.commit
@@ -158,33 +158,30 @@ class StatusResult:
 def find_status(
     series: Series, request: Request, target: Upstream, progress: Callable[[str], None], *, use_cache: bool = True
 ) -> StatusResult:
+    def anew() -> Survey:
+        from xlapatch.series.survey import survey  # Here, since a report from the cache needs none of it.
+
+        return survey(series, revisions, progress)
+
     with open_checkout(request.xla, may_fetch=request.fetch) as checkout:
         condition = condition_of(checkout, series.digest_with)
         revisions = revisions_for(target, series.manifest, checkout, request.objects)
-        if not revisions.history:  # The folder itself is read, so it must stay locked.
-            return StatusResult(_survey(series, revisions, progress), condition, revisions)
+        if not (history := revisions.history):  # The folder itself is read, so it must stay locked.
+            return StatusResult(anew(), condition, revisions)
     if not use_cache:
-        with remembering(revisions.history.repo.memo):
-            return StatusResult(_survey(series, revisions, progress), condition, revisions)
-    return StatusResult(_cached_survey(series, revisions, revisions.history, progress), condition, revisions)
+        with remembering(history.repo.memo):
+            return StatusResult(anew(), condition, revisions)
 
-
-def _cached_survey(
-    series: Series, revisions: Revisions, history: UpstreamHistory, progress: Callable[[str], None]
-) -> Survey:
-    """Return the survey that an earlier run kept, or else make one with all that earlier runs learnt, and keep it."""
     own_bases = [history.repo.resolve(entry.base) for entry in series.manifest.patches if entry.base]
-    name = key(_reader(history), series.key(revisions), own_bases, revisions.commit)
-    path = CacheFolder.STATUS.path / f"{name}.json"
-    if found := _CACHED.recall(path):
-        return found
-    with stored_memo(history):
-        found = _survey(series, revisions, progress)
-    if not found.missing and not revisions.asked_of_clone:  # A fetch, or another clone, might give another survey.
-        with contextlib.suppress(OSError):
-            _CACHED.write(path, found)
-            CacheFolder.STATUS.evict()
-    return found
+    path = CacheFolder.STATUS.path / f"{key(_reader(history), series.key(revisions), own_bases, revisions.commit)}.json"
+    if not (found := _CACHED.recall(path)):
+        with stored_memo(history):
+            found = anew()
+        if not found.missing and not revisions.asked_of_clone:  # A fetch, or another clone, might give another survey.
+            with contextlib.suppress(OSError):
+                _CACHED.write(path, found)
+                CacheFolder.STATUS.evict()
+    return StatusResult(found, condition, revisions)
 
 
 @contextlib.contextmanager
@@ -207,12 +204,6 @@ def _reader(history: UpstreamHistory) -> str:
     if not repo.may_fetch and (repo.promisor or is_shallow(repo)):
         return key(_code(), repo.folder.resolve())
     return _code()
-
-
-def _survey(series: Series, revisions: Revisions, progress: Callable[[str], None]) -> Survey:
-    from xlapatch.series.survey import survey  # Here, since a report from the cache needs none of it.
-
-    return survey(series, revisions, progress)
 
 
 @cache

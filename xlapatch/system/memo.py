@@ -21,7 +21,6 @@ Answers = dict[Hashable, Any]
 _MOST_FILES = 40
 _MOST_ANSWERS = 300_000
 _active: ContextVar["Memo | None"] = ContextVar("memo", default=None)
-_outermost: ContextVar["Memo | None"] = ContextVar("outermost memo", default=None)
 
 
 class Memo:
@@ -77,41 +76,23 @@ def _name_of(data: bytes) -> str:
 @contextlib.contextmanager
 def remembering(memo: Memo | None) -> Iterator[None]:
     """Have `remembered` functions keep their answers in `memo`. With None they keep none."""
-    with _setting(_active, memo), _setting(_outermost, memo):
-        yield
-
-
-@contextlib.contextmanager
-def _setting(variable: ContextVar[Memo | None], memo: Memo | None) -> Iterator[None]:
-    token = variable.set(memo)
+    token = _active.set(memo)
     try:
         yield
     finally:
-        variable.reset(token)
+        _active.reset(token)
 
 
 def remembered(function: Callable[P, T]) -> Callable[P, T]:
-    """Keep the answers of a function that depends on nothing but its arguments. Texts are known by their hashes.
+    """Keep the answers of a function that depends on nothing but its arguments. Texts are known by their hashes."""
 
-    When one such function calls another, only the outer answer is kept, since it makes the inner ones needless.
-    """
-    return _keeping(function, _active)
-
-
-def remembered_within(function: Callable[P, T]) -> Callable[P, T]:
-    """Keep the answers even then. This is for a question about a part of a file, which outlasts the file's version."""
-    return _keeping(function, _outermost)
-
-
-def _keeping(function: Callable[P, T], variable: ContextVar[Memo | None]) -> Callable[P, T]:
     @wraps(function)
     def recall(*args: P.args, **kwargs: P.kwargs) -> T:
-        memo = variable.get()
+        memo = _active.get()
         if memo is None:
             return function(*args, **kwargs)
         words = (_hash_of_text(value) if isinstance(value, bytes) else value for value in (*args, *kwargs.items()))
-        with _setting(_active, None):
-            return memo.recall((function.__module__, function.__qualname__, *words), lambda: function(*args, **kwargs))
+        return memo.recall((function.__module__, function.__qualname__, *words), lambda: function(*args, **kwargs))
 
     return recall
 

@@ -24,7 +24,7 @@ _FREE, _TAKEN, _DONE = range(3)
 
 
 class Workers:
-    """Does named jobs in other processes, in their order. With one core, or little to do, it does nothing.
+    """Does named jobs in other processes, in their order. With one core, or little to do, it starts none.
 
     A worker reports what it has learnt after each job, for as long as `is_sound` says so.
     """
@@ -55,19 +55,17 @@ class Workers:
         """Call this before the real work that a job stands for. If a worker is at it, do other jobs until it ends."""
         if (number := self._numbers.get(name)) is None:
             return
-        self._receive()
-        while self._reports and self._states[number] == _TAKEN:
+        while self._receive() and self._states[number] == _TAKEN:
             if self._do_next_job(_DONE) is None:
                 wait(self._reports)
-            self._receive()
         self._states[number] = _DONE
 
     def finish(self) -> None:
-        """Join in, until the workers have nothing left to do."""
-        while self._reports:
-            if self._do_next_job(_DONE) is None:
-                wait(self._reports)
+        """Join in, until every job is done."""
+        while self._do_next_job(_DONE) is not None:
             self._receive()
+        while self._receive():
+            wait(self._reports)
 
     def _do_next_job(self, state: int) -> int | None:
         """Give the first free job that `state`, do it, and return its number."""
@@ -79,8 +77,8 @@ class Workers:
             self._jobs[number]()
         return number
 
-    def _receive(self) -> None:
-        """Take in the answers that the workers have sent so far."""
+    def _receive(self) -> bool:
+        """Take in the answers that the workers have sent so far. Return True if one of them is still running."""
         for report in list(self._reports):
             try:
                 while report.poll():
@@ -90,6 +88,7 @@ class Workers:
             except (EOFError, OSError):  # It has ended, or was killed.
                 self._reports.remove(report)
                 report.close()
+        return bool(self._reports)
 
     def _start(self) -> None:
         report, channel = Pipe(duplex=False)
