@@ -193,12 +193,10 @@ def _not_retired(rebase: Rebase) -> list[RebasedPatch]:
 
 def _some_within(names: Sequence[str], room: int) -> str:
     """List as many whole names as fit in `room` columns, but at least one, and count the others."""
-    shown = len(names)
-    text = ", ".join(names)
-    while len(text) > room and shown > 1:
-        shown -= 1
-        text = f"{', '.join(names[:shown])} and {len(names) - shown} more"
-    return text
+    most = len(names)
+    while most > 1 and len(some(names, most)) > room:
+        most -= 1
+    return some(names, most)
 
 
 def _explain(patch: RebasedPatch) -> str:
