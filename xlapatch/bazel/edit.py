@@ -360,7 +360,7 @@ class RuleEditor:
             indent = re.search(r"\n([ \t]*)", text)
             new = json.dumps(module, indent=indent[1] if indent else None, ensure_ascii=False)
             self._splice(path, Splice(0, len(text), new))
-        return not any(name.startswith("../") for name in listed)
+        return self.pin.patches == tuple(wanted) and not any(name.startswith("../") for name in listed)
 
 
 def same_hash(one: str, other: str) -> bool:

@@ -75,7 +75,7 @@ def _show(result: Import, args: argparse.Namespace, *, created: bool) -> None:
         say(f"{entry.name}  {entry.file}".removesuffix(f"  patches/{entry.name}.patch"), hang=4)
     if result.entries:
         print()
-    for note in (*(f"Left out, as XLA has no such file: {path}" for path in result.left_out), *result.notes):
+    for note in (*(f"Left out, as XLA has no such file: {path}" for path in result.source.left_out), *result.notes):
         say(note, hang=2, style="yellow")
     where = str(result.manifest.path)
     if created:
@@ -96,7 +96,7 @@ def _show_json(result: Import, args: argparse.Namespace, *, created: bool) -> No
             "dry_run": args.dry_run,
             "base": result.manifest.xla.base,
             "patches": [{key: getattr(entry, key) for key in _JSON_KEYS} for entry in result.entries],
-            "left_out": result.left_out,
+            "left_out": result.source.left_out,
             "notes": result.notes,
         }
     )

@@ -30,7 +30,7 @@ _SCRATCH = ".xlapatch-transaction"
 _JOURNAL_FILE = "journal.json"
 _ROOT_FILE = "root"
 _ANY_CONTENT = "any"
-_SCRATCH_FILE = re.compile(r"\d+\.(new|old)|journal\.draft|root")
+_SCRATCH_FILE = re.compile(r"\d+\.(new|old)|\.?journal\.(draft|json\.\w+)|root")
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class Transaction:
             if self._aside:
                 (self._scratches()[0] / _ROOT_FILE).symlink_to(self._root)
             self._stage(writes, permissions or {}, journal)
+            _JOURNAL.write(self._journal, journal)
             self._swap(journal)
             self._journal.unlink()
         except BaseException as error:
@@ -175,9 +176,6 @@ class Transaction:
         for index, (path, file) in enumerate(writes.items()):
             if file:
                 _create(self._slot(journal, index, "new"), file, permissions.get(path), f"{self._root}/{path}")
-        draft = self._journal.with_suffix(".draft")
-        _create(str(draft), File(_JOURNAL.dump(journal)), None, str(draft))
-        draft.rename(self._journal)
 
     def _swap(self, journal: _Journal) -> None:
         # Deletions go first: a folder may take a file's place, and a file that of a folder.

@@ -19,8 +19,8 @@ from xlapatch.manifest.load import load_manifest, parse_manifest, read_patches
 from xlapatch.manifest.schema import Entry, Manifest, Xla
 from xlapatch.project.importing.adopt import CatchUp, place_of, rule_to_record
 from xlapatch.project.importing.commands import add_commands
-from xlapatch.project.importing.earlier import Recognised, recognise
-from xlapatch.project.importing.incoming import LONGEST_NAME, Incoming, Source, split, to_xla
+from xlapatch.project.importing.earlier import Recognised, patches_of, recognise
+from xlapatch.project.importing.incoming import LONGEST_NAME, Incoming, Layout, Source, split
 from xlapatch.project.importing.sources import ImportOptions, read_source, revisions_at
 from xlapatch.repo import history, worktree
 from xlapatch.repo.objects import Repo
@@ -52,8 +52,6 @@ class Import:
         self.manifest = manifest
         self.entries: list[Entry] = []
         """The new ones."""
-        self.left_out: list[str] = []
-        """Files that have no counterpart in XLA."""
         self.notes: list[str] = []
         self._request = request
         self._options = options
@@ -85,13 +83,10 @@ class Import:
             xla = self.manifest.xla
             at_base = functools.partial(self._at_base, replace(xla, base=source.base or xla.base))
             add_commands(source, self.manifest, at_base, run=options.run_commands)
-            patches: list[Incoming] = []
-            for incoming in source.patches:
-                moved, foreign = to_xla(incoming, lambda: at_base().base)
-                patches += filter(None, [moved])
-                self.left_out = list(dict.fromkeys(self.left_out + foreign))
-            if self.left_out and not patches:
-                message = f"{source.what} changes no file of XLA: {', '.join(self.left_out)}"
+            layout = Layout(lambda: at_base().base, source.left_out)
+            patches = list(filter(None, map(layout.to_xla, source.patches)))
+            if source.left_out and not patches:
+                message = f"{source.what} changes no file of XLA: {', '.join(source.left_out)}"
                 raise Refused(message, "Nothing was imported.")
             self._enter(patches)
             if source.series:
@@ -172,16 +167,12 @@ class Import:
 
     @functools.cached_property
     def _texts(self) -> dict[bytes, str]:
-        texts = {}
-        for path, entry in files_of(self.manifest).items():
-            with contextlib.suppress(BadInput, OSError):
-                texts[decompressed(path.read_bytes(), path.name)] = entry.name
-        return texts
+        return {decompressed(patch.raw, patch.source): entry.name for entry, patch in patches_of(self.manifest)}
 
     def _parent_of(self, incoming: Incoming) -> str | None:
-        """Find the commit that a commit of a branch was made on."""
+        """Find the commit that a commit of a branch was made on. A rule's patches are for its pin, wherever made."""
         commit, repo = origin_of(incoming.patch).commit, Repo(self._request.xla)
-        is_of_branch = commit and self.source.base and not self.source.series
+        is_of_branch = commit and self.source.base and not (self.source.series or self.source.rule)
         if is_of_branch and worktree.is_repository(repo.folder) and repo.resolve(commit):
             return next(iter(history.parents_of(repo, commit)), None)
         return None

@@ -83,9 +83,8 @@ class Commits:
         return None
 
     def _landed_as(self, number: str, commit: str) -> Source:
-        return replace(
-            self._single(commit, revert=False), what=f"pull request {number}, which landed as {commit[:10]},"
-        )
+        source = self._single(commit, revert=False)
+        return replace(source, what=f"pull request {number}, which landed as {commit[:10]},")
 
     def _upstream(self) -> str | None:
         return remote.tracked(self.repo, self.xla.url, self.xla.track) or self.repo.resolve(self.xla.base or "HEAD")

@@ -40,7 +40,7 @@ class _Traits(NamedTuple):
 
 def recognise(manifest: Manifest, patches: Sequence[Incoming]) -> Recognised:
     new = [_traits(incoming.name, incoming.patch) for incoming in patches]
-    old = {entry: _traits(entry.name, patch) for entry, patch in _patches_of(manifest)}
+    old = {entry: _traits(entry.name, patch) for entry, patch in patches_of(manifest)}
     by_hash = {}
     for index, traits in enumerate(new):
         if entry := next((entry for entry in old if _is_same_commit(old[entry], traits)), None):
@@ -62,7 +62,7 @@ def _traits(name: str, patch: Patch) -> _Traits:
     return _Traits(name, origin_of(patch), edits_of_patch(patch))
 
 
-def _patches_of(manifest: Manifest) -> Iterator[tuple[Entry, Patch]]:
+def patches_of(manifest: Manifest) -> Iterator[tuple[Entry, Patch]]:
     """Read every patch that can be read, the retired ones too."""
     for entry in manifest.patches:
         if entry.file:
@@ -114,9 +114,7 @@ def _removed(manifest: Manifest, new: Sequence[_Traits], by_hash: Mapping[int, E
     backed_up = set[str]()
     for path in backups_of(manifest):
         with suppress(BadInput):
-            backed_up.update(
-                origin_of(patch).commit for _, patch in _patches_of(load_manifest(path, needs_files=False))
-            )
+            backed_up.update(origin_of(patch).commit for _, patch in patches_of(load_manifest(path, needs_files=False)))
     backed_up.discard("")
     between = range(min(imported), max(imported))
     return {index for index, traits in enumerate(new) if index in between or traits.origin.commit in backed_up}

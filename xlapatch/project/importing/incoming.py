@@ -74,6 +74,8 @@ class Source:
     """What the patches were written against, if the source says."""
     url: str | None = None
     notes: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """Files that have no counterpart in XLA."""
     rule: Path | None = None
     """The Bazel file or quilt series that lists the patches."""
     commands: list[str] = field(default_factory=list)
@@ -103,37 +105,41 @@ def _opening_sentence(prose: str) -> str:
     return textwrap.shorten(sentence, _LONGEST_REASON, placeholder=" ...")
 
 
-def to_xla(incoming: Incoming, base: Callable[[], Tree]) -> tuple[Incoming | None, list[str]]:
-    """Move a patch from TensorFlow's layout. Return what is left of it, and the files that XLA does not have."""
-    source = incoming.patch.source
-    if relative_to_jax(incoming.patch):
-        raise BadInput("is a patch to JAX", "Import it alone, as a file, to get the patches to XLA in it.", source)
-    stripped = incoming.stripped
-    paths = [file.path for file in stripped.files]
-    of_jax = [file.path for file in (*stripped.files, *incoming.patch.files) if file.path.startswith(_OF_JAX)]
-    if of_jax and not any(path.startswith("xla/") for path in paths):
-        message = f"is a patch to JAX itself, and not to XLA: it changes {of_jax[0]}"
-        raise BadInput(message, "Apply it to JAX with git. A series holds only patches to XLA.", source)
-    if not any(path.startswith((_VENDORED, "tensorflow/")) for path in paths):
-        return incoming, []
-    layout, data, left_out = _Layout(base), b"", []
-    for part in stripped.parts:
-        data += part.prose
-        for file in part.files:
-            if moved := layout.move(file, source):
-                data += write_file_diff(moved)
-            else:
-                left_out.append(file.path)
-    if len(left_out) == len(paths):
-        return None, left_out
-    return replace(incoming, patch=parse_patch(data, source), strip=1, listed_at=None), left_out
-
-
 @dataclass(frozen=True)
-class _Layout:
-    base: Callable[[], Tree]
+class Layout:
+    """Makes sure that a patch is one to XLA. One in TensorFlow's layout, old or new, is moved to XLA's."""
 
-    def move(self, file: FileDiff, source: str) -> FileDiff | None:
+    base: Callable[[], Tree]
+    left_out: list[str]
+    """It gets the files that XLA does not have."""
+
+    def to_xla(self, incoming: Incoming) -> Incoming | None:
+        """Return what is left of a patch in XLA's layout, if anything is."""
+        source = incoming.patch.source
+        if relative_to_jax(incoming.patch):
+            raise BadInput("is a patch to JAX", "Import it alone, as a file, to get the patches to XLA in it.", source)
+        stripped = incoming.stripped
+        paths = [file.path for file in stripped.files]
+        of_jax = [file.path for file in (*stripped.files, *incoming.patch.files) if file.path.startswith(_OF_JAX)]
+        if of_jax and not any(path.startswith("xla/") for path in paths):
+            message = f"is a patch to JAX itself, and not to XLA: it changes {of_jax[0]}"
+            raise BadInput(message, "Apply it to JAX with git. A series holds only patches to XLA.", source)
+        if not any(path.startswith((_VENDORED, "tensorflow/")) for path in paths):
+            return incoming
+        data, has_change = b"", False
+        for part in stripped.parts:
+            data += part.prose
+            for file in part.files:
+                if moved := self._move(file, source):
+                    data += write_file_diff(moved)
+                    has_change = True
+                elif file.path not in self.left_out:
+                    self.left_out.append(file.path)
+        if not has_change:
+            return None
+        return replace(incoming, patch=parse_patch(data, source), strip=1, listed_at=None)
+
+    def _move(self, file: FileDiff, source: str) -> FileDiff | None:
         old, new = (path and self._path(path, is_new=path != file.old_path) for path in (file.old_path, file.new_path))
         if not old and not new:
             return None

@@ -292,6 +292,16 @@ def test_importing_again_follows_a_bump_that_was_made_by_hand(adopted):
     assert adopted.warnings() == [] and "Three();" in adopted.world.carried(A)
 
 
+def test_a_commit_that_joins_the_rule_with_a_bump_by_hand_is_not_fitted_to_the_old_pin(adopted):
+    world = adopted.world
+    commit = world.commit_on(adopted.new, "Add four", {A: ("namespace xla {\n", "namespace xla {\nint four;\n")})
+    patch = git(world.xla, "format-patch", "-1", "--stdout", commit)
+    files = {"WORKSPACE": adopted.rule("one", "four"), "deps/pin.bzl": adopted.pin(adopted.new, "0" * 64)}
+    write(adopted.root, {**files, "deps/four.diff": patch})
+    world.run("import", "WORKSPACE")
+    assert (adopted.root / "deps/four.diff").read_bytes() == patch
+
+
 def test_a_patch_that_the_rule_drops_is_disabled_and_comes_back_with_it(adopted):
     for names, enabled in ((["one"], False), (["one", "two"], True)):
         write(adopted.root, {"WORKSPACE": adopted.rule(*names)})
