@@ -17,7 +17,7 @@ from xlapatch.diffs.model import Leniency
 from xlapatch.diffs.paths import detect_strip, strip_paths
 from xlapatch.diffs.read import invisible_characters, parse_patch, read_patch, split_messages
 from xlapatch.diffs.unwrap import decompressed, stored_as
-from xlapatch.diffs.write import write_diff
+from xlapatch.diffs.write import write_diff, write_file_diff
 from xlapatch.errors import BadInput
 from xlapatch.system import limits
 from xlapatch.system.trees import File, FileChange, Overlay, writes_of
@@ -126,6 +126,13 @@ def test_each_mail_of_an_mbox_is_decoded_by_its_own_header_and_only_once():
 @pytest.mark.parametrize("sender", [b"(" * 5000, b": " * 5000], ids=["brackets", "colons"])
 def test_a_sender_that_nests_without_end_does_not_hide_the_subject(sender):
     assert origin_of(parse_patch(b"From: %s\nSubject: Check\n\n" % sender + PATCH, "p")).subject == "Check"
+
+
+def test_a_section_that_was_read_is_written_back_with_its_mode_and_the_function_of_each_hunk():
+    old = b"int Run() {\n" + OLD.replace(b"int", b"  int") + b"}\n"
+    written = write_diff((FileChange("f.cc", "f.cc", File(old), File(old.replace(b"= 9", b"= 90"))),))
+    patch = strip_paths(parse_patch(written, "p"), 1)
+    assert b"@@ Run\n" in written and write_file_diff(*patch.files) == written
 
 
 def test_a_patch_that_adds_an_encoded_mail_or_colour_codes_keeps_them():

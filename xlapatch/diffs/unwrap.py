@@ -10,7 +10,6 @@ import lzma
 import os
 import re
 import subprocess
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -153,6 +152,8 @@ def _format_of(data: bytes) -> _Format | None:
 
 def _run(program: str, option: str, data: bytes, source: str) -> bytes:
     """Pass `data` through a program, and stop reading past the limit on a patch. Raises OSError if it fails."""
+    import tempfile  # Here, since it would slow every `apply`.
+
     with tempfile.TemporaryFile() as given:
         given.write(data)
         given.seek(0)

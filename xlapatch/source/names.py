@@ -54,7 +54,7 @@ _BINDING = re.compile(
 _USE = re.compile(rb"(?:\b(\w++)::|(\.|->))?\b([A-Za-z_]\w*+)(\(| ?=(?!=))?")
 _EXTERNAL = re.compile(rb"\b(?:std|absl|llvm|testing)::[\w:]+|\b(?:u?int\w+|size|ptrdiff)_t\b")
 _KEYWORDS = NOT_TYPES.union(b"auto bool char const double float for if int long static switch this void while".split())
-_TYPE_HEAD = re.compile(rb"(?:class|struct|enum|union|using) [^;{}=]*")
+_TYPE_HEAD = re.compile(rb"(?:class|struct|enum|union|using) (?:[^;{}=:]|::)*+(?=[{=:])")
 _BUILT_IN = frozenset(map(str.encode, (*keyword.kwlist, *dir(builtins))))
 
 
@@ -139,7 +139,7 @@ class Source:
 
     @recalled
     def type_heads(self) -> bytes:
-        """Return a short text that has the name of every type which the file declares."""
+        """Return a short text that has the name of every type which the file defines."""
         return b" ".join(_TYPE_HEAD.findall(self.code))
 
     @recalled

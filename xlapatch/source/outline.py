@@ -59,10 +59,10 @@ _MOST_HEAD_LINES = 24
 _NOWHERE = 1 << 30
 """The indentation of a line that heads no block."""
 
-_SCRIPT_OPENS = re.compile(rb"(?:^|;) *(?:then|do)$|^case .* in$|^if(?:n?def|n?eq)\b|^if ?\(.*\)$|\{$")
+_SCRIPT_OPENS = re.compile(rb"(?:.*;)? *(?:then|do)$|case .* in$|if(?:n?def|n?eq)\b|if ?\(.*\)$|else$|.*\{$")
 _SCRIPT_CLOSES = re.compile(rb"(?:fi|done|esac|endif|else|elif)\b|\}")
 # A part ends where the next begins: a `case` arm, a part of a FileCheck test, a step of a workflow, or a section.
-_SCRIPT_PART = re.compile(rb"[^ (]+\)|// ?-----|.*\bCHECK[\w-]*-LABEL:|- (?:name|uses|run):|\[[\w.-]+\]$")
+_SCRIPT_PART = re.compile(rb"[^ (]+\)|// ?-----|.*CHECK[\w-]*-LABEL:|- (?:name|uses|run):|\[[\w.-]+\]$")
 _EXIT = re.compile(rb"(?:^|[;&|] *|\bthen )exit\b")
 
 
@@ -129,11 +129,11 @@ def script_addresses(text: bytes) -> list[Address]:
         if _SCRIPT_CLOSES.match(line) and len(heads) > 1:
             closed = heads[-2]
             del heads[-2:]
-        if _SCRIPT_OPENS.search(line) or line == b"else":
+        if _SCRIPT_OPENS.match(line):
             heads += closed + line, b""
         elif _SCRIPT_PART.match(line):
             heads[-1] = line
-        exits += bool(_EXIT.search(line))
+        exits += b"exit" in line and bool(_EXIT.search(line))
     return addresses
 
 

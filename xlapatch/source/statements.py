@@ -28,7 +28,7 @@ _CPP_TOKENS = (_DIRECTIVE, rb"(?:u8|[uUL])?R" + RAW_STRING, _NUMBER, _WORD, STRI
 _PYTHON_STRING = rb"[a-zA-Z]{0,2}(?:%b|%b|%b)" % (LONG_STRING, STRING, CHARACTER)
 _PYTHON_TOKENS = (rb"\A#![^\n]*+", rb"\n[ \t]*+", _PYTHON_STRING, _WORD, _OPERATOR)
 # The first group of each is a token. What matches outside it is left out.
-_CPP = re.compile(rb"%b|(%b)" % (CPP_COMMENT, b"|".join(_CPP_TOKENS)), re.DOTALL)
+_CPP = re.compile(rb"\s*+(?:%b|(%b))" % (CPP_COMMENT, b"|".join(_CPP_TOKENS)), re.DOTALL)
 _PYTHON = re.compile(rb"(?!\A#!)#[^\n]*+|\\\r?\n|(%b)" % b"|".join(_PYTHON_TOKENS), re.DOTALL)
 _IN_DIRECTIVE = re.compile(rb"""/\*.*?\*/|\\\r?\n|((?:define\s+\w+\()|"[^"\n]*"|\w+|\S)""", re.DOTALL)
 _BEFORE_A_BLOCK = frozenset(b") ] : else do try const override final noexcept mutable".split())
@@ -81,7 +81,7 @@ class _CppReader(_Reader):
         self._last_head = b""
 
     def read(self, text: bytes) -> list[Statement]:
-        for token, _ in _CPP.findall(text):
+        for token, _ in _CPP.findall(text.rstrip()):
             if not token:
                 continue
             if token[0] not in _TELLING:

@@ -218,6 +218,12 @@ class TestIdentifiers:
         commit = world.upstream("Delete", {INNER: ("  int Reading() const;\n", "")})
         assert stale(world) == [("Reading", None, commit)]
 
+    def test_the_definition_of_an_override_is_no_sign_that_its_base_class_has_the_method(self, world):
+        mine = f'#include "{INNER}"\nclass Mine : Meter {{\n  int Reading() const override;\n}};\n'
+        world.start(FILES).patch("p", {"xla/a/new.cc": mine + "int Mine::Reading() const { return 1; }\n"})
+        commit = world.upstream("Delete", {INNER: ("  int Reading() const;\n", "")})
+        assert stale(world) == [("Reading", None, commit)]
+
     def test_a_parameter_of_the_same_name_does_not_stand_in_for_a_function(self, world):
         world.start(FILES | {INNER: "int depth();\nvoid Dig(int depth);\n"}).patch("p", {USER: adding("depth();")})
         commit = world.upstream("Delete", {INNER: ("int depth();\n", "")})

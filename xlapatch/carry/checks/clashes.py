@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from heapq import nsmallest
 from typing import NamedTuple
 
-from xlapatch.carry.checks.comparison import Comparison, is_source, patched_files
+from xlapatch.carry.checks.comparison import Comparison, added_runs, is_source, patched_files
 from xlapatch.carry.checks.lookup import Lookup, mismatches
 from xlapatch.carry.checks.paths import exists, locate
 from xlapatch.carry.merge import BASE_MARK, END_MARK, OURS_MARK, THEIRS_MARK
@@ -56,7 +56,7 @@ def taken_numbers(result: MergeResult, comparison: Comparison) -> Iterator[Note]
     for path, file in result.marked.items():
         if file and Language.of(path) is Language.PROTO:
             both_sides = _MARKERS.sub(lambda match: b"\n" * match[0].count(b"\n"), file.data)
-            ours = tuple(range(*edit[2:]) for edit in line_edits(comparison.unpatched.text(path), both_sides))
+            ours = added_runs(comparison.unpatched.text(path), both_sides)
             pairs = doubled(source_of(both_sides, Language.PROTO), path, ours)
             yield from _duplicate_notes(path, [pair for pair in pairs if pair[0].name != pair[1].name])
 

@@ -168,7 +168,7 @@ class PatchedFile:
     @cached_property
     def added(self) -> Runs:
         """The lines that the patch adds, by their indexes in the patched file."""
-        return tuple(range(edit.new_start, edit.new_end) for edit in line_edits(*texts_of(self.change)) if edit.added)
+        return added_runs(*texts_of(self.change))
 
     @cached_property
     def added_text(self) -> bytes:
@@ -179,6 +179,10 @@ class PatchedFile:
     def added_names(self) -> frozenset[bytes]:
         """The words of the added lines, and the paths and labels that they have in quotes or angle brackets."""
         return words_of(self.added_text).union(re.findall(rb'["<]([^"<>\s]+)(?=[">])', self.added_text))
+
+
+def added_runs(old: bytes, new: bytes) -> Runs:
+    return tuple(range(edit.new_start, edit.new_end) for edit in line_edits(old, new) if edit.added)
 
 
 def is_source(file: File) -> bool:

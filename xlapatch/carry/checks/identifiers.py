@@ -24,7 +24,7 @@ from xlapatch.diffs.lines import lines_of, texts_of
 from xlapatch.repo.objects import MissingObject, is_used
 from xlapatch.source.declarations import Declaration
 from xlapatch.source.languages import SUFFIXES, Language
-from xlapatch.source.names import Source, is_common_word
+from xlapatch.source.names import Runs, Source, is_common_word
 from xlapatch.source.outline import scope_at
 from xlapatch.system.trees import File
 
@@ -140,13 +140,14 @@ class _Search:
 def stale_variables(file: PatchedFile, comparison: Comparison) -> Iterator[MissingName]:
     """Find the parameters and local variables that a patch uses in a C++ function which no longer has them."""
     source, stock = comparison.target.source(file.path), comparison.target.stock.source(file.change.old_path)
-    functions: dict[str, tuple[range, ...]] = defaultdict(tuple)
+    functions: dict[str, Runs] = defaultdict(tuple)
     for run in file.added:
         scope = scope_at(source.data, run.start)
         if scope and not scope.is_class and scope.start < run.start:
             functions[scope.name] += (range(run.start, min(run.stop, scope.end)),)
     for function, runs in functions.items():
-        for name in sorted(source.uses(runs).variables - _variables(stock.function(function))):
+        present = _variables(stock.function(function))
+        for name in sorted(source.uses(runs).variables - present):
             has, origin = partial(Source.has_local, function=function, name=name), comparison.origin(file, name)
             if not origin or has(source) or not has(comparison.base.stock.source(origin.change.old_path)):
                 continue
@@ -155,7 +156,9 @@ def stale_variables(file: PatchedFile, comparison: Comparison) -> Iterator[Missi
             step = new = None
             if comparison.history and (removal := comparison.removal(origin.change.old_path, has)):
                 step, new = removal.step, _new_variable(comparison.history, removal, function, name)
-            yield MissingName(name, step, new if new in _variables(stock.function(function)) else None, lines=runs)
+            if new not in present:
+                new = None
+            yield MissingName(name, step, new, lines=runs)
 
 
 def _variables(function: Source) -> set[bytes]:
@@ -210,6 +213,10 @@ def left_out_identifiers(file: PatchedFile, comparison: Comparison) -> Iterator[
     source = target.source(file.path)
     used = source.uses(file.added).names
     for patch, other in comparison.left_out:
+        if other.language.is_like_c != file.language.is_like_c:
+            continue
+        if other.language is not Language.PROTO and used.isdisjoint(other.added_names):
+            continue  # Only a proto declares names that are not in its text.
         old, new = (base.stock.source_of(other.path, File(text)) for text in texts_of(other.change))
         names = used & new.declared_in(other.added)
         names = frozenset(name for name in names if len(new.declarations(name)) > len(old.declarations(name)))

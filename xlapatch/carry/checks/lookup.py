@@ -81,7 +81,7 @@ class Lookup:
                 yield from (Meaning(header, one) for one in declarations if one.is_visible)
 
     def _find_type(self, name: bytes) -> Declaration | None:
-        declared = self._declared(name, lambda source: name in source.type_heads())
+        declared = self._declared(name, lambda source: name in words_of(source.type_heads()))
         return next((found for _, found in declared if found.kind in _TYPES), None)
 
     def meanings(self, reference: Reference, ruled_out: Collection[bytes] = ()) -> Iterator[Meaning] | None:
