@@ -192,7 +192,17 @@ def test_what_is_not_certain_is_reported_with_its_line_and_is_not_run(line, prof
     assert not Path("ran").exists()
 
 
-@pytest.mark.parametrize("line", ["Y=$(touch ran)", "touch ran", "echo a > ran", "touch ran || exit 1", "cd ran"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Y=$(touch ran)",
+        "touch ran",
+        "echo a > ran",
+        "touch ran || exit 1",
+        "cd ran",
+        "set -u; [[ -n ${Y:-} && $Y == 1 ]]",
+    ],
+)
 def test_what_has_no_bearing_on_the_flags_is_stepped_over_in_silence(line, profile):
     reader = read_profiles([profile(f'X=0\n{line}\nexport XLA_FLAGS="--a=$X"\n')], START)
     assert reader.variables.environment["XLA_FLAGS"] == "--a=0" and not reader.unknowns

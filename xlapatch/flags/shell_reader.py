@@ -89,6 +89,8 @@ class ProfileReader(WordExpander):
 
     def _statement(self, node: Node) -> bool | None:
         match node.type:
+            case "test_command" if re.search(r"\s(&&|\|\|)\s", self._script.written(node)):
+                return None  # bash may expand only the first of these tests.
             case kind if kind in (*SIMPLE_COMMANDS, "test_command"):
                 return self._command(node)
             case "redirected_statement":
