@@ -216,7 +216,7 @@ def _show_target(report: SuiteReport, state: str) -> None:
     _environment("Tested", run.environment)
     if report.baseline:
         _environment("Baseline", report.baseline.environment)
-    _grouped("Known differences", [(why, one) for one in run.cases for why in one.differences])
+    _grouped("Known differences", [(why, case) for case in run.cases for why in case.differences])
     skipped = [case for case in run.having(Outcome.SKIPPED) if not case.probe]
     _grouped("Skipped", [(case.message, case) for case in skipped if not case.broken_by])
     _grouped(

@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from xlapatch.errors import BadInput
@@ -29,7 +29,9 @@ _SHELL_CELL = re.compile(r"\s*%%(bash|sh|script|writefile)")
 
 def flags_in_python(text: str, shown: str) -> list[WrittenFlags]:
     """Raises BadInput if the text is not Python."""
-    return _PythonReader().read(text, shown)
+    reader = _PythonReader()
+    reader.read(text, shown)
+    return reader.found
 
 
 def flags_in_starlark(text: str, shown: str) -> list[WrittenFlags]:
@@ -44,17 +46,17 @@ def flags_in_notebook(text: str, shown: str) -> list[WrittenFlags]:
         sources = {number: "".join(cell["source"]) for number, cell in cells if cell["cell_type"] == "code"}
     except (ValueError, LookupError, TypeError, RecursionError):
         raise BadInput("it cannot be parsed as a notebook", "", shown) from None
-    reader, found = _PythonReader(), []
+    reader = _PythonReader()
     for number, source in sources.items():
         cell = f"{shown}:cell {number}"
         try:
             if not _SHELL_CELL.match(source):
-                found += reader.read(_without_magics(source), cell)
+                reader.read(_without_magics(source), cell)
                 continue
         except BadInput:
             pass
-        found += flags_in_text(source, cell)
-    return found
+        reader.found += flags_in_text(source, cell)
+    return reader.found
 
 
 def _without_magics(source: str) -> str:
@@ -90,77 +92,78 @@ class _PythonReader:
     """
 
     def __init__(self) -> None:
+        self.found: list[WrittenFlags] = []
         self._source = SourceLines("", "")
         self._values: dict[str, _Value] = {}
         self._depth = 0  # How many branches enclose the current statement.
         self._leaves_a_space = False  # Whether the file has ended a value of XLA_FLAGS with a space, to add to it.
 
-    def read(self, text: str, shown: str) -> list[WrittenFlags]:
+    def read(self, text: str, shown: str) -> None:
         self._source = SourceLines(text, shown)
         try:
             with warnings.catch_warnings(action="ignore"):
-                return list(self._visit(ast.parse(text)))
+                self._visit(ast.parse(text))
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise BadInput("it cannot be parsed as Python", "", f"{shown}:{getattr(error, 'lineno', 0) or 1}") from None
 
-    def _visit_all(self, nodes: Iterable[ast.AST], name: str = "") -> Iterator[WrittenFlags]:
+    def _visit_all(self, nodes: Iterable[ast.AST], name: str = "") -> None:
         for node in nodes:
-            yield from self._visit(node, name)
+            self._visit(node, name)
 
-    def _visit(self, node: ast.AST, name: str = "") -> Iterator[WrittenFlags]:
+    def _visit(self, node: ast.AST, name: str = "") -> None:
         """Find the flags below `node`, whose value goes to the variable, key or argument called `name`."""
         match node:
             case ast.Expr(ast.Constant()) | ast.Call(ast.Attribute(_, "add_argument")):
                 pass  # A docstring, or an option of the program's own.
             case ast.stmt():
-                yield from self._statement(node)
+                self._statement(node)
             case ast.Call(ast.Attribute(_, method), [ast.Constant(str(key)), value]) if method in _SETTERS:
-                yield from self._visit(value, key)
+                self._visit(value, key)
             case ast.keyword(argument, value):
-                yield from self._visit(value, argument or name)
+                self._visit(value, argument or name)
             case ast.Dict(keys, values):
                 for given, value in zip(keys, values, strict=True):
-                    yield from self._visit(value, str(given.value) if isinstance(given, ast.Constant) else name)
+                    self._visit(value, str(given.value) if isinstance(given, ast.Constant) else name)
             case ast.BinOp(left, ast.Add(), right) if name == VARIABLE and _reads_own_value(left):
-                yield from self._append(name, left, right)
+                self._append(name, left, right)
             case ast.IfExp(_, one, other):
-                yield from self._visit_all((one, other), name)
+                self._visit_all((one, other), name)
             case _:
-                yield from self._visit_value(node, name)
+                self._visit_value(node, name)
 
-    def _statement(self, node: ast.stmt) -> Iterator[WrittenFlags]:
+    def _statement(self, node: ast.stmt) -> None:
         match node:
             case ast.Assign([target, *_], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 assigned = _Value(self._text(value), getattr(value, "elts", ()))
-                yield from self._visit(value, _name_of(target))
+                self._visit(value, _name_of(target))
                 self._forget(_key_of(target))
                 self._values[_key_of(target)] = assigned
             case ast.AugAssign(target, ast.Add(), value):
-                yield from self._append(_name_of(target), target, value)
+                self._append(_name_of(target), target, value)
                 # Only the end is kept, for the next addition: the flags before it have been found already.
                 self._values[_key_of(target)] = _Value(SPACED + self._text(value))
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 outer, self._values = self._values, dict(self._values)
-                yield from self._visit_all(ast.iter_child_nodes(node))
+                self._visit_all(ast.iter_child_nodes(node))
                 self._values = outer
             case ast.If(test=head) | ast.While(test=head) | ast.For(iter=head):
-                yield from self._visit(head)
-                yield from self._branches(node.body, node.orelse)
+                self._visit(head)
+                self._branches(node.body, node.orelse)
             case ast.Match(_, cases):
-                yield from self._branches(*(case.body for case in cases), [])
+                self._branches(*(case.body for case in cases), [])
             case ast.Try(body, handlers, orelse, finalbody):
-                yield from self._branches(body + orelse, *(handler.body for handler in handlers))
-                yield from self._visit_all(finalbody)
+                self._branches(body + orelse, *(handler.body for handler in handlers))
+                self._visit_all(finalbody)
             case _:
-                yield from self._visit_all(ast.iter_child_nodes(node))
+                self._visit_all(ast.iter_child_nodes(node))
 
-    def _branches(self, *branches: list[ast.stmt]) -> Iterator[WrittenFlags]:
+    def _branches(self, *branches: list[ast.stmt]) -> None:
         """Follow blocks of which one runs, and merge what those that carry on below have assigned."""
         before, outcomes = self._values, []
         self._depth += 1
         for branch in branches:
             self._values = dict(before)
-            yield from self._visit_all(branch)
+            self._visit_all(branch)
             if not any(isinstance(statement, ast.Return | ast.Raise | ast.Continue) for statement in branch):
                 outcomes.append(self._values)
         self._depth -= 1
@@ -175,7 +178,7 @@ class _PythonReader:
         for known in (key, f"{key}['{VARIABLE}']"):
             self._values.pop(known, None)
 
-    def _visit_value(self, node: ast.AST, name: str) -> Iterator[WrittenFlags]:
+    def _visit_value(self, node: ast.AST, name: str) -> None:
         if isinstance(node, ast.arg):
             self._forget(node.arg)
         # A variable's flags are found where it is set, and again only where it turns out to go to XLA.
@@ -183,19 +186,19 @@ class _PythonReader:
             value = self._text(node)
             self._leaves_a_space |= name == VARIABLE and value.text[-1:] in ("", " ")
             if value.text.strip(UNKNOWN):
-                yield from flags_in_value(name, value, self._source.place(node.lineno))
+                self.found += flags_in_value(name, value, self._source.place(node.lineno))
         if not isinstance(node, ast.Constant | ast.JoinedStr):
-            yield from self._visit_all(ast.iter_child_nodes(node), "" if name == VARIABLE else name)
+            self._visit_all(ast.iter_child_nodes(node), "" if name == VARIABLE else name)
 
-    def _append(self, name: str, target: ast.expr, node: ast.expr) -> Iterator[WrittenFlags]:
+    def _append(self, name: str, target: ast.expr, node: ast.expr) -> None:
         more, earlier = self._text(node), self._earlier(target)
         if name == VARIABLE:
-            yield appended(earlier, more, self._source.place(node.lineno))
+            self.found.append(appended(earlier, more, self._source.place(node.lineno)))
             self._leaves_a_space |= more.text.endswith(" ")
             name = ""
         elif earlier and earlier.text and more.text.startswith("-") and not earlier.text.endswith(UNKNOWN):
-            yield from flags_in_value(name, appended(earlier, more, "").value, "")
-        yield from self._visit(node, name)
+            self.found += flags_in_value(name, appended(earlier, more, "").value, "")
+        self._visit(node, name)
 
     def _earlier(self, target: ast.expr) -> WrittenText | None:
         """Return the text that an addition to `target` follows, if the file tells."""

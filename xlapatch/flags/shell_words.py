@@ -253,7 +253,7 @@ class WordExpander(abc.ABC):
         return why
 
     def _braced(self, name: str, sign: str, cursor: Cursor, quoted: bool) -> WrittenText:
-        """Expand `${name}` or one of its kin. The cursor is after the sign, which is such as `:-` or `##`."""
+        """Expand `${name}` or one of its kin. The cursor is just past the sign, such as `:-` or `##`."""
         where = cursor.where
         value = self._value_of(name, where)
         is_missing = not value or (":" in sign and not value.text)
