@@ -205,15 +205,16 @@ class _Trials:
 
     def _run_command(self, trial: Trial, log: Path, environment: dict[str, str]) -> Trial:
         """Judge a trial as `git bisect run` does, except that a crash is a failure like any other."""
-        command = self._command or [*processes.XLAPATCH, "test", "--target", suite_targets(str(self.options.quick))]
+        quick = self.options.quick
+        command = self._command or [*processes.XLAPATCH, "test", "--target", suite_targets(quick or "cpu")]
         environment.pop(remote.TOKEN, None)  # The command runs upstream's code, and the checkout is complete.
         step = run_step(command, log, environment, cwd=self._work.xla)
         code = step.code
         assert code is not None
         if not self._command or os.path.basename(command[0]) == "xlapatch":
-            if code == Internal.exit_code or (self.options.quick and code == BadInput.exit_code):
+            if code == Internal.exit_code or (quick and code == BadInput.exit_code):
                 raise Unavailable(f"xlapatch could not run the command: {step.tail}", _GO_ON, str(log))
-            if self.options.quick and code == Unavailable.exit_code:
+            if quick and code == Unavailable.exit_code:
                 return replace(trial, why="the command could not run on the quick build")
         if code in (126, 127):
             raise Unavailable(f"the command exited with status {code}", _GO_ON, str(log))
@@ -395,11 +396,11 @@ def first_bad(count: int, test: Callable[[int, int], bool | range]) -> tuple[int
     positions around it that cannot be tested.
     """
     good, bad, skipped = 0, count, set[int]()
-    while untested := [position for position in range(good + 1, bad) if position not in skipped]:
+    while untested := set(range(good + 1, bad)) - skipped:
         # Take the middle of the longest stretch, since commits that cannot be tested come in runs.
-        stretches = groupby(enumerate(untested), lambda pair: pair[1] - pair[0])
-        longest = max((list(stretch) for _, stretch in stretches), key=len)
-        _, position = longest[len(longest) // 2]
+        runs = groupby(range(good + 1, bad), lambda position: position in untested)
+        longest = max((list(run) for is_untested, run in runs if is_untested), key=len)
+        position = longest[len(longest) // 2]
         answer = test(position, len(untested))
         if isinstance(answer, range):
             skipped.update((position, *answer))
