@@ -21,7 +21,7 @@ from xlapatch.carry.history import Delta, FileHistories
 from xlapatch.carry.regions import are_items
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import RebuiltPatch
-from xlapatch.diffs.lines import edits_meeting, key_of, line_edits, lines_of, texts_of
+from xlapatch.diffs.lines import edits_meeting, key_of, line_edits, texts_of
 from xlapatch.diffs.mail import origin_of
 from xlapatch.repo.objects import Commit, MissingObject
 from xlapatch.source.outline import Scope, scope_of
@@ -129,23 +129,23 @@ class _Hunk:
 
     def _find_in(self, version: bytes, anywhere: bool) -> tuple[Features, Features, Features]:
         """Give the features that a version removed and added in this place, and ours that it added elsewhere."""
-        old, new, scope = lines_of(self.old), lines_of(version), self.scope
-        edits = line_edits(self.old, version)
+        edits, scope = line_edits(self.old, version), self.scope
         if scope and not anywhere:
             edits = edits_meeting(edits, min(self.start, scope.start), max(self.end, scope.end))
         telling = sorted(self.novel_words or self.gained_words, key=lambda word: (-len(word), word))[:4]
         removed_here: list[bytes] = []
         added_here: list[bytes] = []
         elsewhere: Features = Counter()
-        for start, end, new_start, new_end in edits:
-            is_near = scope and start < scope.end and end > scope.start
-            if start <= self.end and end >= self.start:
-                removed_here += old[start:end]
-                added_here += new[new_start:new_end]
+        for edit in edits:
+            removed, added = edit.removed_from(self.old), edit.added_in(version)
+            is_near = scope and edit.start < scope.end and edit.end > scope.start
+            if edit.start <= self.end and edit.end >= self.start:
+                removed_here += removed
+                added_here += added
             elif self.gained and (is_near or anywhere or not scope):
-                added = b"".join(new[new_start:new_end])
-                if any(word in added for word in telling) or (is_near and not self.novel_words):
-                    elsewhere.update(_surplus(self.gained, self._features([added]), self._features(old[start:end])))
+                text = b"".join(added)
+                if any(word in text for word in telling) or (is_near and not self.novel_words):
+                    elsewhere.update(_surplus(self.gained, self._features(added), self._features(removed)))
         return self._features(removed_here), self._features(added_here), elsewhere
 
     def share_in(self, version: bytes, anywhere: bool) -> HunkShare:

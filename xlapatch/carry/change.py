@@ -93,7 +93,8 @@ class _ChangeMerger:
         if renames and not present:
             path, present = file.new_path, self._tree.get(file.new_path)
         if not present:
-            if renames or old.mode != new.mode or not (old.mergeable and new.mergeable and self._relocate(file, None)):
+            only_edits_text = not renames and old.mode == new.mode and old.mergeable and new.mergeable
+            if not (only_edits_text and self._relocate(file, None, line_edits(old.data, new.data))):
                 self._conflict(file.new_path, "upstream deleted this file", old, new, None)
             return
 
@@ -112,7 +113,8 @@ class _ChangeMerger:
             elif present.mode != old.mode:
                 self._conflict(path, "upstream changed this file's type", old, new, present)
                 return
-            self._tree.write({path: replace(present, mode=new.mode)})
+            present = replace(present, mode=new.mode)
+            self._tree.write({path: present})
         if old.data != new.data:
             self._merge(file, path, old, new, present)
 
@@ -123,37 +125,32 @@ class _ChangeMerger:
         self._tree.write({path: None, file.new_path: present})
 
     def _merge(self, file: FileChange, path: str, old: File, new: File, present: File) -> None:
-        mode = (self._tree.get(path) or present).mode
         if present.data == new.data:
             self._already_there(path)
         elif present.data == old.data and (present.mergeable or not old.mergeable):
-            self._tree.write({path: File(new.data, mode)})
+            self._tree.write({path: replace(present, data=new.data)})
         elif not (old.mergeable and new.mergeable and present.mergeable):
             self._conflict(path, "upstream changed this binary file or link too", old, new, present)
         elif not (merged := merge(path, old.data, new.data, present.data)).conflicts:
-            self._tree.write({path: File(merged.data, mode)})
+            self._tree.write({path: replace(present, data=merged.data)})
             self._notes += merged.notes
-        elif not self._relocate(file, path):
+        elif not self._relocate(file, path, merged.unmerged):
             self._conflicts += merged.conflicts
-            self._marked[path] = File(merged.data, mode)
+            self._marked[path] = replace(present, data=merged.data)
 
-    def _relocate(self, file: FileChange, path: str | None) -> bool:
-        """Merge each function whose edits conflict wherever it now is. Change nothing unless all find their place.
+    def _relocate(self, file: FileChange, path: str | None, unmerged: Sequence[Edit]) -> bool:
+        """Merge each function with an `unmerged` edit wherever it now is. Change nothing unless all find their place.
 
         `path` is where the file is in the target, if anywhere.
         """
         old, new = texts_of(file)
-        edits = unmerged = line_edits(old, new)
-        present = self._tree.get(path) if path else None
-        if path and present:
-            unmerged = merge(path, old, new, present.data).unmerged
         functions = _functions_of(old, new, tuple(unmerged))
         if functions is None:
             return False
 
-        trial, notes = Overlay(self._tree), list[Note]()
+        trial, notes, edits = Overlay(self._tree), list[Note](), line_edits(old, new)
         others = sorted(set(edits).difference(*(_edits_inside(edits, function) for function in functions)))
-        if path and present and others:
+        if path and others and (present := trial.get(path)):
             merged = merge(path, old, keep_edits(old, new, others), present.data)
             if merged.conflicts:
                 return False

@@ -268,35 +268,29 @@ def _compatible(part: Region, base: _Tokens, ours: _Tokens, theirs: _Tokens) -> 
 def _with_gaps(whole: Region, base: _Tokens, ours: _Tokens, theirs: _Tokens) -> bytes:
     """Write out the merged tokens, each with the white space before it."""
     out: list[bytes] = []
-    at_base = at_ours = at_theirs = 0
-    after_our_tokens = False
+    done = our_shift = their_shift = 0
+    our_end = None
 
-    def gap() -> bytes:
+    def gap(index: int) -> bytes:
         # Our own gap ends our tokens, for they may end in a comment. Elsewhere upstream's layout wins unless we set it.
-        if after_our_tokens or ours.gaps[at_ours] != base.gaps[at_base]:
-            return ours.gaps[at_ours]
-        return theirs.gaps[at_theirs]
+        own = ours.gaps[index + our_shift]
+        if index == our_end or own != base.gaps[index]:
+            return own
+        return theirs.gaps[index + their_shift]
 
-    def copy_common(end: int) -> None:
-        nonlocal at_base, at_ours, at_theirs, after_our_tokens
-        for token in base.items[at_base:end]:
-            out.append(gap() + token)
-            at_base += 1
-            at_ours += 1
-            at_theirs += 1
-            after_our_tokens = False
+    def common(end: int) -> Iterator[bytes]:
+        return (gap(index) + base.items[index] for index in range(done, end))
 
     for part in whole.split(touching=False):
-        copy_common(part.start)
+        out += common(part.start)
         our_tokens, their_tokens = part.texts
-        side, first, chosen = ours, at_ours, our_tokens
+        side, shift, chosen = ours, our_shift, our_tokens
         if part.theirs.edits:
-            side, first, chosen = theirs, at_theirs, their_tokens
-        for index, token in enumerate(chosen):
-            out += side.gaps[first + index] if index else gap(), token
-        at_base = part.end
-        at_ours += len(our_tokens)
-        at_theirs += len(their_tokens)
-        after_our_tokens = side is ours and bool(chosen)
-    copy_common(len(base.items))
-    return b"".join(out) + gap()
+            side, shift, chosen = theirs, their_shift, their_tokens
+        for index, token in enumerate(chosen, part.start):
+            out += gap(index) if index == part.start else side.gaps[index + shift], token
+        done = part.end
+        our_shift += len(our_tokens) - len(part.old)
+        their_shift += len(their_tokens) - len(part.old)
+        our_end = done if side is ours and chosen else None
+    return b"".join((*out, *common(whole.end), gap(whole.end)))

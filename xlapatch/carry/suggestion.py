@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import replace
 
-from xlapatch.carry.candidates import Candidate, Presence, Search, is_revert
+from xlapatch.carry.candidates import Candidate, Search, is_revert
 from xlapatch.carry.change import carry_change
 from xlapatch.carry.proof import State
 from xlapatch.carry.target import TargetTree
@@ -51,23 +51,23 @@ def judge(written: RebuiltPatch, target_tree: TargetTree, later: Sequence[Rebuil
         candidates = search.candidates()
         taker = _taker(search, candidates)
         best = taker or next((candidate for candidate in candidates if candidate.gain > 0), None)
-    is_plain = not best and not _has_some(result := carry_change(change, target_tree))
-    if is_plain and result.verdict.safe:
+    has_no_sign = not best and not _has_some(result := carry_change(change, target_tree))
+    if has_no_sign and result.verdict.safe:
         return CarriedPatch.of(written, result)
 
-    was_taken = bool(taker and taker.after.whole)
-    proof = PatchProof(change, target_tree, amendments_of(change, later), was_taken=was_taken)
-    if (proof.amendments or not is_plain) and proof.is_whole:
+    # Even with no sign of the patch as written, upstream may have it as a later patch amends it.
+    proof = PatchProof(change, target_tree, amendments_of(change, later), was_taken=bool(taker and taker.after.whole))
+    if (proof.amendments or not has_no_sign) and proof.is_whole:
         return CarriedPatch.of(written, MergeResult(), _taken_by(best, "the upstream source has every edit of it"))
-    if is_plain:
+    if has_no_sign:
         return CarriedPatch.of(written, result)
+
     result = proof.rest()
     carried = CarriedPatch.of(written, result)
     if not search or not best:
         return carried
-
     if taker:
-        return _after_taking(carried, search, taker, proof, search.presence_in(target_tree))
+        return _after_taking(carried, search, taker, proof)
     if _has_some(result):
         return replace(carried, taken_by=_taken_by(best))
     if _resembles(best) and search.presence_in(target_tree).share >= _RESEMBLES * best.after.share:
@@ -111,11 +111,9 @@ def _took(candidate: Candidate) -> bool:
     return after.weight >= _LARGE and after.share >= least_share and candidate.gain >= _RESEMBLES
 
 
-def _after_taking(
-    carried: CarriedPatch, search: Search, taker: Candidate, proof: PatchProof, now: Presence
-) -> CarriedPatch:
+def _after_taking(carried: CarriedPatch, search: Search, taker: Candidate, proof: PatchProof) -> CarriedPatch:
     """Judge a patch that a commit seems to have taken, although the target is not proven to have it."""
-    result, taken_by = carried.attempt, _taken_by(taker)
+    result, taken_by, now = carried.attempt, _taken_by(taker), search.presence_in(proof.target_tree)
     is_large = now.weight >= _LARGE
     has_faded = now.share < taker.before.share + taker.gain * (0.5 if is_large else 0.75)
     undone = None

@@ -259,7 +259,7 @@ def write_sample(folder: Path) -> Path:
         drafts.append(Draft(f"{step.title}\n", _make(step, texts), _FIRST_DAY + week * _WEEK))
     repo = worktree.create_repository(folder / "xla", "main")
     base, *_, tip = write_commits(repo, None, drafts)
-    worktree.set_ref(repo, "refs/heads/main", tip)
+    worktree.swap_ref(repo, "refs/heads/main", None, tip)
     worktree.check_out(repo, base)
 
     fork = folder / "fork"

@@ -179,14 +179,10 @@ def set_index(repo: Repo, entries: str) -> None:
     repo.git.ask("update-index", "-q", "--refresh")
 
 
-def set_ref(repo: Repo, ref: str, commit: str | None, *expected: str) -> None:
-    change = (ref, commit) if commit else ("-d", ref)
-    repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", *change, *expected)
-
-
 def swap_ref(repo: Repo, ref: str, old: str | None, new: str | None) -> None:
     """Move, make or delete `ref`, and fail unless it is at `old`. None stands for no ref."""
-    set_ref(repo, ref, new, old or "")
+    change = (ref, new) if new else ("-d", ref)
+    repo.git.run("update-ref", "--no-deref", "-m", "xlapatch", *change, old or "")
 
 
 def attach_head(repo: Repo, ref: str) -> None:
