@@ -32,6 +32,16 @@ def drop_and_undo(world, project):
     assert without_backups(project) == before
 
 
+def test_a_file_that_is_rewritten_keeps_its_executable_bit(world):
+    files = (world.manifest, world.file_of("near"))
+    before = [path.read_bytes() for path in files]
+    for path in files:
+        path.chmod(0o755)
+    world.run("drop", "one")
+    for path, data in zip(files, before, strict=True):
+        assert path.read_bytes() != data and path.stat().st_mode & 0o777 == 0o755
+
+
 def test_a_backup_restores_the_manifest_under_its_own_name_and_the_rule(world):
     write(world.fork, {"patches/series": "one.patch\nnear.patch\n"})
     write(world.fork, {"manifest.yaml": ("xla:\n", "xla:\n  rule: patches/series\n")})

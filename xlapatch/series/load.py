@@ -18,11 +18,11 @@ from xlapatch.manifest.schema import Manifest
 from xlapatch.manifest.selection import Selection, select
 from xlapatch.repo.objects import Repo
 from xlapatch.series.jax_patches import JaxPatches
-from xlapatch.system.folder import locked
+from xlapatch.system.folder import locked, read_file
 from xlapatch.system.memo import hash_of
 from xlapatch.system.remarks import tell
 from xlapatch.system.transaction import Transaction
-from xlapatch.system.trees import File
+from xlapatch.system.trees import REGULAR, File
 
 
 @dataclass(frozen=True)
@@ -100,10 +100,15 @@ def settle(folder: Path, *, read_only: bool = False) -> None:
 
 
 def writes_in(manifest: Manifest, files: Mapping[Path, bytes]) -> dict[str, File | None]:
-    """The writes, from the manifest's folder, of those `files` that change. A symbolic link stays one."""
-    root = manifest.folder.resolve()
-    changed = ((path, data) for path, data in files.items() if not path.is_file() or path.read_bytes() != data)
-    return {os.path.relpath(path.resolve(), root): File(data) for path, data in changed}
+    """The writes, from the manifest's folder, of those `files` that change. Modes and symbolic links are kept."""
+    writes: dict[str, File | None] = {}
+    for path, data in files.items():
+        old = read_file(path.resolve())
+        if not old or old.data != data:
+            writes[os.path.relpath(path.resolve(), manifest.folder.resolve())] = File(
+                data, old.mode if old else REGULAR
+            )
+    return writes
 
 
 def load_series(path: Path, selection: Selection = Selection()) -> Series:  # noqa: B008  (frozen)
