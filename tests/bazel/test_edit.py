@@ -152,6 +152,23 @@ def test_a_registrys_description_gets_the_checksum_of_each_patch():
     assert rules.files == {"m/source.json": described(NEW, DIGEST, {"b": spell(DIGEST, "integrity")})}
 
 
+@pytest.mark.parametrize(("indent", "end"), [(None, "\n"), (2, "\r\n"), ("\t", "\n")])
+def test_a_registrys_first_patch_brings_the_strip_level_in_the_files_own_layout(indent, end):
+    def saved(**named):
+        return (json.dumps({"url": f"h://x/archive/{OLD}.zip", **named}, indent=indent) + "\n").replace("\n", end)
+
+    rules = editor({"m/source.json": saved(), "m/patches/a": "new"}, "m/source.json")
+    assert rules.set_patches(["m/patches/a"], 1)
+    assert rules.read("m/source.json").decode() == saved(patches={"a": spell(DIGEST, "integrity")}, patch_strip=1)
+
+
+def test_a_rule_with_a_line_for_each_argument_gets_one_for_its_first_patch_too():
+    rules = editor({"WORKSPACE": f'f(\n    name = "xla",\n    # Why.\n    {ARCHIVE}  # Here.\n)\n', "p/BUILD": ""})
+    assert rules.set_patches(["p/a"], 1)
+    added = '    patches = [\n        "//p:a",\n    ],\n    patch_args = ["-p1"],\n'
+    assert rules.read("WORKSPACE").decode().endswith(f"    # Why.\n    {ARCHIVE},  # Here.\n{added})\n")
+
+
 def test_a_checksum_is_read_as_people_paste_it():
     for text in (DIGEST.hex().upper(), f"{DIGEST.hex()}  -\n", spell(DIGEST, "integrity")):
         assert parse_checksum(text) == DIGEST
