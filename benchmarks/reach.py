@@ -3,7 +3,7 @@
 python benchmarks/reach.py --xla ../xla --seed 1
 
 The checkout must be clean, and at a commit that has a wheel. The changes are drawn from the commits around that one
-which edit C++ that the wheel holds and still apply to it: a later commit as it is, and an earlier one reverted.
+which edit C++ that the plugin runs and still apply to it: a later commit as it is, and an earlier one reverted.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from harness import run
 
 from xlapatch.builds.quick.libraries import Libraries
 from xlapatch.builds.quick.reach import is_test
+from xlapatch.builds.quick.triage import IN_JAXLIB
 from xlapatch.builds.toolchain import wheel
 from xlapatch.system.processes import XLAPATCH
 
@@ -81,7 +82,7 @@ def _draw(args: argparse.Namespace, xla: Path, patch: Path) -> Iterator[str]:
             ends.reverse()
         paths = run(["git", "diff", "--name-only", "--no-renames", *ends], xla).stdout.split()
         code = [Path(path) for path in paths if path.endswith((".cc", ".h")) and not is_test(path)]
-        if any(path.with_suffix(".cc").name in held for path in code):
+        if any(path.with_suffix(".cc").name in held and not str(path).startswith(IN_JAXLIB) for path in code):
             run(["git", "diff", "--binary", f"--output={patch}", *ends], xla)
             if run(["git", "apply", "--check", patch], xla, allow=(0, 1)).returncode == 0:
                 yield commit

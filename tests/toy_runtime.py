@@ -102,6 +102,9 @@ CASES = {
     "state": "static int count;\nvoid Bump() { ++count; }\nint state() { return count + 0; }\n",
     "caught": "int caught() { try { throw 7; } catch (int) { return 1; } }\n",
     "set_up": '#include <cstdlib>\nstatic int value = std::atoi("1");\nint set_up() { return value; }\n',
+    "computed": "int Double(int);\nstatic int two = Double(1);\nint computed() { return two - 1; }\n",
+    "counted": "int Count(int);\nstatic int one = Count(1);\nint counted() { return one + 0; }\n",
+    "passed_on": "int PassOn(int);\nstatic int one = PassOn(1);\nint passed_on() { return one + 0; }\n",
     "beside_registration": _REGISTRY + "static bool done = Register([] { return 100; });\n"
     "int beside_registration() { return 1; }\n",
     "registered": _REGISTRY + "static int Made() { return 10; }\nstatic bool done = Register(Made);\n"
@@ -167,7 +170,9 @@ COMPILED = {
     SHARED: '#include "xla/service/gpu/shared.h"\nint shared() { return 1; }\n',
     "xla/service/cpu/compiler.cc": '#include "xla/service/gpu/shared.h"\nint Compile() { return shared(); }\n',
     "xla/registry.cc": _REGISTRY + "static int total;\nbool Register(int (*make)()) { return total += make(); }\n"
-    "int Total() { return total; }\n",
+    "int Total() { return total; }\nint Double(int n) { return 2 * n; }\n"
+    "__attribute__((noinline)) int Count(int n) { static int count; return count += n; }\n"
+    "int PassOn(int n) { return Count(n); }\n",
 }
 FILES = {
     **COMPILED,
@@ -191,7 +196,8 @@ FILES = {
     "README.md": "A toy.\n",
 }
 _NAMES = [*CASES, "emitter", "shared"]
-_DRIVER = "".join(_CALLS.get(it, f'int {it}();\nextern "C" int toy_{it}() {{ return {it}(); }}\n') for it in _NAMES)
+_CALL = 'int NAME();\nextern "C" int toy_NAME() { return NAME(); }\n'
+_DRIVER = "".join(_CALLS.get(name, _CALL.replace("NAME", name)) for name in _NAMES)
 
 
 def make_wheel(folder, compiler):

@@ -70,7 +70,7 @@ def test_a_headers_includers_are_compiled_up_to_the_budget(world, plan):
     world.patch("grow", {"xla/box.h": ("value = 1", "value = 2")})
     includers = [path_of("maker"), path_of("reader"), "xla/tools/not_in_wheel.cc"]
     assert plan("--max-includers", "3")["sources"] == includers
-    assert "is included by 3 other files" in plan("--max-includers", "2", code=3)["errors"][0]["message"]
+    assert "reaches 3 other files" in plan("--max-includers", "2", code=3)["errors"][0]["message"]
     git(world.xla, "sparse-checkout", "set", "--no-cone", "/*", "!reader.cc")
     assert "reader.cc is outside the sparse checkout" in plan(code=3)["errors"][0]["message"]
 

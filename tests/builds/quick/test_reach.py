@@ -33,12 +33,14 @@ INCLUDE = '#include "xla/box.h"\n'
 FILES = {
     "xla/base.h": "struct Base {\n  virtual void Close();\n};\n",
     "xla/wrap.h": INCLUDE + "inline int Wrapped(Box box) { return Count(box); }\n",
+    "xla/other.h": INCLUDE + "struct Other {\n  virtual int Weigh();\n};\n",
     "xla/idle.cc": INCLUDE,
     "xla/sizes.cc": INCLUDE + "int a = Box(1).Size();\n",
-    "xla/wraps.cc": '#include "xla/wrap.h"\n',
+    "xla/wraps.cc": '#include "xla/wrap.h"\nint b = Wrapped(1) + Box(1).Twice();\n',
+    "xla/beside.cc": '#include "xla/wrap.h"\n#include "xla/other.h"\n',
     "xla/stranger.cc": "int Size();\n",
 }
-ALL = ["idle", "sizes", "wraps"]
+ALL = ["beside", "idle", "sizes", "wraps"]
 METHOD = "  int Half() const;\n"
 
 
@@ -52,7 +54,7 @@ METHOD = "  int Half() const;\n"
         ("return size_;", "return -size_;", ["sizes"]),
         (METHOD, METHOD + "  int Size();\n", ["sizes"]),
         ("Count(const Box& box)", "Count(Box box)", ["wraps"]),
-        (METHOD, "  long Half() const;\n", ALL),
+        (METHOD, "  long Half() const;\n", ["wraps"]),
         (METHOD, METHOD + "  virtual void Shut();\n", ALL),
         (METHOD, METHOD + "  void Close();\n", ALL),
         (METHOD, METHOD + "  Box(const Box& other);\n", ALL),
@@ -73,6 +75,26 @@ def test_only_a_change_of_plain_functions_spares_the_includers_that_cannot_name_
     write(tmp_path, {**FILES, "xla/box.h": changed})
     change = FileChange("xla/box.h", "xla/box.h", File(HEADER.encode()), File(changed.encode()))
     assert Reach(FolderTree(tmp_path)).affected_by(change) == [f"xla/{name}.cc" for name in compiled]
+
+
+@pytest.mark.parametrize(
+    "caller",
+    [
+        "struct Crate { Crate(Box box) { box.Size(); } };",
+        "struct Crate { int size = Box(1).Size(); };",
+        "struct Crate : Base { void Close() { Box(1).Size(); } };",
+        "struct Crate { virtual int Size() { return Box(1).Size(); } };",
+        "inline int Inner() { return Box(1).Size(); }\nstatic int size = Inner();",
+        "template <class T> struct Crate { int Get() { return T().Size(); } };\nextern template struct Crate<Box>;",
+        "#define SIZE(box) box.Size()",
+        "REGISTER(crate, &Box::Size);",
+    ],
+)
+def test_a_call_in_a_header_that_runs_without_being_named_reaches_all_its_includers(tmp_path, caller):
+    changed = HEADER.replace("return size_;", "return -size_;")
+    write(tmp_path, {**FILES, "xla/box.h": changed, "xla/other.h": f"{INCLUDE}{caller}\n"})
+    change = FileChange("xla/box.h", "xla/box.h", File(HEADER.encode()), File(changed.encode()))
+    assert Reach(FolderTree(tmp_path)).affected_by(change) == ["xla/beside.cc", "xla/sizes.cc"]
 
 
 @pytest.mark.parametrize(

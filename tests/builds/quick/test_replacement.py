@@ -14,6 +14,7 @@ SOUND = {
     "state": ("count + 0", "count + 1"),
     "caught": ONE,
     "set_up": ('"1"', '"2"'),
+    "computed": ("two - 1", "two"),
     "beside_registration": ("return 1;", "return 2;"),
     "lines": ("  a += 0;\n", "  a += 0;\n  a += 1;\n\n"),
     "string_ref": ("+ 1", "+ 2"),
@@ -30,6 +31,8 @@ UNSOUND = {
     "calls_absent": (("return 1;", "int Absent(); return Absent();"), "uses Absent, and the wheel does not have it"),
     "registered": (("return 10;", "return 20;"), "changes what its static initialisers run or set up"),
     "beside_registration": (("static bool done =", "// "), "changes what its static initialisers run or set up"),
+    "counted": (("+ 0", "+ 1"), "changes what its static initialisers run or set up"),
+    "passed_on": (("+ 0", "+ 1"), "changes what its static initialisers run or set up"),
     "llvm_value": (("{1}", "{2}"), "needs llvm_value replaced, which uses the layout of llvm::Layout"),
     "llvm_member": (
         ("return last;", "return last + 1;"),

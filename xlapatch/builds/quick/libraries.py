@@ -21,6 +21,8 @@ OF_THE_SYSTEM = re.compile(
 )
 """The symbols of the C and C++ libraries."""
 _NAMED = re.compile(r"<([\w$.]+)(?:@[^>]*)?>$", re.MULTILINE)
+_REACHES_OUT = re.compile(r"call|\*%|\*0x|%rip|%fs")
+"""What an instruction has if it calls, jumps through a pointer, or uses a global or thread-local variable."""
 _Row = tuple[int, int, bool, bool, int | None]
 
 
@@ -67,16 +69,23 @@ class Libraries:
 
     def used_by(self, function: str) -> list[str]:
         """List what the wheel's machine code for `function` calls or refers to, once for each time that it does."""
+        return _NAMED.findall(self._instructions(function))
 
+    def only_computes(self, function: str) -> bool:
+        """Return True if the wheel's machine code for `function` touches nothing but what its caller hands it."""
+        code = re.sub(rf"<{re.escape(function)}\+\w+>", "", self._instructions(function))
+        return bool(code) and "<" not in code and not _REACHES_OUT.search(code)
+
+    def _instructions(self, function: str) -> str:
         def disassemble(library: Path) -> str:
             extent = self._files[self._paths.index(library)].extent_of(function)
             if not extent:
                 return ""
             span = (f"--start-address={extent.start}", f"--stop-address={extent.stop}")
             code = processes.capture(["objdump", "--disassemble", "--no-show-raw-insn", *span, library]).text
-            return " ".join(_NAMED.findall(code))
+            return "".join(re.findall(r":\t(.*\n)", f"{code}\n"))
 
-        return [name for path in self._paths for name in cache.remembered(function, path, disassemble).split()]
+        return "".join(cache.remembered(f"code of {function}", path, disassemble) for path in self._paths)
 
     def index(self) -> sqlite3.Connection:
         """Open the index of the symbols. Making it takes ten seconds, once for each wheel."""

@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Collection, Iterable, Iterator
+from functools import cache, cached_property
 
 from xlapatch.builds.toolchain.llvm_layouts import without_arguments
 from xlapatch.source import tokens
@@ -21,6 +21,9 @@ _FUNCTION = re.compile(r"[^=(]*[\w*&]\s*[\s*&](?![A-Z_]+\b)(\w+)\s*\((?![*&])")
 _NOT_PLAIN = re.compile(r"\b(virtual|override|final|operator|explicit|friend|using|typedef)\b|[~#]")
 _CALLED_UNNAMED = re.compile(r"c?r?begin|c?r?end|data|size|empty|swap|get|Absl\w+|hash_value")
 """The language and the libraries call functions of these names on a file's behalf."""
+_VIRTUAL = re.compile(rb"virtual\b[^;{}(]*\b(\w+)\s*\(")
+_MOST_NAMES = 30
+"""A change that spreads to more functions than this is taken to reach every includer."""
 
 
 def is_test(path: str) -> bool:
@@ -31,6 +34,7 @@ class Reach:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._graph = IncludeGraph(tree)
+        self._included_by = cache(self._graph.included_by)
 
     def affected_by(self, header: FileChange) -> list[str]:
         """List the source files, but for tests, that may be compiled differently once `header` has changed.
@@ -40,8 +44,8 @@ class Reach:
         found = self._including([header.new_path])
         if header.old and header.new:
             names = _changed_functions(header.old.data, header.new.data)
-            if names is not None and not self._may_be_virtual(names, header.new_path):
-                found &= self._including(self._naming(names, header.new_path))
+            if names is not None and names.isdisjoint(self._virtual_methods(header.new_path)):
+                found &= self._including(self._calling(names, reached_from(found, self._included_by)))
         return sorted(path for path in found if path.endswith((*SOURCES, ".cu")) and not is_test(path))
 
     def serves_cpu(self, path: str) -> bool:
@@ -51,21 +55,39 @@ class Reach:
     def _including(self, paths: Iterable[str]) -> set[str]:
         return reached_from(paths, self._includers.__getitem__)
 
-    def _naming(self, names: set[str], header: str) -> Iterator[str]:
-        """Find the files that have one of `names`. In their own header, their own declarations do not count."""
-        for path in self._files:
-            text = self._graph.text(path)
-            if path == header:
-                others = (member for member in _members(text) if _function_name(member) not in names)
-                text = " ".join(others).encode()
-            if any(next(tokens.occurrences(text, name.encode()), None) is not None for name in names):
-                yield path
+    def _calling(self, names: set[str], paths: Collection[str]) -> set[str]:
+        """Find those of `paths` that may call one of `names`.
 
-    def _may_be_virtual(self, names: set[str], header: str) -> bool:
-        """A method overrides one of its base class's without having to say so."""
-        pattern = re.compile(rb"\bvirtual\b[^;{}(]*\b(%s)\s*\(" % "|".join(names).encode())
-        included = reached_from([header], self._graph.included_by)
-        return bool(names) and any(pattern.search(self._graph.text(path)) for path in included)
+        A plain function in a header is compiled only where it is called. So if it has one of the names, its own name is
+        looked for in turn, and the header's other includers are spared.
+        """
+        found = set()
+        while len(names) <= _MOST_NAMES:
+            callers = set()
+            for path in paths:
+                text = self._graph.text(path)
+                if path in found or not _has_any(text, names):
+                    continue
+                # A class that is instantiated in one place has all its methods compiled there, called or not.
+                if not path.endswith(HEADERS) or b"extern template" in text:
+                    found.add(path)
+                    continue
+                for member in _members(text):
+                    if _has_any(_without_own_name(member).encode("latin-1"), names):
+                        caller = _function_name(member)
+                        if not caller or caller in self._virtual_methods(path):
+                            found.add(path)
+                        else:
+                            callers.add(caller)
+            if callers <= names:
+                return found
+            names = names | callers
+        return set(paths)
+
+    def _virtual_methods(self, header: str) -> set[str]:
+        """Name those that `header` can see. A method overrides one of its base class's without having to say so."""
+        included = reached_from([header], self._included_by)
+        return {name.decode() for path in included for name in _VIRTUAL.findall(self._graph.text(path))}
 
     @cached_property
     def _files(self) -> list[str]:
@@ -84,7 +106,7 @@ class Reach:
             by_stem[_stem(path)].append(path)
 
         def used_by(stem: str) -> Iterator[str]:
-            return (_stem(header) for path in by_stem[stem] for header in self._graph.included_by(path))
+            return (_stem(header) for path in by_stem[stem] for header in self._included_by(path))
 
         own = (path for path in self._files if path.startswith(_CPU_FOLDERS))
         return reached_from((_stem(path) for path in own if not is_test(path) and "/tools/" not in path), used_by)
@@ -142,3 +164,14 @@ def _function_name(member: str) -> str | None:
     if not type_words:  # It is a constructor.
         return None
     return found[1]
+
+
+def _without_own_name(member: str) -> str:
+    """To declare a function is not to call it."""
+    if declared := _FUNCTION.match(without_arguments(member.partition("{")[0])):
+        return re.sub(rf"\b{declared[1]}\b", "", member, count=1)
+    return member
+
+
+def _has_any(text: bytes, names: set[str]) -> bool:
+    return any(next(tokens.occurrences(text, name.encode()), None) is not None for name in names)

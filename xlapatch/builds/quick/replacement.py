@@ -186,7 +186,7 @@ class Replacement:
             return False
         untouched = [new for new in self._object.initialisers if new not in self._replaced]
         overridden = (old for old in stock.initialisers if not any(_same(old, new) for new in untouched))
-        return any(_has_effects(stock, old) for old in overridden)
+        return any(_has_effects(stock, old, self._wheel) for old in overridden)
 
     def _llvm_uses(self) -> Iterator[tuple[Definition, str]]:
         """Find what depends on the layout of a class of LLVM's, with that class."""
@@ -221,7 +221,7 @@ def _same(stock: Definition, patched: Definition) -> bool:
     return not differences([(stock, patched)])
 
 
-def _has_effects(stock: ObjectFile, initialiser: Definition) -> bool:
+def _has_effects(stock: ObjectFile, initialiser: Definition, wheel: Libraries) -> bool:
     """Return True if it may do more than fill its file's private variables, as one that registers something does."""
     inside = reached_from(
         [initialiser], lambda user: (used for used in stock.used_by(user) if not _is_shared_state(used))
@@ -230,7 +230,7 @@ def _has_effects(stock: ObjectFile, initialiser: Definition) -> bool:
         if definition := stock.defined.get(name):
             if _is_shared_state(definition):
                 return True
-        elif not (OF_THE_SYSTEM.fullmatch(name) or _PLAIN_ABSEIL.fullmatch(name)):
+        elif not (OF_THE_SYSTEM.fullmatch(name) or _PLAIN_ABSEIL.fullmatch(name) or wheel.only_computes(name)):
             return True
     return False
 

@@ -20,7 +20,7 @@ GPU = re.compile(r"(^|[/_])(gpu|cuda|nccl|nvshmem|triton)[/_.]")
 _OTHER_DEVICE = re.compile(r"(^|[/_])(rocm|rccl|amdgpu|sycl|intel_gpu|tpu)[/_.]")
 _MAKES_OPTIONS = ("xla/debug_options_flags.", "xla/debug_options_parsers.", "xla/parse_flags_from_env.")
 """jaxlib reads XLA_FLAGS with its own copy of these, and hands the plugin the finished options."""
-_IN_JAXLIB = (
+IN_JAXLIB = (
     *_MAKES_OPTIONS,
     # JAX's bindings, and its side of the PJRT C API and of the FFI.
     *("xla/python/", "xla/tsl/python/", "xla/service/spmd/shardy/integrations/", "xla/ffi/api/"),
@@ -138,7 +138,7 @@ def _refusal(file: FileChange, macros: BazelMacros) -> str | None:
         return "is not C++, so what it does to a build cannot be followed"
     if path.startswith(_MAKES_OPTIONS):
         return f"is compiled into jaxlib itself, whose stock copy makes the options{_SWITCH}"
-    if path.startswith(_IN_JAXLIB):
+    if path.startswith(IN_JAXLIB):
         return "is compiled into jaxlib itself, which stays stock"
     if not file.new and path.endswith(SOURCES):
         return "is deleted or moved, and the wheel still runs its code"
@@ -159,7 +159,7 @@ def _add_includers(result: Triage, file: FileChange, reach: Reach, backend: str)
     header = file.new_path
     result.headers.append(header)
     includers = [path for path in reach.affected_by(file) if not _needless(path, backend, reach)]
-    includers = [path for path in includers if not path.startswith(_IN_JAXLIB)]
+    includers = [path for path in includers if not path.startswith(IN_JAXLIB)]
     if kernel := next((path for path in includers if path.endswith(DEVICE_CODE)), None):
         result.refused[header] = f"is included by {kernel}, and the wheel's CUDA code cannot be replaced"
     elif not includers:
@@ -178,5 +178,5 @@ def _keep_to_budget(result: Triage, changed: set[str], most: int) -> None:
             return
         ((header, count),) = Counter(header for causes in reasons for header in sorted(causes)).most_common(1)
         result.refused[header] = (
-            f"is included by {count:,} other files, so {total:,} would be compiled again, and --max-includers is {most}"
+            f"reaches {count:,} other files, so {total:,} would be compiled again, and --max-includers is {most}"
         )
