@@ -30,6 +30,15 @@ def test_check_and_the_quick_build_share_their_objects(world, quick, wheel):
     assert world.run("check", "--json", "--wheel", wheel, "--include", world.root / "headers").json["cached"]
 
 
+def test_one_precompiled_header_serves_a_file_in_work_and_outlasts_an_edit_of_its_new_header(world, quick, answers):
+    edit = [('"xla/registry.h"\n', '"xla/registry.h"\n#include "xla/new.h"\n'), ("return 1;", "return New();")]
+    write(world.xla, {path_of("beside_registration"): edit})
+    for value in (2, 3):
+        write(world.xla, {"xla/new.h": f"inline int New() {{ return {value}; }}\n"})
+        assert answers(quick("--json").json, "beside_registration") == {"beside_registration": value}
+    assert len(list((world.root / "cache").rglob("*.pch"))) == 1
+
+
 def test_a_wheel_whose_headers_differ_is_refused(world, quick):
     world.upstream("Grow it", {"xla/box.h": ("  int value", "  int first;\n  int value")})
     git(world.xla, "checkout", "-q", "--detach", "main")
@@ -86,7 +95,7 @@ def test_jaxs_patches_go_underneath_where_they_can_and_the_rest_are_listed(world
     world.run("apply", "--jax", world.root / "jax")
     report = quick("--json").json
     assert [patch["name"] for patch in report["patches"]] == ["jax:fits", "one"]
-    assert [it["patches"] for it in report["left_out"]] == [["jax:costly"], ["jax:llvm"], ["jax:local"]]
+    assert [entry["patches"] for entry in report["left_out"]] == [["jax:costly"], ["jax:llvm"], ["jax:local"]]
     assert "holds a llvm::Layout" in report["left_out"][0]["why"]
     found = answers(report, "helper", "plain", "inlined", "text")
     assert found == {"helper": 2, "plain": 2, "inlined": 1, "text": 1}

@@ -1,6 +1,9 @@
 """What a real compiler and loader make of each kind of edit. The toy wheel is optimised, so it has inlined much."""
 
+import pytest
 from toy_runtime import path_of
+
+from xlapatch.builds.toolchain.llvm_layouts import used_by_definition
 
 ONE = ("return 1;", "return 2;")
 SOUND = {
@@ -31,8 +34,6 @@ UNSOUND = {
     "calls_absent": (("return 1;", "int Absent(); return Absent();"), "uses Absent, and the wheel does not have it"),
     "registered": (("return 10;", "return 20;"), "changes what its static initialisers run or set up"),
     "beside_registration": (("static bool done =", "// "), "changes what its static initialisers run or set up"),
-    "counted": (("+ 0", "+ 1"), "changes what its static initialisers run or set up"),
-    "passed_on": (("+ 0", "+ 1"), "changes what its static initialisers run or set up"),
     "llvm_value": (("{1}", "{2}"), "needs llvm_value replaced, which uses the layout of llvm::Layout"),
     "llvm_member": (
         ("return last;", "return last + 1;"),
@@ -62,6 +63,26 @@ def test_what_would_stay_stock_or_crash_is_refused_with_its_patch_and_the_reason
         assert errors[case]["message"].startswith(path_of(case)) and reason in errors[case]["message"]
     assert errors["hidden"]["hint"] == "Pass --skip hidden, or make a full build, without --quick."
     assert not list((world.root / "cache").rglob("build.json"))
+
+
+def test_an_initialiser_is_not_run_again_if_what_it_calls_keeps_state_or_calls_on(world, quick):
+    world.patch("one", {path_of(case): ("+ 0", "+ 1") for case in ("counted", "passed_on")})
+    errors = quick("--json", code=3).json["errors"]
+    assert ["changes what its static initialisers run" in error["message"] for error in errors] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("argument", "held"),
+    [
+        ("N4llvm6LayoutE", "one of LLVM's classes"),
+        ("N4mlir11PassManagerE", "mlir::PassManager"),
+        ("N3xla4PairINS0_3gpu6HolderEEE", "xla::gpu::Holder"),
+        ("N4mlir11MLIRContextE", None),
+        ("N3xla3cpu6HolderE", None),
+    ],
+)
+def test_a_symbol_that_cannot_be_demangled_is_judged_by_the_names_in_it(argument, held):
+    assert used_by_definition(f"_Z4MakeI{argument}TnbLb1EEvv", ("mlir::PassManager", "xla::gpu::Holder")) == held
 
 
 def test_a_macro_that_leaves_no_trace_in_the_wheel_is_refused(world, quick):

@@ -19,6 +19,7 @@ from pathlib import Path
 from xlapatch.builds.toolchain import llvm_layouts
 from xlapatch.builds.toolchain.recipes import INCLUDE_FLAGS, ROOT, Recipe
 from xlapatch.builds.toolchain.views import View
+from xlapatch.source.includes import includes_in
 from xlapatch.source.languages import HEADERS, Language
 from xlapatch.source.tokens import without_comments
 from xlapatch.system import cache, processes
@@ -31,7 +32,8 @@ COMMON_HEADER = "xla/hlo/ir/hlo_module.h"
 _HEADER = re.compile(r"\.+ (.+)")
 _NOT_FOUND = re.compile(r"fatal error: (?:'([^']+)' file not found|(.+): No such file or directory)")
 _DEFINE_BEFORE_INCLUDE = re.compile(rb"^#\s*(define|undef)\b.*^#\s*include\b", re.MULTILINE | re.DOTALL)
-_LEADING_INCLUDES = re.compile(rb"(\s*#\s*include\b.*)+")
+_LEADING_INCLUDES = re.compile(rb"(\s*#\s*include\b(?!.*\.inc).*)+")
+"""An `.inc` file has no guard, so it must not be read twice."""
 GENERATED = (".pb.h", ".inc")
 Progress = Callable[[int, int, str], None]
 _BYTES_A_JOB = 2 * 2**30
@@ -205,7 +207,9 @@ class Compiler:
             return []
         preambles = []
         if again and (own := _LEADING_INCLUDES.match(text)):
-            preambles.append(own[0].strip())
+            # Without the new headers, it serves the stock file too, and outlasts an edit of one of them.
+            lines = [line for line in own[0].splitlines() if line.strip()]
+            preambles.append(b"\n".join(line for line in lines if set(includes_in(line)).isdisjoint(self._added)))
         if COMMON_HEADER in scan.read:
             preambles.append(b'#include "%s"' % COMMON_HEADER.encode())
         for preamble in preambles:

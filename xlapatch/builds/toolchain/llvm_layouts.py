@@ -47,7 +47,7 @@ def used_by_definition(signature: str, classes: tuple[str, ...]) -> str | None:
     """The class of LLVM's, or of `classes`, that the function with this demangled name may reach into."""
     signature = signature.replace(_ANONYMOUS, "")
     if signature.startswith("_Z"):  # c++filt is older than the compiler, and could not read it.
-        return "one of LLVM's classes" if "4llvm" in signature or "4mlir" in signature else None
+        return _spelled_in(signature, classes)
     if not _first_look(classes).search(signature):
         return None
     own = _mentioned(without_arguments(signature), classes, by_value=False)
@@ -61,6 +61,13 @@ def used_by_call(signature: str, classes: tuple[str, ...]) -> str | None:
     if name.startswith("llvm::") or member.lstrip("~") == owner.rpartition("::")[2]:
         return _mentioned(name, classes, by_value=False)
     return None
+
+
+def _spelled_in(symbol: str, classes: tuple[str, ...]) -> str | None:
+    """Find a class that a mangled name may mention. It spells each part of a name once, after that part's length."""
+    if "4llvm" in symbol:
+        return "one of LLVM's classes"
+    return next((name for name in classes if all(f"{len(part)}{part}" in symbol for part in name.split("::"))), None)
 
 
 @functools.cache
