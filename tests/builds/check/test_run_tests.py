@@ -194,7 +194,7 @@ def test_a_header_with_too_many_includers_is_refused_without_naming_an_option_th
     world.save()
     write(world.xla, {"xla/wide.h": ("= 1", "= 2")})
     (test,) = check(TEST, "--json", code=3).json["tests"]
-    assert test["why"].endswith("21 would be compiled again, and the limit for tests is 20")
+    assert "21 would be compiled again, and the limit is 20" in test["why"]
 
 
 def test_a_named_test_that_needs_a_device_or_cannot_be_linked_is_unchecked(world, check):

@@ -183,7 +183,6 @@ class _Runner:
             replaced = replacer.run(workspace.progress)
         except Unbuildable as refusal:
             path, why = min(refusal.reasons.items())
-            why = why.replace("--max-includers is", "the limit for tests is")  # Only `build` has that option.
             whose = ", ".join(touching(code.outcomes, path)) or "the series"
             raise Unavailable(f"{whose} cannot be linked in: {path} {why}") from None
         if isinstance(replaced, Failure):

@@ -178,5 +178,6 @@ def _keep_to_budget(result: Triage, changed: set[str], most: int) -> None:
             return
         ((header, count),) = Counter(header for causes in reasons for header in sorted(causes)).most_common(1)
         result.refused[header] = (
-            f"reaches {count:,} other files, so {total:,} would be compiled again, and --max-includers is {most}"
+            f"reaches {count:,} other files, so {total:,} would be compiled again, and the limit is {most}"
+            " (a quick build takes another with --max-includers)"
         )
