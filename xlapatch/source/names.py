@@ -183,6 +183,7 @@ class Source:
             return [Declaration(Kind.GENERATED, line=-1)]
         return found
 
+    @recalled
     def identities(self, name: bytes) -> Counter[Hashable]:
         """Count the declarations of one name, by what stays the same when one only moves within the file."""
         return Counter(declaration.identity for declaration in self.declarations(name))
