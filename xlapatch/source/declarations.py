@@ -11,7 +11,7 @@ from enum import Enum, auto
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from xlapatch.source.outline import line_numbers, scope_at
+from xlapatch.source.outline import line_at, scope_at
 from xlapatch.source.tokens import occurrences, split_arguments, words_of
 
 NOT_TYPES = frozenset(
@@ -137,7 +137,7 @@ class Code:
         return innermost[bisect_left(offsets, offset)]
 
     def line_at(self, offset: int) -> int:
-        return self.text.count(b"\n", 0, offset)
+        return line_at(self.text, offset)
 
     def statement_before(self, offset: int) -> bytes:
         text = self.text[max(offset - _LONGEST_STATEMENT, 0) : offset]
@@ -156,22 +156,17 @@ class Code:
             return False
         return not re.search(rb'\bnamespace\b|extern ""', self.statement_before(block))
 
-    def mentions(self, name: bytes) -> Iterator[tuple[int, int]]:
-        """Find the offset and the line of each mention."""
-        offsets = list(occurrences(self.text, name))
-        return zip(offsets, line_numbers(self.text, offsets), strict=True)
-
     def declarations(self, name: bytes) -> Iterator[Declaration]:
-        for offset, line in self.mentions(name):
-            yield from self._declarations_at(name, offset, line)
+        for offset in occurrences(self.text, name):
+            yield from self._declarations_at(name, offset)
 
-    def _declarations_at(self, name: bytes, offset: int, line: int) -> Iterator[Declaration]:
+    def _declarations_at(self, name: bytes, offset: int) -> Iterator[Declaration]:
         if not _MAY_FOLLOW.match(self.text, offset + len(name)) or self.text.endswith(_BEFORE_USE, 0, offset):
             return
         before = self.statement_before(offset)
         block = self.block_at(offset)
         keyword, owner = self.type_of(block)
-        plain = Declaration(Kind.VARIABLE, name, line, owner)
+        plain = Declaration(Kind.VARIABLE, name, self.line_at(offset), owner)
         if before.endswith(b"#define "):
             yield plain._replace(owner=b"")
         elif keyword.startswith(b"enum") and before.rstrip()[-1:] in b",":
@@ -223,10 +218,11 @@ class Code:
 
     def references(self, name: bytes, lines: set[int]) -> Iterator[Reference]:
         """Read the mentions of `name` on these lines that need a declaration somewhere else."""
-        for offset, line in self.mentions(name):
+        for offset in occurrences(self.text, name):
+            line = self.line_at(offset)
             if line not in lines:
                 continue
-            declaration = next(self._declarations_at(name, offset, line), None)
+            declaration = next(self._declarations_at(name, offset), None)
             if not declaration:
                 yield self._reference_at(name, offset, line)
             elif declaration.overrides:

@@ -13,7 +13,7 @@ from xlapatch.errors import BadInput
 from xlapatch.source.declarations import Code, Declaration, Kind, parameter_type
 from xlapatch.source.languages import Language, is_build_file
 from xlapatch.source.names import Runs, Source, recalled
-from xlapatch.source.outline import line_numbers, scope_at, squeezed, surroundings_at, text_of
+from xlapatch.source.outline import line_at, scope_at, squeezed, surroundings_at, text_of
 from xlapatch.source.targets import Label, labels_in, loads_in, parse_starlark
 from xlapatch.source.tokens import split_arguments, without_comments
 from xlapatch.system.text import decode
@@ -82,9 +82,8 @@ def _around(source: Source, line: int, kind: bytes) -> tuple[bytes, ...]:
 
 def _proto_definitions(code: Code, data: bytes) -> Iterator[Definition]:
     taken: dict[int, list[tuple[int, int, str]]] = {}  # By the brace of a message: each number, its line and its name.
-    items = sorted(_proto_entries(code), key=itemgetter(0))
-    for (offset, name, numbers), line in zip(items, line_numbers(code.text, map(itemgetter(0), items)), strict=True):
-        block = code.block_at(offset)
+    for offset, name, numbers in sorted(_proto_entries(code), key=itemgetter(0)):
+        block, line = code.block_at(offset), code.line_at(offset)
         if code.type_of(block)[0] == b"oneof":
             block = code.block_at(block)
         if name:
@@ -171,7 +170,7 @@ def _starlark_definitions(data: bytes, path: str, runs: Runs) -> Iterator[Defini
         yield Definition(f"the load of {load.alias}", "", load.line)
     if is_build_file(path):
         for name in _TARGET_NAME.finditer(data):
-            yield Definition(f"the target {decode(name[1])}", "", data.count(b"\n", 0, name.start()))
+            yield Definition(f"the target {decode(name[1])}", "", line_at(data, name.start()))
     for scope in {scope_at(data, index) for run in runs for index in run}:
         try:  # Only the edited targets are parsed, and blank lines keep their numbers true.
             statements = parse_starlark(b"\n" * scope.start + text_of(data, scope), path) if scope else []

@@ -16,9 +16,9 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 from xlapatch.source.declarations import NOT_TYPES, Code, Declaration, Kind, Reference
 from xlapatch.source.includes import imports_in, includes_in
 from xlapatch.source.languages import Language
-from xlapatch.source.outline import last_word, line_numbers, scopes_named, text_of
+from xlapatch.source.outline import last_word, line_at, scopes_named, text_of
 from xlapatch.source.targets import loads_in
-from xlapatch.source.tokens import code_of, words_of
+from xlapatch.source.tokens import code_of, occurrences, words_of
 from xlapatch.system.memo import Memo
 
 P = ParamSpec("P")
@@ -156,7 +156,7 @@ class Source:
     def other_mentions(self, name: bytes) -> int:
         """Count the mentions of a name in C++ that are not read as declarations."""
         declared_on = {declaration.line for declaration in self.declarations(name)}
-        return sum(line not in declared_on for _, line in self.cpp.mentions(name))
+        return sum(line_at(self.code, offset) not in declared_on for offset in occurrences(self.code, name))
 
     def declares(self, name: bytes) -> bool:
         """Tell whether the file itself brings a name about, which an override or a method's definition does not."""
@@ -204,8 +204,8 @@ class Source:
     def _generated(self) -> list[tuple[bytes, Declaration]]:
         """Each field, value and type of a proto, after the C++ names that protoc makes of it, between spaces."""
         generated = []
-        matches = list(_PROTO_NAME.finditer(self.code))
-        for match, line in zip(matches, line_numbers(self.code, map(re.Match.end, matches)), strict=True):
+        for match in _PROTO_NAME.finditer(self.code):
+            line = line_at(self.code, match.end() - 1)
             keyword, type_name, field_type, field, number = match.groups(b"")
             name = type_name or field
             names = b" %b k%b %b " % (name, name.title().replace(b"_", b""), _ACCESSORS.replace(b"%", name.lower()))

@@ -10,15 +10,15 @@ a line also has an `Address`: the heads of the blocks that it is in, from its na
 
 import io
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import accumulate, chain
+from itertools import accumulate
 from operator import itemgetter
 
 from xlapatch.source.languages import Language
-from xlapatch.source.tokens import ANY_COMMENT, RAW_STRING, STRING, code_of
+from xlapatch.source.tokens import ANY_COMMENT, RAW_STRING, STRING, code_of, occurrences
 from xlapatch.system.text import decode
 
 Address = tuple[bytes, ...]
@@ -90,8 +90,8 @@ def scope_of(data: bytes, edit: Sequence[int]) -> Scope | None:
 def scopes_named(data: bytes, name: str, *, any_class: bool = False) -> Iterator[Scope]:
     """Find every definition called `name`; C++ may have overloads."""
     word, outline, seen = last_word(name) or name, _outline(data), set()
-    mentions = re.finditer(re.escape(word.encode()) + rb"(?!\w)", data)
-    for index in filter(outline.may_name_a_scope, line_numbers(data, map(re.Match.end, mentions))):
+    mentions = (line_at(data, offset) for offset in occurrences(data, word.encode()))
+    for index in filter(outline.may_name_a_scope, mentions):
         for scope in outline.scopes_around(index):
             if scope not in seen and (scope.name == name or (any_class and last_word(scope.name) == word)):
                 seen.add(scope)
@@ -154,9 +154,9 @@ def heads_like(data: bytes, address: Address) -> Iterator[int]:
     words = re.findall(rb"\w{3,}", wanted)[:6] or re.findall(rb"\w+", wanted)[:1]
     if not words:
         return
-    mentions = re.finditer(re.escape(min(words, key=data.count)), data)
     tried: set[int | None] = {None}
-    for index in line_numbers(data, map(re.Match.start, mentions)):
+    for mention in re.finditer(min(words, key=data.count), data):
+        index = line_at(data, mention.start())
         for head in (index, max(index - 1, 0), outline.parent(index)):  # A head may take several lines.
             if head is None or head in tried:
                 continue
@@ -182,13 +182,9 @@ def is_surrounding(head: bytes) -> bool:
     return head.startswith((b"namespace", b"#"))
 
 
-def line_numbers(data: bytes, offsets: Iterable[int]) -> Iterator[int]:
-    """Turn rising offsets into the indexes of their lines."""
-    index = counted = 0
-    for offset in offsets:
-        index += data.count(b"\n", counted, offset)
-        counted = offset
-        yield index
+def line_at(data: bytes, offset: int) -> int:
+    """Return the index of the line that holds a byte."""
+    return bisect_right(_outline(data).line_ends, offset)
 
 
 def _is_at(address: Address, wanted: Address) -> bool:
@@ -219,10 +215,16 @@ class _Outline:
     @cached_property
     def _quoted(self) -> set[int]:
         """The lines that begin inside a raw string. HLO in a test is written there from the first column."""
-        closed = (match.span() for match in _RAW_STRING.finditer(self._data) if match[0].endswith(b'"'))
-        numbers = list(line_numbers(self._data, chain.from_iterable(closed)))
-        spans = zip(numbers[::2], numbers[1::2], strict=True)
-        return set().union(*(range(first + 1, last + 1) for first, last in spans))
+        quoted: set[int] = set()
+        for string in _RAW_STRING.finditer(self._data):
+            if string[0].endswith(b'"'):
+                below = line_at(self._data, string.start()) + 1
+                quoted.update(range(below, below + string[0].count(b"\n")))
+        return quoted
+
+    @cached_property
+    def line_ends(self) -> list[int]:
+        return list(accumulate(map(len, self.lines)))
 
     def _kinds_of(self, first_characters: Iterable[int]) -> bytearray:
         """Hold one character for each line, its kind, so that the search for a definition's ends runs in C."""
@@ -234,8 +236,8 @@ class _Outline:
     @cached_property
     def _kinds(self) -> bytearray:
         kinds = self._kinds_of(map(itemgetter(0), self.lines))
-        for index in line_numbers(self._data, map(re.Match.end, _STATIC.finditer(self._data))):
-            kinds[index] = _OPEN[0]
+        for static in _STATIC.finditer(self._data):
+            kinds[line_at(self._data, static.start()) + 1] = _OPEN[0]
         return kinds
 
     @cached_property
@@ -392,7 +394,7 @@ class _Outline:
                 _follow_directive(conditions, directive, squeezed(ANY_COMMENT.sub(b"", condition)))
             names = (b"namespace " + name for nested in namespaces for name in nested.split(b"::") if name)
             states.append((*names, *filter(None, conditions)))
-        return list(line_numbers(data, map(re.Match.start, marks))), states
+        return [line_at(self._data, mark.start()) for mark in marks], states
 
 
 def _without_other_braces(marks: list[re.Match[bytes]], data: bytes) -> list[re.Match[bytes]]:
@@ -405,7 +407,8 @@ def _without_other_braces(marks: list[re.Match[bytes]], data: bytes) -> list[re.
         return marked
     lines, kept, depths = code_of(data, Language.CPP).split(b"\n"), [], []
     depth_after = list(accumulate(line.count(b"{") - line.count(b"}") for line in lines))
-    for mark, index in zip(marks, line_numbers(data, map(re.Match.start, marks)), strict=True):
+    for mark in marks:
+        index = line_at(data, mark.start())
         if mark[1]:
             depths.append(depth_after[index])
         if not mark[2]:

@@ -22,7 +22,7 @@ from xlapatch.source.definitions import Definition, doubled
 from xlapatch.source.includes import includes_in
 from xlapatch.source.languages import HEADERS, SUFFIXES, Language, is_build_file
 from xlapatch.source.names import Source, recalled, source_of
-from xlapatch.source.outline import line_numbers
+from xlapatch.source.outline import line_at
 from xlapatch.source.targets import Label, build_file_of, labels_in, loads_in, target_names
 from xlapatch.source.tokens import occurrences
 from xlapatch.system.text import decode
@@ -205,8 +205,8 @@ def _breaks_in_starlark(
 
 @recalled
 def _lines_with(source: Source, words: frozenset[bytes]) -> dict[int, bytes]:
-    offsets = sorted(offset for word in words for offset in occurrences(source.data, word))
-    return {index: lines_of(source.data)[index].strip() for index in line_numbers(source.data, offsets)}
+    indexes = {line_at(source.data, offset) for word in words for offset in occurrences(source.data, word)}
+    return {index: lines_of(source.data)[index].strip() for index in sorted(indexes)}
 
 
 def _lost_names(old: Source, new: Source) -> frozenset[bytes]:
