@@ -3,7 +3,8 @@
 A series must be carried in order, but nearly all of the time goes on questions that do not depend on that order: what
 each commit did to a file, whether upstream took a patch, and where it broke. So forked workers ask those while the
 survey goes on, and it finds the answers in the memo. A worker takes each patch as if it were the first. Where that is
-wrong, its answers are to other questions than the survey's, and go unused.
+wrong, its answers are to other questions than the survey's, and go unused. It leaves out the checks of the result,
+since most of their work cannot be remembered.
 """
 
 from collections import defaultdict
@@ -43,7 +44,7 @@ def survey(series: Series, revisions: Revisions, progress: Callable[[str], None]
     written = series.rebuild(revisions)
     on = [patch for name, patch in written.items() if name in series.on and not patch.base]
     _read_files(on, histories)
-    carrier, jobs = Carrier(revisions, may_keep=False), {}
+    carrier, jobs = Carrier(revisions, checks_names=False), {}
     for index, patch in enumerate(on, 1):
         jobs[patch.entry.name] = patch.rebuilt.change, partial(carrier.attempt, patch, on[index:])
     with _workers("carried", jobs, histories) as workers:
