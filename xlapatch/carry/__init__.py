@@ -5,9 +5,9 @@ Nothing here prints or touches a work tree. For each patch, `series` takes these
 1. `rebuild` turns the patch into whole files at its base.
 2. `change` merges those onto the `target` tree, where `history` says that they now are. A text goes through `merge`,
    and the places where both sides edit through `regions`.
-3. `suggestion` asks whether upstream took the patch. `candidates` and `resemblance` find the likely commit, and
-   `upstreamed` and `proof` show which edits are really there. `counterparts` finds those that upstream has in no form.
+3. `suggestion` asks whether upstream took the patch. `candidates` finds the likely commit, and `upstreamed` and `proof`
+   show which edits are really there.
 4. `checks` looks at the merged result for what cannot compile.
 
-Afterwards `blame` finds the commit that is responsible for a verdict, and `timeline` those that touched the same code.
+Afterwards `blame` finds the commit that is responsible for a verdict, and those that touched the same code.
 """

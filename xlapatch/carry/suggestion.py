@@ -221,7 +221,9 @@ def _with_counterparts(
     language: Language, old: bytes, new: bytes, edits: tuple[Edit, ...], before: bytes, after: bytes
 ) -> set[Edit]:
     """Pick those `edits` from `old` to `new` that upstream made in some form, in going from `before` to `after`."""
-    theirs = line_edits(before, after)
+    if not old:  # The patch makes the file, so it is enough that upstream has one.
+        return set(edits) if after else set()
+    theirs, undone = line_edits(before, after), set(contradicted(language, old, new, after))
     places = {edit: map_range(line_edits(old, before), edit.start, edit.end) for edit in line_edits(old, new)}
     # One of upstream's edits that is in the place of none of the patch's may be one of those, made nearby.
     spare = defaultdict(list)
@@ -244,16 +246,13 @@ def _with_counterparts(
     def has_counterpart(edit: Edit) -> bool:
         """Return True if upstream changed the lines that `edit` removes, or else added the like of what it adds."""
         start, end = places[edit]
-        if not old:
-            return bool(after)
         if edit.start < edit.end and edits_meeting(theirs, start + 1, end - 1):
             return True
         words, in_place = words_of(b"".join(edit.added_in(new))), edits_meeting(theirs, start, end)
-        if any(words_added(other) & _JUMPS - words for other in in_place):
+        if edit in undone or any(words_added(other) & _JUMPS - words for other in in_place):
             return False
         elsewhere = ([other] for other in spare[_function_of(old, edit)] if _mostly(words, words_added(other)))
-        is_added = any(add_the_like(others, edit, words) for others in (in_place, *elsewhere))
-        return is_added and edit not in contradicted(language, old, new, after)
+        return any(add_the_like(others, edit, words) for others in (in_place, *elsewhere))
 
     return set(filter(has_counterpart, edits))
 

@@ -5,7 +5,6 @@ A commit is xlapatch's own unless it names a committer, so the same input gives 
 
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +59,8 @@ def with_trailers(repo: Repo, messages: Sequence[tuple[str, str]]) -> list[str]:
     }
     seen = b""
     if probes:
+        import tempfile  # Here, since it would slow `apply`.
+
         with tempfile.TemporaryDirectory(prefix="xlapatch-messages-") as folder:
             for name, probe in probes.items():
                 Path(folder, name).write_bytes(probe.encode(errors="replace"))

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -98,6 +97,8 @@ def reset_to(repo: Repo, commit: str) -> None:
 @contextmanager
 def _new_clone(folder: Path, url: str | None, *options: str) -> Iterator[Repo]:
     """Make a partial clone, or an empty one without `url`. It appears at `folder` once the caller has finished it."""
+    import tempfile  # Here, since it would slow `apply`.
+
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{folder.name}.xlapatch-clone-", dir=folder.parent.absolute()) as scratch:
         repo = Repo(Path(scratch, folder.name), may_fetch=True)

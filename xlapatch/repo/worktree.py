@@ -3,7 +3,6 @@
 import os
 import posixpath
 import re
-import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -250,6 +249,8 @@ def as_checked_out(repo: Repo, prefix: str, path: str, file: File) -> bytes:
 @contextmanager
 def _scratch(repo: Repo) -> Iterator[Repo]:
     """Give the same work tree with an empty index and an empty folder of objects."""
+    import tempfile  # Here, since it would slow `apply`.
+
     with tempfile.TemporaryDirectory(prefix="xlapatch-index-") as folder:
         scratch = Repo(repo.folder)
         scratch.git.variables |= {"GIT_INDEX_FILE": f"{folder}/index", "GIT_OBJECT_DIRECTORY": folder}
