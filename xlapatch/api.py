@@ -14,7 +14,8 @@ from xlapatch.manifest.selection import Selection
 from xlapatch.series import apply as applying
 from xlapatch.series.apply import DoesNotCarry, stops
 from xlapatch.series.load import Request, Series, load_series, settle
-from xlapatch.series.status import PatchStatus, Survey, describe, find_status
+from xlapatch.series.status import PatchStatus, Survey, describe
+from xlapatch.series.survey import find_status
 from xlapatch.series.upstream import Upstream
 
 __all__ = [

@@ -8,9 +8,9 @@ from world import git, snapshot, source, write
 
 import xlapatch
 from xlapatch.repo.objects import Repo
-from xlapatch.series import status
+from xlapatch.series import survey
 
-code_hash = status._code.__wrapped__
+code_hash = survey._code.__wrapped__
 
 
 @pytest.fixture

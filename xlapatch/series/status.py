@@ -1,26 +1,10 @@
-"""Answers `status`, with the report that an earlier run cached or else with a new `survey`.
+"""What `status` finds. `status --json` prints these types as they are, so their fields may be added to only."""
 
-`status --json` prints the report's types as they are, so their fields may be added to only.
-"""
-
-import contextlib
-import sys
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
 
-import xlapatch
-from xlapatch.carry.revisions import CommitInfo, Revisions, UpstreamHistory
+from xlapatch.carry.revisions import CommitInfo
 from xlapatch.carry.verdicts import CarriedPatch, Conflict, Method, Note, StaleName, Suggestion, TakenBy, Verdict
-from xlapatch.checkout.open import Condition, condition_of, open_checkout
 from xlapatch.diffs.write import write_diff
-from xlapatch.repo.history import is_shallow
-from xlapatch.series.load import Request, Series
-from xlapatch.series.upstream import Upstream, revisions_for
-from xlapatch.system.cache import CacheFolder, key
-from xlapatch.system.memo import hash_of, remembering
-from xlapatch.system.store import Format
 from xlapatch.system.text import spelt_out
 
 
@@ -143,71 +127,3 @@ def summary_of(carried: CarriedPatch) -> str:
         return summary
     reverted = "upstream took it, then reverted it"
     return reverted if verdict.safe else f"{reverted}; {summary}"
-
-
-_CACHED = Format(Survey, indent=None)
-
-
-@dataclass(frozen=True)
-class StatusResult:
-    survey: Survey
-    condition: Condition | None
-    revisions: Revisions
-
-
-def find_status(
-    series: Series, request: Request, target: Upstream, progress: Callable[[str], None], *, use_cache: bool = True
-) -> StatusResult:
-    def anew() -> Survey:
-        from xlapatch.series.survey import survey  # Here, since a report from the cache needs none of it.
-
-        return survey(series, revisions, progress)
-
-    with open_checkout(request.xla, may_fetch=request.fetch) as checkout:
-        condition = condition_of(checkout, series.digest_with)
-        revisions = revisions_for(target, series.manifest, checkout, request.objects)
-        if not (history := revisions.history):  # The folder itself is read, so it must stay locked.
-            return StatusResult(anew(), condition, revisions)
-    if not use_cache:
-        with remembering(history.repo.memo):
-            return StatusResult(anew(), condition, revisions)
-
-    own_bases = [history.repo.resolve(entry.base) for entry in series.manifest.patches if entry.base]
-    path = CacheFolder.STATUS.path / f"{key(_reader(history), series.key(revisions), own_bases, revisions.commit)}.json"
-    if not (found := _CACHED.recall(path)):
-        with stored_memo(history):
-            found = anew()
-        if not found.missing and not revisions.asked_of_clone:  # A fetch, or another clone, might give another survey.
-            with contextlib.suppress(OSError):
-                _CACHED.write(path, found)
-                CacheFolder.STATUS.evict()
-    return StatusResult(found, condition, revisions)
-
-
-@contextlib.contextmanager
-def stored_memo(history: UpstreamHistory) -> Iterator[None]:
-    """Run a block with all that earlier runs learnt of the commits since the base, and then add to that."""
-    repo = history.repo
-    folder = CacheFolder.MEMOS.path / key(_reader(history), history.base)
-    repo.memo.load(folder)
-    with remembering(repo.memo):
-        yield
-    if not repo.lacked and not is_shallow(repo):  # A fetch would change the answers.
-        with contextlib.suppress(OSError):
-            repo.memo.save(folder)
-            CacheFolder.MEMOS.evict()
-
-
-def _reader(history: UpstreamHistory) -> str:
-    """Name the code, and also the clone if that is incomplete, since it cannot say all that a whole one can."""
-    repo = history.repo
-    if not repo.may_fetch and (repo.promisor or is_shallow(repo)):
-        return key(_code(), repo.folder.resolve())
-    return _code()
-
-
-@cache
-def _code() -> str:
-    """Return a hash of xlapatch's own code, and of the Python that runs it. Installing it again gives the same."""
-    files = sorted(Path(xlapatch.__file__).parent.rglob("*.py"))
-    return key(sys.version, hash_of(b"\0".join(path.read_bytes() for path in files)).hex())

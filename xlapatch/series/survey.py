@@ -1,4 +1,4 @@
-"""Finds what upstream did to every patch of a series, and which commits did it.
+"""Answers `status`: what upstream did to every patch of a series, and which commits did it.
 
 A series must be carried in order, but nearly all of the time goes on questions that do not depend on that order: what
 each commit did to a file, whether upstream took a patch, and where it broke. So forked workers ask those while the
@@ -7,27 +7,102 @@ wrong, its answers are to other questions than the survey's, and go unused. It l
 since most of their work cannot be remembered.
 """
 
+import contextlib
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
 
+import xlapatch
 from xlapatch.carry.blame import responsible_commit, timeline, touches
 from xlapatch.carry.history import FileHistories
 from xlapatch.carry.revisions import CommitInfo, Revisions, UpstreamHistory
 from xlapatch.carry.series import Carrier, carry_series
-from xlapatch.carry.verdicts import CarriedPatch, RebuiltPatch, Verdict
+from xlapatch.carry.verdicts import (
+    CarriedPatch,
+    RebuiltPatch,
+    Verdict,
+)
+from xlapatch.checkout.open import Condition, condition_of, open_checkout
 from xlapatch.diffs.lines import key_of, texts_of
 from xlapatch.repo.history import is_shallow
 from xlapatch.repo.objects import MissingObject
-from xlapatch.series.load import Series
+from xlapatch.series.load import Request, Series
 from xlapatch.series.status import Event, PatchStatus, Survey, describe
+from xlapatch.series.upstream import Upstream, revisions_for
+from xlapatch.system.cache import CacheFolder, key
+from xlapatch.system.memo import hash_of, remembering
+from xlapatch.system.store import Format
 from xlapatch.system.trees import Change
 from xlapatch.system.workers import Job, Workers
 
+_CACHED = Format(Survey, indent=None)
 _NO_HISTORY = (
     "This folder has no XLA history, so the patches were tried on its files alone. For drift, pass --objects CLONE."
 )
+
+
+@dataclass(frozen=True)
+class StatusResult:
+    survey: Survey
+    condition: Condition | None
+    revisions: Revisions
+
+
+def find_status(
+    series: Series, request: Request, target: Upstream, progress: Callable[[str], None], *, use_cache: bool = True
+) -> StatusResult:
+    """Return the report that an earlier run kept, or else make one with all that earlier runs learnt, and keep it."""
+    with open_checkout(request.xla, may_fetch=request.fetch) as checkout:
+        condition = condition_of(checkout, series.digest_with)
+        revisions = revisions_for(target, series.manifest, checkout, request.objects)
+        if not (history := revisions.history):  # The folder itself is read, so it must stay locked.
+            return StatusResult(survey(series, revisions, progress), condition, revisions)
+    if not use_cache:
+        with remembering(history.repo.memo):
+            return StatusResult(survey(series, revisions, progress), condition, revisions)
+
+    own_bases = [history.repo.resolve(entry.base) for entry in series.manifest.patches if entry.base]
+    path = CacheFolder.STATUS.path / f"{key(_reader(history), series.key(revisions), own_bases, revisions.commit)}.json"
+    if not (found := _CACHED.recall(path)):
+        with stored_memo(history):
+            found = survey(series, revisions, progress)
+        if not found.missing and not revisions.asked_of_clone:  # A fetch, or another clone, might give another survey.
+            with contextlib.suppress(OSError):
+                _CACHED.write(path, found)
+                CacheFolder.STATUS.evict()
+    return StatusResult(found, condition, revisions)
+
+
+@contextlib.contextmanager
+def stored_memo(history: UpstreamHistory) -> Iterator[None]:
+    """Run a block with all that earlier runs learnt of the commits since the base, and then add to that."""
+    repo = history.repo
+    folder = CacheFolder.MEMOS.path / key(_reader(history), history.base)
+    repo.memo.load(folder)
+    with remembering(repo.memo):
+        yield
+    if not repo.lacked and not is_shallow(repo):  # A fetch would change the answers.
+        with contextlib.suppress(OSError):
+            repo.memo.save(folder)
+            CacheFolder.MEMOS.evict()
+
+
+def _reader(history: UpstreamHistory) -> str:
+    """Name the code, and also the clone if that is incomplete, since it cannot say all that a whole one can."""
+    repo = history.repo
+    if not repo.may_fetch and (repo.promisor or is_shallow(repo)):
+        return key(_code(), repo.folder.resolve())
+    return _code()
+
+
+@cache
+def _code() -> str:
+    """Return a hash of xlapatch's own code, and of the Python that runs it. Installing it again gives the same."""
+    files = sorted(Path(xlapatch.__file__).parent.rglob("*.py"))
+    return key(sys.version, hash_of(b"\0".join(path.read_bytes() for path in files)).hex())
 
 
 def survey(series: Series, revisions: Revisions, progress: Callable[[str], None] = lambda name: None) -> Survey:

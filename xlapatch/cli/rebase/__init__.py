@@ -28,7 +28,7 @@ from xlapatch.rebase.resolutions import default_folder
 from xlapatch.rebase.scratch import SERIES_SO_FAR, ScratchFolder
 from xlapatch.rebase.session import FOLDER, BumpOptions, Choices, Session, read_session, under_way
 from xlapatch.series.load import load_series
-from xlapatch.series.status import stored_memo
+from xlapatch.series.survey import stored_memo
 from xlapatch.series.upstream import Upstream, revisions_for
 from xlapatch.system.folder import locked
 

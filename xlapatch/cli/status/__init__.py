@@ -32,7 +32,8 @@ from xlapatch.flags.audit import drift_lines
 from xlapatch.manifest.selection import check_names
 from xlapatch.rebase.session import under_way
 from xlapatch.series import rule
-from xlapatch.series.status import PatchStatus, find_status
+from xlapatch.series.status import PatchStatus
+from xlapatch.series.survey import find_status
 from xlapatch.system.store import plain
 from xlapatch.system.text import some
 
