@@ -371,6 +371,14 @@ class TestStillUsed:
         world.upstream("Use it", {"xla/b/BUILD": f'load("{label}", "my_test")\n'})
         assert methods(notes(world)) == ["still-used"] * clashes
 
+    def test_an_import_in_a_file_that_the_patch_renames(self):
+        body = "".join(f"step_{n}()\n" for n in range(9))
+        base, theirs = Files({"a.py": f"import os\n{body}"}), Files({"a.py": f"import os\n{body}os.sync()\n"})
+        change = (FileChange("a.py", "b.py", base.get("a.py"), File(body.encode())),)
+        written, target = RebuiltPatch(None, None, 1, RebuiltChange(change)), TargetTree(theirs, None)
+        note = check_result(written, carry_change(change, target), target, base).notes[-1]
+        assert (note.path, note.text) == ("b.py", "the patch removes os, which the target uses at b.py:10")
+
     def test_a_field_of_a_proto(self, world):
         world.start({PROTO: "message Options {\n  bool fast_math = 1;\n}\n"})
         world.patch("p", {PROTO: ("bool fast_math = 1", "reserved 1")})

@@ -113,6 +113,7 @@ def still_used(result: MergeResult, comparison: Comparison) -> Iterator[Note]:
     if result.conflicts:
         return  # The files that conflict may be the very ones that stop using a name.
     edited = {file.old_path: file for file in result.change if file.old and is_source(file.old)}
+    old_paths = {file.new_path: path for path, file in edited.items()}
     users: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
     for user, words in sorted(_suspects(edited, comparison).items()):
         now, then = (_lines_with(tree.source(user), words) for tree in (comparison.target, comparison.base))
@@ -121,7 +122,7 @@ def still_used(result: MergeResult, comparison: Comparison) -> Iterator[Note]:
         if not lines:
             continue
         find_breaks = _breaks_in_cpp if Language.of(user) is Language.CPP else _breaks_in_starlark
-        for path, what, line in find_breaks(user, lines, words, comparison):
+        for path, what, line in find_breaks(user, old_paths.get(user, user), lines, words, comparison):
             if path in edited:
                 users[edited[path].new_path, what].setdefault(user, line)
     for (path, what), places in users.items():
@@ -169,9 +170,9 @@ def _files_using(words: set[bytes], language: Language, near: Iterable[str], com
 
 
 def _breaks_in_cpp(
-    user: str, lines: dict[int, bytes], words: frozenset[bytes], comparison: Comparison
+    user: str, old_path: str, lines: dict[int, bytes], words: frozenset[bytes], comparison: Comparison
 ) -> Iterator[_Break]:
-    before, after = Lookup(comparison.unpatched, user), Lookup(comparison.target, user)
+    before, after = Lookup(comparison.unpatched, old_path), Lookup(comparison.target, user)
     references = after.source.references(words, tuple(range(index, index + 1) for index in lines))
     for reference, old, new in mismatches(references, before, after):
         yield _Break(old.path, f"changes {old}" if new else f"removes {os.fsdecode(reference.name)}", reference.line)
@@ -182,24 +183,22 @@ def _breaks_in_cpp(
 
 
 def _breaks_in_starlark(
-    user: str, lines: dict[int, bytes], words: frozenset[bytes], comparison: Comparison
+    user: str, old_path: str, lines: dict[int, bytes], words: frozenset[bytes], comparison: Comparison
 ) -> Iterator[_Break]:
     """This serves for Python too, whose names are followed only within their own file."""
     before, after = comparison.unpatched, comparison.target
-
-    def is_lost(path: str, name: bytes) -> bool:
-        return before.source(path).exports(name) and not after.source(path).exports(name)
-
     for index, line in lines.items():
         for name in sorted(words & after.source(user).uses((range(index, index + 1),)).names):
-            if is_lost(user, name):
-                yield _Break(user, f"removes {os.fsdecode(name)}", index)
+            if before.source(old_path).exports(name) and not after.source(user).exports(name):
+                yield _Break(old_path, f"removes {os.fsdecode(name)}", index)
         for label in (locate(os.fsdecode(text), user) for text in labels_in(line)):
             if label and exists(label, before) and not exists(label, after):
                 yield _Break(build_file_of(label.package, before.has), f"removes the target {label}", index)
     for load in loads_in(after.text(user)):
         label, name = Label.parse(load.label, posixpath.dirname(user)), os.fsencode(load.symbol)
-        if label and any(b'"%b"' % name in line for line in lines.values()) and is_lost(label.path, name):
+        if not label or not any(b'"%b"' % name in line for line in lines.values()):
+            continue
+        if before.source(label.path).exports(name) and not after.source(label.path).exports(name):
             yield _Break(label.path, f"removes {load.symbol}", load.line)
 
 
