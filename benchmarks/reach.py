@@ -90,7 +90,9 @@ def _draw(args: argparse.Namespace, xla: Path, patch: Path) -> Iterator[str]:
 
 def _judge(report: dict[str, object]) -> tuple[str, str]:
     if report.get("built"):
-        return "built", ""
+        changed = report["changed"]
+        assert isinstance(changed, dict)
+        return "built" if any(changed.values()) else "built, with no change in the code that the plugin runs", ""
     if report.get("dry_run"):
         return "not refused from the source", ""
     if failure := report.get("failure"):
