@@ -66,6 +66,7 @@ class Wheel:
                 yield project
                 for pattern in _ROOTS:
                     yield from sorted(project.glob(pattern))
+        yield from self.include.glob("external/*/libcudacxx/include")  # CUDA's headers for 16-bit floats need it.
 
     @cached_property
     def llvm_release(self) -> int | None:
