@@ -194,6 +194,7 @@ FILES = {
     '    local_defines = ["TOY_CUDA=1", "TOY_ROCM=1"],\n    deps = [],\n)\n',
     "third_party/llvm/workspace.bzl": 'COMMIT = "a"\n',
     "README.md": "A toy.\n",
+    "xla/CMakeLists.txt": "project(toy)\n",
 }
 _NAMES = [*CASES, "emitter", "shared"]
 _CALL = 'int NAME();\nextern "C" int toy_NAME() { return NAME(); }\n'

@@ -45,6 +45,7 @@ def test_a_dry_run_refuses_what_the_source_rules_out(world, plan, files, reason)
 def test_what_no_program_could_run_is_left_out_and_listed(world, plan):
     world.patch("gpu", {GPU: ONE, "xla/service/gpu/kernel.cu.cc": ("#include", "int a;\n#include")})
     world.patch("both", {SHARED: ONE, BUILD: ("deps = []", 'deps = [":more"]'), "README.md": "More.\n"})
+    world.patch("cmake", {"xla/CMakeLists.txt": ("toy", "more")})
     world.patch("test", {"xla/service/box_test.cc": "", "xla/service/gpu/rocm_thunk.cc": "int a;\n"})
     before = snapshot(world.xla)
     report = plan()
@@ -55,6 +56,7 @@ def test_what_no_program_could_run_is_left_out_and_listed(world, plan):
         "xla/service/gpu/kernel.cu.cc": (["gpu"], "is only for GPUs"),
         BUILD: (["both"], "only tells Bazel what to compile"),
         "README.md": (["both"], "is not compiled"),
+        "xla/CMakeLists.txt": (["cmake"], "is not compiled"),
         "xla/service/box_test.cc": (["test"], "is a test"),
         "xla/service/gpu/rocm_thunk.cc": (["test"], "is for a device that the wheel does not support"),
     }

@@ -39,7 +39,7 @@ _SWITCH = (
 _LLVM_VARIABLE = re.compile(rb"^ +((?:mlir|llvm)::(?!StringRef)[\w:]+) \w+ ?[=;({]", re.MULTILINE)
 _NOT_BUILT = re.compile(
     r"^(docs|build_tools|\.github|\.kokoro)/|\.(md|rst|png|jpg|svg|py|pyi|sh|ya?ml|hlo)$"
-    r"|(^|/)(LICENSE|AUTHORS|\.gitignore|\.clang-\w+)$"
+    r"|(^|/)(LICENSE|AUTHORS|CMakeLists\.txt|\.gitignore|\.clang-\w+)$"
 )
 
 

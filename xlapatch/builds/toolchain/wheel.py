@@ -3,6 +3,7 @@
 Its layout, its C++ standard and its standard library all change from time to time, so each is read from the wheel.
 """
 
+import contextlib
 import hashlib
 import mmap
 import re
@@ -67,6 +68,8 @@ class Wheel:
                 for pattern in _ROOTS:
                     yield from sorted(project.glob(pattern))
         yield from self.include.glob("external/*/libcudacxx/include")  # CUDA's headers for 16-bit floats need it.
+        for nccl in self.include.glob("external/*nccl*/include/nccl.h"):
+            yield _with_prefix(nccl.parent, "third_party/nccl")
 
     @cached_property
     def llvm_release(self) -> int | None:
@@ -123,6 +126,15 @@ class Wheel:
     def checksums(self) -> dict[str, str]:
         """The SHA-256 of each library, by its name."""
         return {library.name: cache.remembered("sha256", library, _sha256) for library in self.libraries}
+
+
+def _with_prefix(headers: Path, prefix: str) -> Path:
+    """Make a folder that has `headers` under `prefix`, as Bazel's `include_prefix` does."""
+    folder = CacheFolder.BRIDGES.made() / cache.key(headers, prefix)
+    (folder / prefix).parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (folder / prefix).symlink_to(headers)
+    return folder
 
 
 def _sha256(library: Path) -> str:
