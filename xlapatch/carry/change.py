@@ -113,8 +113,7 @@ class _ChangeMerger:
             elif present.mode != old.mode:
                 self._conflict(path, "upstream changed this file's type", old, new, present)
                 return
-            present = replace(present, mode=new.mode)
-            self._tree.write({path: present})
+            self._tree.write({path: replace(present, mode=new.mode)})
         if old.data != new.data:
             self._merge(file, path, old, new, present)
 
@@ -125,18 +124,20 @@ class _ChangeMerger:
         self._tree.write({path: None, file.new_path: present})
 
     def _merge(self, file: FileChange, path: str, old: File, new: File, present: File) -> None:
+        """`present` is the target's file as it was before the patch changed its mode, which may make it a link."""
+        mode = (self._tree.get(path) or present).mode
         if present.data == new.data:
             self._already_there(path)
         elif present.data == old.data and (present.mergeable or not old.mergeable):
-            self._tree.write({path: replace(present, data=new.data)})
+            self._tree.write({path: File(new.data, mode)})
         elif not (old.mergeable and new.mergeable and present.mergeable):
             self._conflict(path, "upstream changed this binary file or link too", old, new, present)
         elif not (merged := merge(path, old.data, new.data, present.data)).conflicts:
-            self._tree.write({path: replace(present, data=merged.data)})
+            self._tree.write({path: File(merged.data, mode)})
             self._notes += merged.notes
         elif not self._relocate(file, path, merged.unmerged):
             self._conflicts += merged.conflicts
-            self._marked[path] = replace(present, data=merged.data)
+            self._marked[path] = File(merged.data, mode)
 
     def _relocate(self, file: FileChange, path: str | None, unmerged: Sequence[Edit]) -> bool:
         """Merge each function with an `unmerged` edit wherever it now is. Change nothing unless all find their place.
