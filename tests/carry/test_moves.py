@@ -65,6 +65,15 @@ def test_a_function_is_followed_into_another_file_and_on_from_there(world):
     assert "Ours();\n  int plan_5" in world.carried("xla/tools.cc")
 
 
+def test_the_edits_of_functions_that_stayed_are_kept_beside_that_of_one_that_moved(world):
+    world.entries, world.tip = [], world.base
+    world.patch("p", {OLD: [EDIT, ("  int run_2", "  Stays();\n  int run_2")]})
+    world.upstream("Split", {OLD: (function("Plan"), ""), "xla/util.cc": source("Help", "Plan")})
+    assert outcome(world)[:2] == ("review", [OLD, "xla/util.cc"])
+    assert "Stays();\n  int run_2" in world.carried(OLD)
+    assert "Ours();\n  int plan_5" in world.carried("xla/util.cc")
+
+
 def test_a_moved_function_that_then_breaks_is_blamed_on_the_later_commit(world):
     world.upstream("Split", {OLD: (function("Plan"), ""), "xla/util.cc": source("Help", "Plan")})
     commit = world.upstream("Drop it", {"xla/util.cc": source("Help")})
