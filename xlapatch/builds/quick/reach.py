@@ -35,6 +35,7 @@ class Reach:
         self._tree = tree
         self._graph = IncludeGraph(tree)
         self._included_by = cache(self._graph.included_by)
+        self._virtual_methods = cache(self._find_virtual_methods)
 
     def affected_by(self, header: FileChange) -> list[str]:
         """List the source files, but for tests, that may be compiled differently once `header` has changed.
@@ -84,7 +85,7 @@ class Reach:
             names = names | callers
         return set(paths)
 
-    def _virtual_methods(self, header: str) -> set[str]:
+    def _find_virtual_methods(self, header: str) -> set[str]:
         """Name those that `header` can see. A method overrides one of its base class's without having to say so."""
         included = reached_from([header], self._included_by)
         return {name.decode() for path in included for name in _VIRTUAL.findall(self._graph.text(path))}
