@@ -34,8 +34,8 @@ _FILE_HEADER = re.compile(rb"^(?:diff --git|\+\+\+) [^\n]*", re.MULTILINE)
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*[mK]")
 _COLOURED_HEADER = re.compile(rb"^\x1b\[[0-9;]*m(?:diff --git|\+\+\+) ", re.MULTILINE)
 _SHIFTED_HEADER = re.compile(rb"^([ \t>]++)(?:diff --git|\+\+\+) ", re.MULTILINE)
-_MAIL_HEADER = re.compile(rb"(?:From [^\n]*\n)?(?:[!-9;-~]+:[^\n]*\n(?:[ \t][^\n]*\n)*+)++")
-_CONTENT_FIELDS = re.compile(rb"^Content-[\w-]+:[^\n]*\n(?:[ \t][^\n]*\n)*+", re.MULTILINE | re.IGNORECASE)
+_MAIL_HEADER = re.compile(rb"(?:From [^\n]*\n)?(?>[!-9;-~]+:[^\n]*\n(?>[ \t][^\n]*\n)*+)++")
+_CONTENT_FIELDS = re.compile(rb"^Content-[\w-]+:[^\n]*\n(?>[ \t][^\n]*\n)*+", re.MULTILINE | re.IGNORECASE)
 _BARE_EQUALS = re.compile(rb"=(?![0-9A-F]{2}|[ \t]*$)", re.MULTILINE)
 _DAMAGED_MAIL = "Save the mail again, whole, or ask for the patch again."
 _NOT_A_PATCH = (

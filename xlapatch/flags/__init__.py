@@ -20,7 +20,7 @@ UNKNOWN = "\0"
 _BLANKS = " \t\r\n"
 _ARGUMENT = re.compile(
     r"[ \t\r\n]*"
-    r"""(?P<argument>(?P<start>-[-\w]*=)(?:'(?P<single>[^']*)'?|"(?P<double>(?:\\.|[^"])*+)"?)|-[^ \t\r\n]*)""",
+    r"""(?P<argument>(?P<start>-[-\w]*=)(?:'(?P<single>[^']*)'?|"(?P<double>(?>\\.|[^"])*+)"?)|-[^ \t\r\n]*)""",
     re.ASCII | re.DOTALL,
 )
 

@@ -15,7 +15,7 @@ from xlapatch.manifest.schema import Manifest
 from xlapatch.system.text import decode
 
 SUFFIX = ".env"
-_QUOTED_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+"|(?<![^\s;])#[^\n]*""", re.DOTALL)
+_QUOTED_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?>\\.|[^"\\])*+"|(?<![^\s;])#[^\n]*""", re.DOTALL)
 _LITERAL_RETURN = re.compile(r"(?<!\\)\r")  # After a backslash, it breaks a continued line even inside quotes.
 _BASHS_OWN = ("PWD", "OLDPWD", "SHLVL", "_")
 # bash gets a scratch folder and the profiles as arguments, so only numbers are ever put into its code. It writes the

@@ -32,7 +32,7 @@ _MASKED = re.compile(
     re.ASCII | re.VERBOSE,
 )
 # Inside `${ }`, the parser takes `$((` for a subshell. This matches arithmetic with up to four levels of brackets.
-PLAIN_ARITHMETIC = re.compile(r"\$\(\(" + r"(?:[^()'\"`\n]|(?<!\$)\(" * 4 + r"[^()'\"`\n]*" + r"\))*+" * 4 + r"\)\)")
+PLAIN_ARITHMETIC = re.compile(r"\$\(\(" + r"(?>[^()'\"`\n]|(?<!\$)\(" * 4 + r"[^()'\"`\n]*" + r"\))*+" * 4 + r"\)\)")
 
 
 class UnparsedScript(BadInput):

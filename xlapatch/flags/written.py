@@ -17,17 +17,17 @@ _EXPANSION = (
     r"\$?\{\{[^\n]{0,200}?\}\}|\$\(\([^()\n]*+\)\)|\$\([^()\n]*+\)|\$\{[^{}\n]*+\}|\$\w+"  # A template or a shell
     r"|(?<==)(?:\{[\w.]*\}|<[\w-]+>|%[sd]\b)"  # A value that is left to be filled in
 )
-_QUOTED = r""""(?:\\.|[^"\\])*+"|'[^']*+'"""
-_WORD = rf"""(?:{_EXPANSION}|(?<==)(?:{_QUOTED})|[^ \t\r\n"'`;&|)\\])*+"""
+_QUOTED = r""""(?>\\.|[^"\\])*+"|'[^']*+'"""
+_WORD = rf"""(?>{_EXPANSION}|(?<==)(?:{_QUOTED})|[^ \t\r\n"'`;&|)\\])*+"""
 # A word after a list's comma is taken with it, since it is most likely the rest of the list.
 _FLAG = (
-    rf"--(?:{'|'.join(PASS_LISTS)})={_WORD}(?:(?<=,) +\w{_WORD})*+|{FLAG_START}(?:{_EXPANSION}|[\w-])++(?:={_WORD})?"
+    rf"--(?:{'|'.join(PASS_LISTS)})={_WORD}(?>(?<=,) +\w{_WORD})*+|{FLAG_START}(?>{_EXPANSION}|[\w-])++(?:={_WORD})?"
 )
-_RUN = re.compile(rf"(?<!\w)(?:{_FLAG})(?:[ \t\r\n]++(?:{_FLAG}))*+", re.DOTALL)
+_RUN = re.compile(rf"(?<!\w)(?:{_FLAG})(?>[ \t\r\n]++(?:{_FLAG}))*+", re.DOTALL)
 _ASSIGNMENT = re.compile(
-    rf"(?<![\w$])(?P<name>\w++)(?:(?P<sign>\+?=)|(?<=ENV {VARIABLE}) +)(?P<quoted>(?:{_QUOTED})++)?", re.DOTALL
+    rf"(?<![\w$])(?P<name>\w++)(?:(?P<sign>\+?=)|(?<=ENV {VARIABLE}) +)(?P<quoted>(?>{_QUOTED})++)?", re.DOTALL
 )
-_UNQUOTED_VALUE = re.compile(rf"{_WORD}(?:[ \t]++{FLAG_START}{_WORD}|(?<=,) +\w{_WORD})*+", re.DOTALL)
+_UNQUOTED_VALUE = re.compile(rf"{_WORD}(?>[ \t]++{FLAG_START}{_WORD}|(?<=,) +\w{_WORD})*+", re.DOTALL)
 _QUOTED_STRING = re.compile(_QUOTED, re.DOTALL)
 _ESCAPED_QUOTES = re.compile(r'\\"(.*?)\\"', re.DOTALL)
 _DEFAULT = re.compile(rf"\$\{{\w+:?[-=+]([^{{}}]*{FLAG_START}[^{{}}]*)\}}")

@@ -37,7 +37,7 @@ _NO_LONGER_EXACT = frozenset(
     }
 )
 _DIFFSTAT = re.compile(
-    rb"(?:^ .+ \| +(?:\d|Bin).*\n)++ \d+ files? changed.*\n(?: (?:create|delete|rename|copy|rewrite|mode) .*\n)*", re.M
+    rb"(?>^ .+ \| +(?:\d|Bin).*\n)++ \d+ files? changed.*\n(?: (?:create|delete|rename|copy|rewrite|mode) .*\n)*", re.M
 )
 _LEAD_IN = re.compile(rb"(^(diff -|Index: |={20}).*\n)+\Z", re.MULTILINE)
 

@@ -26,7 +26,7 @@ _HIDDEN = b"\x01"
 _QUALIFIERS = re.compile(rb"\b(?:\w++\x01*::)*(\w++)\x01*::\Z")
 # A type starts its statement, or follows a bracket, a comma or a label. `a * b` and `a && b` are no types.
 _TYPE = re.compile(
-    rb"(?:\A|[(),\]]|(?<!:):(?!:))\s*+(template \x01+\s*)?((?: [*&]+\Z|[\w\s\x01]|::|\.\.\.|(?<!\s)[*&])*+)\Z"
+    rb"(?:\A|[(),\]]|(?<!:):(?!:))\s*+(template \x01+\s*)?((?> [*&]+\Z|[\w\s\x01]|::|\.\.\.|(?<!\s)[*&])*+)\Z"
 )
 _TYPE_HEAD = re.compile(
     rb"\b(enum(?: class| struct)?|class|struct|union|message|oneof)\b\s*(?:[A-Z_]{4,}\s+)?(?:\w+::)*(\w*)"

@@ -27,7 +27,7 @@ Runs = tuple[range, ...]
 """Some runs of a file's lines, by their indexes."""
 
 _TYPED_NAME = re.compile(
-    rb"(\b\w++|\)(?=>))(?:[>*&]|\.\.\.)*+\s++[*&]*+(?=([A-Za-z_]\w*+)\s*+(?:final\b\s*|[A-Z_]{4,}\([^()]*\)\s*)?"
+    rb"(\b\w++|\)(?=>))(?>[>*&]|\.\.\.)*+\s++[*&]*+(?=([A-Za-z_]\w*+)\s*+(?:final\b\s*|[A-Z_]{4,}\([^()]*\)\s*)?"
     rb"(?!\([^;{]{0,2000}?\)[\s\w&]{0,40}?\b(?:override|final)\b)"  # An override needs its base's method.
     rb"(?:[=(;{,)\[]|:(?!:)))"
 )
@@ -54,7 +54,7 @@ _BINDING = re.compile(
 _USE = re.compile(rb"(?:\b(\w++)::|(\.|->))?\b([A-Za-z_]\w*+)(\(| ?=(?!=))?")
 _EXTERNAL = re.compile(rb"\b(?:std|absl|llvm|testing)::[\w:]+|\b(?:u?int\w+|size|ptrdiff)_t\b")
 _KEYWORDS = NOT_TYPES.union(b"auto bool char const double float for if int long static switch this void while".split())
-_TYPE_HEAD = re.compile(rb"(?:class|struct|enum|union|using) (?:[^;{}=:]|::)*+(?=[{=:])")
+_TYPE_HEAD = re.compile(rb"(?:class|struct|enum|union|using) (?>[^;{}=:]|::)*+(?=[{=:])")
 _BUILT_IN = frozenset(map(str.encode, (*keyword.kwlist, *dir(builtins))))
 
 

@@ -21,9 +21,9 @@ class Statement(NamedTuple):
 
 
 _WORD = rb"[\w\x80-\xff]++"
-_NUMBER = rb"\.?\d(?:[\w.]|'(?=\w)|(?<=[eEpP])[-+])*+"
+_NUMBER = rb"\.?\d(?>[\w.]|'(?=\w)|(?<=[eEpP])[-+])*+"
 _OPERATOR = rb"<<=|::|->|\+\+|--|<<|&&|\|\||\*\*|//|[-+*/%&|^<>=!:]=|\S"
-_DIRECTIVE = rb"""#(?:"(?:[^"\\\n]|\\.)*+"|[^\n\\/]|\\\r?.|/(?![/*])|/\*.*?\*/)*+"""
+_DIRECTIVE = rb"""#(?>"(?>[^"\\\n]|\\.)*+"|[^\n\\/]|\\\r?.|/(?![/*])|/\*.*?\*/)*+"""
 _CPP_TOKENS = (_DIRECTIVE, rb"(?:u8|[uUL])?R" + RAW_STRING, _NUMBER, _WORD, STRING, CHARACTER, _OPERATOR)
 _PYTHON_STRING = rb"[a-zA-Z]{0,2}(?:%b|%b|%b)" % (LONG_STRING, STRING, CHARACTER)
 _PYTHON_TOKENS = (rb"\A#![^\n]*+", rb"\n[ \t]*+", _PYTHON_STRING, _WORD, _OPERATOR)

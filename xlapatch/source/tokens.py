@@ -12,12 +12,12 @@ from xlapatch.source.languages import Language
 
 # Each of these starts with a literal, which lets a search skip ahead. None can fail once it has started: a string that
 # is never closed ends with its line, and a comment with the file. They need `re.DOTALL`.
-STRING = rb'"[^"\\\n]*+(?:\\\r?.[^"\\\n]*+)*+"?'
+STRING = rb'"[^"\\\n]*+(?>\\\r?.[^"\\\n]*+)*+"?'
 CHARACTER = STRING.replace(b'"', b"'")
 RAW_STRING = rb'"(?<=R")(?P<delimiter>\w{0,16})\(.*?(?:\)(?P=delimiter)"|\Z)'
 LONG_STRING = rb'"""(?:[^\\]|\\.)*?(?:"""|\Z)' + rb"|'''(?:[^\\]|\\.)*?(?:'''|\Z)"
 # A run of line comments is one match, which saves most of the time that a header takes.
-CPP_COMMENT = rb"//[^\n]*+(?:(?:(?<=\\)|(?<=\\\r))\n[^\n]*+|\n *+//[^\n]*+)*+|/\*.*?(?:\*/|\Z)"
+CPP_COMMENT = rb"//[^\n]*+(?>(?:(?<=\\)|(?<=\\\r))\n[^\n]*+|\n *+//[^\n]*+)*+|/\*.*?(?:\*/|\Z)"
 _DIRECTIVE = rb"#[ \t]*(?:include|if|el|endif|pragma|undef|error|warning)[^\n]*"
 _CPP_CHARACTER = rb"'(?<!\w')" + CHARACTER[1:]  # After a digit, an apostrophe only groups the number.
 
@@ -30,7 +30,7 @@ ANY_COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/|\s#\s[^\n]*")
 
 # A comment or a string is one token. That way no merge can put code inside one, or half of one inside code.
 # The `//` of a URL or a Bazel label starts no comment.
-_ANY_TOKEN = rb"""(?:[\w\x80-\xff]+|(?<![:-])//(?![\w.]*[/:]\w)[^\r\n]*|#[ \t][^\r\n]*|"(?:[^"\\\n]|\\.)*+"?|\S)"""
+_ANY_TOKEN = rb"""(?:[\w\x80-\xff]+|(?<![:-])//(?![\w.]*[/:]\w)[^\r\n]*|#[ \t][^\r\n]*|"(?>[^"\\\n]|\\.)*+"?|\S)"""
 _TOKEN = re.compile(rb"\s*+(%b)" % _ANY_TOKEN)
 _SPACED_TOKEN = re.compile(rb"(\s*+)(%b)" % _ANY_TOKEN)
 WORD = re.compile(rb"\w+")
