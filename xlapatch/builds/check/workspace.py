@@ -80,7 +80,7 @@ class Library:
 def why_not_linkable(library: Library | None) -> str | None:
     """Say why no code of the checkout's may be linked with the wheel."""
     if not library or not library.wheel.libraries:
-        return "it needs a TensorFlow wheel to link with: pass --wheel"
+        return "it needs a TensorFlow wheel to link with: pass --wheel tf-nightly, for that of your commit's day"
     if differing := library.match.differing:
         return f"the wheel does not match the checkout: {differing[0]} differs, of {len(differing):,} that do"
     if not library.match.compared:
