@@ -5,8 +5,9 @@ Source is bytes throughout, since a patch must keep whatever encoding a file has
 
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from xlapatch.source.languages import Language
 
@@ -14,7 +15,7 @@ from xlapatch.source.languages import Language
 # is never closed ends with its line, and a comment with the file. They need `re.DOTALL`.
 STRING = rb'"[^"\\\n]*+(?>\\\r?.[^"\\\n]*+)*+"?'
 CHARACTER = STRING.replace(b'"', b"'")
-RAW_STRING = rb'"(?<=R")(?P<delimiter>\w{0,16})\(.*?(?:\)(?P=delimiter)"|\Z)'
+RAW_STRING = rb'"(?<=R")(?P<delimiter>\w{0,16})\([^)]*+(?>\)(?!(?P=delimiter)")[^)]*+)*+(?:\)(?P=delimiter)")?'
 LONG_STRING = rb'"""(?:[^\\]|\\.)*?(?:"""|\Z)' + rb"|'''(?:[^\\]|\\.)*?(?:'''|\Z)"
 # A run of line comments is one match, which saves most of the time that a header takes.
 CPP_COMMENT = rb"//[^\n]*+(?>(?:(?<=\\)|(?<=\\\r))\n[^\n]*+|\n *+//[^\n]*+)*+|/\*.*?(?:\*/|\Z)"
@@ -36,6 +37,7 @@ _SPACED_TOKEN = re.compile(rb"(\s*+)(%b)" % _ANY_TOKEN)
 WORD = re.compile(rb"\w+")
 IDENTIFIER = re.compile(rb"[A-Za-z_]\w*")
 _WORD_START, _WORD_END = re.compile(rb"(?<!\w)"), re.compile(rb"(?!\w)")
+_MOST_SEARCHES = 200
 _SPACE_FOR_SIGNS = re.sub(rb"\W", b" ", bytes(range(256)))
 
 _LIST_ITEM = re.compile(rb"""\s*(?:(#\s*include\s*["<][^">]+[">])\s*(?://.*)?|("[^"]*"),\s*(?:#.*)?)\s*""")
@@ -122,11 +124,38 @@ def words_of(text: bytes) -> frozenset[bytes]:
 
 
 def occurrences(text: bytes, word: bytes) -> Iterator[int]:
-    """Find each offset at which `word` stands as a whole word. This is far quicker than a pattern with `\\b`."""
-    start = -1
-    while (start := text.find(word, start + 1)) >= 0:
-        if _WORD_START.match(text, start) and _WORD_END.match(text, start + len(word)):
-            yield start
+    """Find each offset at which `word` stands as a whole word."""
+    return _word_finder(text).find(word)
+
+
+@lru_cache(maxsize=32)
+def _word_finder(text: bytes) -> "_WordFinder":
+    return _WordFinder(text)
+
+
+class _WordFinder:
+    """Searches one text. Once that has cost as much as an index of all its words would, it makes the index."""
+
+    def __init__(self, text: bytes) -> None:
+        self._text = text
+        self._searches = 0
+
+    @cached_property
+    def _index(self) -> dict[bytes, list[int]]:
+        index = defaultdict(list)
+        for match in WORD.finditer(self._text):
+            index[match[0]].append(match.start())
+        return index
+
+    def find(self, word: bytes) -> Iterator[int]:
+        self._searches += 1
+        if self._searches > _MOST_SEARCHES and WORD.fullmatch(word):
+            yield from self._index.get(word, ())
+            return
+        text, start = self._text, -1
+        while (start := text.find(word, start + 1)) >= 0:  # This is far quicker than a pattern with `\b`.
+            if _WORD_START.match(text, start) and _WORD_END.match(text, start + len(word)):
+                yield start
 
 
 def tokens(text: bytes) -> list[bytes]:
