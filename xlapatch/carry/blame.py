@@ -18,12 +18,13 @@ from xlapatch.carry.history import FileHistories, FileVersion
 from xlapatch.carry.revisions import CommitInfo, Revisions
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import CarriedPatch, Method, TakenBy, Verdict
-from xlapatch.diffs.lines import key_of, line_edits, lines_of, map_range, texts_of
+from xlapatch.diffs.lines import key_of, line_edits, map_range, texts_of
 from xlapatch.diffs.write import FULL_CONTEXT
 from xlapatch.repo.history import first_true
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.outline import scope_at, scope_of, scopes_named, text_of
 from xlapatch.system.memo import remembering
+from xlapatch.system.text import lines_of
 from xlapatch.system.trees import Change, FileChange, writes_of
 
 _MOST_EXCERPTS = 200  # Each is looked for in the whole file, so more than these are followed as one.

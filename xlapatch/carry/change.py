@@ -12,11 +12,12 @@ from xlapatch.carry.history import ALIKE
 from xlapatch.carry.merge import markers, merge, side_text
 from xlapatch.carry.target import Function, TargetTree
 from xlapatch.carry.verdicts import Conflict, MergeResult, Method, Note
-from xlapatch.diffs.lines import Edit, edits_meeting, keep_edits, line_edits, lines_of, map_range, splice, texts_of
+from xlapatch.diffs.lines import Edit, edits_meeting, keep_edits, line_edits, map_range, splice, texts_of
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.outline import Address, Scope, address_of, head_at, scope_of, scopes_named, text_of
 from xlapatch.source.tokens import similarity
 from xlapatch.system.memo import remembered
+from xlapatch.system.text import lines_of
 from xlapatch.system.trees import Change, File, FileChange, Overlay, change_between, obstacle
 
 _PATH_TAKEN = "upstream has another file at this path"

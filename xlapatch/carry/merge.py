@@ -14,24 +14,14 @@ from typing import NamedTuple
 from xlapatch.carry.proof import EditProof, State
 from xlapatch.carry.regions import MergedRegion, Region, Side, are_items, items_of, resolve
 from xlapatch.carry.verdicts import Conflict, Method, Note
-from xlapatch.diffs.lines import (
-    Edit,
-    diff,
-    edits_meeting,
-    join_lines,
-    line_edits,
-    lines_of,
-    map_range,
-    splice,
-    split_lines,
-)
+from xlapatch.diffs.lines import Edit, diff, edits_meeting, join_lines, line_edits, map_range, splice
 from xlapatch.diffs.write import FULL_CONTEXT
 from xlapatch.source.languages import Language
 from xlapatch.source.namesakes import doubt_about
 from xlapatch.source.outline import Scope, address_of, head_at, heads_like, indent_of, scope_at, scope_of, scopes_named
 from xlapatch.source.tokens import is_statement, list_item, similarity
 from xlapatch.system.memo import remembered
-from xlapatch.system.text import spelt_out
+from xlapatch.system.text import lines_of, spelt_out, split_lines
 
 OURS_MARK, BASE_MARK, THEIRS_MARK, END_MARK = b"<<<<<<< patch", b"||||||| base", b"=======", b">>>>>>> upstream"
 _SAME_BODY = 0.7

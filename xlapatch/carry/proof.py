@@ -17,17 +17,26 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property, lru_cache
-from itertools import accumulate, pairwise
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
-from xlapatch.diffs.lines import Edit, diff, edits_meeting, line_edits, lines_of, map_range
+from xlapatch.diffs.lines import Edit, diff, edits_meeting, line_edits, map_range
 from xlapatch.source.languages import Language
 from xlapatch.source.namesakes import doubt_about
-from xlapatch.source.outline import Address, address_of, heads_like, indent_of, is_surrounding, script_addresses
+from xlapatch.source.outline import (
+    Address,
+    address_of,
+    heads_like,
+    indent_of,
+    is_surrounding,
+    offset_of,
+    script_addresses,
+)
 from xlapatch.source.statements import Statement, statements
 from xlapatch.source.tokens import WORD, certain_words, is_in_prose
 from xlapatch.system.memo import remembered
+from xlapatch.system.text import lines_of
 
 Statements = Sequence[Statement]
 _MOST_WORDS = 8
@@ -105,7 +114,7 @@ class EditProof:
 
     def _is_code(self, text: bytes, index: int) -> bool:
         """Return True unless line `index` starts inside a comment or a string."""
-        return not is_in_prose(self.language, text, _offsets(text)[index])
+        return not is_in_prose(self.language, text, offset_of(text, index))
 
     def _widen(self, text: bytes, start: int, end: int) -> tuple[int, int]:
         """Widen a range of lines to whole definitions: at each end, to a blank line above one that is not indented."""
@@ -180,11 +189,6 @@ class EditProof:
 
 def _text(text: bytes, start: int, end: int) -> bytes:
     return b"".join(lines_of(text)[start:end])
-
-
-@lru_cache(maxsize=16)
-def _offsets(text: bytes) -> list[int]:
-    return list(accumulate(map(len, lines_of(text)), initial=0))
 
 
 class _Comparison(NamedTuple):

@@ -10,9 +10,10 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from xlapatch.carry.verdicts import Method
-from xlapatch.diffs.lines import Edit, diff, line_edits, splice, split_lines
+from xlapatch.diffs.lines import Edit, diff, line_edits, splice
 from xlapatch.source.outline import scope_at
 from xlapatch.source.tokens import is_statement, item_order, list_item, spaced_tokens, tokens
+from xlapatch.system.text import split_lines
 
 _LEAST_KEPT = 0.5  # Of the base's tokens. Below that, upstream rewrote the code, and matching brackets mean nothing.
 _tokens = lru_cache(maxsize=4)(tokens)  # Each way to merge a region asks about the same three texts.
@@ -224,11 +225,12 @@ def _merge_tokens(region: Region) -> MergedRegion | None:
     if not region.old:
         return None
     base, ours, theirs = map(_Tokens, (region.old, *region.texts))
-    if not theirs.text:
+    least_kept = _LEAST_KEPT * len(base.items)
+    if not theirs.text or len(theirs.items) < least_kept:
         return None
     their_edits = diff(base.items, theirs.items)
     kept = len(base.items) - sum(edit.end - edit.start for edit in their_edits)
-    if kept < _LEAST_KEPT * len(base.items) or not (our_edits := _edits_line_by_line(base, ours)):
+    if kept < least_kept or not (our_edits := _edits_line_by_line(base, ours)):
         return None
     whole = Region(base.items, 0, len(base.items), Side(ours.items, our_edits), Side(theirs.items, their_edits))
     if not all(_compatible(part, base, ours, theirs) for part in whole.split(touching=True) if part.both_edit):

@@ -19,12 +19,13 @@ from xlapatch.carry.proof import State
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.upstreamed import FileEdit, FileProof, PatchProof, amendments_of, contradicted
 from xlapatch.carry.verdicts import CarriedPatch, MergeResult, Method, RebuiltPatch, Suggestion, TakenBy, Verdict
-from xlapatch.diffs.lines import Edit, edits_meeting, line_edits, lines_of, map_range
+from xlapatch.diffs.lines import Edit, edits_meeting, line_edits, map_range
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.languages import Language
 from xlapatch.source.outline import address_of, indent_of, scope_of, script_addresses
 from xlapatch.source.tokens import is_statement, words_of
 from xlapatch.system.memo import remembered
+from xlapatch.system.text import lines_of
 
 # How much of a patch a commit must leave in the source, to be thought to have taken it.
 _NAMED = 0.6

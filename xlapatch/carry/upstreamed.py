@@ -15,13 +15,13 @@ from xlapatch.carry.merge import merge
 from xlapatch.carry.proof import EditProof, State, states_of
 from xlapatch.carry.target import Line, TargetTree
 from xlapatch.carry.verdicts import Conflict, MergeResult, Method, RebuiltPatch
-from xlapatch.diffs.lines import Edit, edits_meeting, keep_edits, line_edits, lines_of, texts_of
+from xlapatch.diffs.lines import Edit, edits_meeting, keep_edits, line_edits, texts_of
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.languages import Language
 from xlapatch.source.statements import statements
 from xlapatch.source.tokens import WORD, is_statement, substance, words_of
 from xlapatch.system.memo import remembered
-from xlapatch.system.text import spelt_out
+from xlapatch.system.text import lines_of, spelt_out
 from xlapatch.system.trees import Change, FileChange, writes_of
 
 _MOST_DIFFERENCE_LINES = 24

@@ -17,10 +17,11 @@ from functools import cached_property
 from pathlib import Path
 
 from xlapatch.carry.merge import merge
-from xlapatch.diffs.lines import line_edits, lines_of
+from xlapatch.diffs.lines import line_edits
 from xlapatch.diffs.paths import refusal
 from xlapatch.manifest.selection import Selection
 from xlapatch.system.store import Format
+from xlapatch.system.text import lines_of
 from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File
 
 STATE_FILE = "state.zip"

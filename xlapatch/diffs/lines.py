@@ -1,6 +1,5 @@
 """Finds the differences between two sequences of lines or tokens."""
 
-import io
 import operator
 import sys
 from bisect import bisect_left, bisect_right
@@ -10,6 +9,7 @@ from itertools import compress, count
 from typing import NamedTuple
 
 from xlapatch.system.memo import remembered
+from xlapatch.system.text import lines_of
 from xlapatch.system.trees import FileChange
 
 _LARGEST_GAP = 100_000_000  # Cells of the table that a common subsequence needs; a bit each.
@@ -36,11 +36,6 @@ class Edit(NamedTuple):
         return lines_of(new)[self.new_start : self.new_end]
 
 
-def split_lines(data: bytes) -> list[bytes]:
-    """Split into lines with their ends. Unlike `bytes.splitlines`, only LF ends a line, as in git."""
-    return io.BytesIO(data).readlines()
-
-
 def join_lines(lines: Sequence[bytes]) -> bytes:
     """Join lines of mixed origin, adding the newline that one lacks if it used to be last."""
     data = b"".join(lines)
@@ -58,12 +53,6 @@ def key_of(file: FileChange) -> str:
     """Return a short text that identifies a file's change, for use as a key of the memo."""
     sides = (f"{side.oid} {side.mode}" if side else "" for side in (file.old, file.new))
     return sys.intern("\0".join((file.old_path, file.new_path, *sides)))
-
-
-@lru_cache(maxsize=64)
-def lines_of(data: bytes) -> Sequence[bytes]:
-    """Split into lines once, for the many readers of one file."""
-    return split_lines(data)
 
 
 @lru_cache(maxsize=256)
@@ -88,7 +77,7 @@ def diff(old: Sequence[bytes], new: Sequence[bytes]) -> list[Edit]:
     edits: list[Edit] = []
     start = new_start = 0
     for end, new_end in (*unique_lcs(left, right), (len(left), len(right))):
-        if start < end or new_start < new_end:
+        if (start < end or new_start < new_end) and left[start:end] != right[new_start:new_end]:
             edits += _refine(old, new, Edit(head + start, head + end, head + new_start, head + new_end))
         start, new_start = end + 1, new_end + 1
     return _slide_down(old, new, edits)
@@ -100,8 +89,6 @@ def _common_start(old: Iterable[bytes], new: Iterable[bytes], most: int) -> int:
 
 def _refine(old: Sequence[bytes], new: Sequence[bytes], gap: Edit) -> Iterator[Edit]:
     left, right = old[gap.start : gap.end], new[gap.new_start : gap.new_end]
-    if left == right:
-        return
     if len(left) * len(right) > _LARGEST_GAP or set(left).isdisjoint(right):
         yield gap
         return

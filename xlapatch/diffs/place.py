@@ -13,10 +13,11 @@ from itertools import product
 from operator import itemgetter
 
 from xlapatch.diffs.hunks import stray_line
-from xlapatch.diffs.lines import join_lines, splice, split_lines
+from xlapatch.diffs.lines import join_lines, splice
 from xlapatch.diffs.model import ADDED, CONTEXT, REMOVED, BinaryPayload, FileDiff, Hunk, Leniency, Patch
 from xlapatch.errors import BadInput
 from xlapatch.system import limits
+from xlapatch.system.text import split_lines
 from xlapatch.system.trees import File
 
 _MOST_STALE_LINES = 2  # At each end of a hunk, as in GNU patch.

@@ -14,13 +14,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from xlapatch.diffs.hunks import Cursor, read_hunks
-from xlapatch.diffs.lines import split_lines
 from xlapatch.diffs.model import ADDED, LINE_LENGTHS, REMOVED, BinaryPayload, FileDiff, Leniency, Part, Patch
 from xlapatch.diffs.paths import QUOTED, unquote
 from xlapatch.diffs.unwrap import FROM_THE_SOURCE, MAIL_START, REGENERATE, no_change_in, split_mails, unwrap
 from xlapatch.errors import BadInput, Problem
 from xlapatch.system import limits
-from xlapatch.system.text import decode
+from xlapatch.system.text import decode, split_lines
 from xlapatch.system.trees import EXECUTABLE, REGULAR, SYMLINK, File
 
 _NUMBERED_SUBJECT = re.compile(rb"^Subject: \[[^]\n]*PATCH[^]\n]*\b0*[1-9]\d*/\d", re.MULTILINE)

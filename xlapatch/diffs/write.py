@@ -6,10 +6,11 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from xlapatch.diffs.lines import Edit, line_edits, lines_of, texts_of
+from xlapatch.diffs.lines import Edit, line_edits, texts_of
 from xlapatch.diffs.model import ADDED, LINE_LENGTHS, REMOVED, BinaryPayload, FileDiff, Hunk
 from xlapatch.diffs.paths import quote
 from xlapatch.source.outline import scope_of
+from xlapatch.system.text import lines_of
 from xlapatch.system.trees import REGULAR, SYMLINK, Change, FileChange
 
 FULL_CONTEXT = 3

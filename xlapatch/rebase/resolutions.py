@@ -16,7 +16,7 @@ from posixpath import basename
 
 from xlapatch.carry.merge import markers
 from xlapatch.carry.regions import Region, Side
-from xlapatch.diffs.lines import diff, join_lines, splice, split_lines
+from xlapatch.diffs.lines import diff, join_lines, splice
 from xlapatch.errors import Unavailable
 from xlapatch.rebase.conflicts import Sides, conflicts_in, keys_in, lines_and_conflicts
 from xlapatch.rebase.session import Doubts, Names, Objects
@@ -24,6 +24,7 @@ from xlapatch.repo.objects import Repo
 from xlapatch.system.cache import key
 from xlapatch.system.folder import replace_file
 from xlapatch.system.store import Format
+from xlapatch.system.text import split_lines
 from xlapatch.system.trees import File, Tree, Writes
 
 _FOLDER = "xlapatch-resolutions"

@@ -9,7 +9,7 @@ from posixpath import basename, normpath
 
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import CLASHES, CarriedPatch, Conflict, MergeResult, Method, Note, Verdict
-from xlapatch.diffs.lines import line_edits, lines_of, texts_of
+from xlapatch.diffs.lines import line_edits, texts_of
 from xlapatch.errors import BadInput, Problem, Refused, did_you_mean
 from xlapatch.rebase.conflicts import (
     ConflictSide,
@@ -26,6 +26,7 @@ from xlapatch.rebase.resolutions import Replay, Resolution
 from xlapatch.rebase.session import Doubts
 from xlapatch.repo.objects import Repo
 from xlapatch.system.cache import key
+from xlapatch.system.text import lines_of
 from xlapatch.system.trees import Change, File, FileChange, Overlay, Writes, change_between, obstacle, writes_of
 
 _WORD = re.compile(rb"\w")

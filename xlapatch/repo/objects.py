@@ -247,12 +247,12 @@ class CommitTree:
         return blob and self._repo.file(blob, path)
 
     def files_under(self, folder: str) -> Iterator[str]:
+        prefix = posixpath.join(folder, "")
         for name, child in self._listing(folder).items():
-            path = posixpath.join(folder, name)
             if child.mode == FOLDER:
-                yield from self.files_under(path)
+                yield from self.files_under(prefix + name)
             else:
-                yield path
+                yield prefix + name
 
 
 class _ObjectReader:

@@ -10,10 +10,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from itertools import chain
 
 from xlapatch.checkout.branch import message_of
-from xlapatch.diffs.lines import split_lines, texts_of
+from xlapatch.diffs.lines import texts_of
 from xlapatch.diffs.model import ADDED, REMOVED, Patch
 from xlapatch.manifest.schema import Entry
 from xlapatch.series.commits import BranchCommit
+from xlapatch.system.text import split_lines
 from xlapatch.system.trees import Change
 
 Edits = Counter[tuple[str, int, bytes]]

@@ -8,7 +8,6 @@ A `Scope` is a named definition. But overloads, specialisations and the members 
 a line also has an `Address`: the heads of the blocks that it is in, from its namespace down to its `case`.
 """
 
-import io
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +18,7 @@ from operator import itemgetter
 
 from xlapatch.source.languages import Language
 from xlapatch.source.tokens import ANY_COMMENT, RAW_STRING, STRING, code_of, occurrences
-from xlapatch.system.text import decode
+from xlapatch.system.text import decode, lines_of
 
 Address = tuple[bytes, ...]
 
@@ -184,7 +183,12 @@ def is_surrounding(head: bytes) -> bool:
 
 def line_at(data: bytes, offset: int) -> int:
     """Return the index of the line that holds a byte."""
-    return bisect_right(_outline(data).line_ends, offset)
+    return bisect_right(_outline(data).line_starts, offset) - 1
+
+
+def offset_of(data: bytes, index: int) -> int:
+    """Return the offset at which line `index` starts."""
+    return _outline(data).line_starts[index]
 
 
 def _is_at(address: Address, wanted: Address) -> bool:
@@ -207,7 +211,7 @@ class _Outline:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self.lines = io.BytesIO(data).readlines()
+        self.lines = lines_of(data)
         self._scopes: dict[tuple[int, int], Scope | None] = {}  # By first line and indent.
         self._heads_above: dict[tuple[int, int], int | None] = {}  # By line and indent.
         self._heads: dict[int, bytes] = {}
@@ -223,8 +227,8 @@ class _Outline:
         return quoted
 
     @cached_property
-    def line_ends(self) -> list[int]:
-        return list(accumulate(map(len, self.lines)))
+    def line_starts(self) -> list[int]:
+        return list(accumulate(map(len, self.lines), initial=0))
 
     def _kinds_of(self, first_characters: Iterable[int]) -> bytearray:
         """Hold one character for each line, its kind, so that the search for a definition's ends runs in C."""

@@ -1,7 +1,9 @@
-"""The one place where bytes become text, and where edits of that text become bytes again."""
+"""The one place where bytes become text or lines, and where edits of that text become bytes again."""
 
+import io
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import webencodings
@@ -17,6 +19,17 @@ def decode(data: bytes, errors: str = "surrogateescape") -> str:
 def spelt_out(data: bytes) -> str:
     """Read `data` for showing it: a byte that does not fit is written as `\\xff`."""
     return decode(data, "backslashreplace")
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    """Split into lines with their ends. Unlike `bytes.splitlines`, only LF ends a line, as in git."""
+    return io.BytesIO(data).readlines()
+
+
+@lru_cache(maxsize=128)
+def lines_of(data: bytes) -> Sequence[bytes]:
+    """Split into lines once, for the many readers of one file."""
+    return split_lines(data)
 
 
 def some(names: Sequence[str], most: int = 3) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from xlapatch.diffs.lines import line_edits, lines_of
+from xlapatch.diffs.lines import line_edits
 from xlapatch.source.includes import includes_in
 from xlapatch.system.folder import FolderTree
+from xlapatch.system.text import lines_of
 from xlapatch.system.trees import SYMLINK, File, Writes, parents
 
 TSL = "third_party/tsl/"

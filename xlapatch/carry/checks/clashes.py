@@ -17,7 +17,7 @@ from xlapatch.carry.checks.lookup import Lookup, mismatches
 from xlapatch.carry.checks.paths import exists, locate
 from xlapatch.carry.merge import BASE_MARK, END_MARK, OURS_MARK, THEIRS_MARK
 from xlapatch.carry.verdicts import MergeResult, Method, Note
-from xlapatch.diffs.lines import line_edits, lines_of
+from xlapatch.diffs.lines import line_edits
 from xlapatch.source.definitions import Definition, doubled
 from xlapatch.source.includes import includes_in
 from xlapatch.source.languages import HEADERS, SUFFIXES, Language, is_build_file
@@ -25,7 +25,7 @@ from xlapatch.source.names import Source, recalled, source_of
 from xlapatch.source.outline import line_at
 from xlapatch.source.targets import Label, build_file_of, labels_in, loads_in, target_names
 from xlapatch.source.tokens import occurrences
-from xlapatch.system.text import decode
+from xlapatch.system.text import decode, lines_of
 from xlapatch.system.trees import FileChange, parents
 
 _PIN = re.compile(

@@ -15,7 +15,7 @@ from typing import cast
 
 from xlapatch.carry.checks.history import History, Removal
 from xlapatch.carry.verdicts import NameKind
-from xlapatch.diffs.lines import line_edits, lines_of, texts_of
+from xlapatch.diffs.lines import line_edits, texts_of
 from xlapatch.repo.history import CommitStep
 from xlapatch.repo.objects import Blob, CommitTree, MissingObject, Repo
 from xlapatch.source.includes import IncludeGraph
@@ -24,6 +24,7 @@ from xlapatch.source.names import Runs, Source
 from xlapatch.source.tokens import words_of
 from xlapatch.system import limits
 from xlapatch.system.memo import Memo
+from xlapatch.system.text import lines_of
 from xlapatch.system.trees import Change, File, FileChange, Overlay, Tree, Writes, writes_of
 
 _MOST_LISTED = 3000

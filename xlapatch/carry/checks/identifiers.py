@@ -20,12 +20,13 @@ from xlapatch.carry.checks.comparison import Comparison, MissingName, PatchedFil
 from xlapatch.carry.checks.history import History, Removal, agreed, is_renamed, substitutions
 from xlapatch.carry.checks.lookup import Lookup, mismatches
 from xlapatch.carry.verdicts import Method, Note
-from xlapatch.diffs.lines import lines_of, texts_of
+from xlapatch.diffs.lines import texts_of
 from xlapatch.repo.objects import MissingObject, is_used
 from xlapatch.source.declarations import Declaration
 from xlapatch.source.languages import SUFFIXES, Language
 from xlapatch.source.names import Runs, Source, is_common_word
 from xlapatch.source.outline import scope_at
+from xlapatch.system.text import lines_of
 from xlapatch.system.trees import File
 
 _MOST_RENAMES = 4

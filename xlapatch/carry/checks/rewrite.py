@@ -19,13 +19,14 @@ from xlapatch.carry.checks.history import History, Removal, Vote, agreed, substi
 from xlapatch.carry.merge import merge
 from xlapatch.carry.target import TargetTree
 from xlapatch.carry.verdicts import MergeResult, Method, Note, RebuiltPatch
-from xlapatch.diffs.lines import lines_of, splice, split_lines, texts_of
+from xlapatch.diffs.lines import splice, texts_of
 from xlapatch.repo.objects import MissingObject
 from xlapatch.source.includes import includes_in
 from xlapatch.source.languages import Language
 from xlapatch.source.names import Runs, source_of
 from xlapatch.source.targets import labels_in
 from xlapatch.source.tokens import IDENTIFIER, item_order, list_item, prose_pattern, words_of
+from xlapatch.system.text import lines_of, split_lines
 from xlapatch.system.trees import FileChange
 
 Renames = Mapping[bytes, bytes]

@@ -14,14 +14,14 @@ from xlapatch.cli import options
 from xlapatch.cli.output.tables import colour_of, commit_line, show_diff
 from xlapatch.cli.output.terminal import command_line, count, heading, paint, printable, say, suggest, tidy_path
 from xlapatch.cli.rebase.summary import from_onto, kept_line, reuse_of, revert_of, show_clashes, show_results
-from xlapatch.diffs.lines import edits_meeting, keep_edits, line_edits, lines_of
+from xlapatch.diffs.lines import edits_meeting, keep_edits, line_edits
 from xlapatch.diffs.write import write_diff
 from xlapatch.rebase.conflicts import MarkedConflict, conflicts_in
 from xlapatch.rebase.decide import UNSETTLED, RebasedPatch, Result
 from xlapatch.rebase.move import Rebase
 from xlapatch.rebase.session import Session
 from xlapatch.rebase.stop import Stop, diff_lines, file_named
-from xlapatch.system.text import some, spelt_out
+from xlapatch.system.text import lines_of, some, spelt_out
 from xlapatch.system.trees import FileChange
 
 # How much is printed without --full.
