@@ -10,7 +10,7 @@ from xlapatch.source.languages import Language
 from xlapatch.source.names import source_of
 from xlapatch.source.outline import address_of
 from xlapatch.source.targets import Label, loads_in
-from xlapatch.source.tokens import code_of, item_order, split_arguments, without_comments
+from xlapatch.source.tokens import code_of, item_order, occurrences, split_arguments, without_comments
 
 
 @pytest.mark.parametrize(
@@ -34,6 +34,13 @@ def test_comments_and_strings_are_told_apart_and_every_line_keeps_its_number():
 
 def test_arguments_end_at_their_own_bracket():
     assert split_arguments(b'f(g(a, b),\n  {c, d}, ",)"); h(e)', 2) == ([b"g(a, b)", b"{c, d}", b'",)"'], 26)
+
+
+@pytest.mark.parametrize(("word", "offsets"), [(b"Run", [0, 22, 38]), (b"a::Run", [19]), (b"Ru", []), (b"run", [])])
+def test_a_whole_word_is_found_alike_however_often_its_text_is_searched(word, offsets):
+    text = b"Run(Runner, _Run); a::Run(Run2, ReRun)Run"
+    for _ in range(1000):
+        assert list(occurrences(text, word)) == offsets
 
 
 def test_an_include_starts_its_line():
