@@ -1,4 +1,4 @@
-"""Compile the C++ files that the series touches, and run its tests, with no build.
+"""Compile the C++ files that the series or an unsaved edit touches, with no build.
 
 It runs the patches' pass tests, and with --tests XLA's own too. Third-party
 headers come from the checkout's compile_commands.json, or else from a
@@ -115,7 +115,7 @@ def _show_tables(report: CheckReport) -> None:
 
 
 def _remark(file: FileResult) -> str:
-    patches = ", ".join(file.patches)
+    patches = ", ".join(file.patches) or "unsaved edits"
     if file.answer is Answer.FAILS:
         return f"{file.patch or patches}: {file.why}"
     if not file.why and file.compiled != file.path:

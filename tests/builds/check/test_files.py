@@ -86,6 +86,7 @@ def test_results_are_kept_until_a_file_a_header_a_flag_or_the_compiler_changes(w
     write(world.fork, {"patches/one.patch": ("3 *", "4 *")})
     assert compiled() == ["user.cc"]
     write(world.xla, {"xla/toy.h": ("#pragma", "// Edited.\n#pragma")})
+    git(world.xla, "commit", "-qm", "Edit a header", "xla/toy.h")
     assert compiled() == ["folder.cc"]
     write(world.root, {"unused/other.h": "", "hiding/string": "#include_next <string>\n"})
     assert compiled("--include", world.root / "unused") == []
@@ -100,6 +101,19 @@ def test_edits_that_are_not_yet_saved_are_checked(world, check):
     write(world.xla, {USER: ("int Twice", "oops Twice")})
     (file,) = check(code=1)["files"]
     assert (file["where"], file["patch"]) == (f"{USER}:3", None)
+
+
+def test_unsaved_code_is_checked_though_no_patch_touches_it(world, check, wheel):
+    no_part_of_xla = {"scratch.cc": "oops", "xla/notes.txt": "oops", "xla/service/._user.cc": "oops"}
+    write(world.xla, {USER: ("int Twice", "oops Twice"), "xla/new.cc": "int New();\n", **no_part_of_xla})
+    assert answers(check(code=1)) == {USER: "fails", "xla/new.cc": "compiles"}
+    assert "unsaved edits: " in world.run("check", "--wheel", wheel, code=1).text
+
+
+def test_an_unsaved_edit_of_a_header_is_not_taken_for_stock_code(world, check):
+    world.patch("one", {USER: ("2 *", "3 *")})
+    write(world.xla, {"xla/limits.h": ("kLimit", "kMost")})
+    assert answers(check(code=1)) == {USER: "fails", "xla/limits.h": "fails"}
 
 
 def test_a_compiler_that_is_killed_blames_nobody_and_is_not_remembered(world, check):

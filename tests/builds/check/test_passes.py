@@ -54,6 +54,8 @@ def test_a_test_that_stock_code_would_pass_too_fails(world, check):
 def test_a_wheel_with_other_headers_is_not_run(world, check):
     add(world)
     write(world.xla, {"xla/toy.h": ("#pragma", "// Edited.\n#pragma")})
+    assert "includes xla/toy.h, which is changed" in check(code=3)["pass_tests"][0]["why"]
+    git(world.xla, "commit", "-qam", "Edit a header")
     report = check(code=3)
     assert report["wheel"]["differing"] == ["xla/toy.h"] and report["files"][0]["answer"] == "compiles"
     assert "does not match the checkout: xla/toy.h" in report["pass_tests"][0]["why"]
@@ -68,7 +70,7 @@ def test_a_patch_that_changes_a_header_is_not_run(world, check):
 def test_nor_is_one_whose_file_reads_a_header_that_another_patch_changes(world, check):
     world.patch("grow", {"xla/hlo/pass/folder.h": ("override;", "override;\n  int folded;")})
     add(world)
-    assert "includes xla/hlo/pass/folder.h, which the series changes" in check(code=3)["pass_tests"][0]["why"]
+    assert "includes xla/hlo/pass/folder.h, which is changed" in check(code=3)["pass_tests"][0]["why"]
 
 
 @pytest.mark.parametrize(

@@ -14,22 +14,25 @@ from xlapatch.builds.check.run_tests import XlaTestResult, choose_tests, judge, 
 from xlapatch.builds.check.workspace import Answer, Library, Workspace
 from xlapatch.builds.quick.reach import is_test
 from xlapatch.builds.quick.replacer import ChangedCode
+from xlapatch.builds.quick.triage import is_xlas_own
 from xlapatch.builds.quick.wheel_choice import WheelChooser
+from xlapatch.builds.sources import snapshot
 from xlapatch.builds.toolchain import recipes, wheel
 from xlapatch.builds.toolchain.compiler import Compiler, Progress, forget_old_results
 from xlapatch.builds.toolchain.headers import recipe_for
 from xlapatch.builds.toolchain.recipes import ToolchainOptions
 from xlapatch.builds.toolchain.views import make_view
 from xlapatch.checkout.apply import open_work_tree, series_writes
+from xlapatch.checkout.open import Checkout
 from xlapatch.errors import Problem, Unavailable
 from xlapatch.manifest.breaks import Breaks
 from xlapatch.manifest.pass_test import read_pass_test
 from xlapatch.manifest.schema import Manifest
 from xlapatch.series.apply import prepare
 from xlapatch.series.load import Request, Series
-from xlapatch.system.folder import FolderTree
+from xlapatch.system.folder import FolderTree, is_leftover
 from xlapatch.system.remarks import tell
-from xlapatch.system.trees import Overlay
+from xlapatch.system.trees import Overlay, Writes
 
 DATABASE = "compile_commands.json"
 
@@ -66,7 +69,7 @@ class CheckReport:
 
 
 def check(series: Series, request: Request, options: CheckOptions, progress: Progress) -> CheckReport:
-    """Compile the files that the series touches and run the tests, without changing the checkout."""
+    """Compile the files that the series or an edit touches and run the tests, without changing the checkout."""
     manifest = series.manifest
     pass_tests = {}
     for entry in manifest.patches:
@@ -76,7 +79,8 @@ def check(series: Series, request: Request, options: CheckOptions, progress: Pro
         revisions, outcomes, pending = prepare(series, checkout, replace(request, dry_run=True))
         # The patched view is what `apply` would leave, so the user's own edits count.
         wanted = series_writes(outcomes)
-        stock = {path: revisions.target.get(path) for path in (*wanted, *checkout.state.files)}
+        touched = frozenset([*wanted, *_edited_code(checkout, wanted, pending.writes)])
+        stock = {path: revisions.target.get(path) for path in (*touched, *checkout.state.files)}
         patched = {path: Overlay(FolderTree(checkout.root), pending.writes).get(path) for path in stock}
         day = code = None
         if checkout.repo and checkout.stock_commit:
@@ -87,18 +91,26 @@ def check(series: Series, request: Request, options: CheckOptions, progress: Pro
     forget_old_results()
     with tempfile.TemporaryDirectory(prefix="xlapatch-check-") as scratch:
         workspace = Workspace(
-            Compiler([path for path, file in wanted.items() if file and not stock[path]]),
+            Compiler([path for path in sorted(touched) if patched[path] and not stock[path]]),
             options.toolchain,
             progress,
             make_view(checkout.root, stock, Path(scratch, "stock")),
             make_view(checkout.root, patched, Path(scratch, "patched")),
             outcomes,
-            frozenset(wanted),
+            touched,
             day,
         )
         changing = (outcome for outcome in outcomes if outcome.change and outcome.entry.name in pass_tests)
         runs = [PassRun(workspace, outcome, pass_tests[outcome.entry.name]) for outcome in changing]
         return _answer(series, options, workspace, runs, code)
+
+
+def _edited_code(checkout: Checkout, series: Writes, pending: Writes) -> list[str]:
+    """List XLA's code that has unsaved edits. In a folder without history, they cannot be told from stock code."""
+    if not checkout.stock_commit:
+        return []
+    edits = snapshot(checkout, series, pending, checkout.stock_commit).edits
+    return [path for path in edits if is_xlas_own(path) and path.endswith(CODE) and not is_leftover(path)]
 
 
 def _answer(

@@ -124,7 +124,7 @@ class PassRun:
             raise _Answered(answer, why, error_text(compiled), compiled.missing)
         for header in sorted(workspace.touched.intersection(compiled.read) - {path}):
             if is_patched and not self._is_new(header):
-                raise _Answered(Answer.REFUSED, f"{name} includes {header}, which the series changes")
+                raise _Answered(Answer.REFUSED, f"{name} includes {header}, which is changed")
         if library.recipe.bridged and not is_ours and llvm.uses_bridge(Path(compiled.object)):
             raise _Answered(Answer.REFUSED, f"{path} uses LLVM's containers, and these LLVM headers are too old to run")
         return compiled.object

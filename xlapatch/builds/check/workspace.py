@@ -41,7 +41,7 @@ class Workspace:
     patched: View
     outcomes: Sequence[CarriedPatch]
     touched: frozenset[str]
-    """The files that the series writes or deletes."""
+    """The files that the series writes or deletes, and the code that has unsaved edits."""
     day: str | None
     """The date of the checkout's commit, by which a nightly wheel is chosen."""
 

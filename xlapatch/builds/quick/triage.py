@@ -85,7 +85,7 @@ def triage(change: Change, patched: Tree, backend: str, most_includers: int) -> 
     return result
 
 
-def _is_xlas_own(path: str) -> bool:
+def is_xlas_own(path: str) -> bool:
     return path.startswith(tuple(f"{folder}/" for folder in CODE_FOLDERS))
 
 
@@ -99,7 +99,7 @@ def _needless(path: str, backend: str, reach: Reach) -> str | None:
         why = "is only for GPUs"
     else:
         return None
-    if not _is_xlas_own(path) or reach.serves_cpu(path):
+    if not is_xlas_own(path) or reach.serves_cpu(path):
         return None
     return why
 
@@ -109,7 +109,7 @@ def _not_code(file: FileChange) -> str | None:
     path = file.new_path
     if file.old and file.new and file.old.data == file.new.data:
         return "changes only its mode"
-    if path.startswith("third_party/") and not _is_xlas_own(path):
+    if path.startswith("third_party/") and not is_xlas_own(path):
         return None
     if is_build_file(path):
         if changed_flags(file):
