@@ -152,6 +152,8 @@ def _heading(file: FileResult) -> str:
         return f"{file.path} cannot be checked here:"
     if file.patch:
         return f"The patch {file.patch} wrote {file.where}:"
+    if not file.patches:
+        return f"With your unsaved edits, {file.path} fails:"
     return f"No patch wrote {file.where}, but {file.compiled} compiles without the series:"
 
 

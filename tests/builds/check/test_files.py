@@ -107,7 +107,8 @@ def test_unsaved_code_is_checked_though_no_patch_touches_it(world, check, wheel)
     no_part_of_xla = {"scratch.cc": "oops", "xla/notes.txt": "oops", "xla/service/._user.cc": "oops"}
     write(world.xla, {USER: ("int Twice", "oops Twice"), "xla/new.cc": "int New();\n", **no_part_of_xla})
     assert answers(check(code=1)) == {USER: "fails", "xla/new.cc": "compiles"}
-    assert "unsaved edits: " in world.run("check", "--wheel", wheel, code=1).text
+    text = world.run("check", "--wheel", wheel, code=1).text
+    assert "unsaved edits: " in text and f"With your unsaved edits, {USER} fails:" in text
 
 
 def test_an_unsaved_edit_of_a_header_is_not_taken_for_stock_code(world, check):
