@@ -1,5 +1,6 @@
 """The wheel, the compiler, JAX's own patches, and the record."""
 
+import importlib.metadata
 import shutil
 import subprocess
 
@@ -87,7 +88,7 @@ def test_jaxs_patches_go_underneath_where_they_can_and_the_rest_are_listed(world
         {
             **{f"{folder}/{name}.patch": git(world.xla, "show", commit) for name, commit in commits.items()},
             f"{folder}/workspace.bzl": rule % (world.base, [f"//{folder}:{name}.patch" for name in changes]),
-            "jax/version.py": '_version = "0.10.2"\n',
+            "jax/version.py": f'_version = "{importlib.metadata.version("jaxlib")}"\n',
             "build/build.py": "",
         },
     )
