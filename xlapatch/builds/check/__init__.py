@@ -65,7 +65,7 @@ class CheckReport:
     """A sentence for each pattern of `breaks` that breaks nothing."""
     warnings: Sequence[MissingDependency]
     other_files: Sequence[str]
-    """The files that the series touches, and that are not code to compile."""
+    """The touched files that are deleted, or are not code to compile."""
 
 
 def check(series: Series, request: Request, options: CheckOptions, progress: Progress) -> CheckReport:

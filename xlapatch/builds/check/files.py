@@ -1,4 +1,4 @@
-"""Compiles each file that the series touches, with the wheel's flags or those of a compile_commands.json.
+"""Compiles each file that the series or an edit touches, with the wheel's flags or those of a compile_commands.json.
 
 A patch is blamed only for what compiles without it.
 """
